@@ -1,0 +1,59 @@
+use alloc::vec::Vec;
+use core::marker::PhantomData;
+
+use hip_wire::crypto::{CryptoError, Hash, ends_in_zero_bits};
+use hkdf::Hkdf;
+use hmac::{EagerHash, Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256, Sha384};
+
+pub(crate) static SHA256: Sha2<Sha256> = Sha2(PhantomData);
+pub(crate) static SHA384: Sha2<Sha384> = Sha2(PhantomData);
+
+pub(crate) struct Sha2<D>(PhantomData<fn() -> D>);
+
+impl<D: EagerHash + Digest + Clone> Hash for Sha2<D> {
+    fn output_len(&self) -> usize {
+        <D as Digest>::output_size()
+    }
+
+    fn digest(&self, parts: &[&[u8]]) -> Vec<u8> {
+        parts.iter().fold(D::new(), Digest::chain_update).finalize().to_vec()
+    }
+
+    fn hmac(&self, key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
+        let mac = Hmac::<D>::new_from_slice(key).expect("HMAC takes a key of any length");
+        parts.iter().fold(mac, Mac::chain_update).finalize().into_bytes().to_vec()
+    }
+
+    fn hkdf(
+        &self,
+        salt: &[u8],
+        secret: &[u8],
+        info: &[u8],
+        output: &mut [u8],
+    ) -> Result<(), CryptoError> {
+        Hkdf::<D>::new(Some(salt), secret)
+            .expand(info, output)
+            .map_err(|_| CryptoError::InvalidLength)
+    }
+
+    fn solve_puzzle(&self, prefix: &[u8], j: &mut [u8], difficulty: u8, tries: u32) -> bool {
+        let midstate = D::new_with_prefix(prefix);
+        for _ in 0..tries {
+            if ends_in_zero_bits(&midstate.clone().chain_update(&*j).finalize(), difficulty) {
+                return true;
+            }
+            increment(j);
+        }
+        false
+    }
+}
+
+fn increment(number: &mut [u8]) {
+    for byte in number.iter_mut().rev() {
+        *byte = byte.wrapping_add(1);
+        if *byte != 0 {
+            return;
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Private keys as text.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+use base64ct::{Base64, Encoding};
+use pkcs8::der::Decode;
+use pkcs8::der::oid::AssociatedOid;
+use pkcs8::{EncodePrivateKey, LineEnding, PrivateKeyInfoRef};
+use zeroize::Zeroizing;
+
+use super::{EcdsaKey, KeyError, PrivateKey, RsaKey};
+
+pub(super) fn encode(key: &PrivateKey) -> Result<Zeroizing<String>, KeyError> {
+    match key {
+        PrivateKey::Ecdsa(key) => match &**key {
+            EcdsaKey::P256(key) => key.to_pkcs8_pem(LineEnding::LF),
+            EcdsaKey::P384(key) => key.to_pkcs8_pem(LineEnding::LF),
+        },
+        PrivateKey::Rsa(key) => key.key.to_pkcs8_pem(LineEnding::LF),
+    }
+    .map_err(|_| KeyError::Unsupported)
+}
+
+pub(super) fn decode(text: &str) -> Result<PrivateKey, KeyError> {
+    let (label, body) = find_private_block(text)?;
+    match label {
+        "PRIVATE KEY" => from_pkcs8(&decode_body(body)?),
+        "EC PRIVATE KEY" => from_sec1(&decode_body(body)?),
+        "RSA PRIVATE KEY" => {
+            Ok(PrivateKey::Rsa(Box::new(RsaKey::from_pkcs1(&decode_body(body)?)?)))
+        }
+        "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
+        _ => Err(KeyError::Unsupported),
+    }
+}
+
+/// The label and body of the only private key. `openssl ecparam` puts another block before it.
+fn find_private_block(text: &str) -> Result<(&str, &str), KeyError> {
+    let blocks = text
+        .split("-----BEGIN ")
+        .skip(1)
+        .map(|block| block.split_once("-----").unwrap_or((block, "")));
+    let mut private = blocks.clone().filter(|(label, _)| label.ends_with("PRIVATE KEY"));
+    match (private.next(), private.next()) {
+        (Some((label, rest)), None) => {
+            Ok((label, rest.split_once("-----END ").ok_or(KeyError::Truncated)?.0))
+        }
+        (Some(_), Some(_)) => Err(KeyError::SeveralKeys),
+        _ if text.trim().is_empty() => Err(KeyError::Empty),
+        _ if blocks
+            .clone()
+            .any(|(label, _)| label.ends_with("PUBLIC KEY") || label == "CERTIFICATE") =>
+        {
+            Err(KeyError::PublicOnly)
+        }
+        _ => Err(KeyError::NoKey),
+    }
+}
+
+/// Takes any line length and line ending, since editors and pasting change both.
+fn decode_body(body: &str) -> Result<Zeroizing<Vec<u8>>, KeyError> {
+    if body.contains("Proc-Type:") {
+        return Err(KeyError::Encrypted);
+    }
+    let mut bytes = Zeroizing::new(Vec::with_capacity(body.len()));
+    bytes.extend(body.split_whitespace().flat_map(str::bytes));
+    let len = Base64::decode_in_place(&mut bytes).map_err(|_| KeyError::Damaged)?.len();
+    bytes.truncate(len);
+    Ok(bytes)
+}
+
+fn from_pkcs8(der: &[u8]) -> Result<PrivateKey, KeyError> {
+    let info = PrivateKeyInfoRef::from_der(der).map_err(|_| KeyError::Damaged)?;
+    if info.algorithm.oid == rsa::pkcs1::ALGORITHM_OID {
+        return Ok(PrivateKey::Rsa(Box::new(RsaKey::from_pkcs1(info.private_key.as_bytes())?)));
+    }
+    let key = match info.algorithm.parameters_oid() {
+        Ok(p256::NistP256::OID) => info.try_into().map(EcdsaKey::P256),
+        Ok(p384::NistP384::OID) => info.try_into().map(EcdsaKey::P384),
+        _ => return Err(KeyError::Unsupported),
+    };
+    key.map(|key| PrivateKey::Ecdsa(Box::new(key))).map_err(|_| KeyError::Damaged)
+}
+
+fn from_sec1(der: &[u8]) -> Result<PrivateKey, KeyError> {
+    let fields = sec1::EcPrivateKey::from_der(der).map_err(|_| KeyError::Damaged)?;
+    let key = match fields.parameters.and_then(|parameters| parameters.named_curve()) {
+        Some(p256::NistP256::OID) => {
+            p256::SecretKey::try_from(fields).map(|key| EcdsaKey::P256(key.into()))
+        }
+        Some(p384::NistP384::OID) => {
+            p384::SecretKey::try_from(fields).map(|key| EcdsaKey::P384(key.into()))
+        }
+        _ => return Err(KeyError::Unsupported),
+    };
+    key.map(|key| PrivateKey::Ecdsa(Box::new(key))).map_err(|_| KeyError::Damaged)
+}

@@ -1,0 +1,49 @@
+use hip_wire::EspSuite;
+
+/// The SPI and the low half of the sequence number.
+pub(crate) const FIXED_HEADER_LEN: usize = 8;
+/// Pad Length and Next Header.
+pub(crate) const TRAILER_LEN: usize = 2;
+pub(crate) const ICV_LEN: usize = 16;
+
+/// The sizes of what a suite puts around a payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    iv_len: usize,
+    /// A power of two.
+    pub(crate) alignment: usize,
+}
+
+impl Layout {
+    /// `None` for a suite that this crate lacks.
+    pub const fn of(suite: EspSuite) -> Option<Self> {
+        match suite {
+            EspSuite::AES128_GCM => Some(Self { iv_len: 8, alignment: 4 }),
+            EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => {
+                Some(Self { iv_len: 16, alignment: 16 })
+            }
+            _ => None,
+        }
+    }
+
+    /// Where the payload begins.
+    #[inline]
+    pub const fn header_len(self) -> usize {
+        FIXED_HEADER_LEN + self.iv_len
+    }
+
+    /// The length of the ESP packet for a payload.
+    #[inline]
+    pub const fn sealed_len(self, payload_len: usize) -> usize {
+        let padded =
+            payload_len.saturating_add(TRAILER_LEN + self.alignment - 1) & !(self.alignment - 1);
+        padded.saturating_add(self.header_len() + ICV_LEN)
+    }
+
+    /// The longest payload whose ESP packet fits in `sealed_len` bytes, or zero.
+    #[inline]
+    pub const fn max_payload(self, sealed_len: usize) -> usize {
+        let padded = sealed_len.saturating_sub(self.header_len() + ICV_LEN) & !(self.alignment - 1);
+        padded.saturating_sub(TRAILER_LEN)
+    }
+}

@@ -1,0 +1,97 @@
+//! The anti-replay window (RFC 4303 §3.4.3, Appendix A), as a ring of words that never shifts.
+
+/// How far behind the newest packet an older one is still accepted.
+pub const REPLAY_WINDOW: u64 = (WORDS - 1) * 64;
+
+/// One word is spare, since the newest and the oldest are each only partly in the window.
+const WORDS: u64 = 64;
+
+pub(crate) struct ReplayWindow {
+    highest: u64,
+    seen: [u64; WORDS as usize],
+}
+
+impl ReplayWindow {
+    pub(crate) fn new() -> Self {
+        let mut window = Self { highest: 0, seen: [0; WORDS as usize] };
+        // Numbering starts at one.
+        window.record(0);
+        window
+    }
+
+    /// The one number from the window's bottom upwards that has this low half (A2.2).
+    ///
+    /// A packet from below the window thus gets a number 2^32 too high, and fails its ICV.
+    #[inline]
+    pub(crate) fn widen(&self, low: u32) -> Option<u64> {
+        let bottom = self.highest.saturating_sub(REPLAY_WINDOW - 1);
+        bottom.checked_add(low.wrapping_sub(bottom as u32).into())
+    }
+
+    /// For a number from [`ReplayWindow::widen`].
+    #[inline]
+    pub(crate) fn is_new(&self, sequence: u64) -> bool {
+        sequence > self.highest || self.seen[slot(sequence / 64)] & 1 << (sequence % 64) == 0
+    }
+
+    /// Only for an authenticated packet.
+    #[inline]
+    pub(crate) fn record(&mut self, sequence: u64) {
+        if sequence > self.highest {
+            let current = self.highest / 64;
+            for step in 0..(sequence / 64 - current).min(WORDS) {
+                self.seen[slot(current + 1 + step)] = 0;
+            }
+            self.highest = sequence;
+        }
+        self.seen[slot(sequence / 64)] |= 1 << (sequence % 64);
+    }
+}
+
+#[inline]
+fn slot(word: u64) -> usize {
+    (word % WORDS) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(hip_testkit::proptest_config())]
+
+        #[test]
+        fn agrees_with_a_set_of_every_number_seen(
+            start in prop_oneof![Just(0u64), Just((1 << 32) - 3000), Just((7 << 32) - 1)],
+            steps in prop::collection::vec(prop_oneof![4 => -70i64..70, 2 => -4200i64..4200, 1 => 0i64..1 << 31], 1..400),
+        ) {
+            let mut window = ReplayWindow::new();
+            window.record(start);
+            let mut seen = BTreeSet::from([0, start]);
+            for step in steps {
+                let highest = *seen.last().unwrap();
+                let sequence = highest.saturating_add_signed(step);
+                let guess = window.widen(sequence as u32).unwrap();
+                if sequence + REPLAY_WINDOW <= highest {
+                    prop_assert_eq!(guess, sequence + (1 << 32));
+                    continue;
+                }
+                prop_assert_eq!(guess, sequence);
+                prop_assert_eq!(window.is_new(sequence), seen.insert(sequence));
+                window.record(sequence);
+            }
+        }
+    }
+
+    #[test]
+    fn numbers_do_not_wrap_at_the_top() {
+        let mut window = ReplayWindow::new();
+        window.record(u64::MAX);
+        assert_eq!(window.widen(0), None);
+        assert_eq!(window.widen(u32::MAX), Some(u64::MAX));
+    }
+}

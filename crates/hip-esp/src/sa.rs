@@ -1,0 +1,214 @@
+//! The two ends of a security association.
+
+use alloc::boxed::Box;
+use core::fmt;
+use core::ops::Range;
+
+use aes::{Aes128, Aes256};
+use hip_wire::{EspSuite, SaKeys};
+
+use crate::cbc_hmac::CbcHmac;
+use crate::gcm::Gcm;
+use crate::layout::{FIXED_HEADER_LEN, ICV_LEN, TRAILER_LEN};
+use crate::replay::ReplayWindow;
+use crate::{Error, Layout};
+
+/// Boxed, so that moving an association leaves no copy of its keys behind.
+enum Transform {
+    Gcm(Box<Gcm>),
+    Cbc128(Box<CbcHmac<Aes128>>),
+    Cbc256(Box<CbcHmac<Aes256>>),
+}
+
+impl Transform {
+    fn new(keys: &SaKeys) -> Result<(Self, Layout), Error> {
+        let (encryption, authentication) = (keys.encryption.expose(), keys.authentication.expose());
+        if keys.suite.key_lengths() != Some((encryption.len(), authentication.len())) {
+            return Err(Error::BadKeys);
+        }
+        let transform = match keys.suite {
+            EspSuite::AES128_GCM => Self::Gcm(Gcm::new(encryption)?.into()),
+            EspSuite::AES128_CBC_SHA256 => {
+                Self::Cbc128(CbcHmac::new(encryption, authentication)?.into())
+            }
+            EspSuite::AES256_CBC_SHA256 => {
+                Self::Cbc256(CbcHmac::new(encryption, authentication)?.into())
+            }
+            _ => return Err(Error::BadKeys),
+        };
+        Ok((transform, Layout::of(keys.suite).ok_or(Error::BadKeys)?))
+    }
+}
+
+/// The SPI of an ESP packet, by which its [`Opener`] is found.
+#[inline]
+pub fn spi(packet: &[u8]) -> Option<u32> {
+    packet.first_chunk().copied().map(u32::from_be_bytes)
+}
+
+/// The sending end.
+pub struct Sealer {
+    spi: u32,
+    layout: Layout,
+    transform: Transform,
+    sequence: u64,
+}
+
+impl Sealer {
+    /// Consumes the keys: a second sealer with them would repeat nonces.
+    pub fn new(keys: SaKeys) -> Result<Self, Error> {
+        let (transform, layout) = Transform::new(&keys)?;
+        Ok(Self { spi: keys.spi, layout, transform, sequence: 0 })
+    }
+
+    /// The sizes of this association's packets.
+    #[inline]
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Turns the payload that lies at [`Layout::header_len`] in `buffer` into an ESP packet at the
+    /// start of `buffer`, and returns the packet's length.
+    #[inline]
+    pub fn seal(
+        &mut self,
+        buffer: &mut [u8],
+        payload_len: usize,
+        next_header: u8,
+    ) -> Result<usize, Error> {
+        let len = self.layout.sealed_len(payload_len);
+        let packet = buffer.get_mut(..len).ok_or(Error::BufferTooSmall)?;
+        let sequence = self.sequence.checked_add(1).ok_or(Error::Exhausted)?;
+        self.sequence = sequence;
+
+        let (header, rest) = packet.split_at_mut(self.layout.header_len());
+        let (body, icv) = rest.split_at_mut(rest.len() - ICV_LEN);
+        header[..4].copy_from_slice(&self.spi.to_be_bytes());
+        header[4..FIXED_HEADER_LEN].copy_from_slice(&(sequence as u32).to_be_bytes());
+        let padding_len = body.len() - payload_len - TRAILER_LEN;
+        let (padding, trailer) = body[payload_len..].split_at_mut(padding_len);
+        padding.iter_mut().zip(1..).for_each(|(byte, count)| *byte = count);
+        trailer.copy_from_slice(&[padding_len as u8, next_header]);
+
+        icv.copy_from_slice(&match &self.transform {
+            Transform::Gcm(gcm) => gcm.seal(sequence, header, body),
+            Transform::Cbc128(cbc) => cbc.seal(sequence, header, body),
+            Transform::Cbc256(cbc) => cbc.seal(sequence, header, body),
+        }?);
+        Ok(len)
+    }
+}
+
+/// The receiving end, with its replay window.
+pub struct Opener {
+    spi: u32,
+    layout: Layout,
+    transform: Transform,
+    window: Box<ReplayWindow>,
+}
+
+/// Where an opened packet's payload lies, and what it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Opened {
+    /// The protocol of the payload. [`DUMMY`](crate::DUMMY) payloads are to be discarded.
+    pub next_header: u8,
+    /// The payload's place in the packet.
+    pub payload: Range<usize>,
+}
+
+impl Opener {
+    /// Consumes the keys: a second opener with them would accept replays.
+    pub fn new(keys: SaKeys) -> Result<Self, Error> {
+        let (transform, layout) = Transform::new(&keys)?;
+        Ok(Self { spi: keys.spi, layout, transform, window: Box::new(ReplayWindow::new()) })
+    }
+
+    /// Authenticates and decrypts an ESP packet in place.
+    ///
+    /// After an error the packet's bytes mean nothing. A forgery leaves the window as it was.
+    #[inline]
+    pub fn open(&mut self, packet: &mut [u8]) -> Result<Opened, Error> {
+        let header_len = self.layout.header_len();
+        let (header, rest) = packet.split_at_mut_checked(header_len).ok_or(Error::Malformed)?;
+        let (body, icv) = rest.split_last_chunk_mut::<ICV_LEN>().ok_or(Error::Malformed)?;
+        if body.is_empty()
+            || body.len() & (self.layout.alignment - 1) != 0
+            || spi(header) != Some(self.spi)
+        {
+            return Err(Error::Malformed);
+        }
+        let low = u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
+        let sequence = self.window.widen(low).ok_or(Error::Exhausted)?;
+        if !self.window.is_new(sequence) {
+            return Err(Error::Replayed);
+        }
+        match &self.transform {
+            Transform::Gcm(gcm) => gcm.open(sequence, header, body, *icv),
+            Transform::Cbc128(cbc) => cbc.open(sequence, header, body, *icv),
+            Transform::Cbc256(cbc) => cbc.open(sequence, header, body, *icv),
+        }?;
+        self.window.record(sequence);
+
+        let (padded, &[padding_len, next_header]) =
+            body.split_last_chunk().ok_or(Error::Malformed)?;
+        let payload_len = padded.len().checked_sub(padding_len.into()).ok_or(Error::Malformed)?;
+        if !padded[payload_len..].iter().copied().eq(1..=padding_len) {
+            return Err(Error::Malformed);
+        }
+        Ok(Opened { next_header, payload: header_len..header_len + payload_len })
+    }
+}
+
+impl fmt::Debug for Sealer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sealer").field("spi", &self.spi).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Opener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Opener").field("spi", &self.spi).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hip_wire::Secret;
+
+    use super::*;
+
+    fn keys(suite: EspSuite) -> SaKeys {
+        let (encryption, authentication) = suite.key_lengths().unwrap();
+        SaKeys::new(
+            0x1234,
+            suite,
+            Secret::new(&[1; 32][..encryption]),
+            Secret::new(&[2; 32][..authentication]),
+        )
+    }
+
+    #[test]
+    fn the_high_half_of_the_number_is_inferred_and_authenticated() {
+        for suite in [EspSuite::AES128_GCM, EspSuite::AES128_CBC_SHA256] {
+            let (mut sealer, mut opener) =
+                (Sealer::new(keys(suite)).unwrap(), Opener::new(keys(suite)).unwrap());
+            sealer.sequence = (1 << 32) - 3;
+            for sequence in sealer.sequence + 1..(1 << 32) + 3 {
+                let mut packet = [0; 64];
+                let len = sealer.seal(&mut packet, 0, 59).unwrap();
+                let newcomer = Opener::new(keys(suite)).unwrap().open(&mut packet.clone()[..len]);
+                assert_eq!(newcomer.is_ok(), sequence < 1 << 32);
+                opener.open(&mut packet[..len]).unwrap();
+            }
+        }
+    }
+
+    #[test]
+    fn the_last_number_is_never_followed_by_the_first() {
+        let mut sealer = Sealer::new(keys(EspSuite::AES128_GCM)).unwrap();
+        sealer.sequence = u64::MAX - 1;
+        assert!(sealer.seal(&mut [0; 64], 0, 59).is_ok());
+        assert_eq!(sealer.seal(&mut [0; 64], 0, 59), Err(Error::Exhausted));
+    }
+}

@@ -1,0 +1,123 @@
+//! What lies between the simulated hosts.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hip_wire::packet::{Packet, PacketType};
+use hip_wire::{Instant, Transport};
+
+#[derive(Clone, Debug)]
+pub struct Datagram {
+    pub sent_at: Instant,
+    pub transport: Transport,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    pub is_control: bool,
+    pub payload: Vec<u8>,
+}
+
+impl Datagram {
+    pub fn packet(&self) -> Option<Packet<'_>> {
+        self.is_control.then(|| Packet::parse(&self.payload[self.marker_len()..]).ok())?
+    }
+
+    pub fn kind(&self) -> Option<PacketType> {
+        self.packet().map(|packet| packet.kind())
+    }
+
+    /// The same UDP datagram with another HIP packet in it.
+    pub fn with_packet(&self, packet: &[u8]) -> Self {
+        Self { payload: [&[0; 4], packet].concat(), is_control: true, ..self.clone() }
+    }
+
+    /// Its length as an IP packet.
+    pub fn ip_len(&self) -> usize {
+        let ip = if self.source.is_ipv4() { 20 } else { 40 };
+        ip + if self.transport == Transport::Udp { 8 } else { 0 } + self.payload.len()
+    }
+
+    fn marker_len(&self) -> usize {
+        if self.transport == Transport::Udp { 4 } else { 0 }
+    }
+}
+
+/// Chances are between 0 and 1.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    pub loss: f64,
+    pub duplication: f64,
+    /// The greatest extra delay, which reorders.
+    pub jitter: Duration,
+}
+
+/// Sees each datagram, may change it, and returns whether it passes.
+pub type Filter = Box<dyn FnMut(&mut Datagram) -> bool>;
+
+pub struct Network {
+    pub latency: Duration,
+    pub faults: Faults,
+    pub filter: Option<Filter>,
+    /// All that was sent, before any fault.
+    pub log: Vec<Datagram>,
+    in_flight: BTreeMap<(Instant, u64), Datagram>,
+    serial: u64,
+    random: fastrand::Rng,
+}
+
+impl Network {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            latency: Duration::from_millis(5),
+            faults: Faults::default(),
+            filter: None,
+            log: Vec::new(),
+            in_flight: BTreeMap::new(),
+            serial: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// The control packets of one type that were sent.
+    pub fn sent(&self, kind: PacketType) -> Vec<Datagram> {
+        self.log.iter().filter(|datagram| datagram.kind() == Some(kind)).cloned().collect()
+    }
+
+    /// Loses the `nth` datagram, counting from zero, among those that `matches` picks from now on.
+    pub fn lose_nth(&mut self, nth: usize, matches: impl Fn(&Datagram) -> bool + 'static) {
+        let mut seen = 0;
+        self.filter = Some(Box::new(move |datagram| {
+            seen += usize::from(matches(datagram));
+            !matches(datagram) || seen != nth + 1
+        }));
+    }
+
+    pub fn lose_all(&mut self, matches: impl Fn(&Datagram) -> bool + 'static) {
+        self.filter = Some(Box::new(move |datagram| !matches(datagram)));
+    }
+
+    pub(super) fn carry(&mut self, mut datagram: Datagram) {
+        self.log.push(datagram.clone());
+        let passes = self.filter.as_mut().is_none_or(|filter| filter(&mut datagram));
+        if !passes || self.random.f64() < self.faults.loss {
+            return;
+        }
+        for _ in 0..if self.random.f64() < self.faults.duplication { 2 } else { 1 } {
+            let arrival =
+                datagram.sent_at + self.latency + self.faults.jitter.mul_f64(self.random.f64());
+            self.serial += 1;
+            self.in_flight.insert((arrival, self.serial), datagram.clone());
+        }
+    }
+
+    pub(super) fn next_arrival(&self) -> Option<Instant> {
+        self.in_flight.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    pub(super) fn take_arrived(&mut self, now: Instant) -> Option<Datagram> {
+        self.in_flight
+            .first_entry()
+            .filter(|entry| entry.key().0 <= now)
+            .map(|entry| entry.remove())
+    }
+}

@@ -1,0 +1,242 @@
+//! One simulated host: a real endpoint, and the ESP that its events ask for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+
+use hip_crypto::{DefaultProvider, Identity};
+use hip_esp::{DUMMY, Opener, Sealer};
+use hip_wire::{
+    Config, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Transport,
+    UDP_PORT,
+};
+
+use super::Datagram;
+use crate::SeededRandom;
+
+/// The protocol number for experiments (RFC 3692).
+const TEST_DATA: u8 = 253;
+
+pub struct Node {
+    pub hit: Hit,
+    pub addresses: Vec<IpAddr>,
+    pub endpoint: Endpoint,
+    /// A host that is down neither receives nor keeps time.
+    pub up: bool,
+    /// The events that are news, not orders.
+    pub events: Vec<Event>,
+    pub drops: Vec<DropReason>,
+    /// The numbers of the messages that arrived.
+    pub delivered: Vec<u64>,
+    /// The numbers of the messages that were turned down for want of an association.
+    pub unreachable: Vec<u64>,
+    /// ESP that could not be opened, not counting duplicates.
+    pub unreadable: usize,
+    pub(super) config: Config,
+    pub(super) peers: BTreeMap<Hit, PeerConfig>,
+    pem: String,
+    links: BTreeMap<Hit, Link>,
+    openers: BTreeMap<u32, Opener>,
+    /// Every key ever installed, across reboots.
+    used_keys: BTreeSet<Vec<u8>>,
+    pub(super) outbox: Vec<Datagram>,
+}
+
+#[derive(Default)]
+struct Link {
+    sealer: Option<Sealer>,
+    path: Option<Path>,
+    waiting: Vec<u64>,
+}
+
+fn boot(pem: &str, config: &Config, seed: u64) -> Endpoint {
+    Endpoint::new(
+        config.clone(),
+        DefaultProvider,
+        Identity::from_pem(pem).unwrap(),
+        SeededRandom::new(seed),
+    )
+    .unwrap()
+}
+
+impl Node {
+    pub(super) fn new(identity: &Identity, config: Config, address: IpAddr, seed: u64) -> Self {
+        let pem = identity.to_pem().unwrap().to_string();
+        Self {
+            hit: identity.hit(),
+            addresses: vec![address],
+            endpoint: boot(&pem, &config, seed),
+            up: true,
+            events: Vec::new(),
+            drops: Vec::new(),
+            delivered: Vec::new(),
+            unreachable: Vec::new(),
+            unreadable: 0,
+            config,
+            peers: BTreeMap::new(),
+            pem,
+            links: BTreeMap::new(),
+            openers: BTreeMap::new(),
+            used_keys: BTreeSet::new(),
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity::from_pem(&self.pem).unwrap()
+    }
+
+    pub fn socket(&self) -> SocketAddr {
+        SocketAddr::new(self.addresses[0], UDP_PORT)
+    }
+
+    pub fn count(&self, matches: impl Fn(&Event) -> bool) -> usize {
+        self.events.iter().filter(|event| matches(event)).count()
+    }
+
+    pub fn inbound_sas(&self) -> usize {
+        self.openers.len()
+    }
+
+    pub(super) fn reboot(&mut self, now: Instant, seed: u64) {
+        self.endpoint = boot(&self.pem, &self.config, seed);
+        self.links.clear();
+        self.openers.clear();
+        self.up = true;
+        for (&hit, config) in &self.peers {
+            self.endpoint.set_peer(now, hit, config.clone()).unwrap();
+        }
+    }
+
+    pub(super) fn send_message(&mut self, now: Instant, peer: Hit, number: u64) {
+        if self.seal(now, peer, TEST_DATA, &number.to_be_bytes()) {
+            self.endpoint.record_sent(now, peer, 8);
+        } else if self.endpoint.connect_on_demand(now, peer).is_ok() {
+            self.links.entry(peer).or_default().waiting.push(number);
+        } else {
+            self.unreachable.push(number);
+        }
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        mut datagram: Datagram,
+    ) -> Result<(), DropReason> {
+        let path = Path::new(datagram.transport, Some(datagram.destination.ip()), datagram.source);
+        if datagram.is_control {
+            return self
+                .endpoint
+                .handle_datagram(now, path, &datagram.payload)
+                .inspect_err(|&why| self.drops.push(why));
+        }
+        let spi = hip_esp::spi(&datagram.payload).unwrap();
+        match self.openers.get_mut(&spi).map(|opener| opener.open(&mut datagram.payload)) {
+            Some(Ok(opened)) => {
+                let payload = &datagram.payload[opened.payload];
+                if opened.next_header == TEST_DATA {
+                    self.delivered.push(u64::from_be_bytes(payload.try_into().unwrap()));
+                }
+                self.endpoint.record_received(now, Received::new(spi, payload.len() as u64));
+            }
+            Some(Err(hip_esp::Error::Replayed)) => {}
+            _ => self.unreadable += 1,
+        }
+        Ok(())
+    }
+
+    pub(super) fn drain(&mut self, now: Instant) {
+        while let Some(event) = self.endpoint.poll_event() {
+            match event {
+                Event::Transmit(mut transmit) => {
+                    if let Some(source) = self.source_for(transmit.path) {
+                        transmit.set_source(source);
+                        self.emit(now, transmit.path, true, transmit.payload);
+                    }
+                }
+                Event::InstallInbound { keys, .. } => {
+                    assert!(
+                        self.used_keys.insert(keys.encryption.expose().to_vec()),
+                        "a key came twice"
+                    );
+                    assert!(self.openers.insert(keys.spi, Opener::new(keys).unwrap()).is_none());
+                }
+                Event::RemoveInbound { spi, .. } => drop(self.openers.remove(&spi)),
+                Event::InstallOutbound { peer, keys, .. } => {
+                    assert!(
+                        self.used_keys.insert(keys.encryption.expose().to_vec()),
+                        "a key came twice"
+                    );
+                    self.links.entry(peer).or_default().sealer = Some(Sealer::new(keys).unwrap());
+                }
+                Event::SendDummy { peer, .. } => drop(self.seal(now, peer, DUMMY, &[])),
+                news => {
+                    self.react(now, &news);
+                    self.events.push(news);
+                }
+            }
+        }
+    }
+
+    fn react(&mut self, now: Instant, news: &Event) {
+        match *news {
+            Event::PathChanged { peer, path, .. } => {
+                self.links.entry(peer).or_default().path = path
+            }
+            Event::Established { peer, .. } => {
+                for number in self.take_waiting(peer) {
+                    self.send_message(now, peer, number);
+                }
+            }
+            Event::Failed { peer, .. } => {
+                let waiting = self.take_waiting(peer);
+                self.unreachable.extend(waiting);
+            }
+            Event::Closed { peer, .. } => {
+                let link = self.links.entry(peer).or_default();
+                (link.sealer, link.path) = (None, None);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_waiting(&mut self, peer: Hit) -> Vec<u64> {
+        std::mem::take(&mut self.links.entry(peer).or_default().waiting)
+    }
+
+    /// Returns whether there is an association to send on.
+    fn seal(&mut self, now: Instant, peer: Hit, next_header: u8, payload: &[u8]) -> bool {
+        let Some(&mut Link { sealer: Some(ref mut sealer), path: Some(path), .. }) =
+            self.links.get_mut(&peer)
+        else {
+            return false;
+        };
+        let mut packet = vec![0; sealer.layout().sealed_len(payload.len())];
+        packet[sealer.layout().header_len()..][..payload.len()].copy_from_slice(payload);
+        sealer.seal(&mut packet, payload.len(), next_header).unwrap();
+        self.emit(now, path, false, packet);
+        true
+    }
+
+    /// As a kernel would, this refuses a source address that the host no longer has.
+    fn source_for(&self, path: Path) -> Option<IpAddr> {
+        let mut usable = self
+            .addresses
+            .iter()
+            .copied()
+            .filter(|address| address.is_ipv4() == path.remote.is_ipv4());
+        usable.find(|&address| path.local.is_none_or(|wanted| wanted == address))
+    }
+
+    fn emit(&mut self, now: Instant, path: Path, is_control: bool, payload: Vec<u8>) {
+        let Some(source) = self.source_for(path) else { return };
+        let port = if path.transport == Transport::Udp { UDP_PORT } else { 0 };
+        self.outbox.push(Datagram {
+            sent_at: now,
+            transport: path.transport,
+            source: SocketAddr::new(source, port),
+            destination: path.remote,
+            is_control,
+            payload,
+        });
+    }
+}

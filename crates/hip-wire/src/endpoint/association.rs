@@ -1,0 +1,303 @@
+//! Everything that goes on with one peer, and which exchange gives way to which.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::channel::Channel;
+use super::close::{self, Closing};
+use super::dial::Dial;
+use super::host::Host;
+use super::session::{Session, Verdict};
+use super::{CloseReason, Event, PeerConfig, Received, State};
+use crate::packet::{Packet, PacketType};
+use crate::time::{earliest, is_due};
+use crate::{DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, Path, SaKeys};
+
+/// How long an association with nothing to do remembers its failures and spent puzzles.
+const LINGER: Duration = Duration::from_secs(10);
+
+/// A session outlasts the peer's silence while a new exchange is tried, in case the peer was only
+/// out of reach. So the three parts can exist side by side.
+pub(super) struct Association {
+    peer: Hit,
+    pub(super) config: PeerConfig,
+    pub(super) dial: Dial,
+    pub(super) session: Option<Box<Session>>,
+    closing: Option<Box<Closing>>,
+    /// The path of the last session.
+    pub(super) last_path: Option<Path>,
+    /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
+    pub(super) spent_serial: u64,
+    forget_at: Option<Instant>,
+    /// Its entry in the endpoint's timers.
+    pub(super) scheduled: Option<Instant>,
+}
+
+impl Association {
+    pub(super) fn new(
+        peer: Hit,
+        config: PeerConfig,
+        last_path: Option<Path>,
+        spent_serial: u64,
+    ) -> Self {
+        Self {
+            peer,
+            config,
+            dial: Dial::new(peer),
+            session: None,
+            closing: None,
+            last_path,
+            spent_serial,
+            forget_at: None,
+            scheduled: None,
+        }
+    }
+
+    pub(super) fn state(&self) -> State {
+        let working = self.working_session().map(Session::state);
+        let closing = self.closing.as_ref().and_then(|closing| closing.state());
+        let dialing =
+            self.dial.state().filter(|_| closing.is_none() || !self.dial.is_backing_off());
+        let silent = self.session.as_ref().map(|_| State::Failed);
+        working.or(dialing).or(closing).or(silent).unwrap_or_default()
+    }
+
+    pub(super) fn working_session(&self) -> Option<&Session> {
+        self.session.as_deref().filter(|session| session.is_responsive())
+    }
+
+    pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
+        let session = self.session.as_ref().map(|session| &session.channel.identity);
+        let closing = self.closing.as_ref().map(|closing| &closing.channel.identity);
+        session.or(closing).or(self.dial.peer_identity())
+    }
+
+    /// Begins an exchange, unless one is under way or not needed.
+    pub(super) fn connect(&mut self, host: &mut Host, despite_backoff: bool) -> Result<(), Error> {
+        if self.working_session().is_some() {
+            return Ok(());
+        }
+        if self.dial.is_backing_off() && !despite_backoff {
+            return Err(Error::BackingOff);
+        }
+        if self.dial.is_idle()
+            || self.dial.is_backing_off()
+            || (despite_backoff && self.dial.awaits_r1())
+        {
+            self.start_dial(host);
+        }
+        Ok(())
+    }
+
+    pub(super) fn reconfigure(&mut self, host: &mut Host, config: PeerConfig) {
+        let redirected = (&self.config.addresses, self.config.transport)
+            != (&config.addresses, config.transport);
+        if self.config.transport != config.transport {
+            if self
+                .session
+                .as_ref()
+                .is_some_and(|session| session.path.transport != config.transport)
+            {
+                self.close(host, CloseReason::Requested);
+            }
+            self.last_path = None;
+        }
+        self.config = config;
+        if redirected && self.dial.awaits_r1() {
+            self.start_dial(host);
+        } else if redirected && self.dial.is_backing_off() {
+            self.dial.stop(host);
+            self.dial.forget_failures();
+        }
+    }
+
+    /// Replaces whatever went before. `r2` is the Responder's answer.
+    pub(super) fn establish(
+        &mut self,
+        host: &mut Host,
+        session: (Session, SaKeys),
+        r2: Option<&[u8]>,
+    ) {
+        let (mut session, outbound) = session;
+        self.dial.stop(host);
+        self.dial.forget_failures();
+        if let Some(old) = self.session.take() {
+            old.end(host);
+        }
+        self.abandon_closing(host);
+        self.spent_serial = host.puzzle_serial;
+        if let Some(r2) = r2 {
+            host.send(self.peer, session.path, r2);
+        }
+        session.start_sending(host, outbound);
+        self.session = Some(Box::new(session));
+    }
+
+    /// Ends the session or the attempt at one, and returns whether there was either.
+    pub(super) fn close(&mut self, host: &mut Host, reason: CloseReason) -> bool {
+        let was_dialing = !self.dial.is_idle() && !self.dial.is_backing_off();
+        // The peer may have accepted an I2 that we got no answer to.
+        let half_open = self.dial.cancel(host).map(|agreement| (agreement.channel, agreement.path));
+        let Some((channel, path)) = self.end_session(host, reason).or(half_open) else {
+            return was_dialing;
+        };
+        self.abandon_closing(host);
+        self.closing = Some(Box::new(Closing::begin(host, channel, path)));
+        true
+    }
+
+    pub(super) fn handle_packet(
+        &mut self,
+        host: &mut Host,
+        packet: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
+        match packet.kind() {
+            PacketType::R1 => self.dial.handle_r1(host, packet, path),
+            PacketType::R2 => {
+                let (agreement, peer_spi) = self.dial.handle_r2(host, packet)?;
+                let session = Session::open(host, agreement, peer_spi, None)?;
+                self.establish(host, session, None);
+                Ok(())
+            }
+            PacketType::UPDATE => self
+                .session
+                .as_mut()
+                .ok_or(DropReason::NoAssociation)?
+                .handle_update(host, packet, path),
+            PacketType::CLOSE => self.handle_close(host, packet, path),
+            PacketType::CLOSE_ACK => {
+                self.closing.as_mut().ok_or(DropReason::Unexpected)?.handle_close_ack(host, packet)
+            }
+            _ => Err(DropReason::UnknownPacketType),
+        }
+    }
+
+    pub(super) fn handle_hint(&mut self, host: &mut Host, hint: Hint) {
+        self.dial.suspect(Failure::Unreachable(hint));
+        if let Some(session) = &mut self.session {
+            session.handle_hint(host, hint);
+        }
+    }
+
+    pub(super) fn record_received(&mut self, host: &mut Host, received: Received) {
+        if let Some(session) = &mut self.session {
+            session.record_received(host, received);
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, host: &mut Host) {
+        self.dial.handle_timeout(host);
+        if let Some(closing) = &mut self.closing {
+            closing.handle_timeout(host);
+        }
+        match self.session.as_mut().and_then(|session| session.handle_timeout(host, &self.config)) {
+            None => {}
+            Some(Verdict::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
+            Some(Verdict::Unresponsive) => {}
+            Some(Verdict::Expired(CloseReason::Lost)) => {
+                self.end_session(host, CloseReason::Lost);
+            }
+            Some(Verdict::Expired(reason)) => {
+                self.close(host, reason);
+            }
+        }
+    }
+
+    /// Acts on whatever has just happened, and returns the next deadline.
+    pub(super) fn settle(&mut self, host: &mut Host) -> Option<Instant> {
+        self.closing.take_if(|closing| closing.state().is_none());
+        if self.working_session().is_some() {
+            // The peer answers again. An I2 that is already out must run its course, though.
+            if !self.dial.awaits_r2() {
+                self.dial.stop(host);
+            }
+        } else if self.dial.is_idle() && self.wants_session() {
+            self.start_dial(host);
+        }
+
+        let busy_until = earliest([
+            self.dial.deadline(host.now),
+            self.closing.as_ref().and_then(|closing| closing.deadline()),
+            self.session.as_ref().and_then(|session| session.deadline(host, &self.config)),
+        ]);
+        let is_vacant = busy_until.is_none() && self.session.is_none();
+        self.forget_at = is_vacant.then(|| self.forget_at.unwrap_or(host.now + LINGER));
+        busy_until.or(self.forget_at)
+    }
+
+    pub(super) fn is_forgettable(&self, now: Instant) -> bool {
+        is_due(self.forget_at, now)
+    }
+
+    /// Whether to dial with no traffic asking for it.
+    fn wants_session(&self) -> bool {
+        let has_address = !self.config.addresses.is_empty() || self.config.await_addresses;
+        (self.config.persistent && (has_address || self.last_path.is_some()))
+            || (self.session.is_some() && has_address)
+    }
+
+    fn start_dial(&mut self, host: &mut Host) {
+        let last = self.session.as_ref().map(|session| session.path).or(self.last_path);
+        let last = last.map(|path| Path::new(path.transport, None, path.remote));
+        let configured = self
+            .config
+            .addresses
+            .iter()
+            .map(|&address| Path::new(self.config.transport, None, address));
+        let mut paths = Vec::new();
+        for path in configured.chain(last) {
+            if !paths.contains(&path) && !Hit::is_hit(path.remote.ip()) {
+                paths.push(path);
+            }
+        }
+        self.dial.start(host, paths, self.config.await_addresses);
+    }
+
+    fn end_session(&mut self, host: &mut Host, reason: CloseReason) -> Option<(Channel, Path)> {
+        let session = self.session.take()?;
+        let path = session.path;
+        let channel = session.end(host);
+        self.last_path = Some(path);
+        host.emit(Event::Closed { peer: self.peer, reason });
+        if self.config.persistent && self.dial.is_idle() {
+            self.dial.back_off(host);
+        }
+        Some((channel, path))
+    }
+
+    fn abandon_closing(&mut self, host: &mut Host) {
+        if let Some(mut closing) = self.closing.take() {
+            closing.finish(host, false);
+        }
+    }
+
+    fn handle_close(
+        &mut self,
+        host: &mut Host,
+        packet: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
+        let half_open = self.dial.sent_i2().map(|sent| &sent.agreement.channel);
+        let (ack, channel) =
+            if let Some(channel) = half_open.filter(|channel| channel.verify_mac(packet).is_ok()) {
+                let ack = close::acknowledge(host, channel, packet)?;
+                let channel = self.dial.cancel(host).map(|agreement| agreement.channel);
+                self.end_session(host, CloseReason::ByPeer);
+                (ack, channel)
+            } else if let Some(session) = &self.session {
+                let ack = close::acknowledge(host, &session.channel, packet)?;
+                (ack, self.end_session(host, CloseReason::ByPeer).map(|(channel, _)| channel))
+            } else {
+                return self
+                    .closing
+                    .as_mut()
+                    .ok_or(DropReason::NoAssociation)?
+                    .handle_close(host, packet, path);
+            };
+        self.abandon_closing(host);
+        self.closing = channel.map(|channel| Box::new(Closing::answer(host, channel, path, ack)));
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! The keys that protect the control packets of one association. They never change.
+
+use alloc::vec::Vec;
+
+use super::host::Host;
+use crate::crypto::{Cipher, CryptoError, Hash};
+use crate::packet::{Builder, Packet, PacketType};
+use crate::param::{
+    EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, Encrypted,
+    HostId, ParamType, Tlvs,
+};
+use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Secret, param};
+
+/// The four HIP keys at the start of KEYMAT (RFC 7401 §6.5).
+pub(super) struct HipKeys {
+    /// RHASH: the Responder's hash.
+    pub(super) hash: &'static dyn Hash,
+    cipher: &'static dyn Cipher,
+    encrypt: Secret,
+    decrypt: Secret,
+    pub(super) send_mac: Secret,
+    pub(super) receive_mac: Secret,
+}
+
+impl HipKeys {
+    pub(super) fn draw(
+        keymat: &Keymat,
+        hash: &'static dyn Hash,
+        cipher: &'static dyn Cipher,
+        (own, peer): (Hit, Hit),
+    ) -> Result<Self, CryptoError> {
+        let lengths = (cipher.key_len(), hash.output_len());
+        let (encrypt, send_mac) = keymat.draw(0, lengths, own)?;
+        let (decrypt, receive_mac) = keymat.draw(0, lengths, peer)?;
+        Ok(Self { hash, cipher, encrypt, decrypt, send_mac, receive_mac })
+    }
+
+    /// The first KEYMAT byte that is free for ESP.
+    pub(super) fn end_index(&self) -> u16 {
+        u16::try_from(2 * (self.cipher.key_len() + self.hash.output_len())).unwrap_or(u16::MAX)
+    }
+
+    /// Adds our HOST_ID inside ENCRYPTED, with PKCS #5 padding (RFC 7401 §5.2.18).
+    pub(super) fn push_encrypted_host_id(
+        &self,
+        host: &mut Host,
+        packet: &mut Builder,
+    ) -> Result<(), CryptoError> {
+        let block_len = self.cipher.block_len();
+        let mut blocks = param::encode(&host.host_id());
+        let padding = block_len - blocks.len() % block_len;
+        blocks.resize(blocks.len() + padding, padding as u8);
+        let mut contents = host.random_vec(block_len);
+        self.cipher.encrypt(self.encrypt.expose(), &contents, &mut blocks)?;
+        contents.append(&mut blocks);
+        packet.push(&Encrypted(&contents));
+        Ok(())
+    }
+
+    /// Finds HOST_ID in a packet whose MAC has been checked.
+    pub(super) fn decrypt_host_id(&self, packet: &Packet<'_>) -> Result<HostIdentity, DropReason> {
+        let Encrypted(contents) = packet.require()?;
+        let (iv, blocks) =
+            contents.split_at_checked(self.cipher.block_len()).ok_or(DropReason::BadEncryption)?;
+        let mut blocks = blocks.to_vec();
+        self.cipher
+            .decrypt(self.decrypt.expose(), iv, &mut blocks)
+            .map_err(|_| DropReason::BadEncryption)?;
+        // Some senders leave aligned plaintext unpadded, so the parameters say where they end.
+        let mut tlvs = Tlvs::new(&blocks).map_while(Result::ok);
+        let tlv =
+            tlvs.find(|tlv| tlv.kind() == ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
+        Ok(tlv.parse::<HostId<'_>>()?.into())
+    }
+}
+
+/// The authenticated way to one peer.
+pub(super) struct Channel {
+    pub(super) peer: Hit,
+    pub(super) identity: HostIdentity,
+    pub(super) keys: HipKeys,
+}
+
+impl Channel {
+    pub(super) fn start(&self, host: &Host, kind: PacketType) -> Builder {
+        Builder::new(kind, host.hit, self.peer)
+    }
+
+    /// Adds the MAC and the signature.
+    pub(super) fn seal(&self, host: &mut Host, packet: &mut Builder) -> Result<Vec<u8>, Error> {
+        packet.mac(self.keys.hash, self.keys.send_mac.expose())?;
+        host.sign(packet)
+    }
+
+    pub(super) fn verify_mac(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
+        packet.verify_mac(self.keys.hash, self.keys.receive_mac.expose())
+    }
+
+    /// Checks the MAC, which is cheap, and then the signature.
+    pub(super) fn verify(&self, host: &Host, packet: &Packet<'_>) -> Result<(), DropReason> {
+        self.verify_mac(packet)?;
+        packet.verify_signature(&*host.provider, &self.identity)
+    }
+}
+
+/// The echo requests of a packet, which its reply must answer (RFC 7401 §5.2.20, §5.2.21).
+pub(super) struct Echoes {
+    signed: Option<Vec<u8>>,
+    unsigned: Vec<Vec<u8>>,
+}
+
+impl Echoes {
+    /// Anyone on the path can add unsigned requests; too many would overflow the reply.
+    const MAX_UNSIGNED_BYTES: usize = 256;
+
+    pub(super) fn requested_in(packet: &Packet<'_>) -> Result<Self, DropReason> {
+        let signed = packet.get::<EchoRequestSigned<'_>>()?.map(|echo| echo.0.to_vec());
+        let mut room = Self::MAX_UNSIGNED_BYTES;
+        let requests = packet.all::<EchoRequestUnsigned<'_>>().flatten();
+        let fitting = requests.map_while(|echo| {
+            room = room.checked_sub(echo.0.len() + 8)?;
+            Some(echo.0.to_vec())
+        });
+        Ok(Self { signed, unsigned: fitting.collect() })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.signed.is_none() && self.unsigned.is_empty()
+    }
+
+    pub(super) fn answer_in(&self, reply: &mut Builder) {
+        if let Some(data) = &self.signed {
+            reply.push(&EchoResponseSigned(data));
+        }
+        for data in &self.unsigned {
+            reply.push(&EchoResponseUnsigned(data));
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! CLOSE and CLOSE_ACK (RFC 7401 §6.14, §6.15).
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::channel::{Channel, Echoes};
+use super::host::Host;
+use super::timing::{INITIAL_TIMEOUT, PATIENCE, RateLimit, Retry, RetryStep};
+use super::{Event, State};
+use crate::packet::{Packet, PacketType};
+use crate::param::{EchoRequestSigned, EchoResponseSigned};
+use crate::time::earliest;
+use crate::{DropReason, Instant, Path};
+
+/// How long the keys are kept to answer a repeated CLOSE.
+const CLOSED_LIFETIME: Duration = Duration::from_secs(10);
+
+/// What remains of an association once its ESP keys are gone.
+pub(super) struct Closing {
+    pub(super) channel: Channel,
+    path: Path,
+    ours: Option<SentClose>,
+    theirs: Option<AnsweredClose>,
+}
+
+struct SentClose {
+    nonce: [u8; 16],
+    packet: Vec<u8>,
+    retry: Retry,
+}
+
+struct AnsweredClose {
+    ack: Vec<u8>,
+    repeats: RateLimit,
+    expires: Instant,
+}
+
+/// Verifies a CLOSE, and makes its CLOSE_ACK.
+pub(super) fn acknowledge(
+    host: &mut Host,
+    channel: &Channel,
+    close: &Packet<'_>,
+) -> Result<Vec<u8>, DropReason> {
+    close.require::<EchoRequestSigned<'_>>()?;
+    channel.verify(host, close)?;
+    let mut ack = channel.start(host, PacketType::CLOSE_ACK);
+    Echoes::requested_in(close)?.answer_in(&mut ack);
+    Ok(channel.seal(host, &mut ack)?)
+}
+
+impl Closing {
+    /// Sends CLOSE.
+    pub(super) fn begin(host: &mut Host, channel: Channel, path: Path) -> Self {
+        let nonce = host.random_array();
+        let mut close = channel.start(host, PacketType::CLOSE);
+        let ours = match channel.seal(host, close.push(&EchoRequestSigned(&nonce))) {
+            Ok(packet) => {
+                host.send(channel.peer, path, &packet);
+                Some(SentClose {
+                    nonce,
+                    packet,
+                    retry: Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE),
+                })
+            }
+            Err(_) => {
+                host.emit(Event::CloseFinished { peer: channel.peer, acknowledged: false });
+                None
+            }
+        };
+        Self { channel, path, ours, theirs: None }
+    }
+
+    /// Sends the answer to the peer's CLOSE.
+    pub(super) fn answer(host: &mut Host, channel: Channel, path: Path, ack: Vec<u8>) -> Self {
+        let mut closing = Self { channel, path, ours: None, theirs: None };
+        closing.send_ack(host, path, ack);
+        closing
+    }
+
+    /// `None` once nothing is left to do.
+    pub(super) fn state(&self) -> Option<State> {
+        match (&self.ours, &self.theirs) {
+            (_, Some(_)) => Some(State::Closed),
+            (Some(_), None) => Some(State::Closing),
+            (None, None) => None,
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        earliest([
+            self.ours.as_ref().map(|ours| ours.retry.deadline()),
+            self.theirs.as_ref().map(|theirs| theirs.expires),
+        ])
+    }
+
+    pub(super) fn handle_close(
+        &mut self,
+        host: &mut Host,
+        close: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
+        let Some(theirs) = &mut self.theirs else {
+            let ack = acknowledge(host, &self.channel, close)?;
+            self.send_ack(host, path, ack);
+            return Ok(());
+        };
+        self.channel.verify_mac(close)?;
+        if theirs.repeats.allows(host.now) {
+            host.send(self.channel.peer, path, &theirs.ack);
+        }
+        Err(DropReason::Replayed)
+    }
+
+    pub(super) fn handle_close_ack(
+        &mut self,
+        host: &mut Host,
+        ack: &Packet<'_>,
+    ) -> Result<(), DropReason> {
+        let ours = self.ours.as_ref().ok_or(DropReason::Unexpected)?;
+        if ack.require::<EchoResponseSigned<'_>>()?.0 != ours.nonce {
+            return Err(DropReason::BadEcho);
+        }
+        self.channel.verify(host, ack)?;
+        self.finish(host, true);
+        Ok(())
+    }
+
+    pub(super) fn handle_timeout(&mut self, host: &mut Host) {
+        self.theirs.take_if(|theirs| theirs.expires <= host.now);
+        let Some(ours) = &mut self.ours else { return };
+        match ours.retry.step(host.now) {
+            RetryStep::Wait => {}
+            RetryStep::Resend => host.send(self.channel.peer, self.path, &ours.packet),
+            RetryStep::GiveUp => self.finish(host, false),
+        }
+    }
+
+    /// Stops sending our CLOSE.
+    pub(super) fn finish(&mut self, host: &mut Host, acknowledged: bool) {
+        if self.ours.take().is_some() {
+            host.emit(Event::CloseFinished { peer: self.channel.peer, acknowledged });
+        }
+    }
+
+    fn send_ack(&mut self, host: &mut Host, path: Path, ack: Vec<u8>) {
+        host.send(self.channel.peer, path, &ack);
+        let repeats = RateLimit::new(Duration::from_millis(200), 4);
+        self.theirs = Some(AnsweredClose { ack, repeats, expires: host.now + CLOSED_LIFETIME });
+    }
+}

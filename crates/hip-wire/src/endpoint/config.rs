@@ -1,0 +1,158 @@
+use alloc::vec;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use crate::crypto::Provider;
+use crate::{DhGroup, Error, EspSuite, HipCipher, Transport};
+
+/// HIP_CIPHER, ESP_TRANSFORM and NAT_TRAVERSAL_MODE hold no more (RFC 7401 §5.2.8).
+pub(super) const MAX_OFFERS: usize = 6;
+/// Anything shorter would keep the timers spinning.
+const MIN_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The settings of an [`Endpoint`](crate::Endpoint). Start from the default and change fields.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// Diffie-Hellman groups, best first. The Responder's order decides.
+    pub dh_groups: Vec<DhGroup>,
+    /// ESP suites, best first. The Responder's order decides.
+    pub esp_suites: Vec<EspSuite>,
+    /// Ciphers for the ENCRYPTED parameter, best first. The Responder's order decides.
+    pub hip_ciphers: Vec<HipCipher>,
+    /// The K of our puzzles. An Initiator needs 2^K hashes on average.
+    pub puzzle_difficulty: u8,
+    /// The greatest K that we solve for others.
+    pub max_puzzle_difficulty: u8,
+    /// Whether I2 carries our identity encrypted. UPDATE and NOTIFY then leave it out.
+    pub encrypt_identity: bool,
+    /// Who may connect.
+    pub accept: Accept,
+    /// Hosts that are not peers are refused while this many associations exist.
+    pub max_associations: usize,
+    /// ESP keys are replaced, with a new Diffie-Hellman exchange, by this age.
+    pub rekey_interval: Duration,
+    /// ESP keys are replaced once one direction has carried this many bytes.
+    pub rekey_bytes: u64,
+    /// An association that nobody uses for this long is closed. `None` keeps it.
+    pub idle_timeout: Option<Duration>,
+    /// Whether to emit [`Event::SharedSecret`](crate::Event::SharedSecret).
+    pub export_secrets: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            dh_groups: vec![
+                DhGroup::P256,
+                DhGroup::P384,
+                DhGroup::P521,
+                DhGroup::MODP3072,
+                DhGroup::MODP2048,
+            ],
+            esp_suites: vec![
+                EspSuite::AES128_GCM,
+                EspSuite::AES128_CBC_SHA256,
+                EspSuite::AES256_CBC_SHA256,
+            ],
+            hip_ciphers: vec![HipCipher::AES128_CBC, HipCipher::AES256_CBC],
+            puzzle_difficulty: 10,
+            max_puzzle_difficulty: 22,
+            encrypt_identity: false,
+            accept: Accept::Known,
+            max_associations: 32_768,
+            rekey_interval: Duration::from_secs(3600),
+            rekey_bytes: 64 << 30,
+            idle_timeout: Some(Duration::from_secs(900)),
+            export_secrets: false,
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn validate(&self, provider: &dyn Provider) -> Result<(), Error> {
+        let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::InvalidConfig(rule));
+        let offers = 1..=MAX_OFFERS;
+        require((1..=32).contains(&self.dh_groups.len()), "dh_groups needs 1 to 32 entries")?;
+        require(offers.contains(&self.esp_suites.len()), "esp_suites needs 1 to 6 entries")?;
+        require(offers.contains(&self.hip_ciphers.len()), "hip_ciphers needs 1 to 6 entries")?;
+        require(
+            self.dh_groups.iter().all(|&id| provider.group(id).is_some()),
+            "the provider lacks one of dh_groups",
+        )?;
+        require(
+            self.hip_ciphers.iter().all(|&id| provider.cipher(id).is_some()),
+            "the provider lacks one of hip_ciphers",
+        )?;
+        require(
+            self.esp_suites.iter().all(|suite| suite.key_lengths().is_some()),
+            "one of esp_suites is unknown",
+        )?;
+        require(self.rekey_interval >= MIN_INTERVAL, "rekey_interval is under a second")?;
+        require(self.rekey_bytes > 0, "rekey_bytes is zero")?;
+        require(
+            self.idle_timeout.is_none_or(|t| t >= MIN_INTERVAL),
+            "idle_timeout is under a second",
+        )
+    }
+
+    /// Whether presigned R1s made under `self` are still right under `other`.
+    pub(super) fn makes_same_r1(&self, other: &Self) -> bool {
+        self.dh_groups == other.dh_groups
+            && self.esp_suites == other.esp_suites
+            && self.hip_ciphers == other.hip_ciphers
+            && self.puzzle_difficulty == other.puzzle_difficulty
+    }
+}
+
+/// Which hosts may connect.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accept {
+    /// Only those added with [`Endpoint::set_peer`](crate::Endpoint::set_peer).
+    #[default]
+    Known,
+    /// Every host that proves its HIT.
+    Any,
+}
+
+/// How to reach and keep one peer. Start from the default and change fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PeerConfig {
+    /// Where to send I1. The address from which the peer last spoke is tried as well.
+    pub addresses: Vec<SocketAddr>,
+    /// Whether an exchange with no address waits for one, as when a name is being looked up.
+    pub await_addresses: bool,
+    /// What carries the exchanges that we begin.
+    pub transport: Transport,
+    /// Whether to connect at once, and again whenever the association ends.
+    pub persistent: bool,
+    /// When to send keepalives.
+    pub keepalive: Keepalive,
+}
+
+/// When an idle association sends packets to hold a NAT or firewall open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Keepalive {
+    /// Every 25 seconds from a private address or to a persistent peer, and otherwise never.
+    #[default]
+    Auto,
+    /// Never.
+    Off,
+    /// After this long without sending, but at most once a second.
+    Every(Duration),
+}
+
+impl Keepalive {
+    pub(super) fn interval(self, needed: bool) -> Option<Duration> {
+        match self {
+            // Under the 30 s after which the quickest NATs forget a flow.
+            Self::Auto => needed.then_some(Duration::from_secs(25)),
+            Self::Off => None,
+            Self::Every(interval) => Some(interval.max(MIN_INTERVAL)),
+        }
+    }
+}

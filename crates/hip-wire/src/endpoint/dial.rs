@@ -1,0 +1,297 @@
+//! The exchanges that we begin: their addresses, retransmissions, failures and back-off.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::mem;
+use core::time::Duration;
+
+use super::host::Host;
+use super::initiator::{Offer, SentI2, authenticate_r1};
+use super::session::Agreement;
+use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
+use super::{Event, Stage, State, notify};
+use crate::packet::{Builder, Packet, PacketType};
+use crate::param::DhGroupList;
+use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path};
+
+/// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.
+const PARALLEL_I1S: usize = 3;
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+/// Short enough that a peer which comes back is found within 15 s.
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
+
+pub(super) struct Dial {
+    peer: Hit,
+    phase: Phase,
+    failures: u32,
+    /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
+    /// takes effect only once two transmissions have gone unanswered.
+    suspicion: Option<Failure>,
+}
+
+enum Phase {
+    Idle,
+    AwaitingR1(Search),
+    Solving(Box<Offer>),
+    AwaitingR2(Box<SentI2>, Retry),
+    BackingOff(Instant),
+}
+
+struct Search {
+    paths: Vec<Path>,
+    /// How many I1s went out; they take the paths in turn.
+    sent: usize,
+    retry: Retry,
+}
+
+impl Dial {
+    pub(super) fn new(peer: Hit) -> Self {
+        Self { peer, phase: Phase::Idle, failures: 0, suspicion: None }
+    }
+
+    pub(super) fn state(&self) -> Option<State> {
+        match self.phase {
+            Phase::Idle => None,
+            Phase::AwaitingR1(_) | Phase::Solving(_) => Some(State::I1Sent),
+            Phase::AwaitingR2(..) => Some(State::I2Sent),
+            Phase::BackingOff(_) => Some(State::Failed),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        matches!(self.phase, Phase::Idle)
+    }
+
+    pub(super) fn is_backing_off(&self) -> bool {
+        matches!(self.phase, Phase::BackingOff(_))
+    }
+
+    pub(super) fn awaits_r1(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingR1(_))
+    }
+
+    pub(super) fn awaits_r2(&self) -> bool {
+        matches!(self.phase, Phase::AwaitingR2(..))
+    }
+
+    /// Whether our I1 may be crossing the peer's. One that had to be sent again may never arrive,
+    /// as when the peer is behind a NAT, and must not keep the peer's own exchange out.
+    pub(super) fn has_fresh_i1(&self) -> bool {
+        matches!(&self.phase, Phase::AwaitingR1(search) if search.sent > 0 && search.retry.transmissions() == 1)
+    }
+
+    pub(super) fn sent_i2(&self) -> Option<&SentI2> {
+        match &self.phase {
+            Phase::AwaitingR2(sent, _) => Some(sent),
+            _ => None,
+        }
+    }
+
+    pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
+        match &self.phase {
+            Phase::Solving(offer) => Some(&offer.identity),
+            _ => self.sent_i2().map(|sent| &sent.agreement.channel.identity),
+        }
+    }
+
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        match &self.phase {
+            Phase::Idle => None,
+            Phase::AwaitingR1(Search { retry, .. }) | Phase::AwaitingR2(_, retry) => {
+                Some(retry.deadline())
+            }
+            Phase::Solving(_) => Some(now),
+            Phase::BackingOff(until) => Some(*until),
+        }
+    }
+
+    /// Begins an attempt, in place of any other. With no paths it fails, unless `may_wait`.
+    pub(super) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
+        self.stop(host);
+        host.emit(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
+        if paths.is_empty() && !may_wait {
+            return self.fail(host, Stage::I1Sent, Failure::NoAddress);
+        }
+        let mut search =
+            Search { paths, sent: 0, retry: Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE) };
+        for _ in 0..search.paths.len().min(PARALLEL_I1S) {
+            search.send_i1(host, self.peer);
+        }
+        self.phase = Phase::AwaitingR1(search);
+    }
+
+    /// Drops the attempt or the back-off, and returns what was agreed if I2 had gone out.
+    pub(super) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
+        self.suspicion = None;
+        let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
+            return None;
+        };
+        host.release_spi(sent.agreement.inbound_spi);
+        Some(sent.agreement)
+    }
+
+    /// Like [`Dial::stop`], and tells those who wait for the attempt.
+    pub(super) fn cancel(&mut self, host: &mut Host) -> Option<Agreement> {
+        let stage = match self.phase {
+            Phase::AwaitingR1(_) => Some(Stage::I1Sent),
+            Phase::Solving(_) => Some(Stage::Solving),
+            Phase::AwaitingR2(..) => Some(Stage::I2Sent),
+            Phase::Idle | Phase::BackingOff(_) => None,
+        };
+        if let Some(stage) = stage {
+            host.emit(Event::Failed { peer: self.peer, stage, failure: Failure::Cancelled });
+        }
+        self.stop(host)
+    }
+
+    pub(super) fn forget_failures(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Holds off the next attempt, for longer each time.
+    pub(super) fn back_off(&mut self, host: &mut Host) {
+        self.stop(host);
+        let wait = (FIRST_BACKOFF * (1 << self.failures.min(8))).min(MAX_BACKOFF);
+        self.failures = self.failures.saturating_add(1);
+        self.phase = Phase::BackingOff(host.now + host.jitter(wait));
+    }
+
+    pub(super) fn suspect(&mut self, failure: Failure) {
+        // What the peer signed says more than any ICMP error.
+        let outranked = matches!(failure, Failure::Unreachable(_))
+            && matches!(self.suspicion, Some(Failure::Rejected(_) | Failure::Refused(_)));
+        if !outranked {
+            self.suspicion = Some(failure);
+        }
+    }
+
+    pub(super) fn handle_r1(
+        &mut self,
+        host: &mut Host,
+        r1: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
+        let Phase::AwaitingR1(search) = &self.phase else { return Err(DropReason::Unexpected) };
+        if !search.paths.iter().any(|tried| tried.transport == path.transport) {
+            return Err(DropReason::Unexpected);
+        }
+        let identity = authenticate_r1(host, r1)?;
+        match Offer::new(host, r1, identity, path) {
+            Ok(offer) => {
+                self.suspicion = None;
+                self.phase = Phase::Solving(Box::new(offer));
+                host.emit(Event::Progress { peer: self.peer, stage: Stage::Solving });
+                Ok(())
+            }
+            Err(reason) => {
+                self.suspect(Failure::Rejected(reason));
+                notify::report_refusal(host, r1, path, reason);
+                Err(reason)
+            }
+        }
+    }
+
+    /// Ends the attempt on a valid R2, with the agreement and the peer's SPI.
+    pub(super) fn handle_r2(
+        &mut self,
+        host: &mut Host,
+        r2: &Packet<'_>,
+    ) -> Result<(Agreement, u32), DropReason> {
+        let Phase::AwaitingR2(sent, _) = &mut self.phase else {
+            return Err(DropReason::Unexpected);
+        };
+        let peer_spi = sent.accept_r2(host, r2)?;
+        match mem::replace(&mut self.phase, Phase::Idle) {
+            Phase::AwaitingR2(sent, _) => Ok((sent.agreement, peer_spi)),
+            _ => Err(DropReason::Unexpected),
+        }
+    }
+
+    pub(super) fn handle_timeout(&mut self, host: &mut Host) {
+        let (stage, step, conclusive) = match &mut self.phase {
+            Phase::Idle => return,
+            Phase::BackingOff(until) => {
+                if *until <= host.now {
+                    self.phase = Phase::Idle;
+                }
+                return;
+            }
+            Phase::Solving(_) => return self.solve(host),
+            Phase::AwaitingR1(search) => {
+                let step = search.step(host.now);
+                (Stage::I1Sent, step, search.retry.transmissions() > 2 && search.paths.len() <= 1)
+            }
+            Phase::AwaitingR2(_, retry) => {
+                (Stage::I2Sent, retry.step(host.now), retry.transmissions() > 2)
+            }
+        };
+        match (step, self.suspicion, &mut self.phase) {
+            (RetryStep::Wait, ..) => {}
+            (RetryStep::GiveUp, None, Phase::AwaitingR1(search)) if search.paths.is_empty() => {
+                self.fail(host, stage, Failure::NoAddress);
+            }
+            (RetryStep::GiveUp, cause, _) => {
+                self.fail(host, stage, cause.unwrap_or(Failure::Timeout))
+            }
+            (RetryStep::Resend, Some(cause), _) if conclusive => self.fail(host, stage, cause),
+            (RetryStep::Resend, _, Phase::AwaitingR1(search)) => search.send_i1(host, self.peer),
+            (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
+                host.send(self.peer, sent.agreement.path, &sent.packet)
+            }
+            (RetryStep::Resend, ..) => {}
+        }
+    }
+
+    fn solve(&mut self, host: &mut Host) {
+        let Phase::Solving(mut offer) = mem::replace(&mut self.phase, Phase::Idle) else { return };
+        if offer.expires <= host.now {
+            return self.fail(host, Stage::Solving, Failure::PuzzleTimeout);
+        }
+        if !offer.solve_some(host.hit) {
+            self.phase = Phase::Solving(offer);
+            return;
+        }
+        match offer.into_i2(host) {
+            Ok(sent) => {
+                self.suspicion = None;
+                host.send(self.peer, sent.agreement.path, &sent.packet);
+                host.emit(Event::Progress { peer: self.peer, stage: Stage::I2Sent });
+                self.phase = Phase::AwaitingR2(
+                    Box::new(sent),
+                    Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE),
+                );
+            }
+            Err(reason) => self.fail(host, Stage::Solving, Failure::Rejected(reason)),
+        }
+    }
+
+    fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
+        self.back_off(host);
+        host.emit(Event::Failed { peer: self.peer, stage, failure });
+    }
+}
+
+impl Search {
+    /// The back-off begins only once every address has had an I1.
+    fn step(&mut self, now: Instant) -> RetryStep {
+        let step = self.retry.step(now);
+        if step == RetryStep::Resend && self.sent < self.paths.len() {
+            self.retry = self.retry.restarted(now, INITIAL_TIMEOUT, PATIENCE);
+        }
+        step
+    }
+
+    fn send_i1(&mut self, host: &mut Host, peer: Hit) {
+        let Some(&path) =
+            self.sent.checked_rem(self.paths.len()).and_then(|turn| self.paths.get(turn))
+        else {
+            return;
+        };
+        self.sent += 1;
+        let mut i1 = Builder::new(PacketType::I1, host.hit, peer);
+        // The config's limit on groups keeps this far below the greatest length.
+        if let Ok(i1) = i1.push(&DhGroupList(host.config.dh_groups.clone())).finish() {
+            host.send(peer, path, &i1);
+        }
+    }
+}

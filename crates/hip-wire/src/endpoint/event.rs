@@ -1,0 +1,182 @@
+//! What an endpoint tells its caller.
+
+use core::fmt;
+
+use crate::{
+    DhGroup, DropReason, EspSuite, Failure, Hit, Instant, NotifyType, Path, SaKeys, Secret,
+    Transmit,
+};
+
+/// Something to do or to know.
+///
+/// Act on events in their order: keys are installed before the packet that invites their use.
+#[derive(Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Event {
+    /// Send this HIP packet.
+    Transmit(Transmit),
+    /// Open ESP from `peer` with these keys too, beside any others.
+    #[non_exhaustive]
+    InstallInbound { peer: Hit, keys: SaKeys },
+    /// Forget the inbound keys of this SPI.
+    #[non_exhaustive]
+    RemoveInbound { peer: Hit, spi: u32 },
+    /// Seal ESP for `peer` with these keys, in place of any others.
+    #[non_exhaustive]
+    InstallOutbound { peer: Hit, keys: SaKeys },
+    /// Send ESP for `peer` on this path. `None`: keep the keys, but treat it as not connected.
+    #[non_exhaustive]
+    PathChanged { peer: Hit, path: Option<Path> },
+    /// Send `peer` an ESP dummy packet (RFC 4303 §2.6).
+    #[non_exhaustive]
+    SendDummy { peer: Hit },
+    /// An exchange that we began has reached this stage.
+    #[non_exhaustive]
+    Progress { peer: Hit, stage: Stage },
+    /// Data can flow, with keys from a new exchange or because the peer answers again.
+    #[non_exhaustive]
+    Established { peer: Hit, role: Role },
+    /// An exchange that we began has failed, having got as far as `stage`.
+    #[non_exhaustive]
+    Failed { peer: Hit, stage: Stage, failure: Failure },
+    /// New ESP keys are in use.
+    #[non_exhaustive]
+    Rekeyed { peer: Hit, new_dh: bool },
+    /// The peer does not answer UPDATEs. A new exchange begins.
+    #[non_exhaustive]
+    Unresponsive { peer: Hit },
+    /// The association has ended: forget the outbound keys.
+    #[non_exhaustive]
+    Closed { peer: Hit, reason: CloseReason },
+    /// Our CLOSE was answered, or we gave up sending it.
+    #[non_exhaustive]
+    CloseFinished { peer: Hit, acknowledged: bool },
+    /// We turned down a host that claimed the HIT `peer`. The claim is not proven.
+    #[non_exhaustive]
+    Refused { peer: Hit, path: Path, reason: DropReason },
+    /// The peer sent a signed NOTIFY, which anyone may have replayed.
+    #[non_exhaustive]
+    Notified { peer: Hit, kind: NotifyType },
+    /// A new Diffie-Hellman secret, for a key log. The roles are those of the base exchange.
+    #[non_exhaustive]
+    SharedSecret { initiator: Hit, responder: Hit, kij: Secret },
+}
+
+/// A host's part in the base exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It sent I1 and I2.
+    Initiator,
+    /// It sent R1 and R2.
+    Responder,
+}
+
+/// How far an Initiator has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Waiting for R1.
+    I1Sent,
+    /// R1 is verified, and its puzzle is being solved.
+    Solving,
+    /// Waiting for R2.
+    I2Sent,
+}
+
+/// Why an association ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// Our caller asked.
+    Requested,
+    /// The peer sent CLOSE.
+    ByPeer,
+    /// Nobody used it.
+    Idle,
+    /// The host is no longer admitted.
+    Removed,
+    /// The peer stayed unresponsive.
+    Lost,
+}
+
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Requested => "on request",
+            Self::ByPeer => "by the peer",
+            Self::Idle => "idle",
+            Self::Removed => "no longer admitted",
+            Self::Lost => "the peer stayed silent",
+        })
+    }
+}
+
+/// The states of RFC 7401 §4.4.2. `Display` gives their names in lower case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the RFC defines them")]
+pub enum State {
+    #[default]
+    Unassociated,
+    I1Sent,
+    I2Sent,
+    R2Sent,
+    Established,
+    Closing,
+    Closed,
+    Failed,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Unassociated => "unassociated",
+            Self::I1Sent => "i1-sent",
+            Self::I2Sent => "i2-sent",
+            Self::R2Sent => "r2-sent",
+            Self::Established => "established",
+            Self::Closing => "closing",
+            Self::Closed => "closed",
+            Self::Failed => "e-failed",
+        })
+    }
+}
+
+/// A working association, as it stands.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AssociationStatus {
+    /// Our part in its base exchange.
+    pub role: Role,
+    /// Where its packets go.
+    pub path: Path,
+    /// Its ESP transform.
+    pub esp_suite: EspSuite,
+    /// Its Diffie-Hellman group.
+    pub dh_group: DhGroup,
+    /// The SPI on which we receive.
+    pub inbound_spi: u32,
+    /// The SPI on which we send.
+    pub outbound_spi: u32,
+    /// When its base exchange ended.
+    pub established_at: Instant,
+    /// When its ESP keys will be replaced, at the latest.
+    pub rekey_at: Instant,
+}
+
+/// Authenticated ESP that arrived on one SPI since the last report.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Received {
+    /// The SPI.
+    pub spi: u32,
+    /// The bytes of user data. Zero stands for dummy packets alone.
+    pub bytes: u64,
+}
+
+impl Received {
+    /// Makes a report.
+    pub fn new(spi: u32, bytes: u64) -> Self {
+        Self { spi, bytes }
+    }
+}

@@ -1,0 +1,133 @@
+//! What every exchange needs of the local host: its keys, its settings and the way out.
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, VecDeque};
+use alloc::vec;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::timing::RateLimit;
+use super::{Config, Event};
+use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
+use crate::packet::Builder;
+use crate::param::HostId;
+use crate::{DhGroup, Error, Hit, Instant, Path, Secret, Transmit};
+
+/// SPIs below this are reserved (RFC 4303 §2.1).
+pub(super) const MIN_SPI: u32 = 256;
+
+pub(super) struct Host {
+    pub(super) hit: Hit,
+    /// The hash of our own HIT suite.
+    pub(super) hash: &'static dyn Hash,
+    pub(super) config: Config,
+    pub(super) provider: Box<dyn Provider>,
+    pub(super) signer: Box<dyn Signer>,
+    pub(super) random: Box<dyn Random>,
+    /// The latest time that the caller gave.
+    pub(super) now: Instant,
+    pub(super) events: VecDeque<Event>,
+    /// The owner of each inbound SPI in use.
+    pub(super) spis: BTreeMap<u32, Hit>,
+    /// The serial number of the latest puzzle handed out.
+    pub(super) puzzle_serial: u64,
+    /// Bounds the signatures that strangers can have us make or check for NOTIFY.
+    pub(super) notify_limit: RateLimit,
+}
+
+impl Host {
+    pub(super) fn new(
+        config: Config,
+        provider: Box<dyn Provider>,
+        signer: Box<dyn Signer>,
+        random: Box<dyn Random>,
+    ) -> Result<Self, Error> {
+        config.validate(&*provider)?;
+        let hit = signer.identity().hit(&*provider)?;
+        let mut host = Self {
+            hit,
+            hash: provider.hash(hit.suite()).ok_or(CryptoError::Unsupported)?,
+            config,
+            provider,
+            signer,
+            random,
+            now: Instant::ZERO,
+            events: VecDeque::new(),
+            spis: BTreeMap::new(),
+            puzzle_serial: 0,
+            notify_limit: RateLimit::new(Duration::from_millis(100), 20),
+        };
+        host.puzzle_serial = u64::from_be_bytes(host.random_array()) >> 1;
+        Ok(host)
+    }
+
+    pub(super) fn emit(&mut self, event: Event) {
+        self.events.push_back(event);
+    }
+
+    pub(super) fn send(&mut self, peer: Hit, path: Path, packet: &[u8]) {
+        self.emit(Event::Transmit(Transmit::new(peer, path, packet)));
+    }
+
+    pub(super) fn sign(&mut self, packet: &mut Builder) -> Result<Vec<u8>, Error> {
+        Ok(packet.sign(&*self.signer, &mut *self.random)?.finish()?)
+    }
+
+    pub(super) fn host_id(&self) -> HostId<'_> {
+        self.signer.identity().into()
+    }
+
+    /// Adds HOST_ID for those who lack our key, unless we hide it from observers.
+    pub(super) fn introduce(&self, packet: &mut Builder) {
+        if !self.config.encrypt_identity {
+            packet.push(&self.host_id());
+        }
+    }
+
+    pub(super) fn generate_dh(&mut self, group: DhGroup) -> Result<Box<dyn DhKey>, CryptoError> {
+        self.provider.group(group).ok_or(CryptoError::Unsupported)?.generate(&mut *self.random)
+    }
+
+    pub(super) fn export_secret(&mut self, initiator: Hit, responder: Hit, kij: &Secret) {
+        if self.config.export_secrets {
+            self.emit(Event::SharedSecret { initiator, responder, kij: kij.clone() });
+        }
+    }
+
+    pub(super) fn random_array<const N: usize>(&mut self) -> [u8; N] {
+        let mut bytes = [0; N];
+        self.random.fill(&mut bytes);
+        bytes
+    }
+
+    pub(super) fn random_vec(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.random.fill(&mut bytes);
+        bytes
+    }
+
+    /// Takes up to an eighth off `span`, so that hosts do not act in step.
+    pub(super) fn jitter(&mut self, span: Duration) -> Duration {
+        let [share] = self.random_array();
+        span - span / 2048 * share.into()
+    }
+
+    /// A random SPI that is not in use. It stays free until [`Host::claim_spi`].
+    pub(super) fn free_spi(&mut self) -> u32 {
+        let mut spi = u32::from_be_bytes(self.random_array());
+        while spi < MIN_SPI || self.spis.contains_key(&spi) {
+            spi = spi.wrapping_add(1);
+        }
+        spi
+    }
+
+    pub(super) fn claim_spi(&mut self, spi: u32, peer: Hit) {
+        self.spis.insert(spi, peer);
+    }
+
+    pub(super) fn release_spi(&mut self, spi: u32) {
+        if let Some(peer) = self.spis.remove(&spi) {
+            self.emit(Event::RemoveInbound { peer, spi });
+        }
+    }
+}

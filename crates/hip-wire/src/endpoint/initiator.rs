@@ -1,0 +1,239 @@
+//! The Initiator's work on R1 and R2 (RFC 7401 §6.8, §6.10).
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::channel::{Channel, Echoes, HipKeys};
+use super::config::MAX_OFFERS;
+use super::host::{Host, MIN_SPI};
+use super::session::Agreement;
+use super::{Config, Event, Role};
+use crate::crypto::{CryptoError, Hash};
+use crate::packet::{Builder, Packet, PacketType, ParseError};
+use crate::param::{
+    DhGroupList, DiffieHellman, EspInfo, EspTransform, HipCipherList, HitSuiteList, HostId,
+    NatTraversalMode, ParamType, Puzzle, Solution, TransportFormatList,
+};
+use crate::{
+    DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
+};
+
+/// About a millisecond of hashing on a desktop, so that a hard puzzle holds up nothing else.
+const TRIES_PER_SLICE: u32 = 2048;
+
+/// A verified R1, what we chose from it, and the search for its puzzle's solution.
+pub(super) struct Offer {
+    peer: Hit,
+    pub(super) identity: HostIdentity,
+    /// HIP_MAC_2 covers the parameter byte for byte.
+    host_id_tlv: Vec<u8>,
+    path: Path,
+    hash: &'static dyn Hash,
+    choices: Choices,
+    peer_dh_value: Vec<u8>,
+    r1_counter: Option<Vec<u8>>,
+    echoes: Echoes,
+    difficulty: u8,
+    opaque: [u8; 2],
+    i: Vec<u8>,
+    j: Vec<u8>,
+    pub(super) expires: Instant,
+}
+
+struct Choices {
+    dh_group: DhGroup,
+    cipher: HipCipher,
+    esp_suite: EspSuite,
+    nat_mode: Option<NatMode>,
+}
+
+/// What an Initiator holds between I2 and R2.
+pub(super) struct SentI2 {
+    pub(super) agreement: Agreement,
+    host_id_tlv: Vec<u8>,
+    pub(super) packet: Vec<u8>,
+}
+
+/// Checks that an R1 was signed by the HIT that it claims. It may still be a replay.
+pub(super) fn authenticate_r1(host: &Host, r1: &Packet<'_>) -> Result<HostIdentity, DropReason> {
+    let identity = r1.require::<HostId<'_>>()?.into();
+    r1.verify_sender(&*host.provider, &identity)?;
+    r1.verify_signature(&*host.provider, &identity)?;
+    Ok(identity)
+}
+
+impl Offer {
+    pub(super) fn new(
+        host: &mut Host,
+        r1: &Packet<'_>,
+        identity: HostIdentity,
+        path: Path,
+    ) -> Result<Self, DropReason> {
+        let peer = r1.sender();
+        let hash = host.provider.hash(peer.suite()).ok_or(DropReason::UnsupportedHitSuite)?;
+        if !r1.require::<HitSuiteList>()?.0.contains(&host.hit.suite()) {
+            return Err(DropReason::UnsupportedHitSuite);
+        }
+        let choices = Choices::from_r1(&host.config, r1)?;
+        let puzzle: Puzzle<'_> = r1.require()?;
+        if puzzle.i.len() != hash.output_len() {
+            return Err(ParseError::Invalid(ParamType::PUZZLE).into());
+        }
+        if puzzle.difficulty > host.config.max_puzzle_difficulty {
+            return Err(DropReason::PuzzleTooHard(puzzle.difficulty));
+        }
+        // 2^(v - 32) seconds, kept between one second and about a minute.
+        let lifetime = Duration::from_secs(1 << (puzzle.lifetime.clamp(32, 38) - 32));
+        Ok(Self {
+            peer,
+            identity,
+            host_id_tlv: r1.require_tlv(ParamType::HOST_ID)?.1.bytes().to_vec(),
+            path,
+            hash,
+            choices,
+            peer_dh_value: r1.require::<DiffieHellman<'_>>()?.public_value.to_vec(),
+            r1_counter: r1.locate(ParamType::R1_COUNTER)?.map(|(_, tlv)| tlv.contents().to_vec()),
+            echoes: Echoes::requested_in(r1)?,
+            difficulty: puzzle.difficulty,
+            opaque: puzzle.opaque,
+            i: puzzle.i.to_vec(),
+            j: host.random_vec(hash.output_len()),
+            expires: host.now + lifetime,
+        })
+    }
+
+    /// Works on the puzzle for one slice, and returns whether it is solved.
+    pub(super) fn solve_some(&mut self, own: Hit) -> bool {
+        let prefix = [&self.i[..], &own.octets(), &self.peer.octets()].concat();
+        self.hash.solve_puzzle(&prefix, &mut self.j, self.difficulty, TRIES_PER_SLICE)
+    }
+
+    /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
+    pub(super) fn into_i2(self, host: &mut Host) -> Result<SentI2, DropReason> {
+        let Self { peer, hash, .. } = self;
+        let Choices { dh_group, cipher: cipher_id, esp_suite, nat_mode } = self.choices;
+        let dh_key = host.generate_dh(dh_group)?;
+        let kij = dh_key.agree(&self.peer_dh_value).map_err(|_| DropReason::BadDhValue)?;
+        let keymat = Keymat::new(hash, kij, &self.i, &self.j, [host.hit, peer]);
+        let cipher = host.provider.cipher(cipher_id).ok_or(CryptoError::Unsupported)?;
+        let keys = HipKeys::draw(&keymat, hash, cipher, (host.hit, peer))?;
+        let (keymat_index, inbound_spi) = (keys.end_index(), host.free_spi());
+
+        let mut i2 = Builder::new(PacketType::I2, host.hit, peer);
+        i2.push(&EspInfo { keymat_index, old_spi: 0, new_spi: inbound_spi })
+            .push(&Solution {
+                difficulty: self.difficulty,
+                opaque: self.opaque,
+                i: &self.i,
+                j: &self.j,
+            })
+            .push(&DiffieHellman { group: dh_group, public_value: dh_key.public_value() })
+            .push(&HipCipherList(vec![cipher_id]))
+            .push(&TransportFormatList(vec![ParamType::ESP_TRANSFORM]))
+            .push(&EspTransform(vec![esp_suite]));
+        if let Some(counter) = &self.r1_counter {
+            i2.push_raw(ParamType::R1_COUNTER, counter);
+        }
+        if let Some(mode) = nat_mode {
+            i2.push(&NatTraversalMode(vec![mode]));
+        }
+        if host.config.encrypt_identity {
+            keys.push_encrypted_host_id(host, &mut i2)?;
+        } else {
+            i2.push(&host.host_id());
+        }
+        self.echoes.answer_in(&mut i2);
+        let channel = Channel { peer, identity: self.identity, keys };
+        let packet = channel.seal(host, &mut i2)?;
+
+        let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
+        host.export_secret(host.hit, peer, keymat.kij());
+        host.claim_spi(inbound_spi, peer);
+        host.emit(Event::InstallInbound { peer, keys });
+        let agreement = Agreement {
+            role: Role::Initiator,
+            channel,
+            path: self.path,
+            keymat,
+            keymat_index,
+            dh_group,
+            dh_key: dh_key.into(),
+            peer_dh_value: self.peer_dh_value,
+            esp_suite,
+            inbound_spi,
+        };
+        Ok(SentI2 { agreement, host_id_tlv: self.host_id_tlv, packet })
+    }
+}
+
+impl Choices {
+    fn from_r1(config: &Config, r1: &Packet<'_>) -> Result<Self, DropReason> {
+        fn first_common<T: Copy + PartialEq>(theirs: &[T], limit: usize, ours: &[T]) -> Option<T> {
+            theirs.iter().take(limit).copied().find(|id| ours.contains(id))
+        }
+        // I1 is unsigned, so only the signed list shows what the group should have been (§4.1.7).
+        let dh_group = first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, &config.dh_groups)
+            .ok_or(DropReason::NoCommonDhGroup)?;
+        if r1.require::<DiffieHellman<'_>>()?.group != dh_group {
+            return Err(DropReason::Downgrade);
+        }
+        if !r1.require::<TransportFormatList>()?.0.contains(&ParamType::ESP_TRANSFORM) {
+            return Err(DropReason::NoCommonEspSuite);
+        }
+        let nat_mode = r1.get()?.map(|NatTraversalMode(modes)| {
+            first_common(&modes, MAX_OFFERS, &[NatMode::UDP_ENCAPSULATION])
+                .ok_or(DropReason::NoCommonNatMode)
+        });
+        Ok(Self {
+            dh_group,
+            cipher: first_common(
+                &r1.require::<HipCipherList>()?.0,
+                MAX_OFFERS,
+                &config.hip_ciphers,
+            )
+            .ok_or(DropReason::NoCommonCipher)?,
+            esp_suite: first_common(
+                &r1.require::<EspTransform>()?.0,
+                usize::MAX,
+                &config.esp_suites,
+            )
+            .ok_or(DropReason::NoCommonEspSuite)?,
+            nat_mode: nat_mode.transpose()?,
+        })
+    }
+}
+
+impl SentI2 {
+    /// Verifies R2, and returns the SPI on which the peer receives.
+    pub(super) fn accept_r2(
+        &mut self,
+        host: &mut Host,
+        r2: &Packet<'_>,
+    ) -> Result<u32, DropReason> {
+        let agreement = &mut self.agreement;
+        let Channel { peer, identity, keys } = &agreement.channel;
+        r2.verify_mac_2(keys.hash, keys.receive_mac.expose(), &self.host_id_tlv)?;
+        r2.verify_signature(&*host.provider, identity)?;
+        let info: EspInfo = r2.require()?;
+        let index = info.keymat_index.max(agreement.keymat_index);
+        if info.old_spi != 0
+            || info.new_spi < MIN_SPI
+            || agreement.keymat.index_after_esp(index, agreement.esp_suite).is_none()
+        {
+            return Err(DropReason::BadEspInfo);
+        }
+        if index != agreement.keymat_index {
+            let keys = agreement.keymat.draw_esp(
+                index,
+                agreement.esp_suite,
+                *peer,
+                agreement.inbound_spi,
+            )?;
+            host.emit(Event::RemoveInbound { peer: *peer, spi: agreement.inbound_spi });
+            host.emit(Event::InstallInbound { peer: *peer, keys });
+            agreement.keymat_index = index;
+        }
+        Ok(info.new_spi)
+    }
+}

@@ -1,0 +1,345 @@
+//! The state machine. Each exchange has its own module; this one is the way in and out.
+
+mod association;
+mod channel;
+mod close;
+mod config;
+mod dial;
+mod event;
+mod host;
+mod initiator;
+mod notify;
+mod r1_pool;
+mod responder;
+mod session;
+mod timing;
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::vec::Vec;
+use core::fmt;
+use core::net::Ipv6Addr;
+
+pub use config::{Accept, Config, Keepalive, PeerConfig};
+pub use event::{AssociationStatus, CloseReason, Event, Received, Role, Stage, State};
+
+use self::association::Association;
+use self::host::Host;
+use self::r1_pool::R1Pool;
+use crate::crypto::{Provider, Random, Signer};
+use crate::packet::{PacketType, VERSION};
+use crate::time::earliest;
+use crate::{DropReason, Error, Hint, Hit, Instant, Path};
+
+/// Datagrams are refused and timers wait while this many events have not been drained.
+const MAX_EVENTS: usize = 1024;
+/// Timers served in one call, so that the caller gets a turn between signatures.
+const TIMERS_PER_CALL: usize = 8;
+
+/// One host: its identity, its peers and its associations.
+///
+/// After each call that takes the time, drain [`Endpoint::poll_event`] and set a timer for
+/// [`Endpoint::poll_timeout`]. Calls may come in any order.
+pub struct Endpoint {
+    host: Host,
+    r1_pool: R1Pool,
+    peers: BTreeMap<Hit, Peer>,
+    associations: BTreeMap<Hit, Box<Association>>,
+    timers: BTreeSet<(Instant, Hit)>,
+    /// The highest `spent_serial` of any association that is gone. It stands in for them all.
+    forgotten_serial: u64,
+}
+
+struct Peer {
+    config: PeerConfig,
+    last_path: Option<Path>,
+}
+
+impl Endpoint {
+    /// Makes an endpoint with no peers, and signs its first R1s.
+    pub fn new(
+        config: Config,
+        provider: impl Provider + 'static,
+        signer: impl Signer + 'static,
+        random: impl Random + 'static,
+    ) -> Result<Self, Error> {
+        let mut host = Host::new(config, Box::new(provider), Box::new(signer), Box::new(random))?;
+        Ok(Self {
+            r1_pool: R1Pool::new(&mut host)?,
+            host,
+            peers: BTreeMap::new(),
+            associations: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            forgotten_serial: 0,
+        })
+    }
+
+    /// This host's HIT.
+    pub fn hit(&self) -> Hit {
+        self.host.hit
+    }
+
+    /// Changes the settings. Associations keep their algorithms; those no longer admitted close.
+    pub fn set_config(&mut self, now: Instant, config: Config) -> Result<(), Error> {
+        self.advance(now);
+        config.validate(&*self.host.provider)?;
+        let old = core::mem::replace(&mut self.host.config, config);
+        if old == self.host.config {
+            return Ok(());
+        }
+        if !old.makes_same_r1(&self.host.config) {
+            self.r1_pool.rotate(&mut self.host, now);
+        }
+        for peer in self.associated().collect::<Vec<_>>() {
+            let admitted = self.is_admitted(peer);
+            self.with_association(peer, |association, host| {
+                admitted || association.close(host, CloseReason::Removed)
+            });
+        }
+        Ok(())
+    }
+
+    /// Adds a peer, or changes it. Only a change of transport ends its association.
+    pub fn set_peer(&mut self, now: Instant, peer: Hit, config: PeerConfig) -> Result<(), Error> {
+        self.advance(now);
+        if peer == self.host.hit {
+            return Err(Error::InvalidConfig("a host cannot be its own peer"));
+        }
+        let same_transport =
+            self.peers.get(&peer).filter(|old| old.config.transport == config.transport);
+        let last_path = same_transport.and_then(|old| old.last_path);
+        self.peers.insert(peer, Peer { config: config.clone(), last_path });
+        if config.persistent || self.associations.contains_key(&peer) {
+            self.with_association(peer, |association, host| association.reconfigure(host, config));
+        }
+        Ok(())
+    }
+
+    /// Removes a peer and closes its association.
+    pub fn remove_peer(&mut self, now: Instant, peer: Hit) {
+        self.advance(now);
+        if self.peers.remove(&peer).is_some() && self.associations.contains_key(&peer) {
+            self.with_association(peer, |association, host| {
+                association.config = PeerConfig::default();
+                association.close(host, CloseReason::Removed);
+            });
+        }
+    }
+
+    /// Begins a base exchange now, whatever the back-off. Does nothing if connected.
+    ///
+    /// [`Event::Established`] or [`Event::Failed`] ends the exchange.
+    pub fn connect(&mut self, now: Instant, peer: Hit) -> Result<(), Error> {
+        self.dial(now, peer, true)
+    }
+
+    /// Like [`Endpoint::connect`] for data that is waiting, but heeds the back-off after a failure.
+    pub fn connect_on_demand(&mut self, now: Instant, peer: Hit) -> Result<(), Error> {
+        self.dial(now, peer, false)
+    }
+
+    /// Replaces the ESP keys, with a new Diffie-Hellman exchange or from the keying material at
+    /// hand. [`Event::Rekeyed`] follows, or [`Event::Unresponsive`].
+    pub fn rekey(&mut self, now: Instant, peer: Hit, new_dh: bool) -> Result<(), Error> {
+        self.advance(now);
+        self.status(peer).ok_or(Error::NotConnected)?;
+        self.with_association(peer, |association, host| {
+            association.session.as_mut().ok_or(Error::NotConnected)?.rekey(host, new_dh)
+        })
+    }
+
+    /// Ends the association, or the attempt at one. A persistent peer is dialled again.
+    pub fn close(&mut self, now: Instant, peer: Hit) -> Result<(), Error> {
+        self.advance(now);
+        let closed = self.associations.contains_key(&peer)
+            && self.with_association(peer, |association, host| {
+                association.close(host, CloseReason::Requested)
+            });
+        closed.then_some(()).ok_or(Error::NotConnected)
+    }
+
+    /// Takes a HIP packet: the payload of a UDP datagram, or of an IP packet of protocol 139.
+    ///
+    /// A packet that gives an error has changed no association, though it may have been answered.
+    pub fn handle_datagram(
+        &mut self,
+        now: Instant,
+        path: Path,
+        payload: &[u8],
+    ) -> Result<(), DropReason> {
+        self.advance(now);
+        if self.host.events.len() >= MAX_EVENTS {
+            return Err(DropReason::Busy);
+        }
+        let packet = path.unframe(payload)?;
+        let (kind, peer) = (packet.kind(), packet.sender());
+        if packet.version() != VERSION {
+            return Err(DropReason::UnsupportedVersion(packet.version()));
+        }
+        kind.name().ok_or(DropReason::UnknownPacketType)?;
+        if packet.receiver() != self.host.hit {
+            if kind == PacketType::I1 {
+                self.host.emit(Event::Refused { peer, path, reason: DropReason::WrongHit });
+            }
+            return Err(DropReason::WrongHit);
+        }
+        if peer == self.host.hit {
+            return Err(DropReason::OwnHit);
+        }
+        // I2 and UPDATE check this later, when their sender has earned a NOTIFY.
+        if let Some(parameter) = packet
+            .unknown_critical()
+            .filter(|_| ![PacketType::I2, PacketType::UPDATE].contains(&kind))
+        {
+            return Err(DropReason::UnknownCritical(parameter));
+        }
+        match kind {
+            PacketType::I1 => self.handle_i1(&packet, path),
+            PacketType::I2 => self.handle_i2(&packet, path),
+            PacketType::NOTIFY => self.handle_notify(&packet),
+            _ if !self.associations.contains_key(&peer) => Err(DropReason::NoAssociation),
+            _ => self.with_association(peer, |association, host| {
+                association.handle_packet(host, &packet, path)
+            }),
+        }
+    }
+
+    /// Takes unauthenticated news about a peer, such as an ICMP error.
+    pub fn handle_hint(&mut self, now: Instant, peer: Hit, hint: Hint) {
+        self.advance(now);
+        if self.associations.contains_key(&peer) {
+            self.with_association(peer, |association, host| association.handle_hint(host, hint));
+        }
+    }
+
+    /// Reports user data sent to `peer` in ESP. Dummy packets are not reported.
+    ///
+    /// Reports may be summed over a fraction of a second; then give this one before
+    /// [`Endpoint::record_received`], or the data counts as unanswered.
+    pub fn record_sent(&mut self, now: Instant, peer: Hit, bytes: u64) {
+        self.advance(now);
+        if self.associations.contains_key(&peer) {
+            self.with_association(peer, |association, host| {
+                if let Some(session) = &mut association.session {
+                    session.record_sent(host, bytes);
+                }
+            });
+        }
+    }
+
+    /// Reports authenticated ESP. Give the first packet on each SPI at once.
+    pub fn record_received(&mut self, now: Instant, received: Received) {
+        self.advance(now);
+        if let Some(&peer) = self.host.spis.get(&received.spi) {
+            self.with_association(peer, |association, host| {
+                association.record_received(host, received)
+            });
+        }
+    }
+
+    /// Does a bounded share of what is due. While more is, [`Endpoint::poll_timeout`] says so.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.advance(now);
+        self.r1_pool.expire(&mut self.host);
+        let due =
+            self.timers.iter().take_while(|(at, _)| *at <= self.host.now).take(TIMERS_PER_CALL);
+        for peer in due.map(|&(_, peer)| peer).collect::<Vec<_>>() {
+            if self.host.events.len() >= MAX_EVENTS {
+                return;
+            }
+            self.with_association(peer, |association, host| association.handle_timeout(host));
+        }
+    }
+
+    /// When to call [`Endpoint::handle_timeout`] next. `None`: not until something else happens.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        earliest([self.timers.first().map(|&(at, _)| at), self.r1_pool.deadline()])
+    }
+
+    /// The next thing to do or to know.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.host.events.pop_front()
+    }
+
+    /// How we stand with `peer`.
+    pub fn state(&self, peer: Hit) -> State {
+        self.associations.get(&peer).map_or(State::Unassociated, |association| association.state())
+    }
+
+    /// The association with `peer`, if data can flow on it.
+    pub fn status(&self, peer: Hit) -> Option<AssociationStatus> {
+        Some(self.associations.get(&peer)?.working_session()?.status(&self.host))
+    }
+
+    /// The hosts with which something is going on, or lately was.
+    pub fn associated(&self) -> impl Iterator<Item = Hit> {
+        self.associations.keys().copied()
+    }
+
+    fn advance(&mut self, now: Instant) {
+        self.host.now = self.host.now.max(now);
+    }
+
+    fn dial(&mut self, now: Instant, peer: Hit, despite_backoff: bool) -> Result<(), Error> {
+        self.advance(now);
+        let is_guest = self.is_admitted(peer) && self.associations.contains_key(&peer);
+        if !self.peers.contains_key(&peer) && !is_guest {
+            return Err(Error::UnknownPeer);
+        }
+        self.with_association(peer, |association, host| association.connect(host, despite_backoff))
+    }
+
+    fn is_admitted(&self, peer: Hit) -> bool {
+        self.host.config.accept == Accept::Any || self.peers.contains_key(&peer)
+    }
+
+    fn admit(&self, peer: Hit) -> Result<(), DropReason> {
+        if !self.is_admitted(peer) || Hit::try_from(Ipv6Addr::from(peer)).is_err() {
+            return Err(DropReason::NotAllowed);
+        }
+        let is_stranger = !self.peers.contains_key(&peer) && !self.associations.contains_key(&peer);
+        if is_stranger && self.associations.len() >= self.host.config.max_associations {
+            return Err(DropReason::Busy);
+        }
+        Ok(())
+    }
+
+    /// The one way to change an association, made if need be. It keeps the timers in step.
+    fn with_association<T>(
+        &mut self,
+        peer: Hit,
+        change: impl FnOnce(&mut Association, &mut Host) -> T,
+    ) -> T {
+        let known = self.peers.get_mut(&peer);
+        let association = self.associations.entry(peer).or_insert_with(|| {
+            let (config, last_path) = known
+                .as_ref()
+                .map(|known| (known.config.clone(), known.last_path))
+                .unwrap_or_default();
+            Box::new(Association::new(peer, config, last_path, self.forgotten_serial))
+        });
+        let result = change(association, &mut self.host);
+
+        let deadline = association.settle(&mut self.host);
+        if let Some(old) = association.scheduled.take() {
+            self.timers.remove(&(old, peer));
+        }
+        if association.is_forgettable(self.host.now) {
+            self.forgotten_serial = self.forgotten_serial.max(association.spent_serial);
+            if let Some(known) = known {
+                known.last_path = association.last_path;
+            }
+            self.associations.remove(&peer);
+        } else if let Some(deadline) = deadline {
+            association.scheduled = Some(deadline);
+            self.timers.insert((deadline, peer));
+        }
+        result
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("hit", &self.host.hit).finish_non_exhaustive()
+    }
+}

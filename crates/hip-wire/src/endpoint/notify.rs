@@ -1,0 +1,90 @@
+//! NOTIFY: signed, but without a MAC or a sequence number, so it changes no state (RFC 7401 §6.13).
+
+use alloc::vec::Vec;
+
+use super::host::Host;
+use super::{Endpoint, Event};
+use crate::packet::{Builder, Packet, PacketType, ParseError};
+use crate::param::{HostId, Notification, ParamType};
+use crate::{DropReason, Failure, HostIdentity, NotifyType, Path};
+
+/// Bounds the events that one packet can cause.
+const MAX_NOTIFICATIONS: usize = 4;
+
+/// Tells the sender of `cause` why it was refused, if it has shown some effort or a signature.
+pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, reason: DropReason) {
+    let Some(kind) = notify_type(cause.kind(), reason) else { return };
+    if !host.notify_limit.allows(host.now) {
+        return;
+    }
+    let data = match reason {
+        DropReason::UnknownCritical(parameter) => &parameter.0.to_be_bytes()[..],
+        _ => &[],
+    };
+    let mut packet = Builder::new(PacketType::NOTIFY, host.hit, cause.sender());
+    packet.push(&Notification { kind, data });
+    if cause.kind() == PacketType::R1 {
+        host.introduce(&mut packet);
+    }
+    // The refusal stands whether or not it can be explained.
+    if let Ok(packet) = host.sign(&mut packet) {
+        host.send(cause.sender(), path, &packet);
+    }
+}
+
+fn notify_type(cause: PacketType, reason: DropReason) -> Option<NotifyType> {
+    let in_offer = cause == PacketType::R1;
+    Some(match reason {
+        DropReason::UnknownCritical(_) => NotifyType::UNSUPPORTED_CRITICAL_PARAMETER_TYPE,
+        DropReason::NoCommonDhGroup if in_offer => NotifyType::NO_DH_PROPOSAL_CHOSEN,
+        DropReason::NoCommonDhGroup => NotifyType::INVALID_DH_CHOSEN,
+        DropReason::NoCommonCipher if in_offer => NotifyType::NO_HIP_PROPOSAL_CHOSEN,
+        DropReason::NoCommonCipher => NotifyType::INVALID_HIP_CIPHER_CHOSEN,
+        DropReason::NoCommonEspSuite if in_offer => NotifyType::NO_ESP_PROPOSAL_CHOSEN,
+        DropReason::NoCommonEspSuite => NotifyType::INVALID_ESP_TRANSFORM_CHOSEN,
+        DropReason::NoCommonNatMode => NotifyType::NO_VALID_NAT_TRAVERSAL_MODE_PARAMETER,
+        DropReason::UnsupportedHitSuite => NotifyType::UNSUPPORTED_HIT_SUITE,
+        DropReason::BadSignature => NotifyType::AUTHENTICATION_FAILED,
+        DropReason::BadMac => NotifyType::HIP_MAC_FAILED,
+        DropReason::BadEncryption => NotifyType::ENCRYPTION_FAILED,
+        DropReason::HitMismatch => NotifyType::INVALID_HIT,
+        DropReason::BadEspInfo => NotifyType::INVALID_SYNTAX,
+        DropReason::NotAllowed => NotifyType::BLOCKED_BY_POLICY,
+        DropReason::Busy => NotifyType::RESPONDER_BUSY_PLEASE_RETRY,
+        _ => return None,
+    })
+}
+
+impl Endpoint {
+    pub(super) fn handle_notify(&mut self, packet: &Packet<'_>) -> Result<(), DropReason> {
+        let peer = packet.sender();
+        let association = self.associations.get_mut(&peer);
+        if association.is_none() && !self.peers.contains_key(&peer) {
+            return Err(DropReason::NoAssociation);
+        }
+        let notifications = packet.all::<Notification<'_>>().take(MAX_NOTIFICATIONS);
+        let kinds = notifications.map(|n| n.map(|n| n.kind)).collect::<Result<Vec<_>, _>>()?;
+        if kinds.is_empty() {
+            return Err(ParseError::Missing(ParamType::NOTIFICATION).into());
+        }
+        let carried = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
+        let known = association.as_ref().and_then(|association| association.peer_identity());
+        let identity = known.or(carried.as_ref()).ok_or(DropReason::NoAssociation)?;
+        if !self.host.notify_limit.allows(self.host.now) {
+            return Err(DropReason::RateLimited);
+        }
+        packet.verify_sender(&*self.host.provider, identity)?;
+        packet.verify_signature(&*self.host.provider, identity)?;
+
+        if let (Some(association), Some(&kind)) =
+            (association, kinds.iter().find(|kind| kind.is_error()))
+            && association.dial.awaits_r2()
+        {
+            association.dial.suspect(Failure::Refused(kind));
+        }
+        for kind in kinds {
+            self.host.emit(Event::Notified { peer, kind });
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Retransmission schedules and rate limits.
+
+use core::time::Duration;
+
+use crate::Instant;
+
+/// The first wait, where the round trip is not known.
+pub(super) const INITIAL_TIMEOUT: Duration = Duration::from_millis(400);
+/// How long a packet is sent again before the peer counts as silent.
+pub(super) const PATIENCE: Duration = Duration::from_secs(6);
+const MAX_TIMEOUT: Duration = Duration::from_millis(1600);
+
+/// When to send a packet again, with exponential back-off.
+///
+/// Patience is spent by transmissions and not by the clock, so a suspend uses none of it.
+#[derive(Clone, Copy)]
+pub(super) struct Retry {
+    deadline: Instant,
+    timeout: Duration,
+    patience: Duration,
+    transmissions: u32,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum RetryStep {
+    Wait,
+    Resend,
+    GiveUp,
+}
+
+impl Retry {
+    /// For a packet that is first sent `now`.
+    pub(super) fn new(now: Instant, timeout: Duration, patience: Duration) -> Self {
+        Self { deadline: now + timeout, timeout, patience, transmissions: 1 }
+    }
+
+    /// A fresh schedule for the same packet.
+    pub(super) fn restarted(&self, now: Instant, timeout: Duration, patience: Duration) -> Self {
+        Self { transmissions: self.transmissions, ..Self::new(now, timeout, patience) }
+    }
+
+    pub(super) fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
+    pub(super) fn transmissions(&self) -> u32 {
+        self.transmissions
+    }
+
+    pub(super) fn step(&mut self, now: Instant) -> RetryStep {
+        if now < self.deadline {
+            return RetryStep::Wait;
+        }
+        self.patience = self.patience.saturating_sub(self.timeout);
+        if self.patience.is_zero() {
+            return RetryStep::GiveUp;
+        }
+        self.timeout = (self.timeout * 2).min(MAX_TIMEOUT).min(self.patience);
+        self.deadline = now + self.timeout;
+        self.transmissions += 1;
+        RetryStep::Resend
+    }
+}
+
+/// Lets a burst through, then one event for each interval.
+pub(super) struct RateLimit {
+    interval: Duration,
+    burst: u32,
+    /// When the events so far would have ended, had they been evenly spaced.
+    paid_until: Instant,
+}
+
+impl RateLimit {
+    pub(super) fn new(interval: Duration, burst: u32) -> Self {
+        Self { interval, burst, paid_until: Instant::ZERO }
+    }
+
+    pub(super) fn allows(&mut self, now: Instant) -> bool {
+        let paid_until = self.paid_until.max(now) + self.interval;
+        let allowed = paid_until - now <= self.interval * self.burst;
+        if allowed {
+            self.paid_until = paid_until;
+        }
+        allowed
+    }
+}

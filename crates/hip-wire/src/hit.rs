@@ -1,0 +1,126 @@
+use alloc::vec::Vec;
+use core::fmt;
+use core::net::{IpAddr, Ipv6Addr};
+use core::str::FromStr;
+
+use crate::crypto::{CryptoError, Provider};
+use crate::{HiAlgorithm, HitSuite};
+
+/// RFC 7401 §3.2.
+const ORCHID_CONTEXT: [u8; 16] = 0xF0EF_F02F_BFF4_3D0F_E793_0C3C_6E61_74EA_u128.to_be_bytes();
+const ORCHID_HASH_LEN: usize = 12;
+
+/// A Host Identity Tag: the IPv6 address that is hashed from a host's public key (RFC 7343).
+///
+/// HITs order as the unsigned integers that RFC 7401 §6.5 compares.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hit([u8; 16]);
+
+impl Hit {
+    /// The all-zero HIT, which stands for "any host".
+    pub const NULL: Self = Self([0; 16]);
+    /// The network that holds every HIT.
+    pub const PREFIX: Ipv6Addr = Ipv6Addr::new(0x2001, 0x20, 0, 0, 0, 0, 0, 0);
+    /// The network that held the HITs of HIP version 1 (RFC 4843).
+    pub const PREFIX_V1: Ipv6Addr = Ipv6Addr::new(0x2001, 0x10, 0, 0, 0, 0, 0, 0);
+    /// The length of both prefixes, in bits.
+    pub const PREFIX_LEN: u8 = 28;
+
+    /// Takes the bytes of a header field as they are, without checking the prefix.
+    pub const fn from_octets(octets: [u8; 16]) -> Self {
+        Self(octets)
+    }
+
+    /// The bytes in network order.
+    pub const fn octets(self) -> [u8; 16] {
+        self.0
+    }
+
+    /// The suite that made this HIT.
+    pub const fn suite(self) -> HitSuite {
+        HitSuite(self.0[3] & 0x0f)
+    }
+
+    /// Whether `address` lies in a HIT prefix, and so can never be a locator.
+    pub fn is_hit(address: IpAddr) -> bool {
+        matches!(address, IpAddr::V6(v6) if within(v6, Self::PREFIX) || within(v6, Self::PREFIX_V1))
+    }
+}
+
+fn within(address: Ipv6Addr, prefix: Ipv6Addr) -> bool {
+    (address.to_bits() ^ prefix.to_bits()) >> (128 - Hit::PREFIX_LEN) == 0
+}
+
+impl From<Hit> for Ipv6Addr {
+    fn from(hit: Hit) -> Self {
+        hit.0.into()
+    }
+}
+
+impl TryFrom<Ipv6Addr> for Hit {
+    type Error = HitError;
+
+    fn try_from(address: Ipv6Addr) -> Result<Self, HitError> {
+        if within(address, Self::PREFIX) {
+            Ok(Self(address.octets()))
+        } else {
+            Err(HitError::OutsidePrefix)
+        }
+    }
+}
+
+impl FromStr for Hit {
+    type Err = HitError;
+
+    fn from_str(text: &str) -> Result<Self, HitError> {
+        Ipv6Addr::from_str(text).map_err(|_| HitError::NotIpv6)?.try_into()
+    }
+}
+
+impl fmt::Display for Hit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&Ipv6Addr::from(*self), f)
+    }
+}
+
+impl fmt::Debug for Hit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Why a text or an address is not a HIT.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HitError {
+    /// The text is no IPv6 address.
+    #[error("not an IPv6 address")]
+    NotIpv6,
+    /// The address is an ordinary one.
+    #[error("outside the HIT prefix 2001:20::/28")]
+    OutsidePrefix,
+}
+
+/// A host's public key, as the HOST_ID parameter carries it (RFC 7401 §5.2.9).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostIdentity {
+    /// What kind of key this is.
+    pub algorithm: HiAlgorithm,
+    /// The Host Identity field. The HIT is hashed from exactly these bytes.
+    pub key: Vec<u8>,
+}
+
+impl HostIdentity {
+    /// Derives the HIT (RFC 7343 §2).
+    pub fn hit(&self, provider: &dyn Provider) -> Result<Hit, CryptoError> {
+        let suite = self.algorithm.hit_suite().ok_or(CryptoError::Unsupported)?;
+        let hash = provider.hash(suite).ok_or(CryptoError::Unsupported)?;
+        let digest = hash.digest(&[&ORCHID_CONTEXT, &self.key]);
+        let start = digest.len().saturating_sub(ORCHID_HASH_LEN) / 2;
+        let middle = digest.get(start..start + ORCHID_HASH_LEN).ok_or(CryptoError::Unsupported)?;
+        let mut octets = Hit::PREFIX.octets();
+        octets[3] |= suite.0;
+        octets[4..].copy_from_slice(middle);
+        Ok(Hit(octets))
+    }
+}

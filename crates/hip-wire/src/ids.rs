@@ -1,0 +1,156 @@
+//! Numbers from IANA's HIP registry. Each type is open, so that a provider can bring more.
+
+use core::fmt;
+
+macro_rules! registry {
+    ($(#[$doc:meta])* $name:ident($repr:ty) { $($constant:ident = $value:literal, $label:literal;)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub $repr);
+
+        impl $name {
+            $(#[doc = concat!("`", $label, "`")] pub const $constant: Self = Self($value);)*
+
+            /// The name of a number that this crate knows.
+            pub const fn name(self) -> Option<&'static str> {
+                match self.0 {
+                    $($value => Some($label),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl core::fmt::Display for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                $crate::ids::write_name(f, self.name(), self.0.into())
+            }
+        }
+
+        impl core::fmt::Debug for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                core::fmt::Display::fmt(self, f)
+            }
+        }
+    };
+}
+pub(crate) use registry;
+
+pub(crate) fn write_name(f: &mut fmt::Formatter<'_>, name: Option<&str>, id: u32) -> fmt::Result {
+    match name {
+        Some(name) => f.pad(name),
+        None => write!(f, "{id}"),
+    }
+}
+
+registry! {
+    /// The hash and signature family of a HIT, as its four-bit id (RFC 7401 §5.2.10).
+    HitSuite(u8) {
+        RSA_SHA256 = 1, "rsa-sha256";
+        ECDSA_SHA384 = 2, "ecdsa-sha384";
+        ECDSA_LOW_SHA1 = 3, "ecdsa-low-sha1";
+    }
+}
+
+registry! {
+    /// The algorithm of a Host Identity and of its signatures (RFC 7401 §5.2.9).
+    HiAlgorithm(u16) {
+        DSA = 3, "dsa";
+        RSA = 5, "rsa";
+        ECDSA = 7, "ecdsa";
+        ECDSA_LOW = 9, "ecdsa-low";
+    }
+}
+
+registry! {
+    /// A Diffie-Hellman group (RFC 7401 §5.2.7).
+    DhGroup(u8) {
+        MODP1536 = 3, "modp1536";
+        MODP3072 = 4, "modp3072";
+        P256 = 7, "p256";
+        P384 = 8, "p384";
+        P521 = 9, "p521";
+        MODP2048 = 11, "modp2048";
+    }
+}
+
+registry! {
+    /// A cipher for the ENCRYPTED parameter (RFC 7401 §5.2.8).
+    HipCipher(u16) {
+        AES128_CBC = 2, "aes128-cbc";
+        AES256_CBC = 4, "aes256-cbc";
+    }
+}
+
+registry! {
+    /// An ESP transform (RFC 7402 §5.1.2).
+    EspSuite(u16) {
+        AES128_CBC_SHA256 = 8, "aes128-cbc-sha256";
+        AES256_CBC_SHA256 = 9, "aes256-cbc-sha256";
+        AES128_GCM = 13, "aes128-gcm";
+    }
+}
+
+registry! {
+    /// A way through NATs (RFC 9028 §5.4).
+    NatMode(u16) {
+        UDP_ENCAPSULATION = 1, "UDP-ENCAPSULATION";
+        ICE_HIP_UDP = 3, "ICE-HIP-UDP";
+    }
+}
+
+registry! {
+    /// What a NOTIFICATION reports (RFC 7401 §5.2.19, RFC 7402 §5.1.3, RFC 9028 §5.10).
+    NotifyType(u16) {
+        UNSUPPORTED_CRITICAL_PARAMETER_TYPE = 1, "UNSUPPORTED_CRITICAL_PARAMETER_TYPE";
+        INVALID_SYNTAX = 7, "INVALID_SYNTAX";
+        NO_DH_PROPOSAL_CHOSEN = 14, "NO_DH_PROPOSAL_CHOSEN";
+        INVALID_DH_CHOSEN = 15, "INVALID_DH_CHOSEN";
+        NO_HIP_PROPOSAL_CHOSEN = 16, "NO_HIP_PROPOSAL_CHOSEN";
+        INVALID_HIP_CIPHER_CHOSEN = 17, "INVALID_HIP_CIPHER_CHOSEN";
+        NO_ESP_PROPOSAL_CHOSEN = 18, "NO_ESP_PROPOSAL_CHOSEN";
+        INVALID_ESP_TRANSFORM_CHOSEN = 19, "INVALID_ESP_TRANSFORM_CHOSEN";
+        UNSUPPORTED_HIT_SUITE = 20, "UNSUPPORTED_HIT_SUITE";
+        AUTHENTICATION_FAILED = 24, "AUTHENTICATION_FAILED";
+        CHECKSUM_FAILED = 26, "CHECKSUM_FAILED";
+        HIP_MAC_FAILED = 28, "HIP_MAC_FAILED";
+        ENCRYPTION_FAILED = 32, "ENCRYPTION_FAILED";
+        INVALID_HIT = 40, "INVALID_HIT";
+        BLOCKED_BY_POLICY = 42, "BLOCKED_BY_POLICY";
+        RESPONDER_BUSY_PLEASE_RETRY = 44, "RESPONDER_BUSY_PLEASE_RETRY";
+        NO_VALID_NAT_TRAVERSAL_MODE_PARAMETER = 60, "NO_VALID_NAT_TRAVERSAL_MODE_PARAMETER";
+        I2_ACKNOWLEDGEMENT = 16384, "I2_ACKNOWLEDGEMENT";
+        NAT_KEEPALIVE = 16385, "NAT_KEEPALIVE";
+    }
+}
+
+impl HiAlgorithm {
+    /// The suite whose hash turns such a key into a HIT.
+    pub const fn hit_suite(self) -> Option<HitSuite> {
+        match self {
+            Self::DSA | Self::RSA => Some(HitSuite::RSA_SHA256),
+            Self::ECDSA => Some(HitSuite::ECDSA_SHA384),
+            Self::ECDSA_LOW => Some(HitSuite::ECDSA_LOW_SHA1),
+            _ => None,
+        }
+    }
+}
+
+impl EspSuite {
+    /// The KEYMAT bytes that one direction draws: for encryption, then for authentication.
+    pub const fn key_lengths(self) -> Option<(usize, usize)> {
+        match self {
+            Self::AES128_CBC_SHA256 => Some((16, 32)),
+            Self::AES256_CBC_SHA256 => Some((32, 32)),
+            // The key and a four-byte salt (RFC 4106 §8.1).
+            Self::AES128_GCM => Some((20, 0)),
+            _ => None,
+        }
+    }
+}
+
+impl NotifyType {
+    /// Whether this reports a failed request, not a status.
+    pub const fn is_error(self) -> bool {
+        self.0 < 16384
+    }
+}

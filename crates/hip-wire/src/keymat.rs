@@ -1,0 +1,126 @@
+use alloc::vec;
+use alloc::vec::Vec;
+use core::fmt;
+
+use zeroize::Zeroizing;
+
+use crate::crypto::{CryptoError, Hash};
+use crate::{EspSuite, Hit};
+
+/// Key bytes that are wiped when dropped and hidden from `Debug`.
+#[derive(Clone)]
+pub struct Secret(Zeroizing<Vec<u8>>);
+
+impl Secret {
+    /// Copies `bytes`.
+    pub fn new(bytes: &[u8]) -> Self {
+        Self(Zeroizing::new(bytes.to_vec()))
+    }
+
+    /// The bytes themselves.
+    pub fn expose(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Secret({} bytes)", self.0.len())
+    }
+}
+
+/// What makes one direction of ESP: a security association.
+///
+/// Install it once. A second copy would count from one again and so repeat nonces.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SaKeys {
+    /// The SPI that the receiver chose.
+    pub spi: u32,
+    /// The transform.
+    pub suite: EspSuite,
+    /// The cipher's key. For AES-GCM the salt follows it.
+    pub encryption: Secret,
+    /// The HMAC's key; empty for AES-GCM.
+    pub authentication: Secret,
+}
+
+impl SaKeys {
+    /// Bundles keys that come from elsewhere than an [`Endpoint`](crate::Endpoint).
+    pub fn new(spi: u32, suite: EspSuite, encryption: Secret, authentication: Secret) -> Self {
+        Self { spi, suite, encryption, authentication }
+    }
+}
+
+/// The stream of key bytes that two hosts draw from (RFC 7401 §6.5).
+pub struct Keymat {
+    hash: &'static dyn Hash,
+    kij: Secret,
+    salt: Vec<u8>,
+    lesser: Hit,
+    greater: Hit,
+}
+
+impl Keymat {
+    /// From the Responder's hash, the Diffie-Hellman secret, the puzzle and the HITs in any order.
+    pub fn new(hash: &'static dyn Hash, kij: Secret, i: &[u8], j: &[u8], hits: [Hit; 2]) -> Self {
+        let [a, b] = hits;
+        Self { hash, kij, salt: [i, j].concat(), lesser: a.min(b), greater: a.max(b) }
+    }
+
+    /// The stream after a new Diffie-Hellman exchange, which keeps I and J (RFC 7402 §6.10).
+    pub fn renewed(&self, kij: Secret) -> Self {
+        Self { kij, salt: self.salt.clone(), ..*self }
+    }
+
+    /// The encryption and integrity keys of what `sender` sends.
+    ///
+    /// Both hosts' keys lie at `index`, the greater HIT's first, whatever their roles.
+    pub fn draw(
+        &self,
+        index: u16,
+        (encryption_len, integrity_len): (usize, usize),
+        sender: Hit,
+    ) -> Result<(Secret, Secret), CryptoError> {
+        let pair_len = encryption_len.saturating_add(integrity_len);
+        if !self.has_room(index, pair_len) {
+            return Err(CryptoError::InvalidLength);
+        }
+        let start = usize::from(index) + if sender == self.greater { 0 } else { pair_len };
+        let mut stream = Zeroizing::new(vec![0; start + pair_len]);
+        let info = [self.lesser.octets(), self.greater.octets()];
+        self.hash.hkdf(&self.salt, self.kij.expose(), info.as_flattened(), &mut stream)?;
+        let (encryption, integrity) = stream[start..].split_at(encryption_len);
+        Ok((Secret::new(encryption), Secret::new(integrity)))
+    }
+
+    /// The ESP keys of what `sender` sends (RFC 7402 §7).
+    pub fn draw_esp(
+        &self,
+        index: u16,
+        suite: EspSuite,
+        sender: Hit,
+        spi: u32,
+    ) -> Result<SaKeys, CryptoError> {
+        let lengths = suite.key_lengths().ok_or(CryptoError::Unsupported)?;
+        let (encryption, authentication) = self.draw(index, lengths, sender)?;
+        Ok(SaKeys::new(spi, suite, encryption, authentication))
+    }
+
+    /// The index that follows both directions' ESP keys, if the stream holds them at `index`.
+    pub(crate) fn index_after_esp(&self, index: u16, suite: EspSuite) -> Option<u16> {
+        let (encryption_len, authentication_len) = suite.key_lengths()?;
+        let pair_len = encryption_len + authentication_len;
+        let end = u16::try_from(usize::from(index) + 2 * pair_len).ok();
+        end.filter(|_| self.has_room(index, pair_len))
+    }
+
+    pub(crate) fn kij(&self) -> &Secret {
+        &self.kij
+    }
+
+    /// HKDF ends at 255 digests, well before the 16-bit index does.
+    fn has_room(&self, index: u16, pair_len: usize) -> bool {
+        pair_len.saturating_mul(2).saturating_add(index.into()) <= 255 * self.hash.output_len()
+    }
+}

@@ -1,0 +1,68 @@
+use alloc::vec::Vec;
+
+use super::{HEADER_LEN, MAX_LEN, PacketType, VERSION};
+use crate::Hit;
+use crate::param::{self, ParamType, Parameter};
+
+const NO_NEXT_HEADER: u8 = 59;
+
+/// The parameters do not fit in one packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the packet would be longer than {MAX_LEN} bytes")]
+pub struct TooLarge;
+
+/// Assembles a packet. Parameters may be pushed in any order: they are kept sorted by type.
+#[derive(Clone, Debug)]
+pub struct Builder {
+    kind: PacketType,
+    sender: Hit,
+    receiver: Hit,
+    tlvs: Vec<(ParamType, Vec<u8>)>,
+}
+
+impl Builder {
+    /// Starts a packet with no parameters.
+    pub fn new(kind: PacketType, sender: Hit, receiver: Hit) -> Self {
+        Self { kind, sender, receiver, tlvs: Vec::new() }
+    }
+
+    /// Adds a parameter, after any others of its type.
+    pub fn push<'a, P: Parameter<'a>>(&mut self, parameter: &P) -> &mut Self {
+        self.insert(P::TYPE, param::encode(parameter))
+    }
+
+    /// Adds a parameter of any type from its contents.
+    pub fn push_raw(&mut self, kind: ParamType, contents: &[u8]) -> &mut Self {
+        self.insert(kind, param::encode_with(kind, |out| out.extend_from_slice(contents)))
+    }
+
+    /// The packet, with a zero checksum.
+    pub fn finish(&self) -> Result<Vec<u8>, TooLarge> {
+        self.before(None)
+    }
+
+    /// Where the parameters of a type begin in the finished packet.
+    pub(crate) fn offset_of(&self, kind: ParamType) -> usize {
+        let earlier = self.tlvs.iter().take_while(|(other, _)| *other < kind);
+        HEADER_LEN + earlier.map(|(_, tlv)| tlv.len()).sum::<usize>()
+    }
+
+    /// The packet as it would be if it ended before the parameters of type `end`.
+    pub(super) fn before(&self, end: Option<ParamType>) -> Result<Vec<u8>, TooLarge> {
+        let tlvs = self.tlvs.iter().take_while(|(kind, _)| end.is_none_or(|end| *kind < end));
+        let len = HEADER_LEN + tlvs.clone().map(|(_, tlv)| tlv.len()).sum::<usize>();
+        let words = u8::try_from(len / 8 - 1).map_err(|_| TooLarge)?;
+        let mut bytes = Vec::with_capacity(len);
+        bytes.extend([NO_NEXT_HEADER, words, self.kind.0 & 0x7f, VERSION << 4 | 1, 0, 0, 0, 0]);
+        bytes.extend(self.sender.octets());
+        bytes.extend(self.receiver.octets());
+        tlvs.for_each(|(_, tlv)| bytes.extend_from_slice(tlv));
+        Ok(bytes)
+    }
+
+    fn insert(&mut self, kind: ParamType, tlv: Vec<u8>) -> &mut Self {
+        let position = self.tlvs.partition_point(|(other, _)| *other <= kind);
+        self.tlvs.insert(position, (kind, tlv));
+        self
+    }
+}

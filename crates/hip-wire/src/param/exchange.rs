@@ -1,0 +1,129 @@
+//! The parameters that agree on keys.
+
+use alloc::vec::Vec;
+
+use super::reader::Reader;
+use super::{ParamType, Parameter, length_field};
+use crate::DhGroup;
+
+/// The generation of the Responder's puzzles (RFC 7401 §5.2.3).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct R1Counter(pub u64);
+
+impl Parameter<'_> for R1Counter {
+    const TYPE: ParamType = ParamType::R1_COUNTER;
+
+    fn read(contents: &[u8]) -> Option<Self> {
+        Some(Self(u64::from_be_bytes(contents.get(4..)?.try_into().ok()?)))
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([0; 4]);
+        out.extend(self.0.to_be_bytes());
+    }
+}
+
+/// The work that a Responder asks for (RFC 7401 §5.2.4).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Puzzle<'a> {
+    /// K: the number of zero bits.
+    pub difficulty: u8,
+    /// The puzzle is good for 2^(`lifetime` - 32) seconds.
+    pub lifetime: u8,
+    /// The Responder's own note, to be echoed.
+    pub opaque: [u8; 2],
+    /// The challenge, as long as a digest of the Responder's hash.
+    pub i: &'a [u8],
+}
+
+impl<'a> Parameter<'a> for Puzzle<'a> {
+    const TYPE: ParamType = ParamType::PUZZLE;
+
+    fn read(contents: &'a [u8]) -> Option<Self> {
+        let mut r = Reader(contents);
+        Some(Self { difficulty: r.u8()?, lifetime: r.u8()?, opaque: r.array()?, i: r.rest() })
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([self.difficulty, self.lifetime]);
+        out.extend(self.opaque);
+        out.extend_from_slice(self.i);
+    }
+}
+
+/// A solved puzzle (RFC 7401 §5.2.5).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Solution<'a> {
+    /// The puzzle's K.
+    pub difficulty: u8,
+    /// The puzzle's Opaque.
+    pub opaque: [u8; 2],
+    /// The puzzle's challenge.
+    pub i: &'a [u8],
+    /// The answer, as long as `i`.
+    pub j: &'a [u8],
+}
+
+impl<'a> Parameter<'a> for Solution<'a> {
+    const TYPE: ParamType = ParamType::SOLUTION;
+
+    fn read(contents: &'a [u8]) -> Option<Self> {
+        let mut r = Reader(contents);
+        let [difficulty, _reserved] = r.array()?;
+        let opaque = r.array()?;
+        let half = r.0.len() / 2;
+        let solution = Self { difficulty, opaque, i: r.take(half)?, j: r.take(half)? };
+        r.finish(solution)
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([self.difficulty, 0]);
+        out.extend(self.opaque);
+        out.extend_from_slice(self.i);
+        out.extend_from_slice(self.j);
+    }
+}
+
+/// One public Diffie-Hellman value (RFC 7401 §5.2.7).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DiffieHellman<'a> {
+    /// Its group.
+    pub group: DhGroup,
+    /// A number for MODP groups; x then y for curves.
+    pub public_value: &'a [u8],
+}
+
+impl<'a> Parameter<'a> for DiffieHellman<'a> {
+    const TYPE: ParamType = ParamType::DIFFIE_HELLMAN;
+
+    fn read(contents: &'a [u8]) -> Option<Self> {
+        let mut r = Reader(contents);
+        let group = DhGroup(r.u8()?);
+        let len = r.u16()?;
+        let public_value = r.take(len.into())?;
+        r.finish(Self { group, public_value })
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.push(self.group.0);
+        out.extend(length_field(self.public_value));
+        out.extend_from_slice(self.public_value);
+    }
+}
+
+/// An IV and encrypted parameters (RFC 7401 §5.2.18). The cipher decides where the IV ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encrypted<'a>(pub &'a [u8]);
+
+impl<'a> Parameter<'a> for Encrypted<'a> {
+    const TYPE: ParamType = ParamType::ENCRYPTED;
+
+    fn read(contents: &'a [u8]) -> Option<Self> {
+        contents.get(4..).map(Self)
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([0; 4]);
+        out.extend_from_slice(self.0);
+    }
+}

@@ -1,0 +1,177 @@
+//! The parameters of HIP packets (RFC 7401 §5.2, RFC 7402 §5.1, RFC 9028 §5.4).
+
+mod exchange;
+mod identity;
+mod lists;
+mod reader;
+mod update;
+
+use alloc::vec::Vec;
+
+pub use exchange::{DiffieHellman, Encrypted, Puzzle, R1Counter, Solution};
+pub use identity::{Cert, HostId, Mac, Mac2, Signature, Signature2};
+pub use lists::{
+    DhGroupList, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode, TransportFormatList,
+};
+pub use update::{
+    Ack, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, EspInfo,
+    Notification, Seq,
+};
+
+use crate::ids::registry;
+use crate::packet::ParseError;
+
+registry! {
+    /// The type of a parameter.
+    ParamType(u16) {
+        ESP_INFO = 65, "ESP_INFO";
+        R1_COUNTER = 129, "R1_COUNTER";
+        PUZZLE = 257, "PUZZLE";
+        SOLUTION = 321, "SOLUTION";
+        SEQ = 385, "SEQ";
+        ACK = 449, "ACK";
+        DH_GROUP_LIST = 511, "DH_GROUP_LIST";
+        DIFFIE_HELLMAN = 513, "DIFFIE_HELLMAN";
+        HIP_CIPHER = 579, "HIP_CIPHER";
+        NAT_TRAVERSAL_MODE = 608, "NAT_TRAVERSAL_MODE";
+        ENCRYPTED = 641, "ENCRYPTED";
+        HOST_ID = 705, "HOST_ID";
+        HIT_SUITE_LIST = 715, "HIT_SUITE_LIST";
+        CERT = 768, "CERT";
+        NOTIFICATION = 832, "NOTIFICATION";
+        ECHO_REQUEST_SIGNED = 897, "ECHO_REQUEST_SIGNED";
+        ECHO_RESPONSE_SIGNED = 961, "ECHO_RESPONSE_SIGNED";
+        TRANSPORT_FORMAT_LIST = 2049, "TRANSPORT_FORMAT_LIST";
+        ESP_TRANSFORM = 4095, "ESP_TRANSFORM";
+        HIP_MAC = 61505, "HIP_MAC";
+        HIP_MAC_2 = 61569, "HIP_MAC_2";
+        HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";
+        HIP_SIGNATURE = 61697, "HIP_SIGNATURE";
+        ECHO_RESPONSE_UNSIGNED = 63425, "ECHO_RESPONSE_UNSIGNED";
+        ECHO_REQUEST_UNSIGNED = 63661, "ECHO_REQUEST_UNSIGNED";
+    }
+}
+
+impl ParamType {
+    /// Whether a host that does not know this type must drop the packet.
+    pub const fn is_critical(self) -> bool {
+        self.0 & 1 == 1
+    }
+}
+
+/// The typed contents of a parameter.
+pub trait Parameter<'a>: Sized {
+    /// Its type on the wire.
+    const TYPE: ParamType;
+
+    /// Reads the contents, without type, length or padding. `None` if they are invalid.
+    fn read(contents: &'a [u8]) -> Option<Self>;
+
+    /// Appends the contents.
+    fn write(&self, out: &mut Vec<u8>);
+}
+
+/// One parameter as it lies in a packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Tlv<'a> {
+    kind: ParamType,
+    contents: &'a [u8],
+    bytes: &'a [u8],
+}
+
+impl<'a> Tlv<'a> {
+    /// Its type.
+    pub fn kind(&self) -> ParamType {
+        self.kind
+    }
+
+    /// Its contents, without type, length or padding.
+    pub fn contents(&self) -> &'a [u8] {
+        self.contents
+    }
+
+    /// All of it, with type, length and padding.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Reads it as `P`.
+    pub fn parse<P: Parameter<'a>>(&self) -> Result<P, ParseError> {
+        P::read(self.contents)
+            .filter(|_| self.kind == P::TYPE)
+            .ok_or(ParseError::Invalid(self.kind))
+    }
+}
+
+/// Splits bytes into parameters, and stops after the first error.
+pub(crate) struct Tlvs<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Tlvs<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes }
+    }
+}
+
+impl<'a> Iterator for Tlvs<'a> {
+    type Item = Result<Tlv<'a>, ParseError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let all = core::mem::take(&mut self.rest);
+        let (kind, len) = match *all {
+            [] => return None,
+            [a, b, c, d, ..] => (ParamType(u16::from_be_bytes([a, b])), u16::from_be_bytes([c, d])),
+            _ => return Some(Err(ParseError::Truncated)),
+        };
+        let end = 4 + usize::from(len);
+        let Some((bytes, rest)) = all.split_at_checked(end.next_multiple_of(8)) else {
+            return Some(Err(ParseError::Overrun(kind)));
+        };
+        self.rest = rest;
+        Some(Ok(Tlv { kind, contents: &bytes[4..end], bytes }))
+    }
+}
+
+/// A whole parameter: type, length, contents and padding.
+pub(crate) fn encode<'a, P: Parameter<'a>>(parameter: &P) -> Vec<u8> {
+    encode_with(P::TYPE, |out| parameter.write(out))
+}
+
+pub(crate) fn encode_with(kind: ParamType, write: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::with_capacity(64);
+    out.extend(kind.0.to_be_bytes());
+    out.extend([0, 0]);
+    write(&mut out);
+    let len = length_field(&out[4..]);
+    out[2..4].copy_from_slice(&len);
+    out.resize(out.len().next_multiple_of(8), 0);
+    out
+}
+
+/// A field too long for 16 bits also overflows its packet, which the builder reports.
+fn length_field(field: &[u8]) -> [u8; 2] {
+    u16::try_from(field.len()).unwrap_or(u16::MAX).to_be_bytes()
+}
+
+/// Defines a parameter whose contents have no structure.
+macro_rules! opaque_parameter {
+    ($(#[$doc:meta])* $name:ident = $kind:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name<'a>(pub &'a [u8]);
+
+        impl<'a> Parameter<'a> for $name<'a> {
+            const TYPE: ParamType = ParamType::$kind;
+
+            fn read(contents: &'a [u8]) -> Option<Self> {
+                Some(Self(contents))
+            }
+
+            fn write(&self, out: &mut Vec<u8>) {
+                out.extend_from_slice(self.0);
+            }
+        }
+    };
+}
+use opaque_parameter;

@@ -1,0 +1,141 @@
+//! Where packets travel, and how each transport frames them.
+
+use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
+
+use crate::packet::{self, Packet};
+use crate::{DropReason, Hit};
+
+/// The port of HIP and ESP in UDP (RFC 9028 §5.1).
+pub const UDP_PORT: u16 = 10500;
+/// The IP protocol number of HIP.
+pub const HIP_PROTOCOL: u8 = 139;
+/// The IP protocol number of ESP.
+pub const ESP_PROTOCOL: u8 = 50;
+
+/// Stands where ESP has its SPI, which is never zero.
+const CONTROL_MARKER: [u8; 4] = [0; 4];
+
+/// What carries HIP and ESP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// One UDP port for both.
+    #[default]
+    Udp,
+    /// IP protocols 139 and 50.
+    Raw,
+}
+
+/// Both ends of the way to a peer. One path serves control packets and ESP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Path {
+    /// What carries the packets.
+    pub transport: Transport,
+    /// Our address. `None` leaves the choice to the routing table.
+    pub local: Option<IpAddr>,
+    /// The peer's address. On raw IP the port is zero.
+    pub remote: SocketAddr,
+}
+
+impl Path {
+    /// Makes a path, and clears the port where the transport has none.
+    pub fn new(transport: Transport, local: Option<IpAddr>, mut remote: SocketAddr) -> Self {
+        if transport == Transport::Raw {
+            remote.set_port(0);
+        }
+        Self { transport, local, remote }
+    }
+
+    /// Checks the framing of what arrived on this path.
+    pub(crate) fn unframe<'a>(&self, payload: &'a [u8]) -> Result<Packet<'a>, DropReason> {
+        let remote = self.remote.ip();
+        if remote.is_multicast()
+            || remote.is_unspecified()
+            || Hit::is_hit(remote)
+            || self.local.is_some_and(Hit::is_hit)
+        {
+            return Err(DropReason::BadAddress);
+        }
+        let packet = match self.transport {
+            Transport::Udp => {
+                payload.strip_prefix(&CONTROL_MARKER).ok_or(packet::ParseError::NoMarker)?
+            }
+            Transport::Raw => payload,
+        };
+        let packet = Packet::parse(packet)?;
+        let expected = match self.transport {
+            Transport::Udp => 0,
+            Transport::Raw => {
+                let local = self.local.ok_or(DropReason::BadAddress)?;
+                packet::checksum(remote, local, packet.bytes())
+            }
+        };
+        if packet.checksum() != expected {
+            return Err(DropReason::BadChecksum);
+        }
+        Ok(packet)
+    }
+}
+
+/// What a datagram on the shared UDP port holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UdpPayload {
+    /// A HIP packet, for [`Endpoint::handle_datagram`](crate::Endpoint::handle_datagram).
+    Control,
+    /// An ESP packet.
+    Esp,
+    /// The one-byte keepalive of RFC 3948 §2.3, to be ignored.
+    NatKeepalive,
+}
+
+impl UdpPayload {
+    /// Tells the kinds apart by their first bytes.
+    #[inline]
+    pub fn classify(payload: &[u8]) -> Self {
+        match payload {
+            [0, 0, 0, 0, ..] => Self::Control,
+            [0xff] => Self::NatKeepalive,
+            _ => Self::Esp,
+        }
+    }
+}
+
+/// A HIP packet to send.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Transmit {
+    /// The host that it is for.
+    pub peer: Hit,
+    /// Where to send it. On raw IP with no local address, call [`Transmit::set_source`] first.
+    pub path: Path,
+    /// The payload of the UDP datagram or of the IP packet.
+    pub payload: Vec<u8>,
+}
+
+impl Transmit {
+    pub(crate) fn new(peer: Hit, path: Path, packet: &[u8]) -> Self {
+        let payload = match path.transport {
+            Transport::Udp => [&CONTROL_MARKER, packet].concat(),
+            Transport::Raw => packet.to_vec(),
+        };
+        let mut transmit = Self { peer, path, payload };
+        if let Some(local) = path.local {
+            transmit.set_source(local);
+        }
+        transmit
+    }
+
+    /// Fixes the source address, which the checksum on raw IP covers.
+    pub fn set_source(&mut self, local: IpAddr) {
+        self.path.local = Some(local);
+        if self.path.transport == Transport::Raw {
+            let sum = packet::checksum(local, self.path.remote.ip(), &self.payload);
+            if let Some(field) = self.payload.get_mut(packet::CHECKSUM_FIELD) {
+                field.copy_from_slice(&sum.to_be_bytes());
+            }
+        }
+    }
+}

@@ -1,0 +1,172 @@
+use std::time::Duration;
+
+use hip_testkit::sim::{A, B, Sim, millis, secs};
+use hip_wire::packet::PacketType;
+use hip_wire::param::{EchoRequestSigned, EspInfo, HostId, Seq};
+use hip_wire::*;
+
+/// Sends once a second until a message arrives.
+fn time_to_deliver(sim: &mut Sim, from: usize, to: usize) -> Duration {
+    let (start, before) = (sim.now, sim[to].delivered.len());
+    while sim[to].delivered.len() == before {
+        assert!(sim.now - start < secs(60));
+        sim.send(from, to);
+        sim.run_until(secs(1), |sim| sim[to].delivered.len() > before);
+    }
+    sim.now - start
+}
+
+#[test]
+fn a_rebooted_peer_is_reached_within_15_seconds_in_either_role() {
+    for (survivor, rebooted) in [(A, B), (B, A)] {
+        let mut sim = Sim::pair(1);
+        sim.introduce(B, A, |peer| peer.addresses.clear());
+        sim.establish(A, B);
+        assert!(sim.traffic_flows(A, B, secs(1)));
+        sim.reboot(rebooted);
+        assert!(time_to_deliver(&mut sim, survivor, rebooted) <= secs(15));
+        assert_eq!(sim[survivor].inbound_sas(), 1);
+    }
+}
+
+#[test]
+fn a_rebooted_peer_that_speaks_first_replaces_the_association_at_once() {
+    let mut sim = Sim::connected(2);
+    sim.rekey(A, B, false);
+    sim.run_for(secs(1));
+    sim.reboot(B);
+    assert!(time_to_deliver(&mut sim, B, A) < millis(50));
+    sim.rekey(A, B, false);
+    let update = sim.network.log.pop().unwrap();
+    assert_eq!(update.packet().unwrap().require(), Ok(Seq(0)));
+}
+
+#[test]
+fn retries_go_on_for_ever_and_their_back_off_is_capped() {
+    for downtime in [30, 100, 1000, 5003] {
+        let mut sim = Sim::connected(downtime);
+        sim[B].up = false;
+        for _ in 0..downtime {
+            sim.send(A, B);
+            sim.run_for(secs(1));
+        }
+        assert!(sim.network.sent(PacketType::I1).len() < 10 + downtime as usize / 2);
+        assert!(!sim[A].unreachable.is_empty());
+        sim.reboot(B);
+        assert!(time_to_deliver(&mut sim, A, B) <= secs(15));
+    }
+}
+
+#[test]
+fn a_one_way_stream_is_probed_and_is_no_failure() {
+    let mut sim = Sim::connected(3);
+    for _ in 0..60 {
+        sim.send(A, B);
+        sim.run_for(secs(1));
+    }
+    assert_eq!((sim[B].delivered.len(), sim.network.sent(PacketType::I1).len()), (60, 1));
+    let probe = sim.network.sent(PacketType::UPDATE).remove(0);
+    let probe = probe.packet().unwrap();
+    let EspInfo { old_spi, new_spi, .. } = probe.require().unwrap();
+    assert!(
+        old_spi == new_spi
+            && probe.require::<EchoRequestSigned<'_>>().is_ok()
+            && probe.require::<HostId<'_>>().is_ok()
+    );
+}
+
+#[test]
+fn a_hidden_identity_stays_out_of_probes() {
+    let mut sim = Sim::pair(4);
+    sim.reconfigure(A, |config| config.encrypt_identity = true);
+    sim.send(A, B);
+    sim.run_for(secs(10));
+    sim.send(B, A);
+    sim.run_for(secs(10));
+    let from_a: Vec<_> = sim
+        .network
+        .log
+        .iter()
+        .filter_map(|d| d.packet())
+        .filter(|p| p.sender() == sim[A].hit)
+        .collect();
+    assert_eq!(from_a.len(), 4);
+    assert!(from_a.iter().all(|packet| packet.get::<HostId<'_>>() == Ok(None)));
+}
+
+#[test]
+fn a_peer_that_was_only_out_of_reach_keeps_its_keys() {
+    let mut sim = Sim::pair(5);
+    sim.introduce(B, A, |peer| peer.addresses.clear());
+    sim.establish(A, B);
+    sim.network.lose_all(|_| true);
+    sim.send(B, A);
+    sim.run_for(secs(300));
+    assert!(sim.status(B, A).is_none());
+    sim.network.filter = None;
+    assert!(time_to_deliver(&mut sim, A, B) < millis(10));
+    assert!(sim.traffic_flows(A, B, millis(10)));
+    assert_eq!(sim.network.sent(PacketType::I2).len(), 1);
+}
+
+#[test]
+fn word_of_lost_state_speeds_recovery_and_false_word_does_no_harm() {
+    let mut sim = Sim::connected(6);
+    for _ in 0..100 {
+        sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::StateLost));
+        sim.run_for(millis(100));
+    }
+    assert!(sim.agree(A, B) && sim.network.sent(PacketType::UPDATE).len() <= 10);
+    sim.reboot(B);
+    sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::StateLost));
+    assert!(sim.run_until(secs(3), |sim| sim.agree(A, B)));
+}
+
+#[test]
+fn a_persistent_peer_is_dialled_at_start_and_for_ever() {
+    let mut sim = Sim::pair(7);
+    sim.introduce(B, A, |peer| peer.addresses.clear());
+    sim[B].up = false;
+    sim.introduce(A, B, |peer| peer.persistent = true);
+    sim.run_for(secs(3600));
+    sim[B].up = true;
+    assert!(sim.run_until(secs(15), |sim| sim.agree(A, B)));
+
+    sim.run_for(secs(3 * 3600));
+    assert_eq!(sim.network.sent(PacketType::I2).len(), 1);
+    sim.command(B, A, Endpoint::close).unwrap();
+    assert!(sim.run_until(secs(2), |sim| sim.agree(A, B)));
+    sim.reboot(B);
+    assert!(sim.run_until(secs(320), |sim| sim.agree(A, B)));
+}
+
+#[test]
+fn keepalives_go_only_from_a_private_address_or_where_asked_for() {
+    let every_25 = |private: bool, keepalive: Keepalive| {
+        let mut sim = Sim::pair(8);
+        if private {
+            sim[A].addresses = vec!["192.168.1.2".parse().unwrap()];
+        }
+        sim.introduce(A, B, |peer| peer.keepalive = keepalive);
+        sim.establish(A, B);
+        sim.network.log.clear();
+        sim.run_for(secs(260));
+        assert!(
+            sim.network
+                .log
+                .iter()
+                .all(|datagram| !datagram.is_control && datagram.source == sim[A].socket())
+        );
+        sim.network.log.len()
+    };
+    assert_eq!(every_25(false, Keepalive::Auto), 0);
+    assert_eq!(every_25(true, Keepalive::Auto), 10);
+    assert_eq!(every_25(true, Keepalive::Off), 0);
+    assert_eq!(every_25(false, Keepalive::Every(secs(50))), 5);
+}
+
+#[test]
+fn an_idle_endpoint_has_no_timer() {
+    let sim = Sim::pair(9);
+    assert_eq!(sim[A].endpoint.poll_timeout(), None);
+}

@@ -1,0 +1,9 @@
+//! The state machine, driven through the simulator.
+
+mod base_exchange;
+mod chaos;
+mod close;
+mod forgery;
+mod liveness;
+mod refusal;
+mod rekey;
