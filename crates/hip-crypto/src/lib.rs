@@ -5,6 +5,7 @@
 //! pure Rust.
 //!
 //! ```
+//! # #[cfg(feature = "std")] {
 //! use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 //! use hip_wire::{Config, Endpoint};
 //!
@@ -13,6 +14,7 @@
 //! let hit = identity.hit();
 //! let endpoint = Endpoint::new(Config::default(), DefaultProvider, identity, random)?;
 //! assert_eq!(endpoint.hit(), hit);
+//! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 

@@ -1,0 +1,37 @@
+//! The figures as a Markdown table.
+
+use crate::measure::Samples;
+
+pub(crate) fn print(all: &[Samples]) {
+    let reference = all
+        .iter()
+        .find(|samples| samples.tunnel == "wireguard-go")
+        .map(|samples| quantile(&samples.tcp_mbit_per_second, 0.5));
+    println!(
+        "| Tunnel | TCP Mbit/s, median (range) | Ratio | CPU s/GB | Round trip µs | Idle MiB | Peak MiB |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    for samples in all {
+        let Samples { tunnel, idle_mib, peak_mib, .. } = samples;
+        let [least, rate, most] =
+            [0.0, 0.5, 1.0].map(|share| quantile(&samples.tcp_mbit_per_second, share));
+        let ratio = reference.map_or("-".into(), |reference| format!("{:.2}", rate / reference));
+        let (cpu, round_trip) = (
+            quantile(&samples.cpu_seconds_per_gb, 0.5),
+            quantile(&samples.round_trip_ms, 0.5) * 1000.0,
+        );
+        println!(
+            "| {tunnel} | {rate:.0} ({least:.0} to {most:.0}) | {ratio} | {cpu:.2} | {round_trip:.0} | {idle_mib:.1} | {peak_mib:.1} |"
+        );
+    }
+    if reference.is_none() {
+        println!("\nThere is no ratio without --wireguard.");
+    }
+}
+
+pub(crate) fn quantile(samples: &[f64], share: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let position = (sorted.len().saturating_sub(1) as f64 * share).round() as usize;
+    sorted.get(position).copied().unwrap_or(f64::NAN)
+}

@@ -1,0 +1,134 @@
+//! hipd's config file. docs/configuration.md describes every key.
+
+mod edit;
+mod parse;
+mod section;
+mod values;
+
+use std::fs::File;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use hip_wire::{Hit, Keepalive, Transport, UDP_PORT};
+
+pub use self::edit::{Editor, PeerChange};
+pub use self::section::ConfigError;
+pub use self::values::{
+    Address, keepalive_name, parse_hit, parse_keepalive, parse_name, parse_transport,
+    transport_name,
+};
+use crate::files;
+
+pub const DEFAULT_PATH: &str = "/etc/hipd/hipd.toml";
+pub const DEFAULT_SOCKET: &str = "/run/hipd/hipd.sock";
+pub const MAX_MTU: u16 = 9000;
+const MAX_FILE_LEN: u64 = 32 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub identity: PathBuf,
+    pub socket: PathBuf,
+    pub interface: Option<String>,
+    pub port: u16,
+    /// Empty: all.
+    pub listen: Vec<IpAddr>,
+    pub raw_ip: bool,
+    pub mtu: Option<u16>,
+    pub keylog: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
+    pub offload: Offload,
+    pub protocol: hip_wire::Config,
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Offload {
+    pub tun: bool,
+    pub udp: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    pub name: String,
+    pub hit: Hit,
+    pub addresses: Vec<Address>,
+    pub persistent: bool,
+    pub keepalive: Keepalive,
+    pub transport: Transport,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            identity: "/var/lib/hipd/identity.pem".into(),
+            socket: DEFAULT_SOCKET.into(),
+            interface: Some("hip0".into()),
+            port: UDP_PORT,
+            listen: Vec::new(),
+            raw_ip: true,
+            mtu: None,
+            keylog: None,
+            metrics: None,
+            offload: Offload { tun: true, udp: true },
+            protocol: hip_wire::Config::default(),
+            peers: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Only the default file may be absent.
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = match read_text(path) {
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && path == Path::new(DEFAULT_PATH) =>
+            {
+                String::new()
+            }
+            text => {
+                text.with_context(|| format!("cannot read the config file {}", path.display()))?
+            }
+        };
+        Ok(Self::parse(&text, path)?)
+    }
+
+    /// `path` names the file in errors, and relative paths start from its folder.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        parse::config(text, path)
+    }
+
+    /// The control socket that a file names, even if the rest of it has mistakes.
+    pub fn socket_named_in(path: &Path) -> Option<PathBuf> {
+        parse::socket(&read_text(path).ok()?, path)
+    }
+
+    pub fn check_own_hit(&self, own: Hit) -> Result<()> {
+        if let Some(Peer { name, .. }) = self.peers.iter().find(|peer| peer.hit == own) {
+            bail!(
+                "the peer {name} has this host's own HIT; `hipctl id` on the other host prints the right one"
+            );
+        }
+        Ok(())
+    }
+
+    /// Finds a peer by its name or its HIT.
+    pub fn peer(&self, name_or_hit: &str) -> Option<&Peer> {
+        let hit = parse_hit(name_or_hit).ok();
+        self.peers.iter().find(|peer| {
+            Some(peer.hit) == hit || peer.name.eq_ignore_ascii_case(name_or_hit.trim())
+        })
+    }
+}
+
+/// The error for a name or a HIT that is not in the config.
+pub fn unknown_peer(name_or_hit: &str) -> String {
+    format!(
+        "there is no peer {name_or_hit:?}; `hipctl peer list` shows the peers, and `hipctl peer add` adds one"
+    )
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    files::decode(&files::read_bounded(File::open(path)?, MAX_FILE_LEN)?)
+}

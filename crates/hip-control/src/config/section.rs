@@ -1,0 +1,222 @@
+//! Reading TOML tables so that every error has its file, line and key.
+
+use std::ops::{Range, RangeInclusive};
+use std::path::Path;
+
+use toml_edit::{Document, Item, TableLike, Value};
+
+use super::values::Parsed;
+
+/// A mistake in the config file.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{file}:{line}: {}{message}", key.as_ref().map_or_else(String::new, |key| format!("{key}: ")))]
+pub struct ConfigError {
+    pub file: String,
+    pub line: usize,
+    pub key: Option<String>,
+    pub message: String,
+}
+
+type Result<T> = std::result::Result<T, ConfigError>;
+type Span = Option<Range<usize>>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub(super) text: &'a str,
+    pub(super) path: &'a Path,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn parse(self) -> Result<Document<&'a str>> {
+        Document::parse(self.text).map_err(|error| {
+            let line = self.text.lines().nth(self.line(error.span()) - 1).unwrap_or_default();
+            let key = line.split_once('=').map(|(key, _)| key.trim().escape_debug().to_string());
+            self.error(error.span(), key, format!("not valid TOML: {}", error.message().trim_end()))
+        })
+    }
+
+    fn line(self, span: Span) -> usize {
+        let before = self.text.bytes().take(span.map_or(0, |span| span.start));
+        1 + before.filter(|&byte| byte == b'\n').count()
+    }
+
+    fn error(self, span: Span, key: Option<String>, message: String) -> ConfigError {
+        ConfigError { file: self.path.display().to_string(), line: self.line(span), key, message }
+    }
+}
+
+/// A table whose keys are all known.
+pub(super) struct Section<'a> {
+    source: Source<'a>,
+    name: &'static str,
+    table: &'a dyn TableLike,
+    span: Span,
+}
+
+impl<'a> Section<'a> {
+    /// Refuses any key that is not one of `keys`.
+    pub(super) fn new(
+        source: Source<'a>,
+        name: &'static str,
+        table: &'a dyn TableLike,
+        span: Span,
+        keys: &[&str],
+    ) -> Result<Self> {
+        let section = Self { source, name, table, span };
+        for (position, (key, _)) in table.iter().enumerate() {
+            let message = if !keys.iter().any(|known| known.eq_ignore_ascii_case(key)) {
+                let place = if name.is_empty() { "at the top" } else { "in this table" };
+                format!("unknown key; the keys {place} are {}", keys.join(", "))
+            } else if table
+                .iter()
+                .take(position)
+                .any(|(earlier, _)| earlier.eq_ignore_ascii_case(key))
+            {
+                "given twice, in different case".to_owned()
+            } else {
+                continue;
+            };
+            return Err(section.error_at(
+                table.key(key).and_then(|key| key.span()),
+                &key.escape_debug().to_string(),
+                message,
+            ));
+        }
+        Ok(section)
+    }
+
+    pub(super) fn get<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Value) -> Parsed<T>,
+    ) -> Result<Option<T>> {
+        let Some(item) = self.item(key) else { return Ok(None) };
+        let value = item.as_value().ok_or_else(|| "expected a value, not a table".to_owned());
+        value.and_then(read).map(Some).map_err(|message| self.error(key, message))
+    }
+
+    /// Leaves the default in `field` if the key is absent.
+    pub(super) fn set<T>(
+        &self,
+        key: &str,
+        field: &mut T,
+        read: impl FnOnce(&Value) -> Parsed<T>,
+    ) -> Result<()> {
+        if let Some(value) = self.get(key, read)? {
+            *field = value;
+        }
+        Ok(())
+    }
+
+    pub(super) fn require<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Value) -> Parsed<T>,
+    ) -> Result<T> {
+        self.get(key, read)?.ok_or_else(|| self.error(key, "this key is required".into()))
+    }
+
+    /// Like [`Section::set`] for a list of strings. A lone string is a list of one.
+    pub(super) fn set_list<T: PartialEq>(
+        &self,
+        key: &str,
+        field: &mut Vec<T>,
+        lengths: RangeInclusive<usize>,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<()> {
+        let values: Vec<&Value> = match self.item(key) {
+            None => return Ok(()),
+            Some(Item::Value(Value::Array(array))) => array.iter().collect(),
+            Some(Item::Value(lone)) => vec![lone],
+            Some(_) => return Err(self.error(key, "expected a list, not a table".into())),
+        };
+        if !lengths.contains(&values.len()) {
+            return Err(
+                self.error(key, format!("needs {} to {} entries", lengths.start(), lengths.end()))
+            );
+        }
+        field.clear();
+        for value in values {
+            let entry = string(value)
+                .and_then(&parse)
+                .map_err(|message| self.error_at(value.span(), key, message))?;
+            if !field.contains(&entry) {
+                field.push(entry);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn table(&self, key: &'static str, keys: &[&str]) -> Result<Option<Self>> {
+        let Some(item) = self.item(key) else { return Ok(None) };
+        let table = item
+            .as_table_like()
+            .ok_or_else(|| self.error(key, format!("expected a table: write [{key}]")))?;
+        Self::new(self.source, key, table, item.span(), keys).map(Some)
+    }
+
+    pub(super) fn tables(&self, key: &'static str, keys: &[&str]) -> Result<Vec<Self>> {
+        let mistake =
+            || self.error(key, format!("expected a list of tables: write [[{key}]] above each"));
+        let section = |table, span| Self::new(self.source, key, table, span, keys);
+        match self.item(key) {
+            None => Ok(Vec::new()),
+            Some(Item::ArrayOfTables(tables)) => {
+                tables.iter().map(|table| section(table, table.span())).collect()
+            }
+            Some(Item::Value(Value::Array(values))) => values
+                .iter()
+                .map(|value| section(value.as_inline_table().ok_or_else(mistake)?, value.span()))
+                .collect(),
+            Some(_) => Err(mistake()),
+        }
+    }
+
+    pub(super) fn line(&self, key: &str) -> usize {
+        self.source.line(self.span_of(key))
+    }
+
+    pub(super) fn error(&self, key: &str, message: String) -> ConfigError {
+        self.error_at(self.span_of(key), key, message)
+    }
+
+    fn error_at(&self, span: Span, key: &str, message: String) -> ConfigError {
+        let key =
+            if self.name.is_empty() { key.to_owned() } else { format!("{}.{key}", self.name) };
+        self.source.error(span, Some(key), message)
+    }
+
+    fn span_of(&self, key: &str) -> Span {
+        self.item(key).and_then(Item::span).or(self.span.clone())
+    }
+
+    fn item(&self, key: &str) -> Option<&'a Item> {
+        self.table
+            .iter()
+            .find(|(written, _)| written.eq_ignore_ascii_case(key))
+            .map(|(_, item)| item)
+    }
+}
+
+pub(super) fn string(value: &Value) -> Parsed<&str> {
+    value
+        .as_str()
+        .ok_or_else(|| format!("expected a string in quotes, not this {}", value.type_name()))
+}
+
+pub(super) fn boolean(value: &Value) -> Parsed<bool> {
+    value.as_bool().ok_or_else(|| "the choices are true and false, without quotes".into())
+}
+
+pub(super) fn integer<T>(value: &Value, range: RangeInclusive<T>) -> Parsed<T>
+where
+    T: TryFrom<i64> + PartialOrd + std::fmt::Display,
+{
+    let number = value
+        .as_integer()
+        .and_then(|number| T::try_from(number).ok())
+        .filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        format!("expected a whole number from {} to {}, without quotes", range.start(), range.end())
+    })
+}

@@ -1,0 +1,188 @@
+//! Single values, as the config file and the command line spell them. Case never matters.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+use hip_wire::{Hit, Keepalive, Transport, UDP_PORT};
+
+/// The error says what is wrong and what would be right.
+pub(super) type Parsed<T> = Result<T, String>;
+
+/// Where a peer can be reached.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    Socket(SocketAddr),
+    /// For the system's resolver: a host name, or an IPv6 address with a zone.
+    Name(String, u16),
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        let text = text.trim();
+        let invalid = || {
+            format!(
+                "{text:?} is not an address; write it like 192.0.2.1, [2001:db8::1]:10500 or gw.example.org"
+            )
+        };
+        let (host, port) = match text.strip_prefix('[').map(|rest| rest.split_once(']')) {
+            Some(Some((host, ""))) => (host, None),
+            Some(Some((host, port))) => (host, Some(port.strip_prefix(':').ok_or_else(invalid)?)),
+            Some(None) => return Err(invalid()),
+            None => match text.split_once(':') {
+                Some((host, port)) if !port.contains(':') => (host, Some(port)),
+                _ => (text, None),
+            },
+        };
+        let port = port.map_or(Some(UDP_PORT), |port| port.parse().ok().filter(|&port| port != 0));
+        let port =
+            port.ok_or_else(|| format!("the port in {text:?} is not a number from 1 to 65535"))?;
+        if host.parse::<IpAddr>().is_ok() {
+            return Ok(Self::Socket(SocketAddr::new(parse_locator(host)?, port)));
+        }
+        match host.split_once('%') {
+            Some((v6, zone)) if v6.parse::<Ipv6Addr>().is_ok() && !zone.is_empty() => {
+                Ok(Self::Name(format!("{}%{zone}", parse_locator(v6)?), port))
+            }
+            None if is_host_name(host) => Ok(Self::Name(host.to_ascii_lowercase(), port)),
+            _ => Err(invalid()),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Socket(socket) if socket.port() == UDP_PORT => socket.ip().fmt(f),
+            Self::Socket(socket) => socket.fmt(f),
+            Self::Name(name, UDP_PORT) => name.fmt(f),
+            Self::Name(name, port) if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Self::Name(name, port) => write!(f, "{name}:{port}"),
+        }
+    }
+}
+
+/// A name ends in no number, so a mistyped IPv4 address is not taken for one.
+fn is_host_name(text: &str) -> bool {
+    let text = text.strip_suffix('.').unwrap_or(text);
+    let numeric =
+        text.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+    text.len() <= 253 && !numeric && text.split('.').all(|label| is_label(&label.replace('_', "x")))
+}
+
+fn is_label(text: &str) -> bool {
+    let allowed = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    allowed && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+fn unbracket(text: &str) -> &str {
+    let text = text.trim();
+    text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text)
+}
+
+pub(super) fn parse_ip(text: &str) -> Parsed<IpAddr> {
+    let address = unbracket(text).parse::<IpAddr>();
+    address
+        .map(|address| address.to_canonical())
+        .map_err(|_| format!("{text:?} is not an IP address"))
+}
+
+/// An address that can stand in an outer header.
+pub(super) fn parse_locator(text: &str) -> Parsed<IpAddr> {
+    let address = parse_ip(text)?;
+    if Hit::is_hit(address) {
+        return Err(format!("{address} is a HIT; an ordinary IP address is needed here"));
+    }
+    if address.is_multicast() || address.is_unspecified() || address == IpAddr::from([255; 4]) {
+        return Err(format!("{address} is not the address of one host"));
+    }
+    Ok(address)
+}
+
+pub fn parse_name(text: &str) -> Parsed<String> {
+    if !is_label(text.trim()) {
+        return Err(format!(
+            "{text:?} is not a DNS label: 1 to 63 letters, digits and inner hyphens"
+        ));
+    }
+    Ok(text.trim().to_ascii_lowercase())
+}
+
+pub fn parse_hit(text: &str) -> Parsed<Hit> {
+    let hit = unbracket(text).parse();
+    hit.map_err(|error| {
+        format!("{text:?} is not a HIT: it is {error}; `hipctl id` on the peer prints its HIT")
+    })
+}
+
+pub fn parse_transport(text: &str) -> Parsed<Transport> {
+    choose(
+        text,
+        &[Transport::Udp, Transport::Raw].map(|transport| (transport_name(transport), transport)),
+    )
+}
+
+pub fn transport_name(transport: Transport) -> &'static str {
+    if transport == Transport::Raw { "raw" } else { "udp" }
+}
+
+pub fn parse_keepalive(text: &str) -> Parsed<Keepalive> {
+    choose(text, &[("auto", Keepalive::Auto), ("off", Keepalive::Off)])
+        .or_else(|_| parse_duration(text).map(Keepalive::Every))
+        .map_err(|_| format!("{text:?} is not valid; the choices are auto, off, or a duration from 1s, such as 25s"))
+}
+
+pub fn keepalive_name(keepalive: Keepalive) -> String {
+    match keepalive {
+        Keepalive::Every(interval) if interval.subsec_millis() == 0 => {
+            format!("{}s", interval.as_secs())
+        }
+        Keepalive::Every(interval) => format!("{}ms", interval.as_millis()),
+        Keepalive::Off => "off".into(),
+        _ => "auto".into(),
+    }
+}
+
+pub(super) fn parse_duration(text: &str) -> Parsed<Duration> {
+    const DAY: u64 = 86_400_000;
+    let millis = quantity(
+        text,
+        &[("ms", 1), ("s", 1000), ("m", 60_000), ("min", 60_000), ("h", 3_600_000), ("d", DAY)],
+    );
+    let millis = millis.filter(|millis| (1000..=365 * DAY).contains(millis));
+    millis.map(Duration::from_millis).ok_or_else(|| {
+        format!("{text:?} is not a duration from 1s to 365d; the units are ms, s, m, h and d")
+    })
+}
+
+pub(super) fn parse_size(text: &str) -> Parsed<u64> {
+    let decimal = [("", 1), ("b", 1), ("kb", 1000), ("mb", 1_000_000), ("gb", 1_000_000_000)];
+    let size = quantity(text, &decimal)
+        .or(quantity(text, &[("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)]));
+    // Beyond this, one AES-GCM key would protect more than is wise.
+    let size = size.filter(|size| (1..=256 << 30).contains(size));
+    size.ok_or_else(|| {
+        format!(
+            "{text:?} is not a size up to 256GiB; the units are B, kB, MB, GB, KiB, MiB and GiB"
+        )
+    })
+}
+
+/// A whole number, then a unit.
+fn quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    number.parse::<u64>().ok()?.checked_mul(choose(unit, units).ok()?)
+}
+
+pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+    chosen.map(|&(_, value)| value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
+        format!("{text:?} is not valid; the choices are {}", names.join(", "))
+    })
+}

@@ -1,0 +1,15 @@
+//! What hipd and hipctl share: the config file, the key file and the control socket's messages.
+//!
+//! The files and the JSON are stable. This crate's Rust API serves those programs alone, and is not.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "docs/ describes the keys and the fields")]
+
+pub mod client;
+pub mod config;
+pub mod identity;
+pub mod protocol;
+
+mod files;
+
+pub use files::create_parent;

@@ -1,0 +1,213 @@
+//! The control socket: one JSON request on a line, answered by one JSON `Result` on a line, or for
+//! `events` by one for each event.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// The longest request that the daemon reads.
+pub const MAX_REQUEST_LEN: u64 = 4096;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum Request {
+    Host,
+    Status,
+    Metrics,
+    Events,
+    Connect { peer: String },
+    Close { peer: String },
+    Rekey { peer: String, new_dh: bool },
+    Reload,
+}
+
+impl Request {
+    /// Whether any user may ask this.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Self::Host | Self::Status | Self::Metrics | Self::Events)
+    }
+}
+
+/// The reply, or the cause of the failure and its remedy.
+pub type Response<T> = Result<T, Refusal>;
+
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[error("{error}")]
+pub struct Refusal {
+    pub error: String,
+    /// How far an exchange got.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+}
+
+impl From<String> for Refusal {
+    fn from(error: String) -> Self {
+        Self { error, stage: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Host {
+    pub hit: String,
+    pub version: String,
+    pub config: PathBuf,
+    pub interface: Option<String>,
+    pub mtu: Option<u16>,
+    pub port: u16,
+    pub addresses: Vec<IpAddr>,
+    /// Whether nftables keeps HITs off the other interfaces.
+    pub guard: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub host: Host,
+    pub peers: Vec<PeerStatus>,
+    pub refused: Vec<RefusedHost>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PeerStatus {
+    /// Null for a host that `accept = "any"` let in.
+    pub name: Option<String>,
+    pub hit: String,
+    pub state: String,
+    pub remote: Option<String>,
+    pub local: Option<IpAddr>,
+    pub transport: Option<String>,
+    pub path: Option<String>,
+    pub esp_suite: Option<String>,
+    pub dh_group: Option<String>,
+    pub inbound_spi: Option<u32>,
+    pub outbound_spi: Option<u32>,
+    pub age_seconds: Option<u64>,
+    pub rekey_in_seconds: Option<u64>,
+    pub tx_bytes: u64,
+    pub rx_bytes: u64,
+    pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefusedHost {
+    /// As claimed, not proven.
+    pub hit: String,
+    pub remote: SocketAddr,
+    pub reason: String,
+    pub count: u64,
+    pub seconds_ago: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Connected {
+    pub already_connected: bool,
+    /// Empty if the peer's own exchange got there first.
+    pub stages: Vec<StageTime>,
+    pub total_ms: f64,
+    pub peer: PeerStatus,
+}
+
+impl fmt::Display for Connected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for StageTime { description, ms, .. } in &self.stages {
+            writeln!(f, "  {description:<40} {ms:>9.3} ms")?;
+        }
+        let PeerStatus { name, hit, remote, esp_suite, dh_group, .. } = &self.peer;
+        let [remote, suite, group] =
+            [remote, esp_suite, dh_group].map(|text| text.as_deref().unwrap_or("-"));
+        let association =
+            format!("{} at {remote}, with {suite} and {group}", name.as_ref().unwrap_or(hit));
+        if self.already_connected {
+            write!(f, "Already connected to {association}.")
+        } else {
+            write!(f, "Connected to {association}, in {:.3} ms.", self.total_ms)
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StageTime {
+    pub stage: String,
+    pub description: String,
+    pub ms: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rekeyed {
+    pub new_dh: bool,
+    pub total_ms: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Closed {
+    pub was_connected: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
+    /// Changed keys that take effect only at the next start.
+    pub needs_restart: Vec<String>,
+}
+
+impl fmt::Display for Reloaded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "peers: {} added, {} changed, {} removed",
+            self.added.len(),
+            self.changed.len(),
+            self.removed.len()
+        )?;
+        if !self.needs_restart.is_empty() {
+            write!(f, "; restart hipd to change {}", self.needs_restart.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub kind: String,
+    pub help: String,
+    pub samples: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub labels: BTreeMap<String, String>,
+    pub value: u64,
+}
+
+/// Prometheus's text format. Label values are ours, or names and HITs, so none needs escaping.
+pub fn to_prometheus(metrics: &[Metric]) -> String {
+    let mut text = String::new();
+    for Metric { name, kind, help, samples } in metrics {
+        text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        for Sample { labels, value } in samples {
+            let labels: Vec<_> =
+                labels.iter().map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+            let labels =
+                if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            text += &format!("{name}{labels} {value}\n");
+        }
+    }
+    text
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    /// Seconds since 1970 by the wall clock, for display alone.
+    pub time: f64,
+    pub event: String,
+    pub name: Option<String>,
+    pub hit: Option<String>,
+    pub message: String,
+}

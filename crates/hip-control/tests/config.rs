@@ -1,0 +1,200 @@
+//! The config file as people write it, and as hipctl edits it.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use hip_control::config::{Address, Config, Editor, PeerChange};
+use hip_wire::{Accept, DhGroup, Keepalive, Transport};
+use proptest::prelude::*;
+
+const CLEAN: &str = r#"# The top.
+accept = "any"
+listen = ["2001:db8::a"]
+
+[crypto]
+dh_groups = ["modp1536", "p256"]
+rekey_bytes = "2MiB"
+
+# About the gateway.
+[[peer]]
+name = "gateway"
+hit = "2001:22::ab"
+addresses = ["192.0.2.1", "[2001:db8::1]:7", "gw.example.org"] # three
+keepalive = "25s"
+transport = "raw"
+
+[[peer]]
+name = "board"
+hit = "2001:21::cd"
+# port = 1
+"#;
+
+fn parse(text: &str) -> Result<Config, String> {
+    Config::parse(text, Path::new("dir/hipd.toml")).map_err(|error| error.to_string())
+}
+
+fn load(bytes: &[u8]) -> Config {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    Config::load(file.path()).unwrap()
+}
+
+#[test]
+fn values_are_read() {
+    assert_eq!(parse(""), Ok(Config::default()));
+    assert_eq!(parse("identity = 'key.pem'").unwrap().identity, Path::new("dir/key.pem"));
+    let config = parse(CLEAN).unwrap();
+    assert_eq!((config.protocol.accept, config.protocol.rekey_bytes), (Accept::Any, 2 << 20));
+    assert_eq!(config.protocol.dh_groups, [DhGroup::MODP1536, DhGroup::P256]);
+    let gateway = config.peer("2001:22:0::AB").unwrap();
+    assert_eq!(
+        (gateway.keepalive, gateway.transport),
+        (Keepalive::Every(Duration::from_secs(25)), Transport::Raw)
+    );
+    let socket = |text: &str| Address::Socket(text.parse().unwrap());
+    let name = Address::Name("gw.example.org".into(), 10500);
+    assert_eq!(gateway.addresses, [socket("192.0.2.1:10500"), socket("[2001:db8::1]:7"), name]);
+}
+
+#[test]
+fn other_spellings_read_like_the_clean_file() {
+    let utf16: Vec<u8> =
+        format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let long = CLEAN
+        .replace("2001:22::ab", "2001:0022:0:0:0:0:0.0.0.171")
+        .replace("192.0.2.1", "::ffff:192.0.2.1");
+    let texts =
+        [format!("\u{feff}{CLEAN}"), CLEAN.replace('\n', "\r\n"), CLEAN.to_uppercase(), long];
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(load(&bytes), load(CLEAN.as_bytes()));
+    }
+}
+
+#[test]
+fn an_error_has_the_file_the_line_the_key_and_the_choices() {
+    for (from, to, expected) in [
+        ("\"any\"", "\"all\"", "2: accept: \"all\" is not valid; the choices are known, any"),
+        ("\"any\"", "any", "2: accept: not valid TOML"),
+        ("accept", "acept", "2: acept: unknown key; the keys at the top are identity, socket,"),
+        (
+            "\"p256\"",
+            "\n\"x25519\"",
+            "7: crypto.dh_groups: \"x25519\" is not valid; the choices are p256, p384,",
+        ),
+        ("\"modp1536\", \"p256\"", "", "6: crypto.dh_groups: needs 1 to 16 entries"),
+        ("accept = \"any\"", "port = 70000", "2: port: expected a whole number from 1 to 65535"),
+        ("# port", "port", "20: peer.port: unknown key; the keys in this table are name, hit,"),
+        (
+            "2001:22::ab",
+            "2001:db8::1",
+            "12: peer.hit: \"2001:db8::1\" is not a HIT: it is outside the HIT prefix",
+        ),
+        ("2001:21::cd", "2001:22::AB", "19: peer.hit: the peer on line 12 already has this hit"),
+        ("\"board\"", "\"Gateway\"", "18: peer.name: the peer on line 11 already has this name"),
+        ("name = \"board\"", "", "17: peer.name: this key is required"),
+        ("192.0.2.1", "2001:22::1", "13: peer.addresses: 2001:22::1 is a HIT"),
+        ("192.0.2.1", "192.0.2.256", "13: peer.addresses: \"192.0.2.256\" is not an address"),
+        ("192.0.2.1", "224.0.0.1", "13: peer.addresses: 224.0.0.1 is not the address of one host"),
+        (
+            "25s",
+            "25",
+            "14: peer.keepalive: \"25\" is not valid; the choices are auto, off, or a duration",
+        ),
+    ] {
+        let error = parse(&CLEAN.replace(from, to)).unwrap_err();
+        assert!(error.starts_with(&format!("dir/hipd.toml:{expected}")), "{error}");
+    }
+}
+
+fn edit(
+    text: &str,
+    change: impl FnOnce(&mut Editor) -> anyhow::Result<()>,
+) -> anyhow::Result<String> {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, link) = (folder.path().join("real.toml"), folder.path().join("hipd.toml"));
+    fs::write(&file, text).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o640)).unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    let mut editor = Editor::open(&link)?;
+    change(&mut editor)?;
+    editor.save()?;
+    assert!(link.is_symlink() && file.metadata().unwrap().permissions().mode() & 0o777 == 0o640);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+    Ok(fs::read_to_string(file).unwrap())
+}
+
+fn newcomer() -> PeerChange {
+    PeerChange {
+        name: Some("new".into()),
+        hit: Some("2001:22::ef".parse().unwrap()),
+        ..PeerChange::default()
+    }
+}
+
+#[test]
+fn edits_keep_comments_and_line_ends() {
+    let added = format!("{CLEAN}\n[[peer]]\nname = \"new\"\nhit = \"2001:22::ef\"\n");
+    assert_eq!(edit(CLEAN, |editor| editor.add_peer(&newcomer())).unwrap(), added);
+    assert_eq!(
+        edit(&added, |editor| editor.remove_peer("new")).unwrap().trim_end(),
+        CLEAN.trim_end()
+    );
+    let windows = |text: &str| text.replace('\n', "\r\n");
+    assert_eq!(
+        edit(&windows(CLEAN), |editor| editor.add_peer(&newcomer())).unwrap(),
+        windows(&added)
+    );
+
+    let change =
+        PeerChange { addresses: Some(vec!["[::1]:9".parse().unwrap()]), ..PeerChange::default() };
+    let changed =
+        edit(&CLEAN.to_uppercase(), |editor| editor.set_peer("gateway", &change)).unwrap();
+    assert!(changed.contains("ADDRESSES = [\"[::1]:9\"] # THREE\n"), "{changed}");
+
+    let removed = edit(CLEAN, |editor| editor.remove_peer("gateway")).unwrap();
+    assert!(removed.contains("# About the gateway.") && parse(&removed).unwrap().peers.len() == 1);
+}
+
+#[test]
+fn inline_peers_can_be_edited_and_clashes_are_refused() {
+    let inline = "peer = [{ name = 'a', hit = '2001:22::1' }]\nport = 7\n[crypto]\npuzzle = 3";
+    let edited = parse(&edit(inline, |editor| editor.add_peer(&newcomer())).unwrap()).unwrap();
+    assert_eq!((edited.port, edited.protocol.puzzle_difficulty, edited.peers.len()), (7, 3, 2));
+
+    let clash = PeerChange { name: Some("board".into()), ..newcomer() };
+    assert!(
+        edit(CLEAN, |editor| editor.add_peer(&clash))
+            .unwrap_err()
+            .to_string()
+            .contains("already a peer named board")
+    );
+    assert!(
+        edit(CLEAN, |editor| editor.remove_peer("nobody"))
+            .unwrap_err()
+            .to_string()
+            .contains("no peer \"nobody\"")
+    );
+}
+
+proptest! {
+    #![proptest_config(hip_testkit::proptest_config())]
+
+    #[test]
+    fn an_address_that_reads_is_written_so_that_it_reads_the_same(
+        text in r"\[?(2001:db8::1|fe80::1%eth0|10\.0\.0\.1|a\.b|[a-c0-2.:%-]{0,6})\]?(:[0-9]{0,5})?",
+    ) {
+        if let Ok(address) = text.parse::<Address>() {
+            prop_assert_eq!(address.to_string().parse(), Ok(address));
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_gives_a_line_within_it(at in 0..CLEAN.len(), cut in 0usize..8, insert in "\\PC{0,3}") {
+        let text = [&CLEAN[..at], &insert, &CLEAN[(at + cut).min(CLEAN.len())..]].concat();
+        if let Err(error) = Config::parse(&text, Path::new("f")) {
+            prop_assert!((1..=text.lines().count() + 1).contains(&error.line));
+        }
+    }
+}

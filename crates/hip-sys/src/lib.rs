@@ -1,0 +1,63 @@
+//! The Linux system calls of hipd that no safe crate offers in the form that it needs.
+//!
+//! All of the project's `unsafe` is here. The crate serves hipd alone, and promises no stable API.
+
+mod control_message;
+mod datagram;
+mod readable;
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+pub use datagram::{Incoming, MAX_BATCH, Outgoing, receive_batch, send_batch};
+pub use readable::Readable;
+
+/// Sets a socket option whose value is an `int`.
+pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> io::Result<()> {
+    set_option_words(socket, level, name, &[value as u32])
+}
+
+/// Sets a socket option whose value is a bit mask of 32-bit words, such as an ICMP filter.
+pub fn set_option_words(socket: impl AsFd, level: i32, name: i32, words: &[u32]) -> io::Result<()> {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the kernel reads no more than the given length from `words`.
+    let result = unsafe {
+        libc::setsockopt(fd, level, name, words.as_ptr().cast(), size_of_val(words) as _)
+    };
+    check(result).map(drop)
+}
+
+/// The supplementary groups of the process at the other end of a Unix socket.
+pub fn peer_groups(socket: impl AsFd) -> io::Result<Vec<u32>> {
+    let fd = socket.as_fd().as_raw_fd();
+    let mut groups = vec![0u32; 1024];
+    let mut len = size_of_val(&groups[..]) as libc::socklen_t;
+    // SAFETY: the kernel writes no more than `len` bytes to `groups`.
+    check(unsafe {
+        libc::getsockopt(
+            fd,
+            libc::SOL_SOCKET,
+            libc::SO_PEERGROUPS,
+            groups.as_mut_ptr().cast(),
+            &mut len,
+        )
+    })?;
+    groups.truncate(len as usize / size_of::<u32>());
+    Ok(groups)
+}
+
+/// Has the kernel kill the child when the thread that spawns it ends, however that happens.
+pub fn kill_with_parent(command: &mut Command) -> &mut Command {
+    // SAFETY: the hook makes one system call and touches no memory, as is required after a fork.
+    unsafe {
+        command.pre_exec(|| {
+            check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong)).map(drop)
+        })
+    }
+}
+
+fn check(result: libc::c_int) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}

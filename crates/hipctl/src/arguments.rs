@@ -1,0 +1,140 @@
+//! The command line, and its help.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use hip_control::config::{self, Address};
+use hip_crypto::KeyAlgorithm;
+use hip_wire::{Hit, Keepalive, Transport};
+
+const EXAMPLES: &str = "\
+To connect two hosts, run hipd on both, and then on each:
+  hipctl id                              print this host's HIT
+  sudo hipctl peer add NAME HIT ADDRESS  add the other host
+  ping HIT
+
+Exit status: 0 done, 1 failed, 2 wrong usage.";
+
+/// Controls hipd, the Host Identity Protocol daemon.
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES)]
+pub(crate) struct Arguments {
+    /// hipd's control socket [default: the config file's, or /run/hipd/hipd.sock]
+    #[arg(long, global = true, value_name = "PATH", help_heading = "Global options")]
+    pub(crate) socket: Option<PathBuf>,
+    /// hipd's config file [default: the running daemon's, or /etc/hipd/hipd.toml]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    pub(crate) config: Option<PathBuf>,
+    /// Report in JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub(crate) json: bool,
+    #[command(subcommand)]
+    pub(crate) verb: Verb,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Verb {
+    /// Make an identity and print its HIT; needs no daemon
+    Keygen {
+        /// The kind of key
+        #[arg(long, ignore_case = true, default_value = KeyAlgorithm::default().name(), value_parser = algorithms())]
+        algorithm: KeyAlgorithm,
+        /// Where to write the key; an existing file is never replaced
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Print this host's HIT
+    Id {
+        /// Print the HIT of this key file instead; needs no daemon
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
+    },
+    /// Add, change, remove or list peers
+    #[command(subcommand)]
+    Peer(PeerVerb),
+    /// Show this host, each peer, and the hosts lately refused
+    Status,
+    /// Connect to a peer now, and print the time of each stage
+    Connect(Target),
+    /// Close the association with a peer
+    Close(Target),
+    /// Replace the ESP keys of an association
+    Rekey {
+        #[command(flatten)]
+        target: Target,
+        /// Draw on the keying material at hand, with no new Diffie-Hellman exchange
+        #[arg(long)]
+        no_dh: bool,
+    },
+    /// Validate the config file; needs no daemon
+    Check,
+    /// Apply the changes in the config file
+    Reload,
+    /// Follow events as they come
+    Events,
+    /// Print the counters in Prometheus's format
+    Metrics,
+}
+
+#[derive(Args)]
+pub(crate) struct Target {
+    /// The peer's name or HIT
+    pub(crate) peer: String,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PeerVerb {
+    /// Add a peer to the config file, making the file if there is none, and apply it
+    Add {
+        /// What to call it: a DNS label
+        #[arg(value_parser = config::parse_name)]
+        name: String,
+        /// What `hipctl id` prints on the peer
+        #[arg(value_parser = config::parse_hit)]
+        hit: Hit,
+        /// An IP address or host name, with a port if it is not 10500. None: the peer connects to us
+        address: Vec<Address>,
+        #[command(flatten)]
+        keys: PeerKeys,
+    },
+    /// Change a peer in the config file, and apply it
+    #[command(override_usage = "hipctl peer set <PEER> <OPTIONS>")]
+    Set {
+        #[command(flatten)]
+        target: Target,
+        /// A new name
+        #[arg(long, value_parser = config::parse_name)]
+        name: Option<String>,
+        /// A new HIT
+        #[arg(long, value_parser = config::parse_hit)]
+        hit: Option<Hit>,
+        #[command(flatten)]
+        keys: PeerKeys,
+    },
+    /// Remove a peer from the config file, and cut it off
+    Remove(Target),
+    /// List the peers in the config file
+    List,
+}
+
+#[derive(Args)]
+pub(crate) struct PeerKeys {
+    /// Its addresses, in place of any others; give none to clear them
+    #[arg(long, value_name = "ADDRESS", num_args = 0.., value_delimiter = ',')]
+    pub(crate) addresses: Option<Vec<Address>>,
+    /// Connect at start and stay connected
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
+    pub(crate) persistent: Option<bool>,
+    /// When to hold a NAT open: auto, off, or a duration such as 25s
+    #[arg(long, value_name = "WHEN", value_parser = config::parse_keepalive)]
+    pub(crate) keepalive: Option<Keepalive>,
+    /// What carries the exchanges that we begin: udp or raw
+    #[arg(long, value_parser = config::parse_transport)]
+    pub(crate) transport: Option<Transport>,
+}
+
+fn algorithms() -> impl TypedValueParser<Value = KeyAlgorithm> {
+    PossibleValuesParser::new(KeyAlgorithm::ALL.iter().map(|algorithm| algorithm.name()))
+        .try_map(|name| name.parse())
+}

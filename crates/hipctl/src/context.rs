@@ -1,0 +1,69 @@
+//! Where the daemon and its config file are, and how to report.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use hip_control::client;
+use hip_control::config::{Config, DEFAULT_PATH, DEFAULT_SOCKET};
+use hip_control::protocol::{Host, Request};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) struct Context {
+    pub(crate) socket: PathBuf,
+    config: Option<PathBuf>,
+    json: bool,
+}
+
+/// Standard output was closed, as by `head`. That is no failure.
+#[derive(Debug)]
+pub(crate) struct ReaderGone;
+
+impl fmt::Display for ReaderGone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("standard output is closed")
+    }
+}
+
+impl Context {
+    pub(crate) fn new(socket: Option<PathBuf>, config: Option<PathBuf>, json: bool) -> Self {
+        let named =
+            || Config::socket_named_in(config.as_deref().unwrap_or(Path::new(DEFAULT_PATH)));
+        Self { socket: socket.or_else(named).unwrap_or(DEFAULT_SOCKET.into()), config, json }
+    }
+
+    pub(crate) fn config_path(&self) -> PathBuf {
+        let daemons = || self.ask::<Host>(&Request::Host).ok().map(|host| host.config);
+        self.config.clone().or_else(daemons).unwrap_or(DEFAULT_PATH.into())
+    }
+
+    pub(crate) fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        client::call(&self.socket, request)
+    }
+
+    /// Asks the daemon, and reports its answer.
+    pub(crate) fn relay<T: Serialize + DeserializeOwned>(
+        &self,
+        request: &Request,
+        render: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
+        self.report(&self.ask(request)?, render)
+    }
+
+    /// Prints one line of JSON, or the text that `render` makes.
+    pub(crate) fn report<T: Serialize>(
+        &self,
+        value: &T,
+        render: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
+        let text = if self.json { serde_json::to_string(value)? } else { render(value) };
+        match writeln!(io::stdout(), "{}", text.trim_end()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                Err(anyhow::anyhow!(ReaderGone))
+            }
+            written => Ok(written?),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! `keygen` and `id`.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+
+use anyhow::Result;
+use hip_control::client::NotRunning;
+use hip_control::config::{self, Address, Config};
+use hip_control::identity;
+use hip_control::protocol::{Host, Request};
+use hip_crypto::KeyAlgorithm;
+use serde_json::json;
+
+use crate::context::Context;
+
+pub(crate) fn keygen(context: &Context, algorithm: KeyAlgorithm, out: &Path) -> Result<()> {
+    print_hit(context, &identity::create(out, algorithm)?.hit().to_string())
+}
+
+pub(crate) fn id(context: &Context, key: Option<&Path>) -> Result<()> {
+    if let Some(key) = key {
+        return print_hit(context, &identity::load(key)?.hit().to_string());
+    }
+    let host: Host = match context.ask(&Request::Host) {
+        Err(error) if error.is::<NotRunning>() => {
+            let stored = Config::load(&context.config_path())
+                .and_then(|config| identity::load(&config.identity));
+            return print_hit(context, &stored.map_err(|_| error)?.hit().to_string());
+        }
+        host => host?,
+    };
+    print_hit(context, &host.hit)?;
+    if io::stdout().is_terminal() {
+        writeln!(io::stderr(), "On the other host, run:\n  {}", invitation(&host))?;
+    }
+    Ok(())
+}
+
+fn print_hit(context: &Context, hit: &str) -> Result<()> {
+    context.report(&json!({ "hit": hit }), |_| hit.into())
+}
+
+fn invitation(host: &Host) -> String {
+    let hostname = nix::unistd::gethostname().unwrap_or_default();
+    let name = config::parse_name(hostname.to_string_lossy().split('.').next().unwrap_or_default())
+        .unwrap_or("NAME".into());
+    let address =
+        host.addresses.first().map(|&address| Address::Socket(SocketAddr::new(address, host.port)));
+    let address = address.map_or("ADDRESS".into(), |address| address.to_string());
+    let quote = if address.contains('[') { "'" } else { "" };
+    format!("sudo hipctl peer add {name} {} {quote}{address}{quote}", host.hit)
+}

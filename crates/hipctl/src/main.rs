@@ -1,0 +1,129 @@
+//! The command line of hipd.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod context;
+mod identity;
+mod peers;
+mod status;
+mod table;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use hip_control::client::Connection;
+use hip_control::config::Config;
+use hip_control::protocol::{
+    self, Closed, Connected, Event, Metric, Refusal, Rekeyed, Reloaded, Request,
+};
+use serde_json::json;
+
+use self::arguments::{Arguments, Target, Verb};
+use self::context::Context;
+
+fn main() -> ExitCode {
+    let Arguments { socket, config, json, verb } = Arguments::parse();
+    let context = Context::new(socket, config, json);
+    let Err(error) = run(&context, verb) else { return ExitCode::SUCCESS };
+    if error.is::<context::ReaderGone>() {
+        return ExitCode::SUCCESS;
+    }
+    let message = format!("{error:#}");
+    if json {
+        let stage = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.stage.clone());
+        context.report(&Refusal { error: message.clone(), stage }, |_| String::new()).ok();
+    }
+    writeln!(io::stderr(), "hipctl: {message}").ok();
+    ExitCode::FAILURE
+}
+
+fn run(context: &Context, verb: Verb) -> Result<()> {
+    match verb {
+        Verb::Keygen { algorithm, out } => identity::keygen(context, algorithm, &out),
+        Verb::Id { key } => identity::id(context, key.as_deref()),
+        Verb::Peer(verb) => peers::run(context, verb),
+        Verb::Status => context.relay(&Request::Status, status::render),
+        Verb::Connect(Target { peer }) => {
+            context.relay(&Request::Connect { peer }, Connected::to_string)
+        }
+        Verb::Close(Target { peer }) => {
+            context.relay(&Request::Close { peer }, |closed: &Closed| {
+                if closed.was_connected { "Closed." } else { "There was no association to close." }
+                    .into()
+            })
+        }
+        Verb::Rekey { target: Target { peer }, no_dh } => {
+            context.relay(&Request::Rekey { peer, new_dh: !no_dh }, |done: &Rekeyed| {
+                let source = if done.new_dh { "with" } else { "without" };
+                format!(
+                    "Rekeyed {source} a new Diffie-Hellman exchange, in {:.3} ms.",
+                    done.total_ms
+                )
+            })
+        }
+        Verb::Check => check(context),
+        Verb::Reload => {
+            context.relay(&Request::Reload, |reloaded: &Reloaded| format!("Reloaded; {reloaded}."))
+        }
+        Verb::Events => follow_events(context),
+        Verb::Metrics => context
+            .relay(&Request::Metrics, |metrics: &Vec<Metric>| protocol::to_prometheus(metrics)),
+    }
+}
+
+fn check(context: &Context) -> Result<()> {
+    let path = context.config_path();
+    let config = Config::load(&path)?;
+    // Ordinary users cannot read the key, and can still check the rest.
+    let is_readable = std::fs::File::open(&config.identity).is_ok();
+    if is_readable && let Some(identity) = hip_control::identity::load_private(&config.identity)? {
+        config.check_own_hit(identity.hit())?;
+    }
+    let mut warnings = Vec::new();
+    if config.keylog.is_some() {
+        warnings
+            .push("the key log is on: whoever reads it can decrypt this host's traffic".to_owned());
+    }
+    if config.protocol.puzzle_difficulty > hip_wire::Config::default().max_puzzle_difficulty {
+        warnings
+            .push("peers with the default `max_puzzle` will not solve so hard a puzzle".to_owned());
+    }
+    let peers = config.peers.len();
+    context.report(
+        &json!({ "config": path, "valid": true, "peers": peers, "warnings": warnings }),
+        |_| {
+            let verdict =
+                if path.exists() { "is valid" } else { "is absent, so the defaults apply" };
+            let warnings: String =
+                warnings.iter().map(|warning| format!("\nWarning: {warning}.")).collect();
+            format!("{} {verdict}; peers: {peers}.{warnings}", path.display())
+        },
+    )
+}
+
+fn follow_events(context: &Context) -> Result<()> {
+    let mut connection = Connection::open(&context.socket, &Request::Events)?;
+    loop {
+        context.report(
+            &connection.next_reply()?,
+            |Event { time, event, name, hit, message, .. }| {
+                let (millis, peer) = (
+                    (time * 1000.0) as u64,
+                    name.as_ref().or(hit.as_ref()).map_or("-", String::as_str),
+                );
+                let seconds = millis / 1000;
+                let clock = format!(
+                    "{:02}:{:02}:{:02}.{:03}Z",
+                    seconds / 3600 % 24,
+                    seconds / 60 % 60,
+                    seconds % 60,
+                    millis % 1000
+                );
+                format!("{clock}  {peer}  {event}: {message}")
+            },
+        )?;
+    }
+}

@@ -1,0 +1,115 @@
+//! `peer add`, `set`, `remove` and `list`.
+
+use anyhow::{Context as _, Result};
+use clap::CommandFactory;
+use clap::error::ErrorKind;
+use hip_control::client::NotRunning;
+use hip_control::config::{
+    Address, Config, Editor, Peer, PeerChange, keepalive_name, transport_name,
+};
+use hip_control::identity;
+use hip_control::protocol::{Host, Reloaded, Request};
+use serde_json::json;
+
+use crate::arguments::{Arguments, PeerKeys, PeerVerb, Target};
+use crate::context::Context;
+use crate::table;
+
+pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
+    match verb {
+        PeerVerb::Add { name, hit, address, keys } => {
+            let mut change = PeerChange { name: Some(name.clone()), hit: Some(hit), ..keys.into() };
+            if !address.is_empty() {
+                change.addresses.get_or_insert_default().splice(..0, address);
+            }
+            edit(context, "Added", &name, |editor| editor.add_peer(&change))
+        }
+        PeerVerb::Set { target: Target { peer }, name, hit, keys } => {
+            let change = PeerChange { name, hit, ..keys.into() };
+            if change == PeerChange::default() {
+                let message = "nothing to change; `hipctl peer set --help` lists the options";
+                Arguments::command().error(ErrorKind::MissingRequiredArgument, message).exit();
+            }
+            edit(context, "Changed", &peer, |editor| editor.set_peer(&peer, &change))
+        }
+        PeerVerb::Remove(Target { peer }) => {
+            edit(context, "Removed", &peer, |editor| editor.remove_peer(&peer))
+        }
+        PeerVerb::List => list(context),
+    }
+}
+
+impl From<PeerKeys> for PeerChange {
+    fn from(PeerKeys { addresses, persistent, keepalive, transport }: PeerKeys) -> Self {
+        Self { addresses, persistent, keepalive, transport, ..Self::default() }
+    }
+}
+
+fn edit(
+    context: &Context,
+    done: &str,
+    peer: &str,
+    change: impl FnOnce(&mut Editor) -> Result<()>,
+) -> Result<()> {
+    let path = context.config_path();
+    let daemon = match context.ask::<Host>(&Request::Host) {
+        Err(error) if error.is::<NotRunning>() => None,
+        host => Some(host?),
+    };
+    let mut editor = Editor::open(&path)?;
+    change(&mut editor)?;
+    let stored_hit =
+        || identity::load(&editor.config().identity).ok().map(|identity| identity.hit());
+    if let Some(own) = stored_hit().or(daemon.as_ref().and_then(|host| host.hit.parse().ok())) {
+        editor.config().check_own_hit(own)?;
+    }
+    editor.save()?;
+
+    let (applied, note) = match daemon {
+        None => (false, " hipd is not running; it will read this when it starts.".into()),
+        Some(host) if host.config.canonicalize().ok() != path.canonicalize().ok() => {
+            (false, format!(" The running hipd reads {} instead.", host.config.display()))
+        }
+        Some(_) => {
+            let _: Reloaded = context
+                .ask(&Request::Reload)
+                .with_context(|| format!("{} is changed, but not applied", path.display()))?;
+            (true, String::new())
+        }
+    };
+    context.report(&json!({ "peer": peer, "config": path, "applied": applied }), |_| {
+        format!("{done} the peer {peer} in {}.{note}", path.display())
+    })
+}
+
+fn list(context: &Context) -> Result<()> {
+    let peers = Config::load(&context.config_path())?.peers;
+    let addresses = |peer: &Peer| peer.addresses.iter().map(Address::to_string).collect::<Vec<_>>();
+    let entry = |peer: &Peer| {
+        json!({
+            "name": peer.name,
+            "hit": peer.hit.to_string(),
+            "addresses": addresses(peer),
+            "transport": transport_name(peer.transport),
+            "persistent": peer.persistent,
+            "keepalive": keepalive_name(peer.keepalive),
+        })
+    };
+    context.report(&json!({ "peers": peers.iter().map(entry).collect::<Vec<_>>() }), |_| {
+        let row = |peer: &Peer| {
+            let persistent = if peer.persistent { "yes" } else { "no" };
+            let (transport, keepalive) =
+                (transport_name(peer.transport), keepalive_name(peer.keepalive));
+            [
+                peer.name.clone(),
+                peer.hit.to_string(),
+                transport.into(),
+                persistent.into(),
+                keepalive,
+                addresses(peer).join(" "),
+            ]
+        };
+        let headings = ["NAME", "HIT", "TRANSPORT", "PERSISTENT", "KEEPALIVE", "ADDRESSES"];
+        table::render(headings, peers.iter().map(row)).unwrap_or(table::NO_PEERS.into())
+    })
+}

@@ -1,0 +1,38 @@
+//! Columns and quantities for people.
+
+pub(crate) const NO_PEERS: &str = "No peers yet; `hipctl peer add NAME HIT ADDRESS` adds one.\n";
+
+/// `None` if there are no rows. An empty cell shows as a dash.
+pub(crate) fn render<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Option<String> {
+    let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{:<width$}  ", if cell.is_empty() { "-" } else { cell }));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    (rows.len() > 1).then(|| rows.iter().map(line).collect())
+}
+
+pub(crate) fn bytes(count: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| count >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / (1u64 << shift) as f64),
+        None => format!("{count} B"),
+    }
+}
+
+pub(crate) fn seconds(count: u64) -> String {
+    match count {
+        ..120 => format!("{count} s"),
+        120..7200 => format!("{} min", count / 60),
+        7200..172_800 => format!("{} h", count / 3600),
+        _ => format!("{} days", count / 86_400),
+    }
+}

@@ -1,0 +1,79 @@
+//! CLOCK_BOOTTIME, which runs on through a suspend and never jumps with the date.
+
+use std::io;
+use std::time::Duration;
+
+use hip_sys::Readable;
+use hip_wire::Instant;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+
+pub(crate) fn now() -> Instant {
+    let since_boot =
+        nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has had this clock since 2.6.39");
+    Instant::ZERO + Duration::from(since_boot)
+}
+
+pub(crate) fn millis(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1000.0
+}
+
+/// tokio's own timers stand still during a suspend.
+pub(crate) struct Alarm {
+    timer: TimerFd,
+    readable: Readable,
+    set_for: Option<Instant>,
+}
+
+impl Alarm {
+    pub(crate) fn new() -> io::Result<Self> {
+        let timer = TimerFd::new(
+            ClockId::CLOCK_BOOTTIME,
+            TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+        )?;
+        Ok(Self { readable: Readable::new(&timer)?, timer, set_for: None })
+    }
+
+    /// Returns at the deadline, and never without one. It may be cancelled at any point.
+    pub(crate) async fn wait_until(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+        let wait = deadline.map(|at| at - now());
+        if wait.is_some_and(|wait| wait.is_zero()) {
+            // Work that is always due, such as a hard puzzle, must leave the other tasks a turn.
+            tokio::task::yield_now().await;
+            return Ok(());
+        }
+        if deadline != self.set_for {
+            match wait {
+                Some(wait) => {
+                    self.timer.set(Expiration::OneShot(wait.into()), TimerSetTimeFlags::empty())?
+                }
+                None => self.timer.unset()?,
+            }
+            self.set_for = deadline;
+        }
+        self.readable.read_with(|| Ok(self.timer.wait()?)).await?;
+        self.set_for = None;
+        Ok(())
+    }
+}
+
+/// Allows so many events in each second.
+pub(crate) struct Budget {
+    per_second: u32,
+    spent: u32,
+    since: Instant,
+}
+
+impl Budget {
+    pub(crate) fn per_second(per_second: u32) -> Self {
+        Self { per_second, spent: 0, since: Instant::ZERO }
+    }
+
+    pub(crate) fn allows(&mut self) -> bool {
+        let now = now();
+        if now - self.since >= Duration::from_secs(1) {
+            (self.since, self.spent) = (now, 0);
+        }
+        self.spent = self.spent.saturating_add(1);
+        self.spent <= self.per_second
+    }
+}

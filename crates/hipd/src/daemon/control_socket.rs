@@ -1,0 +1,176 @@
+//! The control socket. Anyone may look; only root, the daemon's user and its group may change.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use hip_control::protocol::{Event, MAX_REQUEST_LEN, Refusal, Request, Response};
+use nix::unistd::{getegid, geteuid};
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{Semaphore, broadcast, mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+/// For privileged clients, and as many again for the others, who thus cannot lock root out.
+pub(super) const MAX_CLIENTS: usize = 64;
+/// A client that neither sends its request nor reads its answer is dropped after this.
+pub(super) const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) struct Call {
+    pub(super) request: Request,
+    pub(super) reply: Reply,
+}
+
+/// Takes the answer as a line of JSON.
+pub(super) struct Reply(pub(super) oneshot::Sender<String>);
+
+impl Reply {
+    pub(super) fn send<T: Serialize>(self, response: Response<T>) {
+        // The client may have gone.
+        self.0.send(to_line(&response)).ok();
+    }
+
+    pub(super) fn refuse(self, refusal: impl Into<Refusal>) {
+        self.send::<()>(Err(refusal.into()));
+    }
+}
+
+fn to_line<T: Serialize>(response: &Response<T>) -> String {
+    serde_json::to_string(response)
+        .unwrap_or_else(|error| to_line::<()>(&Err(error.to_string().into())))
+        + "\n"
+}
+
+/// Removes its file when dropped.
+pub(super) struct ControlSocket {
+    path: PathBuf,
+    listener: JoinHandle<()>,
+}
+
+pub(super) fn ensure_vacant(path: &Path) -> Result<()> {
+    let shown = path.display();
+    ensure!(
+        std::os::unix::net::UnixStream::connect(path).is_err(),
+        "another hipd already listens on {shown}"
+    );
+    let is_other_file = path.symlink_metadata().is_ok_and(|file| !file.file_type().is_socket());
+    ensure!(!is_other_file, "{shown} exists and is not a socket; set `socket` to another path");
+    Ok(())
+}
+
+impl ControlSocket {
+    pub(super) fn open(
+        path: &Path,
+        calls: mpsc::Sender<Call>,
+        events: broadcast::Sender<Event>,
+    ) -> Result<Self> {
+        let bind = || -> io::Result<UnixListener> {
+            hip_control::create_parent(path)?;
+            // Under its real name, the socket is at once listening and open to all.
+            let staged = path.with_extension("new");
+            if staged.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
+                fs::remove_file(&staged)?;
+            }
+            let listener = UnixListener::bind(&staged)?;
+            fs::set_permissions(&staged, PermissionsExt::from_mode(0o666))?;
+            fs::rename(&staged, path)?;
+            Ok(listener)
+        };
+        let listener =
+            bind().with_context(|| format!("cannot make the control socket {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), listener: tokio::spawn(accept(listener, calls, events)) })
+    }
+}
+
+impl Drop for ControlSocket {
+    fn drop(&mut self) {
+        self.listener.abort();
+        fs::remove_file(&self.path).ok();
+    }
+}
+
+async fn accept(
+    listener: UnixListener,
+    calls: mpsc::Sender<Call>,
+    events: broadcast::Sender<Event>,
+) {
+    let seats = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CLIENTS)));
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, most likely; trying again at once would spin.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let is_privileged = is_privileged(&stream);
+        let Ok(seat) = seats[usize::from(is_privileged)].clone().try_acquire_owned() else {
+            let refusal =
+                format!("hipd already has {MAX_CLIENTS} clients; try again when one has finished");
+            nix::unistd::write(&stream, to_line::<()>(&Err(refusal.into())).as_bytes()).ok();
+            continue;
+        };
+        let client = serve(stream, is_privileged, calls.clone(), events.subscribe());
+        tokio::spawn(async move { (client.await.ok(), seat) });
+    }
+}
+
+fn is_privileged(stream: &UnixStream) -> bool {
+    let Ok(client) = stream.peer_cred() else { return false };
+    let group = getegid().as_raw();
+    [0, geteuid().as_raw()].contains(&client.uid())
+        || client.gid() == group
+        || hip_sys::peer_groups(stream).is_ok_and(|groups| groups.contains(&group))
+}
+
+async fn serve(
+    mut stream: UnixStream,
+    is_privileged: bool,
+    calls: mpsc::Sender<Call>,
+    events: broadcast::Receiver<Event>,
+) -> Result<()> {
+    let mut line = Vec::new();
+    timeout(
+        CLIENT_PATIENCE,
+        BufReader::new((&mut stream).take(MAX_REQUEST_LEN)).read_until(b'\n', &mut line),
+    )
+    .await??;
+    let (sender, answer) = oneshot::channel();
+    let reply = Reply(sender);
+    match serde_json::from_slice::<Request>(&line) {
+        Err(error) => reply.refuse(format!("the request is not understood: {error}")),
+        Ok(Request::Events) => return follow(stream, events).await,
+        Ok(request) if is_privileged || request.is_read_only() => {
+            calls.send(Call { request, reply }).await?
+        }
+        Ok(_) => reply.refuse(
+            "permission denied: only root and hipd's group may do this; use sudo".to_owned(),
+        ),
+    }
+    write(&mut stream, &answer.await?).await
+}
+
+async fn follow(mut stream: UnixStream, mut events: broadcast::Receiver<Event>) -> Result<()> {
+    loop {
+        let event = tokio::select! {
+            _ = stream.read_u8() => return Ok(()),
+            event = events.recv() => event,
+        };
+        let event = match event {
+            Err(RecvError::Lagged(count)) => {
+                super::journal::event("missed", None, format!("{count} events came too fast"))
+            }
+            event => event?,
+        };
+        write(&mut stream, &to_line(&Ok(event))).await?;
+    }
+}
+
+async fn write(stream: &mut UnixStream, line: &str) -> Result<()> {
+    Ok(timeout(CLIENT_PATIENCE, stream.write_all(line.as_bytes())).await??)
+}

@@ -1,0 +1,118 @@
+//! The words for what happened, with the remedy where there is one.
+
+use hip_control::config::transport_name;
+use hip_wire::{
+    AssociationStatus, DropReason, Failure, Hint, Hit, NotifyType, Path, Stage, Transport,
+};
+
+use super::peers::Record;
+
+pub(super) fn remote(path: &Path) -> String {
+    if path.transport == Transport::Raw {
+        path.remote.ip().to_string()
+    } else {
+        path.remote.to_string()
+    }
+}
+
+pub(super) fn association(status: Option<AssociationStatus>) -> String {
+    status.map_or_else(String::new, |AssociationStatus { path, esp_suite, dh_group, .. }| {
+        format!(
+            "at {} over {}, with {esp_suite} and {dh_group}",
+            remote(&path),
+            transport_name(path.transport)
+        )
+    })
+}
+
+pub(super) fn stage(stage: Stage) -> &'static str {
+    match stage {
+        Stage::I1Sent => "i1-sent",
+        Stage::I2Sent => "i2-sent",
+        _ => "solving",
+    }
+}
+
+pub(super) fn failure(record: &Record, reached: Stage, failure: Failure, own: Hit) -> String {
+    let name = record.config.as_ref().map_or("PEER", |peer| &peer.name);
+    let addresses: Vec<_> =
+        record.config.iter().flat_map(|peer| &peer.addresses).map(ToString::to_string).collect();
+    let at = if addresses.is_empty() { "its last address".into() } else { addresses.join(", ") };
+    let carrier = match record.config.as_ref().map(|peer| peer.transport) {
+        Some(Transport::Raw) => "IP protocols 139 and 50",
+        _ => "its UDP port",
+    };
+    let cause = match (failure, &record.lookup.error) {
+        (Failure::NoAddress | Failure::Unreachable(Hint::Unresolved), Some(error)) => error.clone(),
+        (Failure::NoAddress, None) if !addresses.is_empty() => {
+            format!("the lookup of {at} got no answer; check DNS")
+        }
+        (Failure::NoAddress, None) => {
+            format!(
+                "{failure}; give it one with `hipctl peer set {name} --addresses ADDRESS`, or let it connect to us"
+            )
+        }
+        (Failure::Timeout, _) if reached == Stage::I1Sent => {
+            format!(
+                "no answer to I1 from {at}; check that hipd runs there with this HIT, and that firewalls pass {carrier}"
+            )
+        }
+        (Failure::Timeout, _) => {
+            "no answer to I2; the path may drop large packets, or the peer's log may say why".into()
+        }
+        (Failure::Unreachable(Hint::WrongHit), _) => {
+            format!("wrong HIT: the host at {at} has another; compare with `hipctl id` there")
+        }
+        (Failure::Unreachable(Hint::PortClosed), _) => {
+            format!(
+                "nothing listens for HIP at {at}, or a firewall rejects it; start hipd there and check the port"
+            )
+        }
+        (Failure::Unreachable(Hint::Prohibited), _) => {
+            format!("a firewall rejects the packets to {at}; it must pass {carrier}")
+        }
+        (Failure::Unreachable(Hint::NoRoute), _) => {
+            format!("{at} is unreachable; check the address and the routes")
+        }
+        (Failure::Rejected(reason), _) => match setting_behind(reason) {
+            Some(key) => format!("{reason}; compare `{key}` under [crypto] on both hosts"),
+            None => reason.to_string(),
+        },
+        (Failure::Refused(kind), _) => notification(kind, own),
+        _ => failure.to_string(),
+    };
+    format!("at {}: {cause}", stage(reached))
+}
+
+pub(super) fn notification(kind: NotifyType, own: Hit) -> String {
+    let lacks = |what, key| {
+        format!("no {what} in common, says the peer; compare `{key}` under [crypto] on both hosts")
+    };
+    match kind {
+        NotifyType::BLOCKED_BY_POLICY => {
+            format!(
+                "not allowed by the peer's policy; on the peer, run `hipctl peer add NAME {own}`"
+            )
+        }
+        NotifyType::NO_DH_PROPOSAL_CHOSEN | NotifyType::INVALID_DH_CHOSEN => {
+            lacks("Diffie-Hellman group", "dh_groups")
+        }
+        NotifyType::NO_HIP_PROPOSAL_CHOSEN | NotifyType::INVALID_HIP_CIPHER_CHOSEN => {
+            lacks("HIP cipher", "hip_ciphers")
+        }
+        NotifyType::NO_ESP_PROPOSAL_CHOSEN | NotifyType::INVALID_ESP_TRANSFORM_CHOSEN => {
+            lacks("ESP suite", "esp_suites")
+        }
+        _ => format!("the peer reports {kind}"),
+    }
+}
+
+fn setting_behind(reason: DropReason) -> Option<&'static str> {
+    match reason {
+        DropReason::NoCommonDhGroup => Some("dh_groups"),
+        DropReason::NoCommonCipher => Some("hip_ciphers"),
+        DropReason::NoCommonEspSuite => Some("esp_suites"),
+        DropReason::PuzzleTooHard(_) => Some("max_puzzle` and `puzzle"),
+        _ => None,
+    }
+}

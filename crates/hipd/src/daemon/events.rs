@@ -1,0 +1,125 @@
+//! Carrying out the endpoint's events.
+
+use hip_esp::{Opener, Sealer};
+use hip_wire::{CloseReason, Event, Stage};
+use tracing::{error, warn};
+
+use super::journal::Importance::{Notable, Routine, Trouble};
+use super::{Daemon, describe};
+use crate::dataplane::{Command, Rejection};
+
+impl Daemon {
+    pub(super) fn drain_events(&mut self) {
+        while let Some(event) = self.endpoint.poll_event() {
+            self.record(&event);
+            self.inform_waiters(&event);
+            match self.command_for(event) {
+                Ok(Some(command)) => self.dataplane.command(command),
+                Ok(None) => {}
+                Err(error) => error!("cannot install ESP keys: {error}"),
+            }
+        }
+        self.dataplane.wake();
+    }
+
+    fn command_for(&mut self, event: Event) -> Result<Option<Command>, hip_esp::Error> {
+        Ok(Some(match event {
+            Event::Transmit(transmit) => {
+                self.totals.control_sent += 1;
+                Command::Transmit(transmit)
+            }
+            Event::InstallInbound { peer, keys, .. } => {
+                Command::InstallInbound { peer, spi: keys.spi, opener: Opener::new(keys)? }
+            }
+            Event::RemoveInbound { spi, .. } => Command::RemoveInbound { spi },
+            Event::InstallOutbound { peer, keys, .. } => {
+                Command::InstallOutbound { peer, spi: keys.spi, sealer: Sealer::new(keys)? }
+            }
+            Event::PathChanged { peer, path, .. } => Command::SetPath { peer, path },
+            Event::SendDummy { peer, .. } => Command::SendDummy { peer },
+            Event::Failed { peer, .. } => {
+                Command::Reject { peer, rejection: Rejection::Unreachable }
+            }
+            Event::Closed { peer, .. } => {
+                self.peers.forget_if_guest(peer);
+                Command::RemoveOutbound { peer }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Updates the counters, the peer's record, the key log and the journal.
+    fn record(&mut self, event: &Event) {
+        let (peer, importance, kind, message) = match *event {
+            Event::Progress { peer, stage: Stage::I1Sent, .. } => {
+                self.refresh_names(peer);
+                (peer, Routine, "connecting", "sending I1".into())
+            }
+            Event::Established { peer, .. } => {
+                self.totals.established += 1;
+                self.peers.welcome(peer).last_error = None;
+                self.journal.forget_refusal(peer);
+                (peer, Notable, "established", describe::association(self.endpoint.status(peer)))
+            }
+            Event::Failed { peer, stage, failure, .. } => {
+                self.totals.failed += 1;
+                let Some(record) = self.peers.get_mut(peer) else { return };
+                let message = describe::failure(record, stage, failure, self.endpoint.hit());
+                // A peer that stays down must not fill the log.
+                let error = Some(format!("failed {message}"));
+                let is_news = std::mem::replace(&mut record.last_error, error.clone()) != error;
+                (peer, if is_news { Trouble } else { Routine }, "failed", message)
+            }
+            Event::Rekeyed { peer, new_dh, .. } => {
+                self.totals.rekeyed += 1;
+                let source = if new_dh {
+                    "a new Diffie-Hellman exchange"
+                } else {
+                    "the keying material at hand"
+                };
+                (peer, Routine, "rekeyed", format!("new ESP keys from {source}"))
+            }
+            Event::Unresponsive { peer, .. } => {
+                let message = "the peer stopped answering".to_owned();
+                self.peers.welcome(peer).last_error = Some(message.clone());
+                (peer, Trouble, "unresponsive", message)
+            }
+            Event::Closed { peer, reason: CloseReason::Removed, .. }
+                if self.control_socket.is_none() =>
+            {
+                (peer, Notable, "closed", "shutting down".into())
+            }
+            Event::Closed { peer, reason, .. } => (peer, Notable, "closed", reason.to_string()),
+            Event::Refused { peer, path, reason, .. } => {
+                let is_news = self.journal.note_refusal(peer, path.remote, reason);
+                (
+                    peer,
+                    if is_news { Notable } else { Routine },
+                    "refused",
+                    format!("from {}: {reason}", path.remote.ip()),
+                )
+            }
+            Event::Notified { peer, kind, .. } => {
+                let message = describe::notification(kind, self.endpoint.hit());
+                let record = self
+                    .peers
+                    .get_mut(peer)
+                    .filter(|_| kind.is_error() && self.endpoint.status(peer).is_none());
+                let unexplained = record.filter(|record| record.last_error.is_none());
+                let is_news =
+                    unexplained.map(|record| record.last_error = Some(message.clone())).is_some();
+                (peer, if is_news { Trouble } else { Routine }, "notified", message)
+            }
+            Event::SharedSecret { initiator, responder, ref kij, .. } => {
+                if let Some(Err(error)) =
+                    self.keylog.as_mut().map(|keylog| keylog.write(initiator, responder, kij))
+                {
+                    warn!("cannot write the key log: {error}");
+                }
+                return;
+            }
+            _ => return,
+        };
+        self.journal.publish(importance, kind, Some((peer, self.peers.name(peer))), message);
+    }
+}

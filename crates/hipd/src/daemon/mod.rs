@@ -1,0 +1,188 @@
+//! The control plane: one task that owns the endpoint, and the tasks that talk to clients.
+
+mod control_socket;
+mod describe;
+mod events;
+mod journal;
+mod keylog;
+mod metrics;
+mod peers;
+mod reload;
+mod requests;
+mod resolver;
+mod start;
+mod status;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hip_control::config::Config;
+use hip_wire::{Accept, DropReason, Endpoint, Error, Hit, State};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing::{debug, info};
+
+use self::control_socket::{Call, ControlSocket};
+use self::journal::Journal;
+use self::keylog::KeyLog;
+use self::metrics::{MetricsServer, Totals};
+use self::peers::Peers;
+use self::requests::Waiter;
+use self::resolver::Resolver;
+use crate::clock::{self, Alarm};
+use crate::dataplane::{Command, ControlPacket, DataPlane, Notice, Rejection, Report};
+use crate::kernel::interface::Interface;
+use crate::kernel::routing::Routing;
+
+/// Long enough to send a lost CLOSE once more.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
+
+struct Daemon {
+    config_path: PathBuf,
+    /// The settings in force. Its peers are in `peers`.
+    config: Config,
+    endpoint: Endpoint,
+    dataplane: DataPlane,
+    routing: Routing,
+    interface: Option<Interface>,
+    guard: bool,
+    warnings: Vec<String>,
+    peers: Peers,
+    resolver: Resolver,
+    journal: Journal,
+    totals: Totals,
+    waiters: Vec<Waiter>,
+    keylog: Option<KeyLog>,
+    metrics_server: Option<MetricsServer>,
+    call_sender: mpsc::Sender<Call>,
+    calls: mpsc::Receiver<Call>,
+    /// `None` once we are shutting down.
+    control_socket: Option<ControlSocket>,
+}
+
+struct Signals {
+    hangup: Signal,
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+pub(crate) fn run(config_path: &Path) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        let signals = Signals {
+            hangup: signal(SignalKind::hangup())?,
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        };
+        Daemon::start(config_path)?.serve(signals).await
+    });
+    // A name lookup cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+impl Daemon {
+    async fn serve(mut self, mut signals: Signals) -> Result<()> {
+        let mut alarm = Alarm::new()?;
+        let mut exit_by = None;
+        loop {
+            self.drain_events();
+            if exit_by.is_some_and(|at| at <= clock::now() || !self.is_closing_any()) {
+                self.dataplane.sync().await;
+                return Ok(());
+            }
+            let deadline = [self.endpoint.poll_timeout(), exit_by].into_iter().flatten().min();
+            tokio::select! {
+                rung = alarm.wait_until(deadline) => {
+                    rung.context("the timer failed")?;
+                    self.endpoint.handle_timeout(clock::now());
+                }
+                packet = self.dataplane.control_packets.recv() => match packet {
+                    Some(packet) => self.handle_control_packet(packet),
+                    None => return Err(self.dataplane.failure()),
+                },
+                Some(notice) = self.dataplane.notices.recv() => self.handle_notice(notice),
+                Some(answer) = self.resolver.answers.recv() => self.handle_resolution(answer),
+                Some(call) = self.calls.recv(), if exit_by.is_none() => self.handle_call(call).await,
+                _ = signals.hangup.recv(), if exit_by.is_none() => drop(self.reload().await),
+                _ = signals.terminate.recv(), if exit_by.is_none() => exit_by = Some(self.begin_shutdown()),
+                _ = signals.interrupt.recv(), if exit_by.is_none() => exit_by = Some(self.begin_shutdown()),
+            }
+        }
+    }
+
+    fn handle_control_packet(&mut self, packet: ControlPacket) {
+        self.totals.control_received += 1;
+        let Err(reason) = self.endpoint.handle_datagram(clock::now(), packet.path, &packet.payload)
+        else {
+            return;
+        };
+        self.totals.control_drops.count(reason.label());
+        if self.journal.may_log() {
+            debug!(from = %packet.path.remote, "dropped a HIP packet: {reason}");
+        }
+        if reason == DropReason::WrongHit {
+            self.dataplane.command(Command::ReportWrongHit(packet));
+        }
+    }
+
+    fn handle_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Demand(peer) => self.handle_demand(peer),
+            Notice::Traffic(reports) => self.handle_reports(reports),
+            Notice::Hint(peer, hint) => self.endpoint.handle_hint(clock::now(), peer, hint),
+        }
+    }
+
+    fn handle_demand(&mut self, peer: Hit) {
+        let rejection = match self.endpoint.connect_on_demand(clock::now(), peer) {
+            Ok(()) => return,
+            Err(Error::UnknownPeer) => Rejection::UnknownPeer,
+            Err(_) => Rejection::Unreachable,
+        };
+        self.dataplane.command(Command::Reject { peer, rejection });
+    }
+
+    fn handle_reports(&mut self, reports: Vec<Report>) {
+        let now = clock::now();
+        for report in reports {
+            match report {
+                Report::Sent(peer, traffic) => {
+                    self.totals.sent += traffic;
+                    self.peers.get_mut(peer).into_iter().for_each(|record| record.sent += traffic);
+                    self.endpoint.record_sent(now, peer, traffic.bytes);
+                }
+                Report::Received(peer, traffic, received) => {
+                    self.totals.received += traffic;
+                    self.peers
+                        .get_mut(peer)
+                        .into_iter()
+                        .for_each(|record| record.received += traffic);
+                    self.endpoint.record_received(now, received);
+                }
+            }
+            self.drain_events();
+        }
+    }
+
+    /// Closes every association, admits nobody, and returns when to stop waiting for answers.
+    fn begin_shutdown(&mut self) -> hip_wire::Instant {
+        info!("shutting down");
+        self.control_socket = None;
+        for peer in self.peers.hits() {
+            self.endpoint.remove_peer(clock::now(), peer);
+            self.drain_events();
+        }
+        self.config.protocol.accept = Accept::Known;
+        self.endpoint.set_config(clock::now(), self.config.protocol.clone()).ok();
+        clock::now() + SHUTDOWN_PATIENCE
+    }
+
+    fn is_closing_any(&self) -> bool {
+        self.endpoint.associated().any(|peer| self.endpoint.state(peer) == State::Closing)
+    }
+}

@@ -1,0 +1,45 @@
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+
+/// Applications' packets, measured with their IPv6 header.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Traffic {
+    pub(crate) packets: u64,
+    pub(crate) bytes: u64,
+}
+
+impl Traffic {
+    #[inline]
+    pub(super) fn count(&mut self, payload_len: usize) {
+        self.packets += 1;
+        self.bytes += (hip_esp::beet::HEADER_LEN + payload_len) as u64;
+    }
+}
+
+impl AddAssign for Traffic {
+    fn add_assign(&mut self, more: Self) {
+        self.packets += more.packets;
+        self.bytes += more.bytes;
+    }
+}
+
+/// Dropped packets by reason. The reasons are constants, which bounds the map.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Drops(pub(crate) BTreeMap<&'static str, u64>);
+
+impl Drops {
+    #[cold]
+    pub(crate) fn count(&mut self, reason: &'static str) {
+        *self.0.entry(reason).or_default() += 1;
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Counters {
+    /// From the network.
+    pub(crate) inbound_drops: Drops,
+    /// From applications, or on the way out.
+    pub(crate) outbound_drops: Drops,
+    pub(crate) tun_offload: bool,
+    pub(crate) udp_offload: bool,
+}

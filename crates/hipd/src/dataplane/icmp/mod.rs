@@ -1,0 +1,75 @@
+//! ICMP errors about outer packets. Anyone can forge them, so they are only ever hints.
+
+mod message;
+
+use std::io;
+
+use hip_wire::{Path, Transport};
+
+use self::message::{
+    Quoted, RECEIVER_HIT_OFFSET, V4_PARAMETER_PROBLEM, V4_UNREACHABLE, V6_PARAMETER_PROBLEM,
+    V6_UNREACHABLE, parameter_problem, parse,
+};
+use super::sockets::Kind;
+use super::worker::Worker;
+use super::{ControlPacket, Notice};
+
+/// Keeps pings and neighbour discovery from waking us.
+pub(super) fn pass_only_errors(socket: &socket2::Socket, is_ipv4: bool) -> io::Result<()> {
+    const FILTER: i32 = 1;
+    let mut blocked = [u32::MAX; 8];
+    if is_ipv4 {
+        hip_sys::set_option_words(
+            socket,
+            libc::SOL_RAW,
+            FILTER,
+            &[!(1 << V4_UNREACHABLE | 1 << V4_PARAMETER_PROBLEM)],
+        )
+    } else {
+        blocked[0] = !(1 << V6_UNREACHABLE | 1 << V6_PARAMETER_PROBLEM);
+        hip_sys::set_option_words(socket, libc::IPPROTO_ICMPV6, FILTER, &blocked)
+    }
+}
+
+impl Worker {
+    pub(super) fn heed_icmp(&mut self, path: Path, message: &[u8]) {
+        let Some((hint, quoted)) = parse(message, path.remote.is_ipv4(), self.sockets.port) else {
+            return;
+        };
+        if !self.icmp_heeded.allows() {
+            return;
+        }
+        let peer = match quoted {
+            Quoted::Control { sender, receiver } => (sender == self.hit).then_some(receiver),
+            Quoted::Esp { spi, remote } => self.links.find_peer(spi, remote),
+        };
+        if let Some(peer) = peer {
+            self.notices.try_send(Notice::Hint(peer, hint)).ok();
+        }
+    }
+
+    /// Lets a peer learn at once that we have restarted (RFC 7402 §5.4.1).
+    #[cold]
+    pub(super) fn report_unknown_spi(&mut self, path: Path, packet: &[u8]) {
+        // On raw IP the packet may be for the kernel's IPsec, and none of our business.
+        if path.transport == Transport::Udp {
+            self.send_parameter_problem(path, packet, 0);
+        }
+    }
+
+    /// RFC 7401 §5.4.2.
+    pub(super) fn report_wrong_hit(&mut self, packet: &ControlPacket) {
+        let marker_len = if packet.path.transport == Transport::Udp { 4 } else { 0 };
+        self.send_parameter_problem(packet.path, &packet.payload, marker_len + RECEIVER_HIT_OFFSET);
+    }
+
+    fn send_parameter_problem(&mut self, path: Path, payload: &[u8], offset: usize) {
+        if self.icmp_sent.allows()
+            && let Some(message) = parameter_problem(path, self.sockets.port, payload, offset)
+        {
+            self.sockets
+                .send_one(Kind::Icmp, &Path::new(Transport::Raw, path.local, path.remote), &message)
+                .ok();
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! From the network to applications.
+
+use std::ops::Range;
+
+use hip_esp::DUMMY;
+use hip_sys::Incoming;
+use hip_wire::{Hit, Path, Transport, UdpPayload, packet};
+
+use super::offload::{Coalescer, Inner};
+use super::sockets::Kind;
+use super::worker::Worker;
+use super::{ControlPacket, Traffic};
+
+/// The kernel may join UDP datagrams up to 64 KiB.
+const UDP_SLOT_LEN: usize = 65_536 + 64;
+const UDP_SLOTS: usize = 8;
+/// Holds a jumbo frame.
+const RAW_SLOT_LEN: usize = 9_280;
+
+pub(super) struct ReceiveBuffers {
+    bytes: Vec<u8>,
+    messages: Vec<Incoming>,
+    coalescer: Coalescer,
+}
+
+impl ReceiveBuffers {
+    pub(super) fn new() -> Self {
+        Self {
+            bytes: vec![0; UDP_SLOTS * UDP_SLOT_LEN],
+            messages: Vec::with_capacity(hip_sys::MAX_BATCH),
+            coalescer: Coalescer::default(),
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn read_socket(&mut self, index: usize, buffers: &mut ReceiveBuffers) {
+        let ReceiveBuffers { bytes, messages, coalescer } = buffers;
+        let socket = &self.sockets.all()[index];
+        let kind = socket.kind;
+        let (transport, slot_len) = if kind == Kind::Udp {
+            (Transport::Udp, UDP_SLOT_LEN)
+        } else {
+            (Transport::Raw, RAW_SLOT_LEN)
+        };
+        if hip_sys::receive_batch(socket, bytes, slot_len, messages).is_err() {
+            return;
+        }
+        for message in messages.iter() {
+            let path = Path::new(transport, message.destination, message.source);
+            let (mut start, end) = (message.start, message.start + message.len);
+            if kind != Kind::Udp && message.source.is_ipv4() {
+                // Only raw IPv4 sockets pass the IP header on.
+                start += usize::from(bytes[start] & 0x0f) * 4;
+            }
+            if start >= end {
+                self.counters.inbound_drops.count("malformed");
+            }
+            while start < end {
+                let range = start..end.min(start + message.segment_len);
+                start = range.end;
+                if let Some(inner) = self.receive(kind, path, bytes, range)
+                    && let Some(tun) = &mut self.tun
+                {
+                    coalescer.push(inner, bytes, tun, &mut self.counters.inbound_drops);
+                }
+            }
+        }
+        if let Some(tun) = &mut self.tun {
+            coalescer.flush(bytes, tun, &mut self.counters.inbound_drops);
+        }
+    }
+
+    /// Returns what is for an application.
+    #[inline]
+    fn receive(
+        &mut self,
+        kind: Kind,
+        path: Path,
+        buffer: &mut [u8],
+        range: Range<usize>,
+    ) -> Option<Inner> {
+        let payload = &mut buffer[range.clone()];
+        match (kind, UdpPayload::classify(payload)) {
+            (Kind::Esp, _) | (Kind::Udp, UdpPayload::Esp) => {
+                return self
+                    .open(path, payload, range.start)
+                    .map_err(|reason| self.counters.inbound_drops.count(reason))
+                    .ok()?;
+            }
+            (Kind::Hip, _) | (Kind::Udp, UdpPayload::Control) => {
+                let payload = payload[..payload.len().min(4 + packet::MAX_LEN)].to_vec();
+                if self.control_packets.try_send(ControlPacket { path, payload }).is_err() {
+                    self.counters.inbound_drops.count("busy");
+                }
+            }
+            (Kind::Icmp, _) => self.heed_icmp(path, payload),
+            (Kind::Udp, _) => {}
+        }
+        None
+    }
+
+    #[inline]
+    fn open(
+        &mut self,
+        path: Path,
+        packet: &mut [u8],
+        offset: usize,
+    ) -> Result<Option<Inner>, &'static str> {
+        if Hit::is_hit(path.remote.ip()) {
+            return Err("bad_address");
+        }
+        let spi = hip_esp::spi(packet).ok_or("malformed")?;
+        let Some(sa) = self.links.inbound.get_mut(&spi) else {
+            self.report_unknown_spi(path, packet);
+            return Err("unknown_spi");
+        };
+        let opened = sa.opener.open(packet).map_err(hip_esp::Error::label)?;
+
+        let unreported = &mut self.links.unreported;
+        let traffic = sa.traffic.get_or_insert_with(|| {
+            unreported.receivers.push(spi);
+            // The first packet under new keys ends an exchange; any packet revives a silent peer.
+            let is_silent =
+                self.links.outbound.get(&sa.peer).is_some_and(|link| link.path.is_none());
+            unreported.is_urgent |= std::mem::take(&mut sa.is_unused) || is_silent;
+            Traffic::default()
+        });
+        if opened.next_header == DUMMY {
+            return Ok(None);
+        }
+        traffic.count(opened.payload.len());
+        Ok(Some(Inner {
+            source: sa.peer,
+            destination: self.hit,
+            next_header: opened.next_header,
+            traffic_class: 0,
+            payload: offset + opened.payload.start..offset + opened.payload.end,
+        }))
+    }
+}

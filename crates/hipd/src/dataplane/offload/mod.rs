@@ -1,0 +1,92 @@
+//! TUN offload. The kernel hands over up to 64 KiB of one flow at a time, and takes as much.
+//!
+//! Cutting happens on the way into the send queue and joining by vectored writes, so neither costs
+//! a copy of its own.
+
+mod checksum;
+mod coalesce;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+pub(super) use self::coalesce::{Coalescer, Device, Inner, Merging};
+pub(super) use self::segment::Segments;
+
+pub(super) const VIRTIO_HEADER_LEN: usize = 10;
+
+const TCP: u8 = 6;
+const UDP: u8 = 17;
+const TCP_HEADER_LEN: usize = 20;
+const UDP_HEADER_LEN: usize = 8;
+const TCP_FLAGS: usize = 13;
+const FIN: u8 = 0x01;
+const PSH: u8 = 0x08;
+const ACK: u8 = 0x10;
+const ECE: u8 = 0x40;
+const CWR: u8 = 0x80;
+
+/// The kernel's `virtio_net_hdr`, in host byte order.
+#[derive(Clone, Copy, Default)]
+struct VirtioHeader {
+    needs_checksum: bool,
+    /// `TCP` or `UDP` for a packet that stands for several.
+    segmented: Option<u8>,
+    headers_len: u16,
+    segment_len: u16,
+    checksum_start: u16,
+    checksum_offset: u16,
+}
+
+impl VirtioHeader {
+    const GSO_TCPV6: u8 = 4;
+    const GSO_UDP_L4: u8 = 5;
+    const GSO_ECN: u8 = 0x80;
+
+    fn parse(bytes: &[u8; VIRTIO_HEADER_LEN]) -> Option<Self> {
+        let word = |at: usize| u16::from_ne_bytes([bytes[at], bytes[at + 1]]);
+        let segmented = match bytes[1] & !Self::GSO_ECN {
+            0 => None,
+            Self::GSO_TCPV6 => Some(TCP),
+            Self::GSO_UDP_L4 => Some(UDP),
+            _ => return None,
+        };
+        Some(Self {
+            needs_checksum: bytes[0] & 1 == 1,
+            segmented,
+            headers_len: word(2),
+            segment_len: word(4),
+            checksum_start: word(6),
+            checksum_offset: word(8),
+        })
+    }
+
+    fn to_bytes(self) -> [u8; VIRTIO_HEADER_LEN] {
+        let kind = self
+            .segmented
+            .map_or(0, |protocol| if protocol == TCP { Self::GSO_TCPV6 } else { Self::GSO_UDP_L4 });
+        let mut bytes = [self.needs_checksum.into(), kind, 0, 0, 0, 0, 0, 0, 0, 0];
+        let words = [self.headers_len, self.segment_len, self.checksum_start, self.checksum_offset];
+        bytes[2..].copy_from_slice(words.map(u16::to_ne_bytes).as_flattened());
+        bytes
+    }
+}
+
+/// The length of the TCP or UDP header that `transport` begins with, if it is all there.
+fn transport_header_len(protocol: u8, transport: &[u8]) -> Option<usize> {
+    let len = match protocol {
+        TCP => {
+            Some(usize::from(transport.get(12)? >> 4) * 4).filter(|&len| len >= TCP_HEADER_LEN)?
+        }
+        UDP => UDP_HEADER_LEN,
+        _ => return None,
+    };
+    (len <= transport.len()).then_some(len)
+}
+
+fn checksum_offset(protocol: u8) -> usize {
+    if protocol == TCP { 16 } else { 6 }
+}
+
+fn tcp_sequence(header: &[u8]) -> u32 {
+    u32::from_be_bytes([header[4], header[5], header[6], header[7]])
+}

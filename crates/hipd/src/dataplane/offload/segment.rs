@@ -1,0 +1,132 @@
+//! Cuts a packet from the TUN device into those that the application's peer would have seen.
+
+use hip_esp::beet::HEADER_LEN;
+
+use super::checksum::Sum;
+use super::{
+    CWR, FIN, PSH, TCP, TCP_FLAGS, VIRTIO_HEADER_LEN, VirtioHeader, checksum_offset, tcp_sequence,
+    transport_header_len,
+};
+
+pub(in crate::dataplane) struct Segments<'a> {
+    addresses: &'a [u8],
+    /// Extension and transport headers, which each segment repeats. Empty for a lone packet.
+    headers: &'a [u8],
+    data: &'a [u8],
+    segment_len: usize,
+    work: Work,
+}
+
+/// Offsets count from the end of the fixed IPv6 header.
+#[derive(Clone, Copy)]
+enum Work {
+    Nothing,
+    /// The field holds the pseudo-header's sum.
+    FinishChecksum {
+        start: usize,
+        field: usize,
+    },
+    Cut {
+        protocol: u8,
+        start: usize,
+    },
+}
+
+pub(in crate::dataplane) struct Segment<'a> {
+    whole: &'a Segments<'a>,
+    offset: usize,
+    data: &'a [u8],
+}
+
+impl<'a> Segments<'a> {
+    /// `None` if the virtio header does not fit the packet.
+    pub(in crate::dataplane) fn new(
+        virtio_header: &[u8; VIRTIO_HEADER_LEN],
+        packet: &'a [u8],
+    ) -> Option<Self> {
+        let virtio = VirtioHeader::parse(virtio_header)?;
+        let (header, rest) = packet.split_first_chunk::<HEADER_LEN>()?;
+        let payload = rest.get(..u16::from_be_bytes([header[4], header[5]]).into())?;
+        let lone = Self {
+            addresses: &header[8..],
+            headers: &[],
+            data: payload,
+            segment_len: payload.len().max(1),
+            work: Work::Nothing,
+        };
+        if !virtio.needs_checksum {
+            return virtio.segmented.is_none().then_some(lone);
+        }
+        let start = usize::from(virtio.checksum_start).checked_sub(HEADER_LEN)?;
+        let Some(protocol) = virtio.segmented else {
+            let field = start + usize::from(virtio.checksum_offset);
+            return (field + 2 <= payload.len())
+                .then_some(Self { work: Work::FinishChecksum { start, field }, ..lone });
+        };
+        let (headers, data) =
+            payload.split_at(start + transport_header_len(protocol, payload.get(start..)?)?);
+        let segment_len = usize::from(virtio.segment_len);
+        (segment_len > 0).then_some(Self {
+            headers,
+            data,
+            segment_len,
+            work: Work::Cut { protocol, start },
+            ..lone
+        })
+    }
+
+    #[inline]
+    pub(in crate::dataplane) fn iter(&self) -> impl Iterator<Item = Segment<'_>> {
+        (0..self.data.len().max(1)).step_by(self.segment_len).map(|offset| {
+            let end = self.data.len().min(offset + self.segment_len);
+            Segment { whole: self, offset, data: &self.data[offset..end] }
+        })
+    }
+}
+
+impl Segment<'_> {
+    /// Without the fixed IPv6 header.
+    #[inline]
+    pub(in crate::dataplane) fn len(&self) -> usize {
+        self.whole.headers.len() + self.data.len()
+    }
+
+    /// `out` must have [`Segment::len`] bytes.
+    #[inline]
+    pub(in crate::dataplane) fn write(&self, out: &mut [u8]) {
+        let (headers, data) = out.split_at_mut(self.whole.headers.len());
+        headers.copy_from_slice(self.whole.headers);
+        data.copy_from_slice(self.data);
+        let (start, field, sum) = match self.whole.work {
+            Work::Nothing => return,
+            Work::FinishChecksum { start, field } => (start, field, Sum::default()),
+            Work::Cut { protocol, start } => {
+                self.adjust(protocol, &mut out[start..]);
+                (
+                    start,
+                    start + checksum_offset(protocol),
+                    Sum::pseudo_header(self.whole.addresses, protocol, out.len() - start),
+                )
+            }
+        };
+        let checksum = sum.add(&out[start..]).finish();
+        out[field..field + 2].copy_from_slice(&checksum);
+    }
+
+    #[inline]
+    fn adjust(&self, protocol: u8, transport: &mut [u8]) {
+        transport[checksum_offset(protocol)..][..2].fill(0);
+        if protocol != TCP {
+            let len = transport.len() as u16;
+            return transport[4..6].copy_from_slice(&len.to_be_bytes());
+        }
+        let sequence = tcp_sequence(transport).wrapping_add(self.offset as u32);
+        transport[4..8].copy_from_slice(&sequence.to_be_bytes());
+        if self.offset > 0 {
+            transport[TCP_FLAGS] &= !CWR;
+        }
+        if self.offset + self.data.len() < self.whole.data.len() {
+            transport[TCP_FLAGS] &= !(FIN | PSH);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Joining and then cutting must give back packets that etherparse built and checksummed.
+
+use std::io::{self, IoSlice};
+
+use etherparse::PacketBuilder;
+use hip_wire::Hit;
+use proptest::collection::vec;
+use proptest::prelude::*;
+
+use super::*;
+use crate::dataplane::Drops;
+
+struct Recorder {
+    merging: Merging,
+    refuses_joined: bool,
+    frames: Vec<Vec<u8>>,
+}
+
+impl Device for Recorder {
+    fn merging(&mut self) -> &mut Merging {
+        &mut self.merging
+    }
+
+    fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
+        if self.refuses_joined && parts[0][1] != 0 {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
+        }
+        self.frames.push(parts.iter().flat_map(|part| part.iter().copied()).collect());
+        Ok(())
+    }
+}
+
+fn hits() -> [Hit; 2] {
+    ["2001:22::1", "2001:21::2"].map(|hit| hit.parse().unwrap())
+}
+
+/// `(is TCP, port, data length, push, gap in the sequence)` for each packet.
+fn packets(plan: &[(bool, u16, usize, bool, bool)]) -> Vec<Vec<u8>> {
+    let mut sequence = u32::MAX - 5000;
+    let build = |&(is_tcp, port, len, push, gap): &(bool, u16, usize, bool, bool)| {
+        let (mut packet, data) =
+            (Vec::new(), (0..len).map(|at| (at as u32 ^ sequence) as u8).collect::<Vec<_>>());
+        let ip = PacketBuilder::ipv6(hits()[0].octets(), hits()[1].octets(), 64);
+        if is_tcp {
+            let tcp = ip.tcp(port, 22, sequence, 1000).ack(7);
+            if push { tcp.psh() } else { tcp }.write(&mut packet, &data).unwrap();
+        } else {
+            ip.udp(port, 53).write(&mut packet, &data).unwrap();
+        }
+        sequence = sequence.wrapping_add(len as u32 + u32::from(gap));
+        packet
+    };
+    plan.iter().map(build).collect()
+}
+
+fn join(packets: &[Vec<u8>], refuses_joined: bool) -> Recorder {
+    let mut device =
+        Recorder { merging: Merging { tcp: true, udp: true }, refuses_joined, frames: Vec::new() };
+    let (buffer, mut coalescer, mut drops, mut start) =
+        (packets.concat(), Coalescer::default(), Drops::default(), 0);
+    for packet in packets {
+        let [source, destination] = hits();
+        let inner = Inner {
+            source,
+            destination,
+            next_header: packet[6],
+            traffic_class: 0,
+            payload: start + 40..start + packet.len(),
+        };
+        coalescer.push(inner, &buffer, &mut device, &mut drops);
+        start += packet.len();
+    }
+    coalescer.flush(&buffer, &mut device, &mut drops);
+    device
+}
+
+fn cut(frame: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let (virtio, packet) = frame.split_first_chunk()?;
+    let segments = Segments::new(virtio, packet)?;
+    let write = |segment: segment::Segment<'_>| {
+        let mut payload = vec![0; segment.len()];
+        segment.write(&mut payload);
+        payload
+    };
+    Some(segments.iter().map(write).collect())
+}
+
+fn assert_same_payloads(device: &Recorder, packets: &[Vec<u8>]) {
+    let cut: Vec<_> = device.frames.iter().flat_map(|frame| cut(frame).unwrap()).collect();
+    assert_eq!(cut, packets.iter().map(|packet| &packet[40..]).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_steady_flow_takes_few_writes() {
+    for is_tcp in [true, false] {
+        let packets = packets(&[(is_tcp, 1, 1400, false, false); 90]);
+        let device = join(&packets, false);
+        assert_eq!(device.frames.len(), 2);
+        assert_same_payloads(&device, &packets);
+    }
+}
+
+#[test]
+fn a_device_that_refuses_joined_packets_gets_them_singly_from_then_on() {
+    let packets = packets(&[(true, 1, 1400, false, false); 90]);
+    let device = join(&packets, true);
+    assert_eq!((device.frames.len(), device.merging), (90, Merging { tcp: false, udp: false }));
+    assert_same_payloads(&device, &packets);
+}
+
+#[test]
+fn a_partial_checksum_is_finished() {
+    let packet = packets(&[(false, 1, 33, false, false)]).remove(0);
+    let mut partial = packet.clone();
+    partial[46..48]
+        .copy_from_slice(&checksum::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
+    let virtio = VirtioHeader {
+        needs_checksum: true,
+        checksum_start: 40,
+        checksum_offset: 6,
+        ..VirtioHeader::default()
+    };
+    assert_eq!(cut(&[&virtio.to_bytes()[..], &partial].concat()).unwrap(), [&packet[40..]]);
+}
+
+proptest! {
+    #![proptest_config(hip_testkit::proptest_config())]
+
+    #[test]
+    fn any_mix_of_flows_survives(plan in vec((
+        prop::bool::weighted(0.8),
+        prop_oneof![9 => Just(1u16), 1 => Just(2)],
+        prop_oneof![8 => Just(101usize), 1 => 0usize..200],
+        prop::bool::weighted(0.1),
+        prop::bool::weighted(0.1),
+    ), 0..60)) {
+        let packets = packets(&plan);
+        assert_same_payloads(&join(&packets, false), &packets);
+    }
+
+    #[test]
+    fn any_virtio_header_is_refused_or_yields_all_the_data(kind in 0u8..6, words in [0u16..120, 0..120, 0..120, 0..120]) {
+        let packet = packets(&[(true, 1, 60, false, false)]).remove(0);
+        let frame = [&[1, kind], words.map(u16::to_ne_bytes).as_flattened(), &packet].concat();
+        if let Some(payloads) = cut(&frame) {
+            prop_assert!(payloads.concat().len() >= packet.len() - 40);
+        }
+    }
+}

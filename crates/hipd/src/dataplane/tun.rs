@@ -1,0 +1,51 @@
+//! The TUN device, with or without its offloads.
+
+use std::io::{self, IoSlice};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use tun_rs::SyncDevice;
+
+use super::offload::{Device, Merging, VIRTIO_HEADER_LEN};
+
+/// The virtio header, an IPv6 header and the longest payload.
+pub(super) const MAX_FRAME_LEN: usize = VIRTIO_HEADER_LEN + 40 + 65_535;
+
+pub(crate) struct Tun {
+    device: SyncDevice,
+    has_virtio_header: bool,
+    merging: Merging,
+}
+
+impl Tun {
+    pub(crate) fn new(device: SyncDevice) -> Self {
+        let merging = Merging { tcp: device.tcp_gso(), udp: device.udp_gso() };
+        Self { has_virtio_header: device.tcp_gso(), merging, device }
+    }
+
+    pub(super) fn merges_writes(&self) -> bool {
+        self.merging.tcp
+    }
+
+    /// Reads a frame: a virtio header, blank if the device has none, and then a packet.
+    pub(super) fn read<'a>(&self, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let start = if self.has_virtio_header { 0 } else { VIRTIO_HEADER_LEN };
+        let len = self.device.recv(&mut buffer[start..])?;
+        Ok(&buffer[..(start + len).min(buffer.len())])
+    }
+}
+
+impl Device for Tun {
+    fn merging(&mut self) -> &mut Merging {
+        &mut self.merging
+    }
+
+    fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
+        self.device.send_vectored(&parts[usize::from(!self.has_virtio_header)..]).map(drop)
+    }
+}
+
+impl AsFd for Tun {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.device.as_fd()
+    }
+}

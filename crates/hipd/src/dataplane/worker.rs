@@ -1,0 +1,190 @@
+//! The data plane's loop, and the commands that it takes.
+
+use std::io;
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::{Duration, Instant};
+
+use hip_wire::{Hint, Hit, Path, Transmit};
+use nix::errno::Errno;
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::eventfd::EventFd;
+use tokio::sync::mpsc::Sender;
+
+use super::inbound::ReceiveBuffers;
+use super::links::Links;
+use super::send_queue::SendQueue;
+use super::sockets::Sockets;
+use super::tun::{MAX_FRAME_LEN, Tun};
+use super::waiting::Waiting;
+use super::{Command, ControlPacket, Counters, Notice, Snapshot};
+use crate::clock::Budget;
+
+/// Traffic is summed for this long before the control plane hears of it.
+const REPORT_DELAY: Duration = Duration::from_millis(200);
+const COMMANDS_PER_TURN: usize = 64;
+const DOORBELL: u64 = u64::MAX;
+const TUN: u64 = u64::MAX - 1;
+
+pub(super) struct Worker {
+    pub(super) hit: Hit,
+    pub(super) sockets: Sockets,
+    pub(super) tun: Option<Tun>,
+    pub(super) links: Links,
+    pub(super) waiting: Waiting,
+    pub(super) send_queue: SendQueue,
+    pub(super) counters: Counters,
+    pub(super) notices: Sender<Notice>,
+    pub(super) control_packets: Sender<ControlPacket>,
+    pub(super) icmp_sent: Budget,
+    pub(super) icmp_heeded: Budget,
+    report_at: Option<Instant>,
+}
+
+impl Worker {
+    pub(super) fn new(
+        hit: Hit,
+        sockets: Sockets,
+        tun: Option<Tun>,
+        notices: Sender<Notice>,
+        control_packets: Sender<ControlPacket>,
+    ) -> Self {
+        Self {
+            hit,
+            sockets,
+            tun,
+            links: Links::default(),
+            waiting: Waiting::default(),
+            send_queue: SendQueue::new(),
+            counters: Counters::default(),
+            notices,
+            control_packets,
+            icmp_sent: Budget::per_second(20),
+            icmp_heeded: Budget::per_second(100),
+            report_at: None,
+        }
+    }
+
+    /// Gives each ready source one bounded turn in each round, until the control plane goes.
+    pub(super) fn run(
+        mut self,
+        commands: &Receiver<Command>,
+        doorbell: &EventFd,
+    ) -> io::Result<()> {
+        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+        let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
+        epoll.add(doorbell, readable(DOORBELL))?;
+        if let Some(tun) = &self.tun {
+            epoll.add(tun, readable(TUN))?;
+        }
+        for (index, socket) in self.sockets.all().iter().enumerate() {
+            epoll.add(socket, readable(index as u64))?;
+        }
+
+        let (mut frame, mut buffers) = (vec![0; MAX_FRAME_LEN], ReceiveBuffers::new());
+        let mut ready = [EpollEvent::empty(); 16];
+        loop {
+            let count = match epoll.wait(&mut ready, self.report_if_due()) {
+                Err(Errno::EINTR) => continue,
+                count => count?,
+            };
+            for event in &ready[..count] {
+                match event.data() {
+                    DOORBELL if !self.take_commands(commands, doorbell) => return Ok(()),
+                    DOORBELL => {}
+                    TUN => self.read_tun(&mut frame)?,
+                    index => self.read_socket(index as usize, &mut buffers),
+                }
+                self.send_queue.flush(&mut self.sockets, &mut self.counters.outbound_drops);
+            }
+        }
+    }
+
+    /// Returns how long to sleep: for ever, when there is nothing to report.
+    fn report_if_due(&mut self) -> EpollTimeout {
+        if self.links.unreported.is_empty() {
+            self.report_at = None;
+            return EpollTimeout::NONE;
+        }
+        let now = Instant::now();
+        let report_at = *self.report_at.get_or_insert(now + REPORT_DELAY);
+        // When the channel is full the sums simply grow, and we try again.
+        if (self.links.unreported.is_urgent || report_at <= now)
+            && let Ok(slot) = self.notices.try_reserve()
+        {
+            slot.send(Notice::Traffic(self.links.take_reports()));
+            self.report_at = None;
+            return EpollTimeout::NONE;
+        }
+        (report_at.saturating_duration_since(now).as_millis() as u16 + 1).into()
+    }
+
+    /// Returns whether the control plane is still there.
+    fn take_commands(&mut self, commands: &Receiver<Command>, doorbell: &EventFd) -> bool {
+        doorbell.read().ok();
+        for _ in 0..COMMANDS_PER_TURN {
+            match commands.try_recv() {
+                Ok(command) => self.obey(command),
+                Err(error) => return error == TryRecvError::Empty,
+            }
+        }
+        doorbell.write(1).is_ok()
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Transmit(transmit) => self.transmit(transmit),
+            Command::InstallInbound { peer, spi, opener } => {
+                self.links.install_inbound(peer, spi, opener)
+            }
+            Command::RemoveInbound { spi } => self.links.remove_inbound(spi),
+            Command::InstallOutbound { peer, spi, sealer } => {
+                self.links.install_outbound(peer, spi, sealer)
+            }
+            Command::SetPath { peer, path } => self.set_path(peer, path),
+            Command::RemoveOutbound { peer } => self.links.remove_outbound(peer),
+            Command::SendDummy { peer } => self.send_dummy(peer),
+            Command::Reject { peer, rejection } => {
+                for frame in self.waiting.take(peer) {
+                    self.reject(&frame, rejection);
+                }
+            }
+            Command::ReportWrongHit(packet) => self.report_wrong_hit(&packet),
+            Command::Sync(reply) => {
+                self.counters.tun_offload = self.tun.as_ref().is_some_and(Tun::merges_writes);
+                self.counters.udp_offload = self.sockets.segments_udp;
+                reply
+                    .send(Snapshot {
+                        counters: self.counters.clone(),
+                        reports: self.links.take_reports(),
+                    })
+                    .ok();
+            }
+        }
+    }
+
+    fn set_path(&mut self, peer: Hit, path: Option<Path>) {
+        let Some(link) = self.links.outbound.get_mut(&peer) else { return };
+        link.path = path;
+        if path.is_some() {
+            for frame in self.waiting.take(peer) {
+                self.send_frame(&frame);
+            }
+        }
+    }
+
+    fn transmit(&mut self, transmit: Transmit) {
+        self.send_queue.flush(&mut self.sockets, &mut self.counters.outbound_drops);
+        let peer = transmit.peer;
+        let Err(error) = self.sockets.send_control(transmit) else { return };
+        tracing::debug!(%peer, "cannot send a HIP packet: {error}");
+        self.counters.outbound_drops.count("send_failed");
+        if error.kind() != io::ErrorKind::WouldBlock {
+            let hint = if error.raw_os_error() == Some(libc::EPERM) {
+                Hint::Prohibited
+            } else {
+                Hint::NoRoute
+            };
+            self.notices.try_send(Notice::Hint(peer, hint)).ok();
+        }
+    }
+}

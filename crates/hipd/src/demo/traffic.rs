@@ -1,0 +1,71 @@
+//! The demo's applications. They use ordinary sockets and know nothing of HIP.
+
+use std::io::{Read, Write};
+use std::net::{Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hip_wire::Hit;
+use socket2::{Domain, Protocol, Socket, Type};
+
+use super::host::Host;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const CHUNK_LEN: usize = 128 * 1024;
+/// A prime, so that data which is lost or repeated is unlikely to leave the pattern in step.
+const PATTERN_LEN: usize = 65_521;
+
+pub(super) fn ping(hit: Hit, count: u8) -> Result<Vec<Duration>> {
+    const ECHO_REQUEST: u8 = 128;
+    const ECHO_REPLY: u8 = 129;
+    let mut socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.connect(&SocketAddr::from((Ipv6Addr::from(hit), 0)).into())?;
+    let round_trip = |number| {
+        let (start, mut reply) = (Instant::now(), [0; 8]);
+        socket.write_all(&[ECHO_REQUEST, 0, 0, 0, 0, 1, 0, number])?;
+        socket.read_exact(&mut reply).context("the ping got no reply")?;
+        ensure!((reply[0], reply[7]) == (ECHO_REPLY, number), "the ping got a wrong reply");
+        Ok(start.elapsed())
+    };
+    (1..=count).map(round_trip).collect()
+}
+
+/// Returns how many bytes arrived, and how long they took.
+pub(super) fn transfer(from: &Host, to: &Host, duration: Duration) -> Result<(u64, Duration)> {
+    let listener = to.namespace.run(|| Ok(TcpListener::bind((Ipv6Addr::from(to.hit), 0))?))?;
+    let address = listener.local_addr()?;
+    let mut sender = from.namespace.run(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?;
+    let (mut receiver, _) = listener.accept()?;
+    sender.set_write_timeout(Some(PATIENCE))?;
+    receiver.set_read_timeout(Some(PATIENCE))?;
+
+    let pattern: Vec<u8> = (0..PATTERN_LEN + CHUNK_LEN)
+        .map(|at| at % PATTERN_LEN)
+        .map(|at| (at ^ at >> 8) as u8)
+        .collect();
+    let expected =
+        |offset: u64, len: usize| &pattern[(offset % PATTERN_LEN as u64) as usize..][..len];
+    let start = Instant::now();
+    std::thread::scope(|scope| {
+        let sending = scope.spawn(move || -> Result<u64> {
+            let mut sent = 0;
+            while start.elapsed() < duration {
+                sender.write_all(expected(sent, CHUNK_LEN)).context("the transfer stalled")?;
+                sent += CHUNK_LEN as u64;
+            }
+            Ok(sent)
+        });
+        let (mut received, mut chunk) = (0, vec![0; CHUNK_LEN]);
+        while let len @ 1.. = receiver.read(&mut chunk).context("the transfer stalled")? {
+            ensure!(
+                chunk[..len] == *expected(received, len),
+                "the data was damaged near byte {received}"
+            );
+            received += len as u64;
+        }
+        let sent = sending.join().map_err(|_| anyhow!("the sender failed"))??;
+        ensure!(sent == received, "{sent} bytes were sent, and {received} arrived");
+        Ok((received, start.elapsed()))
+    })
+}

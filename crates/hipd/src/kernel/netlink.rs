@@ -1,0 +1,74 @@
+//! Blocking netlink requests. The kernel answers each before the send returns.
+
+use std::io;
+
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
+    NetlinkSerializable,
+};
+use netlink_sys::Socket;
+
+pub(super) struct Netlink {
+    socket: Socket,
+    sequence: u32,
+}
+
+impl Netlink {
+    /// The socket belongs to the calling thread's network namespace.
+    pub(super) fn open(protocol: isize) -> io::Result<Self> {
+        let mut socket = Socket::new(protocol)?;
+        socket.bind_auto()?;
+        Ok(Self { socket, sequence: 0 })
+    }
+
+    /// Sends messages, each with its flags, in one datagram. Returns the replies or the first error.
+    pub(super) fn request<T>(
+        &mut self,
+        messages: impl IntoIterator<Item = (T, u16)>,
+    ) -> io::Result<Vec<T>>
+    where
+        T: NetlinkSerializable + NetlinkDeserializable,
+    {
+        let first = self.sequence + 1;
+        let (mut datagram, mut last_acknowledged) = (Vec::new(), None);
+        for (message, flags) in messages {
+            self.sequence += 1;
+            if flags & NLM_F_ACK != 0 {
+                last_acknowledged = Some(self.sequence);
+            }
+            let mut header = NetlinkHeader::default();
+            (header.flags, header.sequence_number) = (flags | NLM_F_REQUEST, self.sequence);
+            let mut message = NetlinkMessage::new(header, NetlinkPayload::InnerMessage(message));
+            message.finalize();
+            let start = datagram.len();
+            datagram.resize(start + message.buffer_len(), 0);
+            message.serialize(&mut datagram[start..]);
+        }
+        self.socket.send(&datagram, 0)?;
+
+        let mut replies = Vec::new();
+        loop {
+            let (datagram, _) = self.socket.recv_from_full()?;
+            for reply in split(&datagram).filter(|reply| reply.header.sequence_number >= first) {
+                match reply.payload {
+                    NetlinkPayload::InnerMessage(inner) => replies.push(inner),
+                    NetlinkPayload::Error(error) if error.code.is_some() => {
+                        return Err(error.to_io());
+                    }
+                    NetlinkPayload::Error(_)
+                        if Some(reply.header.sequence_number) != last_acknowledged => {}
+                    _ => return Ok(replies),
+                }
+            }
+        }
+    }
+}
+
+/// Skips what cannot be decoded: one odd interface must not hide the others.
+fn split<T: NetlinkDeserializable>(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkMessage<T>> {
+    let messages = std::iter::from_fn(move || {
+        let len = u32::from_ne_bytes(*datagram.first_chunk()?) as usize;
+        datagram.split_off(..len.max(4).next_multiple_of(4).min(datagram.len()))
+    });
+    messages.filter_map(|message| NetlinkMessage::deserialize(message).ok())
+}

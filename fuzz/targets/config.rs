@@ -1,0 +1,15 @@
+//! The config file, and the addresses in it.
+#![no_main]
+
+use std::path::Path;
+
+use hip_control::config::{Address, Config};
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Err(error) = Config::parse(text, Path::new("hipd.toml")) {
+        assert!(error.line >= 1);
+    }
+    if let Ok(address) = text.parse::<Address>() {
+        assert_eq!(address.to_string().parse(), Ok(address));
+    }
+});
