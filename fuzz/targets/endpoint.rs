@@ -5,7 +5,9 @@ use hip_testkit::sim::{A, B, Forger, Sim, secs};
 use hip_wire::packet::PacketType;
 use hip_wire::param::ParamType;
 
-libfuzzer_sys::fuzz_target!(|packets: Vec<(u8, Vec<(u8, &[u8])>)>| {
+type Parameters<'a> = Vec<(u8, &'a [u8])>;
+
+libfuzzer_sys::fuzz_target!(|packets: Vec<(u8, Parameters<'_>)>| {
     let known: Vec<ParamType> =
         (0..4096).map(ParamType).filter(|kind| kind.name().is_some()).collect();
     let mut sim = Sim::connected(0);

@@ -197,7 +197,7 @@ mod tests {
             for sequence in sealer.sequence + 1..(1 << 32) + 3 {
                 let mut packet = [0; 64];
                 let len = sealer.seal(&mut packet, 0, 59).unwrap();
-                let newcomer = Opener::new(keys(suite)).unwrap().open(&mut packet.clone()[..len]);
+                let newcomer = Opener::new(keys(suite)).unwrap().open(&mut { packet }[..len]);
                 assert_eq!(newcomer.is_ok(), sequence < 1 << 32);
                 opener.open(&mut packet[..len]).unwrap();
             }
