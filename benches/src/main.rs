@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod handover;
 mod measure;
 mod report;
 mod tunnel;
@@ -18,7 +19,9 @@ use nix::sched::{CloneFlags, unshare};
 use self::measure::Samples;
 use self::tunnel::{Kind, Tunnel};
 
-/// Measures TCP, round trips and memory through each tunnel. Needs iperf3, ping, ip and ethtool.
+/// Measures TCP, round trips and memory through each tunnel, and the gap in a handover.
+///
+/// Needs iperf3, ping, ip, ethtool, nft and conntrack.
 #[derive(Parser)]
 struct Arguments {
     /// A current wireguard-go to measure beside us. Debian 12's lacks offloads, and is no fair peer
@@ -61,10 +64,17 @@ fn main() -> Result<()> {
             samples.add_round(tunnel, arguments.seconds)?;
         }
     }
+    drop(tunnels);
+    eprintln!("handovers");
+    let gaps = handover::measure(arguments.rounds);
     if arguments.json {
-        println!("{}", serde_json::to_string_pretty(&samples)?);
+        println!(
+            "{}",
+            serde_json::to_string_pretty(&serde_json::json!({ "tunnels": samples, "gaps": gaps }))?
+        );
     } else {
         report::print(&samples);
+        report::print_gaps(&gaps);
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The figures as a Markdown table.
 
+use crate::handover::Gaps;
 use crate::measure::Samples;
 
 pub(crate) fn print(all: &[Samples]) {
@@ -29,7 +30,15 @@ pub(crate) fn print(all: &[Samples]) {
     }
 }
 
-pub(crate) fn quantile(samples: &[f64], share: f64) -> f64 {
+pub(crate) fn print_gaps(all: &[Gaps]) {
+    println!("\n| Event | Runs | Median gap ms | Longest gap ms |\n|---|---|---|---|");
+    for Gaps { event, milliseconds } in all {
+        let [median, longest] = [0.5, 1.0].map(|share| quantile(milliseconds, share));
+        println!("| {event} | {} | {median:.1} | {longest:.1} |", milliseconds.len());
+    }
+}
+
+fn quantile(samples: &[f64], share: f64) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     let position = (sorted.len().saturating_sub(1) as f64 * share).round() as usize;

@@ -23,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for tlv in packet.tlvs() {
         rebuilt.push_raw(tlv.kind(), tlv.contents());
         check_parameters!(tlv.contents(); Ack, Cert, DhGroupList, DiffieHellman, Encrypted, EspInfo, EspTransform,
-            HipCipherList, HitSuiteList, HostId, NatTraversalMode, Notification, Puzzle, R1Counter, Seq, Signature,
+            HipCipherList, HitSuiteList, HostId, LocatorSet, NatTraversalMode, Notification, Puzzle, R1Counter, Seq, Signature,
             Solution, TransportFormatList);
     }
     let rebuilt = rebuilt.finish().unwrap();

@@ -81,6 +81,8 @@ pub struct PeerStatus {
     pub local: Option<IpAddr>,
     pub transport: Option<String>,
     pub path: Option<String>,
+    pub path_mtu: Option<u16>,
+    pub locators: Vec<LocatorStatus>,
     pub esp_suite: Option<String>,
     pub dh_group: Option<String>,
     pub inbound_spi: Option<u32>,
@@ -90,6 +92,13 @@ pub struct PeerStatus {
     pub tx_bytes: u64,
     pub rx_bytes: u64,
     pub last_error: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocatorStatus {
+    pub address: String,
+    pub state: String,
+    pub in_use: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -210,4 +219,14 @@ pub struct Event {
     pub name: Option<String>,
     pub hit: Option<String>,
     pub message: String,
+    #[serde(flatten)]
+    pub moved: Option<Move>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Move {
+    pub cause: String,
+    pub local: Option<IpAddr>,
+    pub remote: String,
+    pub duration_ms: f64,
 }

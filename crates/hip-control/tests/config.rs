@@ -59,6 +59,18 @@ fn values_are_read() {
 }
 
 #[test]
+fn the_closest_uplink_pattern_counts() {
+    let uplinks =
+        parse("[uplinks]\n'*' = false\n'eth*' = 5\neth1 = -1\nwlan0 = true").unwrap().uplinks;
+    let preferences =
+        ["eth0", "eth1", "wlan0", "docker0"].map(|interface| uplinks.preference(interface));
+    assert_eq!(preferences, [Some(5), Some(-1), Some(0), None]);
+    assert!(
+        parse("[uplinks]\neth0.7 = 1").unwrap_err().contains(":2: uplinks.eth0: expected a value")
+    );
+}
+
+#[test]
 fn other_spellings_read_like_the_clean_file() {
     let utf16: Vec<u8> =
         format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();

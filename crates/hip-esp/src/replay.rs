@@ -34,10 +34,11 @@ impl ReplayWindow {
         sequence > self.highest || self.seen[slot(sequence / 64)] & 1 << (sequence % 64) == 0
     }
 
-    /// Only for an authenticated packet.
+    /// Only for an authenticated packet. Returns whether it is the highest so far.
     #[inline]
-    pub(crate) fn record(&mut self, sequence: u64) {
-        if sequence > self.highest {
+    pub(crate) fn record(&mut self, sequence: u64) -> bool {
+        let is_highest = sequence > self.highest;
+        if is_highest {
             let current = self.highest / 64;
             for step in 0..(sequence / 64 - current).min(WORDS) {
                 self.seen[slot(current + 1 + step)] = 0;
@@ -45,6 +46,7 @@ impl ReplayWindow {
             self.highest = sequence;
         }
         self.seen[slot(sequence / 64)] |= 1 << (sequence % 64);
+        is_highest
     }
 }
 

@@ -115,6 +115,8 @@ pub struct Opened {
     pub next_header: u8,
     /// The payload's place in the packet.
     pub payload: Range<usize>,
+    /// Whether no later packet has come before it. Only such a one shows where the peer is now.
+    pub is_newest: bool,
 }
 
 impl Opener {
@@ -148,7 +150,7 @@ impl Opener {
             Transform::Cbc128(cbc) => cbc.open(sequence, header, body, *icv),
             Transform::Cbc256(cbc) => cbc.open(sequence, header, body, *icv),
         }?;
-        self.window.record(sequence);
+        let is_newest = self.window.record(sequence);
 
         let (padded, &[padding_len, next_header]) =
             body.split_last_chunk().ok_or(Error::Malformed)?;
@@ -156,7 +158,7 @@ impl Opener {
         if !padded[payload_len..].iter().copied().eq(1..=padding_len) {
             return Err(Error::Malformed);
         }
-        Ok(Opened { next_header, payload: header_len..header_len + payload_len })
+        Ok(Opened { next_header, payload: header_len..header_len + payload_len, is_newest })
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Outgoing<'a> {
     pub destination: SocketAddr,
     /// The source address; `None` leaves it to the routing table.
     pub source: Option<IpAddr>,
+    /// The interface to leave by, or zero. With one, IPv6 takes that interface's own source.
+    pub interface: u32,
     /// DSCP and ECN.
     pub traffic_class: u8,
     /// The length of each datagram but the last.
@@ -142,12 +144,15 @@ impl Outgoing<'_> {
             Some(IpAddr::V4(v4)) => control.push(
                 libc::IPPROTO_IP,
                 libc::IP_PKTINFO,
-                [[0; 4], v4.octets(), [0; 4]].as_flattened(),
+                [self.interface.to_ne_bytes(), v4.octets(), [0; 4]].as_flattened(),
             ),
             // `in6_pktinfo`: the source, and the interface.
             Some(IpAddr::V6(v6)) => {
                 let mut info = [0; 20];
-                info[..16].copy_from_slice(&v6.octets());
+                match self.interface {
+                    0 => info[..16].copy_from_slice(&v6.octets()),
+                    index => info[16..].copy_from_slice(&index.to_ne_bytes()),
+                }
                 control.push(libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, &info);
             }
             None => {}
@@ -263,6 +268,7 @@ mod tests {
         let run = Outgoing {
             destination,
             source: Some(source),
+            interface: 0,
             traffic_class: 0xba,
             segment_len: Some(4),
             payload: b"abcdef",

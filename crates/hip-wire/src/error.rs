@@ -56,6 +56,12 @@ pub enum DropReason {
     BadEspInfo,
     #[error("the echo differs from the request")]
     BadEcho,
+    #[error("a locator is multicast, broadcast, loopback, link-local or a HIT")]
+    BadLocator,
+    #[error("the preferred locator is of an unsupported type")]
+    UnsupportedLocator,
+    #[error("two hosts seem to share this identity, and the other is connected")]
+    Cloned,
     #[error("no Diffie-Hellman group in common")]
     NoCommonDhGroup,
     #[error("no HIP cipher in common")]
@@ -102,6 +108,9 @@ impl DropReason {
             Self::BadEncryption => "bad_encryption",
             Self::BadEspInfo => "bad_esp_info",
             Self::BadEcho => "bad_echo",
+            Self::BadLocator => "bad_locator",
+            Self::UnsupportedLocator => "unsupported_locator",
+            Self::Cloned => "cloned",
             Self::NoCommonDhGroup => "no_common_dh_group",
             Self::NoCommonCipher => "no_common_cipher",
             Self::NoCommonEspSuite => "no_common_esp_suite",
@@ -141,7 +150,7 @@ pub enum Error {
 
 /// Unauthenticated news about a peer, such as an ICMP error.
 ///
-/// A hint explains a failure or brings a check forward. It never ends an association.
+/// A hint explains a failure, brings a check forward or lowers the path MTU. It ends nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what it is")]
@@ -158,6 +167,8 @@ pub enum Hint {
     StateLost,
     #[error("the peer's name does not resolve")]
     Unresolved,
+    #[error("the path carries packets of {0} bytes at most")]
+    TooBig(u16),
 }
 
 /// Why a base exchange failed.

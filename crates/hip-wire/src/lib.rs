@@ -1,4 +1,5 @@
-//! The Host Identity Protocol, version 2 ([RFC 7401], [RFC 7402]), with no I/O of its own.
+//! The Host Identity Protocol, version 2 ([RFC 7401], [RFC 7402]), with mobility and multihoming
+//! (RFC 8046, RFC 8047) and with no I/O of its own.
 //!
 //! An [`Endpoint`] holds one host's associations. The caller feeds it datagrams, commands and the
 //! time, then drains [`Event`]s: datagrams to send, ESP keys to install and news about peers.
@@ -39,16 +40,18 @@ mod error;
 mod hit;
 mod ids;
 mod keymat;
+mod network;
 mod path;
 mod time;
 
 pub use endpoint::{
-    Accept, AssociationStatus, CloseReason, Config, Endpoint, Event, Keepalive, PeerConfig,
-    Received, Role, Stage, State,
+    Accept, AssociationStatus, CloseReason, Config, Endpoint, Event, Keepalive, LocatorState,
+    LocatorStatus, MoveCause, PeerConfig, Received, Role, Sent, Stage, State,
 };
 pub use error::{DropReason, Error, Failure, Hint};
 pub use hit::{Hit, HitError, HostIdentity};
 pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NatMode, NotifyType};
 pub use keymat::{Keymat, SaKeys, Secret};
+pub use network::{Network, Source};
 pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, UdpPayload};
 pub use time::Instant;

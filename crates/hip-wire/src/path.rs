@@ -48,6 +48,18 @@ impl Path {
         Self { transport, local, remote }
     }
 
+    /// The length of the headers around an ESP packet on this path.
+    #[inline]
+    pub fn overhead(&self) -> usize {
+        let ip = if self.remote.is_ipv4() { 20 } else { 40 };
+        ip + if self.transport == Transport::Udp { 8 } else { 0 }
+    }
+
+    /// The length of what goes around a HIP packet on this path.
+    pub(crate) fn control_overhead(&self) -> usize {
+        self.overhead() + if self.transport == Transport::Udp { CONTROL_MARKER.len() } else { 0 }
+    }
+
     /// Checks the framing of what arrived on this path.
     pub(crate) fn unframe<'a>(&self, payload: &'a [u8]) -> Result<Packet<'a>, DropReason> {
         let remote = self.remote.ip();
@@ -113,6 +125,8 @@ pub struct Transmit {
     pub path: Path,
     /// The payload of the UDP datagram or of the IP packet.
     pub payload: Vec<u8>,
+    /// False for a probe of the path MTU, which must arrive whole or not at all.
+    pub may_fragment: bool,
 }
 
 impl Transmit {
@@ -121,7 +135,7 @@ impl Transmit {
             Transport::Udp => [&CONTROL_MARKER, packet].concat(),
             Transport::Raw => packet.to_vec(),
         };
-        let mut transmit = Self { peer, path, payload };
+        let mut transmit = Self { peer, path, payload, may_fragment: true };
         if let Some(local) = path.local {
             transmit.set_source(local);
         }

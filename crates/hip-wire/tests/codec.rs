@@ -59,6 +59,11 @@ proptest! {
             NatTraversalMode(ids.iter().copied().map(NatMode).collect()),
             EspInfo { keymat_index: short, old_spi: word, new_spi: long as u32 },
             Seq(word),
+            LocatorSet(vec![
+                Locator { traffic_type: x, preferred: true, lifetime: word, value: LocatorValue::Esp(word, word.to_be_bytes().into()) },
+                Locator { traffic_type: y, preferred: false, lifetime: 1, value: LocatorValue::Address([short | 1; 8].into()) },
+                Locator { traffic_type: 0, preferred: false, lifetime: 2, value: LocatorValue::Other(x | 2, &b[..b.len() / 4 * 4]) },
+            ]),
             Ack(vec![word, long as u32]),
             Notification { kind: NotifyType(short), data: &a },
             EchoRequestSigned(&a), EchoRequestUnsigned(&a), EchoResponseSigned(&a), EchoResponseUnsigned(&a),
@@ -69,7 +74,7 @@ proptest! {
     fn any_contents_are_refused_or_stable(contents in vec(prop_oneof![Just(0u8), 0u8..8, any::<u8>()], 0..20)) {
         assert_stable!(&contents; R1Counter, Puzzle, Solution, DiffieHellman, Encrypted, HostId, Cert, Signature,
             DhGroupList, HitSuiteList, HipCipherList, TransportFormatList, EspTransform, NatTraversalMode, EspInfo,
-            Seq, Ack, Notification);
+            Seq, Ack, Notification, LocatorSet);
     }
 
     #[test]

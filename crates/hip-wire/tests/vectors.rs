@@ -161,3 +161,25 @@ fn an_encrypted_host_id_decrypts() {
         Ok(hits[0])
     );
 }
+
+#[test]
+fn a_readdress_names_the_address_that_it_comes_from() {
+    let vector = vectors::load(&["ref-readdress"]).remove(0);
+    let announces = |captured: &&hip_testkit::pcap::Captured| {
+        captured.is_control
+            && Packet::parse(captured.hip()).unwrap().get::<LocatorSet<'_>>().unwrap().is_some()
+    };
+    let captured = vector.packets.iter().find(announces).unwrap();
+    let update = Packet::parse(captured.hip()).unwrap();
+    let preferred = update
+        .require::<LocatorSet<'_>>()
+        .unwrap()
+        .0
+        .into_iter()
+        .find(|locator| locator.preferred)
+        .unwrap();
+    assert_eq!(
+        preferred.value,
+        LocatorValue::Esp(update.require::<EspInfo>().unwrap().new_spi, captured.path.remote.ip())
+    );
+}

@@ -69,6 +69,11 @@ pub(crate) enum Verb {
     },
     /// Validate the config file; needs no daemon
     Check,
+    /// Find what is wrong with this host, and with a peer, and say what to do
+    Doctor {
+        /// A peer's name or HIT: also connect to it, and send a packet through the tunnel
+        peer: Option<String>,
+    },
     /// Apply the changes in the config file
     Reload,
     /// Follow events as they come

@@ -27,6 +27,16 @@ impl fmt::Display for ReaderGone {
     }
 }
 
+/// A failure whose JSON report has been printed already.
+#[derive(Debug)]
+pub(crate) struct Reported(pub(crate) String);
+
+impl fmt::Display for Reported {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 impl Context {
     pub(crate) fn new(socket: Option<PathBuf>, config: Option<PathBuf>, json: bool) -> Self {
         let named =

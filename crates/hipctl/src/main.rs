@@ -3,7 +3,9 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod check;
 mod context;
+mod doctor;
 mod identity;
 mod peers;
 mod status;
@@ -15,11 +17,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use hip_control::client::Connection;
-use hip_control::config::Config;
 use hip_control::protocol::{
     self, Closed, Connected, Event, Metric, Refusal, Rekeyed, Reloaded, Request,
 };
-use serde_json::json;
 
 use self::arguments::{Arguments, Target, Verb};
 use self::context::Context;
@@ -32,7 +32,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let message = format!("{error:#}");
-    if json {
+    if json && !error.is::<context::Reported>() {
         let stage = error.downcast_ref::<Refusal>().and_then(|refusal| refusal.stage.clone());
         context.report(&Refusal { error: message.clone(), stage }, |_| String::new()).ok();
     }
@@ -64,7 +64,8 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
                 )
             })
         }
-        Verb::Check => check(context),
+        Verb::Check => check::run(context),
+        Verb::Doctor { peer } => doctor::run(context, peer.as_deref()),
         Verb::Reload => {
             context.relay(&Request::Reload, |reloaded: &Reloaded| format!("Reloaded; {reloaded}."))
         }
@@ -72,36 +73,6 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Metrics => context
             .relay(&Request::Metrics, |metrics: &Vec<Metric>| protocol::to_prometheus(metrics)),
     }
-}
-
-fn check(context: &Context) -> Result<()> {
-    let path = context.config_path();
-    let config = Config::load(&path)?;
-    // Ordinary users cannot read the key, and can still check the rest.
-    let is_readable = std::fs::File::open(&config.identity).is_ok();
-    if is_readable && let Some(identity) = hip_control::identity::load_private(&config.identity)? {
-        config.check_own_hit(identity.hit())?;
-    }
-    let mut warnings = Vec::new();
-    if config.keylog.is_some() {
-        warnings
-            .push("the key log is on: whoever reads it can decrypt this host's traffic".to_owned());
-    }
-    if config.protocol.puzzle_difficulty > hip_wire::Config::default().max_puzzle_difficulty {
-        warnings
-            .push("peers with the default `max_puzzle` will not solve so hard a puzzle".to_owned());
-    }
-    let peers = config.peers.len();
-    context.report(
-        &json!({ "config": path, "valid": true, "peers": peers, "warnings": warnings }),
-        |_| {
-            let verdict =
-                if path.exists() { "is valid" } else { "is absent, so the defaults apply" };
-            let warnings: String =
-                warnings.iter().map(|warning| format!("\nWarning: {warning}.")).collect();
-            format!("{} {verdict}; peers: {peers}.{warnings}", path.display())
-        },
-    )
 }
 
 fn follow_events(context: &Context) -> Result<()> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hip_sys::Readable;
 use hip_wire::Instant;
+use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
 pub(crate) fn now() -> Instant {
@@ -54,6 +55,46 @@ impl Alarm {
         self.set_for = None;
         Ok(())
     }
+}
+
+/// Tells when the machine has woken from a suspend.
+pub(crate) struct ResumeWatch {
+    /// Never rings. The kernel cancels it when the wall clock jumps, as it does on resume.
+    timer: TimerFd,
+    readable: Readable,
+    slept: Duration,
+}
+
+impl ResumeWatch {
+    pub(crate) fn new() -> io::Result<Self> {
+        let timer = TimerFd::new(
+            ClockId::CLOCK_REALTIME,
+            TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+        )?;
+        let flags =
+            TimerSetTimeFlags::TFD_TIMER_ABSTIME | TimerSetTimeFlags::TFD_TIMER_CANCEL_ON_SET;
+        timer.set(
+            Expiration::OneShot(TimeSpec::from_duration(Duration::from_secs(i32::MAX as u64))),
+            flags,
+        )?;
+        Ok(Self { readable: Readable::new(&timer)?, timer, slept: time_asleep() })
+    }
+
+    /// A change of the date alone is no resume.
+    pub(crate) async fn resumed(&mut self) {
+        loop {
+            self.readable.read_with(|| Ok(self.timer.wait()?)).await.ok();
+            let before = std::mem::replace(&mut self.slept, time_asleep());
+            if self.slept.saturating_sub(before) > Duration::from_secs(1) {
+                return;
+            }
+        }
+    }
+}
+
+fn time_asleep() -> Duration {
+    let awake = nix::time::ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from);
+    (now() - Instant::ZERO).saturating_sub(awake)
 }
 
 /// Allows so many events in each second.

@@ -3,6 +3,7 @@
 mod edit;
 mod parse;
 mod section;
+mod uplinks;
 mod values;
 
 use std::fs::File;
@@ -15,6 +16,7 @@ use hip_wire::{Hit, Keepalive, Transport, UDP_PORT};
 
 pub use self::edit::{Editor, PeerChange};
 pub use self::section::ConfigError;
+pub use self::uplinks::Uplinks;
 pub use self::values::{
     Address, keepalive_name, parse_hit, parse_keepalive, parse_name, parse_transport,
     transport_name,
@@ -34,6 +36,7 @@ pub struct Config {
     pub port: u16,
     /// Empty: all.
     pub listen: Vec<IpAddr>,
+    pub uplinks: Uplinks,
     pub raw_ip: bool,
     pub mtu: Option<u16>,
     pub keylog: Option<PathBuf>,
@@ -67,6 +70,7 @@ impl Default for Config {
             interface: Some("hip0".into()),
             port: UDP_PORT,
             listen: Vec::new(),
+            uplinks: Uplinks::default(),
             raw_ip: true,
             mtu: None,
             keylog: None,

@@ -9,7 +9,7 @@ use toml_edit::Value;
 
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
 use super::values::{self, Parsed, choose};
-use super::{Config, MAX_MTU, Peer};
+use super::{Config, MAX_MTU, Peer, Uplinks};
 
 const TOP_KEYS: &[&str] = &[
     "identity",
@@ -25,6 +25,7 @@ const TOP_KEYS: &[&str] = &[
     "metrics",
     "crypto",
     "offload",
+    "uplinks",
     "peer",
 ];
 const CRYPTO_KEYS: &[&str] = &[
@@ -78,6 +79,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         section.set("tun", &mut config.offload.tun, boolean)?;
         section.set("udp", &mut config.offload.udp, boolean)?;
     }
+    config.uplinks = Uplinks(top.map("uplinks", uplink)?);
     config.peers = peers(&top.tables("peer", PEER_KEYS)?, config.raw_ip)?;
     Ok(config)
 }
@@ -197,6 +199,20 @@ fn interface(value: &Value) -> Parsed<Option<String>> {
             Err("the choices are false, or a name of 1 to 15 letters, digits and -_. in quotes"
                 .into())
         }
+    }
+}
+
+fn uplink(pattern: &str, value: &Value) -> Parsed<Option<i16>> {
+    let start = pattern.strip_suffix('*').unwrap_or(pattern);
+    if pattern.is_empty()
+        || start.len() > 15
+        || start.contains(|c: char| c.is_whitespace() || "*/".contains(c))
+    {
+        return Err("expected the name of an interface, or its beginning and a * in quotes".into());
+    }
+    match value.as_bool() {
+        Some(is_used) => Ok(is_used.then_some(0)),
+        None => integer(value, -1000..=1000).map(Some).map_err(|error| error + ", or false"),
     }
 }
 

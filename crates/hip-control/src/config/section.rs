@@ -155,6 +155,28 @@ impl<'a> Section<'a> {
         Self::new(self.source, key, table, item.span(), keys).map(Some)
     }
 
+    /// A table whose keys are the user's own, and so keep their case.
+    pub(super) fn map<T>(
+        &self,
+        key: &str,
+        read: impl Fn(&str, &Value) -> Parsed<T>,
+    ) -> Result<Vec<(String, T)>> {
+        let Some(item) = self.item(key) else { return Ok(Vec::new()) };
+        let table = item
+            .as_table_like()
+            .ok_or_else(|| self.error(key, format!("expected a table: write [{key}]")))?;
+        let entry = |(name, item): (&str, &Item)| {
+            let value = item
+                .as_value()
+                .ok_or_else(|| "expected a value; a name with a dot needs quotes".to_owned());
+            let place = table.key(name).and_then(|name| name.span());
+            let error =
+                |message| self.error_at(place, &format!("{key}.{}", name.escape_debug()), message);
+            Ok((name.to_owned(), value.and_then(|value| read(name, value)).map_err(error)?))
+        };
+        table.iter().map(entry).collect()
+    }
+
     pub(super) fn tables(&self, key: &'static str, keys: &[&str]) -> Result<Vec<Self>> {
         let mistake =
             || self.error(key, format!("expected a list of tables: write [[{key}]] above each"));

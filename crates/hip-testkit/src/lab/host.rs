@@ -123,6 +123,11 @@ impl Host {
         self.try_sh(script).success()
     }
 
+    #[track_caller]
+    pub fn nft(&self, commands: &str) {
+        self.sh(&format!("nft -f - <<'END'\n{commands}\nEND"));
+    }
+
     /// The script should end in `exec`, so that signals reach its program.
     pub fn spawn(&self, script: &str) -> Process {
         let log = self.path(&format!(

@@ -3,6 +3,7 @@
 mod capture;
 mod host;
 mod process;
+pub mod roaming;
 mod transfer;
 
 use std::path::PathBuf;

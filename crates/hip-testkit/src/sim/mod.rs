@@ -1,19 +1,23 @@
 //! Real endpoints on a virtual clock and a faulty network. A seed fixes the whole run.
 
 mod forger;
+mod nat;
 mod network;
 mod node;
+mod uplinks;
 
 use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use hip_crypto::{Identity, KeyAlgorithm};
-use hip_wire::{Config, DropReason, Endpoint, Hit, Instant, PeerConfig, State};
+use hip_wire::{Config, DropReason, Endpoint, Hit, Instant, PeerConfig, Source, State};
 
 pub use self::forger::Forger;
+pub use self::nat::Nat;
 pub use self::network::{Datagram, Faults, Network};
 pub use self::node::Node;
+use self::uplinks::Uplinks;
 use crate::SeededRandom;
 
 /// The first two hosts.
@@ -86,7 +90,25 @@ impl Sim {
         let address =
             Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + self.nodes.len() as u32);
         self.nodes.push(Node::new(identity, config, address.into(), self.random.u64(..)));
-        self.nodes.len() - 1
+        let host = self.nodes.len() - 1;
+        self.set_addresses(host, &[&address.to_string()]);
+        host
+    }
+
+    pub fn set_addresses(&mut self, host: usize, addresses: &[&str]) {
+        self.set_sources(host, &addresses.iter().map(|&address| (address, 0)).collect::<Vec<_>>());
+    }
+
+    /// Gives a host addresses with their preferences, in place of those it has.
+    pub fn set_sources(&mut self, host: usize, sources: &[(&str, i16)]) {
+        let uplinks = Uplinks(
+            sources
+                .iter()
+                .map(|&(address, preference)| Source::new(address.parse().unwrap(), preference))
+                .collect(),
+        );
+        self[host].uplinks = uplinks.clone();
+        self.command(host, host, |endpoint, now, _| endpoint.set_network(now, uplinks));
     }
 
     /// Makes `peer` a peer of `host`, at its present address unless `adjust` says otherwise.
@@ -141,9 +163,13 @@ impl Sim {
 
     /// Sends one message as an application would, and returns its number.
     pub fn send(&mut self, host: usize, peer: usize) -> u64 {
+        self.send_sized(host, peer, 8)
+    }
+
+    pub fn send_sized(&mut self, host: usize, peer: usize, len: usize) -> u64 {
         self.messages += 1;
         let (now, hit, number) = (self.now, self[peer].hit, self.messages);
-        self[host].send_message(now, hit, number);
+        self[host].send_message(now, hit, number, len);
         self.flush(host);
         number
     }
@@ -154,6 +180,31 @@ impl Sim {
         self.run_until(limit, |sim| {
             sim[b].delivered.contains(&to_b) && sim[a].delivered.contains(&to_a)
         })
+    }
+
+    /// Streams one way for `span`, calls `disturb` after a second, and returns the longest silence.
+    pub fn longest_gap(
+        &mut self,
+        from: usize,
+        to: usize,
+        span: Duration,
+        disturb: impl FnOnce(&mut Self),
+    ) -> Duration {
+        let (start, mut disturb) = (self.now, Some(disturb));
+        let (mut longest, mut last_arrival) = (Duration::ZERO, start);
+        while self.now - start < span {
+            if let Some(disturb) = disturb.take_if(|_| self.now - start >= secs(1)) {
+                disturb(self);
+            }
+            let arrived = self[to].delivered.len();
+            self.send(from, to);
+            self.run_for(millis(20));
+            longest = longest.max(self.now - last_arrival);
+            if self[to].delivered.len() > arrived {
+                last_arrival = self.now;
+            }
+        }
+        longest
     }
 
     pub fn state(&self, host: usize, peer: usize) -> State {
@@ -173,7 +224,10 @@ impl Sim {
 
     /// Hands a datagram to its destination at once, past all faults.
     pub fn deliver(&mut self, datagram: Datagram) -> Result<(), DropReason> {
-        let owner = |node: &Node| node.up && node.addresses.contains(&datagram.destination.ip());
+        let owner = |node: &Node| {
+            node.up
+                && node.uplinks.0.iter().any(|source| source.address == datagram.destination.ip())
+        };
         let Some(host) = self.nodes.iter().position(owner) else { return Ok(()) };
         let now = self.now;
         let result = self[host].receive(now, datagram);

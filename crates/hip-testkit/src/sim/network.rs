@@ -7,6 +7,8 @@ use std::time::Duration;
 use hip_wire::packet::{Packet, PacketType};
 use hip_wire::{Instant, Transport};
 
+use super::Nat;
+
 #[derive(Clone, Debug)]
 pub struct Datagram {
     pub sent_at: Instant,
@@ -58,6 +60,7 @@ pub struct Network {
     pub latency: Duration,
     pub faults: Faults,
     pub filter: Option<Filter>,
+    pub nats: Vec<Nat>,
     /// All that was sent, before any fault.
     pub log: Vec<Datagram>,
     in_flight: BTreeMap<(Instant, u64), Datagram>,
@@ -71,6 +74,7 @@ impl Network {
             latency: Duration::from_millis(5),
             faults: Faults::default(),
             filter: None,
+            nats: Vec::new(),
             log: Vec::new(),
             in_flight: BTreeMap::new(),
             serial: 0,
@@ -98,7 +102,8 @@ impl Network {
 
     pub(super) fn carry(&mut self, mut datagram: Datagram) {
         self.log.push(datagram.clone());
-        let passes = self.filter.as_mut().is_none_or(|filter| filter(&mut datagram));
+        let passes = self.nats.iter_mut().all(|nat| nat.translate_outbound(&mut datagram))
+            && self.filter.as_mut().is_none_or(|filter| filter(&mut datagram));
         if !passes || self.random.f64() < self.faults.loss {
             return;
         }
@@ -115,9 +120,8 @@ impl Network {
     }
 
     pub(super) fn take_arrived(&mut self, now: Instant) -> Option<Datagram> {
-        self.in_flight
-            .first_entry()
-            .filter(|entry| entry.key().0 <= now)
-            .map(|entry| entry.remove())
+        let mut datagram =
+            self.in_flight.first_entry().filter(|entry| entry.key().0 <= now)?.remove();
+        self.nats.iter().all(|nat| nat.translate_inbound(&mut datagram, now)).then_some(datagram)
     }
 }

@@ -6,11 +6,12 @@ use std::net::{IpAddr, SocketAddr};
 use hip_crypto::{DefaultProvider, Identity};
 use hip_esp::{DUMMY, Opener, Sealer};
 use hip_wire::{
-    Config, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Transport,
-    UDP_PORT,
+    Config, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent, Source,
+    Transport, UDP_PORT,
 };
 
 use super::Datagram;
+use super::uplinks::Uplinks;
 use crate::SeededRandom;
 
 /// The protocol number for experiments (RFC 3692).
@@ -18,7 +19,7 @@ const TEST_DATA: u8 = 253;
 
 pub struct Node {
     pub hit: Hit,
-    pub addresses: Vec<IpAddr>,
+    pub(super) uplinks: Uplinks,
     pub endpoint: Endpoint,
     /// A host that is down neither receives nor keeps time.
     pub up: bool,
@@ -45,6 +46,8 @@ pub struct Node {
 struct Link {
     sealer: Option<Sealer>,
     path: Option<Path>,
+    /// `Some` while the path is not verified.
+    credit: Option<u64>,
     waiting: Vec<u64>,
 }
 
@@ -63,7 +66,7 @@ impl Node {
         let pem = identity.to_pem().unwrap().to_string();
         Self {
             hit: identity.hit(),
-            addresses: vec![address],
+            uplinks: Uplinks(vec![Source::new(address, 0)]),
             endpoint: boot(&pem, &config, seed),
             up: true,
             events: Vec::new(),
@@ -86,7 +89,7 @@ impl Node {
     }
 
     pub fn socket(&self) -> SocketAddr {
-        SocketAddr::new(self.addresses[0], UDP_PORT)
+        SocketAddr::new(self.uplinks.0[0].address, UDP_PORT)
     }
 
     pub fn count(&self, matches: impl Fn(&Event) -> bool) -> usize {
@@ -102,14 +105,17 @@ impl Node {
         self.links.clear();
         self.openers.clear();
         self.up = true;
+        self.endpoint.set_network(now, self.uplinks.clone());
         for (&hit, config) in &self.peers {
             self.endpoint.set_peer(now, hit, config.clone()).unwrap();
         }
     }
 
-    pub(super) fn send_message(&mut self, now: Instant, peer: Hit, number: u64) {
-        if self.seal(now, peer, TEST_DATA, &number.to_be_bytes()) {
-            self.endpoint.record_sent(now, peer, 8);
+    pub(super) fn send_message(&mut self, now: Instant, peer: Hit, number: u64, len: usize) {
+        let mut payload = number.to_be_bytes().to_vec();
+        payload.resize(len, 0);
+        if let Some(ip_len) = self.seal(now, peer, TEST_DATA, &payload) {
+            self.endpoint.record_sent(now, Sent::new(peer, len as u64, ip_len as u16));
         } else if self.endpoint.connect_on_demand(now, peer).is_ok() {
             self.links.entry(peer).or_default().waiting.push(number);
         } else {
@@ -134,9 +140,9 @@ impl Node {
             Some(Ok(opened)) => {
                 let payload = &datagram.payload[opened.payload];
                 if opened.next_header == TEST_DATA {
-                    self.delivered.push(u64::from_be_bytes(payload.try_into().unwrap()));
+                    self.delivered.push(u64::from_be_bytes(*payload.first_chunk().unwrap()));
                 }
-                self.endpoint.record_received(now, Received::new(spi, payload.len() as u64));
+                self.endpoint.record_received(now, Received::new(spi, payload.len() as u64, path));
             }
             Some(Err(hip_esp::Error::Replayed)) => {}
             _ => self.unreadable += 1,
@@ -168,7 +174,7 @@ impl Node {
                     );
                     self.links.entry(peer).or_default().sealer = Some(Sealer::new(keys).unwrap());
                 }
-                Event::SendDummy { peer, .. } => drop(self.seal(now, peer, DUMMY, &[])),
+                Event::SendDummy { peer, .. } => _ = self.seal(now, peer, DUMMY, &[]),
                 news => {
                     self.react(now, &news);
                     self.events.push(news);
@@ -179,13 +185,17 @@ impl Node {
 
     fn react(&mut self, now: Instant, news: &Event) {
         match *news {
-            Event::PathChanged { peer, path, .. } => {
-                self.links.entry(peer).or_default().path = path
-            }
-            Event::Established { peer, .. } => {
-                for number in self.take_waiting(peer) {
-                    self.send_message(now, peer, number);
+            Event::PathChanged { peer, path, is_verified, .. } => {
+                let link = self.links.entry(peer).or_default();
+                (link.path, link.credit) = (path, (!is_verified).then(|| link.credit.unwrap_or(0)));
+                if path.is_some() {
+                    for number in self.take_waiting(peer) {
+                        self.send_message(now, peer, number, 8);
+                    }
                 }
+            }
+            Event::Credit { peer, bytes, .. } => {
+                *self.links.entry(peer).or_default().credit.as_mut().unwrap() += bytes
             }
             Event::Failed { peer, .. } => {
                 let waiting = self.take_waiting(peer);
@@ -203,26 +213,28 @@ impl Node {
         std::mem::take(&mut self.links.entry(peer).or_default().waiting)
     }
 
-    /// Returns whether there is an association to send on.
-    fn seal(&mut self, now: Instant, peer: Hit, next_header: u8, payload: &[u8]) -> bool {
-        let Some(&mut Link { sealer: Some(ref mut sealer), path: Some(path), .. }) =
-            self.links.get_mut(&peer)
-        else {
-            return false;
-        };
+    /// Returns the length of the IP packet, if there is an association and credit to send it on.
+    fn seal(&mut self, now: Instant, peer: Hit, next_header: u8, payload: &[u8]) -> Option<usize> {
+        let link = self.links.get_mut(&peer)?;
+        let (sealer, path) = (link.sealer.as_mut()?, link.path?);
+        let ip_len = path.overhead() + sealer.layout().sealed_len(payload.len());
+        if let Some(credit) = &mut link.credit {
+            *credit = credit.checked_sub(ip_len as u64)?;
+        }
         let mut packet = vec![0; sealer.layout().sealed_len(payload.len())];
         packet[sealer.layout().header_len()..][..payload.len()].copy_from_slice(payload);
         sealer.seal(&mut packet, payload.len(), next_header).unwrap();
         self.emit(now, path, false, packet);
-        true
+        Some(ip_len)
     }
 
     /// As a kernel would, this refuses a source address that the host no longer has.
     fn source_for(&self, path: Path) -> Option<IpAddr> {
         let mut usable = self
-            .addresses
+            .uplinks
+            .0
             .iter()
-            .copied()
+            .map(|source| source.address)
             .filter(|address| address.is_ipv4() == path.remote.is_ipv4());
         usable.find(|&address| path.local.is_none_or(|wanted| wanted == address))
     }

@@ -5,17 +5,26 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::channel::Channel;
+use super::clones::CloneWatch;
 use super::close::{self, Closing};
 use super::dial::Dial;
 use super::host::Host;
-use super::session::{Session, Verdict};
+use super::session::{Session, Verdict, read_locators};
 use super::{CloseReason, Event, PeerConfig, Received, State};
+use crate::network::is_private;
 use crate::packet::{Packet, PacketType};
 use crate::time::{earliest, is_due};
-use crate::{DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, Path, SaKeys};
+use crate::{
+    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, Path, SaKeys, Transport, UDP_PORT,
+};
 
 /// How long an association with nothing to do remembers its failures and spent puzzles.
 const LINGER: Duration = Duration::from_secs(10);
+/// Before a persistent peer is dialled again, lest two hosts open and close without a pause.
+const REDIAL_PAUSE: Duration = Duration::from_secs(1);
+/// How long a silent session gets on a new path before a new exchange is tried there.
+const REVIVAL_PAUSE: Duration = Duration::from_secs(2);
+const MAX_DIAL_PATHS: usize = 32;
 
 /// A session outlasts the peer's silence while a new exchange is tried, in case the peer was only
 /// out of reach. So the three parts can exist side by side.
@@ -29,6 +38,8 @@ pub(super) struct Association {
     pub(super) last_path: Option<Path>,
     /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
     pub(super) spent_serial: u64,
+    clones: CloneWatch,
+    network_epoch: u64,
     forget_at: Option<Instant>,
     /// Its entry in the endpoint's timers.
     pub(super) scheduled: Option<Instant>,
@@ -49,6 +60,8 @@ impl Association {
             closing: None,
             last_path,
             spent_serial,
+            clones: CloneWatch::default(),
+            network_epoch: 0,
             forget_at: None,
             scheduled: None,
         }
@@ -81,10 +94,8 @@ impl Association {
         if self.dial.is_backing_off() && !despite_backoff {
             return Err(Error::BackingOff);
         }
-        if self.dial.is_idle()
-            || self.dial.is_backing_off()
-            || (despite_backoff && self.dial.awaits_r1())
-        {
+        let is_waiting = self.dial.awaits_r1() || self.dial.postponed_until().is_some();
+        if self.dial.is_idle() || self.dial.is_backing_off() || (despite_backoff && is_waiting) {
             self.start_dial(host);
         }
         Ok(())
@@ -97,13 +108,14 @@ impl Association {
             if self
                 .session
                 .as_ref()
-                .is_some_and(|session| session.path.transport != config.transport)
+                .is_some_and(|session| session.path().transport != config.transport)
             {
                 self.close(host, CloseReason::Requested);
             }
             self.last_path = None;
         }
         self.config = config;
+        self.session.iter_mut().for_each(|session| session.reconfigured());
         if redirected && self.dial.awaits_r1() {
             self.start_dial(host);
         } else if redirected && self.dial.is_backing_off() {
@@ -112,25 +124,46 @@ impl Association {
         }
     }
 
-    /// Replaces whatever went before. `r2` is the Responder's answer.
+    /// Refuses a clone of a host that is connected, and makes sure that that host is still there.
+    pub(super) fn admit_takeover(&mut self, host: &mut Host, path: Path) -> Result<(), DropReason> {
+        match self
+            .session
+            .as_mut()
+            .filter(|holder| holder.is_responsive() && holder.path().remote != path.remote)
+        {
+            Some(holder) if self.clones.is_contested(host.now) => {
+                holder.probe_soon(host);
+                Err(DropReason::Cloned)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Replaces whatever went before. `last` is the peer's I2 or R2, and `r2` our answer to an I2.
     pub(super) fn establish(
         &mut self,
         host: &mut Host,
         session: (Session, SaKeys),
+        last: &Packet<'_>,
         r2: Option<&[u8]>,
     ) {
         let (mut session, outbound) = session;
         self.dial.stop(host);
         self.dial.forget_failures();
         if let Some(old) = self.session.take() {
+            self.clones.note_takeover(host.now, old.path().remote, session.path().remote);
             old.end(host);
         }
         self.abandon_closing(host);
         self.spent_serial = host.puzzle_serial;
         if let Some(r2) = r2 {
-            host.send(self.peer, session.path, r2);
+            host.send(self.peer, session.path(), r2);
         }
         session.start_sending(host, outbound);
+        // Locators that we cannot use are no reason to undo the exchange.
+        if let Ok(Some(set)) = read_locators(last) {
+            session.take_first_locators(host, &set);
+        }
         self.session = Some(Box::new(session));
     }
 
@@ -139,7 +172,7 @@ impl Association {
         let was_dialing = !self.dial.is_idle() && !self.dial.is_backing_off();
         // The peer may have accepted an I2 that we got no answer to.
         let half_open = self.dial.cancel(host).map(|agreement| (agreement.channel, agreement.path));
-        let Some((channel, path)) = self.end_session(host, reason).or(half_open) else {
+        let Some((channel, path)) = half_open.or(self.end_session(host, reason)) else {
             return was_dialing;
         };
         self.abandon_closing(host);
@@ -158,7 +191,7 @@ impl Association {
             PacketType::R2 => {
                 let (agreement, peer_spi) = self.dial.handle_r2(host, packet)?;
                 let session = Session::open(host, agreement, peer_spi, None)?;
-                self.establish(host, session, None);
+                self.establish(host, session, packet, None);
                 Ok(())
             }
             PacketType::UPDATE => self
@@ -175,7 +208,9 @@ impl Association {
     }
 
     pub(super) fn handle_hint(&mut self, host: &mut Host, hint: Hint) {
-        self.dial.suspect(Failure::Unreachable(hint));
+        if !matches!(hint, Hint::TooBig(_)) {
+            self.dial.suspect(Failure::Unreachable(hint));
+        }
         if let Some(session) = &mut self.session {
             session.handle_hint(host, hint);
         }
@@ -192,29 +227,30 @@ impl Association {
         if let Some(closing) = &mut self.closing {
             closing.handle_timeout(host);
         }
-        match self.session.as_mut().and_then(|session| session.handle_timeout(host, &self.config)) {
-            None => {}
-            Some(Verdict::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
-            Some(Verdict::Unresponsive) => {}
-            Some(Verdict::Expired(CloseReason::Lost)) => {
-                self.end_session(host, CloseReason::Lost);
-            }
-            Some(Verdict::Expired(reason)) => {
-                self.close(host, reason);
-            }
-        }
     }
 
     /// Acts on whatever has just happened, and returns the next deadline.
     pub(super) fn settle(&mut self, host: &mut Host) -> Option<Instant> {
+        self.advance_session(host);
         self.closing.take_if(|closing| closing.state().is_none());
+        let network_changed =
+            core::mem::replace(&mut self.network_epoch, host.network_epoch) != host.network_epoch;
         if self.working_session().is_some() {
             // The peer answers again. An I2 that is already out must run its course, though.
             if !self.dial.awaits_r2() {
                 self.dial.stop(host);
             }
-        } else if self.dial.is_idle() && self.wants_session() {
-            self.start_dial(host);
+        } else {
+            let is_off_course =
+                network_changed && !self.dial.is_on_course(host, &self.dial_paths(host));
+            if is_off_course && self.dial.is_backing_off() {
+                self.dial.stop(host);
+                self.dial.forget_failures();
+            }
+            let must_start = if self.dial.is_idle() { self.wants_session() } else { is_off_course };
+            if must_start || is_due(self.dial.postponed_until(), host.now) {
+                self.start_dial(host);
+            }
         }
 
         let busy_until = earliest([
@@ -238,31 +274,83 @@ impl Association {
             || (self.session.is_some() && has_address)
     }
 
+    fn advance_session(&mut self, host: &mut Host) {
+        match self.session.as_mut().and_then(|session| session.advance(host, &self.config)) {
+            None => {}
+            Some(Verdict::Retrying) => self.dial.postpone(host, REVIVAL_PAUSE),
+            Some(Verdict::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
+            Some(Verdict::Unresponsive) => {}
+            Some(Verdict::Stalled) => {
+                self.end_session(host, CloseReason::Lost);
+                self.start_dial(host);
+            }
+            Some(Verdict::Expired(CloseReason::Lost)) => {
+                _ = self.end_session(host, CloseReason::Lost)
+            }
+            Some(Verdict::Expired(reason)) => _ = self.close(host, reason),
+        }
+    }
+
     fn start_dial(&mut self, host: &mut Host) {
-        let last = self.session.as_ref().map(|session| session.path).or(self.last_path);
-        let last = last.map(|path| Path::new(path.transport, None, path.remote));
-        let configured = self
-            .config
-            .addresses
-            .iter()
-            .map(|&address| Path::new(self.config.transport, None, address));
-        let mut paths = Vec::new();
-        for path in configured.chain(last) {
-            if !paths.contains(&path) && !Hit::is_hit(path.remote.ip()) {
-                paths.push(path);
+        let paths = self.dial_paths(host);
+        let lacks_route = paths.is_empty() && self.dial_targets().next().is_some();
+        self.network_epoch = host.network_epoch;
+        self.dial.start(host, paths, self.config.await_addresses || lacks_route);
+        if lacks_route {
+            self.dial.suspect(Failure::Unreachable(Hint::NoRoute));
+        }
+    }
+
+    /// Where the peer may be: as configured, and where it has answered.
+    fn dial_targets(&self) -> impl Iterator<Item = Path> {
+        let configured = |transport| {
+            self.config.addresses.iter().map(move |&address| Path::new(transport, None, address))
+        };
+        let session = self.session.as_deref();
+        let last = session.map(Session::path).or(self.last_path);
+        // Raw IP does not pass a NAT, which is where a move to a private address may have led.
+        let in_nat = session.filter(|session| session.has_moved()).map(Session::path);
+        let in_nat = in_nat
+            .filter(|path| path.transport == Transport::Raw && path.local.is_some_and(is_private));
+        let over_udp = in_nat.into_iter().flat_map(move |path| {
+            configured(Transport::Udp).chain([Path::new(
+                Transport::Udp,
+                None,
+                (path.remote.ip(), UDP_PORT).into(),
+            )])
+        });
+        let spares = session.into_iter().flat_map(Session::spare_paths);
+        configured(self.config.transport)
+            .chain(last)
+            .chain(over_udp)
+            .chain(spares)
+            .filter(|path| !Hit::is_hit(path.remote.ip()))
+    }
+
+    /// Each target from its best source, and then from the others.
+    fn dial_paths(&self, host: &Host) -> Vec<Path> {
+        let mut ranked: Vec<(usize, Path)> = Vec::new();
+        for Path { transport, remote, .. } in self.dial_targets() {
+            let sources = host.sources(remote).into_iter().map(|source| Some(source.address));
+            for (rank, local) in sources.chain(host.network.is_none().then_some(None)).enumerate() {
+                let path = Path::new(transport, local, remote);
+                if !ranked.iter().any(|&(_, known)| known == path) {
+                    ranked
+                        .insert(ranked.partition_point(|&(other, _)| other <= rank), (rank, path));
+                }
             }
         }
-        self.dial.start(host, paths, self.config.await_addresses);
+        ranked.into_iter().map(|(_, path)| path).take(MAX_DIAL_PATHS).collect()
     }
 
     fn end_session(&mut self, host: &mut Host, reason: CloseReason) -> Option<(Channel, Path)> {
         let session = self.session.take()?;
-        let path = session.path;
+        let path = session.path();
         let channel = session.end(host);
         self.last_path = Some(path);
         host.emit(Event::Closed { peer: self.peer, reason });
         if self.config.persistent && self.dial.is_idle() {
-            self.dial.back_off(host);
+            self.dial.postpone(host, REDIAL_PAUSE);
         }
         Some((channel, path))
     }

@@ -124,8 +124,10 @@ impl Echoes {
         Ok(Self { signed, unsigned: fitting.collect() })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.signed.is_none() && self.unsigned.is_empty()
+    /// Whether a nonce is to be echoed, as opposed to nothing, or the padding of an MTU probe.
+    pub(super) fn is_nonce(&self) -> bool {
+        let len: usize = self.signed.iter().chain(&self.unsigned).map(Vec::len).sum();
+        (1..=64).contains(&len)
     }
 
     pub(super) fn answer_in(&self, reply: &mut Builder) {

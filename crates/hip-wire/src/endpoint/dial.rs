@@ -23,6 +23,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 pub(super) struct Dial {
     peer: Hit,
     phase: Phase,
+    /// The paths of the latest attempt.
+    tried: Vec<Path>,
     failures: u32,
     /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
     /// takes effect only once two transmissions have gone unanswered.
@@ -35,6 +37,8 @@ enum Phase {
     Solving(Box<Offer>),
     AwaitingR2(Box<SentI2>, Retry),
     BackingOff(Instant),
+    /// An attempt begins at this time, unless there is no need by then. Data may wait for it.
+    Postponed(Instant),
 }
 
 struct Search {
@@ -46,12 +50,12 @@ struct Search {
 
 impl Dial {
     pub(super) fn new(peer: Hit) -> Self {
-        Self { peer, phase: Phase::Idle, failures: 0, suspicion: None }
+        Self { peer, phase: Phase::Idle, tried: Vec::new(), failures: 0, suspicion: None }
     }
 
     pub(super) fn state(&self) -> Option<State> {
         match self.phase {
-            Phase::Idle => None,
+            Phase::Idle | Phase::Postponed(_) => None,
             Phase::AwaitingR1(_) | Phase::Solving(_) => Some(State::I1Sent),
             Phase::AwaitingR2(..) => Some(State::I2Sent),
             Phase::BackingOff(_) => Some(State::Failed),
@@ -64,6 +68,26 @@ impl Dial {
 
     pub(super) fn is_backing_off(&self) -> bool {
         matches!(self.phase, Phase::BackingOff(_))
+    }
+
+    pub(super) fn postponed_until(&self) -> Option<Instant> {
+        if let Phase::Postponed(until) = self.phase { Some(until) } else { None }
+    }
+
+    /// Whether the attempt still fits the network, given the paths that a new one would try.
+    pub(super) fn is_on_course(&self, host: &Host, paths: &[Path]) -> bool {
+        match &self.phase {
+            Phase::Idle | Phase::Postponed(_) => true,
+            Phase::AwaitingR1(search) => search.paths == paths,
+            Phase::Solving(offer) => host.first_hop_mtu(offer.path).is_some(),
+            Phase::AwaitingR2(sent, _) => host.first_hop_mtu(sent.agreement.path).is_some(),
+            Phase::BackingOff(_) => self.tried == paths,
+        }
+    }
+
+    pub(super) fn postpone(&mut self, host: &mut Host, wait: Duration) {
+        self.stop(host);
+        self.phase = Phase::Postponed(host.now + host.jitter(wait));
     }
 
     pub(super) fn awaits_r1(&self) -> bool {
@@ -101,7 +125,7 @@ impl Dial {
                 Some(retry.deadline())
             }
             Phase::Solving(_) => Some(now),
-            Phase::BackingOff(until) => Some(*until),
+            Phase::BackingOff(until) | Phase::Postponed(until) => Some(*until),
         }
     }
 
@@ -112,9 +136,15 @@ impl Dial {
         if paths.is_empty() && !may_wait {
             return self.fail(host, Stage::I1Sent, Failure::NoAddress);
         }
+        self.tried.clone_from(&paths);
+        // A second way to the same address waits for a timeout, so that the first choice wins.
+        let first_choices = paths.iter().enumerate().take_while(|&(at, path)| {
+            paths[..at].iter().all(|earlier| earlier.remote != path.remote)
+        });
+        let parallel = first_choices.count().min(PARALLEL_I1S);
         let mut search =
             Search { paths, sent: 0, retry: Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE) };
-        for _ in 0..search.paths.len().min(PARALLEL_I1S) {
+        for _ in 0..parallel {
             search.send_i1(host, self.peer);
         }
         self.phase = Phase::AwaitingR1(search);
@@ -133,7 +163,7 @@ impl Dial {
     /// Like [`Dial::stop`], and tells those who wait for the attempt.
     pub(super) fn cancel(&mut self, host: &mut Host) -> Option<Agreement> {
         let stage = match self.phase {
-            Phase::AwaitingR1(_) => Some(Stage::I1Sent),
+            Phase::AwaitingR1(_) | Phase::Postponed(_) => Some(Stage::I1Sent),
             Phase::Solving(_) => Some(Stage::Solving),
             Phase::AwaitingR2(..) => Some(Stage::I2Sent),
             Phase::Idle | Phase::BackingOff(_) => None,
@@ -149,7 +179,7 @@ impl Dial {
     }
 
     /// Holds off the next attempt, for longer each time.
-    pub(super) fn back_off(&mut self, host: &mut Host) {
+    fn back_off(&mut self, host: &mut Host) {
         self.stop(host);
         let wait = (FIRST_BACKOFF * (1 << self.failures.min(8))).min(MAX_BACKOFF);
         self.failures = self.failures.saturating_add(1);
@@ -209,7 +239,7 @@ impl Dial {
 
     pub(super) fn handle_timeout(&mut self, host: &mut Host) {
         let (stage, step, conclusive) = match &mut self.phase {
-            Phase::Idle => return,
+            Phase::Idle | Phase::Postponed(_) => return,
             Phase::BackingOff(until) => {
                 if *until <= host.now {
                     self.phase = Phase::Idle;
@@ -219,7 +249,16 @@ impl Dial {
             Phase::Solving(_) => return self.solve(host),
             Phase::AwaitingR1(search) => {
                 let step = search.step(host.now);
-                (Stage::I1Sent, step, search.retry.transmissions() > 2 && search.paths.len() <= 1)
+                // A hint about one address says nothing of the others.
+                let is_one_address =
+                    search.paths.iter().all(|path| path.remote == search.paths[0].remote);
+                (
+                    Stage::I1Sent,
+                    step,
+                    search.retry.transmissions() > 2
+                        && is_one_address
+                        && search.sent >= search.paths.len(),
+                )
             }
             Phase::AwaitingR2(_, retry) => {
                 (Stage::I2Sent, retry.step(host.now), retry.transmissions() > 2)

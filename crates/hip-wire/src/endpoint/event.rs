@@ -1,6 +1,9 @@
 //! What an endpoint tells its caller.
 
+use alloc::vec::Vec;
 use core::fmt;
+use core::net::SocketAddr;
+use core::time::Duration;
 
 use crate::{
     DhGroup, DropReason, EspSuite, Failure, Hit, Instant, NotifyType, Path, SaKeys, Secret,
@@ -25,9 +28,17 @@ pub enum Event {
     /// Seal ESP for `peer` with these keys, in place of any others.
     #[non_exhaustive]
     InstallOutbound { peer: Hit, keys: SaKeys },
-    /// Send ESP for `peer` on this path. `None`: keep the keys, but treat it as not connected.
+    /// Send ESP for `peer` on this path, in IP packets of at most `mtu` bytes. `None`: keep the
+    /// keys, but treat it as not connected. A path that is not verified carries only as much as
+    /// [`Event::Credit`] allows, and a verified one voids what is left of that.
     #[non_exhaustive]
-    PathChanged { peer: Hit, path: Option<Path> },
+    PathChanged { peer: Hit, path: Option<Path>, is_verified: bool, mtu: u16 },
+    /// This many more bytes of IP packets may go to the unverified path (RFC 8046 §5.6).
+    #[non_exhaustive]
+    Credit { peer: Hit, bytes: u64 },
+    /// A move has ended with both hosts on the new path.
+    #[non_exhaustive]
+    Moved { peer: Hit, from: Path, to: Path, cause: MoveCause, duration: Duration },
     /// Send `peer` an ESP dummy packet (RFC 4303 §2.6).
     #[non_exhaustive]
     SendDummy { peer: Hit },
@@ -43,9 +54,10 @@ pub enum Event {
     /// New ESP keys are in use.
     #[non_exhaustive]
     Rekeyed { peer: Hit, new_dh: bool },
-    /// The peer does not answer UPDATEs. A new exchange begins.
+    /// The peer does not answer UPDATEs, or we have had no route to it for as long. A new exchange
+    /// begins.
     #[non_exhaustive]
-    Unresponsive { peer: Hit },
+    Unresponsive { peer: Hit, has_route: bool },
     /// The association has ended: forget the outbound keys.
     #[non_exhaustive]
     Closed { peer: Hit, reason: CloseReason },
@@ -84,6 +96,53 @@ pub enum Stage {
     I2Sent,
 }
 
+/// Why an association changed its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MoveCause {
+    /// Our address or route went away.
+    Network,
+    /// The path stopped answering.
+    Silence,
+    /// A better path works.
+    Preference,
+    /// The peer announced it.
+    Peer,
+    /// The peer's packets came from a new address, as when a NAT changes its mapping.
+    Rebinding,
+}
+
+/// The states of an address of the peer (RFC 8046 §5.1). `Display` gives them in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LocatorState {
+    /// It has not answered yet.
+    Unverified,
+    /// It has answered.
+    Active,
+    /// The peer has withdrawn it, or its lifetime has ended.
+    Deprecated,
+}
+
+impl fmt::Display for LocatorState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Unverified => "unverified",
+            Self::Active => "active",
+            Self::Deprecated => "deprecated",
+        })
+    }
+}
+
+/// One address of the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LocatorStatus {
+    /// The address. On raw IP the port is zero.
+    pub address: SocketAddr,
+    /// Its state.
+    pub state: LocatorState,
+}
+
 /// Why an association ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -96,7 +155,7 @@ pub enum CloseReason {
     Idle,
     /// The host is no longer admitted.
     Removed,
-    /// The peer stayed unresponsive.
+    /// The peer stayed unresponsive, or left a rekey unfinished.
     Lost,
 }
 
@@ -150,6 +209,10 @@ pub struct AssociationStatus {
     pub role: Role,
     /// Where its packets go.
     pub path: Path,
+    /// The longest IP packet that the path carries, as far as we know.
+    pub path_mtu: u16,
+    /// The peer's addresses.
+    pub locators: Vec<LocatorStatus>,
     /// Its ESP transform.
     pub esp_suite: EspSuite,
     /// Its Diffie-Hellman group.
@@ -172,11 +235,32 @@ pub struct Received {
     pub spi: u32,
     /// The bytes of user data. Zero stands for dummy packets alone.
     pub bytes: u64,
+    /// The path on which the latest of them came.
+    pub path: Path,
 }
 
 impl Received {
     /// Makes a report.
-    pub fn new(spi: u32, bytes: u64) -> Self {
-        Self { spi, bytes }
+    pub fn new(spi: u32, bytes: u64, path: Path) -> Self {
+        Self { spi, bytes, path }
+    }
+}
+
+/// User data that went to one peer in ESP since the last report.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Sent {
+    /// The peer.
+    pub peer: Hit,
+    /// The bytes of user data.
+    pub bytes: u64,
+    /// The length of the longest outer IP packet.
+    pub longest: u16,
+}
+
+impl Sent {
+    /// Makes a report.
+    pub fn new(peer: Hit, bytes: u64, longest: u16) -> Self {
+        Self { peer, bytes, longest }
     }
 }

@@ -4,17 +4,19 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec;
 use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::timing::RateLimit;
 use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
-use crate::packet::Builder;
-use crate::param::HostId;
-use crate::{DhGroup, Error, Hit, Instant, Path, Secret, Transmit};
+use crate::packet::{Builder, Packet};
+use crate::param::{HostId, Signature};
+use crate::{DhGroup, Error, Hit, Instant, Network, Path, Secret, Source, Transmit};
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
 pub(super) const MIN_SPI: u32 = 256;
+pub(super) const ETHERNET_MTU: u16 = 1500;
 
 pub(super) struct Host {
     pub(super) hit: Hit,
@@ -24,6 +26,12 @@ pub(super) struct Host {
     pub(super) provider: Box<dyn Provider>,
     pub(super) signer: Box<dyn Signer>,
     pub(super) random: Box<dyn Random>,
+    /// The length of our latest signature.
+    pub(super) signature_len: usize,
+    pub(super) network: Option<Box<dyn Network>>,
+    /// Count the changes of the network and the resumes. Each association catches up in its turn.
+    pub(super) network_epoch: u64,
+    pub(super) resumes: u64,
     /// The latest time that the caller gave.
     pub(super) now: Instant,
     pub(super) events: VecDeque<Event>,
@@ -51,6 +59,10 @@ impl Host {
             provider,
             signer,
             random,
+            signature_len: 0,
+            network: None,
+            network_epoch: 0,
+            resumes: 0,
             now: Instant::ZERO,
             events: VecDeque::new(),
             spis: BTreeMap::new(),
@@ -70,7 +82,32 @@ impl Host {
     }
 
     pub(super) fn sign(&mut self, packet: &mut Builder) -> Result<Vec<u8>, Error> {
-        Ok(packet.sign(&*self.signer, &mut *self.random)?.finish()?)
+        let bytes = packet.sign(&*self.signer, &mut *self.random)?.finish()?;
+        let signature = Packet::parse(&bytes).and_then(|packet| packet.require::<Signature<'_>>());
+        self.signature_len = signature.map_or(0, |signature| signature.signature.len());
+        Ok(bytes)
+    }
+
+    pub(super) fn addresses(&self) -> Vec<IpAddr> {
+        self.network.as_ref().map_or_else(Vec::new, |network| network.addresses())
+    }
+
+    pub(super) fn sources(&self, remote: SocketAddr) -> Vec<Source> {
+        self.network.as_ref().map_or_else(Vec::new, |network| network.sources(remote))
+    }
+
+    /// The `local` of a new path, if there can be one. Without a network it is left open.
+    pub(super) fn source_for(&self, remote: SocketAddr) -> Option<Option<IpAddr>> {
+        match self.network {
+            Some(_) => self.sources(remote).first().map(|source| Some(source.address)),
+            None => Some(None),
+        }
+    }
+
+    /// `None` if nothing can be sent on the path.
+    pub(super) fn first_hop_mtu(&self, path: Path) -> Option<u16> {
+        let Some(network) = &self.network else { return Some(ETHERNET_MTU) };
+        network.first_hop_mtu(path.local.or_else(|| self.source_for(path.remote)?)?, path.remote)
     }
 
     pub(super) fn host_id(&self) -> HostId<'_> {

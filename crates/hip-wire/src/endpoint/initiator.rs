@@ -7,7 +7,7 @@ use core::time::Duration;
 use super::channel::{Channel, Echoes, HipKeys};
 use super::config::MAX_OFFERS;
 use super::host::{Host, MIN_SPI};
-use super::session::Agreement;
+use super::session::{Agreement, read_locators};
 use super::{Config, Event, Role};
 use crate::crypto::{CryptoError, Hash};
 use crate::packet::{Builder, Packet, PacketType, ParseError};
@@ -28,7 +28,7 @@ pub(super) struct Offer {
     pub(super) identity: HostIdentity,
     /// HIP_MAC_2 covers the parameter byte for byte.
     host_id_tlv: Vec<u8>,
-    path: Path,
+    pub(super) path: Path,
     hash: &'static dyn Hash,
     choices: Choices,
     peer_dh_value: Vec<u8>,
@@ -63,6 +63,20 @@ pub(super) fn authenticate_r1(host: &Host, r1: &Packet<'_>) -> Result<HostIdenti
     Ok(identity)
 }
 
+/// I2 goes to a preferred locator in R1, which needs no check (RFC 8047 §4.2.8).
+fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<Path>, DropReason> {
+    let entries = read_locators(r1)?.map_or_else(Vec::new, |set| set.0);
+    let preferred = entries
+        .iter()
+        .find(|entry| entry.preferred && entry.traffic_type == 0)
+        .and_then(|entry| entry.value.address());
+    let remote = preferred
+        .filter(|&address| address != arrival.remote.ip())
+        .map(|address| (address, arrival.remote.port()).into());
+    Ok(remote
+        .and_then(|remote| Some(Path::new(arrival.transport, host.source_for(remote)?, remote))))
+}
+
 impl Offer {
     pub(super) fn new(
         host: &mut Host,
@@ -89,7 +103,7 @@ impl Offer {
             peer,
             identity,
             host_id_tlv: r1.require_tlv(ParamType::HOST_ID)?.1.bytes().to_vec(),
-            path,
+            path: preferred_path(host, r1, path)?.unwrap_or(path),
             hash,
             choices,
             peer_dh_value: r1.require::<DiffieHellman<'_>>()?.public_value.to_vec(),

@@ -2,6 +2,7 @@
 
 mod association;
 mod channel;
+mod clones;
 mod close;
 mod config;
 mod dial;
@@ -21,7 +22,10 @@ use core::fmt;
 use core::net::Ipv6Addr;
 
 pub use config::{Accept, Config, Keepalive, PeerConfig};
-pub use event::{AssociationStatus, CloseReason, Event, Received, Role, Stage, State};
+pub use event::{
+    AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, Received, Role,
+    Sent, Stage, State,
+};
 
 use self::association::Association;
 use self::host::Host;
@@ -29,7 +33,7 @@ use self::r1_pool::R1Pool;
 use crate::crypto::{Provider, Random, Signer};
 use crate::packet::{PacketType, VERSION};
 use crate::time::earliest;
-use crate::{DropReason, Error, Hint, Hit, Instant, Path};
+use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path};
 
 /// Datagrams are refused and timers wait while this many events have not been drained.
 const MAX_EVENTS: usize = 1024;
@@ -97,6 +101,24 @@ impl Endpoint {
             });
         }
         Ok(())
+    }
+
+    /// Takes the host's addresses and routes. Call it at start and after each change.
+    ///
+    /// Associations then announce their addresses and move as need be, a few in each
+    /// [`Endpoint::handle_timeout`]. Without it, an endpoint only follows the moves of its peers.
+    pub fn set_network(&mut self, now: Instant, network: impl Network + 'static) {
+        self.advance(now);
+        self.host.network = Some(Box::new(network));
+        self.host.network_epoch += 1;
+        self.wake_all();
+    }
+
+    /// Says that the host has slept, so that each association checks its path and its peer.
+    pub fn handle_resume(&mut self, now: Instant) {
+        self.advance(now);
+        self.host.resumes += 1;
+        self.wake_all();
     }
 
     /// Adds a peer, or changes it. Only a change of transport ends its association.
@@ -212,22 +234,22 @@ impl Endpoint {
         }
     }
 
-    /// Reports user data sent to `peer` in ESP. Dummy packets are not reported.
+    /// Reports user data sent in ESP. Dummy packets are not reported.
     ///
     /// Reports may be summed over a fraction of a second; then give this one before
     /// [`Endpoint::record_received`], or the data counts as unanswered.
-    pub fn record_sent(&mut self, now: Instant, peer: Hit, bytes: u64) {
+    pub fn record_sent(&mut self, now: Instant, sent: Sent) {
         self.advance(now);
-        if self.associations.contains_key(&peer) {
-            self.with_association(peer, |association, host| {
+        if self.associations.contains_key(&sent.peer) {
+            self.with_association(sent.peer, |association, host| {
                 if let Some(session) = &mut association.session {
-                    session.record_sent(host, bytes);
+                    session.record_sent(host, sent);
                 }
             });
         }
     }
 
-    /// Reports authenticated ESP. Give the first packet on each SPI at once.
+    /// Reports authenticated ESP. Give at once the first packet on each SPI or from a new address.
     pub fn record_received(&mut self, now: Instant, received: Received) {
         self.advance(now);
         if let Some(&peer) = self.host.spis.get(&received.spi) {
@@ -274,6 +296,17 @@ impl Endpoint {
     /// The hosts with which something is going on, or lately was.
     pub fn associated(&self) -> impl Iterator<Item = Hit> {
         self.associations.keys().copied()
+    }
+
+    /// Those that are overdue keep their place, so that changes in quick succession starve none.
+    fn wake_all(&mut self) {
+        let now = self.host.now;
+        self.timers.clear();
+        for (&peer, association) in &mut self.associations {
+            let at = association.scheduled.map_or(now, |at| at.min(now));
+            association.scheduled = Some(at);
+            self.timers.insert((at, peer));
+        }
     }
 
     fn advance(&mut self, now: Instant) {

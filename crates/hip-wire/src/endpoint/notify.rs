@@ -19,6 +19,9 @@ pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, re
     }
     let data = match reason {
         DropReason::UnknownCritical(parameter) => &parameter.0.to_be_bytes()[..],
+        DropReason::UnsupportedLocator => {
+            cause.require_tlv(ParamType::LOCATOR_SET).map_or(&[][..], |(_, set)| set.contents())
+        }
         _ => &[],
     };
     let mut packet = Builder::new(PacketType::NOTIFY, host.hit, cause.sender());
@@ -50,6 +53,8 @@ fn notify_type(cause: PacketType, reason: DropReason) -> Option<NotifyType> {
         DropReason::HitMismatch => NotifyType::INVALID_HIT,
         DropReason::BadEspInfo => NotifyType::INVALID_SYNTAX,
         DropReason::NotAllowed => NotifyType::BLOCKED_BY_POLICY,
+        DropReason::UnsupportedLocator => NotifyType::LOCATOR_TYPE_UNSUPPORTED,
+        DropReason::Cloned => NotifyType::IDENTITY_IN_USE,
         DropReason::Busy => NotifyType::RESPONDER_BUSY_PLEASE_RETRY,
         _ => return None,
     })

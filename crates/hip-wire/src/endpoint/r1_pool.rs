@@ -14,7 +14,7 @@ use crate::crypto::{DhKey, ends_in_zero_bits};
 use crate::packet::{Builder, Packet, PacketType, RECEIVER_FIELD};
 use crate::param::{
     DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode,
-    ParamType, Puzzle, R1Counter, Solution, TransportFormatList,
+    ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
 use crate::time::{earliest, is_due};
 use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Path, Transport};
@@ -51,15 +51,15 @@ struct Template {
 }
 
 /// Proof that an I2 solves a live puzzle of ours.
-pub(super) struct Solved<'a> {
+pub(super) struct Solved {
     /// Counts up with each R1, so it tells an old I2 from a new one.
     pub(super) serial: u64,
-    keys: &'a [(DhGroup, Arc<dyn DhKey>)],
+    keys: Vec<(DhGroup, Arc<dyn DhKey>)>,
 }
 
-impl Solved<'_> {
+impl Solved {
     pub(super) fn dh_key(&self, group: DhGroup) -> Option<&Arc<dyn DhKey>> {
-        key_of(self.keys, group)
+        key_of(&self.keys, group)
     }
 }
 
@@ -96,7 +96,7 @@ impl R1Pool {
         host: &Host,
         i2: &Packet<'_>,
         path: Path,
-    ) -> Result<Solved<'_>, DropReason> {
+    ) -> Result<Solved, DropReason> {
         let R1Counter(counter) = i2.require()?;
         let solution: Solution<'_> = i2.require()?;
         let generation = [Some(&self.current), self.previous.as_ref()]
@@ -116,7 +116,7 @@ impl R1Pool {
         {
             return Err(DropReason::BadSolution);
         }
-        Ok(Solved { serial, keys: &generation.keys })
+        Ok(Solved { serial, keys: generation.keys.clone() })
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -158,14 +158,10 @@ impl Generation {
 
     /// The puzzle's I: a serial number, then a MAC that binds it to K, the Initiator and its address.
     fn challenge(&self, host: &Host, serial: u64, initiator: Hit, source: IpAddr) -> Vec<u8> {
-        let source = match source {
-            IpAddr::V4(v4) => v4.to_ipv6_mapped(),
-            IpAddr::V6(v6) => v6,
-        };
         let serial = serial.to_be_bytes();
         let mut i = host.hash.hmac(
             &*self.secret,
-            &[&serial, &[self.difficulty], &initiator.octets(), &source.octets()],
+            &[&serial, &[self.difficulty], &initiator.octets(), &as_ipv6(source)],
         );
         i[..SERIAL_LEN].copy_from_slice(&serial);
         i

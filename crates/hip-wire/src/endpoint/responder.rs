@@ -59,7 +59,12 @@ impl Endpoint {
             return Err(DropReason::Crossing);
         }
 
-        let accepted = self.admit(peer).and_then(|()| accept(&mut self.host, i2, path, &solved));
+        let mut admitted = self.admit(peer);
+        if admitted.is_ok() && association.is_some() {
+            admitted = self
+                .with_association(peer, |association, host| association.admit_takeover(host, path));
+        }
+        let accepted = admitted.and_then(|()| accept(&mut self.host, i2, path, &solved));
         let (agreement, peer_spi, cached_r2) = accepted.inspect_err(|&reason| {
             self.host.emit(Event::Refused { peer, path, reason });
             notify::report_refusal(&mut self.host, i2, path, reason);
@@ -69,7 +74,7 @@ impl Endpoint {
         self.with_association(peer, |association, host| {
             let session = Session::open(host, agreement, peer_spi, Some(cached_r2))?;
             // The inbound keys must be in place before R2 invites data.
-            association.establish(host, session, Some(&r2));
+            association.establish(host, session, i2, Some(&r2));
             Ok(())
         })
     }
@@ -80,7 +85,7 @@ fn accept(
     host: &mut Host,
     i2: &Packet<'_>,
     path: Path,
-    solved: &Solved<'_>,
+    solved: &Solved,
 ) -> Result<(Agreement, u32, CachedR2), DropReason> {
     let peer = i2.sender();
     if let Some(kind) = i2.unknown_critical() {

@@ -18,7 +18,10 @@ pub(super) struct Retry {
     deadline: Instant,
     timeout: Duration,
     patience: Duration,
+    backs_off: bool,
     transmissions: u32,
+    /// Since the schedule last began.
+    timeouts: u32,
 }
 
 #[derive(PartialEq, Eq)]
@@ -31,7 +34,28 @@ pub(super) enum RetryStep {
 impl Retry {
     /// For a packet that is first sent `now`.
     pub(super) fn new(now: Instant, timeout: Duration, patience: Duration) -> Self {
-        Self { deadline: now + timeout, timeout, patience, transmissions: 1 }
+        Self {
+            deadline: now + timeout,
+            timeout,
+            patience,
+            backs_off: true,
+            transmissions: 1,
+            timeouts: 0,
+        }
+    }
+
+    /// So many transmissions, at even intervals.
+    pub(super) fn steady(now: Instant, timeout: Duration, tries: u32) -> Self {
+        Self { backs_off: false, ..Self::new(now, timeout, timeout * tries) }
+    }
+
+    /// The same, with a transmission at once that does not count as a timeout.
+    pub(super) fn due(self, now: Instant) -> Self {
+        Self { deadline: now, timeout: self.timeout / 2, timeouts: u32::MAX, ..self }
+    }
+
+    pub(super) fn timeouts(&self) -> u32 {
+        self.timeouts
     }
 
     /// A fresh schedule for the same packet.
@@ -55,9 +79,12 @@ impl Retry {
         if self.patience.is_zero() {
             return RetryStep::GiveUp;
         }
-        self.timeout = (self.timeout * 2).min(MAX_TIMEOUT).min(self.patience);
+        if self.backs_off {
+            self.timeout = (self.timeout * 2).min(MAX_TIMEOUT).min(self.patience);
+        }
         self.deadline = now + self.timeout;
         self.transmissions += 1;
+        self.timeouts = self.timeouts.wrapping_add(1);
         RetryStep::Resend
     }
 }

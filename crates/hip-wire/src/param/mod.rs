@@ -1,8 +1,9 @@
-//! The parameters of HIP packets (RFC 7401 §5.2, RFC 7402 §5.1, RFC 9028 §5.4).
+//! The parameters of HIP packets (RFC 7401 §5.2, RFC 7402 §5.1, RFC 8046 §4, RFC 9028 §5.4).
 
 mod exchange;
 mod identity;
 mod lists;
+mod locator;
 mod reader;
 mod update;
 
@@ -13,6 +14,8 @@ pub use identity::{Cert, HostId, Mac, Mac2, Signature, Signature2};
 pub use lists::{
     DhGroupList, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode, TransportFormatList,
 };
+pub(crate) use locator::as_ipv6;
+pub use locator::{Locator, LocatorSet, LocatorValue};
 pub use update::{
     Ack, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, EspInfo,
     Notification, Seq,
@@ -26,6 +29,7 @@ registry! {
     ParamType(u16) {
         ESP_INFO = 65, "ESP_INFO";
         R1_COUNTER = 129, "R1_COUNTER";
+        LOCATOR_SET = 193, "LOCATOR_SET";
         PUZZLE = 257, "PUZZLE";
         SOLUTION = 321, "SOLUTION";
         SEQ = 385, "SEQ";

@@ -137,7 +137,7 @@ fn a_persistent_peer_is_dialled_at_start_and_for_ever() {
     sim.command(B, A, Endpoint::close).unwrap();
     assert!(sim.run_until(secs(2), |sim| sim.agree(A, B)));
     sim.reboot(B);
-    assert!(sim.run_until(secs(320), |sim| sim.agree(A, B)));
+    assert!(sim.run_until(secs(440), |sim| sim.agree(A, B)));
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn keepalives_go_only_from_a_private_address_or_where_asked_for() {
     let every_25 = |private: bool, keepalive: Keepalive| {
         let mut sim = Sim::pair(8);
         if private {
-            sim[A].addresses = vec!["192.168.1.2".parse().unwrap()];
+            sim.set_addresses(A, &["192.168.1.2"]);
         }
         sim.introduce(A, B, |peer| peer.keepalive = keepalive);
         sim.establish(A, B);

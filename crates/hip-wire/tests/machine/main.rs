@@ -5,5 +5,8 @@ mod chaos;
 mod close;
 mod forgery;
 mod liveness;
+mod mobility;
+mod multihoming;
+mod path_mtu;
 mod refusal;
 mod rekey;

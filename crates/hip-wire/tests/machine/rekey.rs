@@ -3,6 +3,7 @@ use hip_wire::crypto::Provider;
 use hip_wire::packet::PacketType;
 use hip_wire::param::{Ack, DiffieHellman, EspInfo, Seq};
 use hip_wire::*;
+use num_bigint::BigUint;
 
 fn rekeys(sim: &Sim, host: usize) -> Vec<bool> {
     let with_dh = |event: &Event| {
@@ -126,10 +127,38 @@ fn a_rekey_that_is_acknowledged_and_never_finished_does_not_hang() {
         Forger::new(&sim, B, A).packet(PacketType::UPDATE, |update| _ = update.push(&Ack(vec![0]))),
     )
     .unwrap();
-    assert!(
-        sim.run_until(secs(10), |sim| sim.network.sent(PacketType::R2).len() == 2
-            && sim.agree(A, B))
-    );
+    for _ in 0..250 {
+        sim.send(B, A);
+        sim.run_for(millis(100));
+    }
+    assert!(sim.network.sent(PacketType::I1).len() == 2 && sim.agree(A, B));
+}
+
+#[test]
+fn a_value_that_gives_the_old_secret_again_is_refused() {
+    let mut sim = Sim::connected(8);
+    let old_spi = sim.status(B, A).unwrap().inbound_spi;
+    let r1 = sim.network.sent(PacketType::R1).remove(0);
+    let old: DiffieHellman<'_> = r1.packet().unwrap().require().unwrap();
+    // The point (x, p - y) is another, but shares the x of every multiple.
+    let prime = BigUint::parse_bytes(
+        b"ffffffff00000001000000000000000000000000ffffffffffffffffffffffff",
+        16,
+    )
+    .unwrap();
+    let y = (prime - BigUint::from_bytes_be(&old.public_value[32..])).to_bytes_be();
+    let mirrored = [&old.public_value[..32], &vec![0; 32 - y.len()], &y].concat();
+    sim[B].up = false;
+    sim.rekey(A, B, false);
+    let answer = Forger::new(&sim, B, A).packet(PacketType::UPDATE, |update| {
+        update.push(&Seq(0)).push(&Ack(vec![0])).push(&EspInfo {
+            keymat_index: 0,
+            old_spi,
+            new_spi: 0x1234,
+        });
+        update.push(&DiffieHellman { public_value: &mirrored, ..old });
+    });
+    assert_eq!(sim.deliver(answer), Err(DropReason::BadDhValue));
 }
 
 #[test]

@@ -1,11 +1,19 @@
 //! The words for what happened, with the remedy where there is one.
 
+use std::time::Duration;
+
 use hip_control::config::transport_name;
+use hip_control::protocol::Move;
 use hip_wire::{
-    AssociationStatus, DropReason, Failure, Hint, Hit, NotifyType, Path, Stage, Transport,
+    AssociationStatus, DropReason, Failure, Hint, Hit, MoveCause, NotifyType, Path, Stage,
+    Transport,
 };
 
 use super::peers::Record;
+use crate::clock::millis;
+
+const CLONE_REMEDY: &str =
+    "if one is a cloned image, delete its identity file and restart its hipd";
 
 pub(super) fn remote(path: &Path) -> String {
     if path.transport == Transport::Raw {
@@ -23,6 +31,39 @@ pub(super) fn association(status: Option<AssociationStatus>) -> String {
             transport_name(path.transport)
         )
     })
+}
+
+pub(super) fn movement(
+    from: Path,
+    to: Path,
+    cause: MoveCause,
+    duration: Duration,
+) -> (String, Move) {
+    let (cause, why) = match cause {
+        MoveCause::Network => ("network", "our address or route went"),
+        MoveCause::Silence => ("silence", "the path stopped answering"),
+        MoveCause::Preference => ("preference", "a better path works"),
+        MoveCause::Rebinding => ("rebinding", "its packets come from a new address"),
+        _ => ("peer", "the peer moved"),
+    };
+    let [old, new] = [from, to].map(|path| {
+        format!(
+            "{} -> {}",
+            path.local.map_or("any".into(), |local| local.to_string()),
+            remote(&path)
+        )
+    });
+    let duration_ms = millis(duration);
+    let message = format!("now {new}, was {old}, in {duration_ms:.3} ms: {why}");
+    (message, Move { cause: cause.into(), local: to.local, remote: remote(&to), duration_ms })
+}
+
+pub(super) fn refusal(reason: DropReason) -> String {
+    if reason == DropReason::Cloned {
+        format!("{reason}; {CLONE_REMEDY}")
+    } else {
+        reason.to_string()
+    }
 }
 
 pub(super) fn stage(stage: Stage) -> &'static str {
@@ -102,6 +143,9 @@ pub(super) fn notification(kind: NotifyType, own: Hit) -> String {
         }
         NotifyType::NO_ESP_PROPOSAL_CHOSEN | NotifyType::INVALID_ESP_TRANSFORM_CHOSEN => {
             lacks("ESP suite", "esp_suites")
+        }
+        NotifyType::IDENTITY_IN_USE => {
+            format!("another host with this identity is connected to the peer; {CLONE_REMEDY}")
         }
         _ => format!("the peer reports {kind}"),
     }

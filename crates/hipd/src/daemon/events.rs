@@ -1,12 +1,13 @@
 //! Carrying out the endpoint's events.
 
+use hip_control::protocol;
 use hip_esp::{Opener, Sealer};
-use hip_wire::{CloseReason, Event, Stage};
+use hip_wire::{CloseReason, DropReason, Event, Stage};
 use tracing::{error, warn};
 
 use super::journal::Importance::{Notable, Routine, Trouble};
-use super::{Daemon, describe};
-use crate::dataplane::{Command, Rejection};
+use super::{Daemon, describe, journal, resolver};
+use crate::dataplane::{Command, Rejection, Way};
 
 impl Daemon {
     pub(super) fn drain_events(&mut self) {
@@ -26,7 +27,8 @@ impl Daemon {
         Ok(Some(match event {
             Event::Transmit(transmit) => {
                 self.totals.control_sent += 1;
-                Command::Transmit(transmit)
+                let interface = self.network.forced_interface(transmit.path);
+                Command::Transmit(transmit, interface)
             }
             Event::InstallInbound { peer, keys, .. } => {
                 Command::InstallInbound { peer, spi: keys.spi, opener: Opener::new(keys)? }
@@ -35,7 +37,12 @@ impl Daemon {
             Event::InstallOutbound { peer, keys, .. } => {
                 Command::InstallOutbound { peer, spi: keys.spi, sealer: Sealer::new(keys)? }
             }
-            Event::PathChanged { peer, path, .. } => Command::SetPath { peer, path },
+            Event::PathChanged { peer, path, is_verified, mtu, .. } => {
+                let way =
+                    path.map(|path| Way { path, interface: self.network.forced_interface(path) });
+                Command::SetPath { peer, way, is_verified, mtu }
+            }
+            Event::Credit { peer, bytes, .. } => Command::Credit { peer, bytes },
             Event::SendDummy { peer, .. } => Command::SendDummy { peer },
             Event::Failed { peer, .. } => {
                 Command::Reject { peer, rejection: Rejection::Unreachable }
@@ -52,7 +59,7 @@ impl Daemon {
     fn record(&mut self, event: &Event) {
         let (peer, importance, kind, message) = match *event {
             Event::Progress { peer, stage: Stage::I1Sent, .. } => {
-                self.refresh_names(peer);
+                self.refresh_names(peer, resolver::BEFORE_EXCHANGE);
                 (peer, Routine, "connecting", "sending I1".into())
             }
             Event::Established { peer, .. } => {
@@ -79,8 +86,21 @@ impl Daemon {
                 };
                 (peer, Routine, "rekeyed", format!("new ESP keys from {source}"))
             }
-            Event::Unresponsive { peer, .. } => {
-                let message = "the peer stopped answering".to_owned();
+            Event::Moved { peer, from, to, cause, duration, .. } => {
+                self.totals.moved += 1;
+                let (message, details) = describe::movement(from, to, cause, duration);
+                let event = journal::event("moved", Some((peer, self.peers.name(peer))), message);
+                return self
+                    .journal
+                    .publish_event(Notable, protocol::Event { moved: Some(details), ..event });
+            }
+            Event::Unresponsive { peer, has_route, .. } => {
+                let message = if has_route {
+                    "the peer stopped answering"
+                } else {
+                    "there is no route to the peer"
+                }
+                .to_owned();
                 self.peers.welcome(peer).last_error = Some(message.clone());
                 (peer, Trouble, "unresponsive", message)
             }
@@ -92,11 +112,12 @@ impl Daemon {
             Event::Closed { peer, reason, .. } => (peer, Notable, "closed", reason.to_string()),
             Event::Refused { peer, path, reason, .. } => {
                 let is_news = self.journal.note_refusal(peer, path.remote, reason);
+                let importance = if reason == DropReason::Cloned { Trouble } else { Notable };
                 (
                     peer,
-                    if is_news { Notable } else { Routine },
+                    if is_news { importance } else { Routine },
                     "refused",
-                    format!("from {}: {reason}", path.remote.ip()),
+                    format!("from {}: {}", path.remote.ip(), describe::refusal(reason)),
                 )
             }
             Event::Notified { peer, kind, .. } => {

@@ -9,6 +9,7 @@ use hip_wire::{DropReason, Hit, Instant};
 use tokio::sync::broadcast;
 use tracing::{debug, info, warn};
 
+use super::describe;
 use crate::clock::{self, Budget};
 
 const MAX_UNREAD_EVENTS: usize = 256;
@@ -46,6 +47,7 @@ pub(super) fn event(kind: &str, host: Option<(Hit, Option<&str>)>, message: Stri
         name: host.and_then(|(_, name)| name).map(str::to_owned),
         hit: host.map(|(hit, _)| hit.to_string()),
         message,
+        moved: None,
     }
 }
 
@@ -78,7 +80,11 @@ impl Journal {
         if kind == "refused" && !self.noise.allows() {
             return;
         }
-        let event = event(kind, host, message);
+        self.publish_event(importance, event(kind, host, message));
+    }
+
+    pub(super) fn publish_event(&mut self, importance: Importance, event: Event) {
+        let kind = &event.event;
         let (peer, message) = (event.name.as_ref().or(event.hit.as_ref()), &event.message);
         match importance {
             Importance::Routine if self.may_log() => debug!(peer, "{kind}: {message}"),
@@ -114,7 +120,8 @@ impl Journal {
     }
 
     pub(super) fn forget_refusal(&mut self, hit: Hit) {
-        self.refusals.retain(|refusal| refusal.hit != hit);
+        // A clone is no less there for its twin having connected.
+        self.refusals.retain(|refusal| refusal.hit != hit || refusal.reason == DropReason::Cloned);
     }
 
     pub(super) fn refused_hosts(&self) -> Vec<RefusedHost> {
@@ -123,7 +130,7 @@ impl Journal {
         let describe = |refusal: &Refusal| RefusedHost {
             hit: refusal.hit.to_string(),
             remote: refusal.remote,
-            reason: refusal.reason.to_string(),
+            reason: describe::refusal(refusal.reason),
             count: refusal.count,
             seconds_ago: (now - refusal.at).as_secs(),
         };

@@ -30,6 +30,7 @@ pub(super) struct Totals {
     pub(super) established: u64,
     pub(super) failed: u64,
     pub(super) rekeyed: u64,
+    pub(super) moved: u64,
 }
 
 fn sample<const N: usize>(labels: [(&str, &str); N], value: u64) -> Sample {
@@ -93,6 +94,7 @@ impl Daemon {
                 exchanges.map(|(result, count)| sample([("result", result)], count)),
             ),
             metric("rekeys_total", "Completed rekeys.", [sample([], totals.rekeyed)]),
+            metric("moves_total", "Completed changes of path.", [sample([], totals.moved)]),
             metric(
                 "data_packets_total",
                 "Applications' packets.",

@@ -6,6 +6,7 @@ mod events;
 mod journal;
 mod keylog;
 mod metrics;
+mod network;
 mod peers;
 mod reload;
 mod requests;
@@ -27,16 +28,19 @@ use self::control_socket::{Call, ControlSocket};
 use self::journal::Journal;
 use self::keylog::KeyLog;
 use self::metrics::{MetricsServer, Totals};
+use self::network::Refresh;
 use self::peers::Peers;
 use self::requests::Waiter;
 use self::resolver::Resolver;
-use crate::clock::{self, Alarm};
+use crate::clock::{self, Alarm, ResumeWatch};
 use crate::dataplane::{Command, ControlPacket, DataPlane, Notice, Rejection, Report};
 use crate::kernel::interface::Interface;
-use crate::kernel::routing::Routing;
+use crate::kernel::monitor::Monitor;
+use crate::kernel::network::KernelNetwork;
 
 /// Long enough to send a lost CLOSE once more.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
+const PACKETS_PER_TURN: usize = 32;
 
 struct Daemon {
     config_path: PathBuf,
@@ -44,9 +48,10 @@ struct Daemon {
     config: Config,
     endpoint: Endpoint,
     dataplane: DataPlane,
-    routing: Routing,
+    monitor: Monitor,
+    network: KernelNetwork,
+    refresh: Refresh,
     interface: Option<Interface>,
-    guard: bool,
     warnings: Vec<String>,
     peers: Peers,
     resolver: Resolver,
@@ -65,6 +70,8 @@ struct Signals {
     hangup: Signal,
     terminate: Signal,
     interrupt: Signal,
+    /// To a process that was stopped, the pause was a suspend.
+    thaw: Signal,
 }
 
 pub(crate) fn run(config_path: &Path) -> Result<()> {
@@ -77,6 +84,7 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
             hangup: signal(SignalKind::hangup())?,
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
+            thaw: signal(SignalKind::from_raw(libc::SIGCONT))?,
         };
         Daemon::start(config_path)?.serve(signals).await
     });
@@ -88,23 +96,32 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
 impl Daemon {
     async fn serve(mut self, mut signals: Signals) -> Result<()> {
         let mut alarm = Alarm::new()?;
+        let mut resume_watch = ResumeWatch::new()?;
         let mut exit_by = None;
         loop {
+            // Here and not in a branch below, which a busy source could starve.
+            self.refresh_network_if_due();
+            if self.endpoint.poll_timeout().is_some_and(|at| at <= clock::now()) {
+                self.endpoint.handle_timeout(clock::now());
+            }
             self.drain_events();
             if exit_by.is_some_and(|at| at <= clock::now() || !self.is_closing_any()) {
                 self.dataplane.sync().await;
                 return Ok(());
             }
-            let deadline = [self.endpoint.poll_timeout(), exit_by].into_iter().flatten().min();
+            let deadline = [self.endpoint.poll_timeout(), self.refresh.deadline(), exit_by]
+                .into_iter()
+                .flatten()
+                .min();
             tokio::select! {
-                rung = alarm.wait_until(deadline) => {
-                    rung.context("the timer failed")?;
-                    self.endpoint.handle_timeout(clock::now());
-                }
+                rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,
                 packet = self.dataplane.control_packets.recv() => match packet {
-                    Some(packet) => self.handle_control_packet(packet),
+                    Some(packet) => self.handle_control_packets(packet),
                     None => return Err(self.dataplane.failure()),
                 },
+                () = self.monitor.changed() => self.refresh.request(),
+                () = resume_watch.resumed() => self.handle_resume(),
+                _ = signals.thaw.recv() => self.handle_resume(),
                 Some(notice) = self.dataplane.notices.recv() => self.handle_notice(notice),
                 Some(answer) = self.resolver.answers.recv() => self.handle_resolution(answer),
                 Some(call) = self.calls.recv(), if exit_by.is_none() => self.handle_call(call).await,
@@ -112,6 +129,16 @@ impl Daemon {
                 _ = signals.terminate.recv(), if exit_by.is_none() => exit_by = Some(self.begin_shutdown()),
                 _ = signals.interrupt.recv(), if exit_by.is_none() => exit_by = Some(self.begin_shutdown()),
             }
+        }
+    }
+
+    /// Takes more than the timers of one turn can cause, so that the answers to a move do not pile up.
+    fn handle_control_packets(&mut self, first: ControlPacket) {
+        self.handle_control_packet(first);
+        for _ in 1..PACKETS_PER_TURN {
+            self.drain_events();
+            let Ok(packet) = self.dataplane.control_packets.try_recv() else { break };
+            self.handle_control_packet(packet);
         }
     }
 
@@ -151,10 +178,14 @@ impl Daemon {
         let now = clock::now();
         for report in reports {
             match report {
-                Report::Sent(peer, traffic) => {
+                Report::Sent(traffic, sent) => {
                     self.totals.sent += traffic;
-                    self.peers.get_mut(peer).into_iter().for_each(|record| record.sent += traffic);
-                    self.endpoint.record_sent(now, peer, traffic.bytes);
+                    self.peers
+                        .get_mut(sent.peer)
+                        .into_iter()
+                        .for_each(|record| record.sent += traffic);
+                    self.endpoint.record_sent(now, sent);
+                    self.refresh_names(sent.peer, resolver::WHILE_IN_USE);
                 }
                 Report::Received(peer, traffic, received) => {
                     self.totals.received += traffic;

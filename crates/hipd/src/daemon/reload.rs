@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use hip_control::config::{Config, Peer};
 use hip_control::protocol::{Reloaded, Response};
 use hip_wire::Hit;
 
 use super::journal::Importance;
+use super::start::install_guard;
 use super::{Daemon, KeyLog, MetricsServer};
 use crate::clock;
+use crate::kernel::guard;
 
 impl Daemon {
     /// Returns once the data plane has the change too. After an error, the old config stays.
@@ -44,11 +46,10 @@ impl Daemon {
         let metrics_server = moved_metrics
             .map(|address| MetricsServer::start(address, self.call_sender.clone()))
             .transpose()?;
-        if let Some(interface) = &mut self.interface {
-            let uplinks = self.routing.uplinks()?;
-            interface.fit_mtu(&mut self.routing, &uplinks, &new).context("cannot set the MTU")?;
-        }
 
+        let old = &self.config;
+        let is_network_affected = (&old.uplinks, old.mtu, &old.protocol.esp_suites)
+            != (&new.uplinks, new.mtu, &new.protocol.esp_suites);
         self.keylog = keylog;
         if new.metrics != self.config.metrics {
             self.metrics_server = metrics_server;
@@ -57,6 +58,14 @@ impl Daemon {
         let reloaded = self.apply_peers(std::mem::take(&mut new.peers));
         self.endpoint.set_config(clock::now(), new.protocol.clone())?;
         self.config = new;
+        self.config
+            .interface
+            .iter()
+            .filter(|_| !guard::is_installed())
+            .for_each(|name| install_guard(name));
+        if is_network_affected && self.refresh_network().is_err() {
+            self.refresh.request();
+        }
         Ok(Reloaded { needs_restart, ..reloaded })
     }
 

@@ -13,9 +13,10 @@ use super::Daemon;
 use crate::clock;
 
 const MAX_LOOKUPS: usize = 8;
-const MAX_ADDRESSES_PER_NAME: usize = 8;
-/// An exchange that begins later than this after an answer asks again.
-const ANSWER_LIFETIME: Duration = Duration::from_secs(5);
+const MAX_ADDRESSES_PER_FAMILY: usize = 4;
+/// How old an answer may be when an exchange begins, and while data flows. An idle peer's stays.
+pub(super) const BEFORE_EXCHANGE: Duration = Duration::from_secs(1);
+pub(super) const WHILE_IN_USE: Duration = Duration::from_secs(60);
 
 pub(super) struct Resolver {
     turns: Arc<Semaphore>,
@@ -52,9 +53,12 @@ fn look_up(address: Address) -> io::Result<Vec<SocketAddr>> {
     let usable = found.filter(|socket| {
         !Hit::is_hit(socket.ip()) && !socket.ip().is_multicast() && !socket.ip().is_unspecified()
     });
-    let mut sockets: Vec<_> = usable.take(MAX_ADDRESSES_PER_NAME).collect();
+    let mut sockets: Vec<_> = usable.collect();
     // A server that rotates its answers must not look like a peer that has moved.
     sockets.sort_unstable_by_key(|socket| (socket.is_ipv4(), *socket));
+    let first_v4 = sockets.partition_point(SocketAddr::is_ipv6);
+    sockets.truncate(first_v4 + MAX_ADDRESSES_PER_FAMILY);
+    sockets.drain(MAX_ADDRESSES_PER_FAMILY.min(first_v4)..first_v4);
     if sockets.is_empty() {
         Err(io::Error::other("it has only a HIT, and no ordinary address"))
     } else {
@@ -64,11 +68,10 @@ fn look_up(address: Address) -> io::Result<Vec<SocketAddr>> {
 
 impl Daemon {
     /// Looks a peer's names up, unless that was just done. Only one lookup runs for each peer.
-    pub(super) fn refresh_names(&mut self, peer: Hit) {
+    pub(super) fn refresh_names(&mut self, peer: Hit, max_age: Duration) {
         let Some(record) = self.peers.get_mut(peer) else { return };
         let names: Vec<Address> = record.names().cloned().collect();
-        let is_fresh =
-            record.lookup.answered_at.is_some_and(|at| clock::now() - at < ANSWER_LIFETIME);
+        let is_fresh = record.lookup.answered_at.is_some_and(|at| clock::now() - at < max_age);
         if !names.is_empty() && !is_fresh && !record.lookup.is_running {
             record.lookup.is_running = true;
             self.resolver.start(peer, names);
@@ -82,7 +85,7 @@ impl Daemon {
         record.lookup.is_running = false;
         if !record.names().eq(results.iter().map(|(name, _)| name)) {
             // A reload changed the names meanwhile.
-            return self.refresh_names(peer);
+            return self.refresh_names(peer, Duration::ZERO);
         }
         let lookup = &mut record.lookup;
         lookup.error = None;
@@ -96,7 +99,7 @@ impl Daemon {
                 }
             }
         }
-        lookup.answered_at = lookup.error.is_none().then(clock::now);
+        lookup.answered_at = Some(clock::now());
         let config = record.endpoint_config();
         if config.addresses.is_empty() {
             self.endpoint.handle_hint(clock::now(), peer, Hint::Unresolved);

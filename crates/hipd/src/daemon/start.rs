@@ -11,11 +11,13 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::control_socket::{self, ControlSocket};
-use super::{Daemon, Journal, KeyLog, MetricsServer, Peers, Resolver, Totals};
+use super::{Daemon, Journal, KeyLog, MetricsServer, Peers, Refresh, Resolver, Totals};
+use crate::clock;
 use crate::dataplane::{DataPlane, Sockets, Tun};
 use crate::kernel::guard;
 use crate::kernel::interface::Interface;
-use crate::kernel::routing::Routing;
+use crate::kernel::monitor::Monitor;
+use crate::kernel::network::KernelNetwork;
 
 impl Daemon {
     pub(super) fn start(config_path: &Path) -> Result<Self> {
@@ -26,7 +28,7 @@ impl Daemon {
         let identity = load_or_make_identity(&config.identity)?;
         let hit = identity.hit();
         config.check_own_hit(hit)?;
-        let endpoint = Endpoint::new(
+        let mut endpoint = Endpoint::new(
             config.protocol.clone(),
             DefaultProvider,
             identity,
@@ -42,19 +44,17 @@ impl Daemon {
             .map(|address| MetricsServer::start(address, call_sender.clone()))
             .transpose()?;
 
-        let mut routing = Routing::open().context("cannot open a netlink socket")?;
-        let (mut interface, mut tun, mut guard) = (None, None, false);
+        // Before the first look at the network, so that no change falls between.
+        let monitor = Monitor::open().context("cannot watch the network")?;
+        let (mut interface, mut tun) = (None, None);
         if let Some(name) = &config.interface {
-            let (made, device) = Interface::create(&mut routing, name, hit, &config, || {
-                match guard::install(name) {
-                Ok(()) => guard = true,
-                Err(error) => warnings.push(format!(
-                    "nftables is not available ({error}), so a plain packet from the local network can pose as a peer"
-                )),
-            }
-            })?;
+            let (made, device) = Interface::create(name, hit, &config, || install_guard(name))?;
             (interface, tun) = (Some(made), Some(Tun::new(device)));
         }
+        let tunnel = interface.as_ref().map(|interface| interface.index);
+        let network =
+            KernelNetwork::read(&config, tunnel).context("cannot read the addresses and routes")?;
+        endpoint.set_network(clock::now(), network.clone());
 
         let peers = std::mem::take(&mut config.peers);
         let mut daemon = Self {
@@ -62,9 +62,10 @@ impl Daemon {
             config_path,
             config,
             endpoint,
-            routing,
+            monitor,
+            network,
+            refresh: Refresh::default(),
             interface,
-            guard,
             warnings,
             peers: Peers::default(),
             resolver: Resolver::new(),
@@ -86,6 +87,14 @@ impl Daemon {
         daemon.warnings.iter().for_each(|warning| warn!("{warning}"));
         info!(%hit, interface = daemon.config.interface, port = daemon.config.port, "ready");
         Ok(daemon)
+    }
+}
+
+pub(super) fn install_guard(interface: &str) {
+    if let Err(error) = guard::install(interface) {
+        warn!(
+            "nftables is not available ({error}), so a plain packet from the local network can pose as a peer"
+        );
     }
 }
 

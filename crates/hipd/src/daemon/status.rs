@@ -1,12 +1,13 @@
 //! The answers to `hipctl id` and `hipctl status`.
 
 use hip_control::config::transport_name;
-use hip_control::protocol::{Host, PeerStatus, Status};
-use hip_wire::Hit;
+use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Status};
+use hip_wire::{AssociationStatus, Hit, Network, Path};
 
 use super::{Daemon, describe, keylog};
 use crate::clock;
 use crate::dataplane::Counters;
+use crate::kernel::guard;
 
 impl Daemon {
     /// Waits until the data plane has caught up, and takes in its latest traffic.
@@ -23,10 +24,11 @@ impl Daemon {
         snapshot.counters
     }
 
-    pub(super) fn host(&mut self) -> Host {
-        let listens_on =
-            |address: &_| self.config.listen.is_empty() || self.config.listen.contains(address);
-        let uplinks = self.routing.uplinks().unwrap_or_default();
+    pub(super) fn host(&self) -> Host {
+        let guard = self.interface.is_some() && guard::is_installed();
+        let unguarded = (self.interface.is_some() && !guard)
+            .then(|| "the guard is off, so a plain packet can pose as a peer".into());
+        let keylog = self.keylog.as_ref().map(|_| keylog::WARNING.into());
         Host {
             hit: self.endpoint.hit().to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -34,14 +36,9 @@ impl Daemon {
             interface: self.config.interface.clone(),
             mtu: self.interface.as_ref().map(|interface| interface.mtu),
             port: self.config.port,
-            addresses: uplinks.iter().map(|uplink| uplink.address).filter(listens_on).collect(),
-            guard: self.guard,
-            warnings: self
-                .warnings
-                .iter()
-                .cloned()
-                .chain(self.keylog.as_ref().map(|_| keylog::WARNING.into()))
-                .collect(),
+            addresses: self.network.addresses(),
+            guard,
+            warnings: self.warnings.iter().cloned().chain(unguarded).chain(keylog).collect(),
         }
     }
 
@@ -63,6 +60,8 @@ impl Daemon {
             local: association.and_then(|a| a.path.local),
             transport: association.map(|a| transport_name(a.path.transport).into()),
             path: association.map(|_| "direct".into()),
+            path_mtu: association.map(|a| a.path_mtu),
+            locators: association.map(locators).unwrap_or_default(),
             esp_suite: association.map(|a| a.esp_suite.to_string()),
             dh_group: association.map(|a| a.dh_group.to_string()),
             inbound_spi: association.map(|a| a.inbound_spi),
@@ -74,4 +73,13 @@ impl Daemon {
             last_error: record.and_then(|record| record.last_error.clone()),
         }
     }
+}
+
+fn locators(association: &AssociationStatus) -> Vec<LocatorStatus> {
+    let describe = |locator: &hip_wire::LocatorStatus| LocatorStatus {
+        address: describe::remote(&Path::new(association.path.transport, None, locator.address)),
+        state: locator.state.to_string(),
+        in_use: locator.address == association.path.remote,
+    };
+    association.locators.iter().map(describe).collect()
 }

@@ -62,6 +62,8 @@ impl Worker {
                 if let Some(inner) = self.receive(kind, path, bytes, range)
                     && let Some(tun) = &mut self.tun
                 {
+                    // With one IP header, a congestion mark from the way is the packet's own.
+                    let inner = Inner { traffic_class: message.traffic_class, ..inner };
                     coalescer.push(inner, bytes, tun, &mut self.counters.inbound_drops);
                 }
             }
@@ -118,12 +120,16 @@ impl Worker {
         let opened = sa.opener.open(packet).map_err(hip_esp::Error::label)?;
 
         let unreported = &mut self.links.unreported;
+        // The first packet under new keys ends an exchange, and one from a new address starts a check.
+        if opened.is_newest && sa.source != Some(path) {
+            (sa.source, unreported.is_urgent) = (Some(path), true);
+        }
         let traffic = sa.traffic.get_or_insert_with(|| {
             unreported.receivers.push(spi);
-            // The first packet under new keys ends an exchange; any packet revives a silent peer.
+            // Any packet revives a silent peer.
             let is_silent =
-                self.links.outbound.get(&sa.peer).is_some_and(|link| link.path.is_none());
-            unreported.is_urgent |= std::mem::take(&mut sa.is_unused) || is_silent;
+                self.links.outbound.get(&sa.peer).is_some_and(|link| link.way.is_none());
+            unreported.is_urgent |= is_silent;
             Traffic::default()
         });
         if opened.next_header == DUMMY {

@@ -5,9 +5,9 @@ use std::mem;
 use std::net::IpAddr;
 
 use hip_esp::{Opener, Sealer};
-use hip_wire::{Hit, Path, Received};
+use hip_wire::{Hit, Path, Received, Sent};
 
-use super::{Report, Traffic};
+use super::{Report, Traffic, Way};
 
 #[derive(Default)]
 pub(super) struct Links {
@@ -20,8 +20,18 @@ pub(super) struct Outbound {
     spi: u32,
     pub(super) sealer: Sealer,
     /// `None` while the peer cannot be reached.
-    pub(super) path: Option<Path>,
-    pub(super) traffic: Option<Traffic>,
+    pub(super) way: Option<Way>,
+    mtu: u16,
+    /// The bytes that may still go to an address that has not answered. `None`: no limit.
+    credit: Option<u64>,
+    pub(super) sent: Option<Outflow>,
+}
+
+#[derive(Default)]
+pub(super) struct Outflow {
+    pub(super) traffic: Traffic,
+    /// As an outer IP packet.
+    pub(super) longest: u16,
 }
 
 pub(super) struct Inbound {
@@ -29,7 +39,8 @@ pub(super) struct Inbound {
     pub(super) opener: Opener,
     /// `Some` of no packets stands for dummies alone.
     pub(super) traffic: Option<Traffic>,
-    pub(super) is_unused: bool,
+    /// Where the newest packet came from.
+    pub(super) source: Option<Path>,
 }
 
 /// Which associations have traffic to report, so that idle ones cost nothing.
@@ -51,7 +62,7 @@ impl Unreported {
 
 impl Links {
     pub(super) fn install_inbound(&mut self, peer: Hit, spi: u32, opener: Opener) {
-        self.inbound.insert(spi, Inbound { peer, opener, traffic: None, is_unused: true });
+        self.inbound.insert(spi, Inbound { peer, opener, traffic: None, source: None });
     }
 
     pub(super) fn remove_inbound(&mut self, spi: u32) {
@@ -61,14 +72,17 @@ impl Links {
     }
 
     pub(super) fn install_outbound(&mut self, peer: Hit, spi: u32, sealer: Sealer) {
-        let (path, traffic) =
-            self.outbound.remove(&peer).map_or((None, None), |old| (old.path, old.traffic));
-        self.outbound.insert(peer, Outbound { spi, sealer, path, traffic });
+        let link = match self.outbound.remove(&peer) {
+            Some(old) => Outbound { spi, sealer, ..old },
+            None => Outbound { spi, sealer, way: None, mtu: 0, credit: None, sent: None },
+        };
+        self.outbound.insert(peer, link);
     }
 
     pub(super) fn remove_outbound(&mut self, peer: Hit) {
-        let traffic = self.outbound.remove(&peer).and_then(|link| link.traffic);
-        self.unreported.leftovers.extend(traffic.map(|traffic| Report::Sent(peer, traffic)));
+        self.unreported
+            .leftovers
+            .extend(self.outbound.remove(&peer).and_then(|mut link| link.take_report(peer)));
     }
 
     /// The peer to which we send this SPI at this address.
@@ -76,7 +90,7 @@ impl Links {
         let mut links = self.outbound.iter();
         links
             .find(|(_, link)| {
-                link.spi == spi && link.path.is_some_and(|path| path.remote.ip() == remote)
+                link.spi == spi && link.way.is_some_and(|way| way.path.remote.ip() == remote)
             })
             .map(|(&peer, _)| peer)
     }
@@ -85,8 +99,7 @@ impl Links {
     pub(super) fn take_reports(&mut self) -> Vec<Report> {
         let mut reports = mem::take(&mut self.unreported.leftovers);
         for peer in self.unreported.senders.drain(..) {
-            let traffic = self.outbound.get_mut(&peer).and_then(|link| link.traffic.take());
-            reports.extend(traffic.map(|traffic| Report::Sent(peer, traffic)));
+            reports.extend(self.outbound.get_mut(&peer).and_then(|link| link.take_report(peer)));
         }
         for spi in self.unreported.receivers.drain(..) {
             reports.extend(self.inbound.get_mut(&spi).and_then(|sa| sa.take_report(spi)));
@@ -96,9 +109,39 @@ impl Links {
     }
 }
 
+impl Outbound {
+    pub(super) fn set_way(&mut self, way: Option<Way>, is_verified: bool, mtu: u16) {
+        (self.way, self.mtu, self.credit) =
+            (way, mtu, (!is_verified).then(|| self.credit.unwrap_or(0)));
+    }
+
+    pub(super) fn add_credit(&mut self, bytes: u64) {
+        self.credit = self.credit.map(|credit| credit.saturating_add(bytes));
+    }
+
+    /// Returns whether so many bytes may go.
+    #[inline]
+    pub(super) fn spend(&mut self, bytes: impl FnOnce() -> usize) -> bool {
+        let Some(credit) = &mut self.credit else { return true };
+        credit.checked_sub(bytes() as u64).map(|left| *credit = left).is_some()
+    }
+
+    /// The longest inner payload that the path carries whole.
+    #[inline]
+    pub(super) fn max_payload(&self) -> usize {
+        let overhead = self.way.map_or(0, |way| way.path.overhead());
+        self.sealer.layout().max_payload(usize::from(self.mtu).saturating_sub(overhead))
+    }
+
+    fn take_report(&mut self, peer: Hit) -> Option<Report> {
+        let Outflow { traffic, longest } = self.sent.take()?;
+        Some(Report::Sent(traffic, Sent::new(peer, traffic.bytes, longest)))
+    }
+}
+
 impl Inbound {
     fn take_report(&mut self, spi: u32) -> Option<Report> {
         let traffic = self.traffic.take()?;
-        Some(Report::Received(self.peer, traffic, Received::new(spi, traffic.bytes)))
+        Some(Report::Received(self.peer, traffic, Received::new(spi, traffic.bytes, self.source?)))
     }
 }

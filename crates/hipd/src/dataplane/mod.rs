@@ -5,6 +5,7 @@
 //! invites their use goes out. The thread never waits for the control plane.
 
 mod counters;
+mod fragment;
 mod icmp;
 mod inbound;
 mod links;
@@ -21,7 +22,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use hip_esp::{Opener, Sealer};
-use hip_wire::{Hint, Hit, Path, Received, Transmit};
+use hip_wire::{Hint, Hit, Path, Received, Sent, Transmit};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
@@ -34,10 +35,11 @@ use self::worker::Worker;
 
 const MAX_COMMANDS: usize = 1024;
 const MAX_NOTICES: usize = 1024;
-const MAX_CONTROL_PACKETS: usize = 256;
+const MAX_CONTROL_PACKETS: usize = 1024;
 
 pub(crate) enum Command {
-    Transmit(Transmit),
+    /// With the interface to name, or zero.
+    Transmit(Transmit, u32),
     InstallInbound {
         peer: Hit,
         spi: u32,
@@ -53,7 +55,13 @@ pub(crate) enum Command {
     },
     SetPath {
         peer: Hit,
-        path: Option<Path>,
+        way: Option<Way>,
+        is_verified: bool,
+        mtu: u16,
+    },
+    Credit {
+        peer: Hit,
+        bytes: u64,
     },
     RemoveOutbound {
         peer: Hit,
@@ -72,6 +80,13 @@ pub(crate) enum Command {
     Sync(oneshot::Sender<Snapshot>),
 }
 
+/// A path, and the interface that its packets must name: zero leaves that to the routing table.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Way {
+    pub(crate) path: Path,
+    pub(crate) interface: u32,
+}
+
 pub(crate) enum Notice {
     /// Packets wait for an association with this peer.
     Demand(Hit),
@@ -81,7 +96,7 @@ pub(crate) enum Notice {
 
 /// What happened since the last report.
 pub(crate) enum Report {
-    Sent(Hit, Traffic),
+    Sent(Traffic, Sent),
     Received(Hit, Traffic, Received),
 }
 

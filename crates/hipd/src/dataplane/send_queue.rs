@@ -6,8 +6,8 @@ use hip_esp::Sealer;
 use hip_sys::{MAX_BATCH, Outgoing};
 use hip_wire::{Path, Transport};
 
-use super::Drops;
 use super::sockets::{Kind, Sockets};
+use super::{Drops, Way};
 
 /// The most bytes in one UDP segmentation offload: 64 KiB less the headers.
 pub(crate) const MAX_RUN_LEN: usize = 65_400;
@@ -24,7 +24,7 @@ pub(super) struct SendQueue {
 /// Packets that lie side by side and share a path. All but the last have the same length.
 #[derive(Clone, Copy)]
 struct Run {
-    path: Path,
+    way: Way,
     traffic_class: u8,
     start: usize,
     len: usize,
@@ -36,7 +36,7 @@ struct Run {
 pub(super) struct Outlet<'a> {
     pub(super) sockets: &'a mut Sockets,
     pub(super) drops: &'a mut Drops,
-    pub(super) path: Path,
+    pub(super) way: Way,
     pub(super) traffic_class: u8,
 }
 
@@ -68,28 +68,32 @@ impl SendQueue {
             return outlet.drops.count(error.label());
         }
 
-        let Outlet { path, traffic_class, .. } = *outlet;
-        let may_join = outlet.sockets.segments_udp && path.transport == Transport::Udp;
+        let Outlet { way, traffic_class, .. } = *outlet;
+        let may_join = outlet.sockets.segments_udp && way.path.transport == Transport::Udp;
         match self.runs.last_mut() {
             Some(run)
                 if may_join
-                    && (run.path, run.traffic_class) == (path, traffic_class)
+                    && (run.way, run.traffic_class) == (way, traffic_class)
                     && run.has_room(len) =>
             {
                 run.len += len;
                 run.packets += 1;
             }
             _ => {
-                self.runs.push(Run { path, traffic_class, start, len, packet_len: len, packets: 1 })
+                self.runs.push(Run { way, traffic_class, start, len, packet_len: len, packets: 1 })
             }
         }
     }
 
     /// Sends everything. What the kernel has no room for is dropped, as a router would.
     pub(super) fn flush(&mut self, sockets: &mut Sockets, drops: &mut Drops) {
-        for mut runs in self.runs.chunk_by(|a, b| a.path == b.path) {
+        for mut runs in self.runs.chunk_by(|a, b| a.way.path == b.way.path) {
             while let [first, rest @ ..] = runs {
-                match send(sockets, &first.path, runs.iter().map(|run| run.message(&self.buffer))) {
+                match send(
+                    sockets,
+                    &first.way.path,
+                    runs.iter().map(|run| run.message(&self.buffer)),
+                ) {
                     Ok(sent) => runs = runs.get(sent.max(1)..).unwrap_or_default(),
                     Err(error) => {
                         if !resend_singly(sockets, first, &self.buffer, &error) {
@@ -121,8 +125,9 @@ impl Run {
 
     fn message<'a>(&self, buffer: &'a [u8]) -> Outgoing<'a> {
         Outgoing {
-            destination: self.path.remote,
-            source: self.path.local,
+            destination: self.way.path.remote,
+            source: self.way.path.local,
+            interface: self.way.interface,
             traffic_class: self.traffic_class,
             segment_len: (self.packets > 1).then_some(self.packet_len as u16),
             payload: &buffer[self.start..][..self.len],
@@ -153,7 +158,7 @@ fn resend_singly(sockets: &mut Sockets, run: &Run, buffer: &[u8], error: &io::Er
         segment_len: None,
         ..whole
     });
-    let sent = send(sockets, &run.path, singles).is_ok();
+    let sent = send(sockets, &run.way.path, singles).is_ok();
     // An error that single packets get too, or one about size, says nothing against the offload.
     if sent
         && error.raw_os_error() != Some(libc::EMSGSIZE)
@@ -195,8 +200,12 @@ mod tests {
 
         let (mut queue, mut drops) = (SendQueue::new(), Drops::default());
         let path = Path::new(Transport::Udp, None, receiver.local_addr().unwrap());
-        let mut outlet =
-            Outlet { sockets: &mut sockets, drops: &mut drops, path, traffic_class: 0 };
+        let mut outlet = Outlet {
+            sockets: &mut sockets,
+            drops: &mut drops,
+            way: Way { path, interface: 0 },
+            traffic_class: 0,
+        };
         for (index, &len) in lengths.iter().enumerate() {
             queue.seal(&mut outlet, &mut sealer, 253, len, |payload| payload.fill(index as u8));
         }

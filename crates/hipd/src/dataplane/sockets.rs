@@ -1,7 +1,7 @@
 //! The UDP and raw sockets, for each local address and protocol.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail, ensure};
@@ -11,10 +11,11 @@ use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};
 use socket2::{Domain, Protocol, Type};
 
-use super::icmp;
+use super::{Way, icmp};
 
 /// Holds a few milliseconds of traffic at several gigabits, while the thread is off the CPU.
 const DATA_BUFFER_LEN: i32 = 4 << 20;
+const SURELY_FITS: usize = 576;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -113,53 +114,57 @@ impl Sockets {
         self.sockets.iter().find(fits).ok_or(ErrorKind::AddrNotAvailable.into())
     }
 
-    pub(super) fn send_control(&self, mut transmit: Transmit) -> io::Result<()> {
+    pub(super) fn send_control(&self, transmit: &Transmit, interface: u32) -> io::Result<()> {
         let kind = if transmit.path.transport == Transport::Udp { Kind::Udp } else { Kind::Hip };
-        if transmit.path.local.is_none() {
-            let routed = Path::new(
-                transmit.path.transport,
-                Some(route_source(transmit.path.remote)?),
-                transmit.path.remote,
-            );
-            // `listen` may rule out the address that the routing table prefers.
-            let source = match self.find(kind, &routed) {
-                Ok(_) => routed.local,
-                Err(_) => Some(self.find(kind, &transmit.path)?.bound),
-            };
-            source.into_iter().for_each(|source| transmit.set_source(source));
+        let way = Way { path: transmit.path, interface };
+        if !transmit.may_fragment || way.path.overhead() + transmit.payload.len() <= SURELY_FITS {
+            return self.send_one(kind, way, &transmit.payload);
         }
-        self.send_one(kind, &transmit.path, &transmit.payload)
+        // HIP has no other way to send a long R1 or I2 (RFC 7401 §5.1.3).
+        let socket = self.find(kind, &way.path)?;
+        let sent =
+            socket.allow_fragments(true).and_then(|()| self.send_one(kind, way, &transmit.payload));
+        socket.allow_fragments(false).and(sent)
     }
 
-    pub(super) fn send_one(&self, kind: Kind, path: &Path, payload: &[u8]) -> io::Result<()> {
+    pub(super) fn send_one(
+        &self,
+        kind: Kind,
+        Way { path, interface }: Way,
+        payload: &[u8],
+    ) -> io::Result<()> {
         let message = Outgoing {
             destination: path.remote,
             source: path.local,
+            interface,
             traffic_class: 0,
             segment_len: None,
             payload,
         };
-        hip_sys::send_batch(self.find(kind, path)?, [message]).map(drop)
-    }
-}
-
-/// The source address that the routing table gives for a destination. Nothing is sent.
-pub(crate) fn route_source(mut remote: SocketAddr) -> io::Result<IpAddr> {
-    let any: IpAddr =
-        if remote.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let probe = UdpSocket::bind((any, 0))?;
-    remote.set_port(remote.port().max(1));
-    probe.connect(remote)?;
-    let source = probe.local_addr()?.ip();
-    // The kernel picks the HIT when the uplink has no global IPv6 address.
-    if hip_wire::Hit::is_hit(source) {
-        Err(ErrorKind::NetworkUnreachable.into())
-    } else {
-        Ok(source)
+        hip_sys::send_batch(self.find(kind, &path)?, [message]).map(drop)
     }
 }
 
 impl Socket {
+    /// Without fragments, the kernel's own idea of the path MTU is ignored too: we keep ours.
+    fn allow_fragments(&self, allow: bool) -> io::Result<()> {
+        if self.bound.is_ipv4() {
+            set_option(
+                self,
+                IPPROTO_IP,
+                libc::IP_MTU_DISCOVER,
+                if allow { libc::IP_PMTUDISC_DONT } else { libc::IP_PMTUDISC_PROBE },
+            )
+        } else {
+            set_option(
+                self,
+                IPPROTO_IPV6,
+                libc::IPV6_MTU_DISCOVER,
+                if allow { libc::IPV6_PMTUDISC_DONT } else { libc::IPV6_PMTUDISC_PROBE },
+            )
+        }
+    }
+
     fn open(kind: Kind, address: IpAddr, port: u16) -> io::Result<Self> {
         let local = SocketAddr::new(address, port);
         let (socket_type, protocol) = match kind {
@@ -173,8 +178,10 @@ impl Socket {
         let socket = socket2::Socket::new(Domain::for_address(local), socket_type, Some(protocol))?;
         if address.is_ipv4() {
             set_option(&socket, IPPROTO_IP, libc::IP_PKTINFO, 1)?;
+            set_option(&socket, IPPROTO_IP, libc::IP_RECVTOS, 1)?;
         } else {
             set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1)?;
+            set_option(&socket, IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1)?;
         }
         if kind == Kind::Udp && address.is_ipv6() {
             socket.set_only_v6(true)?;
@@ -199,6 +206,7 @@ impl Socket {
             }?;
         }
         socket.bind(&local.into())?;
-        Ok(Self { socket, kind, bound: address })
+        let socket = Self { socket, kind, bound: address };
+        socket.allow_fragments(false).map(|()| socket)
     }
 }

@@ -50,6 +50,8 @@ pub(crate) enum Rejection {
     UnknownPeer,
     Unreachable,
     ForeignSource,
+    /// With the MTU that the application should use.
+    TooBig(u32),
 }
 
 impl Rejection {
@@ -58,11 +60,13 @@ impl Rejection {
             Self::UnknownPeer => "unknown_peer",
             Self::Unreachable => "unreachable",
             Self::ForeignSource => "foreign_source",
+            Self::TooBig(_) => "too_big",
         }
     }
 
     pub(super) fn answer(self, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
         let code = match self {
+            Self::TooBig(mtu) => return icmp_error(Icmpv6Type::PacketTooBig { mtu }, packet, own),
             Self::UnknownPeer => DestUnreachableCode::Prohibited,
             Self::Unreachable => DestUnreachableCode::Address,
             Self::ForeignSource => DestUnreachableCode::SourceAddressFailedPolicy,

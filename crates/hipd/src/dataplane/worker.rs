@@ -4,14 +4,14 @@ use std::io;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
-use hip_wire::{Hint, Hit, Path, Transmit};
+use hip_wire::{Hint, Hit, Transmit};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
 use tokio::sync::mpsc::Sender;
 
 use super::inbound::ReceiveBuffers;
-use super::links::Links;
+use super::links::{Links, Outbound};
 use super::send_queue::SendQueue;
 use super::sockets::Sockets;
 use super::tun::{MAX_FRAME_LEN, Tun};
@@ -37,6 +37,7 @@ pub(super) struct Worker {
     pub(super) control_packets: Sender<ControlPacket>,
     pub(super) icmp_sent: Budget,
     pub(super) icmp_heeded: Budget,
+    pub(super) fragment_id: u32,
     report_at: Option<Instant>,
 }
 
@@ -60,6 +61,7 @@ impl Worker {
             control_packets,
             icmp_sent: Budget::per_second(20),
             icmp_heeded: Budget::per_second(100),
+            fragment_id: 0,
             report_at: None,
         }
     }
@@ -132,7 +134,7 @@ impl Worker {
 
     fn obey(&mut self, command: Command) {
         match command {
-            Command::Transmit(transmit) => self.transmit(transmit),
+            Command::Transmit(transmit, interface) => self.transmit(transmit, interface),
             Command::InstallInbound { peer, spi, opener } => {
                 self.links.install_inbound(peer, spi, opener)
             }
@@ -140,7 +142,10 @@ impl Worker {
             Command::InstallOutbound { peer, spi, sealer } => {
                 self.links.install_outbound(peer, spi, sealer)
             }
-            Command::SetPath { peer, path } => self.set_path(peer, path),
+            Command::SetPath { peer, way, is_verified, mtu } => {
+                self.open_way(peer, |link| link.set_way(way, is_verified, mtu))
+            }
+            Command::Credit { peer, bytes } => self.open_way(peer, |link| link.add_credit(bytes)),
             Command::RemoveOutbound { peer } => self.links.remove_outbound(peer),
             Command::SendDummy { peer } => self.send_dummy(peer),
             Command::Reject { peer, rejection } => {
@@ -162,23 +167,24 @@ impl Worker {
         }
     }
 
-    fn set_path(&mut self, peer: Hit, path: Option<Path>) {
+    /// Changes a link, and tries again what waits for it.
+    fn open_way(&mut self, peer: Hit, change: impl FnOnce(&mut Outbound)) {
         let Some(link) = self.links.outbound.get_mut(&peer) else { return };
-        link.path = path;
-        if path.is_some() {
+        change(link);
+        if link.way.is_some() {
             for frame in self.waiting.take(peer) {
                 self.send_frame(&frame);
             }
         }
     }
 
-    fn transmit(&mut self, transmit: Transmit) {
+    fn transmit(&mut self, transmit: Transmit, interface: u32) {
         self.send_queue.flush(&mut self.sockets, &mut self.counters.outbound_drops);
         let peer = transmit.peer;
-        let Err(error) = self.sockets.send_control(transmit) else { return };
+        let Err(error) = self.sockets.send_control(&transmit, interface) else { return };
         tracing::debug!(%peer, "cannot send a HIP packet: {error}");
         self.counters.outbound_drops.count("send_failed");
-        if error.kind() != io::ErrorKind::WouldBlock {
+        if error.kind() != io::ErrorKind::WouldBlock && transmit.may_fragment {
             let hint = if error.raw_os_error() == Some(libc::EPERM) {
                 Hint::Prohibited
             } else {

@@ -49,6 +49,15 @@ impl Host {
         })
     }
 
+    /// Loses the address before it has the next, as on a change of network.
+    pub(super) fn move_to(&self, address: Ipv4Addr) -> Result<()> {
+        self.namespace.run(|| {
+            let (mut routing, cable) = (Routing::open()?, if_nametoindex(CABLE)?);
+            routing.remove_address(cable, self.address.into(), 24)?;
+            Ok(routing.add_address(cable, address.into(), 24)?)
+        })
+    }
+
     /// Returns once the daemon is ready.
     pub(super) fn start(&mut self, peer: &Self) -> Result<()> {
         let (config, log) = (self.folder.join("hipd.toml"), self.folder.join("hipd.log"));

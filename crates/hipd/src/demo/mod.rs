@@ -9,12 +9,14 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_control::protocol::{Closed, Connected, Request};
+use hip_control::protocol::{Closed, Connected, Request, Status};
 
 use self::host::Host;
+use self::traffic::Transferred;
 use crate::clock::millis;
 
-const TRANSFER_TIME: Duration = Duration::from_secs(3);
+const TRANSFER_TIME: Duration = Duration::from_secs(4);
+const NEW_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);
 
 /// Unlike `println!`, does not panic when the reader has gone.
 macro_rules! say {
@@ -41,10 +43,21 @@ pub(crate) fn run() -> Result<()> {
         say!("  reply {number} after {:.3} ms", millis(round_trip));
     }
 
-    say!("\nTCP to bob's HIT for {} seconds:", TRANSFER_TIME.as_secs());
-    let (bytes, elapsed) = traffic::transfer(&alice, &bob, TRANSFER_TIME)?;
+    say!(
+        "\nTCP to bob's HIT for {} seconds. Halfway, alice moves to {NEW_ADDRESS}:",
+        TRANSFER_TIME.as_secs()
+    );
+    let Transferred { bytes, elapsed, gap } =
+        traffic::transfer(&alice, &bob, TRANSFER_TIME, || alice.move_to(NEW_ADDRESS))?;
     let rate = bytes as f64 * 8.0 / elapsed.as_secs_f64() / 1e6;
     say!("  {} MB at {rate:.0} Mbit/s, every byte checked", bytes / 1_000_000);
+    let status: Status = bob.ask(&Request::Status)?;
+    let seen_at =
+        status.peers.into_iter().find_map(|peer| peer.remote).context("bob has lost alice")?;
+    say!(
+        "  the longest gap from the move on was {:.1} ms, and bob now sends to {seen_at}",
+        millis(gap)
+    );
     if cfg!(debug_assertions) {
         say!("  This is a debug build; one made with --release is faster.");
     }

@@ -31,8 +31,20 @@ pub(super) fn ping(hit: Hit, count: u8) -> Result<Vec<Duration>> {
     (1..=count).map(round_trip).collect()
 }
 
-/// Returns how many bytes arrived, and how long they took.
-pub(super) fn transfer(from: &Host, to: &Host, duration: Duration) -> Result<(u64, Duration)> {
+pub(super) struct Transferred {
+    pub(super) bytes: u64,
+    pub(super) elapsed: Duration,
+    /// The longest wait for data after the disturbance.
+    pub(super) gap: Duration,
+}
+
+/// Calls `disturb` halfway through.
+pub(super) fn transfer(
+    from: &Host,
+    to: &Host,
+    duration: Duration,
+    disturb: impl FnOnce() -> Result<()> + Send,
+) -> Result<Transferred> {
     let listener = to.namespace.run(|| Ok(TcpListener::bind((Ipv6Addr::from(to.hit), 0))?))?;
     let address = listener.local_addr()?;
     let mut sender = from.namespace.run(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?;
@@ -56,16 +68,24 @@ pub(super) fn transfer(from: &Host, to: &Host, duration: Duration) -> Result<(u6
             }
             Ok(sent)
         });
+        let disturbing = scope.spawn(move || {
+            std::thread::sleep(duration / 2);
+            disturb()
+        });
         let (mut received, mut chunk) = (0, vec![0; CHUNK_LEN]);
+        let (mut last_read, mut gap) = (Duration::ZERO, Duration::ZERO);
         while let len @ 1.. = receiver.read(&mut chunk).context("the transfer stalled")? {
             ensure!(
                 chunk[..len] == *expected(received, len),
                 "the data was damaged near byte {received}"
             );
             received += len as u64;
+            let waited_from = std::mem::replace(&mut last_read, start.elapsed());
+            gap = gap.max(last_read.saturating_sub(waited_from.max(duration / 2)));
         }
         let sent = sending.join().map_err(|_| anyhow!("the sender failed"))??;
         ensure!(sent == received, "{sent} bytes were sent, and {received} arrived");
-        Ok((received, start.elapsed()))
+        disturbing.join().map_err(|_| anyhow!("the move failed"))??;
+        Ok(Transferred { bytes: received, elapsed: start.elapsed(), gap })
     })
 }

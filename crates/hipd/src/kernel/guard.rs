@@ -34,6 +34,18 @@ pub(crate) fn install(interface: &str) -> io::Result<()> {
     commit(ruleset(interface, true)).or_else(|_| commit(ruleset(interface, false)))
 }
 
+/// A firewall script that flushes the ruleset takes our table with it.
+pub(crate) fn is_installed() -> bool {
+    let query = NfTablesMessage::GetTable(TableMessage {
+        attributes: vec![TableAttribute::Name(TABLE.into())],
+    });
+    let query =
+        NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::IPv6, 0, 0), query);
+    Netlink::open(NETLINK_NETFILTER)
+        .and_then(|mut netlink| netlink.request([(query, NLM_F_ACK)]))
+        .is_ok()
+}
+
 fn ruleset(interface: &str, can_reject: bool) -> Vec<NfTablesMessage> {
     let table = || TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] };
     let mut messages = vec![

@@ -11,7 +11,8 @@ use hip_wire::Hit;
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute};
 use tun_rs::{DeviceBuilder, SyncDevice};
 
-use super::routing::{Routing, Uplink};
+use super::inventory::Inventory;
+use super::routing::Routing;
 use crate::dataplane::MAX_RUN_LEN;
 
 /// IPv6's minimum.
@@ -22,7 +23,10 @@ const OUTER_HEADERS_LEN: usize = 48;
 const ETHERNET_MTU: u32 = 1500;
 
 pub(crate) struct Interface {
-    index: u32,
+    name: String,
+    hit: Hit,
+    routing: Routing,
+    pub(crate) index: u32,
     pub(crate) mtu: u16,
 }
 
@@ -31,7 +35,6 @@ impl Interface {
     ///
     /// `protect` runs once the name is ours, and before any application can use the HIT.
     pub(crate) fn create(
-        routing: &mut Routing,
         name: &str,
         hit: Hit,
         config: &Config,
@@ -45,49 +48,92 @@ impl Interface {
             .map_err(|error| cannot_create(name, &error))?;
         device.set_nonblocking(true)?;
         protect();
-        let mut interface = Self { index: device.if_index()?, mtu: 0 };
-        let index = interface.index;
-
-        let uplinks = routing.uplinks()?;
-        interface.fit_mtu(routing, &uplinks, config)?;
+        let routing = Routing::open().context("cannot open a netlink socket")?;
+        let mut interface =
+            Self { name: name.into(), hit, routing, index: device.if_index()?, mtu: 0 };
+        let inventory = interface.routing.inventory()?;
+        interface.fit_mtu(&inventory, config)?;
+        interface.enable_ipv6();
         // With no link-local address, the kernel sends no router solicitations into the tunnel.
         let no_link_local =
             AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
-        routing.set_link(index, vec![LinkAttribute::AfSpecUnspec(vec![no_link_local])]).ok();
-        routing.set_link_up(index).with_context(|| format!("cannot bring {name} up"))?;
-        let address = IpAddr::V6(hit.into());
-        routing
-            .add_address(index, address, 128)
-            .with_context(|| format!("cannot give {name} the HIT; is IPv6 disabled?"))?;
-        wait_until_bindable(hit.into()).context("the HIT does not become usable")?;
+        interface
+            .routing
+            .set_link(interface.index, vec![LinkAttribute::AfSpecUnspec(vec![no_link_local])])
+            .ok();
+        interface
+            .routing
+            .set_link_up(interface.index)
+            .with_context(|| format!("cannot bring {name} up"))?;
+        interface.add_hit_and_routes()?;
+        Ok((interface, device))
+    }
 
+    /// Follows the links' MTU, and puts the HIT back if a sysctl or a restart of the link took it.
+    pub(crate) fn maintain(&mut self, inventory: &Inventory, config: &Config) -> Result<()> {
+        self.fit_mtu(inventory, config)
+            .with_context(|| format!("cannot set the MTU of {}", self.name))?;
+        let is_up = inventory.link(self.index).is_some_and(|link| link.is_running);
+        if is_up && inventory.owner(IpAddr::V6(self.hit.into())).is_none() {
+            self.enable_ipv6();
+            self.add_hit_and_routes()?;
+        }
+        Ok(())
+    }
+
+    /// For our own interface alone. If this fails and matters, adding the HIT says so.
+    fn enable_ipv6(&self) {
+        let switch = format!("/proc/sys/net/ipv6/conf/{}/disable_ipv6", self.name);
+        if std::fs::read(&switch).is_ok_and(|value| !value.starts_with(b"0")) {
+            std::fs::write(switch, "0").ok();
+        }
+    }
+
+    fn add_hit_and_routes(&mut self) -> Result<()> {
+        let Self { name, hit, routing, index, .. } = self;
+        routing.add_address(*index, IpAddr::V6((*hit).into()), 128).with_context(|| {
+            format!("cannot give {name} the HIT; IPv6 must be in the kernel, and enabled by net.ipv6.conf.default.disable_ipv6=0")
+        })?;
+        wait_until_bindable((*hit).into()).context("the HIT does not become usable")?;
         for prefix in [Hit::PREFIX, Hit::PREFIX_V1] {
             routing
                 .route_hits_nowhere(prefix)
                 .context("cannot add the unreachable route for HITs")?;
         }
-        routing.route_hits_to(Hit::PREFIX, index, hit).with_context(|| {
-            format!("cannot route the HITs to {name}; does another hipd run here?")
-        })?;
-        Ok((interface, device))
+        match routing.route_hits_to(Hit::PREFIX, *index, *hit) {
+            Err(_)
+                if routing
+                    .lookup(Hit::PREFIX.into(), None, None)
+                    .is_some_and(|route| route.interface == *index) =>
+            {
+                Ok(())
+            }
+            added => added.with_context(|| {
+                format!("cannot route the HITs to {name}; does another hipd run here?")
+            }),
+        }
     }
 
-    /// Sets the configured MTU, or else the greatest that every uplink and every suite can carry.
-    pub(crate) fn fit_mtu(
-        &mut self,
-        routing: &mut Routing,
-        uplinks: &[Uplink],
-        config: &Config,
-    ) -> io::Result<()> {
+    /// Sets the configured MTU, or else the greatest that the widest uplink carries with every suite.
+    /// Narrower paths are dealt with for each peer.
+    fn fit_mtu(&mut self, inventory: &Inventory, config: &Config) -> io::Result<()> {
+        let routing = &mut self.routing;
         let layouts = || config.protocol.esp_suites.iter().copied().filter_map(Layout::of);
-        let link_mtu =
-            uplinks.iter().map(|uplink| uplink.mtu).fold(ETHERNET_MTU, u32::min) as usize;
+        let link_mtu = inventory
+            .uplinks()
+            .map(|(_, link)| link.mtu)
+            .max()
+            .unwrap_or(ETHERNET_MTU)
+            .min(ETHERNET_MTU) as usize;
         let payload = layouts()
             .map(|layout| layout.max_payload(link_mtu.saturating_sub(OUTER_HEADERS_LEN)))
             .min();
         let mtu =
             config.mtu.unwrap_or((beet::HEADER_LEN + payload.unwrap_or(0)) as u16).max(MIN_MTU);
-        if mtu == self.mtu {
+        // Between two networks there is no uplink to go by.
+        let is_offline =
+            config.mtu.is_none() && self.mtu != 0 && inventory.uplinks().next().is_none();
+        if mtu == self.mtu || is_offline {
             return Ok(());
         }
         routing.set_link(self.index, vec![LinkAttribute::Mtu(mtu.into())])?;

@@ -2,6 +2,9 @@
 
 pub(crate) mod guard;
 pub(crate) mod interface;
+pub(crate) mod inventory;
+pub(crate) mod monitor;
+pub(crate) mod network;
 pub(crate) mod routing;
 
 mod netlink;

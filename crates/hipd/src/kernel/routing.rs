@@ -6,28 +6,31 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use hip_wire::Hit;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
-use netlink_packet_route::address::{
-    AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
-};
+use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
 use netlink_packet_route::route::{
-    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
+    RouteProtocol, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::protocols::NETLINK_ROUTE;
 
+use super::inventory::Inventory;
 use super::netlink::Netlink;
 
 pub(crate) struct Routing(Netlink);
 
-/// An address from which other hosts could be reached.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Uplink {
-    pub(crate) address: IpAddr,
-    pub(crate) interface: String,
-    pub(crate) mtu: u32,
+/// The kernel's way to one destination.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Route {
+    pub(crate) interface: u32,
+    pub(crate) source: Option<IpAddr>,
+    pub(crate) prefix_len: u8,
+    pub(crate) mtu: Option<u32>,
+    /// The destination is this host.
+    pub(crate) is_local: bool,
 }
 
 impl Routing {
@@ -35,36 +38,71 @@ impl Routing {
         Netlink::open(NETLINK_ROUTE).map(Self)
     }
 
-    /// The usable addresses of the links that are running, without loopback, link-local and HITs.
-    pub(crate) fn uplinks(&mut self) -> io::Result<Vec<Uplink>> {
-        let links = self.0.request([(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)])?;
-        let addresses =
-            self.0.request([(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)])?;
-        let uplink = |message: &Message| {
-            let Message::NewAddress(entry) = message else { return None };
-            let link = links.iter().find_map(|link| match link {
-                Message::NewLink(link) if link.header.index == entry.header.index => Some(link),
-                _ => None,
-            })?;
-            let running = link.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
-            let unready = entry
-                .header
-                .flags
-                .intersects(AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed);
-            let global = matches!(entry.header.scope, AddressScope::Universe | AddressScope::Site);
-            let address = own_address(entry)
-                .filter(|&address| running && !unready && global && !Hit::is_hit(address))?;
-            let mut uplink = Uplink { address, interface: String::new(), mtu: 0 };
-            for attribute in &link.attributes {
-                match attribute {
-                    LinkAttribute::IfName(name) => uplink.interface.clone_from(name),
-                    LinkAttribute::Mtu(mtu) => uplink.mtu = *mtu,
-                    _ => {}
-                }
-            }
-            Some(uplink)
+    pub(crate) fn inventory(&mut self) -> io::Result<Inventory> {
+        let mut messages =
+            self.0.request([(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)])?;
+        messages.extend(
+            self.0.request([(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)])?,
+        );
+        Ok(Inventory::from_messages(&messages))
+    }
+
+    /// `None` if there is no route, or the destination is a broadcast address.
+    pub(crate) fn lookup(
+        &mut self,
+        destination: IpAddr,
+        source: Option<IpAddr>,
+        interface: Option<u32>,
+    ) -> Option<Route> {
+        let mut query = RouteMessage::default();
+        let (family, len) = if destination.is_ipv4() {
+            (AddressFamily::Inet, 32)
+        } else {
+            (AddressFamily::Inet6, 128)
         };
-        Ok(addresses.iter().filter_map(uplink).collect())
+        (query.header.address_family, query.header.destination_prefix_length) = (family, len);
+        query.header.source_prefix_length = source.map_or(0, |_| len);
+        query.attributes.push(RouteAttribute::Destination(destination.into()));
+        query.attributes.extend(source.map(|source| RouteAttribute::Source(source.into())));
+        query.attributes.extend(interface.map(RouteAttribute::Oif));
+        let mut ask = |flags| {
+            query.header.flags = flags;
+            match self.0.request([(Message::GetRoute(query.clone()), NLM_F_ACK)]).ok()?.pop()? {
+                Message::NewRoute(route) => Some(route),
+                _ => None,
+            }
+        };
+        // The table's entry has the prefix and the configured MTU; the outcome has the rest.
+        let (entry, outcome) = (ask(RouteFlags::FibMatch)?, ask(RouteFlags::empty())?);
+        let is_local = outcome.header.kind == RouteType::Local;
+        let mut route = Route {
+            interface: 0,
+            source: None,
+            prefix_len: entry.header.destination_prefix_length,
+            mtu: None,
+            is_local,
+        };
+        for attribute in &outcome.attributes {
+            match *attribute {
+                RouteAttribute::Oif(index) => route.interface = index,
+                RouteAttribute::PrefSource(RouteAddress::Inet(v4)) => {
+                    route.source = Some(v4.into())
+                }
+                RouteAttribute::PrefSource(RouteAddress::Inet6(v6)) => {
+                    route.source = Some(v6.into())
+                }
+                _ => {}
+            }
+        }
+        let metrics = entry.attributes.iter().flat_map(|attribute| {
+            if let RouteAttribute::Metrics(all) = attribute { &all[..] } else { &[] }
+        });
+        route.mtu = metrics
+            .filter_map(
+                |metric| if let RouteMetric::Mtu(mtu @ 1..) = metric { Some(*mtu) } else { None },
+            )
+            .next();
+        (is_local || outcome.header.kind == RouteType::Unicast).then_some(route)
     }
 
     pub(crate) fn set_link(
@@ -116,6 +154,15 @@ impl Routing {
         )
     }
 
+    pub(crate) fn remove_address(
+        &mut self,
+        index: u32,
+        address: IpAddr,
+        prefix_len: u8,
+    ) -> io::Result<()> {
+        self.change(Message::DelAddress(address_message(index, address, prefix_len)), 0)
+    }
+
     /// Sends a HIT prefix into an interface, from `source`.
     pub(crate) fn route_hits_to(
         &mut self,
@@ -138,15 +185,6 @@ impl Routing {
     fn change(&mut self, message: Message, flags: u16) -> io::Result<()> {
         self.0.request([(message, flags | NLM_F_ACK)]).map(drop)
     }
-}
-
-/// On a point-to-point link `Address` is the far end's, and `Local` ours.
-fn own_address(entry: &AddressMessage) -> Option<IpAddr> {
-    entry.attributes.iter().fold(None, |found, attribute| match attribute {
-        AddressAttribute::Local(address) => Some(*address),
-        AddressAttribute::Address(address) => found.or(Some(*address)),
-        _ => found,
-    })
 }
 
 fn address_message(index: u32, address: IpAddr, prefix_len: u8) -> AddressMessage {

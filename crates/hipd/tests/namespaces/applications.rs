@@ -88,7 +88,7 @@ privileged! {
         let before = traces();
         for script in ["hipd demo", unprivileged] {
             let shown = host.sh(script);
-            assert!(["R2 received", "reply 3", "Mbit/s"].iter().all(|part| shown.contains(part)), "{shown}");
+            assert!(["R2 received", "reply 3", "Mbit/s", "sends to 192.0.2.3"].iter().all(|part| shown.contains(part)), "{shown}");
             assert_eq!(traces(), before);
         }
     }

@@ -11,6 +11,9 @@ macro_rules! privileged {
 
 mod applications;
 mod conformance;
+mod diagnosis;
 mod failures;
 mod isolation;
+mod mobility;
 mod operations;
+mod paths;

@@ -1,25 +1,42 @@
 //! An association that holds keys: the R2-SENT and ESTABLISHED states.
 
+mod credit;
 mod liveness;
+mod locators;
+mod mobility;
+mod mtu;
 mod outbox;
 mod rekey;
+mod route;
 mod update;
+mod verification;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use self::credit::Credit;
 use self::liveness::Liveness;
+use self::locators::Locators;
+use self::mobility::Mobility;
+use self::mtu::PathMtu;
 use self::outbox::Outbox;
 use self::rekey::EspState;
+use self::route::Route;
 use self::update::Inbox;
+use self::verification::Verification;
+pub(super) use self::verification::read_locators;
 use super::channel::Channel;
 use super::host::Host;
 use super::responder::CachedR2;
-use super::{AssociationStatus, CloseReason, Event, PeerConfig, Received, Role, State};
+use super::timing::PATIENCE;
+use super::{
+    AssociationStatus, CloseReason, Event, MoveCause, PeerConfig, Received, Role, Sent, State,
+};
 use crate::crypto::DhKey;
+use crate::param::LocatorSet;
 use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, EspSuite, Instant, Keymat, Path, SaKeys};
+use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, SaKeys};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
 const EXCHANGE_COMPLETE: Duration = Duration::from_secs(8);
@@ -41,7 +58,6 @@ pub(super) struct Agreement {
 pub(super) struct Session {
     role: Role,
     pub(super) channel: Channel,
-    pub(super) path: Path,
     established_at: Instant,
     /// Kept until the Initiator shows that it has R2.
     pub(super) cached_r2: Option<CachedR2>,
@@ -50,11 +66,23 @@ pub(super) struct Session {
     outbox: Outbox,
     inbox: Inbox,
     liveness: Liveness,
+    route: Route,
+    locators: Locators,
+    mobility: Mobility,
+    verification: Verification,
+    credit: Credit,
+    mtu: PathMtu,
+    owes_dummy: bool,
 }
 
-/// What a session's timers ask of the association.
+/// What a session asks of its association.
 pub(super) enum Verdict {
+    /// Begin a new exchange.
     Unresponsive,
+    /// We are on a new path, where the old keys may still serve: hold a new exchange back.
+    Retrying,
+    /// The keys cannot be replaced: drop them, and begin a new exchange.
+    Stalled,
     Expired(CloseReason),
 }
 
@@ -87,14 +115,21 @@ impl Session {
         let session = Self {
             role,
             channel,
-            path,
             established_at: host.now,
             r2_sent_until: cached_r2.as_ref().map(|_| host.now + EXCHANGE_COMPLETE),
             cached_r2,
             esp: EspState::new(host, source, esp_suite, inbound_spi, outbound_spi),
             outbox: Outbox::default(),
             inbox: Inbox::default(),
-            liveness: Liveness::new(host.now),
+            liveness: Liveness::new(host),
+            route: Route::new(path),
+            locators: Locators::new(path.remote),
+            mobility: Mobility::new(host, path),
+            verification: Verification::default(),
+            credit: Credit::new(host.now),
+            mtu: PathMtu::new(host.first_hop_mtu(path)),
+            // Takes the Responder out of R2-SENT even if we have nothing to say.
+            owes_dummy: role == Role::Initiator,
         };
         Ok((session, outbound))
     }
@@ -102,12 +137,39 @@ impl Session {
     pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
         let peer = self.channel.peer;
         host.emit(Event::InstallOutbound { peer, keys });
-        host.emit(Event::PathChanged { peer, path: Some(self.path) });
-        if self.role == Role::Initiator {
-            // Takes the Responder out of R2-SENT even if we have nothing to say.
-            self.send_dummy(host);
-        }
+        self.publish_path(host);
+        self.pay_dummy(host);
         host.emit(Event::Established { peer, role: self.role });
+    }
+
+    /// For a LOCATOR_SET in I2 or R2 (RFC 8047 §4.2.8).
+    pub(super) fn take_first_locators(&mut self, host: &mut Host, set: &LocatorSet<'_>) {
+        if let Some(wanted) = self.take_locators(host, set, None, self.route.path) {
+            // If the check cannot be made, the path of the exchange stays.
+            self.check(host, wanted, Some(MoveCause::Peer)).ok();
+        }
+    }
+
+    /// The latest path on which the peer has answered.
+    pub(super) fn path(&self) -> Path {
+        self.route.verified_path
+    }
+
+    /// Whether we have left the address that the session began on.
+    pub(super) fn has_moved(&self) -> bool {
+        self.route.previous.is_some()
+    }
+
+    /// The peer's other addresses that have answered.
+    pub(super) fn spare_paths(&self) -> impl Iterator<Item = Path> {
+        self.route
+            .alternatives()
+            .map(|candidate| candidate.path)
+            .filter(|path| self.locators.is_active(path.remote))
+    }
+
+    pub(super) fn reconfigured(&mut self) {
+        self.route.needs_survey = true;
     }
 
     /// Removes the inbound keys. What remains can still protect CLOSE.
@@ -123,7 +185,9 @@ impl Session {
     pub(super) fn status(&self, host: &Host) -> AssociationStatus {
         AssociationStatus {
             role: self.role,
-            path: self.path,
+            path: self.route.path,
+            path_mtu: self.mtu.limit(),
+            locators: self.locators.status(),
             esp_suite: self.esp.suite,
             dh_group: self.esp.source.dh_group,
             inbound_spi: self.esp.inbound_spi,
@@ -133,64 +197,107 @@ impl Session {
         }
     }
 
-    pub(super) fn record_sent(&mut self, host: &mut Host, bytes: u64) {
+    pub(super) fn record_sent(&mut self, host: &mut Host, sent: Sent) {
         self.liveness.sent_data(host.now);
-        self.esp.sent = self.esp.sent.saturating_add(bytes);
+        self.mtu.sent(host.now, sent.longest);
+        self.esp.sent = self.esp.sent.saturating_add(sent.bytes);
     }
 
     pub(super) fn record_received(&mut self, host: &mut Host, received: Received) {
-        if self.credit_inbound_spi(host, received) {
-            self.heard_from_peer(host, received.bytes > 0);
+        if !self.credit_inbound_spi(host, received) {
+            return;
+        }
+        self.heard_from_peer(host, received.path, received.bytes);
+        if received.bytes > 0 {
+            self.liveness.received_data(host.now);
+        }
+        if received.path != self.route.path {
+            self.follow_source(host, received.path);
         }
     }
 
     pub(super) fn deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
-        let expiry = self.expiry(&host.config, peer).map(|(at, _)| at);
+        let always = earliest([
+            self.expiry(&host.config, peer).map(|(at, _)| at),
+            self.outbox.deadline(),
+            self.locators.deadline(),
+        ]);
         if !self.is_responsive() {
-            return expiry;
+            return always;
+        }
+        if let Some(since) = self.route.stranded_since {
+            return earliest([always, Some(since + PATIENCE)]);
         }
         earliest([
-            expiry,
+            always,
             self.r2_sent_until,
-            self.outbox.deadline(),
             self.esp.deadline(host),
             self.probe_deadline(peer),
             self.keepalive_deadline(peer),
+            self.return_deadline(),
         ])
     }
 
-    pub(super) fn handle_timeout(&mut self, host: &mut Host, peer: &PeerConfig) -> Option<Verdict> {
+    /// Does what the time, and whatever has just happened, call for.
+    pub(super) fn advance(&mut self, host: &mut Host, peer: &PeerConfig) -> Option<Verdict> {
         let now = host.now;
         if let Some((_, reason)) = self.expiry(&host.config, peer).filter(|&(at, _)| at <= now) {
             return Some(Verdict::Expired(reason));
         }
-        if !self.is_responsive() {
-            return None;
+        self.route.needs_survey |= self.locators.expire(now);
+        let has_new_path = self.survey(host, peer);
+        if self.is_working() && is_due(self.esp.stall_deadline(), now) {
+            return Some(Verdict::Stalled);
         }
         self.r2_sent_until.take_if(|until| *until <= now);
-        let working =
-            self.retransmit(host).and_then(|()| self.run_esp_timers(host)).and_then(|()| {
-                if is_due(self.probe_deadline(peer), now) {
-                    self.probe(host, None).map_err(|_| Silent)
-                } else {
-                    Ok(())
-                }
-            });
-        if working.is_err() {
+        self.retire_old_keys(host);
+
+        let is_cut_off = self.is_responsive()
+            && is_due(self.route.stranded_since.map(|since| since + PATIENCE), now);
+        if is_cut_off
+            || self.retransmit(host).is_err()
+            || self.send_what_is_due(host, peer).is_err()
+        {
             self.declare_unresponsive(host);
             return Some(Verdict::Unresponsive);
         }
-        if is_due(self.keepalive_deadline(peer), now) {
-            self.send_dummy(host);
+        self.publish_path(host);
+        self.pay_dummy(host);
+        if core::mem::take(&mut self.liveness.has_revived) {
+            host.emit(Event::Established { peer: self.channel.peer, role: self.role });
         }
-        None
+        (has_new_path && !self.is_responsive()).then_some(Verdict::Retrying)
     }
 
-    fn send_dummy(&mut self, host: &mut Host) {
-        self.liveness.sent_anything(host.now);
-        host.emit(Event::SendDummy { peer: self.channel.peer });
+    fn is_working(&self) -> bool {
+        self.is_responsive() && self.route.stranded_since.is_none()
+    }
+
+    fn send_what_is_due(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Error> {
+        self.pursue_paths(host)?;
+        if !self.is_working() {
+            return Ok(());
+        }
+        self.pursue_rekey(host)?;
+        self.probe_if_resumed(host);
+        if is_due(self.probe_deadline(peer), host.now) {
+            self.probe(host, PATIENCE)?;
+        }
+        if self.r2_sent_until.is_none() {
+            self.check_spares(host)?;
+            self.probe_mtu(host)?;
+        }
+        self.owes_dummy |= is_due(self.keepalive_deadline(peer), host.now);
+        Ok(())
+    }
+
+    fn pay_dummy(&mut self, host: &mut Host) {
+        if core::mem::take(&mut self.owes_dummy) {
+            self.liveness.sent_anything(host.now);
+            host.emit(Event::SendDummy { peer: self.channel.peer });
+        }
     }
 }
 
-/// The peer has not answered, or we cannot ask it.
+/// A vital UPDATE has gone unanswered.
 struct Silent;

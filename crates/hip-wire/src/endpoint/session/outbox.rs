@@ -6,17 +6,36 @@ use core::time::Duration;
 use super::{Session, Silent};
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
+use crate::endpoint::{Event, MoveCause};
 use crate::packet::Builder;
-use crate::param::Seq;
-use crate::{Error, Instant};
+use crate::param::{EchoRequestSigned, Seq};
+use crate::{Error, Instant, Path, Transmit};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
+const MAX_OUTSTANDING: usize = 24;
 
-/// Why an UPDATE was sent. At most one of each is outstanding, which bounds the outbox.
+/// Why an UPDATE was sent. A new one replaces any other of equal purpose.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Probe,
     Rekey,
+    /// Carries LOCATOR_SET. Unless we have moved, a peer that cannot read it does no harm.
+    Announce {
+        is_move: bool,
+    },
+    /// Asks for a nonce back on a path; with a cause, we then move there.
+    Check(Path, Option<MoveCause>),
+    /// Is padded to this length as an IP packet.
+    Mtu(u16),
+}
+
+/// For how long an UPDATE is sent again.
+#[derive(Clone, Copy)]
+pub(super) enum Effort {
+    /// With back-off.
+    Patience(Duration),
+    /// At even intervals.
+    Tries(u32),
 }
 
 #[derive(Default)]
@@ -29,18 +48,24 @@ pub(super) struct Outbox {
 pub(super) struct Outstanding {
     id: u32,
     pub(super) purpose: Purpose,
+    /// A check counts only if this comes back: an id could be guessed.
+    nonce: Option<[u8; 16]>,
+    /// The new SPI of the rekey whose ESP_INFO it carries.
+    pub(super) offered_spi: Option<u32>,
     packet: Vec<u8>,
-    sent_at: Instant,
+    pub(super) sent_at: Instant,
     retry: Retry,
 }
 
 impl Outbox {
-    pub(super) fn is_empty(&self) -> bool {
-        self.outstanding.is_empty()
+    pub(super) fn has(&self, matches: impl Fn(Purpose) -> bool) -> bool {
+        self.outstanding.iter().any(|update| matches(update.purpose))
     }
 
-    pub(super) fn awaits(&self, id: u32) -> bool {
-        self.outstanding.iter().any(|update| update.id == id)
+    pub(super) fn awaits(&self, id: u32, echo: Option<&[u8]>) -> bool {
+        self.outstanding
+            .iter()
+            .any(|update| update.id == id && update.nonce.is_none_or(|nonce| echo == Some(&nonce)))
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -50,23 +75,27 @@ impl Outbox {
     pub(super) fn acknowledge(&mut self, id: u32, now: Instant) -> Option<Outstanding> {
         let position = self.outstanding.iter().position(|update| update.id == id)?;
         let update = self.outstanding.remove(position);
-        // The ACK of a repeated packet does not say which copy it answers.
-        if update.retry.transmissions() == 1 {
-            let sample = now - update.sent_at;
-            self.round_trip = Some(self.round_trip.map_or(sample, |old| (old * 3 + sample) / 4));
-        }
+        // The ACK of a repeated packet does not say which copy it answers (Karn's rule), but the
+        // time since the first still bounds the round trip, and lets a timeout that is too short grow.
+        let sample = now - update.sent_at;
+        let is_exact = update.retry.transmissions() == 1;
+        self.round_trip = match self.round_trip {
+            Some(old) if is_exact => Some((old * 3 + sample) / 4),
+            Some(old) => Some(sample.min(old.max(MIN_TIMEOUT / 2) * 2)),
+            None => is_exact.then_some(sample),
+        };
         Some(update)
     }
 
-    pub(super) fn cancel(&mut self, purpose: Purpose) {
-        self.outstanding.retain(|update| update.purpose != purpose);
+    pub(super) fn cancel(&mut self, matches: impl Fn(Purpose) -> bool) {
+        self.outstanding.retain(|update| !matches(update.purpose));
     }
 
-    /// Gives every outstanding UPDATE its full patience again.
-    pub(super) fn restart(&mut self, now: Instant) {
+    /// For a new path: what is outstanding goes out again now, with its full patience.
+    pub(super) fn restart(&mut self, now: Instant, matches: impl Fn(Purpose) -> bool) {
         let timeout = self.timeout();
-        for update in &mut self.outstanding {
-            update.retry = update.retry.restarted(now, timeout, PATIENCE);
+        for update in self.outstanding.iter_mut().filter(|update| matches(update.purpose)) {
+            update.retry = update.retry.restarted(now, timeout, PATIENCE).due(now);
         }
     }
 
@@ -82,33 +111,101 @@ impl Session {
         host: &mut Host,
         update: &mut Builder,
         purpose: Purpose,
-        patience: Duration,
+        effort: Effort,
     ) -> Result<Vec<u8>, Error> {
+        let nonce =
+            matches!(purpose, Purpose::Check(..) | Purpose::Probe).then(|| host.random_array());
+        if let Some(nonce) = &nonce {
+            update.push(&EchoRequestSigned(nonce));
+        }
+        // No other UPDATE may begin during a rekey (RFC 7402 §6.8), so each one restarts it.
+        let offered_spi = self.esp.describe_rekey(update);
+        if !matches!(purpose, Purpose::Rekey | Purpose::Mtu(_)) {
+            host.introduce(update);
+            if offered_spi.is_none() {
+                update.push(&self.esp.unchanged_info());
+            }
+        }
         let id = self.outbox.next_id;
         let packet = self.channel.seal(host, update.push(&Seq(id)))?;
         self.outbox.next_id = id.wrapping_add(1);
-        self.outbox.cancel(purpose);
-        let retry = Retry::new(host.now, self.outbox.timeout(), patience);
-        self.outbox.outstanding.push(Outstanding {
+
+        let timeout = self.outbox.timeout();
+        let retry = match effort {
+            Effort::Patience(patience) => Retry::new(host.now, timeout, patience),
+            Effort::Tries(tries) => Retry::steady(host.now, timeout, tries),
+        };
+        self.outbox.cancel(|other| other == purpose);
+        if self.outbox.outstanding.len() >= MAX_OUTSTANDING {
+            self.outbox.cancel(|other| matches!(other, Purpose::Check(_, None)));
+        }
+        self.transmit(host, purpose, &packet);
+        let update = Outstanding {
             id,
             purpose,
+            nonce,
+            offered_spi,
             packet: packet.clone(),
             sent_at: host.now,
             retry,
-        });
-        host.send(self.channel.peer, self.path, &packet);
-        self.liveness.sent_anything(host.now);
+        };
+        self.outbox.outstanding.push(update);
         Ok(packet)
     }
 
+    /// Where an UPDATE goes. Only what moves or verifies may go to an address that has not answered.
+    pub(super) fn path_for(&self, purpose: Purpose) -> Path {
+        match purpose {
+            Purpose::Check(path, _) => path,
+            Purpose::Announce { .. } => self.route.path,
+            _ => self.route.verified_path,
+        }
+    }
+
+    /// Whether the association is lost if this goes unanswered.
+    pub(super) fn is_vital(&self, purpose: Purpose) -> bool {
+        match purpose {
+            Purpose::Probe | Purpose::Rekey => true,
+            Purpose::Announce { is_move } => is_move,
+            Purpose::Check(path, _) => path == self.route.path && !self.route.is_verified(),
+            Purpose::Mtu(_) => false,
+        }
+    }
+
     pub(super) fn retransmit(&mut self, host: &mut Host) -> Result<(), Silent> {
-        for update in &mut self.outbox.outstanding {
-            match update.retry.step(host.now) {
-                RetryStep::Wait => {}
-                RetryStep::Resend => host.send(self.channel.peer, self.path, &update.packet),
-                RetryStep::GiveUp => return Err(Silent),
+        let mut position = 0;
+        while let Some(update) = self.outbox.outstanding.get_mut(position) {
+            let (purpose, step) = (update.purpose, update.retry.step(host.now));
+            if step == RetryStep::GiveUp {
+                self.outbox.outstanding.remove(position);
+                match purpose {
+                    _ if self.is_vital(purpose) => return Err(Silent),
+                    Purpose::Mtu(len) => self.mtu.probe_lost(len),
+                    _ => {}
+                }
+                continue;
             }
+            if step == RetryStep::Resend {
+                // One loss says little of a path that worked, but more of one that is new.
+                let tolerated = if matches!(purpose, Purpose::Announce { .. }) { 0 } else { 1 };
+                let is_doubtful = update.retry.timeouts() > tolerated;
+                let packet = update.packet.clone();
+                self.transmit(host, purpose, &packet);
+                if is_doubtful && self.is_vital(purpose) {
+                    self.route.doubt(host.now);
+                }
+            }
+            position += 1;
         }
         Ok(())
+    }
+
+    fn transmit(&mut self, host: &mut Host, purpose: Purpose, packet: &[u8]) {
+        let mut transmit = Transmit::new(self.channel.peer, self.path_for(purpose), packet);
+        transmit.may_fragment = !matches!(purpose, Purpose::Mtu(_));
+        if transmit.path == self.route.path {
+            self.liveness.sent_anything(host.now);
+        }
+        host.emit(Event::Transmit(transmit));
     }
 }

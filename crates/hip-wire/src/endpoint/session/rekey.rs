@@ -5,8 +5,10 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::outbox::Purpose;
-use super::{Session, Silent};
+use subtle::ConstantTimeEq;
+
+use super::Session;
+use super::outbox::{Effort, Purpose};
 use crate::crypto::DhKey;
 use crate::endpoint::host::{Host, MIN_SPI};
 use crate::endpoint::timing::PATIENCE;
@@ -18,6 +20,8 @@ use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, SaKeys};
 
 /// How long old inbound keys stay once the new carry traffic, for packets that were overtaken.
 const OVERLAP: Duration = Duration::from_secs(2);
+/// How long we wait for the peer's half once ours is acknowledged. It may have to move meanwhile.
+const STALL_LIMIT: Duration = Duration::from_secs(20);
 const MAX_RETIRED: usize = 4;
 
 /// Where new keys come from.
@@ -38,6 +42,8 @@ pub(super) struct EspState {
     pub(super) outbound_spi: u32,
     /// Replaced inbound SPIs, oldest first, and when each may go.
     retired: Vec<(u32, Option<Instant>)>,
+    /// The latest outbound SPIs before this one, which a late UPDATE may still offer.
+    past_outbound: [u32; MAX_RETIRED],
     /// When Diffie-Hellman was last done: a rekey without it does not make the keys younger.
     keyed_at: Instant,
     /// How far, in 2048ths, ahead of the limit we rekey, so that both hosts seldom start at once.
@@ -47,6 +53,8 @@ pub(super) struct EspState {
     rekey: Option<Box<Rekey>>,
     /// A rekey with Diffie-Hellman was asked for while one without was under way.
     dh_wanted: bool,
+    /// Our Diffie-Hellman key has met two of the peer's. A third could bring back the first Kij.
+    dh_key_is_spent: bool,
 }
 
 struct Rekey {
@@ -80,12 +88,14 @@ impl EspState {
             inbound_spi,
             outbound_spi,
             retired: Vec::new(),
+            past_outbound: [0; MAX_RETIRED],
             keyed_at: host.now,
             earliness,
             sent: 0,
             received: 0,
             rekey: None,
             dh_wanted: false,
+            dh_key_is_spent: false,
         }
     }
 
@@ -126,14 +136,15 @@ impl EspState {
     }
 
     /// A peer may acknowledge and then never send its own half (§6.8 step 5).
-    fn stall_deadline(&self) -> Option<Instant> {
+    pub(super) fn stall_deadline(&self) -> Option<Instant> {
         self.rekey.as_ref()?.acknowledged
     }
 
     /// Our half of a rekey. Without `new_dh` it still takes one if KEYMAT is used up.
     fn offer(&self, host: &mut Host, new_dh: bool, index: u16) -> Result<Rekey, Error> {
         let index = index.max(self.source.next_index);
-        let new_dh = new_dh || self.source.keymat.index_after_esp(index, self.suite).is_none();
+        let is_used_up = self.source.keymat.index_after_esp(index, self.suite).is_none();
+        let new_dh = new_dh || is_used_up || self.dh_key_is_spent;
         let dh_key = new_dh.then(|| host.generate_dh(self.source.dh_group)).transpose()?;
         let offer = EspInfo {
             keymat_index: if new_dh { 0 } else { index },
@@ -143,7 +154,9 @@ impl EspState {
         Ok(Rekey { offer, dh_key, acknowledged: None, agreed: None })
     }
 
-    fn describe(&self, rekey: &Rekey, update: &mut Builder) {
+    /// Adds our half of a rekey that is under way, and returns its new SPI.
+    pub(super) fn describe_rekey(&self, update: &mut Builder) -> Option<u32> {
+        let rekey = self.rekey.as_ref()?;
         update.push(&rekey.offer);
         if let Some(key) = &rekey.dh_key {
             update.push(&DiffieHellman {
@@ -151,6 +164,11 @@ impl EspState {
                 public_value: key.public_value(),
             });
         }
+        Some(rekey.offer.new_spi)
+    }
+
+    pub(super) fn newest_inbound_spi(&self) -> u32 {
+        self.rekey.as_ref().map_or(self.inbound_spi, |rekey| rekey.offer.new_spi)
     }
 }
 
@@ -166,20 +184,29 @@ impl Session {
             return Ok(());
         }
         let rekey = self.esp.offer(host, new_dh, 0)?;
-        let mut update = self.channel.start(host, PacketType::UPDATE);
-        self.esp.describe(&rekey, &mut update);
-        self.send_reliably(host, &mut update, Purpose::Rekey, PATIENCE)?;
         host.claim_spi(rekey.offer.new_spi, self.channel.peer);
         self.esp.rekey = Some(Box::new(rekey));
         Ok(())
     }
 
-    /// Processes the ESP_INFO of a new UPDATE. Returns whether `reply` now holds our half of a rekey.
+    /// Keeps our half of a rekey on its way until the peer has acknowledged it.
+    pub(super) fn pursue_rekey(&mut self, host: &mut Host) -> Result<(), Error> {
+        if is_due(self.esp.rekey_deadline(host), host.now) {
+            self.rekey(host, true)?;
+        }
+        let is_unheard = self.esp.rekey.as_ref().is_some_and(|rekey| rekey.acknowledged.is_none());
+        if is_unheard && !self.outbox.has(|purpose| purpose == Purpose::Rekey) {
+            let mut update = self.channel.start(host, PacketType::UPDATE);
+            self.send_reliably(host, &mut update, Purpose::Rekey, Effort::Patience(PATIENCE))?;
+        }
+        Ok(())
+    }
+
+    /// Processes the ESP_INFO of a new UPDATE. Returns whether the peer has begun a rekey by it.
     pub(super) fn handle_esp_info(
         &mut self,
         host: &mut Host,
         update: &Packet<'_>,
-        reply: &mut Builder,
     ) -> Result<bool, DropReason> {
         let Some(theirs) = update.get::<EspInfo>()?.filter(|info| info.new_spi != info.old_spi)
         else {
@@ -195,7 +222,9 @@ impl Session {
                 self.finish_rekey(host);
             }
         }
-        if theirs.new_spi == self.esp.outbound_spi {
+        let is_past = theirs.old_spi != self.esp.outbound_spi
+            && self.esp.past_outbound.contains(&theirs.new_spi);
+        if theirs.new_spi == self.esp.outbound_spi || (is_past && theirs.new_spi != 0) {
             return Ok(false);
         }
         let taken = self.esp.rekey.as_ref().is_some_and(|rekey| rekey.agreed.is_some());
@@ -222,7 +251,6 @@ impl Session {
         }
         let mut rekey = self.esp.offer(host, dh.is_some(), theirs.keymat_index)?;
         self.agree(host, &mut rekey, theirs, peer_value)?;
-        self.esp.describe(&rekey, reply);
         self.esp.rekey = Some(Box::new(rekey));
         Ok(true)
     }
@@ -242,6 +270,9 @@ impl Session {
             let kij = key
                 .agree(peer_value.unwrap_or(&source.peer_dh_value))
                 .map_err(|_| DropReason::BadDhValue)?;
+            if kij.expose().ct_eq(source.keymat.kij().expose()).into() {
+                return Err(DropReason::BadDhValue);
+            }
             renewed = Some(source.keymat.renewed(kij));
         }
         let (keymat, index) = match &renewed {
@@ -269,11 +300,14 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn rekey_acknowledged(&mut self, host: &mut Host) {
-        if let Some(rekey) = &mut self.esp.rekey {
-            rekey.acknowledged = Some(host.now + PATIENCE);
+    pub(super) fn rekey_acknowledged(&mut self, host: &mut Host, offered_spi: u32) {
+        if let Some(rekey) =
+            self.esp.rekey.as_mut().filter(|rekey| rekey.offer.new_spi == offered_spi)
+        {
+            rekey.acknowledged.get_or_insert(host.now + STALL_LIMIT);
+            self.outbox.cancel(|purpose| purpose == Purpose::Rekey);
+            self.finish_rekey_if_agreed(host);
         }
-        self.finish_rekey_if_agreed(host);
     }
 
     pub(super) fn finish_rekey_if_agreed(&mut self, host: &mut Host) {
@@ -292,6 +326,7 @@ impl Session {
             esp.source.keymat = keymat;
             esp.keyed_at = host.now;
             esp.dh_wanted = false;
+            esp.dh_key_is_spent = dh_key.is_none();
         }
         if let Some(key) = dh_key {
             esp.source.dh_key = key.into();
@@ -304,13 +339,15 @@ impl Session {
             host.release_spi(esp.retired.remove(0).0);
         }
         esp.retired.push((esp.inbound_spi, None));
+        esp.past_outbound.rotate_right(1);
+        esp.past_outbound[0] = esp.outbound_spi;
         (esp.inbound_spi, esp.outbound_spi) = (offer.new_spi, agreed.outbound.spi);
         (esp.sent, esp.received) = (0, 0);
 
-        self.outbox.cancel(Purpose::Rekey);
+        self.outbox.cancel(|purpose| purpose == Purpose::Rekey);
         host.emit(Event::InstallOutbound { peer, keys: agreed.outbound });
         // Lets the peer drop its old keys even if we have nothing to say.
-        self.send_dummy(host);
+        self.owes_dummy = true;
         host.emit(Event::Rekeyed { peer, new_dh });
     }
 
@@ -329,17 +366,10 @@ impl Session {
         true
     }
 
-    pub(super) fn run_esp_timers(&mut self, host: &mut Host) -> Result<(), Silent> {
+    pub(super) fn retire_old_keys(&mut self, host: &mut Host) {
         let now = host.now;
         for (spi, _) in self.esp.retired.extract_if(.., |&mut (_, removal)| is_due(removal, now)) {
             host.release_spi(spi);
         }
-        if is_due(self.esp.stall_deadline(), now) {
-            return Err(Silent);
-        }
-        if is_due(self.esp.rekey_deadline(host), now) {
-            self.rekey(host, true).map_err(|_| Silent)?;
-        }
-        Ok(())
     }
 }

@@ -6,14 +6,15 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::Session;
-use super::outbox::Purpose;
+use super::outbox::{Effort, Outstanding, Purpose};
+use super::verification::read_locators;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::host::Host;
-use crate::endpoint::notify;
 use crate::endpoint::timing::{PATIENCE, RateLimit};
+use crate::endpoint::{MoveCause, notify};
 use crate::packet::{Packet, PacketType, ParseError};
-use crate::param::{Ack, HostId, ParamType, Seq};
-use crate::{DropReason, HostIdentity, Path};
+use crate::param::{Ack, EchoResponseSigned, HostId, LocatorSet, ParamType, Seq};
+use crate::{DropReason, Error, HostIdentity, Path};
 
 const CACHED_REPLIES: usize = 2;
 
@@ -23,9 +24,12 @@ pub(super) struct Inbox {
     next_id: u32,
     /// Bit n stands for the id `next_id - 1 - n`.
     seen: u64,
-    replies: VecDeque<(u32, Vec<u8>)>,
+    /// A reply may hold a nonce for one address, so it is never repeated to another.
+    replies: VecDeque<(u32, Reply)>,
     repeats: RateLimit,
 }
+
+type Reply = (Path, Vec<u8>);
 
 impl Default for Inbox {
     fn default() -> Self {
@@ -52,15 +56,24 @@ impl Inbox {
         self.distance_ahead(id).is_some() || self.bit(id).is_some_and(|bit| self.seen & bit == 0)
     }
 
-    fn record(&mut self, id: u32, reply: Vec<u8>) {
+    fn record(&mut self, id: u32, reply: Option<Reply>) {
         if let Some(ahead) = self.distance_ahead(id) {
             self.seen = self.seen.checked_shl(ahead + 1).unwrap_or(0);
             self.next_id = id.wrapping_add(1);
         }
         self.seen |= self.bit(id).unwrap_or(0);
         self.replies.truncate(CACHED_REPLIES - 1);
-        self.replies.push_front((id, reply));
+        reply.into_iter().for_each(|reply| self.replies.push_front((id, reply)));
     }
+}
+
+/// What a new UPDATE asks of us.
+struct Request<'a> {
+    id: u32,
+    arrival: Path,
+    echoes: Echoes,
+    locators: Option<LocatorSet<'a>>,
+    begins_rekey: bool,
 }
 
 impl Session {
@@ -68,79 +81,128 @@ impl Session {
         &mut self,
         host: &mut Host,
         update: &Packet<'_>,
-        path: Path,
+        arrival: Path,
     ) -> Result<(), DropReason> {
         let (seq, ack) = (update.get::<Seq>()?, update.get::<Ack>()?);
         if seq.is_none() && ack.is_none() {
             return Err(ParseError::Missing(ParamType::SEQ).into());
         }
         self.channel.verify_mac(update)?;
+        let echo = update.get::<EchoResponseSigned<'_>>()?.map(|echo| echo.0);
         let mut acks = ack.map_or_else(Vec::new, |ack| ack.0);
-        acks.retain(|&id| self.outbox.awaits(id));
+        acks.retain(|&id| self.outbox.awaits(id, echo));
         let new_id = seq.map(|seq| seq.0).filter(|&id| self.inbox.is_new(id));
         if new_id.is_none() && acks.is_empty() {
-            return Err(self.repeat_ack(host, update, seq));
+            return Err(self.repeat_ack(host, update, seq, arrival));
         }
         update.verify_signature(&*host.provider, &self.channel.identity)?;
-        if let Some(kind) = update.unknown_critical() {
-            notify::report_refusal(host, update, path, DropReason::UnknownCritical(kind));
-            return Err(DropReason::UnknownCritical(kind));
-        }
         if update
             .get::<HostId<'_>>()?
             .is_some_and(|id| HostIdentity::from(id) != self.channel.identity)
         {
             return Err(DropReason::HitMismatch);
         }
+        let locators = update
+            .unknown_critical()
+            .map_or_else(|| read_locators(update), |kind| Err(DropReason::UnknownCritical(kind)));
+        let locators = locators
+            .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))?;
         let echoes = Echoes::requested_in(update)?;
+        // The last thing that can refuse the packet, so that a refused one is no sign of life.
+        let begins_rekey = new_id.is_some() && self.handle_esp_info(host, update)?;
 
-        // A probe shows that the peer wants the association, as data would.
-        self.heard_from_peer(host, !echoes.is_empty());
+        self.heard_from_peer(host, arrival, update.bytes().len() as u64);
         for id in acks {
-            match self.outbox.acknowledge(id, host.now).map(|update| update.purpose) {
-                Some(Purpose::Rekey) => self.rekey_acknowledged(host),
-                Some(Purpose::Probe) => self.liveness.probe_answered(host.now),
-                None => {}
+            if let Some(acknowledged) = self.outbox.acknowledge(id, host.now) {
+                self.take_ack(host, acknowledged);
             }
         }
-        match new_id {
-            Some(id) => self.answer_update(host, update, id, &echoes),
-            None => Ok(()),
+        let Some(id) = new_id else { return Ok(()) };
+        let reply = self.answer(host, Request { id, arrival, echoes, locators, begins_rekey });
+        self.inbox.record(id, reply.as_ref().ok().cloned());
+        self.finish_rekey_if_agreed(host);
+        Ok(reply.map(drop)?)
+    }
+
+    fn take_ack(&mut self, host: &mut Host, update: Outstanding) {
+        if self.path_for(update.purpose) == self.route.path {
+            self.path_works();
+        }
+        match update.purpose {
+            Purpose::Rekey | Purpose::Announce { is_move: false } => {}
+            Purpose::Announce { is_move: true } => self.finish_move(host),
+            Purpose::Check(path, cause) => self.check_answered(host, path, cause, update.sent_at),
+            Purpose::Mtu(len) => self.mtu.probe_answered(len),
+            Purpose::Probe => {
+                self.liveness.probed(host.now);
+                // If a NAT has changed our address, it is ESP that makes the peer follow.
+                self.owes_dummy = true;
+            }
+        }
+        if let Some(spi) = update.offered_spi {
+            self.rekey_acknowledged(host, spi);
         }
     }
 
-    fn answer_update(
-        &mut self,
-        host: &mut Host,
-        update: &Packet<'_>,
-        id: u32,
-        echoes: &Echoes,
-    ) -> Result<(), DropReason> {
+    /// Our own request rides on the ACK where both go the same way: three UPDATEs, not four.
+    fn answer(&mut self, host: &mut Host, request: Request<'_>) -> Result<Reply, Error> {
+        let Request { id, arrival, echoes, .. } = request;
         let mut reply = self.channel.start(host, PacketType::UPDATE);
-        reply.push(&Ack(vec![id]));
-        echoes.answer_in(&mut reply);
-        let reply = if self.handle_esp_info(host, update, &mut reply)? {
-            self.send_reliably(host, &mut reply, Purpose::Rekey, PATIENCE)?
-        } else {
-            if !echoes.is_empty() {
-                self.introduce(host, &mut reply);
+        echoes.answer_in(reply.push(&Ack(vec![id])));
+        if echoes.is_nonce() {
+            self.liveness.probed(host.now);
+        }
+        match request
+            .locators
+            .as_ref()
+            .and_then(|set| self.take_locators(host, set, Some(id), arrival))
+        {
+            Some(wanted) if wanted == arrival => {
+                return Ok((
+                    arrival,
+                    self.send_check(host, &mut reply, arrival, Some(MoveCause::Peer))?,
+                ));
             }
-            let reply = self.channel.seal(host, &mut reply)?;
-            host.send(self.channel.peer, self.path, &reply);
-            reply
-        };
-        self.inbox.record(id, reply);
-        self.finish_rekey_if_agreed(host);
-        Ok(())
+            Some(wanted) => self.check(host, wanted, Some(MoveCause::Peer))?,
+            None if request.begins_rekey && self.path_for(Purpose::Rekey) == arrival => {
+                return Ok((
+                    arrival,
+                    self.send_reliably(
+                        host,
+                        &mut reply,
+                        Purpose::Rekey,
+                        Effort::Patience(PATIENCE),
+                    )?,
+                ));
+            }
+            None => {}
+        }
+        if echoes.is_nonce() || request.locators.is_some() {
+            // A HIP firewall that is new to the path needs our SPI and our key.
+            host.introduce(reply.push(&self.esp.unchanged_info()));
+        }
+        let reply = self.channel.seal(host, &mut reply)?;
+        host.send(self.channel.peer, arrival, &reply);
+        Ok((arrival, reply))
     }
 
     /// A repeated UPDATE may mean that our ACK was lost, so it gets another and nothing else.
-    fn repeat_ack(&mut self, host: &mut Host, update: &Packet<'_>, seq: Option<Seq>) -> DropReason {
+    fn repeat_ack(
+        &mut self,
+        host: &mut Host,
+        update: &Packet<'_>,
+        seq: Option<Seq>,
+        arrival: Path,
+    ) -> DropReason {
         let Some(Seq(id)) = seq.filter(|_| self.inbox.repeats.allows(host.now)) else {
             return DropReason::Replayed;
         };
-        let cached = self.inbox.replies.iter().find(|(answered, _)| *answered == id);
-        let reply = cached.map(|(_, reply)| reply.clone()).or_else(|| {
+        let cached = self
+            .inbox
+            .replies
+            .iter()
+            .find(|(answered, (path, _))| (*answered, *path) == (id, arrival));
+        let reply = cached.map(|(_, (_, reply))| reply.clone()).or_else(|| {
             // Beyond the window we cannot know that it was processed, so we must not say so.
             self.inbox.bit(id)?;
             let mut reply = self.channel.start(host, PacketType::UPDATE);
@@ -148,7 +210,7 @@ impl Session {
             self.channel.seal(host, reply.push(&Ack(vec![id]))).ok()
         });
         if let Some(reply) = reply {
-            host.send(self.channel.peer, self.path, &reply);
+            host.send(self.channel.peer, arrival, &reply);
         }
         DropReason::Replayed
     }
@@ -164,7 +226,7 @@ mod tests {
         let ids = [u32::MAX, 1, u32::MAX - 2, 0, 40, u32::MAX - 1, 2];
         for (done, &id) in ids.iter().enumerate() {
             assert!(inbox.is_new(id), "{id}");
-            inbox.record(id, Vec::new());
+            inbox.record(id, None);
             assert!(ids[..=done].iter().all(|&old| !inbox.is_new(old)));
         }
     }
@@ -172,7 +234,7 @@ mod tests {
     #[test]
     fn an_id_behind_the_window_is_never_new() {
         let mut inbox = Inbox::default();
-        inbox.record(100, Vec::new());
+        inbox.record(100, None);
         assert!(inbox.is_new(37));
         assert!(!inbox.is_new(36));
     }

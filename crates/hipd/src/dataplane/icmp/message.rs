@@ -9,6 +9,7 @@ use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hint, Hit, Path, Transport};
 pub(super) const V4_UNREACHABLE: u8 = 3;
 pub(super) const V4_PARAMETER_PROBLEM: u8 = 12;
 pub(super) const V6_UNREACHABLE: u8 = 1;
+pub(super) const V6_TOO_BIG: u8 = 2;
 pub(super) const V6_PARAMETER_PROBLEM: u8 = 4;
 const UDP: u8 = 17;
 const ICMP_HEADER_LEN: usize = 8;
@@ -86,7 +87,13 @@ pub(super) fn parse(message: &[u8], is_ipv4: bool, own_port: u16) -> Option<(Hin
         (true, V4_UNREACHABLE, 9 | 10 | 13) | (false, V6_UNREACHABLE, 1 | 5 | 6) => {
             Hint::Prohibited
         }
-        (true, V4_UNREACHABLE, 4) => return None,
+        // Anyone can know two HITs, but only a host on the path knows an SPI.
+        (true, V4_UNREACHABLE, 4) | (false, V6_TOO_BIG, _) if is_control => return None,
+        (true, V4_UNREACHABLE, 4) | (false, V6_TOO_BIG, _) => {
+            // An old router says zero, and leaves the finding to our probes.
+            let mtu = u16::from_be_bytes([header[6], header[7]]);
+            Hint::TooBig((mtu > 0 && header[4..6] == [0, 0]).then_some(mtu)?)
+        }
         (true, V4_UNREACHABLE, _) | (false, V6_UNREACHABLE, _) => Hint::NoRoute,
         (true, V4_PARAMETER_PROBLEM, 0) | (false, V6_PARAMETER_PROBLEM, 0) if is_control => {
             Hint::WrongHit

@@ -8,11 +8,11 @@ use hip_wire::{Path, Transport};
 
 use self::message::{
     Quoted, RECEIVER_HIT_OFFSET, V4_PARAMETER_PROBLEM, V4_UNREACHABLE, V6_PARAMETER_PROBLEM,
-    V6_UNREACHABLE, parameter_problem, parse,
+    V6_TOO_BIG, V6_UNREACHABLE, parameter_problem, parse,
 };
 use super::sockets::Kind;
 use super::worker::Worker;
-use super::{ControlPacket, Notice};
+use super::{ControlPacket, Notice, Way};
 
 /// Keeps pings and neighbour discovery from waking us.
 pub(super) fn pass_only_errors(socket: &socket2::Socket, is_ipv4: bool) -> io::Result<()> {
@@ -26,7 +26,7 @@ pub(super) fn pass_only_errors(socket: &socket2::Socket, is_ipv4: bool) -> io::R
             &[!(1 << V4_UNREACHABLE | 1 << V4_PARAMETER_PROBLEM)],
         )
     } else {
-        blocked[0] = !(1 << V6_UNREACHABLE | 1 << V6_PARAMETER_PROBLEM);
+        blocked[0] = !(1 << V6_UNREACHABLE | 1 << V6_TOO_BIG | 1 << V6_PARAMETER_PROBLEM);
         hip_sys::set_option_words(socket, libc::IPPROTO_ICMPV6, FILTER, &blocked)
     }
 }
@@ -67,9 +67,9 @@ impl Worker {
         if self.icmp_sent.allows()
             && let Some(message) = parameter_problem(path, self.sockets.port, payload, offset)
         {
-            self.sockets
-                .send_one(Kind::Icmp, &Path::new(Transport::Raw, path.local, path.remote), &message)
-                .ok();
+            let way =
+                Way { path: Path::new(Transport::Raw, path.local, path.remote), interface: 0 };
+            self.sockets.send_one(Kind::Icmp, way, &message).ok();
         }
     }
 }

@@ -75,6 +75,12 @@ impl<'a> Segments<'a> {
         })
     }
 
+    /// The length of the first segment, which no other exceeds.
+    #[inline]
+    pub(in crate::dataplane) fn longest(&self) -> usize {
+        self.headers.len() + self.data.len().min(self.segment_len)
+    }
+
     #[inline]
     pub(in crate::dataplane) fn iter(&self) -> impl Iterator<Item = Segment<'_>> {
         (0..self.data.len().max(1)).step_by(self.segment_len).map(|offset| {

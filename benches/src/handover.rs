@@ -1,0 +1,64 @@
+//! The gap in a stream of pings, one each millisecond, while the client changes its path.
+
+use std::time::Duration;
+
+use hip_testkit::lab::roaming::{CAFE, CELL, HOME, HOME_V6, Roaming};
+use hip_testkit::lab::wait_for;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub(crate) struct Gaps {
+    pub(crate) event: &'static str,
+    pub(crate) milliseconds: Vec<f64>,
+}
+
+pub(crate) fn measure(rounds: u32) -> Vec<Gaps> {
+    let mut all = Vec::new();
+    for (event, other) in [
+        ("address change", CELL),
+        ("IPv4 to IPv6 and back", HOME_V6),
+        ("into and out of a NAT", CAFE),
+    ] {
+        let lab = Roaming::connected(&[HOME], "", "");
+        let moves = [(HOME, other), (other, HOME)].repeat(2 * rounds as usize);
+        let milliseconds = moves
+            .into_iter()
+            .map(|(from, to)| longest_gap(&lab, || lab.move_client(from, to)))
+            .collect();
+        all.push(Gaps { event, milliseconds });
+    }
+    let fail_over = |_| {
+        let lab = Roaming::connected(&[HOME, CELL], "", "");
+        longest_gap(&lab, || {
+            lab.cut(HOME);
+            lab.wait_until_seen_at(CELL.address);
+        })
+    };
+    all.push(Gaps {
+        event: "silent path failure",
+        milliseconds: (0..rounds).map(fail_over).collect(),
+    });
+    all
+}
+
+/// The longest time between two replies, from 100 before the event to 100 after it.
+fn longest_gap(lab: &Roaming, event: impl FnOnce()) -> f64 {
+    let ping =
+        lab.client.spawn(&format!("exec stdbuf -oL ping -n -D -i 0.001 -w 60 {}", lab.server.hit));
+    let replies = || -> Vec<f64> {
+        let time = |line: &str| line.strip_prefix('[')?.split_once(']')?.0.parse().ok();
+        ping.output().lines().filter(|line| line.contains("bytes from")).filter_map(time).collect()
+    };
+    let wait_for_100_more = || {
+        let before = replies().len();
+        // Looking seldom leaves the cores to what is measured.
+        wait_for("replies", || {
+            std::thread::sleep(Duration::from_millis(100));
+            replies().len() >= before + 100
+        });
+    };
+    wait_for_100_more();
+    event();
+    wait_for_100_more();
+    replies().windows(2).map(|pair| (pair[1] - pair[0]) * 1000.0).fold(0.0, f64::max)
+}

@@ -1,0 +1,170 @@
+//! The peer's addresses and their states (RFC 8046 §5.1, §5.3).
+
+use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
+use core::time::Duration;
+
+use crate::endpoint::{LocatorState, LocatorStatus};
+use crate::network::is_locator;
+use crate::param::{self, LocatorSet};
+use crate::time::{earliest, is_due};
+use crate::{Instant, Path, Transport, UDP_PORT};
+
+/// The most addresses that we announce, or take from one announcement.
+pub(super) const MAX_ANNOUNCED: usize = 8;
+/// Leaves room for addresses that packets came from, and for some that are deprecated.
+const MAX_LOCATORS: usize = MAX_ANNOUNCED + 4;
+
+pub(super) struct Locators(Vec<Locator>);
+
+pub(super) struct Locator {
+    pub(super) address: SocketAddr,
+    pub(super) state: LocatorState,
+    /// As opposed to only seen as a packet's source, as a NAT's address is.
+    is_announced: bool,
+    expires: Option<Instant>,
+    pub(super) awaits_check: bool,
+}
+
+impl Locators {
+    /// The address of the base exchange starts ACTIVE, with no end.
+    pub(super) fn new(address: SocketAddr) -> Self {
+        let mut locators = Self(Vec::with_capacity(1));
+        locators.activate(address);
+        locators
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = &Locator> {
+        self.0.iter().filter(|locator| locator.state != LocatorState::Deprecated)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Locator> {
+        self.0.iter_mut()
+    }
+
+    pub(super) fn state(&self, address: SocketAddr) -> Option<LocatorState> {
+        self.0.iter().find(|locator| locator.address == address).map(|locator| locator.state)
+    }
+
+    pub(super) fn is_active(&self, address: SocketAddr) -> bool {
+        self.state(address) == Some(LocatorState::Active)
+    }
+
+    pub(super) fn status(&self) -> Vec<LocatorStatus> {
+        self.0
+            .iter()
+            .map(|&Locator { address, state, .. }| LocatorStatus { address, state })
+            .collect()
+    }
+
+    /// Only for an address that has returned our nonce.
+    pub(super) fn activate(&mut self, address: SocketAddr) {
+        let locator = self.revive(address);
+        (locator.state, locator.awaits_check) = (LocatorState::Active, false);
+    }
+
+    /// A NAT's old mapping is of no more use once the peer speaks through a new one.
+    pub(super) fn abandon_unless_announced(&mut self, address: SocketAddr) {
+        for locator in
+            self.0.iter_mut().filter(|locator| locator.address == address && !locator.is_announced)
+        {
+            locator.state = LocatorState::Deprecated;
+        }
+    }
+
+    /// Takes in a LOCATOR_SET that came on `arrival`, and returns where the peer wants to receive.
+    pub(super) fn replace(
+        &mut self,
+        set: &LocatorSet<'_>,
+        arrival: Path,
+        now: Instant,
+    ) -> Option<SocketAddr> {
+        let (source, usable) = (arrival.remote, usable(set));
+        let is_behind_nat = !usable.iter().any(|(address, _)| *address == source.ip());
+        // Locators have no port. A host without a NAT uses the one that we see on all its addresses.
+        let port = if is_behind_nat && arrival.transport == Transport::Udp {
+            UDP_PORT
+        } else {
+            source.port()
+        };
+
+        for locator in &mut self.0 {
+            let is_listed = usable
+                .iter()
+                .any(|&(address, _)| SocketAddr::new(address, port) == locator.address);
+            (locator.is_announced, locator.expires) = (is_listed, None);
+            if !is_listed && locator.address != source {
+                locator.state = LocatorState::Deprecated;
+            }
+        }
+        for &(address, entry) in &usable {
+            let locator = self.revive(SocketAddr::new(address, port));
+            locator.is_announced = true;
+            locator.expires = (entry.lifetime != u32::MAX)
+                .then(|| now + Duration::from_secs(entry.lifetime.into()));
+        }
+        if is_behind_nat {
+            self.revive(source);
+            return Some(source);
+        }
+        usable
+            .iter()
+            .find(|(_, entry)| entry.preferred)
+            .map(|&(address, _)| SocketAddr::new(address, port))
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        earliest(self.0.iter().map(|locator| locator.expires))
+    }
+
+    /// Returns whether any lifetime has ended.
+    pub(super) fn expire(&mut self, now: Instant) -> bool {
+        let expired = self.0.iter_mut().filter(|locator| is_due(locator.expires, now));
+        expired
+            .map(|locator| (locator.state, locator.expires) = (LocatorState::Deprecated, None))
+            .count()
+            > 0
+    }
+
+    /// An address that is new or was deprecated becomes UNVERIFIED.
+    fn revive(&mut self, address: SocketAddr) -> &mut Locator {
+        let known = self.0.iter().position(|locator| locator.address == address);
+        let position = known.unwrap_or_else(|| {
+            if self.0.len() == MAX_LOCATORS {
+                let worth = |locator: &Locator| {
+                    (locator.state != LocatorState::Deprecated, locator.is_announced)
+                };
+                let least = (0..MAX_LOCATORS).min_by_key(|&position| worth(&self.0[position]));
+                self.0.remove(least.unwrap_or(0));
+            }
+            let state = LocatorState::Deprecated;
+            self.0.push(Locator {
+                address,
+                state,
+                is_announced: false,
+                expires: None,
+                awaits_check: false,
+            });
+            self.0.len() - 1
+        });
+        let locator = &mut self.0[position];
+        if locator.state == LocatorState::Deprecated {
+            (locator.state, locator.awaits_check) = (LocatorState::Unverified, true);
+        }
+        locator
+    }
+}
+
+/// The entries that we take, the preferred first. One path carries both HIP and ESP here, so a
+/// locator for only one of them is of no use.
+pub(super) fn usable<'a>(set: &LocatorSet<'a>) -> Vec<(IpAddr, param::Locator<'a>)> {
+    let entries = set.0.iter().filter(|entry| entry.traffic_type == 0 && entry.lifetime > 0);
+    let mut usable: Vec<_> = entries
+        .filter_map(|&entry| Some((entry.value.address().filter(|&a| is_locator(a))?, entry)))
+        .collect();
+    if let Some(preferred) = usable.iter().position(|(_, entry)| entry.preferred) {
+        usable.swap(0, preferred);
+    }
+    usable.truncate(MAX_ANNOUNCED);
+    usable
+}

@@ -1,0 +1,172 @@
+//! The path MTU: from the first hop, from ICMP, and by probing where ICMP does not come.
+//!
+//! Lengths are those of outer IP packets. Probes go out only while large packets do.
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::Session;
+use super::outbox::{Effort, Purpose};
+use crate::endpoint::host::{ETHERNET_MTU, Host};
+use crate::packet::{HEADER_LEN, PacketType};
+use crate::param::EchoRequestSigned;
+use crate::time::is_due;
+use crate::{Error, Instant};
+
+/// What every path is taken to carry.
+const FLOOR: u16 = 576;
+const IPV6_FLOOR: u16 = 1280;
+/// A probe's echo must fit in a HIP packet. Beyond this, ICMP must do.
+const LONGEST_PROBE: u16 = ETHERNET_MTU;
+/// HIP packets grow in steps of this.
+const STEP: u16 = 8;
+const PROBES_PER_ROUND: u16 = 4;
+/// How long a confirmation holds while large packets keep coming.
+const CONFIRMATION_LIFETIME: Duration = Duration::from_secs(15);
+const STREAM_GAP: Duration = Duration::from_secs(5);
+const RAISE_INTERVAL: Duration = Duration::from_secs(120);
+
+pub(super) struct PathMtu {
+    first_hop: u16,
+    limit: u16,
+    confirmed_at: Option<Instant>,
+    last_large: Option<Instant>,
+    /// When to see whether a lowered limit still holds.
+    raise_at: Option<Instant>,
+    is_wanted: bool,
+    search: Option<Search>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Search {
+    /// The longest probe that was answered, and the shortest longer one that was not.
+    good: Option<u16>,
+    bad: Option<u16>,
+}
+
+impl PathMtu {
+    pub(super) fn new(first_hop: Option<u16>) -> Self {
+        let first_hop = first_hop.unwrap_or(ETHERNET_MTU).max(FLOOR);
+        Self {
+            first_hop,
+            limit: first_hop,
+            confirmed_at: None,
+            last_large: None,
+            raise_at: None,
+            is_wanted: false,
+            search: None,
+        }
+    }
+
+    pub(super) fn limit(&self) -> u16 {
+        self.limit
+    }
+
+    pub(super) fn set_first_hop(&mut self, first_hop: Option<u16>) {
+        if first_hop.is_some_and(|mtu| mtu.max(FLOOR) != self.first_hop) {
+            *self = Self::new(first_hop);
+        }
+    }
+
+    pub(super) fn sent(&mut self, now: Instant, longest: u16) {
+        if longest <= FLOOR {
+            return;
+        }
+        // A lone large packet now and then is not worth two more each time.
+        let is_stream = self.last_large.replace(now).is_some_and(|last| now - last < STREAM_GAP);
+        self.is_wanted |=
+            self.confirmed_at.is_none_or(|at| is_stream && now - at >= CONFIRMATION_LIFETIME);
+    }
+
+    /// ICMP can only lower the limit, and not without end.
+    pub(super) fn too_big(&mut self, now: Instant, mtu: u16, is_ipv6: bool) {
+        let mtu = mtu.max(if is_ipv6 { IPV6_FLOOR } else { FLOOR });
+        if mtu < self.limit {
+            *self = Self {
+                limit: mtu,
+                raise_at: Some(now + RAISE_INTERVAL),
+                ..Self::new(Some(self.first_hop))
+            };
+        }
+    }
+
+    pub(super) fn probe_answered(&mut self, len: u16) {
+        if let Some(search) = &mut self.search {
+            search.good = search.good.max(Some(len));
+            search.bad.take_if(|bad| *bad <= len);
+        }
+    }
+
+    pub(super) fn probe_lost(&mut self, len: u16) {
+        if let Some(search) = self.search.as_mut().filter(|search| search.good < Some(len)) {
+            search.bad = Some(search.bad.map_or(len, |bad| bad.min(len)));
+        }
+    }
+
+    /// The lengths to probe now that none is outstanding. All are `shortest` plus whole steps.
+    fn next_round(&mut self, now: Instant, shortest: u16) -> Vec<u16> {
+        let align =
+            |len: u16| shortest + len.min(LONGEST_PROBE).saturating_sub(shortest) / STEP * STEP;
+        let (current, highest, lowest) = (align(self.limit), align(self.first_hop), align(FLOOR));
+        let Some(Search { good, bad }) = self.search else {
+            if !core::mem::take(&mut self.is_wanted) || shortest > self.limit {
+                return Vec::new();
+            }
+            self.search = Some(Search::default());
+            let may_raise = current < highest && is_due(self.raise_at, now);
+            return if may_raise { vec![current, current + STEP, highest] } else { vec![current] };
+        };
+        if let Some(bad) = bad {
+            let low = good.unwrap_or(lowest - STEP);
+            let steps = bad.saturating_sub(low) / STEP;
+            let mut lengths: Vec<u16> = (1..=PROBES_PER_ROUND)
+                .map(|n| low + steps * n / (PROBES_PER_ROUND + 1) * STEP)
+                .collect();
+            lengths.retain(|&len| len > low);
+            lengths.dedup();
+            if !lengths.is_empty() {
+                return lengths;
+            }
+        }
+        // If nothing at all was answered, the path is down and not narrow.
+        if let Some(good) = good.filter(|&good| good != current) {
+            self.limit = if good == highest { self.first_hop } else { good };
+        }
+        if self.limit < self.first_hop && (self.raise_at.is_none() || is_due(self.raise_at, now)) {
+            self.raise_at = Some(now + RAISE_INTERVAL);
+        }
+        (self.confirmed_at, self.search, self.is_wanted) = (Some(now), None, false);
+        Vec::new()
+    }
+}
+
+impl Session {
+    pub(super) fn probe_mtu(&mut self, host: &mut Host) -> Result<(), Error> {
+        let is_idle = !self.mtu.is_wanted && self.mtu.search.is_none();
+        if is_idle
+            || !self.route.is_verified()
+            || self.esp.is_rekeying()
+            || self.outbox.has(|purpose| matches!(purpose, Purpose::Mtu(_)))
+        {
+            return Ok(());
+        }
+        let tlv = |contents: usize| (4 + contents).next_multiple_of(8);
+        let (seq, empty_echo) = (tlv(4), tlv(0));
+        let hip = HEADER_LEN
+            + seq
+            + empty_echo
+            + tlv(self.channel.keys.hash.output_len())
+            + tlv(2 + host.signature_len);
+        let shortest = (self.route.path.control_overhead() + hip) as u16;
+
+        // Only the first loss is a surprise, and so it gets more tries.
+        let tries = if self.mtu.search.is_none() { 4 } else { 2 };
+        for len in self.mtu.next_round(host.now, shortest) {
+            let mut update = self.channel.start(host, PacketType::UPDATE);
+            update.push(&EchoRequestSigned(&vec![0; usize::from(len - shortest) + 4]));
+            self.send_reliably(host, &mut update, Purpose::Mtu(len), Effort::Tries(tries))?;
+        }
+        Ok(())
+    }
+}

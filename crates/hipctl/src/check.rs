@@ -1,0 +1,105 @@
+//! `check`: whether the config file is valid, and what in it is unwise.
+
+use std::fs::File;
+use std::net::{Ipv6Addr, SocketAddr};
+
+use anyhow::Result;
+use hip_control::config::Config;
+use hip_control::identity;
+use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
+use hip_wire::{Accept, DhGroup, Endpoint, Event, Instant, Path, PeerConfig, Transport, UDP_PORT};
+use serde_json::json;
+
+use crate::context::Context;
+
+/// What every IPv6 path carries whole.
+const SAFE_PACKET_LEN: usize = 1280;
+
+pub(crate) fn run(context: &Context) -> Result<()> {
+    let path = context.config_path();
+    let config = Config::load(&path)?;
+    let (peers, warnings) = (config.peers.len(), warnings(&config)?);
+    context.report(
+        &json!({ "config": path, "valid": true, "peers": peers, "warnings": warnings }),
+        |_| {
+            let verdict =
+                if path.exists() { "is valid" } else { "is absent, so the defaults apply" };
+            let warnings: String =
+                warnings.iter().map(|warning| format!("\nWarning: {warning}.")).collect();
+            format!("{} {verdict}; peers: {peers}.{warnings}", path.display())
+        },
+    )
+}
+
+/// Fails for what would keep hipd from starting.
+pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
+    // Ordinary users cannot read the key, and can still check the rest.
+    let own = || -> Result<Identity> {
+        let stored = File::open(&config.identity)
+            .is_ok()
+            .then(|| identity::load_private(&config.identity))
+            .transpose()?;
+        stored.flatten().map_or_else(stand_in, Ok)
+    };
+    config.check_own_hit(own()?.hit())?;
+
+    let mut warnings = Vec::new();
+    if config.keylog.is_some() {
+        warnings
+            .push("the key log is on: whoever reads it can decrypt this host's traffic".to_owned());
+    }
+    if config.protocol.puzzle_difficulty > hip_wire::Config::default().max_puzzle_difficulty {
+        warnings
+            .push("peers with the default `max_puzzle` will not solve so hard a puzzle".to_owned());
+    }
+    for &group in &config.protocol.dh_groups {
+        let longest = longest_own_packet(config, group, own()?)?;
+        if longest > SAFE_PACKET_LEN {
+            warnings.push(format!(
+                "with this identity and {group}, the base exchange has a packet of {longest} bytes; that is over \
+                 {SAFE_PACKET_LEN}, and fails on paths that drop IP fragments; use an ECDSA identity or a smaller group"
+            ));
+        }
+    }
+    Ok(warnings)
+}
+
+fn stand_in() -> Result<Identity> {
+    Ok(Identity::generate(KeyAlgorithm::default(), &mut SystemRandom::new()?)?)
+}
+
+/// Runs the exchange in memory, once in each role, and measures what we send as IPv6 packets.
+fn longest_own_packet(config: &Config, group: DhGroup, own: Identity) -> Result<usize> {
+    let mut settings = config.protocol.clone();
+    settings.dh_groups.sort_by_key(|&other| other != group);
+    (settings.puzzle_difficulty, settings.accept) = (0, Accept::Any);
+    let endpoint = |identity| -> Result<Endpoint> {
+        Ok(Endpoint::new(settings.clone(), DefaultProvider, identity, SystemRandom::new()?)?)
+    };
+    let path = Path::new(Transport::Udp, None, SocketAddr::from((Ipv6Addr::LOCALHOST, UDP_PORT)));
+    let mut peer = PeerConfig::default();
+    peer.addresses.push(path.remote);
+
+    let (mut hosts, mut longest, now) =
+        ([endpoint(own)?, endpoint(stand_in()?)?], 0, Instant::ZERO);
+    for initiator in [0, 1] {
+        hosts[1] = endpoint(stand_in()?)?;
+        let responder = hosts[1 - initiator].hit();
+        hosts[initiator].set_peer(now, responder, peer.clone())?;
+        hosts[initiator].connect(now, responder)?;
+        for sender in [initiator, 1 - initiator].repeat(2) {
+            hosts[sender].handle_timeout(now);
+            while let Some(event) = hosts[sender].poll_event() {
+                if let Event::Transmit(transmit) = event {
+                    longest = longest.max(if sender == 0 {
+                        path.overhead() + transmit.payload.len()
+                    } else {
+                        0
+                    });
+                    hosts[1 - sender].handle_datagram(now, path, &transmit.payload)?;
+                }
+            }
+        }
+    }
+    Ok(longest)
+}

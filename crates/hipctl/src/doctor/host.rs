@@ -1,0 +1,127 @@
+//! The checks of this host.
+
+use std::fs::{self, OpenOptions};
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::path::Path;
+
+use hip_control::config::Config;
+use hip_control::protocol::Host;
+use hip_wire::Hit;
+
+use super::{Findings, Verdict};
+
+const CAP_NET_ADMIN: u32 = 12;
+
+fn sysctl(key: &str) -> Option<String> {
+    fs::read_to_string(Path::new("/proc/sys/net").join(key))
+        .ok()
+        .map(|value| value.trim().to_owned())
+}
+
+/// What would keep hipd from starting.
+pub(super) fn examine_stopped(findings: &mut Findings, config: &Config) {
+    let address = config.listen.first().copied().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    findings.judge(
+        "port",
+        match UdpSocket::bind((address, config.port)) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => Err(format!(
+                "UDP port {} is taken; `ss -ulnp` shows by whom; stop that program or set `port`",
+                config.port
+            )),
+            _ => Ok(format!("UDP port {} is free", config.port)),
+        },
+    );
+    if config.interface.is_none() {
+        return;
+    }
+    findings.judge("tun", match OpenOptions::new().read(true).write(true).open("/dev/net/tun") {
+        Err(error) if error.kind() != ErrorKind::PermissionDenied => {
+            Err(format!("/dev/net/tun is unusable ({error}); run `modprobe tun`, or give the container that device"))
+        }
+        _ => Ok("/dev/net/tun is there".into()),
+    });
+    findings.judge(
+        "ipv6",
+        match sysctl("ipv6/conf/default/disable_ipv6").as_deref() {
+            None => {
+                Err("the kernel has no IPv6, which HITs need; boot without ipv6.disable=1".into())
+            }
+            Some("0") => Ok("IPv6 is enabled".into()),
+            Some(_) => {
+                Ok("IPv6 is disabled by sysctl; hipd enables it on its own interface alone".into())
+            }
+        },
+    );
+
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let has_net_admin = |set: &str| {
+        let bits = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix(set)?.trim(), 16).ok());
+        bits.is_none_or(|bits| bits >> CAP_NET_ADMIN & 1 == 1)
+    };
+    if !has_net_admin("CapBnd:") {
+        findings.add(
+            "privilege",
+            Verdict::Problem,
+            "not even root has CAP_NET_ADMIN here; give it to the container or the service",
+        );
+    } else if !has_net_admin("CapEff:") {
+        findings.add(
+            "privilege",
+            Verdict::Warning,
+            "this user lacks CAP_NET_ADMIN; start hipd with sudo",
+        );
+    }
+}
+
+pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
+    findings.add(
+        "daemon",
+        Verdict::Ok,
+        format!("hipd {} runs with the HIT {}", host.version, host.hit),
+    );
+    host.warnings.iter().for_each(|warning| findings.add("daemon", Verdict::Warning, warning));
+    if host.addresses.is_empty() {
+        findings.add(
+            "uplink",
+            Verdict::Problem,
+            "no link has a usable address; check the cable, DHCP, `listen` and [uplinks]",
+        );
+    } else {
+        let addresses: Vec<_> = host.addresses.iter().map(IpAddr::to_string).collect();
+        findings.add("uplink", Verdict::Ok, addresses.join(", "));
+    }
+    let is_multihomed = host.addresses.iter().filter(|address| address.is_ipv4()).count() > 1;
+    if is_multihomed && sysctl("ipv4/conf/all/rp_filter").as_deref() == Some("1") {
+        let message = "strict reverse-path filtering drops what arrives on a spare uplink; set net.ipv4.conf.all.rp_filter=2";
+        findings.add("uplink", Verdict::Warning, message);
+    }
+    if let (Some(interface), Ok(hit)) = (&host.interface, host.hit.parse()) {
+        findings.judge("interface", examine_interface(interface, hit));
+        findings.judge("guard", match host.guard {
+            true => Ok("nftables keeps HITs off the other interfaces".into()),
+            false => Err("the nftables table is missing, so a plain packet can pose as a peer; `hipctl reload` puts it back".into()),
+        });
+    }
+}
+
+fn examine_interface(interface: &str, hit: Hit) -> Result<String, String> {
+    let lacks_hit = |_| {
+        format!(
+            "{interface} is down or has lost the HIT; run `ip link set {interface} up`, or restart hipd"
+        )
+    };
+    UdpSocket::bind((Ipv6Addr::from(hit), 0)).map_err(lacks_hit)?;
+    // Connecting sends nothing, and shows which source the route gives.
+    let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).map_err(lacks_hit)?;
+    match socket.connect((Hit::PREFIX, 9)).and_then(|()| socket.local_addr()) {
+        Ok(source) if source.ip() == Ipv6Addr::from(hit) => {
+            Ok(format!("{interface} has the HIT and the route"))
+        }
+        _ => Err(format!(
+            "HITs are not routed to {interface}; look at `ip -6 route` and `ip -6 rule`, or restart hipd"
+        )),
+    }
+}

@@ -1,0 +1,101 @@
+//! The links and addresses of the host at one moment.
+
+use std::net::IpAddr;
+
+use hip_wire::Hit;
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::address::{
+    AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
+};
+use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Inventory {
+    links: Vec<Link>,
+    /// Without those that cannot be used yet.
+    addresses: Vec<Address>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Link {
+    pub(crate) index: u32,
+    pub(crate) name: String,
+    pub(crate) mtu: u32,
+    pub(crate) is_running: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Address {
+    ip: IpAddr,
+    link: u32,
+    /// Global, and not on its way out.
+    is_for_new_use: bool,
+}
+
+impl Inventory {
+    pub(super) fn from_messages(messages: &[Message]) -> Self {
+        let mut inventory = Self::default();
+        for message in messages {
+            match message {
+                Message::NewLink(link) => inventory.links.push(Link::new(link)),
+                Message::NewAddress(entry) => inventory.addresses.extend(Address::new(entry)),
+                _ => {}
+            }
+        }
+        inventory
+    }
+
+    pub(crate) fn link(&self, index: u32) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    /// The running link that has this address.
+    pub(crate) fn owner(&self, ip: IpAddr) -> Option<&Link> {
+        let owners = self.addresses.iter().filter(|address| address.ip == ip);
+        owners.filter_map(|address| self.link(address.link)).find(|link| link.is_running)
+    }
+
+    /// The addresses at which other hosts could reach us.
+    pub(crate) fn uplinks(&self) -> impl Iterator<Item = (IpAddr, &Link)> {
+        let usable = self
+            .addresses
+            .iter()
+            .filter(|address| address.is_for_new_use && !Hit::is_hit(address.ip));
+        usable.filter_map(|address| {
+            Some((address.ip, self.link(address.link).filter(|link| link.is_running)?))
+        })
+    }
+}
+
+impl Link {
+    fn new(message: &LinkMessage) -> Self {
+        let is_running = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
+        let mut link =
+            Self { index: message.header.index, name: String::new(), mtu: 0, is_running };
+        for attribute in &message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name.clone_from(name),
+                LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+                _ => {}
+            }
+        }
+        link
+    }
+}
+
+impl Address {
+    fn new(entry: &AddressMessage) -> Option<Self> {
+        // On a point-to-point link `Address` is the far end's, and `Local` ours.
+        let ip = entry.attributes.iter().fold(None, |found, attribute| match attribute {
+            AddressAttribute::Local(address) => Some(*address),
+            AddressAttribute::Address(address) => found.or(Some(*address)),
+            _ => found,
+        })?;
+        let flags = entry.header.flags;
+        let is_global = matches!(entry.header.scope, AddressScope::Universe | AddressScope::Site);
+        let is_for_new_use = is_global && !flags.contains(AddressHeaderFlags::Deprecated);
+        let is_ready =
+            !flags.intersects(AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed);
+        is_ready.then_some(Self { ip, link: entry.header.index, is_for_new_use })
+    }
+}

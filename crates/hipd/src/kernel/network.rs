@@ -1,0 +1,183 @@
+//! The kernel's addresses and routes, as the endpoint asks about them.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hip_control::config::{Config, Uplinks};
+use hip_wire::{Hit, Network, Path, Source};
+
+use super::inventory::Inventory;
+use super::routing::{Route, Routing};
+
+/// Strangers' packets cause lookups too, so the cache starts afresh at this size.
+const MAX_CACHED: usize = 4096;
+
+/// Answers hold until the next change, which brings a new one of these.
+#[derive(Clone)]
+pub(crate) struct KernelNetwork(Arc<Shared>);
+
+struct Shared {
+    inventory: Inventory,
+    uplinks: Uplinks,
+    listen: Vec<IpAddr>,
+    /// The index of hip0, through which no outer packet may go.
+    tunnel: Option<u32>,
+    lookups: Mutex<Lookups>,
+}
+
+struct Lookups {
+    routing: Routing,
+    cache: HashMap<Query, Option<Route>>,
+}
+
+/// The destination, and optionally the source and the interface.
+type Query = (IpAddr, Option<IpAddr>, Option<u32>);
+
+/// How a packet leaves from one address.
+struct Exit {
+    route: Route,
+    /// The routing table prefers another interface, so ours must be named.
+    is_forced: bool,
+}
+
+impl KernelNetwork {
+    pub(crate) fn read(config: &Config, tunnel: Option<u32>) -> io::Result<Self> {
+        let mut routing = Routing::open()?;
+        Ok(Self(Arc::new(Shared {
+            inventory: routing.inventory()?,
+            uplinks: config.uplinks.clone(),
+            listen: config.listen.clone(),
+            tunnel,
+            lookups: Mutex::new(Lookups { routing, cache: HashMap::new() }),
+        })))
+    }
+
+    pub(crate) fn inventory(&self) -> &Inventory {
+        &self.0.inventory
+    }
+
+    /// The interface that packets on a path must name, or zero.
+    pub(crate) fn forced_interface(&self, path: Path) -> u32 {
+        let mut links = self.inventory().uplinks().map(|(_, link)| link.index);
+        let first = links.next();
+        // With one uplink there is nothing to choose, and a flood of I1s costs no lookups.
+        let exit = path
+            .local
+            .filter(|_| links.any(|link| Some(link) != first))
+            .and_then(|local| self.exit(local, path.remote));
+        exit.filter(|exit| exit.is_forced).map_or(0, |exit| exit.route.interface)
+    }
+
+    /// The addresses that we may choose, each with its preference.
+    fn allowed(&self) -> impl Iterator<Item = Source> {
+        let uplinks = self.inventory().uplinks().filter(|&(address, link)| {
+            self.listens_on(address) && Some(link.index) != self.0.tunnel
+        });
+        uplinks.filter_map(|(address, link)| {
+            Some(Source::new(address, self.0.uplinks.preference(&link.name)?))
+        })
+    }
+
+    fn listens_on(&self, address: IpAddr) -> bool {
+        let covers = |own: &IpAddr| {
+            *own == address || (own.is_unspecified() && own.is_ipv4() == address.is_ipv4())
+        };
+        self.0.listen.is_empty() || self.0.listen.iter().any(covers)
+    }
+
+    fn lookup(
+        &self,
+        remote: SocketAddr,
+        source: Option<IpAddr>,
+        interface: Option<u32>,
+    ) -> Option<Route> {
+        let scope = if let SocketAddr::V6(v6) = remote {
+            Some(v6.scope_id()).filter(|&id| id != 0)
+        } else {
+            None
+        };
+        let query = (remote.ip(), source, scope.or(interface));
+        let mut lookups: MutexGuard<'_, Lookups> =
+            self.0.lookups.lock().unwrap_or_else(PoisonError::into_inner);
+        let Lookups { routing, cache } = &mut *lookups;
+        if cache.len() >= MAX_CACHED {
+            cache.clear();
+        }
+        *cache.entry(query).or_insert_with(|| routing.lookup(query.0, query.1, query.2))
+    }
+
+    fn exit(&self, local: IpAddr, remote: SocketAddr) -> Option<Exit> {
+        let owner = self.inventory().owner(local).map(|link| link.index);
+        if local.is_ipv4() != remote.is_ipv4()
+            || Hit::is_hit(local)
+            || (owner.is_none() && !local.is_loopback())
+        {
+            return None;
+        }
+        let preferred = self.lookup(remote, Some(local), None)?;
+        let works = Some(preferred.interface) != self.0.tunnel
+            && (preferred.is_local
+                || self.inventory().link(preferred.interface).is_some_and(|link| link.is_running));
+        // A spare uplink has a route as specific as the first, of a higher metric. For IPv6 the kernel
+        // heeds our choice of interface only if it may choose the source.
+        let spare = owner
+            .filter(|&owner| owner != preferred.interface && !preferred.is_local)
+            .and_then(|owner| {
+                let route = self.lookup(remote, None, Some(owner))?;
+                let is_ours =
+                    route.interface == owner && (local.is_ipv4() || route.source == Some(local));
+                (is_ours && (!works || route.prefix_len >= preferred.prefix_len)).then_some(route)
+            });
+        spare
+            .map(|route| Exit { route, is_forced: true })
+            .or(works.then_some(Exit { route: preferred, is_forced: false }))
+    }
+}
+
+impl Network for KernelNetwork {
+    fn addresses(&self) -> Vec<IpAddr> {
+        let mut sources: Vec<Source> = self.allowed().collect();
+        sources.sort_by_key(|source| std::cmp::Reverse(source.preference));
+        sources.into_iter().map(|source| source.address).collect()
+    }
+
+    fn sources(&self, remote: SocketAddr) -> Vec<Source> {
+        let routed = self.lookup(remote, None, None).and_then(|route| route.source);
+        let interface_of = |address| self.inventory().owner(address).map(|link| link.index);
+        let leaves_by_own_link = |source: &Source| {
+            let exit = self.exit(source.address, remote);
+            exit.is_some_and(|exit| {
+                Some(exit.route.interface) == interface_of(source.address)
+                    || Some(source.address) == routed
+            })
+        };
+        let mut sources: Vec<Source> = self.allowed().filter(leaves_by_own_link).collect();
+        sources.sort_by_key(|source| {
+            (std::cmp::Reverse(source.preference), Some(source.address) != routed)
+        });
+        if sources.is_empty() {
+            // Loopback and link-local peers, and a `listen` address that is on another link.
+            let is_excluded = |address| {
+                self.inventory()
+                    .owner(address)
+                    .is_some_and(|link| self.0.uplinks.preference(&link.name).is_none())
+            };
+            let others = routed
+                .filter(|&address| self.listens_on(address))
+                .into_iter()
+                .chain(self.0.listen.iter().copied());
+            let mut usable = others
+                .filter(|&address| !is_excluded(address) && self.exit(address, remote).is_some());
+            sources.extend(usable.next().map(|address| Source::new(address, 0)));
+        }
+        sources
+    }
+
+    fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16> {
+        let Route { interface, mtu, .. } = self.exit(local, remote)?.route;
+        let mtu = mtu.or(self.inventory().link(interface).map(|link| link.mtu))?;
+        Some(u16::try_from(mtu).unwrap_or(u16::MAX))
+    }
+}
