@@ -1,7 +1,7 @@
 //! Addresses change, and the association goes on.
 
 use hip_testkit::sim::{A, B, Datagram, Forger, Nat, Sim, config, millis, secs};
-use hip_wire::packet::PacketType;
+use hip_wire::packet::{Builder, PacketType};
 use hip_wire::param::*;
 use hip_wire::*;
 
@@ -365,6 +365,58 @@ fn an_address_that_never_answers_gets_only_what_the_peer_has_earned() {
         let bytes: usize = data.into_iter().map(Datagram::ip_len).sum();
         assert!((least..most).contains(&bytes) && control.len() < 20, "{bytes} {}", control.len());
     }
+}
+
+#[test]
+fn a_short_repeat_does_not_draw_a_long_reply_to_a_stranger() {
+    let mut sim = Sim::connected(17);
+    let (forger, victim) = (Forger::new(&sim, A, B), "203.0.113.66:10500".parse().unwrap());
+    let update = |echo: &[u8]| {
+        let genuine = forger.packet(PacketType::UPDATE, |update| {
+            _ = update.push(&Seq(0)).push(&EchoRequestSigned(echo))
+        });
+        Datagram { source: victim, ..genuine }
+    };
+    sim.deliver(update(&[0; 1400])).unwrap();
+    assert_eq!(sim.deliver(update(&[])), Err(DropReason::Replayed));
+    assert_eq!(sim.network.log.iter().filter(|datagram| datagram.destination == victim).count(), 1);
+}
+
+#[test]
+fn locators_in_r1_redirect_i2() {
+    let mut sim = Sim::pair(18);
+    sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::R1));
+    sim.connect(A, B);
+    sim.run_for(millis(20));
+    let genuine = sim.network.sent(PacketType::R1).remove(0);
+    let r1 = genuine.packet().unwrap();
+    let puzzle: Puzzle<'_> = r1.require().unwrap();
+    let preferred = Locator {
+        traffic_type: 0,
+        preferred: true,
+        lifetime: 60,
+        value: LocatorValue::Address([203, 0, 113, 2].into()),
+    };
+    let build = |receiver, puzzle| {
+        let mut packet = Builder::new(PacketType::R1, r1.sender(), receiver);
+        for tlv in r1
+            .tlvs()
+            .filter(|tlv| ![ParamType::PUZZLE, ParamType::HIP_SIGNATURE_2].contains(&tlv.kind()))
+        {
+            packet.push_raw(tlv.kind(), tlv.contents());
+        }
+        packet.push(&puzzle).push(&LocatorSet(vec![preferred]));
+        packet
+    };
+    let signed = build(Hit::NULL, Puzzle { i: &[0; 48], ..puzzle }).finish().unwrap();
+    let signature =
+        crypto::Signer::sign(&sim[B].identity(), &signed, &mut hip_testkit::SeededRandom::new(1))
+            .unwrap();
+    let mut redirecting = build(r1.receiver(), puzzle);
+    redirecting.push(&Signature2 { algorithm: HiAlgorithm::ECDSA, signature: &signature });
+    sim.set_addresses(B, &["203.0.113.2"]);
+    sim.deliver(genuine.with_packet(&redirecting.finish().unwrap())).unwrap();
+    assert!(sim.run_until(millis(20), |sim| sim.agree(A, B)));
 }
 
 #[test]

@@ -146,3 +146,53 @@ fn an_exchange_waits_for_a_route_and_begins_when_it_comes() {
     sim.set_addresses(A, &["203.0.113.1"]);
     assert!(sim.run_until(millis(30), |sim| sim.agree(A, B)));
 }
+
+#[test]
+fn a_preferred_uplink_with_many_paths_leaves_room_for_the_spare() {
+    let mut sim = Sim::pair(7);
+    let many: Vec<_> = (1..8).map(|host| format!("203.0.113.{host}")).collect();
+    sim.set_sources(
+        A,
+        &[("198.18.0.1", 5), ("198.18.0.11", 5), ("198.18.0.21", 5), ("192.0.2.1", 0)],
+    );
+    sim.set_addresses(
+        B,
+        &["198.18.0.2"].into_iter().chain(many.iter().map(String::as_str)).collect::<Vec<_>>(),
+    );
+    sim.establish(A, B);
+    let spare: IpAddr = "192.0.2.1".parse().unwrap();
+    let lose_the_rest = |sim: &mut Sim| {
+        sim.network.lose_all(move |d| ![d.source.ip(), d.destination.ip()].contains(&spare))
+    };
+    assert!(sim.longest_gap(A, B, secs(8), lose_the_rest) < secs(3));
+    sim.network.filter = None;
+    chat(&mut sim, 10);
+    assert_ne!(local(&sim, A), "192.0.2.1");
+}
+
+#[test]
+fn an_announcement_that_is_lost_comes_again() {
+    let mut sim = Sim::connected(8);
+    sim.network.lose_all(|_| true);
+    sim.set_addresses(A, &["198.18.0.1", "203.0.113.1"]);
+    sim.run_for(secs(8));
+    sim.network.filter = None;
+    sim.run_for(secs(3));
+    assert_eq!(locators(&sim, B, A), ["198.18.0.1 active", "203.0.113.1 active"]);
+}
+
+#[test]
+fn a_better_address_that_never_answers_gets_under_twenty_checks() {
+    let mut sim = Sim::pair(9);
+    sim.set_sources(A, &[("198.18.0.1", 0), ("2001:db8::1", 5)]);
+    sim.set_addresses(B, &["198.18.0.2", "2001:db8::2"]);
+    cut(&mut sim, "2001:db8::2");
+    sim.establish(A, B);
+    chat(&mut sim, 120);
+    let checks = sim
+        .network
+        .log
+        .iter()
+        .filter(|datagram| datagram.destination.ip().to_string() == "2001:db8::2");
+    assert!((1..20).contains(&checks.count()));
+}

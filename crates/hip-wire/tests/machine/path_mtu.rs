@@ -80,3 +80,29 @@ fn icmp_lowers_the_mtu_within_bounds_and_a_move_starts_afresh() {
     sim.run_for(secs(1));
     assert_eq!(sim.status(A, B).unwrap().path_mtu, 1500);
 }
+
+#[test]
+fn a_brief_outage_in_the_search_lowers_nothing() {
+    for outage in [450, 650, 850, 1050] {
+        let mut sim = Sim::connected(5);
+        sim.rekey(A, B, false);
+        sim.run_for(secs(1));
+        sim.network.lose_all(|_| true);
+        sim.send_sized(A, B, 1000);
+        sim.run_for(millis(outage));
+        sim.network.filter = None;
+        sim.run_for(secs(3));
+        assert_eq!(sim.status(A, B).unwrap().path_mtu, 1500, "{outage}");
+    }
+}
+
+#[test]
+fn even_the_lowest_mtu_is_raised_again() {
+    let mut sim = Sim::connected(6);
+    sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::TooBig(68)));
+    for _ in 0..130 {
+        sim.send_sized(A, B, 514);
+        sim.run_for(secs(1));
+    }
+    assert_eq!(sim.status(A, B).unwrap().path_mtu, 1500);
+}

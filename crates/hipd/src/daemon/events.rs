@@ -2,7 +2,7 @@
 
 use hip_control::protocol;
 use hip_esp::{Opener, Sealer};
-use hip_wire::{CloseReason, DropReason, Event, Stage};
+use hip_wire::{CloseReason, DropReason, Event, Stage, State};
 use tracing::{error, warn};
 
 use super::journal::Importance::{Notable, Routine, Trouble};
@@ -27,7 +27,11 @@ impl Daemon {
         Ok(Some(match event {
             Event::Transmit(transmit) => {
                 self.totals.control_sent += 1;
-                let interface = self.network.forced_interface(transmit.path);
+                // With one uplink, a flood of I1s from strangers costs no route lookups.
+                let is_stranger = self.endpoint.state(transmit.peer) == State::Unassociated;
+                let has_choice = !is_stranger || self.network.inventory().is_multihomed();
+                let interface =
+                    if has_choice { self.network.forced_interface(transmit.path) } else { 0 };
                 Command::Transmit(transmit, interface)
             }
             Event::InstallInbound { peer, keys, .. } => {

@@ -122,7 +122,18 @@ impl Worker {
         let unreported = &mut self.links.unreported;
         // The first packet under new keys ends an exchange, and one from a new address starts a check.
         if opened.is_newest && sa.source != Some(path) {
+            let is_rebinding = sa
+                .source
+                .is_some_and(|old| (old.transport, old.local) == (path.transport, path.local));
             (sa.source, unreported.is_urgent) = (Some(path), true);
+            if let Some(link) = self
+                .links
+                .outbound
+                .get_mut(&sa.peer)
+                .filter(|_| is_rebinding && self.newcomers.allows())
+            {
+                link.newcomer = Some((path.remote, packet.len()));
+            }
         }
         let traffic = sa.traffic.get_or_insert_with(|| {
             unreported.receivers.push(spi);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use hip_esp::{Opener, Sealer};
 use hip_wire::{Hit, Path, Received, Sent};
@@ -24,6 +24,11 @@ pub(super) struct Outbound {
     mtu: u16,
     /// The bytes that may still go to an address that has not answered. `None`: no limit.
     credit: Option<u64>,
+    /// A new address from which the peer's packet has just come, and that packet's length.
+    ///
+    /// A NAT may have replaced the mapping that `way` leads to. The reply comes sooner than any
+    /// check, so it goes to both addresses if it is no longer; the replay window drops the second.
+    pub(super) newcomer: Option<(SocketAddr, usize)>,
     pub(super) sent: Option<Outflow>,
 }
 
@@ -74,7 +79,15 @@ impl Links {
     pub(super) fn install_outbound(&mut self, peer: Hit, spi: u32, sealer: Sealer) {
         let link = match self.outbound.remove(&peer) {
             Some(old) => Outbound { spi, sealer, ..old },
-            None => Outbound { spi, sealer, way: None, mtu: 0, credit: None, sent: None },
+            None => Outbound {
+                spi,
+                sealer,
+                way: None,
+                mtu: 0,
+                credit: None,
+                newcomer: None,
+                sent: None,
+            },
         };
         self.outbound.insert(peer, link);
     }
@@ -96,14 +109,20 @@ impl Links {
     }
 
     /// What was sent comes first, so that what was received counts as its answer.
-    pub(super) fn take_reports(&mut self) -> Vec<Report> {
+    ///
+    /// After an early report, the next names the same receivers again. Otherwise the reply to a
+    /// packet that was reported early would look unanswered, and cause a needless probe.
+    pub(super) fn take_reports(&mut self, is_early: bool) -> Vec<Report> {
         let mut reports = mem::take(&mut self.unreported.leftovers);
         for peer in self.unreported.senders.drain(..) {
             reports.extend(self.outbound.get_mut(&peer).and_then(|link| link.take_report(peer)));
         }
-        for spi in self.unreported.receivers.drain(..) {
-            reports.extend(self.inbound.get_mut(&spi).and_then(|sa| sa.take_report(spi)));
-        }
+        self.unreported.receivers.retain(|spi| {
+            let Some(sa) = self.inbound.get_mut(spi) else { return false };
+            reports.extend(sa.take_report(*spi));
+            sa.traffic = is_early.then(Traffic::default);
+            is_early
+        });
         self.unreported.is_urgent = false;
         reports
     }
@@ -111,6 +130,7 @@ impl Links {
 
 impl Outbound {
     pub(super) fn set_way(&mut self, way: Option<Way>, is_verified: bool, mtu: u16) {
+        self.newcomer.take_if(|_| way != self.way);
         (self.way, self.mtu, self.credit) =
             (way, mtu, (!is_verified).then(|| self.credit.unwrap_or(0)));
     }

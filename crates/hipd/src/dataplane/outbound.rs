@@ -99,6 +99,9 @@ impl Worker {
                 queue.seal(&mut outlet, sealer, outgoing.next_header, segment.len(), |payload| {
                     segment.write(payload)
                 });
+                if let Some((remote, max_len)) = link.newcomer.take() {
+                    queue.repeat_last(way.path.remote, remote, max_len);
+                }
                 continue;
             }
             let whole = &mut [0; ASSURED_PAYLOAD_LEN][..segment.len()];

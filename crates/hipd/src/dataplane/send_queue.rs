@@ -1,6 +1,7 @@
 //! Sealed packets on their way out, gathered so that few system calls carry many.
 
 use std::io;
+use std::net::SocketAddr;
 
 use hip_esp::Sealer;
 use hip_sys::{MAX_BATCH, Outgoing};
@@ -56,7 +57,7 @@ impl SendQueue {
         fill: impl FnOnce(&mut [u8]),
     ) {
         let len = sealer.layout().sealed_len(payload_len);
-        if self.end() + len > BUFFER_LEN || self.runs.len() == MAX_BATCH {
+        if self.end() + len > BUFFER_LEN || self.runs.len() >= MAX_BATCH {
             self.flush(outlet.sockets, outlet.drops);
         }
         let start = self.end();
@@ -83,6 +84,26 @@ impl SendQueue {
                 self.runs.push(Run { way, traffic_class, start, len, packet_len: len, packets: 1 })
             }
         }
+    }
+
+    /// Has the packet just sealed for `usual` go to `other` as well, if it has at most `max_len` bytes.
+    #[cold]
+    pub(super) fn repeat_last(&mut self, usual: SocketAddr, other: SocketAddr, max_len: usize) {
+        let Some(&run) =
+            self.runs.last().filter(|run| run.way.path.remote == usual && other != usual)
+        else {
+            return;
+        };
+        let offset = (run.packets - 1) * run.packet_len;
+        let mut copy = Run {
+            start: run.start + offset,
+            len: run.len - offset,
+            packet_len: run.len - offset,
+            packets: 1,
+            ..run
+        };
+        copy.way.path.remote = other;
+        self.runs.extend(Some(copy).filter(|copy| copy.len <= max_len));
     }
 
     /// Sends everything. What the kernel has no room for is dropped, as a router would.

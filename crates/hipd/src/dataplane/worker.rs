@@ -37,6 +37,7 @@ pub(super) struct Worker {
     pub(super) control_packets: Sender<ControlPacket>,
     pub(super) icmp_sent: Budget,
     pub(super) icmp_heeded: Budget,
+    pub(super) newcomers: Budget,
     pub(super) fragment_id: u32,
     report_at: Option<Instant>,
 }
@@ -61,6 +62,7 @@ impl Worker {
             control_packets,
             icmp_sent: Budget::per_second(20),
             icmp_heeded: Budget::per_second(100),
+            newcomers: Budget::per_second(100),
             fragment_id: 0,
             report_at: None,
         }
@@ -113,9 +115,11 @@ impl Worker {
         if (self.links.unreported.is_urgent || report_at <= now)
             && let Ok(slot) = self.notices.try_reserve()
         {
-            slot.send(Notice::Traffic(self.links.take_reports()));
-            self.report_at = None;
-            return EpollTimeout::NONE;
+            slot.send(Notice::Traffic(self.links.take_reports(now < report_at)));
+            if self.links.unreported.is_empty() {
+                self.report_at = None;
+                return EpollTimeout::NONE;
+            }
         }
         (report_at.saturating_duration_since(now).as_millis() as u16 + 1).into()
     }
@@ -146,7 +150,11 @@ impl Worker {
                 self.open_way(peer, |link| link.set_way(way, is_verified, mtu))
             }
             Command::Credit { peer, bytes } => self.open_way(peer, |link| link.add_credit(bytes)),
-            Command::RemoveOutbound { peer } => self.links.remove_outbound(peer),
+            Command::RemoveOutbound { peer } => {
+                self.links.remove_outbound(peer);
+                // What waited for the old association must now ask for a new one.
+                self.retry_waiting(peer);
+            }
             Command::SendDummy { peer } => self.send_dummy(peer),
             Command::Reject { peer, rejection } => {
                 for frame in self.waiting.take(peer) {
@@ -160,7 +168,7 @@ impl Worker {
                 reply
                     .send(Snapshot {
                         counters: self.counters.clone(),
-                        reports: self.links.take_reports(),
+                        reports: self.links.take_reports(true),
                     })
                     .ok();
             }
@@ -172,9 +180,13 @@ impl Worker {
         let Some(link) = self.links.outbound.get_mut(&peer) else { return };
         change(link);
         if link.way.is_some() {
-            for frame in self.waiting.take(peer) {
-                self.send_frame(&frame);
-            }
+            self.retry_waiting(peer);
+        }
+    }
+
+    fn retry_waiting(&mut self, peer: Hit) {
+        for frame in self.waiting.take(peer) {
+            self.send_frame(&frame);
         }
     }
 

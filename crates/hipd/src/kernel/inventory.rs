@@ -55,6 +55,16 @@ impl Inventory {
         owners.filter_map(|address| self.link(address.link)).find(|link| link.is_running)
     }
 
+    /// Whether more than one link has an address for other hosts, running or not.
+    pub(crate) fn is_multihomed(&self) -> bool {
+        let mut links = self
+            .addresses
+            .iter()
+            .filter(|address| address.is_for_new_use && !Hit::is_hit(address.ip))
+            .map(|address| address.link);
+        links.next().is_some_and(|first| links.any(|link| link != first))
+    }
+
     /// The addresses at which other hosts could reach us.
     pub(crate) fn uplinks(&self) -> impl Iterator<Item = (IpAddr, &Link)> {
         let usable = self

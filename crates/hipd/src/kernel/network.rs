@@ -60,13 +60,7 @@ impl KernelNetwork {
 
     /// The interface that packets on a path must name, or zero.
     pub(crate) fn forced_interface(&self, path: Path) -> u32 {
-        let mut links = self.inventory().uplinks().map(|(_, link)| link.index);
-        let first = links.next();
-        // With one uplink there is nothing to choose, and a flood of I1s costs no lookups.
-        let exit = path
-            .local
-            .filter(|_| links.any(|link| Some(link) != first))
-            .and_then(|local| self.exit(local, path.remote));
+        let exit = path.local.and_then(|local| self.exit(local, path.remote));
         exit.filter(|exit| exit.is_forced).map_or(0, |exit| exit.route.interface)
     }
 

@@ -85,7 +85,9 @@ privileged! {
     }
 
     fn replayed_packets_are_counted_and_change_nothing() {
-        let (a, b) = two_peers("");
+        // With one address each, there is nothing to announce.
+        let (a, b) = two_peers("listen = '0.0.0.0'");
+        Capture::unbatch(&a, "eth0");
         let capture = Capture::start(&a, "eth0");
         a.ping(&b);
         let from_a = || capture.packets().into_iter().filter(|packet| packet.path.remote.ip().to_string() == "192.0.2.1");

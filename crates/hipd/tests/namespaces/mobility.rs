@@ -36,6 +36,10 @@ privileged! {
     fn the_oracle_accepts_moves_spares_and_probes() {
         for (transport, attachments) in [("udp", &[CAFE, HOME_V6, CELL][..]), ("raw", &[CELL_V6, CELL])] {
             let mut lab = Roaming::new(&[HOME]);
+            for link in [HOME.link, CELL.link, CAFE.link] {
+                Capture::unbatch(&lab.client, link);
+            }
+            Capture::unbatch(&lab.server, "eth0");
             let server = lab.server.as_peer(&["203.0.113.2"]);
             lab.server.start(&lab.client.as_peer(&[]));
             lab.client.start(&format!("keylog = 'keys.jsonl'\n{server}transport = '{transport}'"));
@@ -76,6 +80,17 @@ privileged! {
         wait_for("the verification", || lab.server.status_of(&lab.client)["locators"] == expected);
         assert_eq!(lab.server.status_of(&lab.client)["inbound_spi"], spi);
         assert!(lab.server.ctl("status").success().contains("192.0.2.2:10500     deprecated"));
+    }
+
+    fn packets_that_wait_for_a_route_do_not_block_the_next_association() {
+        let lab = Roaming::connected(&[HOME], "", "");
+        lab.change(&HOME.remove());
+        assert!(!lab.client.reaches(&lab.server));
+        let closing = lab.client.spawn("exec hipctl --config hipd.toml close server");
+        lab.client.daemon().wait_for_output("closed: on request");
+        lab.change(&(HOME.add_address() + &HOME.add_route(100)));
+        wait_for("a new association", || lab.client.reaches(&lab.server));
+        drop(closing);
     }
 
     fn a_nat_changes_its_port_and_then_its_address_during_a_download() {

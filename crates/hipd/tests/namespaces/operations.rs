@@ -123,7 +123,9 @@ privileged! {
         let sleeps_for_ever = |call: &String| call.split(' ').nth(4).is_some_and(|timeout| timeout.ends_with("ffffffff"));
         wait_for("every thread to sleep with no timeout", || read_all("task", "/syscall").iter().all(sleeps_for_ever));
         let seconds_left = |info: &String| info.split("it_value: (").nth(1)?.split(',').next()?.parse::<u64>().ok();
-        let timers: Vec<u64> = read_all("fdinfo", "").iter().filter_map(seconds_left).collect();
-        assert!(!timers.is_empty() && timers.iter().all(|&seconds| seconds > 800), "{timers:?}");
+        wait_for("every timer to be far off", || {
+            let timers: Vec<u64> = read_all("fdinfo", "").iter().filter_map(seconds_left).collect();
+            !timers.is_empty() && timers.iter().all(|&seconds| seconds > 800)
+        });
     }
 }

@@ -81,7 +81,8 @@ privileged! {
                 found[0].traffic_class
             };
             assert_eq!(arrives_as(), 0xb8 | 2);
-            lab.router.nft(&format!("add rule inet t faults {family} dscp ef {family} ecn ect0 {family} ecn set ce"));
+            let mark = if family == "ip" { "ip ecn set ce" } else { "@nh,0,32 set 0x6bb00000" };
+            lab.router.nft(&format!("add rule inet t faults {family} dscp ef {family} ecn ect0 {mark}"));
             assert_eq!(arrives_as(), 0xb8 | 3);
         }
     }

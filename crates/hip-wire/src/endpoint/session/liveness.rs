@@ -121,7 +121,14 @@ impl Session {
     pub(super) fn heard_from_peer(&mut self, host: &Host, arrival: Path, len: u64) {
         (self.cached_r2, self.r2_sent_until) = (None, None);
         self.credit.earn(host.now, len);
-        self.liveness.has_revived |= self.liveness.unresponsive_since.take().is_some();
+        // Hearing the peer is no use while we have no way to answer.
+        let can_answer =
+            self.route.stranded_since.is_none() || host.first_hop_mtu(arrival).is_some();
+        self.liveness.has_revived |=
+            can_answer && self.liveness.unresponsive_since.take().is_some();
+        if can_answer && self.route.stranded_since.is_some() {
+            self.route.stranded_since = Some(host.now);
+        }
         // What comes another way does not show that our way works.
         if arrival == self.route.path {
             self.liveness.last_heard_on_path = host.now;
@@ -135,12 +142,14 @@ impl Session {
     }
 
     pub(super) fn declare_unresponsive(&mut self, host: &mut Host) {
+        self.liveness.has_revived = false;
         self.repeat_announcement();
         self.outbox.cancel(|_| true);
         self.mtu = PathMtu::new(host.first_hop_mtu(self.route.verified_path));
         (self.route.path, self.route.doubt, self.route.needs_survey) =
             (self.route.verified_path, None, true);
         self.route.abandon_move();
+        self.route.unverified_since = None;
         if self.is_responsive() {
             self.liveness.unresponsive_since = Some(host.now);
             self.publish_path(host);

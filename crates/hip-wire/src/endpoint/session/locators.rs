@@ -14,6 +14,7 @@ use crate::{Instant, Path, Transport, UDP_PORT};
 pub(super) const MAX_ANNOUNCED: usize = 8;
 /// Leaves room for addresses that packets came from, and for some that are deprecated.
 const MAX_LOCATORS: usize = MAX_ANNOUNCED + 4;
+const MAX_VAIN_CHECKS: u8 = 3;
 
 pub(super) struct Locators(Vec<Locator>);
 
@@ -24,6 +25,8 @@ pub(super) struct Locator {
     is_announced: bool,
     expires: Option<Instant>,
     pub(super) awaits_check: bool,
+    /// How often it has been tried as a better path without ever answering.
+    vain_checks: u8,
 }
 
 impl Locators {
@@ -61,6 +64,22 @@ impl Locators {
     pub(super) fn activate(&mut self, address: SocketAddr) {
         let locator = self.revive(address);
         (locator.state, locator.awaits_check) = (LocatorState::Active, false);
+    }
+
+    /// Whether the address may be tried as a better path. One that has never answered soon may not.
+    pub(super) fn spend_check(&mut self, address: SocketAddr) -> bool {
+        let unverified = self.0.iter_mut().find(|locator| {
+            locator.address == address && locator.state == LocatorState::Unverified
+        });
+        unverified.is_none_or(|locator| {
+            locator.vain_checks = locator.vain_checks.saturating_add(1);
+            locator.vain_checks <= MAX_VAIN_CHECKS
+        })
+    }
+
+    /// Our own network has changed, which may be why an address did not answer.
+    pub(super) fn renew_checks(&mut self) {
+        self.0.iter_mut().for_each(|locator| locator.vain_checks = 0);
     }
 
     /// A NAT's old mapping is of no more use once the peer speaks through a new one.
@@ -144,6 +163,7 @@ impl Locators {
                 is_announced: false,
                 expires: None,
                 awaits_check: false,
+                vain_checks: 0,
             });
             self.0.len() - 1
         });

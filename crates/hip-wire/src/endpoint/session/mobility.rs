@@ -21,8 +21,9 @@ use crate::param::{Locator, LocatorSet, LocatorValue};
 use crate::time::is_due;
 use crate::{Error, Instant, Path, Transport};
 
-const MAX_CANDIDATES: usize = 8;
+const MAX_CANDIDATES: usize = 10;
 const MAX_BETTER_PATHS: usize = 3;
+const MAX_LOST_ANNOUNCEMENTS: u8 = 3;
 const FIRST_RETURN: Duration = Duration::from_secs(2);
 const MAX_RETURN: Duration = Duration::from_secs(8);
 /// When both hosts prefer different paths, the one that is overruled gives way for this long.
@@ -36,6 +37,7 @@ pub(super) struct Mobility {
     announced: Vec<IpAddr>,
     /// `Some(is_move)` while an announcement is owed.
     owed: Option<bool>,
+    lost_announcements: u8,
     return_at: Instant,
     return_interval: Duration,
     /// When we last moved only because we preferred to.
@@ -50,6 +52,7 @@ impl Mobility {
             network_epoch: host.network_epoch.wrapping_sub(1),
             announced: path.local.into_iter().filter(|&address| is_locator(address)).collect(),
             owed: None,
+            lost_announcements: 0,
             return_at: host.now,
             return_interval: FIRST_RETURN,
             returned_at: None,
@@ -65,6 +68,18 @@ impl Mobility {
             self.return_at = now + DEFERENCE;
         }
         was_our_choice
+    }
+
+    /// A peer without RFC 8046 never answers one, so we try only a few times in a row.
+    pub(super) fn announcement_lost(&mut self) {
+        self.lost_announcements = self.lost_announcements.saturating_add(1);
+        if self.lost_announcements < MAX_LOST_ANNOUNCEMENTS {
+            self.owed.get_or_insert(false);
+        }
+    }
+
+    pub(super) fn announcement_heard(&mut self) {
+        self.lost_announcements = 0;
     }
 
     /// The peer has announced an address that may be better.
@@ -94,6 +109,7 @@ impl Session {
             // The caller's way to send on the path may have changed with the routes.
             self.route.published.iter_mut().for_each(|(_, _, mtu)| *mtu = 0);
             self.mtu.set_first_hop(first_hop);
+            self.locators.renew_checks();
             if self.own_addresses(host) != self.mobility.announced {
                 self.mobility.owed.get_or_insert(false);
             }
@@ -198,7 +214,8 @@ impl Session {
     fn check_better_paths(&mut self, host: &mut Host) -> Result<(), Error> {
         self.mobility.return_at = host.now + self.mobility.return_interval;
         self.mobility.return_interval = (self.mobility.return_interval * 2).min(MAX_RETURN);
-        let paths: Vec<Path> = self.better_paths().filter(|_| self.is_responsive()).collect();
+        let mut paths: Vec<Path> = self.better_paths().filter(|_| self.is_responsive()).collect();
+        paths.retain(|path| self.locators.spend_check(path.remote));
         paths.into_iter().try_for_each(|path| self.check(host, path, Some(MoveCause::Preference)))
     }
 
@@ -220,7 +237,9 @@ impl Session {
             .into_iter()
             .filter(|remote| !own.contains(&remote.ip()) || *remote == self.route.home)
         {
-            for (position, source) in host.sources(remote).into_iter().enumerate() {
+            for (position, source) in
+                host.sources(remote).into_iter().take(MAX_ANNOUNCED).enumerate()
+            {
                 let rank = (
                     source.preference,
                     is_initiator && remote == self.route.home,
@@ -245,7 +264,20 @@ impl Session {
                 );
             }
         }
-        candidates.into_iter().map(|(_, candidate)| candidate).take(MAX_CANDIDATES).collect()
+        let mut candidates: Vec<Candidate> =
+            candidates.into_iter().map(|(_, candidate)| candidate).collect();
+        // One uplink's many paths must not crowd out another uplink's only one.
+        while candidates.len() > MAX_CANDIDATES {
+            let redundancy = |at: usize| {
+                let (path, earlier) = (candidates[at].path, &candidates[..at]);
+                let repeats_local = earlier.iter().any(|other| other.path.local == path.local);
+                let repeats_remote = earlier.iter().any(|other| other.path.remote == path.remote);
+                (path != self.route.path, repeats_local, repeats_remote)
+            };
+            let most_redundant = (0..candidates.len()).max_by_key(|&at| redundancy(at));
+            candidates.remove(most_redundant.unwrap_or(0));
+        }
+        candidates
     }
 
     /// The address in use is always among them, whatever the host would like to announce.

@@ -254,7 +254,11 @@ impl Session {
 
         let is_cut_off = self.is_responsive()
             && is_due(self.route.stranded_since.map(|since| since + PATIENCE), now);
+        // Credit that has been handed out does not age, so it must not be left to pile up.
+        let is_stalling =
+            is_due(self.route.unverified_since.map(|since| since + 2 * PATIENCE), now);
         if is_cut_off
+            || is_stalling
             || self.retransmit(host).is_err()
             || self.send_what_is_due(host, peer).is_err()
         {
@@ -263,7 +267,7 @@ impl Session {
         }
         self.publish_path(host);
         self.pay_dummy(host);
-        if core::mem::take(&mut self.liveness.has_revived) {
+        if self.is_working() && core::mem::take(&mut self.liveness.has_revived) {
             host.emit(Event::Established { peer: self.channel.peer, role: self.role });
         }
         (has_new_path && !self.is_responsive()).then_some(Verdict::Retrying)

@@ -43,6 +43,8 @@ struct Search {
     /// The longest probe that was answered, and the shortest longer one that was not.
     good: Option<u16>,
     bad: Option<u16>,
+    /// `bad` has been tried a last time.
+    is_rechecked: bool,
 }
 
 impl PathMtu {
@@ -70,7 +72,9 @@ impl PathMtu {
     }
 
     pub(super) fn sent(&mut self, now: Instant, longest: u16) {
-        if longest <= FLOOR {
+        let fills_lowered_path =
+            longest.saturating_add(2 * STEP) > self.limit && is_due(self.raise_at, now);
+        if longest <= FLOOR && !fills_lowered_path {
             return;
         }
         // A lone large packet now and then is not worth two more each time.
@@ -109,12 +113,12 @@ impl PathMtu {
         let align =
             |len: u16| shortest + len.min(LONGEST_PROBE).saturating_sub(shortest) / STEP * STEP;
         let (current, highest, lowest) = (align(self.limit), align(self.first_hop), align(FLOOR));
-        let Some(Search { good, bad }) = self.search else {
-            if !core::mem::take(&mut self.is_wanted) || shortest > self.limit {
+        let Some(Search { good, bad, is_rechecked }) = self.search else {
+            let may_raise = current < highest && is_due(self.raise_at, now);
+            if !core::mem::take(&mut self.is_wanted) || (shortest > self.limit && !may_raise) {
                 return Vec::new();
             }
             self.search = Some(Search::default());
-            let may_raise = current < highest && is_due(self.raise_at, now);
             return if may_raise { vec![current, current + STEP, highest] } else { vec![current] };
         };
         if let Some(bad) = bad {
@@ -128,9 +132,17 @@ impl PathMtu {
             if !lengths.is_empty() {
                 return lengths;
             }
+            // An outage during the search looks just like a limit.
+            if !is_rechecked && good.is_some_and(|good| good < current) {
+                self.search = Some(Search { good, bad: Some(bad), is_rechecked: true });
+                return vec![bad];
+            }
+        } else if is_rechecked {
+            (self.confirmed_at, self.search) = (None, None);
+            return Vec::new();
         }
         // If nothing at all was answered, the path is down and not narrow.
-        if let Some(good) = good.filter(|&good| good != current) {
+        if let Some(good) = good.filter(|&good| good != current || good > self.limit) {
             self.limit = if good == highest { self.first_hop } else { good };
         }
         if self.limit < self.first_hop && (self.raise_at.is_none() || is_due(self.raise_at, now)) {

@@ -178,6 +178,9 @@ impl Session {
             let (purpose, step) = (update.purpose, update.retry.step(host.now));
             if step == RetryStep::GiveUp {
                 self.outbox.outstanding.remove(position);
+                if matches!(purpose, Purpose::Announce { .. }) {
+                    self.mobility.announcement_lost();
+                }
                 match purpose {
                     _ if self.is_vital(purpose) => return Err(Silent),
                     Purpose::Mtu(len) => self.mtu.probe_lost(len),

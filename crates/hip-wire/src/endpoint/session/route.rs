@@ -23,6 +23,7 @@ pub(super) struct Route {
     pub(super) needs_survey: bool,
     /// Since when no packet can leave for the peer.
     pub(super) stranded_since: Option<Instant>,
+    pub(super) unverified_since: Option<Instant>,
     pub(super) doubt: Option<Doubt>,
     moving: Option<Move>,
     /// What the caller was last told: the path, whether it was verified, and its MTU.
@@ -58,6 +59,7 @@ impl Route {
             candidates: Vec::new(),
             needs_survey: true,
             stranded_since: None,
+            unverified_since: None,
             doubt: None,
             moving: None,
             published: None,
@@ -104,6 +106,7 @@ impl Session {
         route.previous = Some((route.path, host.now));
         (route.path, route.stranded_since, route.doubt, route.needs_survey) =
             (path, None, None, true);
+        route.unverified_since.get_or_insert(host.now);
         self.mtu = PathMtu::new(host.first_hop_mtu(path));
         self.outbox.cancel(|purpose| match purpose {
             Purpose::Check(checked, cause) => cause.is_some() && checked != path,
@@ -111,13 +114,13 @@ impl Session {
             Purpose::Rekey | Purpose::Announce { .. } => false,
         });
         self.outbox.restart(host.now, |purpose| matches!(purpose, Purpose::Announce { .. }));
-        if self.locators.is_active(path.remote) {
+        if self.locators.is_active(path.remote) || path == self.route.verified_path {
             self.confirm_path(host);
         }
     }
 
     pub(super) fn confirm_path(&mut self, host: &Host) {
-        self.route.verified_path = self.route.path;
+        (self.route.verified_path, self.route.unverified_since) = (self.route.path, None);
         self.outbox.restart(host.now, |purpose| purpose == Purpose::Rekey);
     }
 

@@ -17,6 +17,8 @@ use crate::param::{Ack, EchoResponseSigned, HostId, LocatorSet, ParamType, Seq};
 use crate::{DropReason, Error, HostIdentity, Path};
 
 const CACHED_REPLIES: usize = 2;
+/// Leaves room for our signature and key to be longer than the peer's.
+const MAX_AMPLIFICATION: usize = 3;
 
 /// Which of the peer's UPDATEs have been processed, and our latest answers.
 pub(super) struct Inbox {
@@ -129,8 +131,13 @@ impl Session {
             self.path_works();
         }
         match update.purpose {
-            Purpose::Rekey | Purpose::Announce { is_move: false } => {}
-            Purpose::Announce { is_move: true } => self.finish_move(host),
+            Purpose::Rekey => {}
+            Purpose::Announce { is_move } => {
+                self.mobility.announcement_heard();
+                if is_move {
+                    self.finish_move(host);
+                }
+            }
             Purpose::Check(path, cause) => self.check_answered(host, path, cause, update.sent_at),
             Purpose::Mtu(len) => self.mtu.probe_answered(len),
             Purpose::Probe => {
@@ -209,7 +216,12 @@ impl Session {
             Echoes::requested_in(update).ok()?.answer_in(&mut reply);
             self.channel.seal(host, reply.push(&Ack(vec![id]))).ok()
         });
-        if let Some(reply) = reply {
+        // The peer could repeat an id in a far shorter packet, and give another's address.
+        let is_fair = |reply: &Vec<u8>| {
+            self.locators.is_active(arrival.remote)
+                || reply.len() <= MAX_AMPLIFICATION * update.bytes().len()
+        };
+        if let Some(reply) = reply.filter(is_fair) {
             host.send(self.channel.peer, arrival, &reply);
         }
         DropReason::Replayed
