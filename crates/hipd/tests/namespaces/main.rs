@@ -11,6 +11,7 @@ macro_rules! privileged {
 
 mod applications;
 mod conformance;
+mod crowd;
 mod diagnosis;
 mod failures;
 mod isolation;
