@@ -108,7 +108,7 @@ impl Association {
             if self
                 .session
                 .as_ref()
-                .is_some_and(|session| session.path().transport != config.transport)
+                .is_some_and(|session| session.verified_path().transport != config.transport)
             {
                 self.close(host, CloseReason::Requested);
             }
@@ -129,7 +129,7 @@ impl Association {
         match self
             .session
             .as_mut()
-            .filter(|holder| holder.is_responsive() && holder.path().remote != path.remote)
+            .filter(|holder| holder.is_responsive() && holder.verified_path().remote != path.remote)
         {
             Some(holder) if self.clones.is_contested(host.now) => {
                 holder.probe_soon(host);
@@ -151,13 +151,17 @@ impl Association {
         self.dial.stop(host);
         self.dial.forget_failures();
         if let Some(old) = self.session.take() {
-            self.clones.note_takeover(host.now, old.path().remote, session.path().remote);
+            self.clones.note_takeover(
+                host.now,
+                old.verified_path().remote,
+                session.verified_path().remote,
+            );
             old.end(host);
         }
         self.abandon_closing(host);
         self.spent_serial = host.puzzle_serial;
         if let Some(r2) = r2 {
-            host.send(self.peer, session.path(), r2);
+            host.send(self.peer, session.verified_path(), r2);
         }
         session.start_sending(host, outbound);
         // Locators that we cannot use are no reason to undo the exchange.
@@ -307,9 +311,9 @@ impl Association {
             self.config.addresses.iter().map(move |&address| Path::new(transport, None, address))
         };
         let session = self.session.as_deref();
-        let last = session.map(Session::path).or(self.last_path);
+        let last = session.map(Session::verified_path).or(self.last_path);
         // Raw IP does not pass a NAT, which is where a move to a private address may have led.
-        let in_nat = session.filter(|session| session.has_moved()).map(Session::path);
+        let in_nat = session.filter(|session| session.has_moved()).map(Session::verified_path);
         let in_nat = in_nat
             .filter(|path| path.transport == Transport::Raw && path.local.is_some_and(is_private));
         let over_udp = in_nat.into_iter().flat_map(move |path| {
@@ -345,7 +349,7 @@ impl Association {
 
     fn end_session(&mut self, host: &mut Host, reason: CloseReason) -> Option<(Channel, Path)> {
         let session = self.session.take()?;
-        let path = session.path();
+        let path = session.verified_path();
         let channel = session.end(host);
         self.last_path = Some(path);
         host.emit(Event::Closed { peer: self.peer, reason });

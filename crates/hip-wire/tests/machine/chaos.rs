@@ -12,7 +12,7 @@ const FIXED: [&str; 3] = ["198.18.0.2", "2001:db8::2", "203.0.113.200"];
 
 fn roam(sim: &mut Sim, least: usize) {
     let count = sim.random.usize(least..3);
-    let addresses = sim.random.choose_multiple(ROAMING.into_iter(), count);
+    let addresses = sim.random.choose_multiple(ROAMING, count);
     sim.set_addresses(A, &addresses);
 }
 

@@ -31,7 +31,7 @@ impl Crowd {
         };
         hip_sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, 16 << 20).unwrap();
         socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        Self { socket, endpoints: (0..PEERS as u64).map(endpoint).collect() }
+        Self { socket, endpoints: (1 << 32..).take(PEERS).map(endpoint).collect() }
     }
 
     /// Answers until `is_done` has held for every endpoint. Their clocks stand still, so nothing of

@@ -151,7 +151,7 @@ impl Session {
     }
 
     /// The latest path on which the peer has answered.
-    pub(super) fn path(&self) -> Path {
+    pub(super) fn verified_path(&self) -> Path {
         self.route.verified_path
     }
 
