@@ -49,11 +49,7 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
     let config = Config::load(&path);
     match config.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(check::warnings) {
         Ok(warnings) => {
-            findings.add(
-                "config",
-                Verdict::Ok,
-                format!("{} and the identity are usable", path.display()),
-            );
+            findings.add("config", Verdict::Ok, format!("no mistake found in {}", path.display()));
             warnings
                 .into_iter()
                 .for_each(|warning| findings.add("config", Verdict::Warning, warning));
