@@ -72,6 +72,14 @@ pub enum DropReason {
     NoCommonNatMode,
     #[error("the Diffie-Hellman group is not the best common one, so I1 may have been altered")]
     Downgrade,
+    #[error("it is for or from a host that is not registered here")]
+    NotRegistered,
+    #[error("no server of this host's vouches for its FROM or RELAY_FROM")]
+    ForgedOrigin,
+    #[error("the relay may not forward between these addresses")]
+    NoPermission,
+    #[error("the client has spent its quota at this relay")]
+    QuotaSpent,
     #[error("a table or queue is full")]
     Busy,
     #[error("too many packets of this kind")]
@@ -116,6 +124,10 @@ impl DropReason {
             Self::NoCommonEspSuite => "no_common_esp_suite",
             Self::NoCommonNatMode => "no_common_nat_mode",
             Self::Downgrade => "downgrade",
+            Self::NotRegistered => "not_registered",
+            Self::ForgedOrigin => "forged_origin",
+            Self::NoPermission => "no_permission",
+            Self::QuotaSpent => "quota_spent",
             Self::Busy => "busy",
             Self::RateLimited => "rate_limited",
             Self::Local(_) => "local_error",
@@ -187,6 +199,9 @@ pub enum Failure {
     /// The puzzle outlived its lifetime.
     #[error("the puzzle was not solved in time")]
     PuzzleTimeout,
+    /// The exchange went through a relay, but every connectivity check failed.
+    #[error("no direct path works, and no data relay could be used")]
+    NoPath,
     /// No answer came, and this may be why.
     #[error("{0}")]
     Unreachable(Hint),

@@ -99,6 +99,36 @@ registry! {
 }
 
 registry! {
+    /// A service that a host registers for (RFC 8004 §4.1, RFC 9028 §5.9).
+    RegType(u8) {
+        RENDEZVOUS = 1, "RENDEZVOUS";
+        RELAY_UDP_HIP = 2, "RELAY_UDP_HIP";
+        RELAY_UDP_ESP = 3, "RELAY_UDP_ESP";
+        CANDIDATE_DISCOVERY = 4, "CANDIDATE_DISCOVERY";
+    }
+}
+
+registry! {
+    /// Why a registration was refused (RFC 8003 §4.5, RFC 9028 §5.9).
+    RegFailure(u8) {
+        CREDENTIALS_REQUIRED = 0, "registration requires additional credentials";
+        UNAVAILABLE = 1, "registration type unavailable";
+        INSUFFICIENT_RESOURCES = 2, "insufficient resources";
+        RENDEZVOUS_WITH_RELAY = 9, "rendezvous and relay cannot be used together";
+    }
+}
+
+registry! {
+    /// How a host came by an address that it offers for connectivity checks (RFC 9028 §5.7).
+    CandidateKind(u8) {
+        HOST = 0, "host";
+        SERVER_REFLEXIVE = 1, "server-reflexive";
+        PEER_REFLEXIVE = 2, "peer-reflexive";
+        RELAYED = 3, "relayed";
+    }
+}
+
+registry! {
     /// What a NOTIFICATION reports (RFC 7401 §5.2.19, RFC 7402 §5.1.3, RFC 9028 §5.10).
     ///
     /// `IDENTITY_IN_USE` is ours, from the private range.
@@ -120,7 +150,11 @@ registry! {
         BLOCKED_BY_POLICY = 42, "BLOCKED_BY_POLICY";
         RESPONDER_BUSY_PLEASE_RETRY = 44, "RESPONDER_BUSY_PLEASE_RETRY";
         LOCATOR_TYPE_UNSUPPORTED = 46, "LOCATOR_TYPE_UNSUPPORTED";
+        REG_REQUIRED = 51, "REG_REQUIRED";
         NO_VALID_NAT_TRAVERSAL_MODE_PARAMETER = 60, "NO_VALID_NAT_TRAVERSAL_MODE_PARAMETER";
+        CONNECTIVITY_CHECKS_FAILED = 61, "CONNECTIVITY_CHECKS_FAILED";
+        MESSAGE_NOT_RELAYED = 62, "MESSAGE_NOT_RELAYED";
+        RVS_HMAC_PROHIBITED_WITH_RELAY = 64, "RVS_HMAC_PROHIBITED_WITH_RELAY";
         IDENTITY_IN_USE = 8192, "IDENTITY_IN_USE";
         I2_ACKNOWLEDGEMENT = 16384, "I2_ACKNOWLEDGEMENT";
         NAT_KEEPALIVE = 16385, "NAT_KEEPALIVE";

@@ -1,5 +1,6 @@
 //! The Host Identity Protocol, version 2 ([RFC 7401], [RFC 7402]), with mobility and multihoming
-//! (RFC 8046, RFC 8047) and with no I/O of its own.
+//! (RFC 8046, RFC 8047), rendezvous (RFC 8003, RFC 8004) and NAT traversal (RFC 9028), and with no
+//! I/O of its own.
 //!
 //! An [`Endpoint`] holds one host's associations. The caller feeds it datagrams, commands and the
 //! time, then drains [`Event`]s: datagrams to send, ESP keys to install and news about peers.
@@ -35,6 +36,7 @@ pub mod crypto;
 pub mod packet;
 pub mod param;
 
+mod dns;
 mod endpoint;
 mod error;
 mod hit;
@@ -42,16 +44,23 @@ mod ids;
 mod keymat;
 mod network;
 mod path;
+mod relay;
 mod time;
 
+pub use dns::{DnsRecord, DnsRecordError};
 pub use endpoint::{
     Accept, AssociationStatus, CloseReason, Config, Endpoint, Event, Keepalive, LocatorState,
-    LocatorStatus, MoveCause, PeerConfig, Received, Role, Sent, Stage, State,
+    LocatorStatus, MoveCause, PathReason, PeerConfig, Received, Registration, Role, Sent, Service,
+    Stage, State,
 };
 pub use error::{DropReason, Error, Failure, Hint};
 pub use hit::{Hit, HitError, HostIdentity};
-pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NatMode, NotifyType};
+pub use ids::{
+    CandidateKind, DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NatMode, NotifyType,
+    RegFailure, RegType,
+};
 pub use keymat::{Keymat, SaKeys, Secret};
 pub use network::{Network, Source};
 pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, UdpPayload};
+pub use relay::{DataRelay, RelayRules};
 pub use time::Instant;

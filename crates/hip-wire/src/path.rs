@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
 use crate::packet::{self, Packet};
+use crate::param::{Parameter, RelayTo};
 use crate::{DropReason, Hit};
 
 /// The port of HIP and ESP in UDP (RFC 9028 §5.1).
@@ -15,6 +16,7 @@ pub const ESP_PROTOCOL: u8 = 50;
 
 /// Stands where ESP has its SPI, which is never zero.
 const CONTROL_MARKER: [u8; 4] = [0; 4];
+const RELAY_TO_LEN: usize = 24;
 
 /// What carries HIP and ESP.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,8 +37,12 @@ pub struct Path {
     pub transport: Transport,
     /// Our address. `None` leaves the choice to the routing table.
     pub local: Option<IpAddr>,
-    /// The peer's address. On raw IP the port is zero.
+    /// The address of the peer, or of a relay. On raw IP the port is zero.
     pub remote: SocketAddr,
+    /// If `remote` is a relay of ours: the peer's address, to which it forwards.
+    pub beyond: Option<SocketAddr>,
+    /// On a relay: which of [`Config::relay_ports`](crate::Config::relay_ports) is our end, if any.
+    pub relay_port: Option<u16>,
 }
 
 impl Path {
@@ -45,7 +51,12 @@ impl Path {
         if transport == Transport::Raw {
             remote.set_port(0);
         }
-        Self { transport, local, remote }
+        Self { transport, local, remote, beyond: None, relay_port: None }
+    }
+
+    /// The far end, as nearly as we know it.
+    pub(crate) fn origin(&self) -> SocketAddr {
+        self.beyond.unwrap_or(self.remote)
     }
 
     /// The length of the headers around an ESP packet on this path.
@@ -57,7 +68,11 @@ impl Path {
 
     /// The length of what goes around a HIP packet on this path.
     pub(crate) fn control_overhead(&self) -> usize {
-        self.overhead() + if self.transport == Transport::Udp { CONTROL_MARKER.len() } else { 0 }
+        self.overhead() + self.marker_len() + self.beyond.map_or(0, |_| RELAY_TO_LEN)
+    }
+
+    fn marker_len(&self) -> usize {
+        if self.transport == Transport::Udp { CONTROL_MARKER.len() } else { 0 }
     }
 
     /// Checks the framing of what arrived on this path.
@@ -136,10 +151,25 @@ impl Transmit {
             Transport::Raw => packet.to_vec(),
         };
         let mut transmit = Self { peer, path, payload, may_fragment: true };
-        if let Some(local) = path.local {
+        if let Some(beyond) = path.beyond {
+            transmit.append(&RelayTo(beyond));
+        } else if let Some(local) = path.local {
             transmit.set_source(local);
         }
         transmit
+    }
+
+    /// Adds a parameter that lies outside the signature, if there is room.
+    pub(crate) fn append<'a>(&mut self, parameter: &impl Parameter<'a>) {
+        let start = self.path.marker_len();
+        let packet = Packet::parse(&self.payload[start..]).ok();
+        if let Some(longer) = packet.and_then(|packet| packet.amend().with(parameter).finish().ok())
+        {
+            self.payload.splice(start.., longer);
+        }
+        if let Some(local) = self.path.local {
+            self.set_source(local);
+        }
     }
 
     /// Fixes the source address, which the checksum on raw IP covers.

@@ -74,7 +74,8 @@ proptest! {
     fn any_contents_are_refused_or_stable(contents in vec(prop_oneof![Just(0u8), 0u8..8, any::<u8>()], 0..20)) {
         assert_stable!(&contents; R1Counter, Puzzle, Solution, DiffieHellman, Encrypted, HostId, Cert, Signature,
             DhGroupList, HitSuiteList, HipCipherList, TransportFormatList, EspTransform, NatTraversalMode, EspInfo,
-            Seq, Ack, Notification, LocatorSet);
+            Seq, Ack, Notification, LocatorSet, RegInfo, RegRequest, RegResponse, RegFailed, RvsFrom, ViaRvs, RegFrom,
+            TransactionPacing, CandidatePriority, Nominate, PeerPermission);
     }
 
     #[test]
@@ -146,4 +147,44 @@ fn a_hit_reads_in_any_spelling_and_only_within_its_prefix() {
     assert_eq!("2001:0022:0:0:0:000A:1.2.3.4".parse(), Ok(hit));
     assert_eq!("2001:db8::1".parse::<Hit>(), Err(HitError::OutsidePrefix));
     assert_eq!("gateway".parse::<Hit>(), Err(HitError::NotIpv6));
+}
+
+/// The bytes follow the figures of RFC 8003 §4, RFC 8004 §4.2 and RFC 9028 §5.
+#[test]
+fn server_parameters_have_the_types_and_layouts_of_their_rfcs() {
+    macro_rules! assert_layout {
+        ($($value:expr => $kind:literal, $contents:expr;)*) => {$(
+            let (value, contents) = ($value, hex::decode($contents.replace(' ', "")).unwrap());
+            let bytes = builder().push_raw(ParamType($kind), &contents).finish().unwrap();
+            assert_eq!(builder().push(&value).finish().unwrap(), bytes, "{value:?}");
+            assert_eq!(Packet::parse(&bytes).unwrap().require(), Ok(value));
+        )*};
+    }
+    let (near, far) = ("192.0.2.1:10501".parse().unwrap(), "[2001:db8::2]:7".parse().unwrap());
+    let (v4, v6) = ("00000000000000000000ffffc0000201", "20010db8000000000000000000000002");
+    let types = || vec![RegType::RENDEZVOUS, RegType::RELAY_UDP_HIP, RegType::RELAY_UDP_ESP];
+    let (min_lifetime, max_lifetime) = (RegLifetime(0x40), RegLifetime(0x78));
+    let permission = Permission { relayed: near, peer: far, outbound_spi: 10, inbound_spi: 11 };
+    let kind = CandidateKind::SERVER_REFLEXIVE;
+    let value = LocatorValue::Transport(10, Candidate { address: near, kind, priority: 11 });
+    assert_layout! {
+        RegInfo { min_lifetime, max_lifetime, types: types() } => 930, "40 78 010203";
+        RegRequest(max_lifetime, types()) => 932, "78 010203";
+        RegResponse(max_lifetime, types()) => 934, "78 010203";
+        RegFailed(RegFailure::INSUFFICIENT_RESOURCES, types()) => 936, "02 010203";
+        RvsFrom(near.ip()) => 65498, v4;
+        ViaRvs(vec![near.ip(), far.ip()]) => 65502, format!("{v4} {v6}");
+        RegFrom(near) => 950, format!("2905 11 00 {v4}");
+        RelayFrom(far) => 63998, format!("0007 11 00 {v6}");
+        RelayTo(far) => 64002, format!("0007 11 00 {v6}");
+        RelayedAddress(near) => 4650, format!("2905 11 00 {v4}");
+        MappedAddress(near) => 4660, format!("2905 11 00 {v4}");
+        PeerPermission(vec![permission]) => 4680, format!("2905 0007 11000000 {v4} {v6} 0000000a 0000000b");
+        TransactionPacing(20) => 610, "00000014";
+        CandidatePriority(11) => 4700, "0000000b";
+        Nominate => 4710, "00000000";
+        LocatorSet(vec![Locator { traffic_type: 0, preferred: false, lifetime: 9, value }])
+            => 193, format!("00020700 00000009 2905 11 01 0000000b 0000000a {v4}");
+    }
+    assert_eq!([min_lifetime, max_lifetime].map(|each| each.duration().as_secs()), [1, 128]);
 }

@@ -5,6 +5,7 @@ mod nat;
 mod network;
 mod node;
 mod uplinks;
+mod village;
 
 use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
@@ -18,6 +19,7 @@ pub use self::nat::Nat;
 pub use self::network::{Datagram, Faults, Network};
 pub use self::node::Node;
 use self::uplinks::Uplinks;
+pub use self::village::{HUB, Site};
 use crate::SeededRandom;
 
 /// The first two hosts.
@@ -46,6 +48,7 @@ pub struct Sim {
     pub random: fastrand::Rng,
     nodes: Vec<Node>,
     messages: u64,
+    sites: u8,
 }
 
 impl Sim {
@@ -57,6 +60,7 @@ impl Sim {
             random,
             nodes: Vec::new(),
             messages: 0,
+            sites: 0,
         }
     }
 

@@ -1,4 +1,4 @@
-//! A NAT that maps each flow to a port of its own, and lets only that flow's answers back in.
+//! A NAT or a stateful firewall. Only the answers to a flow get in, and nothing hairpins.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -11,8 +11,12 @@ use super::Datagram;
 const FLOW_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Nat {
-    pub inside: IpAddr,
+    /// These reach each other directly.
+    pub inside: Vec<IpAddr>,
+    /// A firewall's is its host's own address.
     pub outside: IpAddr,
+    /// Otherwise each flow gets a port of its own.
+    pub preserves_ports: bool,
     flows: Vec<Flow>,
     next_port: u16,
 }
@@ -27,11 +31,16 @@ struct Flow {
 impl Nat {
     pub fn new(inside: &str, outside: &str) -> Self {
         Self {
-            inside: inside.parse().unwrap(),
+            inside: vec![inside.parse().unwrap()],
+            preserves_ports: false,
             outside: outside.parse().unwrap(),
             flows: Vec::new(),
             next_port: 40_000,
         }
+    }
+
+    pub fn preserving(inside: &str, outside: &str) -> Self {
+        Self { preserves_ports: true, ..Self::new(inside, outside) }
     }
 
     /// Forgets every flow, so that the next packet gets a new port.
@@ -41,7 +50,9 @@ impl Nat {
 
     /// Returns whether the datagram passes.
     pub(super) fn translate_outbound(&mut self, datagram: &mut Datagram) -> bool {
-        if datagram.source.ip() != self.inside {
+        if !self.inside.contains(&datagram.source.ip())
+            || self.inside.contains(&datagram.destination.ip())
+        {
             return true;
         }
         let (now, inside, remote) = (datagram.sent_at, datagram.source, datagram.destination);
@@ -50,8 +61,15 @@ impl Nat {
             self.flows.iter().position(|flow| (flow.inside, flow.remote) == (inside, remote));
         let outside =
             known.map(|position| self.flows.remove(position).outside).unwrap_or_else(|| {
+                let same = SocketAddr::new(self.outside, inside.port());
+                let is_taken =
+                    self.flows.iter().any(|flow| (flow.outside, flow.remote) == (same, remote));
                 self.next_port += 1;
-                SocketAddr::new(self.outside, self.next_port)
+                if self.preserves_ports && !is_taken {
+                    same
+                } else {
+                    SocketAddr::new(self.outside, self.next_port)
+                }
             });
         self.flows.push(Flow { inside, outside, remote, expires: now + FLOW_TIMEOUT });
         datagram.source = outside;
@@ -65,7 +83,10 @@ impl Nat {
         };
         match self.flows.iter().find(is_answer) {
             Some(flow) => datagram.destination = flow.inside,
-            None => return datagram.destination.ip() != self.inside,
+            None => {
+                return !self.inside.contains(&datagram.destination.ip())
+                    || self.inside.contains(&datagram.source.ip());
+            }
         }
         true
     }

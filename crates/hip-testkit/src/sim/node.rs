@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use hip_crypto::{DefaultProvider, Identity};
 use hip_esp::{DUMMY, Opener, Sealer};
 use hip_wire::{
-    Config, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent, Source,
-    Transport, UDP_PORT,
+    Config, DataRelay, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent,
+    Source, Transport, UDP_PORT,
 };
 
 use super::Datagram;
@@ -37,6 +37,7 @@ pub struct Node {
     pem: String,
     links: BTreeMap<Hit, Link>,
     openers: BTreeMap<u32, Opener>,
+    relay: DataRelay,
     /// Every key ever installed, across reboots.
     used_keys: BTreeSet<Vec<u8>>,
     pub(super) outbox: Vec<Datagram>,
@@ -79,6 +80,7 @@ impl Node {
             pem,
             links: BTreeMap::new(),
             openers: BTreeMap::new(),
+            relay: DataRelay::default(),
             used_keys: BTreeSet::new(),
             outbox: Vec::new(),
         }
@@ -86,6 +88,10 @@ impl Node {
 
     pub fn identity(&self) -> Identity {
         Identity::from_pem(&self.pem).unwrap()
+    }
+
+    pub fn config(&self) -> Config {
+        self.config.clone()
     }
 
     pub fn socket(&self) -> SocketAddr {
@@ -104,6 +110,7 @@ impl Node {
         self.endpoint = boot(&self.pem, &self.config, seed);
         self.links.clear();
         self.openers.clear();
+        self.relay = DataRelay::default();
         self.up = true;
         self.endpoint.set_network(now, self.uplinks.clone());
         for (&hit, config) in &self.peers {
@@ -128,7 +135,13 @@ impl Node {
         now: Instant,
         mut datagram: Datagram,
     ) -> Result<(), DropReason> {
-        let path = Path::new(datagram.transport, Some(datagram.destination.ip()), datagram.source);
+        let mut path =
+            Path::new(datagram.transport, Some(datagram.destination.ip()), datagram.source);
+        let port = datagram.destination.port();
+        path.relay_port = self.config.relay_ports.contains(&port).then_some(port);
+        if datagram.transport == Transport::Udp && port != UDP_PORT && path.relay_port.is_none() {
+            return Ok(());
+        }
         if datagram.is_control {
             return self
                 .endpoint
@@ -136,6 +149,12 @@ impl Node {
                 .inspect_err(|&why| self.drops.push(why));
         }
         let spi = hip_esp::spi(&datagram.payload).unwrap();
+        if !self.config.serve.is_empty() && !self.openers.contains_key(&spi) {
+            let onward = self.relay.route(now, path, spi, datagram.payload.len());
+            let onward = onward.inspect_err(|&why| self.drops.push(why))?;
+            self.emit(now, onward, false, datagram.payload);
+            return Ok(());
+        }
         match self.openers.get_mut(&spi).map(|opener| opener.open(&mut datagram.payload)) {
             Some(Ok(opened)) => {
                 let payload = &datagram.payload[opened.payload];
@@ -175,6 +194,7 @@ impl Node {
                     self.links.entry(peer).or_default().sealer = Some(Sealer::new(keys).unwrap());
                 }
                 Event::SendDummy { peer, .. } => _ = self.seal(now, peer, DUMMY, &[]),
+                Event::Relay(rules) => self.relay.update(now, rules),
                 news => {
                     self.react(now, &news);
                     self.events.push(news);
@@ -241,7 +261,8 @@ impl Node {
 
     fn emit(&mut self, now: Instant, path: Path, is_control: bool, payload: Vec<u8>) {
         let Some(source) = self.source_for(path) else { return };
-        let port = if path.transport == Transport::Udp { UDP_PORT } else { 0 };
+        let port =
+            if path.transport == Transport::Udp { path.relay_port.unwrap_or(UDP_PORT) } else { 0 };
         self.outbox.push(Datagram {
             sent_at: now,
             transport: path.transport,

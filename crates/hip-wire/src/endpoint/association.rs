@@ -1,6 +1,7 @@
 //! Everything that goes on with one peer, and which exchange gives way to which.
 
 use alloc::boxed::Box;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
@@ -8,14 +9,18 @@ use super::channel::Channel;
 use super::clones::CloneWatch;
 use super::close::{self, Closing};
 use super::dial::Dial;
+use super::gate::Gate;
 use super::host::Host;
+use super::notify;
 use super::session::{Session, Verdict, read_locators};
-use super::{CloseReason, Event, PeerConfig, Received, State};
+use super::{CloseReason, Event, PeerConfig, Received, Stage, State};
 use crate::network::is_private;
 use crate::packet::{Packet, PacketType};
+use crate::param::Notification;
 use crate::time::{earliest, is_due};
 use crate::{
-    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, Path, SaKeys, Transport, UDP_PORT,
+    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, NotifyType, Path, SaKeys,
+    Transport, UDP_PORT,
 };
 
 /// How long an association with nothing to do remembers its failures and spent puzzles.
@@ -39,6 +44,7 @@ pub(super) struct Association {
     /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
     pub(super) spent_serial: u64,
     clones: CloneWatch,
+    pub(super) gate: Gate,
     network_epoch: u64,
     forget_at: Option<Instant>,
     /// Its entry in the endpoint's timers.
@@ -61,6 +67,7 @@ impl Association {
             last_path,
             spent_serial,
             clones: CloneWatch::default(),
+            gate: Gate::default(),
             network_epoch: 0,
             forget_at: None,
             scheduled: None,
@@ -102,8 +109,8 @@ impl Association {
     }
 
     pub(super) fn reconfigure(&mut self, host: &mut Host, config: PeerConfig) {
-        let redirected = (&self.config.addresses, self.config.transport)
-            != (&config.addresses, config.transport);
+        let redirected = (&self.config.addresses, &self.config.servers, self.config.transport)
+            != (&config.addresses, &config.servers, config.transport);
         if self.config.transport != config.transport {
             if self
                 .session
@@ -113,6 +120,10 @@ impl Association {
                 self.close(host, CloseReason::Requested);
             }
             self.last_path = None;
+        }
+        let committed_to = self.session.as_ref().and_then(|session| session.committed_to);
+        if committed_to.zip(config.register).is_some_and(|(old, new)| old != new) {
+            self.close(host, CloseReason::Requested);
         }
         self.config = config;
         self.session.iter_mut().for_each(|session| session.reconfigured());
@@ -129,7 +140,7 @@ impl Association {
         match self
             .session
             .as_mut()
-            .filter(|holder| holder.is_responsive() && holder.verified_path().remote != path.remote)
+            .filter(|holder| holder.is_responsive() && holder.origin() != path.origin())
         {
             Some(holder) if self.clones.is_contested(host.now) => {
                 holder.probe_soon(host);
@@ -149,19 +160,16 @@ impl Association {
     ) {
         let (mut session, outbound) = session;
         self.dial.stop(host);
-        self.dial.forget_failures();
         if let Some(old) = self.session.take() {
-            self.clones.note_takeover(
-                host.now,
-                old.verified_path().remote,
-                session.verified_path().remote,
-            );
+            self.clones.note_takeover(host.now, old.origin(), session.origin());
             old.end(host);
         }
         self.abandon_closing(host);
         self.spent_serial = host.puzzle_serial;
-        if let Some(r2) = r2 {
-            host.send(self.peer, session.verified_path(), r2);
+        let path = session.verified_path();
+        match r2 {
+            Some(r2) => host.send(self.peer, path, r2),
+            None => session.take_verdict(host, last, path, true),
         }
         session.start_sending(host, outbound);
         // Locators that we cannot use are no reason to undo the exchange.
@@ -175,12 +183,13 @@ impl Association {
     pub(super) fn close(&mut self, host: &mut Host, reason: CloseReason) -> bool {
         let was_dialing = !self.dial.is_idle() && !self.dial.is_backing_off();
         // The peer may have accepted an I2 that we got no answer to.
-        let half_open = self.dial.cancel(host).map(|agreement| (agreement.channel, agreement.path));
-        let Some((channel, path)) = half_open.or(self.end_session(host, reason)) else {
+        let half_open =
+            self.dial.cancel(host).map(|agreement| (agreement.channel, vec![agreement.path]));
+        let Some((channel, paths)) = half_open.or(self.end_session(host, reason)) else {
             return was_dialing;
         };
         self.abandon_closing(host);
-        self.closing = Some(Box::new(Closing::begin(host, channel, path)));
+        self.closing = Some(Box::new(Closing::begin(host, channel, paths)));
         true
     }
 
@@ -193,11 +202,16 @@ impl Association {
         match packet.kind() {
             PacketType::R1 => self.dial.handle_r1(host, packet, path),
             PacketType::R2 => {
-                let (agreement, peer_spi) = self.dial.handle_r2(host, packet)?;
-                let session = Session::open(host, agreement, peer_spi, None)?;
+                let (sent, peer_spi) = self.dial.handle_r2(host, packet)?;
+                let session = Session::open(host, sent.agreement, peer_spi, None)?;
                 self.establish(host, session, packet, None);
+                for (path, bytes) in sent.early_checks {
+                    // Each stands for itself, and none undoes the exchange.
+                    Packet::parse(&bytes).map(|check| self.handle_packet(host, &check, path)).ok();
+                }
                 Ok(())
             }
+            PacketType::UPDATE if self.dial.keep_early_check(packet, path) => Ok(()),
             PacketType::UPDATE => self
                 .session
                 .as_mut()
@@ -244,6 +258,9 @@ impl Association {
             if !self.dial.awaits_r2() {
                 self.dial.stop(host);
             }
+            if self.session.as_ref().is_some_and(|session| !session.seeks_first_path()) {
+                self.dial.forget_failures();
+            }
         } else {
             let is_off_course =
                 network_changed && !self.dial.is_on_course(host, &self.dial_paths(host));
@@ -273,7 +290,9 @@ impl Association {
 
     /// Whether to dial with no traffic asking for it.
     fn wants_session(&self) -> bool {
-        let has_address = !self.config.addresses.is_empty() || self.config.await_addresses;
+        let has_address = !self.config.addresses.is_empty()
+            || !self.config.servers.is_empty()
+            || self.config.await_addresses;
         (self.config.persistent && (has_address || self.last_path.is_some()))
             || (self.session.is_some() && has_address)
     }
@@ -287,6 +306,14 @@ impl Association {
             Some(Verdict::Stalled) => {
                 self.end_session(host, CloseReason::Lost);
                 self.start_dial(host);
+            }
+            Some(Verdict::NoPath) => {
+                if let Some(session) = &self.session {
+                    let failed =
+                        Notification { kind: NotifyType::CONNECTIVITY_CHECKS_FAILED, data: &[] };
+                    notify::send(host, (self.peer, session.verified_path()), failed, false);
+                }
+                self.close(host, CloseReason::NoPath);
             }
             Some(Verdict::Expired(CloseReason::Lost)) => {
                 _ = self.end_session(host, CloseReason::Lost)
@@ -308,7 +335,11 @@ impl Association {
     /// Where the peer may be: as configured, and where it has answered.
     fn dial_targets(&self) -> impl Iterator<Item = Path> {
         let configured = |transport| {
-            self.config.addresses.iter().map(move |&address| Path::new(transport, None, address))
+            self.config
+                .addresses
+                .iter()
+                .chain(&self.config.servers)
+                .map(move |&address| Path::new(transport, None, address))
         };
         let session = self.session.as_deref();
         let last = session.map(Session::verified_path).or(self.last_path);
@@ -347,16 +378,32 @@ impl Association {
         ranked.into_iter().map(|(_, path)| path).take(MAX_DIAL_PATHS).collect()
     }
 
-    fn end_session(&mut self, host: &mut Host, reason: CloseReason) -> Option<(Channel, Path)> {
+    fn end_session(
+        &mut self,
+        host: &mut Host,
+        reason: CloseReason,
+    ) -> Option<(Channel, Vec<Path>)> {
         let session = self.session.take()?;
         let path = session.verified_path();
+        let mut paths = session.signalling_paths(host);
+        paths.retain(|&other| other != path);
+        paths.insert(0, path);
+        if session.seeks_first_path() {
+            // The peer gives up at about the same time as we do.
+            let has_failed = matches!(reason, CloseReason::NoPath | CloseReason::ByPeer);
+            self.dial.fail(
+                host,
+                Stage::Checking,
+                if has_failed { Failure::NoPath } else { Failure::Cancelled },
+            );
+        }
         let channel = session.end(host);
         self.last_path = Some(path);
         host.emit(Event::Closed { peer: self.peer, reason });
         if self.config.persistent && self.dial.is_idle() {
             self.dial.postpone(host, REDIAL_PAUSE);
         }
-        Some((channel, path))
+        Some((channel, paths))
     }
 
     fn abandon_closing(&mut self, host: &mut Host) {

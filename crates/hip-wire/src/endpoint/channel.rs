@@ -7,9 +7,8 @@ use crate::crypto::{Cipher, CryptoError, Hash};
 use crate::packet::{Builder, Packet, PacketType};
 use crate::param::{
     EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, Encrypted,
-    HostId, ParamType, Tlvs,
 };
-use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Secret, param};
+use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Secret};
 
 /// The four HIP keys at the start of KEYMAT (RFC 7401 §6.5).
 pub(super) struct HipKeys {
@@ -40,14 +39,14 @@ impl HipKeys {
         u16::try_from(2 * (self.cipher.key_len() + self.hash.output_len())).unwrap_or(u16::MAX)
     }
 
-    /// Adds our HOST_ID inside ENCRYPTED, with PKCS #5 padding (RFC 7401 §5.2.18).
-    pub(super) fn push_encrypted_host_id(
+    /// Adds encoded parameters inside ENCRYPTED, with PKCS #5 padding (RFC 7401 §5.2.18).
+    pub(super) fn encrypt(
         &self,
         host: &mut Host,
+        mut blocks: Vec<u8>,
         packet: &mut Builder,
     ) -> Result<(), CryptoError> {
         let block_len = self.cipher.block_len();
-        let mut blocks = param::encode(&host.host_id());
         let padding = block_len - blocks.len() % block_len;
         blocks.resize(blocks.len() + padding, padding as u8);
         let mut contents = host.random_vec(block_len);
@@ -57,8 +56,8 @@ impl HipKeys {
         Ok(())
     }
 
-    /// Finds HOST_ID in a packet whose MAC has been checked.
-    pub(super) fn decrypt_host_id(&self, packet: &Packet<'_>) -> Result<HostIdentity, DropReason> {
+    /// The contents of ENCRYPTED, in a packet whose MAC has been checked.
+    pub(super) fn decrypt(&self, packet: &Packet<'_>) -> Result<Vec<u8>, DropReason> {
         let Encrypted(contents) = packet.require()?;
         let (iv, blocks) =
             contents.split_at_checked(self.cipher.block_len()).ok_or(DropReason::BadEncryption)?;
@@ -66,11 +65,7 @@ impl HipKeys {
         self.cipher
             .decrypt(self.decrypt.expose(), iv, &mut blocks)
             .map_err(|_| DropReason::BadEncryption)?;
-        // Some senders leave aligned plaintext unpadded, so the parameters say where they end.
-        let mut tlvs = Tlvs::new(&blocks).map_while(Result::ok);
-        let tlv =
-            tlvs.find(|tlv| tlv.kind() == ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
-        Ok(tlv.parse::<HostId<'_>>()?.into())
+        Ok(blocks)
     }
 }
 

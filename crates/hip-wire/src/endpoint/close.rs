@@ -18,7 +18,8 @@ const CLOSED_LIFETIME: Duration = Duration::from_secs(10);
 /// What remains of an association once its ESP keys are gone.
 pub(super) struct Closing {
     pub(super) channel: Channel,
-    path: Path,
+    /// The path of the session, and then others for when that does not answer (RFC 9028 §4.11).
+    paths: Vec<Path>,
     ours: Option<SentClose>,
     theirs: Option<AnsweredClose>,
 }
@@ -50,12 +51,12 @@ pub(super) fn acknowledge(
 
 impl Closing {
     /// Sends CLOSE.
-    pub(super) fn begin(host: &mut Host, channel: Channel, path: Path) -> Self {
+    pub(super) fn begin(host: &mut Host, channel: Channel, paths: Vec<Path>) -> Self {
         let nonce = host.random_array();
         let mut close = channel.start(host, PacketType::CLOSE);
         let ours = match channel.seal(host, close.push(&EchoRequestSigned(&nonce))) {
             Ok(packet) => {
-                host.send(channel.peer, path, &packet);
+                paths.iter().take(1).for_each(|&path| host.send(channel.peer, path, &packet));
                 Some(SentClose {
                     nonce,
                     packet,
@@ -67,12 +68,12 @@ impl Closing {
                 None
             }
         };
-        Self { channel, path, ours, theirs: None }
+        Self { channel, paths, ours, theirs: None }
     }
 
     /// Sends the answer to the peer's CLOSE.
     pub(super) fn answer(host: &mut Host, channel: Channel, path: Path, ack: Vec<u8>) -> Self {
-        let mut closing = Self { channel, path, ours: None, theirs: None };
+        let mut closing = Self { channel, paths: Vec::new(), ours: None, theirs: None };
         closing.send_ack(host, path, ack);
         closing
     }
@@ -130,7 +131,9 @@ impl Closing {
         let Some(ours) = &mut self.ours else { return };
         match ours.retry.step(host.now) {
             RetryStep::Wait => {}
-            RetryStep::Resend => host.send(self.channel.peer, self.path, &ours.packet),
+            RetryStep::Resend => {
+                self.paths.iter().for_each(|&path| host.send(self.channel.peer, path, &ours.packet))
+            }
             RetryStep::GiveUp => self.finish(host, false),
         }
     }

@@ -1,10 +1,11 @@
 use alloc::vec;
 use alloc::vec::Vec;
+use core::fmt;
 use core::net::SocketAddr;
 use core::time::Duration;
 
 use crate::crypto::Provider;
-use crate::{DhGroup, Error, EspSuite, HipCipher, Transport};
+use crate::{DhGroup, Error, EspSuite, HipCipher, RegType, Transport, UDP_PORT};
 
 /// HIP_CIPHER, ESP_TRANSFORM and NAT_TRAVERSAL_MODE hold no more (RFC 7401 §5.2.8).
 pub(super) const MAX_OFFERS: usize = 6;
@@ -39,6 +40,17 @@ pub struct Config {
     pub idle_timeout: Option<Duration>,
     /// Whether to emit [`Event::SharedSecret`](crate::Event::SharedSecret).
     pub export_secrets: bool,
+    /// The UDP port on which the caller receives, for peers' connectivity checks.
+    pub port: u16,
+    /// What we offer to the hosts that `accept` admits.
+    pub serve: Vec<Service>,
+    /// Further UDP ports on which the caller receives, for a relay's clients. They share ports once
+    /// each has a client. With none, a relay forwards no data.
+    pub relay_ports: Vec<u16>,
+    /// No more hosts than this may be registered with us.
+    pub max_registrations: usize,
+    /// The bytes of ESP that a relay forwards for one client in a day, both ways together.
+    pub relay_quota: Option<u64>,
 }
 
 impl Default for Config {
@@ -66,6 +78,11 @@ impl Default for Config {
             rekey_bytes: 64 << 30,
             idle_timeout: Some(Duration::from_secs(900)),
             export_secrets: false,
+            port: UDP_PORT,
+            serve: Vec::new(),
+            relay_ports: Vec::new(),
+            max_registrations: 16_384,
+            relay_quota: Some(64 << 30),
         }
     }
 }
@@ -103,6 +120,47 @@ impl Config {
             && self.esp_suites == other.esp_suites
             && self.hip_ciphers == other.hip_ciphers
             && self.puzzle_difficulty == other.puzzle_difficulty
+            && self.offered_types() == other.offered_types()
+    }
+
+    pub(super) fn offered_types(&self) -> Vec<RegType> {
+        let relays = self.serve.contains(&Service::Relay);
+        let offers = [
+            (RegType::RENDEZVOUS, self.serve.contains(&Service::Rendezvous)),
+            (RegType::RELAY_UDP_HIP, relays),
+            (RegType::RELAY_UDP_ESP, relays && !self.relay_ports.is_empty()),
+            (RegType::CANDIDATE_DISCOVERY, relays),
+        ];
+        offers.into_iter().filter_map(|(kind, is_offered)| is_offered.then_some(kind)).collect()
+    }
+}
+
+/// What a server does for the hosts that register with it. `Display` gives it in lower case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Service {
+    /// It forwards I1 and UPDATE, and the hosts go on directly (RFC 8004).
+    Rendezvous,
+    /// It forwards all that two hosts behind NATs cannot send directly (RFC 9028).
+    Relay,
+}
+
+impl Service {
+    /// The first is the one without which the service is of no use.
+    pub(super) fn types(self) -> &'static [RegType] {
+        match self {
+            Self::Rendezvous => &[RegType::RENDEZVOUS],
+            Self::Relay => &[RegType::RELAY_UDP_HIP, RegType::RELAY_UDP_ESP],
+        }
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rendezvous => "rendezvous",
+            Self::Relay => "relay",
+        })
     }
 }
 
@@ -131,13 +189,18 @@ pub struct PeerConfig {
     pub persistent: bool,
     /// When to send keepalives.
     pub keepalive: Keepalive,
+    /// What to register for with this peer, which makes it persistent. At most eight peers may.
+    pub register: Option<Service>,
+    /// The rendezvous or relay servers with which this peer is registered.
+    pub servers: Vec<SocketAddr>,
 }
 
 /// When an idle association sends packets to hold a NAT or firewall open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Keepalive {
-    /// Every 25 seconds from a private address or to a persistent peer, and otherwise never.
+    /// Every 25 seconds from a private address, to a persistent peer or on a path that
+    /// connectivity checks found, and otherwise never. Every 15 seconds to a relay.
     #[default]
     Auto,
     /// Never.

@@ -111,6 +111,11 @@ impl Dial {
         }
     }
 
+    pub(super) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
+        let Phase::AwaitingR2(sent, _) = &mut self.phase else { return false };
+        sent.keep_early_check(update, path)
+    }
+
     pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
         match &self.phase {
             Phase::Solving(offer) => Some(&offer.identity),
@@ -202,7 +207,9 @@ impl Dial {
         path: Path,
     ) -> Result<(), DropReason> {
         let Phase::AwaitingR1(search) = &self.phase else { return Err(DropReason::Unexpected) };
-        if !search.paths.iter().any(|tried| tried.transport == path.transport) {
+        if path.beyond.is_some()
+            || !search.paths.iter().any(|tried| tried.transport == path.transport)
+        {
             return Err(DropReason::Unexpected);
         }
         let identity = authenticate_r1(host, r1)?;
@@ -221,18 +228,18 @@ impl Dial {
         }
     }
 
-    /// Ends the attempt on a valid R2, with the agreement and the peer's SPI.
+    /// Ends the attempt on a valid R2, with what was agreed and the peer's SPI.
     pub(super) fn handle_r2(
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,
-    ) -> Result<(Agreement, u32), DropReason> {
+    ) -> Result<(Box<SentI2>, u32), DropReason> {
         let Phase::AwaitingR2(sent, _) = &mut self.phase else {
             return Err(DropReason::Unexpected);
         };
         let peer_spi = sent.accept_r2(host, r2)?;
         match mem::replace(&mut self.phase, Phase::Idle) {
-            Phase::AwaitingR2(sent, _) => Ok((sent.agreement, peer_spi)),
+            Phase::AwaitingR2(sent, _) => Ok((sent, peer_spi)),
             _ => Err(DropReason::Unexpected),
         }
     }
@@ -304,7 +311,7 @@ impl Dial {
         }
     }
 
-    fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
+    pub(super) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
         self.back_off(host);
         host.emit(Event::Failed { peer: self.peer, stage, failure });
     }

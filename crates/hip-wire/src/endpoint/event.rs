@@ -5,9 +5,10 @@ use core::fmt;
 use core::net::SocketAddr;
 use core::time::Duration;
 
+use super::Service;
 use crate::{
-    DhGroup, DropReason, EspSuite, Failure, Hit, Instant, NotifyType, Path, SaKeys, Secret,
-    Transmit,
+    DhGroup, DropReason, EspSuite, Failure, Hit, Instant, NotifyType, Path, RegFailure, RelayRules,
+    SaKeys, Secret, Transmit,
 };
 
 /// Something to do or to know.
@@ -70,6 +71,15 @@ pub enum Event {
     /// The peer sent a signed NOTIFY, which anyone may have replayed.
     #[non_exhaustive]
     Notified { peer: Hit, kind: NotifyType },
+    /// Our registration with `server` has begun, ended or been refused:
+    /// see [`Endpoint::registration`](crate::Endpoint::registration).
+    #[non_exhaustive]
+    RegistrationChanged { server: Hit },
+    /// `peer` has registered with us, or is no longer registered.
+    #[non_exhaustive]
+    ClientChanged { peer: Hit, is_registered: bool },
+    /// Give this to the [`DataRelay`](crate::DataRelay).
+    Relay(RelayRules),
     /// A new Diffie-Hellman secret, for a key log. The roles are those of the base exchange.
     #[non_exhaustive]
     SharedSecret { initiator: Hit, responder: Hit, kij: Secret },
@@ -94,6 +104,8 @@ pub enum Stage {
     Solving,
     /// Waiting for R2.
     I2Sent,
+    /// The keys are agreed, and connectivity checks look for a path (RFC 9028 §4.6).
+    Checking,
 }
 
 /// Why an association changed its path.
@@ -157,6 +169,8 @@ pub enum CloseReason {
     Removed,
     /// The peer stayed unresponsive, or left a rekey unfinished.
     Lost,
+    /// Connectivity checks found no path for data.
+    NoPath,
 }
 
 impl fmt::Display for CloseReason {
@@ -167,6 +181,7 @@ impl fmt::Display for CloseReason {
             Self::Idle => "idle",
             Self::Removed => "no longer admitted",
             Self::Lost => "the peer stayed silent",
+            Self::NoPath => "no path for data",
         })
     }
 }
@@ -201,6 +216,56 @@ impl fmt::Display for State {
     }
 }
 
+/// Why an association uses the path that it does. `Display` says it in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PathReason {
+    /// There were no connectivity checks.
+    Unassisted,
+    /// A check of one of the peer's own addresses was answered.
+    OwnAddress,
+    /// A check of the address that the peer's NAT gives it was answered.
+    MappedAddress,
+    /// A relay carries the data, because no direct path answered.
+    #[non_exhaustive]
+    Relayed {
+        /// How many direct paths were checked.
+        tried: usize,
+    },
+}
+
+impl fmt::Display for PathReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unassisted => f.write_str("the peer was reached without a relay"),
+            Self::OwnAddress => f.write_str("the peer answers at its own address"),
+            Self::MappedAddress => f.write_str("the peer answers through its NAT"),
+            Self::Relayed { tried } => {
+                write!(
+                    f,
+                    "no direct path answered ({tried} tried); the search goes on under traffic"
+                )
+            }
+        }
+    }
+}
+
+/// How we stand with one of our servers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Registration {
+    /// What we ask it for.
+    pub service: Service,
+    /// When the registration ends unless renewed. `None` while we are not registered.
+    pub expires: Option<Instant>,
+    /// Why it last refused.
+    pub refusal: Option<RegFailure>,
+    /// Our address as a relay sees it.
+    pub reflexive: Option<SocketAddr>,
+    /// Where a relay receives data for us.
+    pub relayed: Option<SocketAddr>,
+}
+
 /// A working association, as it stands.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -209,6 +274,8 @@ pub struct AssociationStatus {
     pub role: Role,
     /// Where its packets go.
     pub path: Path,
+    /// How that path was found, and whether a relay lies on it.
+    pub path_reason: PathReason,
     /// The longest IP packet that the path carries, as far as we know.
     pub path_mtu: u16,
     /// The peer's addresses.

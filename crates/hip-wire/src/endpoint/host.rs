@@ -7,12 +7,14 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
+use super::registry::Registry;
+use super::servers::Servers;
 use super::timing::RateLimit;
 use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
 use crate::packet::{Builder, Packet};
 use crate::param::{HostId, Signature};
-use crate::{DhGroup, Error, Hit, Instant, Network, Path, Secret, Source, Transmit};
+use crate::{DhGroup, Error, Hit, Instant, Network, Path, Secret, Source, Transmit, Transport};
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
 pub(super) const MIN_SPI: u32 = 256;
@@ -41,6 +43,8 @@ pub(super) struct Host {
     pub(super) puzzle_serial: u64,
     /// Bounds the signatures that strangers can have us make or check for NOTIFY.
     pub(super) notify_limit: RateLimit,
+    pub(super) servers: Servers,
+    pub(super) registry: Registry,
 }
 
 impl Host {
@@ -68,6 +72,8 @@ impl Host {
             spis: BTreeMap::new(),
             puzzle_serial: 0,
             notify_limit: RateLimit::new(Duration::from_millis(100), 20),
+            servers: Servers::default(),
+            registry: Registry::default(),
         };
         host.puzzle_serial = u64::from_be_bytes(host.random_array()) >> 1;
         Ok(host)
@@ -102,6 +108,11 @@ impl Host {
             Some(_) => self.sources(remote).first().map(|source| Some(source.address)),
             None => Some(None),
         }
+    }
+
+    /// A new path to `remote`, if there is a route.
+    pub(super) fn path_to(&self, transport: Transport, remote: SocketAddr) -> Option<Path> {
+        Some(Path::new(transport, self.source_for(remote)?, remote))
     }
 
     /// `None` if nothing can be sent on the path.

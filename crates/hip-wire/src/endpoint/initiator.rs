@@ -1,5 +1,6 @@
 //! The Initiator's work on R1 and R2 (RFC 7401 §6.8, §6.10).
 
+use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -7,20 +8,22 @@ use core::time::Duration;
 use super::channel::{Channel, Echoes, HipKeys};
 use super::config::MAX_OFFERS;
 use super::host::{Host, MIN_SPI};
-use super::session::{Agreement, read_locators};
-use super::{Config, Event, Role};
+use super::session::{Agreement, Candidates, Ice, read_locators};
+use super::{Event, Role};
 use crate::crypto::{CryptoError, Hash};
 use crate::packet::{Builder, Packet, PacketType, ParseError};
 use crate::param::{
-    DhGroupList, DiffieHellman, EspInfo, EspTransform, HipCipherList, HitSuiteList, HostId,
-    NatTraversalMode, ParamType, Puzzle, Solution, TransportFormatList,
+    self, DhGroupList, DiffieHellman, EspInfo, EspTransform, HipCipherList, HitSuiteList, HostId,
+    NatTraversalMode, ParamType, Puzzle, RegInfo, Solution, TransportFormatList,
 };
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
+    Transport,
 };
 
 /// About a millisecond of hashing on a desktop, so that a hard puzzle holds up nothing else.
 const TRIES_PER_SLICE: u32 = 2048;
+const MAX_EARLY_CHECKS: usize = 8;
 
 /// A verified R1, what we chose from it, and the search for its puzzle's solution.
 pub(super) struct Offer {
@@ -31,6 +34,8 @@ pub(super) struct Offer {
     pub(super) path: Path,
     hash: &'static dyn Hash,
     choices: Choices,
+    ice: Option<Box<Ice>>,
+    services: Option<RegInfo>,
     peer_dh_value: Vec<u8>,
     r1_counter: Option<Vec<u8>>,
     echoes: Echoes,
@@ -53,6 +58,8 @@ pub(super) struct SentI2 {
     pub(super) agreement: Agreement,
     host_id_tlv: Vec<u8>,
     pub(super) packet: Vec<u8>,
+    /// Connectivity checks that came directly, ahead of a relayed R2.
+    pub(super) early_checks: Vec<(Path, Vec<u8>)>,
 }
 
 /// Checks that an R1 was signed by the HIT that it claims. It may still be a replay.
@@ -73,8 +80,7 @@ fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<
     let remote = preferred
         .filter(|&address| address != arrival.remote.ip())
         .map(|address| (address, arrival.remote.port()).into());
-    Ok(remote
-        .and_then(|remote| Some(Path::new(arrival.transport, host.source_for(remote)?, remote))))
+    Ok(remote.and_then(|remote| host.path_to(arrival.transport, remote)))
 }
 
 impl Offer {
@@ -89,7 +95,8 @@ impl Offer {
         if !r1.require::<HitSuiteList>()?.0.contains(&host.hit.suite()) {
             return Err(DropReason::UnsupportedHitSuite);
         }
-        let choices = Choices::from_r1(&host.config, r1)?;
+        let choices = Choices::from_r1(host, r1, path)?;
+        let uses_ice = choices.nat_mode == Some(NatMode::ICE_HIP_UDP);
         let puzzle: Puzzle<'_> = r1.require()?;
         if puzzle.i.len() != hash.output_len() {
             return Err(ParseError::Invalid(ParamType::PUZZLE).into());
@@ -103,7 +110,9 @@ impl Offer {
             peer,
             identity,
             host_id_tlv: r1.require_tlv(ParamType::HOST_ID)?.1.bytes().to_vec(),
-            path: preferred_path(host, r1, path)?.unwrap_or(path),
+            path: if uses_ice { path } else { preferred_path(host, r1, path)?.unwrap_or(path) },
+            ice: uses_ice.then(|| Ice::new(host, r1, path)).transpose()?,
+            services: r1.get()?,
             hash,
             choices,
             peer_dh_value: r1.require::<DiffieHellman<'_>>()?.public_value.to_vec(),
@@ -124,7 +133,7 @@ impl Offer {
     }
 
     /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
-    pub(super) fn into_i2(self, host: &mut Host) -> Result<SentI2, DropReason> {
+    pub(super) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
         let Self { peer, hash, .. } = self;
         let Choices { dh_group, cipher: cipher_id, esp_suite, nat_mode } = self.choices;
         let dh_key = host.generate_dh(dh_group)?;
@@ -152,10 +161,24 @@ impl Offer {
         if let Some(mode) = nat_mode {
             i2.push(&NatTraversalMode(vec![mode]));
         }
+        let mut hidden = Vec::new();
+        if let Some(ice) = &mut self.ice {
+            i2.push(&ice.pacing());
+            hidden = ice.offer(host, inbound_spi);
+        }
         if host.config.encrypt_identity {
-            keys.push_encrypted_host_id(host, &mut i2)?;
+            hidden.extend(param::encode(&host.host_id()));
         } else {
             i2.push(&host.host_id());
+        }
+        if !hidden.is_empty() {
+            keys.encrypt(host, hidden, &mut i2)?;
+        }
+        if let Some(server) = host.servers.get_mut(peer) {
+            server.offer = self.services;
+            if server.is_on_offer() {
+                i2.push(&server.request());
+            }
         }
         self.echoes.answer_in(&mut i2);
         let channel = Channel { peer, identity: self.identity, keys };
@@ -176,16 +199,19 @@ impl Offer {
             peer_dh_value: self.peer_dh_value,
             esp_suite,
             inbound_spi,
+            ice: self.ice,
+            grant: None,
         };
-        Ok(SentI2 { agreement, host_id_tlv: self.host_id_tlv, packet })
+        Ok(SentI2 { agreement, host_id_tlv: self.host_id_tlv, packet, early_checks: Vec::new() })
     }
 }
 
 impl Choices {
-    fn from_r1(config: &Config, r1: &Packet<'_>) -> Result<Self, DropReason> {
+    fn from_r1(host: &Host, r1: &Packet<'_>, path: Path) -> Result<Self, DropReason> {
         fn first_common<T: Copy + PartialEq>(theirs: &[T], limit: usize, ours: &[T]) -> Option<T> {
             theirs.iter().take(limit).copied().find(|id| ours.contains(id))
         }
+        let config = &host.config;
         // I1 is unsigned, so only the signed list shows what the group should have been (§4.1.7).
         let dh_group = first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, &config.dh_groups)
             .ok_or(DropReason::NoCommonDhGroup)?;
@@ -195,8 +221,19 @@ impl Choices {
         if !r1.require::<TransportFormatList>()?.0.contains(&ParamType::ESP_TRANSFORM) {
             return Err(DropReason::NoCommonEspSuite);
         }
+        let usable: &[NatMode] = if r1.has(ParamType::RELAY_TO) {
+            &[NatMode::ICE_HIP_UDP]
+        } else if path.transport == Transport::Raw || host.servers.get(r1.sender()).is_some() {
+            &[NatMode::UDP_ENCAPSULATION]
+        } else {
+            &[NatMode::ICE_HIP_UDP, NatMode::UDP_ENCAPSULATION]
+        };
         let nat_mode = r1.get()?.map(|NatTraversalMode(modes)| {
-            first_common(&modes, MAX_OFFERS, &[NatMode::UDP_ENCAPSULATION])
+            let wants_ice =
+                host.servers.uses_relay().then(|| first_common(&modes, MAX_OFFERS, &usable[..1]));
+            wants_ice
+                .flatten()
+                .or(first_common(&modes, MAX_OFFERS, usable))
                 .ok_or(DropReason::NoCommonNatMode)
         });
         Ok(Self {
@@ -219,6 +256,16 @@ impl Choices {
 }
 
 impl SentI2 {
+    /// Keeps an UPDATE for the session that R2 will begin, and returns whether it is for that one.
+    pub(super) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
+        let is_early =
+            self.agreement.ice.is_some() && self.agreement.channel.verify_mac(update).is_ok();
+        if is_early && self.early_checks.len() < MAX_EARLY_CHECKS {
+            self.early_checks.push((path, update.bytes().to_vec()));
+        }
+        is_early
+    }
+
     /// Verifies R2, and returns the SPI on which the peer receives.
     pub(super) fn accept_r2(
         &mut self,
@@ -236,6 +283,9 @@ impl SentI2 {
             || agreement.keymat.index_after_esp(index, agreement.esp_suite).is_none()
         {
             return Err(DropReason::BadEspInfo);
+        }
+        if let Some(ice) = &mut agreement.ice {
+            ice.learn(Candidates::decrypt(keys, r2, agreement.path)?, r2, agreement.path);
         }
         if index != agreement.keymat_index {
             let keys = agreement.keymat.draw_esp(

@@ -7,11 +7,16 @@ mod close;
 mod config;
 mod dial;
 mod event;
+mod forwarding;
+mod gate;
+mod grant;
 mod host;
 mod initiator;
 mod notify;
 mod r1_pool;
+mod registry;
 mod responder;
+mod servers;
 mod session;
 mod timing;
 
@@ -21,10 +26,10 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::net::Ipv6Addr;
 
-pub use config::{Accept, Config, Keepalive, PeerConfig};
+pub use config::{Accept, Config, Keepalive, PeerConfig, Service};
 pub use event::{
-    AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, Received, Role,
-    Sent, Stage, State,
+    AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, PathReason,
+    Received, Registration, Role, Sent, Stage, State,
 };
 
 use self::association::Association;
@@ -32,8 +37,9 @@ use self::host::Host;
 use self::r1_pool::R1Pool;
 use crate::crypto::{Provider, Random, Signer};
 use crate::packet::{PacketType, VERSION};
+use crate::param::ParamType;
 use crate::time::earliest;
-use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path};
+use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Transport};
 
 /// Datagrams are refused and timers wait while this many events have not been drained.
 const MAX_EVENTS: usize = 1024;
@@ -91,6 +97,8 @@ impl Endpoint {
         if old == self.host.config {
             return Ok(());
         }
+        self.host.registry.offer_epoch +=
+            u64::from(old.offered_types() != self.host.config.offered_types());
         if !old.makes_same_r1(&self.host.config) {
             self.r1_pool.rotate(&mut self.host, now);
         }
@@ -121,12 +129,23 @@ impl Endpoint {
         self.wake_all();
     }
 
-    /// Adds a peer, or changes it. Only a change of transport ends its association.
-    pub fn set_peer(&mut self, now: Instant, peer: Hit, config: PeerConfig) -> Result<(), Error> {
+    /// Adds a peer, or changes it. Only a change of transport, or from one service to the other,
+    /// ends its association.
+    pub fn set_peer(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        mut config: PeerConfig,
+    ) -> Result<(), Error> {
         self.advance(now);
         if peer == self.host.hit {
             return Err(Error::InvalidConfig("a host cannot be its own peer"));
         }
+        if (config.register, config.transport) == (Some(Service::Relay), Transport::Raw) {
+            return Err(Error::InvalidConfig("a relay is reached over UDP only"));
+        }
+        self.set_server(peer, config.register)?;
+        config.persistent |= config.register.is_some();
         let same_transport =
             self.peers.get(&peer).filter(|old| old.config.transport == config.transport);
         let last_path = same_transport.and_then(|old| old.last_path);
@@ -140,6 +159,7 @@ impl Endpoint {
     /// Removes a peer and closes its association.
     pub fn remove_peer(&mut self, now: Instant, peer: Hit) {
         self.advance(now);
+        self.set_server(peer, None).ok();
         if self.peers.remove(&peer).is_some() && self.associations.contains_key(&peer) {
             self.with_association(peer, |association, host| {
                 association.config = PeerConfig::default();
@@ -193,13 +213,17 @@ impl Endpoint {
         if self.host.events.len() >= MAX_EVENTS {
             return Err(DropReason::Busy);
         }
-        let packet = path.unframe(payload)?;
+        let arrival = Path { beyond: None, ..path };
+        let packet = arrival.unframe(payload)?;
         let (kind, peer) = (packet.kind(), packet.sender());
         if packet.version() != VERSION {
             return Err(DropReason::UnsupportedVersion(packet.version()));
         }
         kind.name().ok_or(DropReason::UnknownPacketType)?;
-        if packet.receiver() != self.host.hit {
+        if packet.receiver() != self.host.hit && !self.host.config.serve.is_empty() {
+            return self.forward(&packet, arrival);
+        }
+        if packet.receiver() != self.host.hit || arrival.relay_port.is_some() {
             if kind == PacketType::I1 {
                 self.host.emit(Event::Refused { peer, path, reason: DropReason::WrongHit });
             }
@@ -215,15 +239,20 @@ impl Endpoint {
         {
             return Err(DropReason::UnknownCritical(parameter));
         }
-        match kind {
+        let (path, first_event) = (self.trace_origin(&packet, arrival)?, self.host.events.len());
+        let result = match kind {
             PacketType::I1 => self.handle_i1(&packet, path),
             PacketType::I2 => self.handle_i2(&packet, path),
-            PacketType::NOTIFY => self.handle_notify(&packet),
+            PacketType::NOTIFY => self.handle_notify(&packet, path),
             _ if !self.associations.contains_key(&peer) => Err(DropReason::NoAssociation),
             _ => self.with_association(peer, |association, host| {
                 association.handle_packet(host, &packet, path)
             }),
+        };
+        if packet.has(ParamType::FROM) {
+            self.credit_rendezvous(first_event, arrival, path);
         }
+        result
     }
 
     /// Takes unauthenticated news about a peer, such as an ICMP error.
@@ -290,7 +319,22 @@ impl Endpoint {
 
     /// The association with `peer`, if data can flow on it.
     pub fn status(&self, peer: Hit) -> Option<AssociationStatus> {
-        Some(self.associations.get(&peer)?.working_session()?.status(&self.host))
+        self.associations.get(&peer)?.working_session()?.status(&self.host)
+    }
+
+    /// How we stand with a peer whose [`PeerConfig::register`] is set.
+    pub fn registration(&self, server: Hit) -> Option<Registration> {
+        Some(self.host.servers.get(server)?.status())
+    }
+
+    /// Whether `peer` is registered with us.
+    pub fn is_client(&self, peer: Hit) -> bool {
+        self.host.registry.contains(peer)
+    }
+
+    /// How many hosts are registered with us.
+    pub fn client_count(&self) -> usize {
+        self.host.registry.len()
     }
 
     /// The hosts with which something is going on, or lately was.
@@ -298,15 +342,30 @@ impl Endpoint {
         self.associations.keys().copied()
     }
 
-    /// Those that are overdue keep their place, so that changes in quick succession starve none.
     fn wake_all(&mut self) {
-        let now = self.host.now;
-        self.timers.clear();
-        for (&peer, association) in &mut self.associations {
-            let at = association.scheduled.map_or(now, |at| at.min(now));
-            association.scheduled = Some(at);
-            self.timers.insert((at, peer));
+        self.associated().collect::<Vec<_>>().into_iter().for_each(|peer| self.wake(peer));
+    }
+
+    /// One that is overdue keeps its place, so that changes in quick succession starve none.
+    fn wake(&mut self, peer: Hit) {
+        let Some(association) = self.associations.get_mut(&peer) else { return };
+        if association.scheduled.is_none_or(|at| at > self.host.now) {
+            if let Some(old) = association.scheduled.replace(self.host.now) {
+                self.timers.remove(&(old, peer));
+            }
+            self.timers.insert((self.host.now, peer));
         }
+    }
+
+    /// R1 offers NAT traversal only while we have a relay.
+    fn set_server(&mut self, peer: Hit, service: Option<Service>) -> Result<(), Error> {
+        let used_relay = self.host.servers.uses_relay();
+        self.host.servers.set(peer, service)?;
+        if used_relay != self.host.servers.uses_relay() {
+            let now = self.host.now;
+            self.r1_pool.rotate(&mut self.host, now);
+        }
+        Ok(())
     }
 
     fn advance(&mut self, now: Instant) {
@@ -351,9 +410,12 @@ impl Endpoint {
                 .unwrap_or_default();
             Box::new(Association::new(peer, config, last_path, self.forgotten_serial))
         });
+        let (first_event, servers_epoch) = (self.host.events.len(), self.host.servers.epoch);
         let result = change(association, &mut self.host);
 
         let deadline = association.settle(&mut self.host);
+        let deadline =
+            earliest([deadline, association.gate.filter(&mut self.host, peer, first_event)]);
         if let Some(old) = association.scheduled.take() {
             self.timers.remove(&(old, peer));
         }
@@ -366,6 +428,12 @@ impl Endpoint {
         } else if let Some(deadline) = deadline {
             association.scheduled = Some(deadline);
             self.timers.insert((deadline, peer));
+        }
+        core::mem::take(&mut self.host.servers.to_wake)
+            .into_iter()
+            .for_each(|other| self.wake(other));
+        if servers_epoch != self.host.servers.epoch {
+            self.wake_all();
         }
         result
     }

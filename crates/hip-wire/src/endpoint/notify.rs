@@ -6,17 +6,16 @@ use super::host::Host;
 use super::{Endpoint, Event};
 use crate::packet::{Builder, Packet, PacketType, ParseError};
 use crate::param::{HostId, Notification, ParamType};
-use crate::{DropReason, Failure, HostIdentity, NotifyType, Path};
+use crate::{DropReason, Failure, Hint, Hit, HostIdentity, NotifyType, Path};
 
 /// Bounds the events that one packet can cause.
 const MAX_NOTIFICATIONS: usize = 4;
+/// With the shortest signature, that of P-256.
+const MIN_KEEPALIVE_LEN: usize = 120;
 
 /// Tells the sender of `cause` why it was refused, if it has shown some effort or a signature.
 pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, reason: DropReason) {
     let Some(kind) = notify_type(cause.kind(), reason) else { return };
-    if !host.notify_limit.allows(host.now) {
-        return;
-    }
     let data = match reason {
         DropReason::UnknownCritical(parameter) => &parameter.0.to_be_bytes()[..],
         DropReason::UnsupportedLocator => {
@@ -24,14 +23,26 @@ pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, re
         }
         _ => &[],
     };
-    let mut packet = Builder::new(PacketType::NOTIFY, host.hit, cause.sender());
-    packet.push(&Notification { kind, data });
-    if cause.kind() == PacketType::R1 {
+    send(host, (cause.sender(), path), Notification { kind, data }, cause.kind() == PacketType::R1);
+}
+
+/// What is reported stands whether or not this gets out.
+pub(super) fn send(
+    host: &mut Host,
+    (peer, path): (Hit, Path),
+    notification: Notification<'_>,
+    with_key: bool,
+) {
+    if !host.notify_limit.allows(host.now) {
+        return;
+    }
+    let mut packet = Builder::new(PacketType::NOTIFY, host.hit, peer);
+    packet.push(&notification);
+    if with_key {
         host.introduce(&mut packet);
     }
-    // The refusal stands whether or not it can be explained.
     if let Ok(packet) = host.sign(&mut packet) {
-        host.send(cause.sender(), path, &packet);
+        host.send(peer, path, &packet);
     }
 }
 
@@ -61,16 +72,23 @@ fn notify_type(cause: PacketType, reason: DropReason) -> Option<NotifyType> {
 }
 
 impl Endpoint {
-    pub(super) fn handle_notify(&mut self, packet: &Packet<'_>) -> Result<(), DropReason> {
+    pub(super) fn handle_notify(
+        &mut self,
+        packet: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
         let peer = packet.sender();
-        let association = self.associations.get_mut(&peer);
-        if association.is_none() && !self.peers.contains_key(&peer) {
-            return Err(DropReason::NoAssociation);
-        }
         let notifications = packet.all::<Notification<'_>>().take(MAX_NOTIFICATIONS);
         let kinds = notifications.map(|n| n.map(|n| n.kind)).collect::<Result<Vec<_>, _>>()?;
         if kinds.is_empty() {
             return Err(ParseError::Missing(ParamType::NOTIFICATION).into());
+        }
+        if kinds == [NotifyType::NAT_KEEPALIVE] {
+            return self.handle_keepalive(packet, path);
+        }
+        let association = self.associations.get_mut(&peer);
+        if association.is_none() && !self.peers.contains_key(&peer) {
+            return Err(DropReason::NoAssociation);
         }
         let carried = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
         let known = association.as_ref().and_then(|association| association.peer_identity());
@@ -87,9 +105,43 @@ impl Endpoint {
         {
             association.dial.suspect(Failure::Refused(kind));
         }
+        if kinds.contains(&NotifyType::REG_REQUIRED) {
+            self.handle_hint(self.host.now, peer, Hint::StateLost);
+        }
         for kind in kinds {
             self.host.emit(Event::Notified { peer, kind });
         }
+        Ok(())
+    }
+
+    fn handle_keepalive(&mut self, packet: &Packet<'_>, path: Path) -> Result<(), DropReason> {
+        let peer = packet.sender();
+        let Some(session) =
+            self.associations.get(&peer).and_then(|association| association.session.as_ref())
+        else {
+            // A relay that has restarted tells its clients so. A stub of a keepalive earns no answer.
+            let has_signature =
+                packet.has(ParamType::HIP_SIGNATURE) && packet.bytes().len() >= MIN_KEEPALIVE_LEN;
+            if !self.host.config.serve.is_empty() && self.is_admitted(peer) && has_signature {
+                send(
+                    &mut self.host,
+                    (peer, path),
+                    Notification { kind: NotifyType::REG_REQUIRED, data: &[] },
+                    false,
+                );
+            }
+            return Err(DropReason::NoAssociation);
+        };
+        if !session.is_news(path) {
+            return Ok(());
+        }
+        if !self.host.notify_limit.allows(self.host.now) {
+            return Err(DropReason::RateLimited);
+        }
+        packet.verify_signature(&*self.host.provider, &session.channel.identity)?;
+        self.with_association(peer, |association, host| {
+            association.session.iter_mut().for_each(|session| session.keepalive_from(host, path));
+        });
         Ok(())
     }
 }

@@ -10,6 +10,8 @@ use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
 use super::host::Host;
+use super::registry::Registry;
+use super::session::PACING;
 use crate::crypto::{DhKey, ends_in_zero_bits};
 use crate::packet::{Builder, Packet, PacketType, RECEIVER_FIELD};
 use crate::param::{
@@ -82,7 +84,7 @@ impl R1Pool {
         let generation = &mut self.current;
         generation.expires.get_or_insert(host.now + GENERATION_LIFETIME);
         host.puzzle_serial = host.puzzle_serial.wrapping_add(1);
-        let i = generation.challenge(host, host.puzzle_serial, initiator, path.remote.ip());
+        let i = generation.challenge(host, host.puzzle_serial, initiator, path.origin().ip());
         let template = generation.template(host, group, path.transport)?;
         let mut r1 = template.bytes.clone();
         r1[RECEIVER_FIELD].copy_from_slice(&initiator.octets());
@@ -105,7 +107,7 @@ impl R1Pool {
             .find(|generation| generation.counter == counter)
             .ok_or(DropReason::StalePuzzle)?;
         let serial = u64::from_be_bytes(*solution.i.first_chunk().ok_or(DropReason::StalePuzzle)?);
-        let expected = generation.challenge(host, serial, i2.sender(), path.remote.ip());
+        let expected = generation.challenge(host, serial, i2.sender(), path.origin().ip());
         if !bool::from(expected.ct_eq(solution.i)) {
             return Err(DropReason::StalePuzzle);
         }
@@ -224,8 +226,14 @@ impl Generation {
             .push(&HitSuiteList(suites.collect()))
             .push(&TransportFormatList(vec![ParamType::ESP_TRANSFORM]))
             .push(&EspTransform(host.config.esp_suites.clone()));
-        if transport == Transport::Udp {
+        if transport == Transport::Udp && host.servers.uses_relay() {
+            r1.push(&NatTraversalMode(vec![NatMode::ICE_HIP_UDP, NatMode::UDP_ENCAPSULATION]))
+                .push(&PACING);
+        } else if transport == Transport::Udp {
             r1.push(&NatTraversalMode(vec![NatMode::UDP_ENCAPSULATION]));
+        }
+        if !host.config.serve.is_empty() {
+            r1.push(&Registry::offer(&host.config));
         }
         let bytes = r1.presign(&*host.signer, &mut *host.random)?.finish()?;
         // Type, length, K, lifetime and Opaque come before I.

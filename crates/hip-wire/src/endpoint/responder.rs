@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::channel::{Channel, HipKeys};
 use super::host::{Host, MIN_SPI};
 use super::r1_pool::Solved;
-use super::session::{Agreement, Session};
+use super::session::{Agreement, Candidates, Ice, Petition, Session};
 use super::{Endpoint, Event, Role, notify};
 use crate::crypto::CryptoError;
 use crate::packet::{Packet, PacketType};
@@ -13,7 +13,7 @@ use crate::param::{
     self, DhGroupList, DiffieHellman, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Solution, TransportFormatList,
 };
-use crate::{DropReason, EspSuite, HipCipher, Keymat, NatMode, Path};
+use crate::{DropReason, EspSuite, HipCipher, Keymat, NatMode, Path, Transport};
 
 /// The R2 that answered an I2, kept in case that I2 comes again.
 pub(super) struct CachedR2 {
@@ -93,6 +93,8 @@ fn accept(
     }
     host.provider.hash(peer.suite()).ok_or(DropReason::UnsupportedHitSuite)?;
     let (cipher, esp_suite) = check_choices(host, i2)?;
+    let mut ice = uses_ice(host, i2, path)?.then(|| Ice::new(host, i2, path)).transpose()?;
+    let petition = Petition::read(i2)?;
     let esp_info: EspInfo = i2.require()?;
     let solution: Solution<'_> = i2.require()?;
     let dh: DiffieHellman<'_> = i2.require()?;
@@ -106,7 +108,9 @@ fn accept(
     i2.verify_mac(host.hash, keys.receive_mac.expose())?;
     let identity = match i2.get::<HostId<'_>>()? {
         Some(host_id) => host_id.into(),
-        None => keys.decrypt_host_id(i2)?,
+        None => {
+            param::find::<HostId<'_>>(&keys.decrypt(i2)?)?.ok_or(DropReason::BadEncryption)?.into()
+        }
     };
     i2.verify_sender(&*host.provider, &identity)?;
     i2.verify_signature(&*host.provider, &identity)?;
@@ -121,6 +125,15 @@ fn accept(
     let inbound_spi = host.free_spi();
     let mut r2 = channel.start(host, PacketType::R2);
     r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
+    if let Some(ice) = &mut ice {
+        ice.learn(Candidates::decrypt(&channel.keys, i2, path)?, i2, path);
+        let locators = ice.offer(host, inbound_spi);
+        channel.keys.encrypt(host, locators, &mut r2)?;
+    }
+    let mut grant = None;
+    if ice.is_none() {
+        petition.answer(host, (peer, path), &mut grant, &mut r2);
+    }
     r2.mac_2(host.hash, channel.keys.send_mac.expose(), &param::encode(&host.host_id()))?;
     let cached = CachedR2 { r2: host.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
 
@@ -136,6 +149,8 @@ fn accept(
         peer_dh_value: dh.public_value.to_vec(),
         esp_suite,
         inbound_spi,
+        ice,
+        grant,
     };
     Ok((agreement, esp_info.new_spi, cached))
 }
@@ -148,9 +163,6 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
             _ => None,
         }
     }
-    if let Some(NatTraversalMode(modes)) = i2.get()? {
-        only(&modes, &[NatMode::UDP_ENCAPSULATION]).ok_or(DropReason::NoCommonNatMode)?;
-    }
     if !i2.require::<TransportFormatList>()?.0.contains(&ParamType::ESP_TRANSFORM) {
         return Err(DropReason::NoCommonEspSuite);
     }
@@ -160,6 +172,16 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
         only(&i2.require::<EspTransform>()?.0, &host.config.esp_suites)
             .ok_or(DropReason::NoCommonEspSuite)?,
     ))
+}
+
+/// An exchange through a relay has no other way to a path for data (RFC 9028 §4.7.2).
+fn uses_ice(host: &Host, i2: &Packet<'_>, path: Path) -> Result<bool, DropReason> {
+    let is_offered = host.servers.uses_relay() && path.transport == Transport::Udp;
+    match i2.get::<NatTraversalMode>()?.as_ref().map(|modes| &modes.0[..]) {
+        Some([NatMode::ICE_HIP_UDP]) if is_offered => Ok(true),
+        None | Some([NatMode::UDP_ENCAPSULATION]) if path.beyond.is_none() => Ok(false),
+        _ => Err(DropReason::NoCommonNatMode),
+    }
 }
 
 /// Skips the checksum, which follows the addresses.

@@ -1,5 +1,6 @@
 //! HIP packets: a checked view of received bytes, and a builder (RFC 7401 §5.1).
 
+mod amend;
 mod builder;
 mod protect;
 
@@ -154,6 +155,10 @@ impl<'a> Packet<'a> {
             offset += tlv.bytes().len();
         }
         Ok(found)
+    }
+
+    pub(crate) fn has(&self, kind: ParamType) -> bool {
+        self.tlvs().any(|tlv| tlv.kind() == kind)
     }
 
     pub(crate) fn require_tlv(&self, kind: ParamType) -> Result<(usize, Tlv<'a>), ParseError> {

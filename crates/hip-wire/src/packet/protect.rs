@@ -64,7 +64,7 @@ impl Packet<'_> {
         }
     }
 
-    fn verify_mac_of_type(
+    pub(crate) fn verify_mac_of_type(
         &self,
         kind: ParamType,
         hash: &dyn Hash,
@@ -136,7 +136,7 @@ impl Builder {
 }
 
 /// The start of a packet, at least a header, made to look like a whole one with no checksum.
-fn covered(start: &[u8], suffix: &[u8]) -> Vec<u8> {
+pub(super) fn covered(start: &[u8], suffix: &[u8]) -> Vec<u8> {
     let mut bytes = [start, suffix].concat();
     // Only a pseudo-packet beyond 2048 bytes wraps, and then it does so for both hosts.
     bytes[1] = (bytes.len() / 8 - 1) as u8;

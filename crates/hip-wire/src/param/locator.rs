@@ -1,10 +1,12 @@
-//! The addresses at which a host can be reached (RFC 8046 §4).
+//! The addresses at which a host can be reached (RFC 8046 §4, RFC 9028 §5.7).
 
 use alloc::vec::Vec;
-use core::net::{IpAddr, Ipv6Addr};
+use core::net::{IpAddr, SocketAddr};
 
 use super::reader::Reader;
+use super::traversal::UDP;
 use super::{ParamType, Parameter};
+use crate::CandidateKind;
 
 /// A host's addresses. Each set replaces the one before.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,16 +33,29 @@ pub enum LocatorValue<'a> {
     Address(IpAddr),
     /// Type 1: an inbound SPI and an address.
     Esp(u32, IpAddr),
+    /// Type 2 over UDP: an inbound SPI and an address for connectivity checks.
+    Transport(u32, Candidate),
     /// Any other type, and its contents: up to 255 words of four bytes.
     Other(u8, &'a [u8]),
 }
 
+/// An address and port at which a host may be reachable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    /// Where.
+    pub address: SocketAddr,
+    /// How the host came by it.
+    pub kind: CandidateKind,
+    /// The higher, the better (RFC 9028 §4.2).
+    pub priority: u32,
+}
+
 impl LocatorValue<'_> {
-    /// The IP address, if this form has one.
+    /// The IP address, if this is a form without a port.
     pub fn address(self) -> Option<IpAddr> {
         match self {
             Self::Address(address) | Self::Esp(_, address) => Some(address),
-            Self::Other(..) => None,
+            Self::Transport(..) | Self::Other(..) => None,
         }
     }
 }
@@ -53,11 +68,17 @@ impl<'a> Parameter<'a> for LocatorSet<'a> {
         while !r.0.is_empty() {
             let ([traffic_type, kind, words, flags], lifetime) = (r.array()?, r.u32()?);
             let mut body = Reader(r.take(usize::from(words) * 4)?);
-            let address =
-                |body: &mut Reader<'_>| Some(Ipv6Addr::from(body.array::<16>()?).to_canonical());
-            let value = match kind {
-                0 => LocatorValue::Address(address(&mut body)?),
-                1 => LocatorValue::Esp(body.u32()?, address(&mut body)?),
+            let value = match (kind, body.0) {
+                (0, _) => LocatorValue::Address(body.address()?),
+                (1, _) => LocatorValue::Esp(body.u32()?, body.address()?),
+                (2, [_, _, UDP, ..]) => {
+                    let (port, [_, kind], priority) = (body.u16()?, body.array()?, body.u32()?);
+                    let (spi, address) = (body.u32()?, SocketAddr::new(body.address()?, port));
+                    LocatorValue::Transport(
+                        spi,
+                        Candidate { address, kind: CandidateKind(kind), priority },
+                    )
+                }
                 _ => LocatorValue::Other(kind, body.rest()),
             };
             locators.push(body.finish(Locator {
@@ -76,6 +97,12 @@ impl<'a> Parameter<'a> for LocatorSet<'a> {
                 LocatorValue::Address(address) => (0, as_ipv6(address).to_vec()),
                 LocatorValue::Esp(spi, address) => {
                     (1, [&spi.to_be_bytes()[..], &as_ipv6(address)].concat())
+                }
+                LocatorValue::Transport(spi, Candidate { address, kind, priority }) => {
+                    let [high, low] = address.port().to_be_bytes();
+                    let words =
+                        [[high, low, UDP, kind.0], priority.to_be_bytes(), spi.to_be_bytes()];
+                    (2, [words.as_flattened(), &as_ipv6(address.ip())].concat())
                 }
                 LocatorValue::Other(kind, body) => (kind, body.to_vec()),
             };

@@ -1,10 +1,13 @@
-//! The parameters of HIP packets (RFC 7401 §5.2, RFC 7402 §5.1, RFC 8046 §4, RFC 9028 §5.4).
+//! The parameters of HIP packets (RFC 7401 §5.2, RFC 7402 §5.1, RFC 8003 §4, RFC 8004 §4,
+//! RFC 8046 §4, RFC 9028 §5).
 
 mod exchange;
 mod identity;
 mod lists;
 mod locator;
 mod reader;
+mod service;
+mod traversal;
 mod update;
 
 use alloc::vec::Vec;
@@ -15,7 +18,13 @@ pub use lists::{
     DhGroupList, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode, TransportFormatList,
 };
 pub(crate) use locator::as_ipv6;
-pub use locator::{Locator, LocatorSet, LocatorValue};
+pub use locator::{Candidate, Locator, LocatorSet, LocatorValue};
+pub(crate) use service::FromPort;
+pub use service::{RegFailed, RegInfo, RegLifetime, RegRequest, RegResponse, RvsFrom, ViaRvs};
+pub use traversal::{
+    CandidatePriority, MappedAddress, Nominate, PeerPermission, Permission, RegFrom, RelayFrom,
+    RelayTo, RelayedAddress, TransactionPacing,
+};
 pub use update::{
     Ack, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, EspInfo,
     Notification, Seq,
@@ -25,7 +34,7 @@ use crate::ids::registry;
 use crate::packet::ParseError;
 
 registry! {
-    /// The type of a parameter.
+    /// The type of a parameter. `FROM_PORT` is ours, from the private range.
     ParamType(u16) {
         ESP_INFO = 65, "ESP_INFO";
         R1_COUNTER = 129, "R1_COUNTER";
@@ -38,21 +47,39 @@ registry! {
         DIFFIE_HELLMAN = 513, "DIFFIE_HELLMAN";
         HIP_CIPHER = 579, "HIP_CIPHER";
         NAT_TRAVERSAL_MODE = 608, "NAT_TRAVERSAL_MODE";
+        TRANSACTION_PACING = 610, "TRANSACTION_PACING";
         ENCRYPTED = 641, "ENCRYPTED";
         HOST_ID = 705, "HOST_ID";
         HIT_SUITE_LIST = 715, "HIT_SUITE_LIST";
         CERT = 768, "CERT";
         NOTIFICATION = 832, "NOTIFICATION";
         ECHO_REQUEST_SIGNED = 897, "ECHO_REQUEST_SIGNED";
+        REG_INFO = 930, "REG_INFO";
+        REG_REQUEST = 932, "REG_REQUEST";
+        REG_RESPONSE = 934, "REG_RESPONSE";
+        REG_FAILED = 936, "REG_FAILED";
+        REG_FROM = 950, "REG_FROM";
         ECHO_RESPONSE_SIGNED = 961, "ECHO_RESPONSE_SIGNED";
         TRANSPORT_FORMAT_LIST = 2049, "TRANSPORT_FORMAT_LIST";
         ESP_TRANSFORM = 4095, "ESP_TRANSFORM";
+        RELAYED_ADDRESS = 4650, "RELAYED_ADDRESS";
+        MAPPED_ADDRESS = 4660, "MAPPED_ADDRESS";
+        PEER_PERMISSION = 4680, "PEER_PERMISSION";
+        CANDIDATE_PRIORITY = 4700, "CANDIDATE_PRIORITY";
+        NOMINATE = 4710, "NOMINATE";
+        FROM_PORT = 32770, "FROM_PORT";
         HIP_MAC = 61505, "HIP_MAC";
         HIP_MAC_2 = 61569, "HIP_MAC_2";
         HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";
         HIP_SIGNATURE = 61697, "HIP_SIGNATURE";
         ECHO_RESPONSE_UNSIGNED = 63425, "ECHO_RESPONSE_UNSIGNED";
         ECHO_REQUEST_UNSIGNED = 63661, "ECHO_REQUEST_UNSIGNED";
+        RELAY_FROM = 63998, "RELAY_FROM";
+        RELAY_TO = 64002, "RELAY_TO";
+        FROM = 65498, "FROM";
+        RVS_HMAC = 65500, "RVS_HMAC";
+        VIA_RVS = 65502, "VIA_RVS";
+        RELAY_HMAC = 65520, "RELAY_HMAC";
     }
 }
 
@@ -135,6 +162,13 @@ impl<'a> Iterator for Tlvs<'a> {
         self.rest = rest;
         Some(Ok(Tlv { kind, contents: &bytes[4..end], bytes }))
     }
+}
+
+/// A parameter among decrypted ones. Some senders leave aligned plaintext unpadded, so the
+/// parameters themselves say where they end.
+pub(crate) fn find<'a, P: Parameter<'a>>(plaintext: &'a [u8]) -> Result<Option<P>, ParseError> {
+    let mut tlvs = Tlvs::new(plaintext).map_while(Result::ok);
+    tlvs.find(|tlv| tlv.kind() == P::TYPE).map(|tlv| tlv.parse()).transpose()
 }
 
 /// A whole parameter: type, length, contents and padding.

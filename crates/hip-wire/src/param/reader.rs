@@ -1,3 +1,5 @@
+use core::net::{IpAddr, Ipv6Addr};
+
 /// Takes big-endian fields off the front of a slice, and never reads past its end.
 pub(super) struct Reader<'a>(pub(super) &'a [u8]);
 
@@ -20,6 +22,10 @@ impl<'a> Reader<'a> {
 
     pub(super) fn u32(&mut self) -> Option<u32> {
         self.array().map(u32::from_be_bytes)
+    }
+
+    pub(super) fn address(&mut self) -> Option<IpAddr> {
+        Some(Ipv6Addr::from(self.array::<16>()?).to_canonical())
     }
 
     pub(super) fn rest(&mut self) -> &'a [u8] {

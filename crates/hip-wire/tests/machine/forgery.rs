@@ -220,7 +220,11 @@ fn bad_framing_is_named() {
     assert_eq!(sim.deliver(from("203.0.113.9:0")), Err(DropReason::BadChecksum));
     assert_eq!(sim.deliver(from("[2001:22::1]:0")), Err(DropReason::BadAddress));
 
-    let mut v1 = Datagram { transport: Transport::Udp, ..i1.with_packet(&i1.payload) };
+    let mut v1 = Datagram {
+        transport: Transport::Udp,
+        destination: sim[B].socket(),
+        ..i1.with_packet(&i1.payload)
+    };
     v1.payload[7..10].copy_from_slice(&[0x11, 0, 0]);
     assert_eq!(sim.deliver(v1), Err(DropReason::UnsupportedVersion(1)));
 }

@@ -9,4 +9,8 @@ mod mobility;
 mod multihoming;
 mod path_mtu;
 mod refusal;
+mod registration;
 mod rekey;
+mod relay_abuse;
+mod rendezvous;
+mod traversal;

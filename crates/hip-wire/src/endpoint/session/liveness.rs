@@ -1,4 +1,4 @@
-//! Noticing that a peer is gone, holding NATs open, and ending what nobody uses.
+//! Noticing that a peer is gone, and ending what nobody uses.
 
 use core::time::Duration;
 
@@ -30,7 +30,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(900);
 pub(super) struct Liveness {
     /// When the association last served anyone: data either way, or a probe.
     last_used: Instant,
-    last_sent: Instant,
+    pub(super) last_sent: Instant,
     last_data: Option<Instant>,
     last_data_received: Option<Instant>,
     last_heard_on_path: Instant,
@@ -144,6 +144,8 @@ impl Session {
     pub(super) fn declare_unresponsive(&mut self, host: &mut Host) {
         self.liveness.has_revived = false;
         self.repeat_announcement();
+        self.end_round();
+        self.end_lease(host);
         self.outbox.cancel(|_| true);
         self.mtu = PathMtu::new(host.first_hop_mtu(self.route.verified_path));
         (self.route.path, self.route.doubt, self.route.needs_survey) =
@@ -174,7 +176,7 @@ impl Session {
 
     pub(super) fn probe_deadline(&self, peer: &PeerConfig) -> Option<Instant> {
         let liveness = &self.liveness;
-        let has_spare = self.route.alternatives().next().is_some();
+        let has_spare = self.ice.is_some() || self.route.alternatives().next().is_some();
         let wait = if has_spare { UNANSWERED_WITH_SPARE } else { UNANSWERED };
         // Behind a NAT only we can mend the path, and a download gives us nothing to send.
         let watches_stream = liveness.is_receiving_stream && (has_spare || self.is_behind_nat());
@@ -189,13 +191,6 @@ impl Session {
         .filter(|_| self.may_probe())
     }
 
-    pub(super) fn keepalive_deadline(&self, peer: &PeerConfig) -> Option<Instant> {
-        Some(
-            self.liveness.last_sent
-                + peer.keepalive.interval(peer.persistent || self.is_behind_nat())?,
-        )
-    }
-
     pub(super) fn probe(&mut self, host: &mut Host, patience: Duration) -> Result<(), Error> {
         let mut probe = self.channel.start(host, PacketType::UPDATE);
         self.send_reliably(host, &mut probe, Purpose::Probe, Effort::Patience(patience)).map(drop)
@@ -206,7 +201,7 @@ impl Session {
         self.is_working() && !self.outbox.has(|purpose| self.is_vital(purpose))
     }
 
-    fn is_behind_nat(&self) -> bool {
+    pub(super) fn is_behind_nat(&self) -> bool {
         self.route.path.local.is_some_and(is_private)
     }
 }

@@ -106,9 +106,7 @@ impl Session {
 
         let first_hop = host.first_hop_mtu(self.route.path);
         if network_changed {
-            // The caller's way to send on the path may have changed with the routes.
-            self.route.published.iter_mut().for_each(|(_, _, mtu)| *mtu = 0);
-            self.mtu.set_first_hop(first_hop);
+            self.refresh_first_hop(first_hop);
             self.locators.renew_checks();
             if self.own_addresses(host) != self.mobility.announced {
                 self.mobility.owed.get_or_insert(false);

@@ -1,37 +1,48 @@
 //! An association that holds keys: the R2-SENT and ESTABLISHED states.
 
 mod credit;
+mod ice;
+mod keepalive;
 mod liveness;
 mod locators;
 mod mobility;
 mod mtu;
 mod outbox;
+mod registrar;
 mod rekey;
+mod requester;
 mod route;
 mod update;
 mod verification;
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::net::SocketAddr;
 use core::time::Duration;
 
 use self::credit::Credit;
+pub(super) use self::ice::{Candidates, Ice, PACING};
+use self::keepalive::RelayKeepalive;
 use self::liveness::Liveness;
 use self::locators::Locators;
 use self::mobility::Mobility;
 use self::mtu::PathMtu;
 use self::outbox::Outbox;
+pub(super) use self::registrar::Petition;
 use self::rekey::EspState;
 use self::route::Route;
 use self::update::Inbox;
 use self::verification::Verification;
 pub(super) use self::verification::read_locators;
 use super::channel::Channel;
+use super::grant::Grant;
 use super::host::Host;
 use super::responder::CachedR2;
 use super::timing::PATIENCE;
 use super::{
-    AssociationStatus, CloseReason, Event, MoveCause, PeerConfig, Received, Role, Sent, State,
+    AssociationStatus, CloseReason, Event, MoveCause, PathReason, PeerConfig, Received, Role, Sent,
+    Service, Stage, State,
 };
 use crate::crypto::DhKey;
 use crate::param::LocatorSet;
@@ -53,6 +64,8 @@ pub(super) struct Agreement {
     pub(super) peer_dh_value: Vec<u8>,
     pub(super) esp_suite: EspSuite,
     pub(super) inbound_spi: u32,
+    pub(super) ice: Option<Box<Ice>>,
+    pub(super) grant: Option<Box<Grant>>,
 }
 
 pub(super) struct Session {
@@ -73,6 +86,15 @@ pub(super) struct Session {
     credit: Credit,
     mtu: PathMtu,
     owes_dummy: bool,
+    keepalive: RelayKeepalive,
+    ice: Option<Box<Ice>>,
+    /// What the peer has from us as its server, and the latest offer of ours that it knows.
+    pub(super) grant: Option<Box<Grant>>,
+    offer_epoch: u64,
+    /// What the peer may hold for us as our server.
+    registered: Option<Service>,
+    /// The first service that it granted, to which this session must keep (RFC 9028 §7.8).
+    pub(super) committed_to: Option<Service>,
 }
 
 /// What a session asks of its association.
@@ -83,6 +105,8 @@ pub(super) enum Verdict {
     Retrying,
     /// The keys cannot be replaced: drop them, and begin a new exchange.
     Stalled,
+    /// The first connectivity checks have all failed.
+    NoPath,
     Expired(CloseReason),
 }
 
@@ -130,6 +154,12 @@ impl Session {
             mtu: PathMtu::new(host.first_hop_mtu(path)),
             // Takes the Responder out of R2-SENT even if we have nothing to say.
             owes_dummy: role == Role::Initiator,
+            keepalive: RelayKeepalive::default(),
+            ice: agreement.ice,
+            grant: agreement.grant,
+            offer_epoch: host.registry.offer_epoch,
+            registered: None,
+            committed_to: None,
         };
         Ok((session, outbound))
     }
@@ -137,6 +167,13 @@ impl Session {
     pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
         let peer = self.channel.peer;
         host.emit(Event::InstallOutbound { peer, keys });
+        if self.ice.is_some() {
+            (self.route.stranded_since, self.liveness.has_revived) = (Some(host.now), true);
+            if self.role == Role::Initiator {
+                host.emit(Event::Progress { peer, stage: Stage::Checking });
+            }
+            return self.begin_round(host);
+        }
         self.publish_path(host);
         self.pay_dummy(host);
         host.emit(Event::Established { peer, role: self.role });
@@ -144,7 +181,9 @@ impl Session {
 
     /// For a LOCATOR_SET in I2 or R2 (RFC 8047 §4.2.8).
     pub(super) fn take_first_locators(&mut self, host: &mut Host, set: &LocatorSet<'_>) {
-        if let Some(wanted) = self.take_locators(host, set, None, self.route.path) {
+        if self.ice.is_none()
+            && let Some(wanted) = self.take_locators(host, set, None, self.route.path)
+        {
             // If the check cannot be made, the path of the exchange stays.
             self.check(host, wanted, Some(MoveCause::Peer)).ok();
         }
@@ -153,6 +192,16 @@ impl Session {
     /// The latest path on which the peer has answered.
     pub(super) fn verified_path(&self) -> Path {
         self.route.verified_path
+    }
+
+    /// The address by which to tell the peer from a clone of it.
+    pub(super) fn origin(&self) -> SocketAddr {
+        self.ice.as_ref().map_or(self.route.verified_path.remote, |ice| ice.origin)
+    }
+
+    /// Whether a packet that came this way came from an address at which the peer has answered.
+    pub(super) fn is_at(&self, arrival: Path) -> bool {
+        arrival.remote == self.route.verified_path.remote || self.locators.is_active(arrival.remote)
     }
 
     /// Whether we have left the address that the session began on.
@@ -175,26 +224,42 @@ impl Session {
     /// Removes the inbound keys. What remains can still protect CLOSE.
     pub(super) fn end(self, host: &mut Host) -> Channel {
         self.esp.release(host);
+        self.end_lease(host);
+        host.servers.permit(self.channel.peer, None);
+        if let Some(grant) = self.grant {
+            grant.end(host, self.channel.peer, self.route.verified_path);
+        }
         self.channel
     }
 
     pub(super) fn state(&self) -> State {
-        if self.r2_sent_until.is_some() { State::R2Sent } else { State::Established }
+        match self.role {
+            Role::Initiator if self.seeks_first_path() => State::I2Sent,
+            _ if self.seeks_first_path() || self.r2_sent_until.is_some() => State::R2Sent,
+            _ => State::Established,
+        }
     }
 
-    pub(super) fn status(&self, host: &Host) -> AssociationStatus {
-        AssociationStatus {
+    pub(super) fn status(&self, host: &Host) -> Option<AssociationStatus> {
+        Some(AssociationStatus {
+            path_reason: self
+                .ice
+                .as_ref()
+                .map_or(Some(PathReason::Unassisted), |ice| ice.reason)?,
             role: self.role,
             path: self.route.path,
             path_mtu: self.mtu.limit(),
-            locators: self.locators.status(),
+            locators: self
+                .ice
+                .as_ref()
+                .map_or_else(|| self.locators.status(), |ice| ice.locators(self.route.path)),
             esp_suite: self.esp.suite,
             dh_group: self.esp.source.dh_group,
             inbound_spi: self.esp.inbound_spi,
             outbound_spi: self.esp.outbound_spi,
             established_at: self.established_at,
             rekey_at: self.esp.expiry(&host.config),
-        }
+        })
     }
 
     pub(super) fn record_sent(&mut self, host: &mut Host, sent: Sent) {
@@ -207,12 +272,20 @@ impl Session {
         if !self.credit_inbound_spi(host, received) {
             return;
         }
-        self.heard_from_peer(host, received.path, received.bytes);
+        // ESP from our relay does not say where it came from before.
+        let is_on_path = received.path == Path { beyond: None, ..self.route.path };
+        self.heard_from_peer(
+            host,
+            if is_on_path { self.route.path } else { received.path },
+            received.bytes,
+        );
         if received.bytes > 0 {
             self.liveness.received_data(host.now);
         }
-        if received.path != self.route.path {
-            self.follow_source(host, received.path);
+        match self.ice {
+            _ if is_on_path => {}
+            Some(_) => self.doubt_pair(host.now),
+            None => self.follow_source(host, received.path),
         }
     }
 
@@ -221,8 +294,10 @@ impl Session {
             self.expiry(&host.config, peer).map(|(at, _)| at),
             self.outbox.deadline(),
             self.locators.deadline(),
+            self.ice_deadline(),
+            self.grant.as_ref().and_then(|grant| grant.deadline()),
         ]);
-        if !self.is_responsive() {
+        if !self.is_responsive() || self.seeks_first_path() {
             return always;
         }
         if let Some(since) = self.route.stranded_since {
@@ -233,7 +308,8 @@ impl Session {
             self.r2_sent_until,
             self.esp.deadline(host),
             self.probe_deadline(peer),
-            self.keepalive_deadline(peer),
+            self.keepalive_deadline(host, peer),
+            self.registration_deadline(host),
             self.return_deadline(),
         ])
     }
@@ -244,8 +320,12 @@ impl Session {
         if let Some((_, reason)) = self.expiry(&host.config, peer).filter(|&(at, _)| at <= now) {
             return Some(Verdict::Expired(reason));
         }
+        if is_due(self.first_path_deadline(), now) {
+            return Some(Verdict::NoPath);
+        }
         self.route.needs_survey |= self.locators.expire(now);
-        let has_new_path = self.survey(host, peer);
+        let has_new_path =
+            if self.ice.is_some() { self.survey_candidates(host) } else { self.survey(host, peer) };
         if self.is_working() && is_due(self.esp.stall_deadline(), now) {
             return Some(Verdict::Stalled);
         }
@@ -253,18 +333,22 @@ impl Session {
         self.retire_old_keys(host);
 
         let is_cut_off = self.is_responsive()
+            && !self.seeks_first_path()
             && is_due(self.route.stranded_since.map(|since| since + PATIENCE), now);
         // Credit that has been handed out does not age, so it must not be left to pile up.
         let is_stalling =
             is_due(self.route.unverified_since.map(|since| since + 2 * PATIENCE), now);
         if is_cut_off
             || is_stalling
-            || self.retransmit(host).is_err()
+            || self.retransmit(host, peer).is_err()
             || self.send_what_is_due(host, peer).is_err()
         {
             self.declare_unresponsive(host);
             return Some(Verdict::Unresponsive);
         }
+        self.publish_grant(host);
+        self.publish_lease(host);
+        self.request_permission(host);
         self.publish_path(host);
         self.pay_dummy(host);
         if self.is_working() && core::mem::take(&mut self.liveness.has_revived) {
@@ -278,25 +362,30 @@ impl Session {
     }
 
     fn send_what_is_due(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Error> {
-        self.pursue_paths(host)?;
+        if self.ice.is_some() {
+            self.pursue_ice(host)?
+        } else {
+            self.pursue_paths(host)?
+        }
         if !self.is_working() {
             return Ok(());
         }
         self.pursue_rekey(host)?;
+        self.pursue_registration(host)?;
         self.probe_if_resumed(host);
         if is_due(self.probe_deadline(peer), host.now) {
             self.probe(host, PATIENCE)?;
         }
         if self.r2_sent_until.is_none() {
             self.check_spares(host)?;
+            self.pursue_offer(host)?;
             self.probe_mtu(host)?;
         }
-        self.owes_dummy |= is_due(self.keepalive_deadline(peer), host.now);
-        Ok(())
+        self.keep_alive(host, peer)
     }
 
     fn pay_dummy(&mut self, host: &mut Host) {
-        if core::mem::take(&mut self.owes_dummy) {
+        if !self.seeks_first_path() && core::mem::take(&mut self.owes_dummy) {
             self.liveness.sent_anything(host.now);
             host.emit(Event::SendDummy { peer: self.channel.peer });
         }

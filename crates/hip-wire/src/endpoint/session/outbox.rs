@@ -6,13 +6,14 @@ use core::time::Duration;
 use super::{Session, Silent};
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
-use crate::endpoint::{Event, MoveCause};
+use crate::endpoint::{Event, MoveCause, PeerConfig};
 use crate::packet::Builder;
 use crate::param::{EchoRequestSigned, Seq};
 use crate::{Error, Instant, Path, Transmit};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_OUTSTANDING: usize = 24;
+const MAX_SERVERS_TRIED: usize = 4;
 
 /// Why an UPDATE was sent. A new one replaces any other of equal purpose.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,20 @@ pub(super) enum Purpose {
     Check(Path, Option<MoveCause>),
     /// Is padded to this length as an IP packet.
     Mtu(u16),
+    /// To our server: a request, a cancellation, and permissions.
+    Register,
+    Unregister,
+    Permit,
+    /// Says which services we now offer.
+    Offer,
+    /// A connectivity check.
+    Pair(Path),
+    /// A nomination, or the controlled host's reply to one.
+    Nominate(Path),
+    /// Carries our candidates.
+    Handover,
+    /// Asks for a nonce back from a peer that has sent its candidates.
+    HandoverEcho,
 }
 
 /// For how long an UPDATE is sent again.
@@ -36,6 +51,8 @@ pub(super) enum Effort {
     Patience(Duration),
     /// At even intervals.
     Tries(u32),
+    /// At this interval, whatever the round trip.
+    Steady(Duration, u32),
 }
 
 #[derive(Default)]
@@ -62,10 +79,12 @@ impl Outbox {
         self.outstanding.iter().any(|update| matches(update.purpose))
     }
 
-    pub(super) fn awaits(&self, id: u32, echo: Option<&[u8]>) -> bool {
-        self.outstanding
-            .iter()
-            .any(|update| update.id == id && update.nonce.is_none_or(|nonce| echo == Some(&nonce)))
+    pub(super) fn awaits(&self, id: u32, echo: Option<&[u8]>, arrival: Path) -> bool {
+        self.outstanding.iter().any(|update| {
+            // The answer to a check must come the same way (RFC 9028 §4.6.2).
+            let is_astray = matches!(update.purpose, Purpose::Pair(path) | Purpose::Nominate(path) if path != arrival);
+            update.id == id && update.nonce.is_none_or(|nonce| echo == Some(&nonce)) && !is_astray
+        })
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
@@ -113,8 +132,16 @@ impl Session {
         purpose: Purpose,
         effort: Effort,
     ) -> Result<Vec<u8>, Error> {
-        let nonce =
-            matches!(purpose, Purpose::Check(..) | Purpose::Probe).then(|| host.random_array());
+        let nonce = matches!(
+            purpose,
+            Purpose::Check(..)
+                | Purpose::Probe
+                | Purpose::Register
+                | Purpose::Pair(_)
+                | Purpose::Nominate(_)
+                | Purpose::HandoverEcho
+        )
+        .then(|| host.random_array());
         if let Some(nonce) = &nonce {
             update.push(&EchoRequestSigned(nonce));
         }
@@ -134,6 +161,7 @@ impl Session {
         let retry = match effort {
             Effort::Patience(patience) => Retry::new(host.now, timeout, patience),
             Effort::Tries(tries) => Retry::steady(host.now, timeout, tries),
+            Effort::Steady(interval, tries) => Retry::steady(host.now, interval, tries),
         };
         self.outbox.cancel(|other| other == purpose);
         if self.outbox.outstanding.len() >= MAX_OUTSTANDING {
@@ -156,7 +184,7 @@ impl Session {
     /// Where an UPDATE goes. Only what moves or verifies may go to an address that has not answered.
     pub(super) fn path_for(&self, purpose: Purpose) -> Path {
         match purpose {
-            Purpose::Check(path, _) => path,
+            Purpose::Check(path, _) | Purpose::Pair(path) | Purpose::Nominate(path) => path,
             Purpose::Announce { .. } => self.route.path,
             _ => self.route.verified_path,
         }
@@ -165,14 +193,28 @@ impl Session {
     /// Whether the association is lost if this goes unanswered.
     pub(super) fn is_vital(&self, purpose: Purpose) -> bool {
         match purpose {
-            Purpose::Probe | Purpose::Rekey => true,
+            Purpose::Probe | Purpose::Rekey | Purpose::Register => true,
             Purpose::Announce { is_move } => is_move,
             Purpose::Check(path, _) => path == self.route.path && !self.route.is_verified(),
-            Purpose::Mtu(_) => false,
+            _ => false,
         }
     }
 
-    pub(super) fn retransmit(&mut self, host: &mut Host) -> Result<(), Silent> {
+    /// Sends an outstanding UPDATE once more, out of turn. Returns whether there is one.
+    pub(super) fn resend(&mut self, host: &mut Host, purpose: Purpose) -> bool {
+        let Some(update) =
+            self.outbox.outstanding.iter_mut().find(|update| update.purpose == purpose)
+        else {
+            return false;
+        };
+        // The copy that gets through is most likely this one.
+        update.sent_at = host.now;
+        let packet = update.packet.clone();
+        self.transmit(host, purpose, &packet);
+        true
+    }
+
+    pub(super) fn retransmit(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Silent> {
         let mut position = 0;
         while let Some(update) = self.outbox.outstanding.get_mut(position) {
             let (purpose, step) = (update.purpose, update.retry.step(host.now));
@@ -184,6 +226,8 @@ impl Session {
                 match purpose {
                     _ if self.is_vital(purpose) => return Err(Silent),
                     Purpose::Mtu(len) => self.mtu.probe_lost(len),
+                    Purpose::Pair(path) | Purpose::Nominate(path) => self.pair_failed(path),
+                    Purpose::Permit => host.servers.renew_now(host.now),
                     _ => {}
                 }
                 continue;
@@ -194,6 +238,15 @@ impl Session {
                 let is_doubtful = update.retry.timeouts() > tolerated;
                 let packet = update.packet.clone();
                 self.transmit(host, purpose, &packet);
+                // The peer may have moved too (RFC 8046 §3.2.3).
+                if purpose == (Purpose::Announce { is_move: true }) {
+                    let transport = self.route.path.transport;
+                    let servers =
+                        peer.servers.iter().filter_map(|&server| host.path_to(transport, server));
+                    for path in servers.take(MAX_SERVERS_TRIED).collect::<Vec<_>>() {
+                        host.send(self.channel.peer, path, &packet);
+                    }
+                }
                 if is_doubtful && self.is_vital(purpose) {
                     self.route.doubt(host.now);
                 }
@@ -204,6 +257,12 @@ impl Session {
     }
 
     fn transmit(&mut self, host: &mut Host, purpose: Purpose, packet: &[u8]) {
+        if matches!(purpose, Purpose::Handover | Purpose::HandoverEcho) {
+            return self
+                .signalling_paths(host)
+                .into_iter()
+                .for_each(|path| host.send(self.channel.peer, path, packet));
+        }
         let mut transmit = Transmit::new(self.channel.peer, self.path_for(purpose), packet);
         transmit.may_fragment = !matches!(purpose, Purpose::Mtu(_));
         if transmit.path == self.route.path {

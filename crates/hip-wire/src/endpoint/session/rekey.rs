@@ -167,6 +167,15 @@ impl EspState {
         Some(rekey.offer.new_spi)
     }
 
+    /// Inbound and outbound, from the moment that both of a rekey are known.
+    pub(super) fn newest_agreed_spis(&self) -> (u32, u32) {
+        let agreed = self
+            .rekey
+            .as_ref()
+            .and_then(|rekey| Some((rekey.offer.new_spi, rekey.agreed.as_ref()?.outbound.spi)));
+        agreed.unwrap_or((self.inbound_spi, self.outbound_spi))
+    }
+
     pub(super) fn newest_inbound_spi(&self) -> u32 {
         self.rekey.as_ref().map_or(self.inbound_spi, |rekey| rekey.offer.new_spi)
     }

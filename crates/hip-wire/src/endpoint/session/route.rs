@@ -111,7 +111,7 @@ impl Session {
         self.outbox.cancel(|purpose| match purpose {
             Purpose::Check(checked, cause) => cause.is_some() && checked != path,
             Purpose::Probe | Purpose::Mtu(_) => true,
-            Purpose::Rekey | Purpose::Announce { .. } => false,
+            _ => false,
         });
         self.outbox.restart(host.now, |purpose| matches!(purpose, Purpose::Announce { .. }));
         if self.locators.is_active(path.remote) || path == self.route.verified_path {
@@ -119,9 +119,17 @@ impl Session {
         }
     }
 
+    /// The caller's way to send on the path may have changed with the routes, so it is told again.
+    pub(super) fn refresh_first_hop(&mut self, mtu: Option<u16>) {
+        self.route.published.iter_mut().for_each(|(_, _, mtu)| *mtu = 0);
+        self.mtu.set_first_hop(mtu);
+    }
+
     pub(super) fn confirm_path(&mut self, host: &Host) {
         (self.route.verified_path, self.route.unverified_since) = (self.route.path, None);
-        self.outbox.restart(host.now, |purpose| purpose == Purpose::Rekey);
+        self.outbox.restart(host.now, |purpose| {
+            matches!(purpose, Purpose::Rekey | Purpose::Register | Purpose::Permit)
+        });
     }
 
     /// Reports the move, once both hosts are known to use the new path.

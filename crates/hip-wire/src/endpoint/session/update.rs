@@ -6,14 +6,16 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::Session;
+use super::ice::Traversal;
 use super::outbox::{Effort, Outstanding, Purpose};
+use super::registrar::Petition;
 use super::verification::read_locators;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{PATIENCE, RateLimit};
 use crate::endpoint::{MoveCause, notify};
 use crate::packet::{Packet, PacketType, ParseError};
-use crate::param::{Ack, EchoResponseSigned, HostId, LocatorSet, ParamType, Seq};
+use crate::param::{Ack, EchoResponseSigned, HostId, LocatorSet, MappedAddress, ParamType, Seq};
 use crate::{DropReason, Error, HostIdentity, Path};
 
 const CACHED_REPLIES: usize = 2;
@@ -75,6 +77,9 @@ struct Request<'a> {
     arrival: Path,
     echoes: Echoes,
     locators: Option<LocatorSet<'a>>,
+    packet: Packet<'a>,
+    petition: Petition,
+    traversal: Option<Traversal>,
     begins_rekey: bool,
 }
 
@@ -92,7 +97,7 @@ impl Session {
         self.channel.verify_mac(update)?;
         let echo = update.get::<EchoResponseSigned<'_>>()?.map(|echo| echo.0);
         let mut acks = ack.map_or_else(Vec::new, |ack| ack.0);
-        acks.retain(|&id| self.outbox.awaits(id, echo));
+        acks.retain(|&id| self.outbox.awaits(id, echo, arrival));
         let new_id = seq.map(|seq| seq.0).filter(|&id| self.inbox.is_new(id));
         if new_id.is_none() && acks.is_empty() {
             return Err(self.repeat_ack(host, update, seq, arrival));
@@ -110,28 +115,51 @@ impl Session {
         let locators = locators
             .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))?;
         let echoes = Echoes::requested_in(update)?;
+        let locators = locators.filter(|_| self.ice.is_none());
+        let traversal = self.read_traversal(update, arrival)?;
+        let petition = Petition::read(update)?.admit(self.grant.as_deref())?;
         // The last thing that can refuse the packet, so that a refused one is no sign of life.
         let begins_rekey = new_id.is_some() && self.handle_esp_info(host, update)?;
 
         self.heard_from_peer(host, arrival, update.bytes().len() as u64);
+        let mut answers_request = false;
         for id in acks {
             if let Some(acknowledged) = self.outbox.acknowledge(id, host.now) {
+                answers_request |= acknowledged.purpose == Purpose::Register;
                 self.take_ack(host, acknowledged);
             }
         }
+        self.take_verdict(host, update, arrival, answers_request);
         let Some(id) = new_id else { return Ok(()) };
-        let reply = self.answer(host, Request { id, arrival, echoes, locators, begins_rekey });
+        let reply = self.answer(
+            host,
+            Request {
+                id,
+                arrival,
+                echoes,
+                locators,
+                packet: *update,
+                petition,
+                traversal,
+                begins_rekey,
+            },
+        );
         self.inbox.record(id, reply.as_ref().ok().cloned());
         self.finish_rekey_if_agreed(host);
         Ok(reply.map(drop)?)
     }
 
     fn take_ack(&mut self, host: &mut Host, update: Outstanding) {
-        if self.path_for(update.purpose) == self.route.path {
+        let went_many_ways = matches!(update.purpose, Purpose::Handover | Purpose::HandoverEcho);
+        if self.path_for(update.purpose) == self.route.path && !went_many_ways {
             self.path_works();
         }
         match update.purpose {
-            Purpose::Rekey => {}
+            Purpose::Rekey | Purpose::Unregister | Purpose::Offer => {}
+            Purpose::Permit => host.servers.permissions_acknowledged(self.channel.peer, host.now),
+            Purpose::Pair(path) => self.pair_answered(host.now, path),
+            Purpose::Nominate(path) => self.nomination_answered(host, path),
+            Purpose::Handover | Purpose::HandoverEcho => self.begin_round(host),
             Purpose::Announce { is_move } => {
                 self.mobility.announcement_heard();
                 if is_move {
@@ -140,7 +168,7 @@ impl Session {
             }
             Purpose::Check(path, cause) => self.check_answered(host, path, cause, update.sent_at),
             Purpose::Mtu(len) => self.mtu.probe_answered(len),
-            Purpose::Probe => {
+            Purpose::Probe | Purpose::Register => {
                 self.liveness.probed(host.now);
                 // If a NAT has changed our address, it is ESP that makes the peer follow.
                 self.owes_dummy = true;
@@ -158,6 +186,25 @@ impl Session {
         echoes.answer_in(reply.push(&Ack(vec![id])));
         if echoes.is_nonce() {
             self.liveness.probed(host.now);
+        }
+        if self.ice.is_none() {
+            request.petition.answer(
+                host,
+                (self.channel.peer, arrival),
+                &mut self.grant,
+                &mut reply,
+            );
+        } else if request.traversal.is_none() && !request.packet.has(ParamType::ACK) {
+            self.probed_from(host.now, arrival);
+        }
+        if let Some(traversal) = request.traversal
+            && let Some(purpose) =
+                self.answer_traversal(host, (id, &request.packet, arrival), traversal, &mut reply)
+        {
+            return Ok((
+                arrival,
+                self.send_reliably(host, &mut reply, purpose, Effort::Patience(PATIENCE))?,
+            ));
         }
         match request
             .locators
@@ -214,6 +261,10 @@ impl Session {
             self.inbox.bit(id)?;
             let mut reply = self.channel.start(host, PacketType::UPDATE);
             Echoes::requested_in(update).ok()?.answer_in(&mut reply);
+            self.reflect_address(&mut reply, arrival);
+            if update.has(ParamType::CANDIDATE_PRIORITY) {
+                reply.push(&MappedAddress(arrival.origin()));
+            }
             self.channel.seal(host, reply.push(&Ack(vec![id]))).ok()
         });
         // The peer could repeat an id in a far shorter packet, and give another's address.

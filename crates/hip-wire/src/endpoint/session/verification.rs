@@ -150,6 +150,7 @@ impl Session {
         cause: Option<MoveCause>,
     ) -> Result<(), Error> {
         let mut update = self.channel.start(host, PacketType::UPDATE);
+        self.reflect_address(&mut update, path);
         self.send_check(host, &mut update, path, cause).map(drop)
     }
 

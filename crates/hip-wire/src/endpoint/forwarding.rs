@@ -1,0 +1,193 @@
+//! Control packets that pass through a server: at the server, and at its client
+//! (RFC 8004 §3, RFC 8046 §3.2.3, RFC 9028 §4.5, §4.8).
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+
+use super::channel::Channel;
+use super::{Endpoint, Event, Service, notify};
+use crate::packet::{Packet, PacketType};
+use crate::param::{
+    EchoRequestSigned, FromPort, Notification, ParamType, RelayFrom, RelayTo, RvsFrom, ViaRvs,
+};
+use crate::{DropReason, Error, Hit, NotifyType, Path, RegType, Transmit, Transport, UDP_PORT};
+
+/// A longer echo request is the padding of an MTU probe.
+const LONGEST_NONCE: usize = 64;
+
+impl Endpoint {
+    /// Sends on a packet that is for another host.
+    pub(super) fn forward(&mut self, packet: &Packet<'_>, arrival: Path) -> Result<(), DropReason> {
+        let stamps = [
+            ParamType::FROM,
+            ParamType::FROM_PORT,
+            ParamType::RVS_HMAC,
+            ParamType::RELAY_FROM,
+            ParamType::RELAY_HMAC,
+        ];
+        if stamps.into_iter().any(|kind| packet.has(kind)) {
+            return Err(DropReason::ForgedOrigin);
+        }
+        let mut transmit = match packet.get()? {
+            Some(RelayTo(address)) => self.forward_from_client(packet, arrival, address)?,
+            None => self.forward_to_client(packet, arrival)?,
+        };
+        let echo = packet.get::<EchoRequestSigned<'_>>().ok().flatten();
+        transmit.may_fragment = echo.is_none_or(|echo| echo.0.len() <= LONGEST_NONCE);
+        self.host.emit(Event::Transmit(transmit));
+        Ok(())
+    }
+
+    fn forward_to_client(
+        &mut self,
+        packet: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<Transmit, DropReason> {
+        let (now, kind, client) = (self.host.now, packet.kind(), packet.receiver());
+        let session = self.associations.get_mut(&client).and_then(|client| client.session.as_mut());
+        let session = session.ok_or(DropReason::NotRegistered)?;
+        let path = session.verified_path();
+        let grant = session.grant.as_mut().ok_or(DropReason::NotRegistered)?;
+        let is_relayed = match arrival.relay_port {
+            Some(port) if grant.port() == Some(port) => true,
+            Some(_) => return Err(DropReason::NotRegistered),
+            None => arrival.transport == Transport::Udp && grant.has(RegType::RELAY_UDP_HIP),
+        };
+
+        let (stamped, mac_type) = if is_relayed {
+            require_nat_mode(packet)?;
+            if is_check(packet) && arrival.relay_port.is_none() {
+                return Err(DropReason::NoPermission);
+            }
+            grant.charge(now, kind)?;
+            grant.note_contact(now, packet.sender(), arrival, kind);
+            (packet.amend().with(&RelayFrom(arrival.remote)), ParamType::RELAY_HMAC)
+        } else if !grant.has(RegType::RENDEZVOUS) {
+            return Err(DropReason::NotRegistered);
+        } else {
+            let stamped = packet.amend().with(&RvsFrom(arrival.remote.ip()));
+            let stamped = match kind {
+                PacketType::I1 => stamped.with(&FromPort(arrival.remote.port())),
+                PacketType::UPDATE => stamped,
+                _ => return Err(DropReason::Unexpected),
+            };
+            grant.charge(now, kind)?;
+            (stamped, ParamType::RVS_HMAC)
+        };
+        let keys = &session.channel.keys;
+        let stamped = stamped.with_mac(mac_type, keys.hash, keys.send_mac.expose());
+        Ok(Transmit::new(client, path, &stamped.finish().map_err(Error::from)?))
+    }
+
+    fn forward_from_client(
+        &mut self,
+        packet: &Packet<'_>,
+        arrival: Path,
+        address: SocketAddr,
+    ) -> Result<Transmit, DropReason> {
+        let session =
+            self.associations.get_mut(&packet.sender()).and_then(|client| client.session.as_mut());
+        let grant = session
+            .filter(|session| arrival.relay_port.is_none() && session.is_at(arrival))
+            .and_then(|session| session.grant.as_mut())
+            .filter(|grant| grant.has(RegType::RELAY_UDP_HIP) || grant.port().is_some())
+            .ok_or(DropReason::NotRegistered)?;
+        require_nat_mode(packet)?;
+        grant.charge(self.host.now, packet.kind())?;
+        let path = grant.reply_path(self.host.now, packet.receiver(), address, is_check(packet));
+        Ok(Transmit::new(packet.receiver(), path.ok_or(DropReason::NoPermission)?, packet.bytes()))
+    }
+
+    /// The way back to the sender of a packet that one of our servers may have forwarded.
+    pub(super) fn trace_origin(
+        &mut self,
+        packet: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<Path, DropReason> {
+        if packet.has(ParamType::RVS_HMAC)
+            && let Some(relay) = self.servers_at(Service::Relay, arrival).first()
+        {
+            let prohibited =
+                Notification { kind: NotifyType::RVS_HMAC_PROHIBITED_WITH_RELAY, data: &[] };
+            let relay = relay.peer;
+            notify::send(&mut self.host, (relay, arrival), prohibited, false);
+            return Err(DropReason::ForgedOrigin);
+        }
+        let (service, mac_type, address) = match (packet.get()?, packet.get()?) {
+            (None, None) => return Ok(arrival),
+            (Some(RelayFrom(address)), None) => (Service::Relay, ParamType::RELAY_HMAC, address),
+            (None, Some(RvsFrom(ip))) => (
+                Service::Rendezvous,
+                ParamType::RVS_HMAC,
+                (ip, self.port_of_sender(packet, arrival)?).into(),
+            ),
+            (Some(_), Some(_)) => return Err(DropReason::ForgedOrigin),
+        };
+        let is_vouched_for =
+            self.servers_at(service, arrival).into_iter().map(|server| &server.keys).any(|keys| {
+                packet
+                    .verify_mac_of_type(mac_type, keys.hash, keys.receive_mac.expose(), &[])
+                    .is_ok()
+            });
+        if !is_vouched_for {
+            return Err(DropReason::ForgedOrigin);
+        }
+        if service == Service::Relay {
+            return Ok(Path { beyond: Some(address), ..arrival });
+        }
+        let ip = address.ip();
+        let transport = if address.port() == 0 { Transport::Raw } else { Transport::Udp };
+        let path = self.host.path_to(transport, address);
+        path.filter(|_| !ip.is_multicast() && !ip.is_unspecified() && !Hit::is_hit(ip))
+            .ok_or(DropReason::BadAddress)
+    }
+
+    fn servers_at(&self, service: Service, arrival: Path) -> Vec<&Channel> {
+        let servers = self.host.servers.offering(service);
+        let sessions =
+            servers.filter_map(|server| self.associations.get(&server)?.session.as_ref());
+        sessions.filter(|session| session.is_at(arrival)).map(|session| &session.channel).collect()
+    }
+
+    /// FROM has no port. Zero stands for raw IP.
+    fn port_of_sender(&self, packet: &Packet<'_>, arrival: Path) -> Result<u16, DropReason> {
+        match packet.kind() {
+            PacketType::I1 => {
+                let usual = if arrival.transport == Transport::Udp { UDP_PORT } else { 0 };
+                Ok(packet.get()?.map_or(usual, |FromPort(port)| port))
+            }
+            PacketType::UPDATE => {
+                let session =
+                    self.associations.get(&packet.sender()).and_then(|peer| peer.session.as_ref());
+                Ok(session.ok_or(DropReason::NoAssociation)?.verified_path().remote.port())
+            }
+            _ => Err(DropReason::Unexpected),
+        }
+    }
+
+    /// Names the rendezvous server in the answers that are queued from `first` on (RFC 8004 §4.2.3).
+    pub(super) fn credit_rendezvous(&mut self, first: usize, server: Path, origin: Path) {
+        for event in self.host.events.iter_mut().skip(first) {
+            if let Event::Transmit(answer) = event
+                && answer.path == origin
+            {
+                answer.append(&ViaRvs(vec![server.remote.ip()]));
+            }
+        }
+    }
+}
+
+fn is_check(packet: &Packet<'_>) -> bool {
+    [ParamType::CANDIDATE_PRIORITY, ParamType::MAPPED_ADDRESS, ParamType::NOMINATE]
+        .into_iter()
+        .any(|kind| packet.has(kind))
+}
+
+fn require_nat_mode(packet: &Packet<'_>) -> Result<(), DropReason> {
+    let negotiates = [PacketType::R1, PacketType::I2].contains(&packet.kind());
+    if negotiates && !packet.has(ParamType::NAT_TRAVERSAL_MODE) {
+        return Err(DropReason::NoCommonNatMode);
+    }
+    Ok(())
+}

@@ -1,0 +1,243 @@
+//! What a server has granted one client, and to whom it may forward for it.
+//!
+//! A relay sends only to addresses that have sent to its client through it, so it is no open proxy.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
+use core::time::Duration;
+
+use super::Event;
+use super::host::Host;
+use super::registry::Registry;
+use super::timing::RateLimit;
+use crate::packet::{Builder, PacketType};
+use crate::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse, RelayedAddress};
+use crate::relay::Rule;
+use crate::time::earliest;
+use crate::{DropReason, Hit, Instant, Path, RegFailure, RegType, RelayRules, Transport};
+
+/// RFC 9028 §4.12.1.
+const PERMISSION_LIFETIME: Duration = Duration::from_secs(300);
+const MAX_PERMITS: usize = 512;
+const CONTACT_LIFETIME: Duration = Duration::from_secs(120);
+const MAX_CONTACTS: usize = 256;
+/// Enough for a check with its repeats, or for a handover.
+const REPLIES_PER_PACKET: u8 = 8;
+
+pub(super) struct Grant {
+    /// RVS_HMAC and RELAY_HMAC share a key, so an association keeps to one of them (RFC 9028 §7.8).
+    excluded: Option<RegType>,
+    services: Vec<(RegType, Instant)>,
+    port: Option<u16>,
+    permits: Vec<Permit>,
+    /// The latest last.
+    contacts: Vec<Contact>,
+    i1_limit: RateLimit,
+    packet_limit: RateLimit,
+    /// The rules and the quota that the caller was last given.
+    published: (Vec<Rule>, Option<u64>),
+}
+
+struct Permit {
+    permission: Permission,
+    /// Known once the peer has sent to the relayed address.
+    path: Option<Path>,
+    expires: Instant,
+}
+
+struct Contact {
+    peer: Hit,
+    path: Path,
+    expires: Instant,
+    replies_left: u8,
+}
+
+impl Default for Grant {
+    fn default() -> Self {
+        Self {
+            excluded: None,
+            services: Vec::new(),
+            port: None,
+            permits: Vec::new(),
+            contacts: Vec::new(),
+            i1_limit: RateLimit::new(Duration::from_millis(50), 100),
+            packet_limit: RateLimit::new(Duration::from_millis(10), 1000),
+            published: (Vec::new(), None),
+        }
+    }
+}
+
+impl Grant {
+    pub(super) fn has(&self, kind: RegType) -> bool {
+        self.services.iter().any(|&(granted, _)| granted == kind)
+    }
+
+    pub(super) fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// Grants, renews, cancels or refuses, and says so in `reply` (RFC 8003 §3.3).
+    pub(super) fn decide(
+        &mut self,
+        host: &Host,
+        (client, arrival): (Hit, Path),
+        RegRequest(asked, types): &RegRequest,
+        reply: &mut Builder,
+    ) {
+        let offer = Registry::offer(&host.config);
+        let is_cancellation = *asked == RegLifetime::ZERO;
+        let lifetime = if is_cancellation {
+            *asked
+        } else {
+            (*asked).clamp(offer.min_lifetime, offer.max_lifetime)
+        };
+        let has_room =
+            host.registry.contains(client) || host.registry.len() < host.config.max_registrations;
+        let (mut granted, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        // From the top, so that the relay wins if both it and rendezvous are asked for.
+        for kind in (0..=u8::MAX).rev().map(RegType).filter(|kind| types.contains(kind)) {
+            self.services.retain(|&(old, _)| old != kind);
+            let fits = arrival.transport == Transport::Udp || kind == RegType::RENDEZVOUS;
+            let failure = match kind {
+                _ if is_cancellation => None,
+                _ if !fits || !offer.types.contains(&kind) => Some(RegFailure::UNAVAILABLE),
+                _ if self.excluded == Some(kind) => Some(RegFailure::RENDEZVOUS_WITH_RELAY),
+                RegType::CANDIDATE_DISCOVERY => None,
+                _ if !has_room => Some(RegFailure::INSUFFICIENT_RESOURCES),
+                _ => {
+                    self.services.push((kind, host.now + lifetime.duration()));
+                    let is_rendezvous = kind == RegType::RENDEZVOUS;
+                    self.excluded.get_or_insert(if is_rendezvous {
+                        RegType::RELAY_UDP_HIP
+                    } else {
+                        RegType::RENDEZVOUS
+                    });
+                    None
+                }
+            };
+            failure
+                .map_or(&mut granted, |failure| refused.entry(failure).or_default())
+                .insert(0, kind);
+        }
+        let relays_data = self.has(RegType::RELAY_UDP_ESP);
+        self.port =
+            host.registry.port_for(client, &host.config.relay_ports).filter(|_| relays_data);
+        if let Some(port) = self.port.filter(|_| granted.contains(&RegType::RELAY_UDP_ESP)) {
+            let address = arrival.local.unwrap_or(IpAddr::from([0; 4]));
+            reply.push(&RelayedAddress(SocketAddr::new(address, port)));
+        }
+        if !granted.is_empty() {
+            reply.push(&RegResponse(lifetime, granted));
+        }
+        for (failure, types) in refused {
+            reply.push(&RegFailed(failure, types));
+        }
+    }
+
+    /// Ends the services that are not in the offer, and returns them. Takes out of the offer what
+    /// this client may not have.
+    pub(super) fn withdraw(&mut self, offered: &mut Vec<RegType>) -> Vec<RegType> {
+        offered.retain(|&kind| Some(kind) != self.excluded);
+        let withdrawn = self.services.extract_if(.., |(kind, _)| !offered.contains(kind));
+        withdrawn.map(|(kind, _)| kind).collect()
+    }
+
+    pub(super) fn permit(&mut self, now: Instant, permission: Permission) {
+        let path = self.data_path_to(now, permission.peer);
+        self.permits.retain(|old| old.permission.outbound_spi != permission.outbound_spi);
+        if self.permits.len() == MAX_PERMITS {
+            self.permits.remove(0);
+        }
+        self.permits.push(Permit { permission, path, expires: now + PERMISSION_LIFETIME });
+    }
+
+    /// Counts a control packet against the client's share.
+    pub(super) fn charge(&mut self, now: Instant, kind: PacketType) -> Result<(), DropReason> {
+        let limit =
+            if kind == PacketType::I1 { &mut self.i1_limit } else { &mut self.packet_limit };
+        limit.allows(now).then_some(()).ok_or(DropReason::RateLimited)
+    }
+
+    /// Lets the client answer a packet that we relay to it.
+    pub(super) fn note_contact(&mut self, now: Instant, peer: Hit, path: Path, kind: PacketType) {
+        let known = self.contacts.iter().position(|old| (old.peer, old.path) == (peer, path));
+        let left = known.map_or(0, |at| self.contacts.remove(at).replies_left);
+        self.contacts.retain(|old| old.expires > now);
+        if self.contacts.len() == MAX_CONTACTS {
+            self.contacts.remove(0);
+        }
+        let replies_left = left.max(if kind == PacketType::I1 { 1 } else { REPLIES_PER_PACKET });
+        self.contacts.push(Contact { peer, path, expires: now + CONTACT_LIFETIME, replies_left });
+    }
+
+    /// The way for the client's packet to `address`. A check must try the way that data would take.
+    pub(super) fn reply_path(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        address: SocketAddr,
+        is_check: bool,
+    ) -> Option<Path> {
+        let contact = self.contacts.iter_mut().rev().find(|contact| {
+            (contact.peer, contact.path.remote) == (peer, address)
+                && contact.expires > now
+                && contact.replies_left > 0
+                && (!is_check || contact.path.relay_port.is_some())
+        });
+        let Some(contact) = contact else { return self.permitted_path(address) };
+        contact.replies_left -= 1;
+        Some(contact.path)
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let services = self.services.iter().map(|&(_, expires)| Some(expires));
+        earliest(services.chain(self.permits.first().map(|oldest| Some(oldest.expires))))
+    }
+
+    /// Ends what has expired, and tells the caller what has changed.
+    pub(super) fn publish(&mut self, host: &mut Host, client: Hit, path: Path) {
+        let now = host.now;
+        self.services.retain(|&(_, expires)| expires > now);
+        self.port = self.port.filter(|_| self.has(RegType::RELAY_UDP_ESP));
+        self.permits.retain(|permit| permit.expires > now && self.port.is_some());
+
+        let is_registered = !self.services.is_empty();
+        let registry = &mut host.registry;
+        let is_news =
+            if is_registered { registry.enter(client, self.port) } else { registry.leave(client) };
+        if is_news {
+            host.emit(Event::ClientChanged { peer: client, is_registered });
+        }
+        let rules = self.permits.iter().filter_map(|permit| {
+            let (Permission { inbound_spi, outbound_spi, .. }, far) =
+                (permit.permission, permit.path?);
+            Some([
+                Rule { spi: inbound_spi, from: far, to: path },
+                Rule { spi: outbound_spi, from: path, to: far },
+            ])
+        });
+        let rules: Vec<Rule> = rules.flatten().collect();
+        let quota = host.config.relay_quota;
+        if rules != self.published.0 || (!rules.is_empty() && quota != self.published.1) {
+            self.published = (rules.clone(), quota);
+            host.emit(Event::Relay(RelayRules { client, quota, rules }));
+        }
+    }
+
+    pub(super) fn end(mut self, host: &mut Host, client: Hit, path: Path) {
+        self.services.clear();
+        self.publish(host, client, path);
+    }
+
+    fn permitted_path(&self, address: SocketAddr) -> Option<Path> {
+        self.permits.iter().filter_map(|permit| permit.path).find(|path| path.remote == address)
+    }
+
+    fn data_path_to(&self, now: Instant, address: SocketAddr) -> Option<Path> {
+        let live = self.contacts.iter().rev().filter(|contact| contact.expires > now);
+        live.map(|contact| contact.path)
+            .find(|path| path.remote == address && path.relay_port.is_some())
+            .or_else(|| self.permitted_path(address))
+    }
+}

@@ -1,0 +1,73 @@
+//! What a server's clients share: a limit on their number, and the relay's ports.
+
+use alloc::collections::BTreeMap;
+
+use super::Config;
+use crate::Hit;
+use crate::param::{RegInfo, RegLifetime};
+
+/// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
+const MIN_LIFETIME: RegLifetime = RegLifetime(90);
+const MAX_LIFETIME: RegLifetime = RegLifetime(160);
+
+#[derive(Default)]
+pub(super) struct Registry {
+    /// Each with its relayed port.
+    clients: BTreeMap<Hit, Option<u16>>,
+    port_users: BTreeMap<u16, usize>,
+    /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
+    turn: usize,
+    /// Counts the changes of what we offer.
+    pub(super) offer_epoch: u64,
+}
+
+impl Registry {
+    pub(super) fn offer(config: &Config) -> RegInfo {
+        RegInfo {
+            min_lifetime: MIN_LIFETIME,
+            max_lifetime: MAX_LIFETIME,
+            types: config.offered_types(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.clients.len()
+    }
+
+    pub(super) fn contains(&self, client: Hit) -> bool {
+        self.clients.contains_key(&client)
+    }
+
+    /// The port that the client has, or else a free one, or else one to share.
+    pub(super) fn port_for(&self, client: Hit, ports: &[u16]) -> Option<u16> {
+        let (earlier, later) = ports.split_at(self.turn.checked_rem(ports.len())?);
+        let held = self.clients.get(&client).copied().flatten().filter(|port| ports.contains(port));
+        let free = || later.iter().chain(earlier).find(|port| !self.port_users.contains_key(port));
+        held.or_else(|| free().or(later.first()).copied())
+    }
+
+    /// Returns whether the client is new.
+    pub(super) fn enter(&mut self, client: Hit, port: Option<u16>) -> bool {
+        if self.clients.get(&client) == Some(&port) {
+            return false;
+        }
+        let was_known = self.leave(client);
+        self.clients.insert(client, port);
+        if let Some(port) = port {
+            *self.port_users.entry(port).or_default() += 1;
+            self.turn = self.turn.wrapping_add(1);
+        }
+        !was_known
+    }
+
+    /// Returns whether it was a client.
+    pub(super) fn leave(&mut self, client: Hit) -> bool {
+        let Some(port) = self.clients.remove(&client) else { return false };
+        if let Some(port) = port
+            && let Some(users @ 2..) = self.port_users.remove(&port)
+        {
+            self.port_users.insert(port, users - 1);
+        }
+        true
+    }
+}

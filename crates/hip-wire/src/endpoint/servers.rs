@@ -1,0 +1,200 @@
+//! The servers that we register with: what each has granted, and what we let a relay forward.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use super::{Registration, Service};
+use crate::param::{Permission, RegInfo, RegLifetime, RegRequest};
+use crate::{Error, Hit, Instant, Path, RegFailure};
+
+const MAX_SERVERS: usize = 8;
+/// 128 seconds.
+const WANTED_LIFETIME: RegLifetime = RegLifetime(120);
+/// A minute before a permission ends (RFC 9028 §4.12.1).
+const PERMISSION_REFRESH: Duration = Duration::from_secs(240);
+const PERMISSIONS_PER_UPDATE: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Servers {
+    table: BTreeMap<Hit, Server>,
+    /// Counts the changes that bear on our candidates.
+    pub(super) epoch: u64,
+    /// Counts the registrations. A relay that grants a new one has forgotten our peers.
+    pub(super) generation: u64,
+    /// The associations that have work to do because of another.
+    pub(super) to_wake: Vec<Hit>,
+}
+
+pub(super) struct Server {
+    pub(super) service: Service,
+    pub(super) offer: Option<RegInfo>,
+    pub(super) lease: Option<Lease>,
+    pub(super) refusal: Option<RegFailure>,
+    pub(super) renew_at: Instant,
+    /// The latest state of our network that the server has been told of.
+    pub(super) network_epoch: u64,
+    /// By peer.
+    permits: BTreeMap<Hit, Permit>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Lease {
+    pub(super) expires: Instant,
+    pub(super) path: Path,
+    pub(super) reflexive: Option<SocketAddr>,
+    pub(super) relayed: Option<SocketAddr>,
+}
+
+struct Permit {
+    permission: Permission,
+    is_sent: bool,
+    /// `None` until the relay has acknowledged it.
+    refresh_at: Option<Instant>,
+}
+
+impl Servers {
+    pub(super) fn set(&mut self, hit: Hit, service: Option<Service>) -> Result<(), Error> {
+        if self.get(hit).map(|server| server.service) == service {
+            return Ok(());
+        }
+        if self.table.remove(&hit).is_none() && self.table.len() == MAX_SERVERS {
+            return Err(Error::InvalidConfig("a host registers with at most eight servers"));
+        }
+        self.table.extend(service.map(|service| (hit, Server::new(service))));
+        self.epoch += 1;
+        Ok(())
+    }
+
+    pub(super) fn get(&self, hit: Hit) -> Option<&Server> {
+        self.table.get(&hit)
+    }
+
+    pub(super) fn get_mut(&mut self, hit: Hit) -> Option<&mut Server> {
+        self.table.get_mut(&hit)
+    }
+
+    pub(super) fn offering(&self, service: Service) -> impl Iterator<Item = Hit> {
+        self.table.iter().filter(move |(_, server)| server.service == service).map(|(&hit, _)| hit)
+    }
+
+    pub(super) fn uses_relay(&self) -> bool {
+        self.offering(Service::Relay).next().is_some()
+    }
+
+    pub(super) fn relay_leases(&self) -> impl Iterator<Item = Lease> {
+        self.offering(Service::Relay).filter_map(|hit| self.get(hit)?.lease)
+    }
+
+    /// Whether each relay has heard of our latest move, and so has said where it now sees us.
+    pub(super) fn are_current(&self, network_epoch: u64) -> bool {
+        let mut relays = self.offering(Service::Relay).filter_map(|hit| self.get(hit));
+        relays.all(|server| server.lease.is_none() || server.network_epoch == network_epoch)
+    }
+
+    /// A silent peer may mean that a relay has restarted, or that our NAT has a new mapping.
+    pub(super) fn renew_now(&mut self, now: Instant) {
+        for (&hit, server) in self.table.iter_mut().filter(|(_, server)| server.lease.is_some()) {
+            server.renew_at = now;
+            self.to_wake.push(hit);
+        }
+    }
+
+    /// Returns whether there was a registration to end.
+    pub(super) fn end_lease(&mut self, hit: Hit) -> bool {
+        let Some(server) = self.table.get_mut(&hit) else { return false };
+        server.permits.clear();
+        server.renew_at = Instant::ZERO;
+        let had_lease = server.lease.take().is_some();
+        self.epoch += u64::from(had_lease);
+        had_lease
+    }
+
+    /// Has the relay on `path`, and no other, forward the ESP of `peer` with these SPIs.
+    pub(super) fn permit(&mut self, peer: Hit, wanted: Option<(Path, u32, u32)>) {
+        for (&hit, server) in &mut self.table {
+            let permission = wanted.and_then(|(path, inbound_spi, outbound_spi)| {
+                let relayed =
+                    server.lease.filter(|lease| lease.path.remote == path.remote)?.relayed?;
+                Some(Permission { relayed, peer: path.beyond?, outbound_spi, inbound_spi })
+            });
+            if server.permits.get(&peer).map(|permit| permit.permission) == permission {
+                continue;
+            }
+            server.permits.remove(&peer);
+            // The relay tells our peers apart by their SPIs alone (RFC 9028 §4.12.3).
+            if let Some(permission) = permission.filter(|new| {
+                server.permits.values().all(|old| old.permission.outbound_spi != new.outbound_spi)
+            }) {
+                server
+                    .permits
+                    .insert(peer, Permit { permission, is_sent: false, refresh_at: None });
+                self.to_wake.push(hit);
+            }
+        }
+    }
+
+    pub(super) fn awaits_permission(&self, peer: Hit) -> bool {
+        let mut permits = self.table.values().filter_map(|server| server.permits.get(&peer));
+        permits.any(|permit| permit.refresh_at.is_none())
+    }
+
+    pub(super) fn permissions_acknowledged(&mut self, hit: Hit, now: Instant) {
+        let permits = self.table.get_mut(&hit).into_iter().flat_map(|server| &mut server.permits);
+        for (&peer, permit) in permits.filter(|(_, permit)| permit.is_sent) {
+            (permit.is_sent, permit.refresh_at) = (false, Some(now + PERMISSION_REFRESH));
+            self.to_wake.push(peer);
+        }
+    }
+}
+
+impl Server {
+    fn new(service: Service) -> Self {
+        Self {
+            service,
+            offer: None,
+            lease: None,
+            refusal: None,
+            renew_at: Instant::ZERO,
+            network_epoch: 0,
+            permits: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn request(&self) -> RegRequest {
+        let lifetime = self.offer.as_ref().map_or(WANTED_LIFETIME, |offer| {
+            WANTED_LIFETIME.min(offer.max_lifetime).max(offer.min_lifetime)
+        });
+        RegRequest(lifetime, self.service.types().to_vec())
+    }
+
+    pub(super) fn is_on_offer(&self) -> bool {
+        self.offer.as_ref().is_some_and(|offer| offer.types.contains(&self.service.types()[0]))
+    }
+
+    pub(super) fn permissions_deadline(&self) -> Option<Instant> {
+        self.permits.values().map(|permit| permit.refresh_at.unwrap_or(Instant::ZERO)).min()
+    }
+
+    /// The permissions for the next UPDATE.
+    pub(super) fn take_due_permissions(&mut self, now: Instant) -> Vec<Permission> {
+        let mut due = Vec::new();
+        for permit in self.permits.values_mut() {
+            permit.is_sent =
+                due.len() < PERMISSIONS_PER_UPDATE && permit.refresh_at.is_none_or(|at| at <= now);
+            due.extend(permit.is_sent.then_some(permit.permission));
+        }
+        due
+    }
+
+    pub(super) fn status(&self) -> Registration {
+        Registration {
+            service: self.service,
+            expires: self.lease.map(|lease| lease.expires),
+            refusal: self.refusal,
+            reflexive: self.lease.and_then(|lease| lease.reflexive),
+            relayed: self.lease.and_then(|lease| lease.relayed),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The addresses that two hosts offer each other for connectivity checks (RFC 9028 §4.2, §5.7).
+
+use alloc::vec::Vec;
+use core::cmp::Reverse;
+use core::net::SocketAddr;
+
+use crate::endpoint::channel::HipKeys;
+use crate::endpoint::host::Host;
+use crate::network::is_locator;
+use crate::packet::Packet;
+use crate::param::{self, Candidate, Locator, LocatorSet, LocatorValue};
+use crate::{CandidateKind, DropReason, Path};
+
+const MAX_HOST_CANDIDATES: usize = 4;
+const MAX_RELAYS: usize = 2;
+const MAX_DIRECT: usize = 8;
+const BOTH: u8 = 0;
+const SIGNALLING: u8 = 1;
+
+/// One host's LOCATOR_SET.
+#[derive(Default)]
+pub(in crate::endpoint) struct Candidates {
+    pub(super) for_data: Vec<Candidate>,
+    pub(super) control_relays: Vec<SocketAddr>,
+}
+
+/// `rank` counts from zero, the best.
+pub(super) fn priority(kind: CandidateKind, rank: usize) -> u32 {
+    let preference = match kind {
+        CandidateKind::HOST => 126,
+        CandidateKind::PEER_REFLEXIVE => 110,
+        CandidateKind::SERVER_REFLEXIVE => 100,
+        _ => 0,
+    };
+    preference << 24 | u32::from(u16::MAX - rank as u16) << 8 | 255
+}
+
+impl Candidates {
+    pub(super) fn gather(host: &Host) -> Self {
+        let mut own = Self::default();
+        let leases: Vec<_> = host.servers.relay_leases().take(MAX_RELAYS).collect();
+        let addresses = host.addresses().into_iter().filter(|&address| is_locator(address));
+        for address in addresses.take(MAX_HOST_CANDIDATES) {
+            own.add(SocketAddr::new(address, host.config.port), CandidateKind::HOST);
+        }
+        for lease in leases {
+            own.control_relays.push(lease.path.remote);
+            lease
+                .reflexive
+                .into_iter()
+                .for_each(|address| own.add(address, CandidateKind::SERVER_REFLEXIVE));
+            lease.relayed.into_iter().for_each(|address| own.add(address, CandidateKind::RELAYED));
+        }
+        own
+    }
+
+    pub(super) fn add(&mut self, address: SocketAddr, kind: CandidateKind) {
+        if !self.has(address) {
+            self.for_data.push(Candidate {
+                address,
+                kind,
+                priority: priority(kind, self.for_data.len()),
+            });
+        }
+    }
+
+    pub(super) fn has(&self, address: SocketAddr) -> bool {
+        self.for_data.iter().any(|candidate| candidate.address == address)
+    }
+
+    /// The whole parameter, for ENCRYPTED.
+    pub(super) fn encode(&self, spi: u32) -> Vec<u8> {
+        let relays = self.control_relays.iter().map(|&address| {
+            (SIGNALLING, Candidate { address, kind: CandidateKind::RELAYED, priority: 0 })
+        });
+        let entries = self.for_data.iter().map(|&candidate| (BOTH, candidate)).chain(relays);
+        let locators = entries.map(|(traffic_type, candidate)| Locator {
+            traffic_type,
+            preferred: false,
+            lifetime: u32::MAX,
+            value: LocatorValue::Transport(spi, candidate),
+        });
+        param::encode(&LocatorSet(locators.collect()))
+    }
+
+    /// From a packet whose MAC has been checked. Addresses that no host can have are left out.
+    pub(in crate::endpoint) fn decrypt(
+        keys: &HipKeys,
+        packet: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<Self, DropReason> {
+        let plaintext = keys.decrypt(packet)?;
+        let LocatorSet(entries) = param::find(&plaintext)?.ok_or(DropReason::BadEncryption)?;
+        let mut offered: Vec<(u8, Candidate)> = Vec::new();
+        for Locator { traffic_type, value, .. } in entries {
+            if let LocatorValue::Transport(_, candidate @ Candidate { address, .. }) = value
+                && address.port() != 0
+                && (is_locator(address.ip()) || address.ip() == arrival.remote.ip())
+            {
+                let at = offered.partition_point(|(_, other)| {
+                    Reverse(other.priority) <= Reverse(candidate.priority)
+                });
+                offered.insert(at, (traffic_type, candidate));
+            }
+        }
+        let for_data = offered
+            .iter()
+            .filter(|(traffic, _)| *traffic != SIGNALLING)
+            .map(|&(_, candidate)| candidate);
+        let is_relayed = |candidate: &Candidate| candidate.kind == CandidateKind::RELAYED;
+        let direct = for_data.clone().filter(|candidate| !is_relayed(candidate)).take(MAX_DIRECT);
+        let relays = offered.iter().filter(|(traffic, _)| *traffic == SIGNALLING);
+        Ok(Self {
+            for_data: direct.chain(for_data.filter(is_relayed).take(MAX_RELAYS)).collect(),
+            control_relays: relays.map(|(_, relay)| relay.address).take(MAX_RELAYS).collect(),
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! A round of connectivity checks, and the nomination that ends it (RFC 9028 §4.6).
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::candidates::priority;
+use super::checklist::{Pair, PairState};
+use super::{ROUND_LIMIT, is_latest};
+use crate::endpoint::host::Host;
+use crate::endpoint::session::Session;
+use crate::endpoint::session::mtu::PathMtu;
+use crate::endpoint::session::outbox::{Effort, Purpose};
+use crate::endpoint::{PathReason, Role};
+use crate::packet::{Builder, Packet, PacketType};
+use crate::param::{CandidatePriority, Nominate, ParamType};
+use crate::time::{earliest, is_due};
+use crate::{CandidateKind, Error, Instant, Path, Transport};
+
+const SOURCES_PER_CANDIDATE: usize = 3;
+/// §4.6.2 allows no shorter timeout.
+const CHECK_EFFORT: Effort = Effort::Steady(Duration::from_secs(1), 7);
+const NOMINATION_EFFORT: Effort = Effort::Patience(Duration::from_secs(3));
+/// How long direct paths get before a relay is nominated: at first, when the old path is gone, and
+/// when a relay is carrying the data anyway.
+const FIRST_FALLBACK: Duration = Duration::from_millis(700);
+const URGENT_FALLBACK: Duration = Duration::from_millis(300);
+const IDLE_FALLBACK: Duration = Duration::from_millis(2500);
+
+pub(super) struct Round {
+    pub(super) began: Instant,
+    next_check: Instant,
+    first_direct_answer: Option<Instant>,
+}
+
+impl Session {
+    pub(in crate::endpoint) fn begin_round(&mut self, host: &Host) {
+        let Some(ice) = &mut self.ice else { return };
+        let (own, mut pairs) = (host.addresses(), Vec::new());
+        for candidate in &ice.peer.for_data {
+            let remote = candidate.address;
+            // Two private networks may use the same addresses.
+            if own.contains(&remote.ip()) && remote.port() == host.config.port {
+                continue;
+            }
+            let sources = host.sources(remote).into_iter().map(|source| Some(source.address));
+            let sources = sources.chain(host.network.is_none().then_some(ice.signalling.local));
+            for (rank, local) in sources.take(SOURCES_PER_CANDIDATE).enumerate() {
+                let (path, own) =
+                    (Path::new(Transport::Udp, local, remote), priority(CandidateKind::HOST, rank));
+                pairs.push(Pair::new(path, candidate.kind, self.role, own, candidate.priority));
+            }
+        }
+        ice.checklist.restart(host.now, pairs);
+        ice.round =
+            Some(Round { began: host.now, next_check: host.now, first_direct_answer: None });
+        let controls = self.role == Role::Initiator;
+        ice.nominee.take_if(|_| controls);
+        self.outbox.cancel(|purpose| match purpose {
+            Purpose::Nominate(_) => controls,
+            other => matches!(other, Purpose::Pair(_)),
+        });
+    }
+
+    pub(in crate::endpoint::session) fn end_round(&mut self) {
+        if let Some(ice) = &mut self.ice {
+            (ice.round, ice.nominee) = (None, None);
+            self.outbox.cancel(|purpose| matches!(purpose, Purpose::Pair(_)));
+        }
+    }
+
+    pub(super) fn round_deadline(&self) -> Option<Instant> {
+        let ice = self.ice.as_ref()?;
+        let round = ice.round.as_ref()?;
+        earliest([
+            Some(round.began + ROUND_LIMIT),
+            ice.checklist.next_to_check().map(|_| round.next_check),
+            self.planned_nomination().map(|(at, _)| at),
+        ])
+    }
+
+    pub(super) fn pursue_round(&mut self, host: &mut Host) -> Result<(), Error> {
+        let nominee =
+            self.planned_nomination().filter(|&(at, _)| at <= host.now).map(|(_, path)| path);
+        let Some(ice) = &mut self.ice else { return Ok(()) };
+        let Some(round) = &mut ice.round else { return Ok(()) };
+        if is_due(Some(round.began + ROUND_LIMIT), host.now) {
+            self.end_round();
+            self.route.abandon_move();
+            return Ok(());
+        }
+        let next = ice.checklist.next_to_check().filter(|_| round.next_check <= host.now);
+        if let Some(path) = next {
+            round.next_check = host.now + ice.pacing;
+            ice.checklist.set_state(path, PairState::InProgress);
+        }
+        ice.nominee = nominee.or(ice.nominee);
+
+        let check = |session: &Self, host: &Host| {
+            let mut update = session.channel.start(host, PacketType::UPDATE);
+            update.push(&CandidatePriority(priority(CandidateKind::PEER_REFLEXIVE, 0)));
+            update
+        };
+        if let Some(path) = next.filter(|&path| !self.resend(host, Purpose::Pair(path))) {
+            let mut update = check(self, host);
+            self.send_reliably(host, &mut update, Purpose::Pair(path), CHECK_EFFORT)?;
+        }
+        if let Some(path) = nominee {
+            let mut update = check(self, host);
+            self.send_reliably(
+                host,
+                update.push(&Nominate),
+                Purpose::Nominate(path),
+                NOMINATION_EFFORT,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// When the controlling host will nominate which pair, unless a better one answers first.
+    fn planned_nomination(&self) -> Option<(Instant, Path)> {
+        let ice = self
+            .ice
+            .as_ref()
+            .filter(|ice| self.role == Role::Initiator && ice.nominee.is_none())?;
+        let (round, (best, may_improve)) = (ice.round.as_ref()?, ice.checklist.best_valid()?);
+        let in_use =
+            ice.checklist.get(self.route.path).filter(|pair| pair.state == PairState::Valid);
+        // One relay is as good as another, so a pair that serves keeps its place.
+        let kept =
+            in_use.filter(|pair| ice.reason.is_some() && pair.is_relayed() && best.is_relayed());
+        let at = match round.first_direct_answer.filter(|_| !best.is_relayed()) {
+            _ if !may_improve => round.began,
+            Some(answered) => answered + ice.pacing * 3,
+            None if ice.reason.is_none() => round.began + FIRST_FALLBACK,
+            None if kept.is_some() && ice.handover.is_search() => round.began + IDLE_FALLBACK,
+            None => {
+                round.began
+                    + URGENT_FALLBACK.max(ice.pacing * 2 * ice.checklist.direct_pairs() as u32)
+            }
+        };
+        Some((at, kept.unwrap_or(best).path))
+    }
+
+    /// Puts the way that a check came on the checklist. `None` if data could not go that way.
+    pub(super) fn take_check(
+        &mut self,
+        host: &Host,
+        check: &Packet<'_>,
+        arrival: Path,
+        peer_priority: u32,
+    ) -> Option<()> {
+        let ice = self.ice.as_mut()?;
+        let listed =
+            ice.peer.for_data.iter().find(|candidate| candidate.address == arrival.origin());
+        let mut kind = listed.map_or(CandidateKind::PEER_REFLEXIVE, |candidate| candidate.kind);
+        let mut own_kind = CandidateKind::HOST;
+        if arrival.beyond.is_some() {
+            host.servers
+                .relay_leases()
+                .find(|lease| lease.path.remote == arrival.remote)?
+                .relayed?;
+            (kind, own_kind) = (CandidateKind::RELAYED, CandidateKind::RELAYED);
+        } else if check.has(ParamType::RELAY_TO) {
+            kind = CandidateKind::RELAYED;
+        }
+        let rank = host
+            .sources(arrival.remote)
+            .iter()
+            .position(|source| Some(source.address) == arrival.local);
+        let own = priority(own_kind, rank.unwrap_or(SOURCES_PER_CANDIDATE));
+        let peer = listed.map_or(peer_priority, |candidate| candidate.priority);
+        ice.checklist.heard(host.now, Pair::new(arrival, kind, self.role, own, peer));
+        Some(())
+    }
+
+    pub(super) fn take_nomination(
+        &mut self,
+        host: &mut Host,
+        id: u32,
+        path: Path,
+        reply: &mut Builder,
+    ) -> Option<Purpose> {
+        let ice = self.ice.as_mut().filter(|_| self.role == Role::Responder)?;
+        if !is_latest(&mut ice.latest_nomination, id) {
+            return None;
+        }
+        ice.nominee = Some(path);
+        self.outbox.cancel(|purpose| matches!(purpose, Purpose::Nominate(_)));
+        // Otherwise the answer to our reply must show that the address is not someone else's.
+        if ice.checklist.get(path).is_some_and(|pair| pair.state == PairState::Valid) {
+            self.select(host, path);
+        }
+        reply.push(&Nominate);
+        Some(Purpose::Nominate(path))
+    }
+
+    pub(in crate::endpoint::session) fn pair_answered(&mut self, now: Instant, path: Path) {
+        let Some(ice) = &mut self.ice else { return };
+        ice.checklist.set_state(path, PairState::Valid);
+        if let Some(round) = &mut ice.round
+            && ice.checklist.get(path).is_some_and(|pair| !pair.is_relayed())
+        {
+            round.first_direct_answer.get_or_insert(now);
+        }
+    }
+
+    pub(in crate::endpoint::session) fn pair_failed(&mut self, path: Path) {
+        if let Some(ice) = &mut self.ice {
+            ice.checklist.set_state(path, PairState::Failed);
+            ice.nominee.take_if(|nominee| *nominee == path);
+        }
+    }
+
+    pub(in crate::endpoint::session) fn nomination_answered(
+        &mut self,
+        host: &mut Host,
+        path: Path,
+    ) {
+        if self.ice.as_ref().is_some_and(|ice| ice.nominee == Some(path)) || path != self.route.path
+        {
+            self.select(host, path);
+        }
+    }
+
+    fn select(&mut self, host: &mut Host, path: Path) {
+        self.end_round();
+        let Some(ice) = &mut self.ice else { return };
+        let reason = match ice.checklist.get(path).map(|pair| pair.kind) {
+            Some(CandidateKind::HOST) => PathReason::OwnAddress,
+            Some(CandidateKind::RELAYED) => {
+                PathReason::Relayed { tried: ice.checklist.direct_pairs() }
+            }
+            None if path.beyond.is_some() => {
+                PathReason::Relayed { tried: ice.checklist.direct_pairs() }
+            }
+            _ => PathReason::MappedAddress,
+        };
+        let cause = ice.handover.conclude(host.now);
+        if ice.reason.replace(reason).is_none() {
+            self.route.abandon_move();
+            (self.route.path, self.mtu) = (path, PathMtu::new(host.first_hop_mtu(path)));
+        } else if path != self.route.path {
+            self.switch_to(host, path, cause);
+        }
+        self.route.stranded_since = None;
+        self.path_works();
+        self.outbox.cancel(|purpose| purpose == Purpose::Probe);
+        self.confirm_path(host);
+        self.finish_move(host);
+    }
+}

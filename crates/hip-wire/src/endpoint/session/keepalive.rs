@@ -1,0 +1,88 @@
+//! Holding NATs open: ESP dummies between peers, and a signed NOTIFY for relays (RFC 9028 §4.10).
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::Session;
+use crate::endpoint::host::Host;
+use crate::endpoint::{Keepalive, PeerConfig, Service};
+use crate::packet::PacketType;
+use crate::param::Notification;
+use crate::time::{earliest, is_due};
+use crate::{Error, Instant, NotifyType, Path, Transport};
+
+/// Tr, which is also the least that may be used.
+const RELAY_INTERVAL: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(super) struct RelayKeepalive {
+    /// It never changes, so it is signed once.
+    packet: Option<Vec<u8>>,
+    sent_at: Option<Instant>,
+}
+
+impl Session {
+    pub(super) fn keepalive_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
+        earliest([self.dummy_deadline(peer), self.notify_deadline(host, peer)])
+    }
+
+    pub(super) fn keep_alive(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Error> {
+        self.owes_dummy |= is_due(self.dummy_deadline(peer), host.now);
+        if !is_due(self.notify_deadline(host, peer), host.now) {
+            return Ok(());
+        }
+        self.keepalive.sent_at = Some(host.now);
+        let path = match &self.ice {
+            Some(ice) => ice.peer_relay().and_then(|relay| host.path_to(Transport::Udp, relay)),
+            None => Some(self.route.path),
+        };
+        if self.keepalive.packet.is_none() {
+            let mut notify = self.channel.start(host, PacketType::NOTIFY);
+            notify.push(&Notification { kind: NotifyType::NAT_KEEPALIVE, data: &[] });
+            self.keepalive.packet = Some(host.sign(&mut notify)?);
+        }
+        if let (Some(path), Some(packet)) = (path, &self.keepalive.packet) {
+            host.send(self.channel.peer, path, packet);
+        }
+        Ok(())
+    }
+
+    /// Whether a keepalive that came this way says something new, and so is worth verifying.
+    pub(in crate::endpoint) fn is_news(&self, arrival: Path) -> bool {
+        match &self.ice {
+            Some(ice) => arrival.beyond.is_some() && arrival != ice.signalling,
+            None => arrival.beyond.is_none() && arrival != self.route.path,
+        }
+    }
+
+    /// The peer's NAT may have a new mapping. Anyone may have replayed this, so it moves no data.
+    pub(in crate::endpoint) fn keepalive_from(&mut self, host: &mut Host, arrival: Path) {
+        match &mut self.ice {
+            Some(ice) => ice.signalling = arrival,
+            None => self.follow_source(host, arrival),
+        }
+    }
+
+    fn dummy_deadline(&self, peer: &PeerConfig) -> Option<Instant> {
+        let is_needed = peer.persistent || self.is_behind_nat() || self.ice.is_some();
+        let interval = peer
+            .keepalive
+            .interval(is_needed)
+            .filter(|_| self.registered != Some(Service::Relay))?;
+        Some(self.liveness.last_sent + interval)
+    }
+
+    /// With no relay of our own, the peer's is the only way for it to say that it has moved.
+    fn notify_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
+        let is_wanted = match &self.ice {
+            Some(ice) => ice.peer_relay().is_some() && !host.servers.uses_relay(),
+            None => self.registered == Some(Service::Relay),
+        };
+        let interval = match peer.keepalive {
+            Keepalive::Auto => RELAY_INTERVAL,
+            Keepalive::Every(interval) => interval.max(RELAY_INTERVAL),
+            Keepalive::Off => return None,
+        };
+        is_wanted.then(|| self.keepalive.sent_at.unwrap_or(self.established_at) + interval)
+    }
+}

@@ -1,0 +1,155 @@
+//! Relays and connectivity checks (RFC 9028 §5).
+
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+
+use super::reader::Reader;
+use super::{ParamType, Parameter, as_ipv6};
+
+pub(super) const UDP: u8 = 17;
+
+macro_rules! address_parameter {
+    ($(#[$doc:meta])* $name:ident = $kind:ident) => {
+        $(#[$doc])*
+        ///
+        /// Port zero stands for plain IP, and any other for UDP.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name(pub SocketAddr);
+
+        impl Parameter<'_> for $name {
+            const TYPE: ParamType = ParamType::$kind;
+
+            fn read(contents: &[u8]) -> Option<Self> {
+                let mut r = Reader(contents);
+                let (port, [protocol, _], address) = (r.u16()?, r.array()?, r.address()?);
+                r.finish(Self(SocketAddr::new(address, port))).filter(|_| protocol == protocol_of(port))
+            }
+
+            fn write(&self, out: &mut Vec<u8>) {
+                out.extend(self.0.port().to_be_bytes());
+                out.extend([protocol_of(self.0.port()), 0]);
+                out.extend(as_ipv6(self.0.ip()));
+            }
+        }
+    };
+}
+
+fn protocol_of(port: u16) -> u8 {
+    if port == 0 { 0 } else { UDP }
+}
+
+address_parameter! {
+    /// Where a relay sees its client.
+    RegFrom = REG_FROM
+}
+
+address_parameter! {
+    /// Where a relayed packet came from.
+    RelayFrom = RELAY_FROM
+}
+
+address_parameter! {
+    /// Where the relay is to send this packet.
+    RelayTo = RELAY_TO
+}
+
+address_parameter! {
+    /// Where a data relay receives for its client.
+    RelayedAddress = RELAYED_ADDRESS
+}
+
+address_parameter! {
+    /// Where a connectivity check came from.
+    MappedAddress = MAPPED_ADDRESS
+}
+
+macro_rules! number_parameter {
+    ($(#[$doc:meta])* $name:ident = $kind:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name(pub u32);
+
+        impl Parameter<'_> for $name {
+            const TYPE: ParamType = ParamType::$kind;
+
+            fn read(contents: &[u8]) -> Option<Self> {
+                Some(Self(u32::from_be_bytes(contents.try_into().ok()?)))
+            }
+
+            fn write(&self, out: &mut Vec<u8>) {
+                out.extend(self.0.to_be_bytes());
+            }
+        }
+    };
+}
+
+number_parameter! {
+    /// The least time between two connectivity checks, in milliseconds.
+    TransactionPacing = TRANSACTION_PACING
+}
+
+number_parameter! {
+    /// Makes an UPDATE a connectivity check, and ranks the address that it comes from.
+    CandidatePriority = CANDIDATE_PRIORITY
+}
+
+/// Chooses the path of this connectivity check for data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Nominate;
+
+impl Parameter<'_> for Nominate {
+    const TYPE: ParamType = ParamType::NOMINATE;
+
+    fn read(contents: &[u8]) -> Option<Self> {
+        (contents.len() == 4).then_some(Self)
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([0; 4]);
+    }
+}
+
+/// The ESP that a client lets its data relay forward.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PeerPermission(pub Vec<Permission>);
+
+/// One entry of a [`PeerPermission`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permission {
+    /// The client's relayed address.
+    pub relayed: SocketAddr,
+    /// The peer, as the relay sees it.
+    pub peer: SocketAddr,
+    /// The SPI on which the client sends.
+    pub outbound_spi: u32,
+    /// The SPI on which the client receives.
+    pub inbound_spi: u32,
+}
+
+impl Parameter<'_> for PeerPermission {
+    const TYPE: ParamType = ParamType::PEER_PERMISSION;
+
+    fn read(contents: &[u8]) -> Option<Self> {
+        let (mut r, mut permissions) = (Reader(contents), Vec::new());
+        while permissions.is_empty() || !r.0.is_empty() {
+            let (relayed_port, peer_port) = (r.u16()?, r.u16()?);
+            let [UDP, _, _, _] = r.array()? else { return None };
+            permissions.push(Permission {
+                relayed: SocketAddr::new(r.address()?, relayed_port),
+                peer: SocketAddr::new(r.address()?, peer_port),
+                outbound_spi: r.u32()?,
+                inbound_spi: r.u32()?,
+            });
+        }
+        Some(Self(permissions))
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        for &Permission { relayed, peer, outbound_spi, inbound_spi } in &self.0 {
+            out.extend([relayed.port(), peer.port()].map(u16::to_be_bytes).as_flattened());
+            out.extend([UDP, 0, 0, 0]);
+            out.extend([relayed.ip(), peer.ip()].map(as_ipv6).as_flattened());
+            out.extend([outbound_spi, inbound_spi].map(u32::to_be_bytes).as_flattened());
+        }
+    }
+}

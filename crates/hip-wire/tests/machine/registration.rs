@@ -1,0 +1,155 @@
+//! RFC 8003, between a client and a server.
+
+use hip_testkit::sim::{A, B, Forger, HUB, Sim, Site, millis, secs};
+use hip_wire::packet::PacketType;
+use hip_wire::param::{RegFailed, RegLifetime, RegRequest, RegResponse, Seq};
+use hip_wire::{Accept, Event, Failure, NotifyType, RegFailure, RegType, Registration, Service};
+
+fn registration(sim: &Sim, host: usize) -> Registration {
+    sim[host].endpoint.registration(sim[HUB].hit).unwrap()
+}
+
+fn registered(service: Service, site: Site) -> Sim {
+    let mut sim = Sim::with_hub(1);
+    sim.settle(A, site);
+    sim.register(A, HUB, service);
+    sim
+}
+
+#[test]
+fn the_base_exchange_registers_and_gives_both_candidates() {
+    let sim = registered(Service::Relay, Site::RandomisingNat);
+    assert!(sim.network.sent(PacketType::UPDATE).is_empty());
+    let Registration { reflexive, relayed, .. } = registration(&sim, A);
+    assert_eq!(
+        (reflexive, relayed),
+        ("203.0.113.1:40001".parse().ok(), "198.18.0.3:10501".parse().ok())
+    );
+}
+
+#[test]
+fn a_registration_is_renewed_for_a_day_without_a_gap_or_a_new_mapping() {
+    for service in [Service::Relay, Service::Rendezvous] {
+        let mut sim = registered(service, Site::RandomisingNat);
+        assert!(!sim.run_until(secs(86_400), |sim| !sim.is_registered(A, HUB)));
+        assert_eq!(sim.network.sent(PacketType::I2).len(), 1);
+        assert_eq!(sim[HUB].count(|event| matches!(event, Event::Moved { .. })), 0);
+        assert_eq!(sim.network.sent(PacketType::NOTIFY).is_empty(), service == Service::Rendezvous);
+    }
+}
+
+#[test]
+fn a_client_that_vanishes_is_dropped_at_the_end_of_its_lifetime() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    sim[A].up = false;
+    assert!(!sim.run_until(secs(127), |sim| sim[HUB].endpoint.client_count() == 0));
+    assert!(sim.run_until(secs(2), |sim| sim[HUB].endpoint.client_count() == 0));
+}
+
+#[test]
+fn either_end_cancels_and_the_association_stays() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    sim.introduce(A, HUB, |_| {});
+    assert!(sim.run_until(millis(20), |sim| sim[HUB].endpoint.client_count() == 0));
+
+    sim.register(A, HUB, Service::Relay);
+    sim.reconfigure(HUB, |config| config.serve.clear());
+    sim.run_for(millis(100));
+    assert_eq!(
+        (registration(&sim, A).expires, registration(&sim, A).refusal),
+        (None, Some(RegFailure::UNAVAILABLE))
+    );
+
+    sim.reconfigure(HUB, |config| config.serve.push(Service::Relay));
+    assert!(sim.run_until(millis(100), |sim| sim.is_registered(A, HUB)));
+    assert_eq!(sim.network.sent(PacketType::I2).len(), 1);
+}
+
+#[test]
+fn a_full_server_says_so_and_takes_the_client_once_there_is_room() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    sim.reconfigure(HUB, |config| config.max_registrations = 1);
+    sim.introduce(B, HUB, |peer| peer.register = Some(Service::Relay));
+    sim.run_for(secs(200));
+    assert_eq!(registration(&sim, B).refusal, Some(RegFailure::INSUFFICIENT_RESOURCES));
+    assert!(sim.is_registered(A, HUB));
+    sim.introduce(A, HUB, |_| {});
+    assert!(sim.run_until(secs(31), |sim| sim.is_registered(B, HUB)));
+}
+
+#[test]
+fn a_host_that_is_not_admitted_or_a_service_that_is_not_offered_is_refused() {
+    let mut sim = Sim::with_hub(1);
+    sim.reconfigure(HUB, |config| {
+        (config.accept, config.serve) = (Accept::Known, vec![Service::Rendezvous])
+    });
+    sim.introduce(HUB, B, |_| {});
+    for host in [A, B] {
+        sim.introduce(host, HUB, |peer| peer.register = Some(Service::Relay));
+    }
+    sim.run_for(secs(5));
+    let blocked = Failure::Refused(NotifyType::BLOCKED_BY_POLICY);
+    assert!(
+        sim[A].count(|event| matches!(event, Event::Failed { failure, .. } if *failure == blocked))
+            > 0
+    );
+    assert_eq!(registration(&sim, B).refusal, Some(RegFailure::UNAVAILABLE));
+    assert_eq!(sim[HUB].endpoint.client_count(), 0);
+}
+
+#[test]
+fn the_registration_follows_a_move_and_a_new_mapping() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    sim.settle(A, Site::RandomisingNat);
+    sim.run_for(millis(20));
+    assert_eq!(registration(&sim, A).reflexive, "203.0.113.2:40001".parse().ok());
+    sim.network.nats[0].rebind();
+    sim.run_for(secs(16));
+    assert_eq!(registration(&sim, A).reflexive, "203.0.113.2:40002".parse().ok());
+    assert_eq!(Some(sim.status(HUB, A).unwrap().path.remote), registration(&sim, A).reflexive);
+    assert_eq!(sim.network.sent(PacketType::I2).len(), 1);
+}
+
+#[test]
+fn clients_register_again_after_the_server_has_crashed() {
+    for (service, limit) in [(Service::Relay, 18), (Service::Rendezvous, 105)] {
+        let mut sim = registered(service, Site::PreservingNat);
+        sim.reboot(HUB);
+        assert!(sim.run_until(secs(limit), |sim| sim.is_registered(A, HUB)), "{service}");
+    }
+}
+
+#[test]
+fn a_change_of_service_takes_a_new_association() {
+    let mut sim = registered(Service::Rendezvous, Site::Open);
+    sim.register(A, HUB, Service::Relay);
+    assert!(registration(&sim, A).relayed.is_some());
+    assert_eq!(sim.network.sent(PacketType::I2).len(), 2);
+}
+
+#[test]
+fn the_server_clamps_lifetimes_and_never_grants_rendezvous_with_the_relay() {
+    let mut sim = Sim::with_hub(1);
+    sim.introduce(A, HUB, |_| {});
+    sim.establish(A, HUB);
+    let types = vec![RegType::RENDEZVOUS, RegType::RELAY_UDP_HIP, RegType(200)];
+    let request = Forger::new(&sim, A, HUB).packet(PacketType::UPDATE, |update| {
+        update.push(&Seq(50)).push(&RegRequest(RegLifetime(255), types));
+    });
+    sim.deliver(request).unwrap();
+    let reply = sim.network.log.last().unwrap().packet().unwrap();
+    assert_eq!(reply.require(), Ok(RegResponse(RegLifetime(160), vec![RegType::RELAY_UDP_HIP])));
+    let failures = [
+        RegFailed(RegFailure::UNAVAILABLE, vec![RegType(200)]),
+        RegFailed(RegFailure::RENDEZVOUS_WITH_RELAY, vec![RegType::RENDEZVOUS]),
+    ];
+    assert_eq!(reply.all::<RegFailed>().flatten().collect::<Vec<_>>(), failures);
+}
+
+#[test]
+fn lifetimes_are_those_of_the_formula() {
+    for value in 1..=255 {
+        let expected = 2f64.powf((f64::from(value) - 64.0) / 8.0);
+        assert!((RegLifetime(value).duration().as_secs_f64() / expected - 1.0).abs() < 1e-3);
+    }
+}

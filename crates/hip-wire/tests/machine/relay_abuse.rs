@@ -1,0 +1,203 @@
+//! What a server and its clients refuse.
+
+use std::net::SocketAddr;
+
+use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
+use hip_wire::packet::{Builder, PacketType};
+use hip_wire::param::{
+    DhGroupList, Notification, ParamType, PeerPermission, Permission, RelayFrom, RelayTo, RvsFrom,
+    Seq,
+};
+use hip_wire::{DhGroup, DropReason, Event, Hit, NotifyType, Service};
+
+fn victim() -> SocketAddr {
+    "192.0.2.99:53".parse().unwrap()
+}
+
+fn stranger() -> Hit {
+    "2001:22::1".parse().unwrap()
+}
+
+fn quiet(service: Service, sites: [Site; 2]) -> Sim {
+    let mut sim = Sim::village(1, service, sites);
+    sim.run_for(secs(1));
+    sim
+}
+
+fn datagram(sim: &Sim, source: SocketAddr, to: usize, packet: &Builder) -> Datagram {
+    let template = sim.network.log[0].with_packet(&packet.finish().unwrap());
+    Datagram { source, destination: sim[to].socket(), sent_at: sim.now, ..template }
+}
+
+fn i1(receiver: Hit) -> Builder {
+    let mut i1 = Builder::new(PacketType::I1, stranger(), receiver);
+    i1.push(&DhGroupList(vec![DhGroup::P256]));
+    i1
+}
+
+#[track_caller]
+fn assert_dropped_silently(sim: &mut Sim, datagram: Datagram, reason: DropReason) {
+    let sent = sim.network.log.len();
+    assert_eq!((sim.deliver(datagram), sim.network.log.len()), (Err(reason), sent));
+}
+
+#[test]
+fn a_forged_origin_gets_nothing_from_a_client_or_through_the_server() {
+    for service in [Service::Rendezvous, Service::Relay] {
+        let mut sim = quiet(service, [Site::Open; 2]);
+        let mut forged = i1(sim[B].hit);
+        let mac_type = match service {
+            Service::Relay => (forged.push(&RelayFrom(victim())), ParamType::RELAY_HMAC).1,
+            _ => (forged.push(&RvsFrom(victim().ip())), ParamType::RVS_HMAC).1,
+        };
+        for packet in [forged.clone(), forged.push_raw(mac_type, &[7; 48]).clone()] {
+            for to in [B, HUB] {
+                let forgery = datagram(&sim, sim[HUB].socket(), to, &packet);
+                assert_dropped_silently(&mut sim, forgery, DropReason::ForgedOrigin);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_genuine_origin_cannot_be_altered_or_come_from_elsewhere() {
+    for service in [Service::Rendezvous, Service::Relay] {
+        let mut sim = quiet(service, [Site::Open; 2]);
+        sim.deliver(datagram(&sim, victim(), HUB, &i1(sim[B].hit))).unwrap();
+        let genuine = sim.network.log.last().unwrap().clone();
+        let mut altered = genuine.clone();
+        let at = altered.payload.windows(4).position(|bytes| bytes == [192, 0, 2, 99]).unwrap();
+        altered.payload[at] ^= 1;
+        assert_dropped_silently(&mut sim, altered, DropReason::ForgedOrigin);
+        assert_dropped_silently(
+            &mut sim,
+            Datagram { source: victim(), ..genuine.clone() },
+            DropReason::ForgedOrigin,
+        );
+        assert_eq!(sim.deliver(genuine), Ok(()));
+    }
+}
+
+#[test]
+fn a_relay_that_uses_the_rendezvous_mac_is_told_off() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let mut packet = i1(sim[B].hit);
+    packet.push(&RvsFrom(victim().ip())).push_raw(ParamType::RVS_HMAC, &[7; 48]);
+    assert_eq!(
+        sim.deliver(datagram(&sim, sim[HUB].socket(), B, &packet)),
+        Err(DropReason::ForgedOrigin)
+    );
+    sim.run_for(millis(10));
+    let prohibited = NotifyType::RVS_HMAC_PROHIBITED_WITH_RELAY;
+    assert_eq!(
+        sim[HUB]
+            .count(|event| matches!(event, Event::Notified { kind, .. } if *kind == prohibited)),
+        1
+    );
+}
+
+#[test]
+fn an_unregistered_target_gets_and_causes_nothing() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    sim.introduce(B, HUB, |_| {});
+    sim.run_for(secs(1));
+    for target in [sim[B].hit, stranger()] {
+        let i1 = datagram(&sim, victim(), HUB, &i1(target));
+        assert_dropped_silently(&mut sim, i1, DropReason::NotRegistered);
+    }
+}
+
+#[test]
+fn the_relay_sends_only_to_those_who_wrote_and_one_answer_for_an_i1() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let mut packet = Builder::new(PacketType::NOTIFY, sim[A].hit, stranger());
+    packet
+        .push(&Notification { kind: NotifyType::NAT_KEEPALIVE, data: &[] })
+        .push(&RelayTo(victim()));
+    let (from_client, spoofed) = (
+        datagram(&sim, sim[A].socket(), HUB, &packet),
+        datagram(&sim, sim[B].socket(), HUB, &packet),
+    );
+    assert_dropped_silently(&mut sim, from_client.clone(), DropReason::NoPermission);
+
+    sim.deliver(datagram(&sim, victim(), HUB, &i1(sim[A].hit))).unwrap();
+    assert_dropped_silently(&mut sim, spoofed, DropReason::NotRegistered);
+    assert_eq!(sim.deliver(from_client.clone()), Ok(()));
+    assert_dropped_silently(&mut sim, from_client, DropReason::NoPermission);
+}
+
+#[test]
+fn a_permission_opens_nothing_towards_an_address_that_never_wrote() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let permission = Permission {
+        relayed: victim(),
+        peer: victim(),
+        outbound_spi: 0x0707_0707,
+        inbound_spi: 999,
+    };
+    let update = Forger::new(&sim, A, HUB).packet(PacketType::UPDATE, |update| {
+        update.push(&Seq(50)).push(&PeerPermission(vec![permission]));
+    });
+    sim.deliver(update.clone()).unwrap();
+    let esp = Datagram { is_control: false, payload: vec![7; 100], ..update };
+    assert_dropped_silently(&mut sim, esp, DropReason::NoPermission);
+}
+
+#[test]
+fn relayed_esp_passes_only_between_its_two_addresses_and_unchanged() {
+    let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
+    sim.establish(A, B);
+    sim.run_for(secs(1));
+    sim.network.log.clear();
+    sim.send(A, B);
+    sim.run_for(millis(20));
+    let [sent, forwarded] = &sim.network.log[..] else { panic!("{:?}", sim.network.log) };
+    assert_eq!(sent.payload, forwarded.payload);
+    assert_eq!(sim[HUB].inbound_sas(), 2);
+    let stolen = Datagram { source: victim(), ..sent.clone() };
+    assert_dropped_silently(&mut sim, stolen, DropReason::NoPermission);
+}
+
+#[test]
+fn a_spent_quota_stops_the_data_outlasts_a_reboot_and_comes_back_with_time() {
+    let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
+    sim.reconfigure(HUB, |config| config.relay_quota = Some(50_000));
+    let burst = |sim: &mut Sim| {
+        sim.establish(A, B);
+        let before = sim[B].delivered.len();
+        (0..100).for_each(|_| _ = sim.send_sized(A, B, 964));
+        sim.run_for(millis(100));
+        sim[B].delivered.len() - before
+    };
+    assert_eq!(burst(&mut sim), 49);
+    assert!(sim[HUB].drops.contains(&DropReason::QuotaSpent));
+    [A, B].into_iter().for_each(|host| sim.reboot(host));
+    sim.run_for(secs(2));
+    assert_eq!(burst(&mut sim), 0);
+    sim.run_for(secs(43_200));
+    assert!((20..=25).contains(&burst(&mut sim)));
+}
+
+#[test]
+fn a_flood_of_i1s_reaches_a_client_at_a_bounded_rate() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let flood = datagram(&sim, victim(), HUB, &i1(sim[B].hit));
+    assert_eq!((0..1000).filter(|_| sim.deliver(flood.clone()).is_ok()).count(), 100);
+}
+
+#[test]
+fn clients_that_share_a_relayed_port_are_told_apart() {
+    let mut sim = Sim::with_hub(1);
+    sim.reconfigure(HUB, |config| config.relay_ports.truncate(1));
+    let third = sim.add_host(hip_testkit::sim::config());
+    for host in [A, B, third] {
+        sim.settle(host, Site::RandomisingNat);
+        sim.register(host, HUB, Service::Relay);
+    }
+    for host in [B, third] {
+        sim.introduce_via(A, host, &[HUB]);
+        sim.introduce_via(host, A, &[HUB]);
+        sim.establish(A, host);
+    }
+    assert!(sim.traffic_flows(A, B, millis(30)) && sim.traffic_flows(A, third, millis(30)));
+}
