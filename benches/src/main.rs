@@ -5,6 +5,7 @@
 mod handover;
 mod measure;
 mod report;
+mod traversal;
 mod tunnel;
 
 use std::os::unix::process::CommandExt;
@@ -36,6 +37,9 @@ struct Arguments {
     /// Have the veth pair cut and join packets as a network card does, not pass 64 KiB whole
     #[arg(long)]
     no_veth_offload: bool,
+    /// How many clients register with one server
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(u64).range(1..=16_384))]
+    registrations: u64,
     /// Print the raw samples as JSON
     #[arg(long)]
     json: bool,
@@ -67,14 +71,20 @@ fn main() -> Result<()> {
     drop(tunnels);
     eprintln!("handovers");
     let gaps = handover::measure(arguments.rounds);
+    eprintln!("NAT traversal");
+    let paths = traversal::measure_paths(arguments.rounds, arguments.seconds)?;
+    let server = traversal::measure_server(arguments.registrations)?;
     if arguments.json {
         println!(
             "{}",
-            serde_json::to_string_pretty(&serde_json::json!({ "tunnels": samples, "gaps": gaps }))?
+            serde_json::to_string_pretty(
+                &serde_json::json!({ "tunnels": samples, "gaps": gaps, "paths": paths, "server": server })
+            )?
         );
     } else {
         report::print(&samples);
         report::print_gaps(&gaps);
+        report::print_traversal(&paths, &server);
     }
     Ok(())
 }

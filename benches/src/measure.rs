@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use hip_testkit::lab::Host;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -28,7 +29,7 @@ impl Samples {
     pub(crate) fn at_rest(tunnel: &Tunnel) -> Result<Self> {
         Ok(Self {
             tunnel: tunnel.name.clone(),
-            idle_mib: memory_mib(tunnel, "VmRSS:")?,
+            idle_mib: larger_memory_mib(tunnel, "VmRSS:")?,
             ..Self::default()
         })
     }
@@ -36,38 +37,55 @@ impl Samples {
     pub(crate) fn add_round(&mut self, tunnel: &Tunnel, seconds: u32) -> Result<()> {
         let Tunnel { client, server, target, .. } = tunnel;
         let pings = client.sh(&format!("ping -n -c 100 -i 0.005 {target}"));
-        self.round_trip_ms.extend(
-            pings
-                .split("time=")
-                .skip(1)
-                .filter_map(|rest| rest.split(' ').next()?.parse::<f64>().ok()),
-        );
+        self.round_trip_ms.extend(round_trips(&pings));
 
-        let receiver = server.spawn("exec iperf3 --server --one-off --forceflush");
-        receiver.wait_for_output("Server listening");
         let cpu_before = cpu_seconds(tunnel)?;
-        let result: Value = serde_json::from_str(
-            &client.sh(&format!("iperf3 --client {target} --time {seconds} --json")),
-        )?;
-        let received = |field: &str| {
-            result["end"]["sum_received"][field]
-                .as_f64()
-                .with_context(|| format!("iperf3 failed: {}", result["error"]))
-        };
-        self.tcp_mbit_per_second.push(received("bits_per_second")? / 1e6);
-        self.cpu_seconds_per_gb
-            .push((cpu_seconds(tunnel)? - cpu_before) / (received("bytes")? / 1e9));
-        self.peak_mib = memory_mib(tunnel, "VmHWM:")?;
+        let Tcp { mbit_per_second, gigabytes } = tcp(client, server, target, seconds)?;
+        self.tcp_mbit_per_second.push(mbit_per_second);
+        self.cpu_seconds_per_gb.push((cpu_seconds(tunnel)? - cpu_before) / gigabytes);
+        self.peak_mib = larger_memory_mib(tunnel, "VmHWM:")?;
         Ok(())
     }
 }
 
-fn memory_mib(tunnel: &Tunnel, field: &str) -> Result<f64> {
-    tunnel.process_ids.iter().try_fold(0.0, |largest, id| {
-        let status = fs::read_to_string(format!("/proc/{id}/status"))?;
-        let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next());
-        Ok(f64::max(largest, kib.context("no such field")?.parse::<f64>()? / 1024.0))
+/// In milliseconds, from what ping prints.
+pub(crate) fn round_trips(output: &str) -> impl Iterator<Item = f64> {
+    output.split("time=").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok())
+}
+
+pub(crate) struct Tcp {
+    pub(crate) mbit_per_second: f64,
+    pub(crate) gigabytes: f64,
+}
+
+pub(crate) fn tcp(client: &Host, server: &Host, target: &str, seconds: u32) -> Result<Tcp> {
+    let receiver = server.spawn("exec iperf3 --server --one-off --forceflush");
+    receiver.wait_for_output("Server listening");
+    let result: Value = serde_json::from_str(
+        &client.sh(&format!("iperf3 --client {target} --time {seconds} --json")),
+    )?;
+    let received = |field: &str| {
+        result["end"]["sum_received"][field]
+            .as_f64()
+            .with_context(|| format!("iperf3 failed: {}", result["error"]))
+    };
+    Ok(Tcp {
+        mbit_per_second: received("bits_per_second")? / 1e6,
+        gigabytes: received("bytes")? / 1e9,
     })
+}
+
+pub(crate) fn memory_mib(process: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next());
+    Ok(kib.context("no such field")?.parse::<f64>()? / 1024.0)
+}
+
+fn larger_memory_mib(tunnel: &Tunnel, field: &str) -> Result<f64> {
+    tunnel
+        .process_ids
+        .iter()
+        .try_fold(0.0, |largest, &id| Ok(f64::max(largest, memory_mib(id, field)?)))
 }
 
 fn cpu_seconds(tunnel: &Tunnel) -> Result<f64> {

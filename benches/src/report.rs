@@ -2,6 +2,7 @@
 
 use crate::handover::Gaps;
 use crate::measure::Samples;
+use crate::traversal::{PathSamples, ServerLoad};
 
 pub(crate) fn print(all: &[Samples]) {
     let reference = all
@@ -36,6 +37,23 @@ pub(crate) fn print_gaps(all: &[Gaps]) {
         let [median, longest] = [0.5, 1.0].map(|share| quantile(milliseconds, share));
         println!("| {event} | {} | {median:.1} | {longest:.1} |", milliseconds.len());
     }
+}
+
+pub(crate) fn print_traversal(paths: &[PathSamples], server: &ServerLoad) {
+    println!(
+        "\n| Path | First ping ms, median | Longest | TCP Mbit/s | Ratio |\n|---|---|---|---|---|"
+    );
+    let direct =
+        paths.first().map_or(f64::NAN, |direct| quantile(&direct.tcp_mbit_per_second, 0.5));
+    for PathSamples { path, first_ping_ms, tcp_mbit_per_second } in paths {
+        let [median, longest] = [0.5, 1.0].map(|share| quantile(first_ping_ms, share));
+        let rate = quantile(tcp_mbit_per_second, 0.5);
+        println!("| {path} | {median:.0} | {longest:.0} | {rate:.0} | {:.2} |", rate / direct);
+    }
+    let ServerLoad { registrations, empty_mib, peak_mib } = server;
+    println!(
+        "\nA server with {registrations} registrations takes {peak_mib:.1} MiB, and with none {empty_mib:.1} MiB."
+    );
 }
 
 fn quantile(samples: &[f64], share: f64) -> f64 {

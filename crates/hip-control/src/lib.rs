@@ -1,4 +1,4 @@
-//! What hipd and hipctl share: the config file, the key file and the control socket's messages.
+//! What hipd and hipctl share: the config file, key file, state file and control messages.
 //!
 //! The files and the JSON are stable. This crate's Rust API serves those programs alone, and is not.
 
@@ -9,6 +9,7 @@ pub mod client;
 pub mod config;
 pub mod identity;
 pub mod protocol;
+pub mod state;
 
 mod files;
 

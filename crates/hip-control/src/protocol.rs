@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +15,7 @@ pub const MAX_REQUEST_LEN: u64 = 4096;
 #[serde(tag = "verb", rename_all = "snake_case")]
 pub enum Request {
     Host,
+    PublicKey,
     Status,
     Metrics,
     Events,
@@ -27,7 +28,7 @@ pub enum Request {
 impl Request {
     /// Whether any user may ask this.
     pub fn is_read_only(&self) -> bool {
-        matches!(self, Self::Host | Self::Status | Self::Metrics | Self::Events)
+        matches!(self, Self::Host | Self::PublicKey | Self::Status | Self::Metrics | Self::Events)
     }
 }
 
@@ -60,7 +61,22 @@ pub struct Host {
     pub addresses: Vec<IpAddr>,
     /// Whether nftables keeps HITs off the other interfaces.
     pub guard: bool,
+    pub alias: Option<Ipv4Addr>,
+    /// Where `NAME.hip` is answered.
+    pub resolver: Option<SocketAddr>,
+    /// Whether systemd-resolved has been told of that.
+    pub resolver_announced: bool,
+    pub serve: Vec<String>,
+    /// How many hosts are registered with this one.
+    pub clients: usize,
     pub warnings: Vec<String>,
+}
+
+/// As in HOST_ID.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PublicKey {
+    pub algorithm: u16,
+    pub key: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,16 +87,19 @@ pub struct Status {
     pub refused: Vec<RefusedHost>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PeerStatus {
     /// Null for a host that `accept = "any"` let in.
     pub name: Option<String>,
-    pub hit: String,
+    /// Null until DNS has given it.
+    pub hit: Option<String>,
+    pub alias: Option<Ipv4Addr>,
     pub state: String,
     pub remote: Option<String>,
     pub local: Option<IpAddr>,
     pub transport: Option<String>,
     pub path: Option<String>,
+    pub path_reason: Option<String>,
     pub path_mtu: Option<u16>,
     pub locators: Vec<LocatorStatus>,
     pub esp_suite: Option<String>,
@@ -92,6 +111,29 @@ pub struct PeerStatus {
     pub tx_bytes: u64,
     pub rx_bytes: u64,
     pub last_error: Option<String>,
+    /// Ours with it.
+    pub registration: Option<Registration>,
+    /// Whether it is registered with us.
+    pub is_client: bool,
+    pub relay_quota_left: Option<u64>,
+}
+
+impl PeerStatus {
+    pub fn label(&self) -> &str {
+        self.name.as_ref().or(self.hit.as_ref()).map_or("", String::as_str)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Registration {
+    pub service: String,
+    pub registered: bool,
+    pub expires_in_seconds: Option<u64>,
+    pub refusal: Option<String>,
+    /// Our address as a relay sees it.
+    pub reflexive: Option<SocketAddr>,
+    /// Where a relay receives data for us.
+    pub relayed: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -125,11 +167,11 @@ impl fmt::Display for Connected {
         for StageTime { description, ms, .. } in &self.stages {
             writeln!(f, "  {description:<40} {ms:>9.3} ms")?;
         }
-        let PeerStatus { name, hit, remote, esp_suite, dh_group, .. } = &self.peer;
+        let PeerStatus { path, remote, esp_suite, dh_group, .. } = &self.peer;
         let [remote, suite, group] =
             [remote, esp_suite, dh_group].map(|text| text.as_deref().unwrap_or("-"));
-        let association =
-            format!("{} at {remote}, with {suite} and {group}", name.as_ref().unwrap_or(hit));
+        let way = if path.as_deref() == Some("relayed") { "through the relay at" } else { "at" };
+        let association = format!("{} {way} {remote}, with {suite} and {group}", self.peer.label());
         if self.already_connected {
             write!(f, "Already connected to {association}.")
         } else {

@@ -59,6 +59,58 @@ fn values_are_read() {
 }
 
 #[test]
+fn servers_aliases_and_names_are_read_and_their_mistakes_named() {
+    const TEXT: &str = "serve = ['relay']\nrelay_ports = '2000-2009'\nrelay_quota = '2TB'\naliases = '198.19.0.0/24'
+        [[peer]]\nname = 'board'\ndns = 'Board.example.org.'\nvia = 'hub'
+        [[peer]]\nname = 'hub'\nhit = '2001:22::1'\naddresses = '192.0.2.1'\nregister = 'relay'";
+    let config = parse(TEXT).unwrap();
+    assert_eq!(parse(&TEXT.to_uppercase()).as_ref(), Ok(&config));
+    assert_eq!(
+        (config.relay_ports, config.protocol.relay_quota),
+        (2000..=2009, Some(2_000_000_000_000))
+    );
+    let [board, hub] = &config.peers[..] else { panic!() };
+    assert_eq!((board.hit, board.dns.as_deref()), (None, Some("board.example.org")));
+    assert_eq!(board.servers, hub.addresses);
+
+    for (from, to, expected) in [
+        (
+            "2000-2009",
+            "2009-2000",
+            "2: relay_ports: \"2009-2000\" is not a range of 1 to 4096 ports",
+        ),
+        ("2TB", "2PB", "3: relay_quota: \"2PB\" is not a size"),
+        ("198.19.0.0/24", "1.0.0.0/16", "4: aliases: 1.0.0.0/16 is not for local use"),
+        (
+            "198.19.0.0/24",
+            "10.0.0.0/8",
+            "4: aliases: \"10.0.0.0/8\" is not an IPv4 network from /16 to /30",
+        ),
+        (
+            "198.19.0.0/24",
+            "198.19.0.9/24",
+            "4: aliases: 198.19.0.9/24 is not the start of a network; write 198.19.0.0/24",
+        ),
+        (
+            "dns = 'Board.example.org.'",
+            "",
+            "5: peer.hit: this key is required, unless dns is given",
+        ),
+        ("Board.example.org.", "192.0.2.1", "7: peer.dns: \"192.0.2.1\" is not a host name"),
+        ("via = 'hub'", "via = 'board'", "8: peer.via: a peer cannot be its own server"),
+        ("addresses = '192.0.2.1'", "", "8: peer.via: the server hub needs addresses or dns"),
+        (
+            "register",
+            "transport = 'raw'\nregister",
+            "13: peer.transport: a relay is reached over udp only",
+        ),
+    ] {
+        let error = parse(&TEXT.replace(from, to)).unwrap_err();
+        assert!(error.starts_with(&format!("dir/hipd.toml:{expected}")), "{error}");
+    }
+}
+
+#[test]
 fn the_closest_uplink_pattern_counts() {
     let uplinks =
         parse("[uplinks]\n'*' = false\n'eth*' = 5\neth1 = -1\nwlan0 = true").unwrap().uplinks;

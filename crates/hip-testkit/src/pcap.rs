@@ -59,7 +59,9 @@ pub fn read(file: &[u8]) -> Vec<Captured> {
             HIP_PROTOCOL | ESP_PROTOCOL => (Transport::Raw, 0, protocol == HIP_PROTOCOL, payload),
             17 => {
                 let udp = UdpSlice::from_slice(&payload).ok()?;
-                [udp.source_port(), udp.destination_port()].contains(&UDP_PORT).then_some(())?;
+                // Ours, or one of a relay's.
+                let ports = [udp.source_port(), udp.destination_port()];
+                ports.iter().find(|port| (UDP_PORT..11_000).contains(port))?;
                 let is_control = UdpPayload::classify(udp.payload()) == UdpPayload::Control;
                 (Transport::Udp, udp.source_port(), is_control, udp.payload().to_vec())
             }

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use hip_control::config::{self, Address};
 use hip_crypto::KeyAlgorithm;
-use hip_wire::{Hit, Keepalive, Transport};
+use hip_wire::{Hit, Keepalive, Service, Transport};
 
 const EXAMPLES: &str = "\
 To connect two hosts, run hipd on both, and then on each:
@@ -80,6 +80,23 @@ pub(crate) enum Verb {
     Events,
     /// Print the counters in Prometheus's format
     Metrics,
+    /// Print this host's HIP record, for a zone file
+    DnsRecord {
+        /// The record's name, such as board.example.org
+        #[arg(value_parser = config::parse_host_name)]
+        name: String,
+        /// A rendezvous or relay server's host name [default: those of the peers with `register`]
+        #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', value_parser = config::parse_host_name)]
+        servers: Option<Vec<String>>,
+        /// Write it as TYPE55, for a DNS server that does not know HIP records, such as Knot
+        #[arg(long)]
+        generic: bool,
+        /// Print the record of this key file instead; needs no daemon
+        #[arg(long, value_name = "FILE")]
+        key: Option<PathBuf>,
+    },
+    /// Print the peers as lines for /etc/hosts
+    Hosts,
 }
 
 #[derive(Args)]
@@ -95,9 +112,9 @@ pub(crate) enum PeerVerb {
         /// What to call it: a DNS label
         #[arg(value_parser = config::parse_name)]
         name: String,
-        /// What `hipctl id` prints on the peer
-        #[arg(value_parser = config::parse_hit)]
-        hit: Hit,
+        /// What `hipctl id` prints on the peer. With --dns it may be left out
+        #[arg(value_parser = config::parse_hit, required_unless_present = "dns")]
+        hit: Option<Hit>,
         /// An IP address or host name, with a port if it is not 10500. None: the peer connects to us
         address: Vec<Address>,
         #[command(flatten)]
@@ -137,7 +154,19 @@ pub(crate) struct PeerKeys {
     /// What carries the exchanges that we begin: udp or raw
     #[arg(long, value_parser = config::parse_transport)]
     pub(crate) transport: Option<Transport>,
+    /// Register with it, for rendezvous or relay; or off
+    #[arg(long, value_name = "SERVICE", value_parser = config::parse_register)]
+    pub(crate) register: Option<Register>,
+    /// The servers through which to reach it, by their peer names; give none to clear them
+    #[arg(long, value_name = "PEER", num_args = 0.., value_delimiter = ',', value_parser = config::parse_name)]
+    pub(crate) via: Option<Vec<String>>,
+    /// Take its HIT and servers from the HIP record of this name; give none to clear it
+    #[arg(long, value_name = "NAME", value_parser = config::parse_host_name)]
+    pub(crate) dns: Option<Option<String>>,
 }
+
+/// Named, so that clap does not take the flag's value for optional.
+type Register = Option<Service>;
 
 fn algorithms() -> impl TypedValueParser<Value = KeyAlgorithm> {
     PossibleValuesParser::new(KeyAlgorithm::ALL.iter().map(|algorithm| algorithm.name()))

@@ -6,8 +6,11 @@ use std::net::{Ipv6Addr, SocketAddr};
 use anyhow::Result;
 use hip_control::config::Config;
 use hip_control::identity;
+use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
-use hip_wire::{Accept, DhGroup, Endpoint, Event, Instant, Path, PeerConfig, Transport, UDP_PORT};
+use hip_wire::{
+    Accept, DhGroup, Endpoint, Event, Instant, Path, PeerConfig, Service, Transport, UDP_PORT,
+};
 use serde_json::json;
 
 use crate::context::Context;
@@ -42,6 +45,7 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
         stored.flatten().map_or_else(stand_in, Ok)
     };
     config.check_own_hit(own()?.hit())?;
+    State::load(config)?;
 
     let mut warnings = Vec::new();
     if config.keylog.is_some() {
@@ -51,6 +55,11 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     if config.protocol.puzzle_difficulty > hip_wire::Config::default().max_puzzle_difficulty {
         warnings
             .push("peers with the default `max_puzzle` will not solve so hard a puzzle".to_owned());
+    }
+    let is_open_relay =
+        config.protocol.serve.contains(&Service::Relay) && config.protocol.accept == Accept::Any;
+    if is_open_relay {
+        warnings.push("with accept = \"any\", anyone who knows this host's HIT may use its relay, and each new identity gets a fresh quota".to_owned());
     }
     for &group in &config.protocol.dh_groups {
         let longest = longest_own_packet(config, group, own()?)?;

@@ -7,6 +7,7 @@ mod check;
 mod context;
 mod doctor;
 mod identity;
+mod names;
 mod peers;
 mod status;
 mod table;
@@ -69,6 +70,10 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Reload => {
             context.relay(&Request::Reload, |reloaded: &Reloaded| format!("Reloaded; {reloaded}."))
         }
+        Verb::DnsRecord { name, servers, generic, key } => {
+            names::dns_record(context, &name, servers, generic, key.as_deref())
+        }
+        Verb::Hosts => names::hosts(context),
         Verb::Events => follow_events(context),
         Verb::Metrics => context
             .relay(&Request::Metrics, |metrics: &Vec<Metric>| protocol::to_prometheus(metrics)),

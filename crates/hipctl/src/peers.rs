@@ -9,6 +9,7 @@ use hip_control::config::{
 };
 use hip_control::identity;
 use hip_control::protocol::{Host, Reloaded, Request};
+use hip_control::state::State;
 use serde_json::json;
 
 use crate::arguments::{Arguments, PeerKeys, PeerVerb, Target};
@@ -18,7 +19,7 @@ use crate::table;
 pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
     match verb {
         PeerVerb::Add { name, hit, address, keys } => {
-            let mut change = PeerChange { name: Some(name.clone()), hit: Some(hit), ..keys.into() };
+            let mut change = PeerChange { name: Some(name.clone()), hit, ..keys.into() };
             if !address.is_empty() {
                 change.addresses.get_or_insert_default().splice(..0, address);
             }
@@ -40,8 +41,9 @@ pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
 }
 
 impl From<PeerKeys> for PeerChange {
-    fn from(PeerKeys { addresses, persistent, keepalive, transport }: PeerKeys) -> Self {
-        Self { addresses, persistent, keepalive, transport, ..Self::default() }
+    fn from(keys: PeerKeys) -> Self {
+        let PeerKeys { addresses, persistent, keepalive, transport, register, via, dns } = keys;
+        Self { addresses, persistent, keepalive, transport, register, via, dns, ..Self::default() }
     }
 }
 
@@ -83,33 +85,52 @@ fn edit(
 }
 
 fn list(context: &Context) -> Result<()> {
-    let peers = Config::load(&context.config_path())?.peers;
+    let config = Config::load(&context.config_path())?;
+    let (peers, state) = (&config.peers, State::load(&config)?);
+    let hit = |peer: &Peer| state.hit_of(peer).map(|hit| hit.to_string());
+    let register = |peer: &Peer| peer.register.map(|service| service.to_string());
     let addresses = |peer: &Peer| peer.addresses.iter().map(Address::to_string).collect::<Vec<_>>();
     let entry = |peer: &Peer| {
         json!({
             "name": peer.name,
-            "hit": peer.hit.to_string(),
+            "hit": hit(peer),
             "addresses": addresses(peer),
             "transport": transport_name(peer.transport),
             "persistent": peer.persistent,
             "keepalive": keepalive_name(peer.keepalive),
+            "register": register(peer),
+            "via": peer.via,
+            "dns": peer.dns,
         })
     };
     context.report(&json!({ "peers": peers.iter().map(entry).collect::<Vec<_>>() }), |_| {
         let row = |peer: &Peer| {
-            let persistent = if peer.persistent { "yes" } else { "no" };
+            let persistent = if peer.persistent || peer.register.is_some() { "yes" } else { "no" };
             let (transport, keepalive) =
                 (transport_name(peer.transport), keepalive_name(peer.keepalive));
             [
                 peer.name.clone(),
-                peer.hit.to_string(),
+                hit(peer).unwrap_or_default(),
                 transport.into(),
                 persistent.into(),
                 keepalive,
+                register(peer).unwrap_or_default(),
+                peer.via.join(","),
+                peer.dns.clone().unwrap_or_default(),
                 addresses(peer).join(" "),
             ]
         };
-        let headings = ["NAME", "HIT", "TRANSPORT", "PERSISTENT", "KEEPALIVE", "ADDRESSES"];
+        let headings = [
+            "NAME",
+            "HIT",
+            "TRANSPORT",
+            "PERSISTENT",
+            "KEEPALIVE",
+            "REGISTER",
+            "VIA",
+            "DNS",
+            "ADDRESSES",
+        ];
         table::render(headings, peers.iter().map(row)).unwrap_or(table::NO_PEERS.into())
     })
 }

@@ -5,7 +5,8 @@ use hip_control::protocol::{Host, PeerStatus, RefusedHost, Status};
 use crate::table::{self, bytes, seconds};
 
 pub(crate) fn render(Status { host, peers, refused }: &Status) -> String {
-    let headings = ["PEER", "HIT", "STATE", "REMOTE", "MTU", "SUITE", "SENT", "RECEIVED", "AGE"];
+    let headings =
+        ["PEER", "HIT", "STATE", "PATH", "REMOTE", "MTU", "SUITE", "SENT", "RECEIVED", "AGE"];
     let mut sections = vec![
         render_host(host),
         table::render(headings, peers.iter().map(peer_row)).unwrap_or(table::NO_PEERS.into()),
@@ -14,10 +15,15 @@ pub(crate) fn render(Status { host, peers, refused }: &Status) -> String {
         ["PEER", "LOCATOR", "STATE", "IN USE FROM"],
         peers.iter().flat_map(locator_rows),
     ));
-    let errors = peers
-        .iter()
-        .filter_map(|peer| Some(format!("{}: {}\n", label(peer), peer.last_error.as_ref()?)));
-    sections.push(errors.collect());
+    sections.extend(table::render(
+        ["SERVER", "FOR", "STATE", "SEES US AT", "RELAYS FROM"],
+        peers.iter().filter_map(server_row),
+    ));
+    sections.extend(table::render(
+        ["PEER", "ALIAS"],
+        peers.iter().filter_map(|peer| Some([peer.label().into(), peer.alias?.to_string()])),
+    ));
+    sections.push(peers.iter().flat_map(remarks).collect());
     sections.extend(table::render(
         ["LATELY REFUSED", "FROM", "TIMES", "LAST", "REASON"],
         refused.iter().map(refused_row),
@@ -37,22 +43,49 @@ fn render_host(host: &Host) -> String {
     let addresses = if addresses.is_empty() { "none".into() } else { addresses.join(", ") };
     let warnings: String =
         host.warnings.iter().map(|warning| format!("Warning    {warning}\n")).collect();
+    let alias = host.alias.map(|alias| format!("Alias      {alias}\n"));
+    let resolver = host.resolver.map(|address| {
+        let announced = if host.resolver_announced { "known to" } else { "not used by" };
+        format!("Resolver   {address}, {announced} systemd-resolved\n")
+    });
+    let services = (!host.serve.is_empty())
+        .then(|| format!("Serves     {}; clients: {}\n", host.serve.join(" and "), host.clients));
+    let options: String = [alias, resolver, services].into_iter().flatten().collect();
     format!(
-        "HIT        {}\nInterface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{warnings}",
+        "HIT        {}\nInterface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",
         host.hit, host.port
     )
 }
 
-fn label(peer: &PeerStatus) -> &str {
-    peer.name.as_ref().unwrap_or(&peer.hit)
+fn remarks(peer: &PeerStatus) -> impl Iterator<Item = String> {
+    let path = peer.path.as_ref().zip(peer.path_reason.as_ref());
+    let remarks = [
+        path.map(|(path, reason)| format!("{path}: {reason}")),
+        peer.relay_quota_left.map(|left| format!("{} of its relay quota is left", bytes(left))),
+        peer.last_error.clone(),
+    ];
+    remarks.into_iter().flatten().map(|remark| format!("{}: {remark}\n", peer.label()))
 }
 
-fn peer_row(peer: &PeerStatus) -> [String; 9] {
+fn server_row(peer: &PeerStatus) -> Option<[String; 5]> {
+    let registration = peer.registration.as_ref()?;
+    let state = match (registration.registered, &registration.refusal) {
+        (true, _) => "registered".into(),
+        (false, Some(refusal)) => format!("refused: {refusal}"),
+        (false, None) => "not registered".into(),
+    };
+    let [reflexive, relayed] = [registration.reflexive, registration.relayed]
+        .map(|address| address.map(|address| address.to_string()).unwrap_or_default());
+    Some([peer.label().into(), registration.service.clone(), state, reflexive, relayed])
+}
+
+fn peer_row(peer: &PeerStatus) -> [String; 10] {
     let raw = if peer.transport.as_deref() == Some("raw") { " (raw)" } else { "" };
     [
         peer.name.clone().unwrap_or_default(),
-        peer.hit.clone(),
+        peer.hit.clone().unwrap_or_default(),
         peer.state.clone(),
+        peer.path.clone().unwrap_or_default(),
         peer.remote.clone().unwrap_or_default() + raw,
         peer.path_mtu.map(|mtu| mtu.to_string()).unwrap_or_default(),
         peer.esp_suite.clone().unwrap_or_default(),
@@ -66,7 +99,7 @@ fn locator_rows(peer: &PeerStatus) -> impl Iterator<Item = [String; 4]> {
     peer.locators.iter().map(move |locator| {
         let local = peer.local.filter(|_| locator.in_use).map(|local| local.to_string());
         [
-            label(peer).into(),
+            peer.label().into(),
             locator.address.clone(),
             locator.state.clone(),
             local.unwrap_or_default(),

@@ -6,13 +6,13 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use hip_wire::{Hit, Keepalive, Transport};
+use hip_wire::{Hit, Keepalive, Service, Transport};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, RawString, Table, Value};
 
 use super::{Address, Config, keepalive_name, read_text, transport_name, unknown_peer};
 use crate::files;
 
-/// The keys of a peer to write. `None` leaves a key as it is.
+/// The keys of a peer to write. `None` leaves a key as it is, and `Some(None)` removes it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PeerChange {
     pub name: Option<String>,
@@ -21,6 +21,9 @@ pub struct PeerChange {
     pub persistent: Option<bool>,
     pub keepalive: Option<Keepalive>,
     pub transport: Option<Transport>,
+    pub register: Option<Option<Service>>,
+    pub via: Option<Vec<String>>,
+    pub dns: Option<Option<String>>,
 }
 
 /// One edit. Other editors of the same folder wait until this one is dropped.
@@ -137,11 +140,11 @@ impl Editor {
     }
 
     fn index_of(&self, name_or_hit: &str) -> Result<usize> {
-        let hit = self.config.peer(name_or_hit).map(|peer| peer.hit);
+        let name = self.config.peer(name_or_hit).map(|peer| &peer.name);
         self.config
             .peers
             .iter()
-            .position(|peer| Some(peer.hit) == hit)
+            .position(|peer| Some(&peer.name) == name)
             .with_context(|| unknown_peer(name_or_hit))
     }
 
@@ -153,7 +156,7 @@ impl Editor {
             if change.name.as_ref() == Some(name) {
                 bail!("there is already a peer named {name}; `hipctl peer set {name}` changes it");
             }
-            if change.hit == Some(peer.hit) {
+            if change.hit.is_some() && change.hit == peer.hit {
                 bail!("the peer {name} already has this HIT; `hipctl peer set {name}` changes it");
             }
         }
@@ -167,14 +170,24 @@ impl PeerChange {
             .addresses
             .as_ref()
             .map(|all| all.iter().map(Address::to_string).collect::<Array>());
-        let values: [(&str, Option<Value>); 6] = [
+        let values: [(&str, Option<Value>); 9] = [
             ("name", self.name.as_ref().map(Value::from)),
             ("hit", self.hit.map(|hit| hit.to_string().into())),
             ("addresses", addresses.map(Value::from)),
             ("persistent", self.persistent.map(Value::from)),
             ("keepalive", self.keepalive.map(|keepalive| keepalive_name(keepalive).into())),
             ("transport", self.transport.map(|transport| transport_name(transport).into())),
+            ("register", self.register.flatten().map(|service| service.to_string().into())),
+            ("via", self.via.as_ref().map(|names| names.iter().collect::<Array>().into())),
+            ("dns", self.dns.clone().flatten().map(Value::from)),
         ];
+        for (key, is_removed) in
+            [("register", self.register == Some(None)), ("dns", self.dns == Some(None))]
+        {
+            if is_removed {
+                *entry(table, key) = Item::None;
+            }
+        }
         for (key, mut value) in values.into_iter().filter_map(|(key, value)| Some((key, value?))) {
             let item = entry(table, key);
             if let Some(old) = item.as_value() {

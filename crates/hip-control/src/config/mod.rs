@@ -1,7 +1,9 @@
 //! hipd's config file. docs/configuration.md describes every key.
 
+mod aliases;
 mod edit;
 mod parse;
+mod peers;
 mod section;
 mod uplinks;
 mod values;
@@ -9,23 +11,26 @@ mod values;
 use std::fs::File;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hip_wire::{Hit, Keepalive, Transport, UDP_PORT};
+use hip_wire::{Hit, Keepalive, Service, Transport, UDP_PORT};
 
+pub use self::aliases::AliasRange;
 pub use self::edit::{Editor, PeerChange};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;
 pub use self::values::{
-    Address, keepalive_name, parse_hit, parse_keepalive, parse_name, parse_transport,
-    transport_name,
+    Address, keepalive_name, parse_hit, parse_host_name, parse_keepalive, parse_name,
+    parse_register, parse_transport, transport_name,
 };
 use crate::files;
 
 pub const DEFAULT_PATH: &str = "/etc/hipd/hipd.toml";
 pub const DEFAULT_SOCKET: &str = "/run/hipd/hipd.sock";
 pub const MAX_MTU: u16 = 9000;
+const MAX_ADDRESSES: usize = 16;
 const MAX_FILE_LEN: u64 = 32 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +46,9 @@ pub struct Config {
     pub mtu: Option<u16>,
     pub keylog: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
+    pub relay_ports: RangeInclusive<u16>,
+    pub aliases: Option<AliasRange>,
+    pub resolver: bool,
     pub offload: Offload,
     pub protocol: hip_wire::Config,
     pub peers: Vec<Peer>,
@@ -55,11 +63,17 @@ pub struct Offload {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Peer {
     pub name: String,
-    pub hit: Hit,
+    /// `None` only with `dns`.
+    pub hit: Option<Hit>,
+    pub dns: Option<String>,
     pub addresses: Vec<Address>,
     pub persistent: bool,
     pub keepalive: Keepalive,
     pub transport: Transport,
+    pub register: Option<Service>,
+    pub via: Vec<String>,
+    /// The addresses of the peers in `via`.
+    pub servers: Vec<Address>,
 }
 
 impl Default for Config {
@@ -75,6 +89,9 @@ impl Default for Config {
             mtu: None,
             keylog: None,
             metrics: None,
+            relay_ports: 10501..=10999,
+            aliases: None,
+            resolver: true,
             offload: Offload { tun: true, udp: true },
             protocol: hip_wire::Config::default(),
             peers: Vec::new(),
@@ -109,7 +126,7 @@ impl Config {
     }
 
     pub fn check_own_hit(&self, own: Hit) -> Result<()> {
-        if let Some(Peer { name, .. }) = self.peers.iter().find(|peer| peer.hit == own) {
+        if let Some(Peer { name, .. }) = self.peers.iter().find(|peer| peer.hit == Some(own)) {
             bail!(
                 "the peer {name} has this host's own HIT; `hipctl id` on the other host prints the right one"
             );
@@ -121,7 +138,7 @@ impl Config {
     pub fn peer(&self, name_or_hit: &str) -> Option<&Peer> {
         let hit = parse_hit(name_or_hit).ok();
         self.peers.iter().find(|peer| {
-            Some(peer.hit) == hit || peer.name.eq_ignore_ascii_case(name_or_hit.trim())
+            (hit.is_some() && peer.hit == hit) || peer.name.eq_ignore_ascii_case(name_or_hit.trim())
         })
     }
 }

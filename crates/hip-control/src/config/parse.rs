@@ -1,15 +1,14 @@
 //! From the file's keys to a [`Config`].
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use hip_wire::{Accept, DhGroup, EspSuite, HipCipher, Keepalive, Transport};
+use hip_wire::{Accept, DhGroup, EspSuite, HipCipher};
 use toml_edit::Value;
 
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
 use super::values::{self, Parsed, choose};
-use super::{Config, MAX_MTU, Peer, Uplinks};
+use super::{Config, MAX_ADDRESSES, MAX_MTU, Uplinks, peers};
 
 const TOP_KEYS: &[&str] = &[
     "identity",
@@ -23,6 +22,12 @@ const TOP_KEYS: &[&str] = &[
     "idle_timeout",
     "keylog",
     "metrics",
+    "serve",
+    "relay_ports",
+    "max_registrations",
+    "relay_quota",
+    "aliases",
+    "resolver",
     "crypto",
     "offload",
     "uplinks",
@@ -38,8 +43,6 @@ const CRYPTO_KEYS: &[&str] = &[
     "rekey_interval",
     "rekey_bytes",
 ];
-const PEER_KEYS: &[&str] = &["name", "hit", "addresses", "persistent", "keepalive", "transport"];
-const MAX_ADDRESSES: usize = 16;
 
 pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     let source = Source { text, path };
@@ -60,9 +63,16 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     config.mtu = top.get("mtu", |value| integer(value, 1280..=MAX_MTU))?;
     config.keylog = top.get("keylog", |value| file_path(value, path))?;
     config.metrics = top.get("metrics", listener)?;
+    config.aliases = top.get("aliases", |value| string(value)?.parse())?;
+    if config.aliases.is_some() && config.interface.is_none() {
+        return Err(top.error("aliases", "there are none while interface = false".into()));
+    }
+    top.set("resolver", &mut config.resolver, boolean)?;
+    server(&top, &mut config)?;
 
     let protocol = &mut config.protocol;
     protocol.export_secrets = config.keylog.is_some();
+    protocol.port = config.port;
     top.set("accept", &mut protocol.accept, |value| {
         choose(string(value)?, &[("known", Accept::Known), ("any", Accept::Any)])
     })?;
@@ -80,7 +90,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         section.set("udp", &mut config.offload.udp, boolean)?;
     }
     config.uplinks = Uplinks(top.map("uplinks", uplink)?);
-    config.peers = peers(&top.tables("peer", PEER_KEYS)?, config.raw_ip)?;
+    config.peers = peers::parse(&top.tables("peer", peers::KEYS)?, config.raw_ip)?;
     Ok(config)
 }
 
@@ -131,51 +141,33 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
     section.set("rekey_interval", &mut protocol.rekey_interval, |value| {
         values::parse_duration(string(value)?)
     })?;
-    section.set("rekey_bytes", &mut protocol.rekey_bytes, |value| match value.as_integer() {
-        Some(bytes) => values::parse_size(&bytes.to_string()),
-        None => values::parse_size(string(value)?),
+    section.set("rekey_bytes", &mut protocol.rekey_bytes, |value| {
+        // Beyond this, one AES-GCM key would protect more than is wise.
+        let size = Some(values::parse_size(&number_or_string(value)?)?);
+        size.filter(|&size| size <= 256 << 30).ok_or_else(|| "the most is 256GiB".into())
     })
 }
 
-fn peers(sections: &[Section<'_>], raw_ip: bool) -> Result<Vec<Peer>, ConfigError> {
-    let (mut names, mut hits) = (HashMap::new(), HashMap::new());
-    let mut peers = Vec::with_capacity(sections.len());
-    for section in sections {
-        let mut peer = Peer {
-            name: section.require("name", |value| values::parse_name(string(value)?))?,
-            hit: section.require("hit", |value| values::parse_hit(string(value)?))?,
-            addresses: Vec::new(),
-            persistent: false,
-            keepalive: Keepalive::Auto,
-            transport: Transport::Udp,
-        };
-        section.set_list("addresses", &mut peer.addresses, 0..=MAX_ADDRESSES, str::parse)?;
-        section.set("persistent", &mut peer.persistent, boolean)?;
-        section.set("keepalive", &mut peer.keepalive, |value| {
-            values::parse_keepalive(string(value)?)
-        })?;
-        section.set("transport", &mut peer.transport, |value| {
-            values::parse_transport(string(value)?)
-        })?;
-        if peer.transport == Transport::Raw && !raw_ip {
-            return Err(
-                section.error("transport", "raw is not a choice while raw_ip = false".into())
-            );
-        }
-        for (key, earlier) in [
-            ("name", names.insert(peer.name.clone(), section)),
-            ("hit", hits.insert(peer.hit, section)),
-        ] {
-            if let Some(earlier) = earlier {
-                return Err(section.error(
-                    key,
-                    format!("the peer on line {} already has this {key}", earlier.line(key)),
-                ));
-            }
-        }
-        peers.push(peer);
-    }
-    Ok(peers)
+fn server(top: &Section<'_>, config: &mut Config) -> Result<(), ConfigError> {
+    let protocol = &mut config.protocol;
+    top.set_list("serve", &mut protocol.serve, 0..=2, values::parse_service)?;
+    top.set("relay_ports", &mut config.relay_ports, |value| {
+        values::parse_ports(&number_or_string(value)?)
+    })?;
+    top.set("max_registrations", &mut protocol.max_registrations, |value| {
+        integer(value, 0..=1_000_000)
+    })?;
+    protocol.max_associations = protocol.max_associations.max(2 * protocol.max_registrations);
+    top.set("relay_quota", &mut protocol.relay_quota, |value| {
+        let text = number_or_string(value)?;
+        choose(&text, &[("off", None)])
+            .or_else(|_| values::parse_size(&text).map(Some))
+            .map_err(|error| error + "; or write off")
+    })
+}
+
+fn number_or_string(value: &Value) -> Parsed<String> {
+    value.as_integer().map_or_else(|| string(value).map(str::to_owned), |n| Ok(n.to_string()))
 }
 
 fn file_path(value: &Value, config_path: &Path) -> Parsed<PathBuf> {

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use hip_wire::{Hit, Keepalive, Transport, UDP_PORT};
+use hip_wire::{Hit, Keepalive, Service, Transport, UDP_PORT};
 
 /// The error says what is wrong and what would be right.
 pub(super) type Parsed<T> = Result<T, String>;
@@ -111,6 +112,15 @@ pub fn parse_name(text: &str) -> Parsed<String> {
     Ok(text.trim().to_ascii_lowercase())
 }
 
+/// Gives the name in lower case, without a final dot.
+pub fn parse_host_name(text: &str) -> Parsed<String> {
+    let name = text.trim();
+    if !is_host_name(name) {
+        return Err(format!("{text:?} is not a host name, such as gw.example.org"));
+    }
+    Ok(name.trim_end_matches('.').to_ascii_lowercase())
+}
+
 pub fn parse_hit(text: &str) -> Parsed<Hit> {
     let hit = unbracket(text).parse();
     hit.map_err(|error| {
@@ -159,16 +169,34 @@ pub(super) fn parse_duration(text: &str) -> Parsed<Duration> {
 }
 
 pub(super) fn parse_size(text: &str) -> Parsed<u64> {
-    let decimal = [("", 1), ("b", 1), ("kb", 1000), ("mb", 1_000_000), ("gb", 1_000_000_000)];
-    let size = quantity(text, &decimal)
-        .or(quantity(text, &[("kib", 1 << 10), ("mib", 1 << 20), ("gib", 1 << 30)]));
-    // Beyond this, one AES-GCM key would protect more than is wise.
-    let size = size.filter(|size| (1..=256 << 30).contains(size));
-    size.ok_or_else(|| {
-        format!(
-            "{text:?} is not a size up to 256GiB; the units are B, kB, MB, GB, KiB, MiB and GiB"
-        )
+    let units = |names: [&'static str; 5], base: u64| -> [_; 5] {
+        std::array::from_fn(|power| (names[power], base.pow(power as u32)))
+    };
+    let size = quantity(text, &units(["", "kb", "mb", "gb", "tb"], 1000))
+        .or(quantity(text, &units(["b", "kib", "mib", "gib", "tib"], 1024)));
+    size.filter(|&size| size > 0).ok_or_else(|| {
+        format!("{text:?} is not a size; the units are B, kB, MB, GB, TB, KiB, MiB, GiB and TiB")
     })
+}
+
+pub(super) fn parse_ports(text: &str) -> Parsed<RangeInclusive<u16>> {
+    const MAX_PORTS: usize = 4096;
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let port = |text: &str| text.trim().parse::<u16>().ok().filter(|&port| port != 0);
+    let ports = port(first).zip(port(last)).map(|(first, last)| first..=last);
+    ports.filter(|ports| (1..=MAX_PORTS).contains(&ports.len())).ok_or_else(|| {
+        format!("{text:?} is not a range of 1 to {MAX_PORTS} ports, such as 10501-10999")
+    })
+}
+
+pub(super) fn parse_service(text: &str) -> Parsed<Service> {
+    choose(text, &[("rendezvous", Service::Rendezvous), ("relay", Service::Relay)])
+}
+
+pub fn parse_register(text: &str) -> Parsed<Option<Service>> {
+    choose(text, &[("off", None)])
+        .or_else(|_| parse_service(text).map(Some))
+        .map_err(|error| error + ", off")
 }
 
 /// A whole number, then a unit.

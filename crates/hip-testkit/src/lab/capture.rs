@@ -1,6 +1,8 @@
 //! Packets as they cross a link, and what outside judges say of them.
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::ops::RangeInclusive;
 
 use hip_wire::packet::{Packet, PacketType};
 use nix::sys::signal::Signal;
@@ -37,6 +39,33 @@ impl<'a> Capture<'a> {
         pcap::read(&self.file())
     }
 
+    /// Has tshark read each packet, with HIP and ESP on these UDP ports. Returns the parameters' types.
+    pub fn dissect(&self, ports: RangeInclusive<u16>) -> BTreeSet<u16> {
+        let (first, last) = ports.into_inner();
+        fs::copy(self.host.path(FILE), self.host.path("dissected.pcap")).unwrap();
+        let packets = pcap::read(&fs::read(self.host.path("dissected.pcap")).unwrap());
+        // A relay's link carries each packet twice.
+        let options = if first == last { "" } else { "-o esp.do_esp_sequence_analysis:FALSE" };
+        let mut types = BTreeSet::new();
+        // Where HIP and ESP share a port, tshark reads either the one or the other.
+        for (is_control, decoder, protocol) in [(true, "hip", "hip"), (false, "udpencap", "esp")] {
+            let dissected = self.host.sh(&format!(
+                "tshark -n -r dissected.pcap {options} -d udp.port=={first}-{last},{decoder} -Y '{protocol} && !icmp && !icmpv6' \
+                 -T fields -e frame.number -e hip.type -e _ws.malformed -e _ws.expert.message"
+            ));
+            // tshark reads HOST_ID in version 1's layout, and says the same of the reference vectors.
+            let complaints = dissected.replace("Unknown algorithm type", "");
+            assert!(!complaints.contains(char::is_alphabetic), "{dissected}");
+            let expected = packets.iter().filter(|packet| packet.is_control == is_control).count();
+            assert_eq!(dissected.lines().count(), expected);
+            let listed = dissected.lines().filter_map(|line| line.split('\t').nth(1));
+            types.extend(
+                listed.flat_map(|list| list.split(',')).filter_map(|kind| kind.parse::<u16>().ok()),
+            );
+        }
+        types
+    }
+
     /// Waits for a CLOSE_ACK, then has the oracle and tshark judge. Returns the oracle's report.
     pub fn judge(mut self, keylog: &str) -> String {
         let is_close_ack = |packet: &Captured| {
@@ -47,21 +76,7 @@ impl<'a> Capture<'a> {
         self.tcpdump.signal(Signal::SIGINT);
         self.tcpdump.wait();
 
-        // On the shared port tshark knows HIP by itself, but must be told that the rest is ESP.
-        for (is_control, options, protocol) in
-            [(true, "", "hip"), (false, "-d udp.port==10500,udpencap", "esp")]
-        {
-            let filter = format!("{protocol} && !icmp && !icmpv6");
-            let fields = "-T fields -e frame.number -e _ws.malformed -e _ws.expert.message";
-            let dissected =
-                self.host.sh(&format!("tshark -n -r {FILE} {options} -Y '{filter}' {fields}"));
-            // tshark reads HOST_ID in version 1's layout, and says the same of the reference vectors.
-            let complaints = dissected.replace("Unknown algorithm type", "");
-            assert!(!complaints.contains(char::is_alphabetic), "{dissected}");
-            let packets =
-                self.packets().iter().filter(|packet| packet.is_control == is_control).count();
-            assert_eq!(dissected.lines().count(), packets);
-        }
+        self.dissect(10500..=10500);
 
         // Debian's python3-cryptography serves the system's Python, which need not be first on the path.
         let oracle = crate::testdata("oracle/check_hip.py");

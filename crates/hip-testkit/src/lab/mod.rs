@@ -1,10 +1,12 @@
 //! The real programs on hosts made of network namespaces. Everything ends with the value that owns it.
 
 mod capture;
+pub mod crowd;
 mod host;
 mod process;
 pub mod roaming;
 mod transfer;
+pub mod village;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};

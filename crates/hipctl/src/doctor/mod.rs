@@ -60,7 +60,10 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
 
     let status = context.ask::<Status>(&Request::Status);
     match &status {
-        Ok(status) => host::examine_running(&mut findings, &status.host),
+        Ok(status) => {
+            host::examine_running(&mut findings, &status.host);
+            status.peers.iter().for_each(|peer| peer::examine_registration(&mut findings, peer));
+        }
         Err(error) => {
             findings.add("daemon", Verdict::Problem, format!("{error:#}"));
             if error.is::<NotRunning>() {

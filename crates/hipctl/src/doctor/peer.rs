@@ -23,7 +23,8 @@ pub(super) fn examine(
     let Some(peer) = config.peer(name) else {
         return findings.add("peer", Verdict::Problem, config::unknown_peer(name));
     };
-    let outcomes: Vec<_> = peer.addresses.iter().map(examine_address).collect();
+    let outcomes: Vec<_> =
+        peer.addresses.iter().chain(&peer.servers).map(examine_address).collect();
     let severity =
         if outcomes.iter().any(Result::is_ok) { Verdict::Warning } else { Verdict::Problem };
     for outcome in outcomes {
@@ -35,7 +36,10 @@ pub(super) fn examine(
     }
 
     let Some(status) = status else { return };
-    let Some(known) = status.peers.iter().find(|known| known.hit == peer.hit.to_string()) else {
+    let Some(known) = status.peers.iter().find(|known| {
+        known.name.as_ref() == Some(&peer.name)
+            && peer.hit.is_none_or(|hit| known.hit == Some(hit.to_string()))
+    }) else {
         return findings.add(
             "peer",
             Verdict::Problem,
@@ -59,9 +63,26 @@ pub(super) fn examine(
         }
     };
     examine_association(findings, &association);
-    if status.host.interface.is_some() {
-        examine_data(findings, peer.hit);
+    // A server often has no interface, and its registration shows that it answers.
+    let is_server =
+        peer.register.is_some() || config.peers.iter().any(|other| other.via.contains(&peer.name));
+    let hit = association.hit.and_then(|hit| hit.parse().ok());
+    if let Some(hit) = hit.filter(|_| status.host.interface.is_some() && !is_server) {
+        examine_data(findings, hit);
     }
+}
+
+pub(super) fn examine_registration(findings: &mut Findings, server: &PeerStatus) {
+    let (name, Some(registration)) = (server.label(), &server.registration) else { return };
+    let service = &registration.service;
+    let cause = server.last_error.as_deref().unwrap_or("it has not answered yet");
+    findings.judge(
+        "server",
+        match registration.registered {
+            true => Ok(format!("registered with {name} for {service}")),
+            false => Err(format!("not registered with {name} for {service}: {cause}")),
+        },
+    );
 }
 
 fn examine_address(address: &Address) -> Result<String, String> {
@@ -101,6 +122,10 @@ fn examine_association(findings: &mut Findings, association: &PeerStatus) {
         association.path_mtu.unwrap_or_default(),
     );
     findings.add("exchange", Verdict::Ok, format!("connected at {remote}; the path MTU is {mtu}"));
+    if let (Some("relayed"), Some(reason)) = (association.path.as_deref(), &association.path_reason)
+    {
+        findings.add("exchange", Verdict::Warning, format!("a relay carries the data: {reason}"));
+    }
     if mtu < 1360 {
         findings.add(
             "exchange",

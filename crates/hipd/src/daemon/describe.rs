@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use hip_control::config::transport_name;
+use hip_control::config::{Address, transport_name};
 use hip_control::protocol::Move;
 use hip_wire::{
-    AssociationStatus, DropReason, Failure, Hint, Hit, MoveCause, NotifyType, Path, Stage,
-    Transport,
+    AssociationStatus, DropReason, Failure, Hint, Hit, MoveCause, NotifyType, Path, PathReason,
+    RegFailure, Service, Stage, Transport,
 };
 
 use super::peers::Record;
@@ -23,14 +23,29 @@ pub(super) fn remote(path: &Path) -> String {
     }
 }
 
+pub(super) fn is_relayed(status: &AssociationStatus) -> bool {
+    matches!(status.path_reason, PathReason::Relayed { .. })
+}
+
 pub(super) fn association(status: Option<AssociationStatus>) -> String {
-    status.map_or_else(String::new, |AssociationStatus { path, esp_suite, dh_group, .. }| {
+    status.map_or_else(String::new, |status| {
+        let way = if is_relayed(&status) { "through the relay at" } else { "at" };
+        let AssociationStatus { path, esp_suite, dh_group, .. } = status;
         format!(
-            "at {} over {}, with {esp_suite} and {dh_group}",
+            "{way} {} over {}, with {esp_suite} and {dh_group}",
             remote(&path),
             transport_name(path.transport)
         )
     })
+}
+
+pub(super) fn refused_registration(service: Service, refusal: RegFailure) -> String {
+    let remedy = match refusal {
+        RegFailure::UNAVAILABLE => format!("; add \"{service}\" to `serve` on the server"),
+        RegFailure::INSUFFICIENT_RESOURCES => "; raise `max_registrations` on the server".into(),
+        _ => String::new(),
+    };
+    format!("it refuses to register us for {service}: {refusal}{remedy}")
 }
 
 pub(super) fn movement(
@@ -70,20 +85,26 @@ pub(super) fn stage(stage: Stage) -> &'static str {
     match stage {
         Stage::I1Sent => "i1-sent",
         Stage::I2Sent => "i2-sent",
+        Stage::Checking => "checking",
         _ => "solving",
     }
 }
 
 pub(super) fn failure(record: &Record, reached: Stage, failure: Failure, own: Hit) -> String {
     let name = record.config.as_ref().map_or("PEER", |peer| &peer.name);
-    let addresses: Vec<_> =
-        record.config.iter().flat_map(|peer| &peer.addresses).map(ToString::to_string).collect();
-    let at = if addresses.is_empty() { "its last address".into() } else { addresses.join(", ") };
+    let places = record.config.as_ref().map(|peer| record.lookup.places(peer)).unwrap_or_default();
+    let list =
+        |places: &[Address]| places.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
+    let (addresses, servers) = (places.concat(), list(&places[1]));
+    let at = if addresses.is_empty() { "its last address".into() } else { list(&addresses) };
     let carrier = match record.config.as_ref().map(|peer| peer.transport) {
         Some(Transport::Raw) => "IP protocols 139 and 50",
         _ => "its UDP port",
     };
-    let cause = match (failure, &record.lookup.error) {
+    let cause = match (
+        failure,
+        record.lookup.record_error.as_ref().or(record.lookup.error.as_ref()),
+    ) {
         (Failure::NoAddress | Failure::Unreachable(Hint::Unresolved), Some(error)) => error.clone(),
         (Failure::NoAddress, None) if !addresses.is_empty() => {
             format!("the lookup of {at} got no answer; check DNS")
@@ -92,6 +113,13 @@ pub(super) fn failure(record: &Record, reached: Stage, failure: Failure, own: Hi
             format!(
                 "{failure}; give it one with `hipctl peer set {name} --addresses ADDRESS`, or let it connect to us"
             )
+        }
+        (Failure::Timeout, _) if reached == Stage::I1Sent && !servers.is_empty() => format!(
+            "no answer to I1 through {servers}; check that `hipctl status` on the peer shows it registered there; \
+             if we are behind a NAT too, it must register for relay"
+        ),
+        (Failure::NoPath, _) => {
+            format!("{failure}; the relay's firewall must pass UDP on its `relay_ports`")
         }
         (Failure::Timeout, _) if reached == Stage::I1Sent => {
             format!(
@@ -122,7 +150,9 @@ pub(super) fn failure(record: &Record, reached: Stage, failure: Failure, own: Hi
         (Failure::Refused(kind), _) => notification(kind, own),
         _ => failure.to_string(),
     };
-    format!("at {}: {cause}", stage(reached))
+    let record_error = record.lookup.record_error.as_ref().filter(|&error| *error != cause);
+    let also = record_error.map_or_else(String::new, |error| format!("; also, {error}"));
+    format!("at {}: {cause}{also}", stage(reached))
 }
 
 pub(super) fn notification(kind: NotifyType, own: Hit) -> String {

@@ -2,11 +2,11 @@
 
 use hip_control::protocol;
 use hip_esp::{Opener, Sealer};
-use hip_wire::{CloseReason, DropReason, Event, Stage, State};
+use hip_wire::{CloseReason, DropReason, Event, Registration, Stage, State};
 use tracing::{error, warn};
 
 use super::journal::Importance::{Notable, Routine, Trouble};
-use super::{Daemon, describe, journal, resolver};
+use super::{Daemon, describe, journal, names};
 use crate::dataplane::{Command, Rejection, Way};
 
 impl Daemon {
@@ -47,6 +47,7 @@ impl Daemon {
                 Command::SetPath { peer, way, is_verified, mtu }
             }
             Event::Credit { peer, bytes, .. } => Command::Credit { peer, bytes },
+            Event::Relay(rules) => Command::Relay(rules),
             Event::SendDummy { peer, .. } => Command::SendDummy { peer },
             Event::Failed { peer, .. } => {
                 Command::Reject { peer, rejection: Rejection::Unreachable }
@@ -63,12 +64,18 @@ impl Daemon {
     fn record(&mut self, event: &Event) {
         let (peer, importance, kind, message) = match *event {
             Event::Progress { peer, stage: Stage::I1Sent, .. } => {
-                self.refresh_names(peer, resolver::BEFORE_EXCHANGE);
+                self.refresh_names(peer, names::BEFORE_EXCHANGE);
                 (peer, Routine, "connecting", "sending I1".into())
             }
             Event::Established { peer, .. } => {
                 self.totals.established += 1;
-                self.peers.welcome(peer).last_error = None;
+                let refusal = self.endpoint.registration(peer).and_then(|registration| {
+                    Some(describe::refused_registration(
+                        registration.service,
+                        registration.refusal?,
+                    ))
+                });
+                self.peers.welcome(peer).last_error = refusal;
                 self.journal.forget_refusal(peer);
                 (peer, Notable, "established", describe::association(self.endpoint.status(peer)))
             }
@@ -134,6 +141,31 @@ impl Daemon {
                 let is_news =
                     unexplained.map(|record| record.last_error = Some(message.clone())).is_some();
                 (peer, if is_news { Trouble } else { Routine }, "notified", message)
+            }
+            Event::RegistrationChanged { server, .. } => {
+                let Some(Registration { service, expires, refusal, .. }) =
+                    self.endpoint.registration(server)
+                else {
+                    return;
+                };
+                let refusal =
+                    refusal.map(|refusal| describe::refused_registration(service, refusal));
+                if expires.is_some() || refusal.is_some() {
+                    self.peers.welcome(server).last_error.clone_from(&refusal);
+                }
+                match (expires, refusal) {
+                    (Some(_), _) => (server, Notable, "registered", format!("for {service}")),
+                    (None, Some(refusal)) => (server, Trouble, "unregistered", refusal),
+                    (None, None) => (server, Notable, "unregistered", format!("for {service}")),
+                }
+            }
+            Event::ClientChanged { peer, is_registered, .. } => {
+                let message = if is_registered {
+                    "has registered with us"
+                } else {
+                    "is no longer registered"
+                };
+                (peer, Notable, "client", message.into())
             }
             Event::SharedSecret { initiator, responder, ref kij, .. } => {
                 if let Some(Err(error)) =

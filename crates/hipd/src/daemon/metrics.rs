@@ -121,6 +121,31 @@ impl Daemon {
                 "Whether data can flow to a peer.",
                 named.iter().map(|&(name, hit, _)| sample([("peer", name)], is_up(hit).into())),
             ),
+            metric(
+                "registered",
+                "Whether we are registered with a server.",
+                named.iter().filter_map(|&(name, hit, _)| {
+                    Some(sample(
+                        [("peer", name)],
+                        self.endpoint.registration(hit)?.expires.is_some().into(),
+                    ))
+                }),
+            ),
+            metric(
+                "clients",
+                "Hosts that are registered with us.",
+                [sample([], self.endpoint.client_count() as u64)],
+            ),
+            metric(
+                "relayed_packets_total",
+                "ESP packets forwarded for clients.",
+                [sample([], counters.relayed.packets)],
+            ),
+            metric(
+                "relayed_bytes_total",
+                "Their bytes, without outer headers.",
+                [sample([], counters.relayed.bytes)],
+            ),
             metric("peer_bytes_total", "Applications' bytes for each peer.", peer_bytes),
         ]
     }

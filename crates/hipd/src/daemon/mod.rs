@@ -1,45 +1,48 @@
 //! The control plane: one task that owns the endpoint, and the tasks that talk to clients.
 
+mod aliases;
 mod control_socket;
 mod describe;
 mod events;
 mod journal;
 mod keylog;
 mod metrics;
+mod names;
 mod network;
 mod peers;
 mod reload;
 mod requests;
-mod resolver;
+mod shutdown;
 mod start;
 mod status;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hip_control::config::Config;
-use hip_wire::{Accept, DropReason, Endpoint, Error, Hit, State};
+use hip_control::protocol::PublicKey;
+use hip_control::state::State;
+use hip_wire::{DropReason, Endpoint, Error, Hit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing::{debug, info};
+use tracing::debug;
 
 use self::control_socket::{Call, ControlSocket};
 use self::journal::Journal;
 use self::keylog::KeyLog;
 use self::metrics::{MetricsServer, Totals};
+use self::names::{Lookups, Resolver, Unpinned};
 use self::network::Refresh;
 use self::peers::Peers;
 use self::requests::Waiter;
-use self::resolver::Resolver;
+use self::shutdown::Shutdown;
 use crate::clock::{self, Alarm, ResumeWatch};
-use crate::dataplane::{Command, ControlPacket, DataPlane, Notice, Rejection, Report};
+use crate::dataplane::{AliasTable, Command, ControlPacket, DataPlane, Notice, Rejection, Report};
 use crate::kernel::interface::Interface;
 use crate::kernel::monitor::Monitor;
 use crate::kernel::network::KernelNetwork;
 
-/// Long enough to send a lost CLOSE once more.
-const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(1);
 const PACKETS_PER_TURN: usize = 32;
 
 struct Daemon {
@@ -47,6 +50,7 @@ struct Daemon {
     /// The settings in force. Its peers are in `peers`.
     config: Config,
     endpoint: Endpoint,
+    public_key: PublicKey,
     dataplane: DataPlane,
     monitor: Monitor,
     network: KernelNetwork,
@@ -54,7 +58,14 @@ struct Daemon {
     interface: Option<Interface>,
     warnings: Vec<String>,
     peers: Peers,
-    resolver: Resolver,
+    /// By name.
+    unpinned: BTreeMap<String, Unpinned>,
+    state: State,
+    /// Why the state file lags behind.
+    unsaved_state: Option<String>,
+    aliases: Option<AliasTable>,
+    lookups: Lookups,
+    resolver: Option<Resolver>,
     journal: Journal,
     totals: Totals,
     waiters: Vec<Waiter>,
@@ -97,7 +108,7 @@ impl Daemon {
     async fn serve(mut self, mut signals: Signals) -> Result<()> {
         let mut alarm = Alarm::new()?;
         let mut resume_watch = ResumeWatch::new()?;
-        let mut exit_by = None;
+        let mut shutdown: Option<Shutdown> = None;
         loop {
             // Here and not in a branch below, which a busy source could starve.
             self.refresh_network_if_due();
@@ -105,10 +116,11 @@ impl Daemon {
                 self.endpoint.handle_timeout(clock::now());
             }
             self.drain_events();
-            if exit_by.is_some_and(|at| at <= clock::now() || !self.is_closing_any()) {
+            if shutdown.as_mut().is_some_and(|shutdown| self.advance_shutdown(shutdown)) {
                 self.dataplane.sync().await;
                 return Ok(());
             }
+            let exit_by = shutdown.as_ref().map(|shutdown| shutdown.deadline);
             let deadline = [self.endpoint.poll_timeout(), self.refresh.deadline(), exit_by]
                 .into_iter()
                 .flatten()
@@ -123,11 +135,14 @@ impl Daemon {
                 () = resume_watch.resumed() => self.handle_resume(),
                 _ = signals.thaw.recv() => self.handle_resume(),
                 Some(notice) = self.dataplane.notices.recv() => self.handle_notice(notice),
-                Some(answer) = self.resolver.answers.recv() => self.handle_resolution(answer),
+                Some(answer) = self.lookups.answers.recv(), if exit_by.is_none() => self.handle_answer(answer),
+                query = Resolver::next_query(self.resolver.as_ref()) => if let Some((request, client)) = query {
+                    self.answer_query(request, client);
+                },
                 Some(call) = self.calls.recv(), if exit_by.is_none() => self.handle_call(call).await,
                 _ = signals.hangup.recv(), if exit_by.is_none() => drop(self.reload().await),
-                _ = signals.terminate.recv(), if exit_by.is_none() => exit_by = Some(self.begin_shutdown()),
-                _ = signals.interrupt.recv(), if exit_by.is_none() => exit_by = Some(self.begin_shutdown()),
+                _ = signals.terminate.recv(), if exit_by.is_none() => shutdown = Some(self.begin_shutdown()),
+                _ = signals.interrupt.recv(), if exit_by.is_none() => shutdown = Some(self.begin_shutdown()),
             }
         }
     }
@@ -185,7 +200,7 @@ impl Daemon {
                         .into_iter()
                         .for_each(|record| record.sent += traffic);
                     self.endpoint.record_sent(now, sent);
-                    self.refresh_names(sent.peer, resolver::WHILE_IN_USE);
+                    self.refresh_names(sent.peer, names::WHILE_IN_USE);
                 }
                 Report::Received(peer, traffic, received) => {
                     self.totals.received += traffic;
@@ -198,22 +213,5 @@ impl Daemon {
             }
             self.drain_events();
         }
-    }
-
-    /// Closes every association, admits nobody, and returns when to stop waiting for answers.
-    fn begin_shutdown(&mut self) -> hip_wire::Instant {
-        info!("shutting down");
-        self.control_socket = None;
-        for peer in self.peers.hits() {
-            self.endpoint.remove_peer(clock::now(), peer);
-            self.drain_events();
-        }
-        self.config.protocol.accept = Accept::Known;
-        self.endpoint.set_config(clock::now(), self.config.protocol.clone()).ok();
-        clock::now() + SHUTDOWN_PATIENCE
-    }
-
-    fn is_closing_any(&self) -> bool {
-        self.endpoint.associated().any(|peer| self.endpoint.state(peer) == State::Closing)
     }
 }

@@ -53,10 +53,18 @@ impl Daemon {
             self.interface.as_ref().map(|interface| interface.index),
         )?;
         self.endpoint.set_network(clock::now(), self.network.clone());
-        if let Some(interface) = &mut self.interface
-            && let Err(error) = interface.maintain(self.network.inventory(), &self.config)
-        {
+        let Some(interface) = &mut self.interface else { return Ok(()) };
+        let (range, problem) = (interface.aliases.range(), interface.aliases.problem.clone());
+        if let Err(error) = interface.maintain(self.network.inventory(), &self.config) {
             warn!("{error:#}");
+        }
+        if let Some(new) =
+            interface.aliases.problem.as_ref().filter(|&new| Some(new) != problem.as_ref())
+        {
+            warn!("{new}");
+        }
+        if interface.aliases.range() != range {
+            self.refresh_aliases();
         }
         Ok(())
     }

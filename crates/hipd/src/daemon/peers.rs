@@ -1,11 +1,11 @@
 //! What the daemon knows of each host beyond the protocol: its name, its counts, its last error.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
 
-use hip_control::config::{self, Address, Peer};
-use hip_wire::{Hit, Instant, PeerConfig};
+use hip_control::config::{self, Peer};
+use hip_wire::{Hit, PeerConfig};
 
+use super::names::Lookup;
 use crate::dataplane::Traffic;
 
 #[derive(Default)]
@@ -22,16 +22,6 @@ pub(super) struct Record {
     pub(super) received: Traffic,
     pub(super) last_error: Option<String>,
     pub(super) lookup: Lookup,
-}
-
-/// The state of a peer's host names.
-#[derive(Default)]
-pub(super) struct Lookup {
-    /// The last good answer for each name.
-    pub(super) answers: Vec<(Address, Vec<SocketAddr>)>,
-    pub(super) answered_at: Option<Instant>,
-    pub(super) is_running: bool,
-    pub(super) error: Option<String>,
 }
 
 impl Peers {
@@ -64,9 +54,17 @@ impl Peers {
         self.by_name.values().copied().chain(guests).collect()
     }
 
+    pub(super) fn named_hits(&self) -> Vec<Hit> {
+        self.by_name.values().copied().collect()
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<Hit> {
+        self.by_name.get(name).copied()
+    }
+
     pub(super) fn find(&self, name_or_hit: &str) -> Result<Hit, String> {
         let hit = config::parse_hit(name_or_hit).ok().filter(|hit| self.records.contains_key(hit));
-        let named = || self.by_name.get(&name_or_hit.trim().to_ascii_lowercase()).copied();
+        let named = || self.named(&name_or_hit.trim().to_ascii_lowercase());
         hit.or_else(named).ok_or_else(|| config::unknown_peer(name_or_hit))
     }
 
@@ -81,11 +79,11 @@ impl Peers {
         }
     }
 
-    pub(super) fn configure(&mut self, peer: Peer) -> &mut Record {
-        self.release_name(peer.hit);
-        self.by_name.insert(peer.name.clone(), peer.hit);
-        let record = self.welcome(peer.hit);
-        record.lookup.answered_at = None;
+    pub(super) fn configure(&mut self, hit: Hit, peer: Peer) -> &mut Record {
+        self.release_name(hit);
+        self.by_name.insert(peer.name.clone(), hit);
+        let record = self.welcome(hit);
+        record.lookup.outdate(&peer);
         record.config = Some(peer);
         record
     }
@@ -106,25 +104,13 @@ impl Peers {
 }
 
 impl Record {
-    pub(super) fn names(&self) -> impl Iterator<Item = &Address> {
-        self.config
-            .iter()
-            .flat_map(|peer| &peer.addresses)
-            .filter(|address| matches!(address, Address::Name(..)))
-    }
-
     /// The peer as the endpoint needs it, with names replaced by their last answers.
     pub(super) fn endpoint_config(&self) -> PeerConfig {
         let mut config = PeerConfig::default();
         let Some(peer) = &self.config else { return config };
-        for address in &peer.addresses {
-            if let Address::Socket(socket) = address {
-                config.addresses.push(*socket);
-            }
-            let answers = self.lookup.answers.iter().filter(|(name, _)| name == address);
-            config.addresses.extend(answers.flat_map(|(_, sockets)| sockets));
-        }
-        config.await_addresses = self.names().next().is_some();
+        [config.addresses, config.servers] =
+            self.lookup.places(peer).map(|places| self.lookup.sockets(&places));
+        (config.await_addresses, config.register) = (Lookup::is_needed(peer), peer.register);
         (config.transport, config.persistent, config.keepalive) =
             (peer.transport, peer.persistent, peer.keepalive);
         config

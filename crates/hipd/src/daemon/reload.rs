@@ -1,16 +1,19 @@
 //! Applying the difference between the config file and what is in force.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::time::Duration;
 
 use anyhow::Result;
 use hip_control::config::{Config, Peer};
 use hip_control::protocol::{Reloaded, Response};
+use hip_control::state::State;
 use hip_wire::Hit;
 
 use super::journal::Importance;
-use super::start::install_guard;
-use super::{Daemon, KeyLog, MetricsServer};
+use super::start::{install_guard, open_relay};
+use super::{Daemon, KeyLog, MetricsServer, Unpinned};
 use crate::clock;
+use crate::dataplane::Command;
 use crate::kernel::guard;
 
 impl Daemon {
@@ -41,6 +44,9 @@ impl Daemon {
         let needs_restart = keep_fixed_settings(&self.config, &mut new);
 
         // Whatever can fail comes before anything is replaced.
+        let state = State::load(&new)?;
+        new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
+        let relay = open_relay(&mut new)?;
         let keylog = new.keylog.as_deref().map(KeyLog::open).transpose()?;
         let moved_metrics = new.metrics.filter(|_| new.metrics != self.config.metrics);
         let metrics_server = moved_metrics
@@ -49,7 +55,12 @@ impl Daemon {
 
         let old = &self.config;
         let is_network_affected = (&old.uplinks, old.mtu, &old.protocol.esp_suites)
-            != (&new.uplinks, new.mtu, &new.protocol.esp_suites);
+            != (&new.uplinks, new.mtu, &new.protocol.esp_suites)
+            || old.aliases.or(new.aliases).is_some();
+        relay.into_iter().for_each(|sockets| self.dataplane.command(Command::OpenRelay(sockets)));
+        if self.unsaved_state.is_none() {
+            self.state = state;
+        }
         self.keylog = keylog;
         if new.metrics != self.config.metrics {
             self.metrics_server = metrics_server;
@@ -66,33 +77,70 @@ impl Daemon {
         if is_network_affected && self.refresh_network().is_err() {
             self.refresh.request();
         }
+        self.refresh_aliases();
+        self.resolver.iter_mut().for_each(|resolver| resolver.announcer.announce());
         Ok(Reloaded { needs_restart, ..reloaded })
     }
 
-    pub(super) fn apply_peers(&mut self, peers: Vec<Peer>) -> Reloaded {
+    pub(super) fn apply_peers(&mut self, mut peers: Vec<Peer>) -> Reloaded {
         let mut reloaded = Reloaded::default();
-        let kept: HashSet<Hit> = peers.iter().map(|peer| peer.hit).collect();
-        for hit in self.peers.hits().into_iter().filter(|hit| !kept.contains(hit)) {
-            let Some(name) = self.peers.name(hit) else { continue };
-            reloaded.removed.push(name.into());
+        // A HIT in the config wins over a pinned one.
+        peers.sort_by_key(|peer| peer.hit.is_none());
+        let (mut known, mut unknown) = (HashMap::new(), Vec::new());
+        for peer in peers {
+            let is_free = |hit: &Hit| *hit != self.endpoint.hit() && !known.contains_key(hit);
+            match self.state.hit_of(&peer).filter(is_free) {
+                Some(hit) => _ = known.insert(hit, peer),
+                None => unknown.push(peer),
+            }
+        }
+
+        for hit in self.peers.named_hits().into_iter().filter(|hit| !known.contains_key(hit)) {
+            reloaded.removed.push(self.peers.label(hit));
             self.endpoint.remove_peer(clock::now(), hit);
             self.drain_events();
             self.peers.remove(hit);
         }
-        for peer in peers {
-            let hit = peer.hit;
-            match self.peers.config(hit) {
-                Some(old) if *old == peer => continue,
-                Some(_) => reloaded.changed.push(peer.name.clone()),
-                None => reloaded.added.push(peer.name.clone()),
+        // Servers come last, so that the old ones have made room for them.
+        let mut known: Vec<(Hit, Peer)> = known.into_iter().collect();
+        known.sort_by_cached_key(|(_, peer)| (peer.register.is_some(), peer.name.clone()));
+        for (hit, peer) in known {
+            if note_change(&mut reloaded, self.peers.config(hit), &peer) {
+                self.configure_peer(hit, peer);
             }
-            let config = self.peers.configure(peer).endpoint_config();
-            // Its one error, our own HIT, has been ruled out.
-            self.endpoint.set_peer(clock::now(), hit, config).ok();
-            self.drain_events();
         }
+
+        let mut old = std::mem::take(&mut self.unpinned);
+        for peer in unknown {
+            let (name, before) = (peer.name.clone(), old.remove(&peer.name));
+            let is_changed =
+                note_change(&mut reloaded, before.as_ref().map(|before| &before.peer), &peer);
+            self.unpinned.insert(
+                name.clone(),
+                before.filter(|_| !is_changed).unwrap_or_else(|| Unpinned::new(peer)),
+            );
+            self.seek_identity(&name, Duration::ZERO, None);
+        }
+        reloaded.removed.extend(old.into_keys());
         reloaded
     }
+
+    pub(super) fn configure_peer(&mut self, hit: Hit, peer: Peer) {
+        let config = self.peers.configure(hit, peer).endpoint_config();
+        // The config's rules and our callers leave no cause for an error.
+        self.endpoint.set_peer(clock::now(), hit, config).ok();
+        self.drain_events();
+    }
+}
+
+/// Returns whether there is a change.
+fn note_change(reloaded: &mut Reloaded, old: Option<&Peer>, new: &Peer) -> bool {
+    match old {
+        Some(old) if old == new => return false,
+        Some(_) => reloaded.changed.push(new.name.clone()),
+        None => reloaded.added.push(new.name.clone()),
+    }
+    true
 }
 
 /// Puts back the settings that only a restart can change, and returns their keys.
@@ -108,6 +156,11 @@ fn keep_fixed_settings(old: &Config, new: &mut Config) -> Vec<String> {
         keep("listen", &old.listen, &mut new.listen),
         keep("raw_ip", &old.raw_ip, &mut new.raw_ip),
         keep("offload", &old.offload, &mut new.offload),
+        keep("resolver", &old.resolver, &mut new.resolver),
+        (!old.protocol.relay_ports.is_empty())
+            .then(|| keep("relay_ports", &old.relay_ports, &mut new.relay_ports))
+            .flatten(),
     ];
+    new.protocol.port = new.port;
     changed.into_iter().flatten().collect()
 }

@@ -1,5 +1,7 @@
 //! What hipctl asks for. Some answers wait for the peer.
 
+use std::time::Duration;
+
 use hip_control::protocol::{Closed, Connected, Refusal, Rekeyed, Request, StageTime};
 use hip_wire::{Event, Hit, Instant, Role, Stage, State};
 
@@ -16,8 +18,8 @@ pub(super) struct Waiter {
 }
 
 enum Goal {
-    /// With the times at which R1 was verified and I2 sent.
-    Connect([Option<Instant>; 2]),
+    /// With the times at which R1 was verified, I2 sent and the connectivity checks begun.
+    Connect([Option<Instant>; 3]),
     Rekey {
         new_dh: bool,
     },
@@ -28,18 +30,27 @@ impl Daemon {
     pub(super) async fn handle_call(&mut self, Call { request, reply }: Call) {
         let (peer, goal) = match request {
             Request::Host => return reply.send(Ok(self.host())),
+            Request::PublicKey => return reply.send(Ok(&self.public_key)),
             Request::Status => return reply.send(Ok(self.status().await)),
             Request::Metrics => return reply.send(Ok(self.metrics().await)),
             Request::Reload => return reply.send(self.reload().await),
             Request::Events => return,
-            Request::Connect { peer } => (peer, Goal::Connect([None; 2])),
+            Request::Connect { peer } => (peer, Goal::Connect([None; 3])),
             Request::Rekey { peer, new_dh } => (peer, Goal::Rekey { new_dh }),
             Request::Close { peer } => (peer, Goal::Close),
         };
-        match self.peers.find(&peer) {
-            Ok(peer) => self.pursue(Waiter { peer, goal, since: clock::now(), reply }),
-            Err(unknown) => reply.refuse(unknown),
+        let name = peer.trim().to_ascii_lowercase();
+        match (self.peers.find(&peer), self.unpinned.contains_key(&name), &goal) {
+            (Ok(peer), ..) => self.pursue(Waiter { peer, goal, since: clock::now(), reply }),
+            (Err(unknown), false, _) => reply.refuse(unknown),
+            (_, true, Goal::Connect(_)) => self.seek_identity(&name, Duration::ZERO, Some(reply)),
+            (_, true, Goal::Close) => reply.send(Ok(Closed { was_connected: false })),
+            (_, true, Goal::Rekey { .. }) => reply.refuse(not_connected(&name)),
         }
+    }
+
+    pub(super) fn connect_for(&mut self, peer: Hit, reply: Reply) {
+        self.pursue(Waiter { peer, goal: Goal::Connect([None; 3]), since: clock::now(), reply });
     }
 
     fn pursue(&mut self, waiter: Waiter) {
@@ -57,10 +68,7 @@ impl Daemon {
             }
             Goal::Connect(_) => self.endpoint.connect(now, peer),
             Goal::Rekey { .. } if !is_connected => {
-                let name = self.peers.label(peer);
-                return waiter
-                    .reply
-                    .refuse(format!("not connected to {name}; run `hipctl connect {name}` first"));
+                return waiter.reply.refuse(not_connected(&self.peers.label(peer)));
             }
             Goal::Rekey { new_dh } => self.endpoint.rekey(now, peer, new_dh),
             Goal::Close => {
@@ -92,14 +100,15 @@ impl Daemon {
                 match stage {
                     Stage::Solving => times[0] = Some(now),
                     Stage::I2Sent => times[1] = Some(now),
-                    _ => *times = [None; 2],
+                    Stage::Checking => times[2] = Some(now),
+                    _ => *times = [None; 3],
                 }
                 return Some(waiter);
             }
             (Goal::Connect(times), &Event::Established { peer, role, .. }) if peer == hit => {
                 let stages = match (*times, role) {
-                    ([Some(r1), Some(i2)], Role::Initiator) => {
-                        stage_times([waiter.since, r1, i2, now])
+                    ([Some(r1), Some(i2), checks], Role::Initiator) => {
+                        stage_times(&[&[waiter.since, r1, i2], checks.as_slice(), &[now]].concat())
                     }
                     _ => Vec::new(),
                 };
@@ -156,11 +165,16 @@ impl Daemon {
     }
 }
 
-fn stage_times(moments: [Instant; 4]) -> Vec<StageTime> {
+fn not_connected(name: &str) -> String {
+    format!("not connected to {name}; run `hipctl connect {name}` first")
+}
+
+fn stage_times(moments: &[Instant]) -> Vec<StageTime> {
     let stages = [
         (Stage::I1Sent, "I1 sent, R1 received and verified"),
         (Stage::Solving, "puzzle solved, keys agreed, I2 signed"),
         (Stage::I2Sent, "I2 sent, R2 received and verified"),
+        (Stage::Checking, "paths checked, and one chosen"),
     ];
     let timed = stages.into_iter().zip(moments.windows(2));
     timed

@@ -1,19 +1,23 @@
 //! Bringing the daemon up. The control socket comes last: it tells others that we are ready.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use hip_control::config::Config;
 use hip_control::identity;
+use hip_control::protocol::PublicKey;
+use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
-use hip_wire::Endpoint;
+use hip_wire::crypto::Signer;
+use hip_wire::{Endpoint, Service};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::control_socket::{self, ControlSocket};
-use super::{Daemon, Journal, KeyLog, MetricsServer, Peers, Refresh, Resolver, Totals};
+use super::{Daemon, Journal, KeyLog, Lookups, MetricsServer, Peers, Refresh, Resolver, Totals};
 use crate::clock;
-use crate::dataplane::{DataPlane, Sockets, Tun};
+use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::guard;
 use crate::kernel::interface::Interface;
 use crate::kernel::monitor::Monitor;
@@ -28,6 +32,9 @@ impl Daemon {
         let identity = load_or_make_identity(&config.identity)?;
         let hit = identity.hit();
         config.check_own_hit(hit)?;
+        let public = identity.identity();
+        let public_key = PublicKey { algorithm: public.algorithm.0, key: public.key.clone() };
+        let (state, relay) = (State::load(&config)?, open_relay(&mut config)?);
         let mut endpoint = Endpoint::new(
             config.protocol.clone(),
             DefaultProvider,
@@ -55,6 +62,12 @@ impl Daemon {
         let network =
             KernelNetwork::read(&config, tunnel).context("cannot read the addresses and routes")?;
         endpoint.set_network(clock::now(), network.clone());
+        let resolver = tunnel.filter(|_| config.resolver).and_then(|index| {
+            let complain = |error: &_| {
+                warnings.push(format!("NAME.hip is not served: port 53: {error}; use `hipctl hosts`, and set resolver = false"))
+            };
+            Resolver::open(hit, index).inspect_err(complain).ok()
+        });
 
         let peers = std::mem::take(&mut config.peers);
         let mut daemon = Self {
@@ -68,7 +81,13 @@ impl Daemon {
             interface,
             warnings,
             peers: Peers::default(),
-            resolver: Resolver::new(),
+            unpinned: BTreeMap::new(),
+            state,
+            unsaved_state: None,
+            aliases: None,
+            lookups: Lookups::new(),
+            resolver,
+            public_key,
             journal: Journal::new(),
             totals: Totals::default(),
             waiters: Vec::new(),
@@ -78,16 +97,35 @@ impl Daemon {
             calls,
             control_socket: None,
         };
+        relay.into_iter().for_each(|sockets| daemon.dataplane.command(Command::OpenRelay(sockets)));
         daemon.apply_peers(peers);
+        daemon.refresh_aliases();
+        daemon.dataplane.wake();
+        daemon.resolver.iter_mut().for_each(|resolver| resolver.announcer.announce());
         daemon.control_socket = Some(ControlSocket::open(
             &daemon.config.socket,
             call_sender,
             daemon.journal.subscriptions(),
         )?);
-        daemon.warnings.iter().for_each(|warning| warn!("{warning}"));
+        daemon
+            .warnings
+            .iter()
+            .cloned()
+            .chain(daemon.alias_warnings())
+            .for_each(|warning| warn!("{warning}"));
         info!(%hit, interface = daemon.config.interface, port = daemon.config.port, "ready");
         Ok(daemon)
     }
+}
+
+/// Opens the relay's ports if they are wanted and not open yet, and enters them in `config`.
+pub(super) fn open_relay(config: &mut Config) -> Result<Option<RelaySockets>> {
+    if !config.protocol.serve.contains(&Service::Relay) || !config.protocol.relay_ports.is_empty() {
+        return Ok(None);
+    }
+    let sockets = RelaySockets::open(config)?;
+    config.protocol.relay_ports = sockets.ports();
+    Ok(Some(sockets))
 }
 
 pub(super) fn install_guard(interface: &str) {

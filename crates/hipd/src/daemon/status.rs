@@ -1,10 +1,10 @@
 //! The answers to `hipctl id` and `hipctl status`.
 
 use hip_control::config::transport_name;
-use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Status};
-use hip_wire::{AssociationStatus, Hit, Network, Path};
+use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
+use hip_wire::{AssociationStatus, Hit, Network, Path, PathReason};
 
-use super::{Daemon, describe, keylog};
+use super::{Daemon, Unpinned, describe, keylog};
 use crate::clock;
 use crate::dataplane::Counters;
 use crate::kernel::guard;
@@ -29,6 +29,12 @@ impl Daemon {
         let unguarded = (self.interface.is_some() && !guard)
             .then(|| "the guard is off, so a plain packet can pose as a peer".into());
         let keylog = self.keylog.as_ref().map(|_| keylog::WARNING.into());
+        let records = self
+            .peers
+            .named_hits()
+            .into_iter()
+            .filter_map(|hit| self.peers.get(hit)?.lookup.record_error.clone());
+        let passing = self.alias_warnings().chain(self.unsaved_state.clone()).chain(records);
         Host {
             hit: self.endpoint.hit().to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -38,13 +44,33 @@ impl Daemon {
             port: self.config.port,
             addresses: self.network.addresses(),
             guard,
-            warnings: self.warnings.iter().cloned().chain(unguarded).chain(keylog).collect(),
+            alias: self.aliases.as_ref().map(|table| table.own),
+            resolver: self.resolver.as_ref().map(|resolver| resolver.address),
+            resolver_announced: self
+                .resolver
+                .as_ref()
+                .is_some_and(|resolver| resolver.announcer.is_done()),
+            serve: self.config.protocol.serve.iter().map(ToString::to_string).collect(),
+            clients: self.endpoint.client_count(),
+            warnings: self
+                .warnings
+                .iter()
+                .cloned()
+                .chain(unguarded)
+                .chain(keylog)
+                .chain(passing)
+                .collect(),
         }
     }
 
     pub(super) async fn status(&mut self) -> Status {
-        self.sync().await;
-        let peers = self.peers.hits().into_iter().map(|hit| self.peer_status(hit)).collect();
+        let quotas_left = self.sync().await.quotas_left;
+        let status = |hit| PeerStatus {
+            relay_quota_left: quotas_left.get(&hit).copied(),
+            ..self.peer_status(hit)
+        };
+        let known = self.peers.hits().into_iter().map(status);
+        let peers = known.chain(self.unpinned.values().map(Unpinned::status)).collect();
         Status { host: self.host(), peers, refused: self.journal.refused_hosts() }
     }
 
@@ -54,12 +80,17 @@ impl Daemon {
         let association = association.as_ref();
         PeerStatus {
             name: self.peers.name(hit).map(str::to_owned),
-            hit: hit.to_string(),
+            hit: Some(hit.to_string()),
+            alias: self.alias_of(hit),
             state: self.endpoint.state(hit).to_string(),
             remote: association.map(|a| describe::remote(&a.path)),
             local: association.and_then(|a| a.path.local),
             transport: association.map(|a| transport_name(a.path.transport).into()),
-            path: association.map(|_| "direct".into()),
+            path: association
+                .map(|a| if describe::is_relayed(a) { "relayed" } else { "direct" }.into()),
+            path_reason: association
+                .filter(|a| a.path_reason != PathReason::Unassisted)
+                .map(|a| a.path_reason.to_string()),
             path_mtu: association.map(|a| a.path_mtu),
             locators: association.map(locators).unwrap_or_default(),
             esp_suite: association.map(|a| a.esp_suite.to_string()),
@@ -71,6 +102,16 @@ impl Daemon {
             tx_bytes: record.map_or(0, |record| record.sent.bytes),
             rx_bytes: record.map_or(0, |record| record.received.bytes),
             last_error: record.and_then(|record| record.last_error.clone()),
+            registration: self.endpoint.registration(hit).map(|registration| Registration {
+                service: registration.service.to_string(),
+                registered: registration.expires.is_some(),
+                expires_in_seconds: registration.expires.map(|at| (at - now).as_secs()),
+                refusal: registration.refusal.map(|refusal| refusal.to_string()),
+                reflexive: registration.reflexive,
+                relayed: registration.relayed,
+            }),
+            is_client: self.endpoint.is_client(hit),
+            relay_quota_left: None,
         }
     }
 }
@@ -79,7 +120,7 @@ fn locators(association: &AssociationStatus) -> Vec<LocatorStatus> {
     let describe = |locator: &hip_wire::LocatorStatus| LocatorStatus {
         address: describe::remote(&Path::new(association.path.transport, None, locator.address)),
         state: locator.state.to_string(),
-        in_use: locator.address == association.path.remote,
+        in_use: locator.address == association.path.beyond.unwrap_or(association.path.remote),
     };
     association.locators.iter().map(describe).collect()
 }

@@ -1,5 +1,7 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::AddAssign;
+
+use hip_wire::Hit;
 
 /// Applications' packets, measured with their IPv6 header.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -40,6 +42,9 @@ pub(crate) struct Counters {
     pub(crate) inbound_drops: Drops,
     /// From applications, or on the way out.
     pub(crate) outbound_drops: Drops,
+    /// ESP that we forwarded, without its outer headers.
+    pub(crate) relayed: Traffic,
+    pub(crate) quotas_left: HashMap<Hit, u64>,
     pub(crate) tun_offload: bool,
     pub(crate) udp_offload: bool,
 }

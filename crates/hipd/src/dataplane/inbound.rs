@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use hip_esp::DUMMY;
 use hip_sys::Incoming;
-use hip_wire::{Hit, Path, Transport, UdpPayload, packet};
+use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload, packet};
 
 use super::offload::{Coalescer, Inner};
+use super::send_queue::Outlet;
 use super::sockets::Kind;
 use super::worker::Worker;
-use super::{ControlPacket, Traffic};
+use super::{ControlPacket, Traffic, Way};
+use crate::clock;
 
 /// The kernel may join UDP datagrams up to 64 KiB.
 const UDP_SLOT_LEN: usize = 65_536 + 64;
@@ -37,7 +39,7 @@ impl Worker {
     pub(super) fn read_socket(&mut self, index: usize, buffers: &mut ReceiveBuffers) {
         let ReceiveBuffers { bytes, messages, coalescer } = buffers;
         let socket = &self.sockets.all()[index];
-        let kind = socket.kind;
+        let (kind, relay_port) = (socket.kind, socket.relay_port);
         let (transport, slot_len) = if kind == Kind::Udp {
             (Transport::Udp, UDP_SLOT_LEN)
         } else {
@@ -47,7 +49,10 @@ impl Worker {
             return;
         }
         for message in messages.iter() {
-            let path = Path::new(transport, message.destination, message.source);
+            let mut path = Path::new(transport, message.destination, message.source);
+            path.relay_port = relay_port;
+            let may_relay = kind == Kind::Udp && (relay_port.is_some() || !self.relay.is_empty());
+            let relay_time = may_relay.then(clock::now);
             let (mut start, end) = (message.start, message.start + message.len);
             if kind != Kind::Udp && message.source.is_ipv4() {
                 // Only raw IPv4 sockets pass the IP header on.
@@ -59,6 +64,11 @@ impl Worker {
             while start < end {
                 let range = start..end.min(start + message.segment_len);
                 start = range.end;
+                if relay_time.is_some_and(|now| {
+                    self.forward(now, path, message.traffic_class, &bytes[range.clone()])
+                }) {
+                    continue;
+                }
                 if let Some(inner) = self.receive(kind, path, bytes, range)
                     && let Some(tun) = &mut self.tun
                 {
@@ -71,6 +81,24 @@ impl Worker {
         if let Some(tun) = &mut self.tun {
             coalescer.flush(bytes, tun, &mut self.counters.inbound_drops);
         }
+    }
+
+    /// Returns whether the datagram was ESP for one of our clients, and so is dealt with.
+    fn forward(&mut self, now: Instant, arrival: Path, traffic_class: u8, datagram: &[u8]) -> bool {
+        let is_esp = UdpPayload::classify(datagram) == UdpPayload::Esp;
+        let Some(spi) = hip_esp::spi(datagram).filter(|_| is_esp) else { return false };
+        match self.relay.route(now, arrival, spi, datagram.len()) {
+            Ok(path) => {
+                self.counters.relayed += Traffic { packets: 1, bytes: datagram.len() as u64 };
+                let (sockets, drops) = (&mut self.sockets, &mut self.counters.outbound_drops);
+                let mut outlet =
+                    Outlet { sockets, drops, way: Way { path, interface: 0 }, traffic_class };
+                self.send_queue.copy(&mut outlet, datagram);
+            }
+            Err(DropReason::NoPermission) if arrival.relay_port.is_none() => return false,
+            Err(reason) => self.counters.inbound_drops.count(reason.label()),
+        }
+        true
     }
 
     /// Returns what is for an application.

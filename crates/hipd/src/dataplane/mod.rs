@@ -1,9 +1,10 @@
 //! The data plane: one thread that owns the sockets, the TUN device and the ESP keys.
 //!
-//! It shares nothing with the control plane, so it takes no lock and allocates nothing per packet.
+//! It shares nothing with the control plane, so it takes no lock. Only aliases allocate per packet.
 //! Commands arrive in order, HIP packets among them, so keys are in place before the packet that
 //! invites their use goes out. The thread never waits for the control plane.
 
+mod alias;
 mod counters;
 mod fragment;
 mod icmp;
@@ -22,16 +23,18 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use hip_esp::{Opener, Sealer};
-use hip_wire::{Hint, Hit, Path, Received, Sent, Transmit};
+use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
+pub(crate) use self::alias::AliasTable;
 pub(crate) use self::counters::{Counters, Drops, Traffic};
 pub(crate) use self::send_queue::MAX_RUN_LEN;
-pub(crate) use self::sockets::Sockets;
+pub(crate) use self::sockets::{RelaySockets, Sockets};
 pub(crate) use self::tun::Tun;
 pub(crate) use self::waiting::Rejection;
 use self::worker::Worker;
+use crate::kernel::socket_table::SocketTable;
 
 const MAX_COMMANDS: usize = 1024;
 const MAX_NOTICES: usize = 1024;
@@ -74,6 +77,9 @@ pub(crate) enum Command {
         peer: Hit,
         rejection: Rejection,
     },
+    OpenRelay(RelaySockets),
+    Relay(RelayRules),
+    SetAliases(Option<AliasTable>, Option<SocketTable>),
     /// Tells the sender of an I1 that we have another HIT.
     ReportWrongHit(ControlPacket),
     /// Answered once every earlier command has taken effect.

@@ -6,6 +6,7 @@ use etherparse::LaxIpSlice;
 use hip_esp::{DUMMY, Error, beet};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 
+use super::alias::Untranslatable;
 use super::offload::{Device, Segments, VIRTIO_HEADER_LEN};
 use super::send_queue::Outlet;
 use super::worker::Worker;
@@ -28,7 +29,7 @@ impl Worker {
             match tun.read(buffer) {
                 Ok(frame) => {
                     bytes += frame.len();
-                    self.send_frame(frame);
+                    self.send_either_version(frame);
                 }
                 Err(error) if error.raw_os_error() == Some(libc::EBADFD) => {
                     return Err(io::Error::other("its interface was deleted"));
@@ -38,6 +39,21 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    fn send_either_version(&mut self, frame: &[u8]) {
+        let aliases = self.tun.as_mut().and_then(|tun| tun.aliases.as_mut());
+        match aliases.and_then(|aliases| aliases.translate_sent(frame)) {
+            None => self.send_frame(frame),
+            Some(Ok(frames)) => frames.iter().for_each(|frame| self.send_frame(frame)),
+            Some(Err(Untranslatable { label, answer })) => {
+                self.counters.outbound_drops.count(label);
+                if let (Some(answer), Some(tun)) = (answer, &self.tun) {
+                    tun.write_ipv4(&answer);
+                }
+            }
+        }
     }
 
     pub(super) fn send_frame(&mut self, frame: &[u8]) {
@@ -150,7 +166,8 @@ impl Worker {
         let answer =
             frame.get(VIRTIO_HEADER_LEN..).and_then(|packet| rejection.answer(packet, self.hit));
         if let (Some(answer), Some(tun)) = (answer, &mut self.tun) {
-            tun.write(&[IoSlice::new(&[0; VIRTIO_HEADER_LEN]), IoSlice::new(&answer)]).ok();
+            let (header, message) = answer.split_at(beet::HEADER_LEN);
+            tun.write(&[&[0; VIRTIO_HEADER_LEN], header, message].map(IoSlice::new)).ok();
         }
     }
 

@@ -56,17 +56,35 @@ impl SendQueue {
         payload_len: usize,
         fill: impl FnOnce(&mut [u8]),
     ) {
-        let len = sealer.layout().sealed_len(payload_len);
+        self.push(outlet, sealer.layout().sealed_len(payload_len), |packet| {
+            fill(&mut packet[sealer.layout().header_len()..][..payload_len]);
+            sealer.seal(packet, payload_len, next_header).map(drop).map_err(hip_esp::Error::label)
+        });
+    }
+
+    /// Takes a packet that another host has sealed.
+    pub(super) fn copy(&mut self, outlet: &mut Outlet<'_>, sealed: &[u8]) {
+        self.push(outlet, sealed.len(), |packet| {
+            packet.copy_from_slice(sealed);
+            Ok(())
+        });
+    }
+
+    #[inline]
+    fn push(
+        &mut self,
+        outlet: &mut Outlet<'_>,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<(), &'static str>,
+    ) {
         if self.end() + len > BUFFER_LEN || self.runs.len() >= MAX_BATCH {
             self.flush(outlet.sockets, outlet.drops);
         }
         let start = self.end();
-        let Some(packet) = self.buffer.get_mut(start..start + len) else {
-            return outlet.drops.count("too_large");
-        };
-        fill(&mut packet[sealer.layout().header_len()..][..payload_len]);
-        if let Err(error) = sealer.seal(packet, payload_len, next_header) {
-            return outlet.drops.count(error.label());
+        if let Err(reason) =
+            self.buffer.get_mut(start..start + len).ok_or("too_large").and_then(write)
+        {
+            return outlet.drops.count(reason);
         }
 
         let Outlet { way, traffic_class, .. } = *outlet;

@@ -1,7 +1,9 @@
 //! The UDP and raw sockets, for each local address and protocol.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail, ensure};
@@ -9,6 +11,7 @@ use hip_control::config::Config;
 use hip_sys::{Outgoing, set_option};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Protocol, Type};
 
 use super::{Way, icmp};
@@ -30,13 +33,50 @@ pub(super) struct Socket {
     pub(super) kind: Kind,
     /// May be the unspecified address of its family.
     pub(super) bound: IpAddr,
+    pub(super) relay_port: Option<u16>,
 }
 
 pub(crate) struct Sockets {
     sockets: Vec<Socket>,
+    /// Where those of each relay port lie, and under `None` the others.
+    places: HashMap<Option<u16>, Range<usize>>,
     pub(super) port: u16,
     /// Whether to hand the kernel runs of UDP datagrams.
     pub(super) segments_udp: bool,
+}
+
+/// A data relay's ports, each with a socket for each local address.
+pub(crate) struct RelaySockets(Vec<(u16, Vec<Socket>)>);
+
+impl RelaySockets {
+    /// Does without the ports that are taken.
+    pub(crate) fn open(config: &Config) -> Result<Self> {
+        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+        }
+        let (mut opened, (first, last)) = (Vec::new(), config.relay_ports.clone().into_inner());
+        for port in config.relay_ports.clone().filter(|&port| port != config.port) {
+            let open = |address| Socket::open_udp(config, address, port).transpose();
+            match local_addresses(config).into_iter().filter_map(open).collect::<io::Result<_>>() {
+                Ok(sockets) => opened.push((port, sockets)),
+                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+                Err(error) => {
+                    bail!("cannot open the relay port {port}: {error}; narrow `relay_ports`")
+                }
+            }
+        }
+        ensure!(!opened.is_empty(), "each port from {first} to {last} is taken; set `relay_ports`");
+        Ok(Self(opened))
+    }
+
+    pub(crate) fn ports(&self) -> Vec<u16> {
+        self.0.iter().map(|&(port, _)| port).collect()
+    }
+}
+
+fn local_addresses(config: &Config) -> Vec<IpAddr> {
+    let everywhere = vec![Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    if config.listen.is_empty() { everywhere } else { config.listen.clone() }
 }
 
 impl AsFd for Socket {
@@ -48,24 +88,16 @@ impl AsFd for Socket {
 impl Sockets {
     /// What can be done without goes into `warnings`.
     pub(crate) fn open(config: &Config, warnings: &mut Vec<String>) -> Result<Self> {
-        let everywhere = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
-        let mut this =
-            Self { sockets: Vec::new(), port: config.port, segments_udp: config.offload.udp };
+        let (port, segments_udp) = (config.port, config.offload.udp);
+        let mut this = Self { sockets: Vec::new(), places: HashMap::new(), port, segments_udp };
         let mut raw_error = None;
-        for &address in if config.listen.is_empty() { &everywhere[..] } else { &config.listen } {
-            match Socket::open(Kind::Udp, address, config.port) {
-                Ok(udp) => {
-                    // A kernel that knows neither option simply passes datagrams one by one.
+        for address in local_addresses(config) {
+            match Socket::open_udp(config, address, config.port) {
+                Ok(Some(udp)) => {
                     this.segments_udp &= set_option(&udp, SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
-                    set_option(&udp, SOL_UDP, libc::UDP_GRO, config.offload.udp.into()).ok();
                     this.sockets.push(udp);
                 }
-                Err(error)
-                    if config.listen.is_empty()
-                        && error.raw_os_error() == Some(libc::EAFNOSUPPORT) =>
-                {
-                    continue;
-                }
+                Ok(None) => continue,
                 Err(error) => {
                     let remedy = match error.kind() {
                         ErrorKind::AddrInUse => {
@@ -92,12 +124,21 @@ impl Sockets {
             }
         }
         ensure!(!this.sockets.is_empty(), "the kernel has neither IPv4 nor IPv6");
-        if let Some(error) = raw_error.filter(|_| config.raw_ip) {
+        if let Some(error) = raw_error.filter(|_| config.raw_ip && config.interface.is_some()) {
             warnings.push(format!(
                 "HIP over raw IP is off: {error}; give hipd CAP_NET_RAW, or set raw_ip = false"
             ));
         }
+        this.places.insert(None, 0..this.sockets.len());
         Ok(this)
+    }
+
+    pub(super) fn add_relay(&mut self, relay: RelaySockets) {
+        for (port, sockets) in relay.0 {
+            let (start, relay_port) = (self.sockets.len(), Some(port));
+            self.sockets.extend(sockets.into_iter().map(|socket| Socket { relay_port, ..socket }));
+            self.places.insert(relay_port, start..self.sockets.len());
+        }
     }
 
     pub(super) fn all(&self) -> &[Socket] {
@@ -111,7 +152,8 @@ impl Sockets {
                 || path.local.is_none_or(|local| local == socket.bound);
             socket.kind == kind && socket.bound.is_ipv4() == path.remote.is_ipv4() && has_address
         };
-        self.sockets.iter().find(fits).ok_or(ErrorKind::AddrNotAvailable.into())
+        let place = self.places.get(&path.relay_port).cloned().unwrap_or_default();
+        self.sockets[place].iter().find(fits).ok_or(ErrorKind::AddrNotAvailable.into())
     }
 
     pub(super) fn send_control(&self, transmit: &Transmit, interface: u32) -> io::Result<()> {
@@ -165,6 +207,21 @@ impl Socket {
         }
     }
 
+    /// `None` for an IP version that the kernel lacks and the config does not insist on.
+    fn open_udp(config: &Config, address: IpAddr, port: u16) -> io::Result<Option<Self>> {
+        let udp = match Self::open(Kind::Udp, address, port) {
+            Err(error)
+                if config.listen.is_empty() && error.raw_os_error() == Some(libc::EAFNOSUPPORT) =>
+            {
+                return Ok(None);
+            }
+            udp => udp?,
+        };
+        // A kernel that does not know the option simply passes datagrams one by one.
+        set_option(&udp, SOL_UDP, libc::UDP_GRO, config.offload.udp.into()).ok();
+        Ok(Some(udp))
+    }
+
     fn open(kind: Kind, address: IpAddr, port: u16) -> io::Result<Self> {
         let local = SocketAddr::new(address, port);
         let (socket_type, protocol) = match kind {
@@ -206,7 +263,7 @@ impl Socket {
             }?;
         }
         socket.bind(&local.into())?;
-        let socket = Self { socket, kind, bound: address };
+        let socket = Self { socket, kind, bound: address, relay_port: None };
         socket.allow_fragments(false).map(|()| socket)
     }
 }

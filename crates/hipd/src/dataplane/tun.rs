@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use tun_rs::SyncDevice;
 
+use super::alias::Aliases;
 use super::offload::{Device, Merging, VIRTIO_HEADER_LEN};
 
 /// The virtio header, an IPv6 header and the longest payload.
@@ -14,12 +15,13 @@ pub(crate) struct Tun {
     device: SyncDevice,
     has_virtio_header: bool,
     merging: Merging,
+    pub(super) aliases: Option<Aliases>,
 }
 
 impl Tun {
     pub(crate) fn new(device: SyncDevice) -> Self {
         let merging = Merging { tcp: device.tcp_gso(), udp: device.udp_gso() };
-        Self { has_virtio_header: device.tcp_gso(), merging, device }
+        Self { has_virtio_header: device.tcp_gso(), merging, device, aliases: None }
     }
 
     pub(super) fn merges_writes(&self) -> bool {
@@ -32,6 +34,11 @@ impl Tun {
         let len = self.device.recv(&mut buffer[start..])?;
         Ok(&buffer[..(start + len).min(buffer.len())])
     }
+
+    pub(super) fn write_ipv4(&self, packet: &[u8]) {
+        let parts = [IoSlice::new(&[0; VIRTIO_HEADER_LEN]), IoSlice::new(packet)];
+        self.device.send_vectored(&parts[usize::from(!self.has_virtio_header)..]).ok();
+    }
 }
 
 impl Device for Tun {
@@ -40,7 +47,12 @@ impl Device for Tun {
     }
 
     fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
-        self.device.send_vectored(&parts[usize::from(!self.has_virtio_header)..]).map(drop)
+        let start = usize::from(!self.has_virtio_header);
+        let write = |parts: &[IoSlice<'_>]| self.device.send_vectored(&parts[start..]).map(drop);
+        match &mut self.aliases {
+            None => write(parts),
+            Some(aliases) => aliases.deliver(parts, write),
+        }
     }
 }
 

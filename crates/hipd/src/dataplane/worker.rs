@@ -4,12 +4,13 @@ use std::io;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
-use hip_wire::{Hint, Hit, Transmit};
+use hip_wire::{DataRelay, Hint, Hit, Transmit};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::EventFd;
 use tokio::sync::mpsc::Sender;
 
+use super::alias::Aliases;
 use super::inbound::ReceiveBuffers;
 use super::links::{Links, Outbound};
 use super::send_queue::SendQueue;
@@ -17,7 +18,7 @@ use super::sockets::Sockets;
 use super::tun::{MAX_FRAME_LEN, Tun};
 use super::waiting::Waiting;
 use super::{Command, ControlPacket, Counters, Notice, Snapshot};
-use crate::clock::Budget;
+use crate::clock::{self, Budget};
 
 /// Traffic is summed for this long before the control plane hears of it.
 const REPORT_DELAY: Duration = Duration::from_millis(200);
@@ -30,6 +31,7 @@ pub(super) struct Worker {
     pub(super) sockets: Sockets,
     pub(super) tun: Option<Tun>,
     pub(super) links: Links,
+    pub(super) relay: DataRelay,
     pub(super) waiting: Waiting,
     pub(super) send_queue: SendQueue,
     pub(super) counters: Counters,
@@ -55,6 +57,7 @@ impl Worker {
             sockets,
             tun,
             links: Links::default(),
+            relay: DataRelay::default(),
             waiting: Waiting::default(),
             send_queue: SendQueue::new(),
             counters: Counters::default(),
@@ -80,13 +83,16 @@ impl Worker {
         if let Some(tun) = &self.tun {
             epoll.add(tun, readable(TUN))?;
         }
-        for (index, socket) in self.sockets.all().iter().enumerate() {
-            epoll.add(socket, readable(index as u64))?;
-        }
 
         let (mut frame, mut buffers) = (vec![0; MAX_FRAME_LEN], ReceiveBuffers::new());
         let mut ready = [EpollEvent::empty(); 16];
+        let mut watched = 0;
         loop {
+            // A reload may add a relay's.
+            for socket in &self.sockets.all()[watched..] {
+                epoll.add(socket, readable(watched as u64))?;
+                watched += 1;
+            }
             let count = match epoll.wait(&mut ready, self.report_if_due()) {
                 Err(Errno::EINTR) => continue,
                 count => count?,
@@ -161,13 +167,24 @@ impl Worker {
                     self.reject(&frame, rejection);
                 }
             }
+            Command::OpenRelay(sockets) => self.sockets.add_relay(sockets),
+            Command::Relay(rules) => self.relay.update(clock::now(), rules),
+            Command::SetAliases(table, sockets) => {
+                let Some(tun) = &mut self.tun else { return };
+                let new = table.map(|table| Aliases::new(self.hit, table, sockets));
+                tun.aliases = match (new, tun.aliases.take()) {
+                    (Some(new), Some(old)) => Some(new.keep_flows_of(old)),
+                    (new, _) => new,
+                };
+            }
             Command::ReportWrongHit(packet) => self.report_wrong_hit(&packet),
             Command::Sync(reply) => {
                 self.counters.tun_offload = self.tun.as_ref().is_some_and(Tun::merges_writes);
                 self.counters.udp_offload = self.sockets.segments_udp;
+                let quotas_left = self.relay.quotas_left(clock::now()).collect();
                 reply
                     .send(Snapshot {
-                        counters: self.counters.clone(),
+                        counters: Counters { quotas_left, ..self.counters.clone() },
                         reports: self.links.take_reports(true),
                     })
                     .ok();

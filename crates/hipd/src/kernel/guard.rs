@@ -2,10 +2,11 @@
 //!
 //! Without it Linux delivers a plain packet that merely claims a peer's HIT, and may pick our HIT
 //! as the source of ordinary IPv6. The table stays when hipd exits, since both remain wrong.
+//! An IPv4 table does the same for the aliases, while they are in use.
 
 use std::io;
-use std::net::Ipv6Addr;
 
+use hip_control::config::AliasRange;
 use hip_wire::Hit;
 use netlink_packet_core::{DefaultNla, NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE};
 use netlink_packet_netfilter::nftables::{
@@ -23,37 +24,66 @@ use super::netlink::Netlink;
 const TABLE: &str = "hipd";
 /// Before connection tracking, so that forgeries leave no trace there.
 const PRIORITY: i32 = -300;
-const SOURCE_OFFSET: u32 = 8;
-const DESTINATION_OFFSET: u32 = 24;
+/// Of the source and the destination in each IP header.
+const IPV6_OFFSETS: [u32; 2] = [8, 24];
+const IPV4_OFFSETS: [u32; 2] = [12, 16];
 
 type Rule = Vec<(&'static str, Expressions)>;
 
 /// Replaces the table in one transaction.
 pub(crate) fn install(interface: &str) -> io::Result<()> {
     // A kernel without the reject module can still drop; applications then wait for a timeout.
-    commit(ruleset(interface, true)).or_else(|_| commit(ruleset(interface, false)))
+    let attempt = |can_reject| commit(NetfilterProtoFamily::IPv6, ruleset(interface, can_reject));
+    attempt(true).or_else(|_| attempt(false))
 }
 
 /// A firewall script that flushes the ruleset takes our table with it.
 pub(crate) fn is_installed() -> bool {
-    let query = NfTablesMessage::GetTable(TableMessage {
-        attributes: vec![TableAttribute::Name(TABLE.into())],
-    });
-    let query =
-        NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::IPv6, 0, 0), query);
+    has_table(NetfilterProtoFamily::IPv6)
+}
+
+pub(super) fn covers_aliases() -> bool {
+    has_table(NetfilterProtoFamily::IPv4)
+}
+
+pub(super) fn cover_aliases(interface: &str, range: AliasRange) -> io::Result<()> {
+    let mut messages = empty_table();
+    messages.extend(chain("inbound", InetHookNumber::PreRouting, MetaKey::Iifname, interface));
+    messages.extend(IPV4_OFFSETS.map(|offset| {
+        let is_alias = word_in(offset, range.network.octets(), range.mask());
+        rule("inbound", [is_alias, verdict(libc::NF_DROP)].concat())
+    }));
+    commit(NetfilterProtoFamily::IPv4, messages)
+}
+
+pub(super) fn uncover_aliases() {
+    if covers_aliases() {
+        commit(NetfilterProtoFamily::IPv4, vec![NfTablesMessage::DeleteTable(table())]).ok();
+    }
+}
+
+fn has_table(family: NetfilterProtoFamily) -> bool {
+    let query = NfTablesMessage::GetTable(table());
+    let query = NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), query);
     Netlink::open(NETLINK_NETFILTER)
         .and_then(|mut netlink| netlink.request([(query, NLM_F_ACK)]))
         .is_ok()
 }
 
-fn ruleset(interface: &str, can_reject: bool) -> Vec<NfTablesMessage> {
-    let table = || TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] };
-    let mut messages = vec![
+fn table() -> TableMessage {
+    TableMessage { attributes: vec![TableAttribute::Name(TABLE.into())] }
+}
+
+fn empty_table() -> Vec<NfTablesMessage> {
+    vec![
         NfTablesMessage::NewTable(table()),
         NfTablesMessage::DeleteTable(table()),
         NfTablesMessage::NewTable(table()),
-    ];
+    ]
+}
 
+fn ruleset(interface: &str, can_reject: bool) -> Vec<NfTablesMessage> {
+    let mut messages = empty_table();
     let drop = vec![verdict(libc::NF_DROP)];
     // A reset fails a TCP connect at once, which an ICMP error does only at the second try.
     let reset = [
@@ -68,23 +98,20 @@ fn ruleset(interface: &str, can_reject: bool) -> Vec<NfTablesMessage> {
         ("outbound", InetHookNumber::LocalOut, MetaKey::Oifname, refusals),
     ];
     for (name, hook, interface_key, endings) in chains {
-        messages.push(chain(name, hook));
-        for trusted in [interface, "lo"] {
-            let is_trusted = meta_equals(interface_key, [trusted.as_bytes(), &[0]].concat());
-            messages.push(rule(name, [is_trusted, verdict(libc::NF_ACCEPT)].concat()));
-        }
-        for prefix in [Hit::PREFIX, Hit::PREFIX_V1] {
-            for offset in [SOURCE_OFFSET, DESTINATION_OFFSET] {
-                messages.extend(endings.iter().map(|ending| {
-                    rule(name, [address_in(offset, prefix), ending.clone()].concat())
-                }));
+        messages.extend(chain(name, hook, interface_key, interface));
+        // The first four bytes of an address hold all of a HIT prefix.
+        for [a, b, c, d, ..] in [Hit::PREFIX.octets(), Hit::PREFIX_V1.octets()] {
+            for offset in IPV6_OFFSETS {
+                let is_hit = word_in(offset, [a, b, c, d], u32::MAX << (32 - Hit::PREFIX_LEN));
+                let rules = endings.iter().map(|ending| [&is_hit[..], ending].concat());
+                messages.extend(rules.map(|parts| rule(name, parts)));
             }
         }
     }
     messages
 }
 
-fn commit(messages: Vec<NfTablesMessage>) -> io::Result<()> {
+fn commit(family: NetfilterProtoFamily, messages: Vec<NfTablesMessage>) -> io::Result<()> {
     let boundary = |message: ControlMessage| {
         let header = NetfilterHeader::new(
             NetfilterProtoFamily::Unspec,
@@ -99,10 +126,7 @@ fn commit(messages: Vec<NfTablesMessage>) -> io::Result<()> {
             NfTablesMessage::NewRule(_) => NLM_F_CREATE | NLM_F_APPEND,
             _ => NLM_F_CREATE,
         };
-        (
-            NetfilterMessage::new(NetfilterHeader::new(NetfilterProtoFamily::IPv6, 0, 0), message),
-            flags | NLM_F_ACK,
-        )
+        (NetfilterMessage::new(NetfilterHeader::new(family, 0, 0), message), flags | NLM_F_ACK)
     });
     let batch = [boundary(ControlMessage::BatchBegin)]
         .into_iter()
@@ -111,7 +135,8 @@ fn commit(messages: Vec<NfTablesMessage>) -> io::Result<()> {
     Netlink::open(NETLINK_NETFILTER)?.request(batch).map(drop)
 }
 
-fn chain(name: &str, hook: InetHookNumber) -> NfTablesMessage {
+/// A chain that begins by accepting all on `interface` and on loopback.
+fn chain(name: &str, hook: InetHookNumber, key: MetaKey, interface: &str) -> [NfTablesMessage; 3] {
     let attributes = vec![
         ChainAttribute::Table(TABLE.into()),
         ChainAttribute::Name(name.into()),
@@ -121,7 +146,11 @@ fn chain(name: &str, hook: InetHookNumber) -> NfTablesMessage {
         ]),
         ChainAttribute::Type("filter".into()),
     ];
-    NfTablesMessage::NewChain(ChainMessage { attributes })
+    let trust = |interface: &str| {
+        let is_trusted = meta_equals(key, [interface.as_bytes(), &[0]].concat());
+        rule(name, [is_trusted, verdict(libc::NF_ACCEPT)].concat())
+    };
+    [NfTablesMessage::NewChain(ChainMessage { attributes }), trust(interface), trust("lo")]
 }
 
 fn rule(chain: &str, rule: Rule) -> NfTablesMessage {
@@ -149,8 +178,7 @@ fn meta_equals(key: MetaKey, value: Vec<u8>) -> Rule {
     ]
 }
 
-/// Compares the first four bytes of an address, which hold all of a HIT prefix.
-fn address_in(offset: u32, prefix: Ipv6Addr) -> Rule {
+fn word_in(offset: u32, prefix: [u8; 4], mask: u32) -> Rule {
     let load = vec![
         Payload::DestinationRegister(Register::Reg1),
         Payload::Base(libc::NFT_PAYLOAD_NETWORK_HEADER as u32),
@@ -161,15 +189,13 @@ fn address_in(offset: u32, prefix: Ipv6Addr) -> Rule {
         Bitwise::SourceRegister(Register::Reg1),
         Bitwise::DestinationRegister(Register::Reg1),
         Bitwise::Length(4),
-        Bitwise::Mask(DataAttribute::Value(
-            (u32::MAX << (32 - Hit::PREFIX_LEN)).to_be_bytes().into(),
-        )),
+        Bitwise::Mask(DataAttribute::Value(mask.to_be_bytes().into())),
         Bitwise::Xor(DataAttribute::Value(vec![0; 4])),
     ];
     vec![
         ("payload", Expressions::Payload(load)),
         ("bitwise", Expressions::Bitwise(mask)),
-        equals(prefix.octets()[..4].into()),
+        equals(prefix.into()),
     ]
 }
 

@@ -11,6 +11,8 @@ use hip_wire::Hit;
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute};
 use tun_rs::{DeviceBuilder, SyncDevice};
 
+use super::alias_route::{AliasRoute, Link};
+use super::guard;
 use super::inventory::Inventory;
 use super::routing::Routing;
 use crate::dataplane::MAX_RUN_LEN;
@@ -28,6 +30,7 @@ pub(crate) struct Interface {
     routing: Routing,
     pub(crate) index: u32,
     pub(crate) mtu: u16,
+    pub(crate) aliases: AliasRoute,
 }
 
 impl Interface {
@@ -49,8 +52,14 @@ impl Interface {
         device.set_nonblocking(true)?;
         protect();
         let routing = Routing::open().context("cannot open a netlink socket")?;
-        let mut interface =
-            Self { name: name.into(), hit, routing, index: device.if_index()?, mtu: 0 };
+        let mut interface = Self {
+            name: name.into(),
+            hit,
+            routing,
+            index: device.if_index()?,
+            mtu: 0,
+            aliases: AliasRoute::default(),
+        };
         let inventory = interface.routing.inventory()?;
         interface.fit_mtu(&inventory, config)?;
         interface.enable_ipv6();
@@ -66,6 +75,9 @@ impl Interface {
             .set_link_up(interface.index)
             .with_context(|| format!("cannot bring {name} up"))?;
         interface.add_hit_and_routes()?;
+        // A daemon that was killed may have left its table.
+        guard::uncover_aliases();
+        interface.maintain_aliases(config);
         Ok((interface, device))
     }
 
@@ -78,7 +90,15 @@ impl Interface {
             self.enable_ipv6();
             self.add_hit_and_routes()?;
         }
+        if is_up {
+            self.maintain_aliases(config);
+        }
         Ok(())
+    }
+
+    fn maintain_aliases(&mut self, config: &Config) {
+        let link = Link { name: &self.name, index: self.index, mtu: self.mtu };
+        self.aliases.maintain(&mut self.routing, &link, config.aliases);
     }
 
     /// For our own interface alone. If this fails and matters, adding the HIT says so.

@@ -6,5 +6,7 @@ pub(crate) mod inventory;
 pub(crate) mod monitor;
 pub(crate) mod network;
 pub(crate) mod routing;
+pub(crate) mod socket_table;
 
+mod alias_route;
 mod netlink;

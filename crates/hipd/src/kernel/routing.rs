@@ -1,18 +1,21 @@
 //! Links, addresses and routes.
 
 use std::io;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use hip_control::config::AliasRange;
 use hip_wire::Hit;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
-use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::address::{
+    AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
+};
 use netlink_packet_route::link::{
     InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
-    RouteProtocol, RouteType,
+    RouteProtocol, RouteScope, RouteType,
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::protocols::NETLINK_ROUTE;
@@ -31,6 +34,13 @@ pub(crate) struct Route {
     pub(crate) mtu: Option<u32>,
     /// The destination is this host.
     pub(crate) is_local: bool,
+}
+
+/// An entry of any IPv4 routing table.
+pub(super) struct Ipv4Route {
+    pub(super) network: Ipv4Addr,
+    pub(super) prefix_len: u8,
+    pub(super) interface: Option<u32>,
 }
 
 impl Routing {
@@ -182,6 +192,67 @@ impl Routing {
         self.change(Message::NewRoute(route), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
+    /// Without the default routes, and without those that lead nowhere.
+    pub(super) fn ipv4_routes(&mut self) -> io::Result<Vec<Ipv4Route>> {
+        let mut query = RouteMessage::default();
+        query.header.address_family = AddressFamily::Inet;
+        let read = |message| {
+            let Message::NewRoute(RouteMessage { header, attributes, .. }) = message else {
+                return None;
+            };
+            let (mut network, mut interface) = (None, None);
+            for attribute in attributes {
+                match attribute {
+                    RouteAttribute::Destination(RouteAddress::Inet(v4)) => network = Some(v4),
+                    RouteAttribute::Oif(index) => interface = Some(index),
+                    _ => {}
+                }
+            }
+            let route = Ipv4Route {
+                network: network?,
+                prefix_len: header.destination_prefix_length,
+                interface,
+            };
+            matches!(header.kind, RouteType::Unicast | RouteType::Local).then_some(route)
+        };
+        Ok(self
+            .0
+            .request([(Message::GetRoute(query), NLM_F_DUMP)])?
+            .into_iter()
+            .filter_map(read)
+            .collect())
+    }
+
+    /// Removing our own alias takes the route with it.
+    pub(super) fn route_aliases_to(
+        &mut self,
+        range: AliasRange,
+        index: u32,
+        mtu: u16,
+    ) -> io::Result<()> {
+        // With this scope it is nobody's source on other links, and no uplink of ours.
+        let mut own = address_message(index, range.own().into(), 32);
+        own.header.scope = AddressScope::Link;
+        self.change(Message::NewAddress(own), NLM_F_CREATE | NLM_F_REPLACE)?;
+
+        let mut route = RouteMessage::default();
+        route.header = RouteHeader {
+            address_family: AddressFamily::Inet,
+            destination_prefix_length: range.prefix_len,
+            scope: RouteScope::Link,
+            ..main_route(RouteType::Unicast)
+        };
+        route.attributes = vec![
+            RouteAttribute::Destination(RouteAddress::Inet(range.network)),
+            RouteAttribute::PrefSource(RouteAddress::Inet(range.own())),
+            RouteAttribute::Oif(index),
+            RouteAttribute::Metrics(vec![RouteMetric::Mtu(mtu.into())]),
+            // Leaves the usual metrics to a real network with the same prefix.
+            RouteAttribute::Priority(u32::MAX - 1),
+        ];
+        self.change(Message::NewRoute(route), NLM_F_CREATE | NLM_F_REPLACE)
+    }
+
     fn change(&mut self, message: Message, flags: u16) -> io::Result<()> {
         self.0.request([(message, flags | NLM_F_ACK)]).map(drop)
     }
@@ -197,6 +268,15 @@ fn address_message(index: u32, address: IpAddr, prefix_len: u8) -> AddressMessag
     entry
 }
 
+fn main_route(kind: RouteType) -> RouteHeader {
+    RouteHeader {
+        table: RouteHeader::RT_TABLE_MAIN,
+        protocol: RouteProtocol::Static,
+        kind,
+        ..RouteHeader::default()
+    }
+}
+
 fn hit_route(
     prefix: Ipv6Addr,
     kind: RouteType,
@@ -206,10 +286,7 @@ fn hit_route(
     route.header = RouteHeader {
         address_family: AddressFamily::Inet6,
         destination_prefix_length: Hit::PREFIX_LEN,
-        table: RouteHeader::RT_TABLE_MAIN,
-        protocol: RouteProtocol::Static,
-        kind,
-        ..RouteHeader::default()
+        ..main_route(kind)
     };
     route.attributes.push(RouteAttribute::Destination(RouteAddress::Inet6(prefix)));
     route.attributes.extend(attributes);

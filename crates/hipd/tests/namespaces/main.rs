@@ -9,6 +9,7 @@ macro_rules! privileged {
     )*};
 }
 
+mod aliases;
 mod applications;
 mod conformance;
 mod crowd;
@@ -16,5 +17,7 @@ mod diagnosis;
 mod failures;
 mod isolation;
 mod mobility;
+mod names;
 mod operations;
 mod paths;
+mod traversal;

@@ -52,7 +52,7 @@ impl Worker {
     #[cold]
     pub(super) fn report_unknown_spi(&mut self, path: Path, packet: &[u8]) {
         // On raw IP the packet may be for the kernel's IPsec, and none of our business.
-        if path.transport == Transport::Udp {
+        if path.transport == Transport::Udp && path.relay_port.is_none() {
             self.send_parameter_problem(path, packet, 0);
         }
     }

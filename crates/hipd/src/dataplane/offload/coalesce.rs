@@ -30,7 +30,7 @@ pub(in crate::dataplane) struct Merging {
 pub(in crate::dataplane) trait Device {
     fn merging(&mut self) -> &mut Merging;
 
-    /// The first part is a virtio header, and the others make up one packet.
+    /// The first part is a virtio header, the second an IPv6 header, and the others its payload.
     fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()>;
 }
 

@@ -9,16 +9,17 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
+pub(super) use self::checksum::Sum;
 pub(super) use self::coalesce::{Coalescer, Device, Inner, Merging};
 pub(super) use self::segment::Segments;
 
 pub(super) const VIRTIO_HEADER_LEN: usize = 10;
 
-const TCP: u8 = 6;
-const UDP: u8 = 17;
+pub(super) const TCP: u8 = 6;
+pub(super) const UDP: u8 = 17;
 const TCP_HEADER_LEN: usize = 20;
 const UDP_HEADER_LEN: usize = 8;
-const TCP_FLAGS: usize = 13;
+pub(super) const TCP_FLAGS: usize = 13;
 const FIN: u8 = 0x01;
 const PSH: u8 = 0x08;
 const ACK: u8 = 0x10;
@@ -38,6 +39,7 @@ struct VirtioHeader {
 }
 
 impl VirtioHeader {
+    const GSO_TCPV4: u8 = 1;
     const GSO_TCPV6: u8 = 4;
     const GSO_UDP_L4: u8 = 5;
     const GSO_ECN: u8 = 0x80;
@@ -71,6 +73,27 @@ impl VirtioHeader {
     }
 }
 
+/// The virtio header for a packet that goes to the other IP version, and so has its IP header grow.
+///
+/// Also says whether the checksum is still partial.
+pub(super) fn change_version(
+    mut header: [u8; VIRTIO_HEADER_LEN],
+    growth: i16,
+) -> ([u8; VIRTIO_HEADER_LEN], bool) {
+    if [VirtioHeader::GSO_TCPV4, VirtioHeader::GSO_TCPV6]
+        .contains(&(header[1] & !VirtioHeader::GSO_ECN))
+    {
+        header[1] ^= VirtioHeader::GSO_TCPV4 ^ VirtioHeader::GSO_TCPV6;
+    }
+    let [_, headers_len, _, checksum_start, _] = header.as_chunks_mut().0 else {
+        return (header, false);
+    };
+    for offset in [headers_len, checksum_start].into_iter().filter(|offset| **offset != [0, 0]) {
+        *offset = u16::from_ne_bytes(*offset).wrapping_add_signed(growth).to_ne_bytes();
+    }
+    (header, header[0] & 1 == 1)
+}
+
 /// The length of the TCP or UDP header that `transport` begins with, if it is all there.
 fn transport_header_len(protocol: u8, transport: &[u8]) -> Option<usize> {
     let len = match protocol {
@@ -83,7 +106,7 @@ fn transport_header_len(protocol: u8, transport: &[u8]) -> Option<usize> {
     (len <= transport.len()).then_some(len)
 }
 
-fn checksum_offset(protocol: u8) -> usize {
+pub(super) fn checksum_offset(protocol: u8) -> usize {
     if protocol == TCP { 16 } else { 6 }
 }
 

@@ -1,0 +1,77 @@
+//! The range from which peers get their local IPv4 aliases (RFC 5338 §3.2).
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use super::values::Parsed;
+
+/// No host on the Internet has these addresses, so an alias hides none.
+const LOCAL_NETWORKS: [([u8; 4], u8); 5] = [
+    ([10, 0, 0, 0], 8),
+    ([100, 64, 0, 0], 10),
+    ([172, 16, 0, 0], 12),
+    ([192, 168, 0, 0], 16),
+    ([198, 18, 0, 0], 15),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AliasRange {
+    pub network: Ipv4Addr,
+    pub prefix_len: u8,
+}
+
+impl AliasRange {
+    /// This host's alias.
+    pub fn own(self) -> Ipv4Addr {
+        (self.network.to_bits() + 1).into()
+    }
+
+    pub fn mask(self) -> u32 {
+        mask(self.prefix_len)
+    }
+
+    pub fn overlaps(self, network: Ipv4Addr, prefix_len: u8) -> bool {
+        (self.network.to_bits() ^ network.to_bits()) & mask(self.prefix_len.min(prefix_len)) == 0
+    }
+
+    pub(crate) fn for_peers(self) -> RangeInclusive<u32> {
+        self.own().to_bits() + 1..=(self.network.to_bits() | !self.mask()) - 1
+    }
+}
+
+fn mask(prefix_len: u8) -> u32 {
+    !u32::MAX.checked_shr(prefix_len.into()).unwrap_or(0)
+}
+
+impl FromStr for AliasRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Parsed<Self> {
+        let parse = || {
+            let (network, prefix_len) = text.trim().split_once('/')?;
+            let prefix_len = prefix_len.parse().ok().filter(|len| (16..=30).contains(len))?;
+            Some(Self { network: network.parse().ok()?, prefix_len })
+        };
+        let range = parse().ok_or_else(|| {
+            format!("{text:?} is not an IPv4 network from /16 to /30, such as 198.19.0.0/24")
+        })?;
+        let aligned = Self { network: (range.network.to_bits() & range.mask()).into(), ..range };
+        if aligned != range {
+            return Err(format!("{range} is not the start of a network; write {aligned}"));
+        }
+        if !LOCAL_NETWORKS.iter().any(|&(network, len)| range.overlaps(network.into(), len)) {
+            return Err(format!(
+                "{range} is not for local use; take a part of 198.18.0.0/15, 100.64.0.0/10 or a private network"
+            ));
+        }
+        Ok(range)
+    }
+}
+
+impl fmt::Display for AliasRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.network, self.prefix_len)
+    }
+}

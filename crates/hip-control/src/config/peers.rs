@@ -1,0 +1,99 @@
+//! From the `[[peer]]` tables to [`Peer`]s, with the rules that hold between them.
+
+use std::collections::HashMap;
+
+use hip_wire::{Keepalive, Service, Transport, UDP_PORT};
+
+use super::section::{ConfigError, Section, boolean, string};
+use super::{Address, MAX_ADDRESSES, Peer, values};
+
+pub(super) const KEYS: &[&str] =
+    &["name", "hit", "addresses", "persistent", "keepalive", "transport", "register", "via", "dns"];
+const MAX_SERVERS: usize = 8;
+
+pub(super) fn parse(sections: &[Section<'_>], raw_ip: bool) -> Result<Vec<Peer>, ConfigError> {
+    let (mut names, mut hits, mut records) = (HashMap::new(), HashMap::new(), HashMap::new());
+    let (mut peers, mut registrations) = (Vec::with_capacity(sections.len()), 0);
+    for (index, section) in sections.iter().enumerate() {
+        let peer = parse_one(section, raw_ip)?;
+        let unpinned = peer.dns.clone().filter(|_| peer.hit.is_none());
+        for (key, earlier) in [
+            ("name", names.insert(peer.name.clone(), index)),
+            ("hit", peer.hit.and_then(|hit| hits.insert(hit, index))),
+            ("dns", unpinned.and_then(|dns| records.insert(dns, index))),
+        ] {
+            if let Some(line) = earlier.map(|earlier| sections[earlier].line(key)) {
+                let message = format!("the peer on line {line} already has this {key}");
+                return Err(section.error(key, message));
+            }
+        }
+        registrations += usize::from(peer.register.is_some());
+        if registrations > MAX_SERVERS {
+            let message = format!("a host registers with at most {MAX_SERVERS} servers");
+            return Err(section.error("register", message));
+        }
+        peers.push(peer);
+    }
+
+    for (index, section) in sections.iter().enumerate() {
+        let addresses_of = |name: &String| match names.get(name) {
+            None => Err(format!("there is no peer named {name}")),
+            Some(&server) if server == index => Err("a peer cannot be its own server".into()),
+            Some(&server) => server_addresses(&peers[server]),
+        };
+        let servers: Result<Vec<_>, _> = peers[index].via.iter().map(addresses_of).collect();
+        peers[index].servers = servers.map_err(|message| section.error("via", message))?.concat();
+    }
+    Ok(peers)
+}
+
+fn parse_one(section: &Section<'_>, raw_ip: bool) -> Result<Peer, ConfigError> {
+    let mut peer = Peer {
+        name: section.require("name", |value| values::parse_name(string(value)?))?,
+        hit: section.get("hit", |value| values::parse_hit(string(value)?))?,
+        dns: section.get("dns", |value| values::parse_host_name(string(value)?))?,
+        addresses: Vec::new(),
+        persistent: false,
+        keepalive: Keepalive::Auto,
+        transport: Transport::Udp,
+        register: None,
+        via: Vec::new(),
+        servers: Vec::new(),
+    };
+    section.set_list("addresses", &mut peer.addresses, 0..=MAX_ADDRESSES, str::parse)?;
+    section.set("persistent", &mut peer.persistent, boolean)?;
+    section
+        .set("keepalive", &mut peer.keepalive, |value| values::parse_keepalive(string(value)?))?;
+    section
+        .set("transport", &mut peer.transport, |value| values::parse_transport(string(value)?))?;
+    section.set("register", &mut peer.register, |value| values::parse_register(string(value)?))?;
+    section.set_list("via", &mut peer.via, 0..=MAX_SERVERS, values::parse_name)?;
+
+    let is_raw = peer.transport == Transport::Raw;
+    let mistakes = [
+        (
+            peer.hit.is_none() && peer.dns.is_none(),
+            "hit",
+            "this key is required, unless dns is given",
+        ),
+        (is_raw && !raw_ip, "transport", "raw is not a choice while raw_ip = false"),
+        (
+            is_raw && peer.register == Some(Service::Relay),
+            "transport",
+            "a relay is reached over udp only",
+        ),
+    ];
+    match mistakes.into_iter().find(|&(is_made, ..)| is_made) {
+        Some((_, key, message)) => Err(section.error(key, message.into())),
+        None => Ok(peer),
+    }
+}
+
+fn server_addresses(server: &Peer) -> Result<Vec<Address>, String> {
+    let by_name = server.dns.clone().map(|dns| Address::Name(dns, UDP_PORT));
+    let addresses: Vec<Address> = server.addresses.iter().cloned().chain(by_name).collect();
+    if addresses.is_empty() {
+        return Err(format!("the server {} needs addresses or dns", server.name));
+    }
+    Ok(addresses)
+}

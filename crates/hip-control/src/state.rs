@@ -1,0 +1,120 @@
+//! What hipd has learned or chosen and must not forget: pinned HITs and IPv4 aliases.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hip_wire::Hit;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{AliasRange, Config, Peer};
+use crate::files;
+
+const VERSION: u32 = 1;
+const MAX_FILE_LEN: u64 = 64 << 20;
+/// Pins outlive their peers, so that commenting a peer out does not reopen the question.
+const MAX_UNUSED_PINS: usize = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    version: u32,
+    /// By DNS name.
+    pins: BTreeMap<String, Ipv6Addr>,
+    aliases: BTreeMap<Ipv4Addr, Ipv6Addr>,
+}
+
+impl State {
+    pub fn path(config: &Config) -> PathBuf {
+        let mut path = config.identity.clone().into_os_string();
+        path.push(".state");
+        path.into()
+    }
+
+    /// Empty if there is no file, or if the config has no use for one.
+    pub fn load(config: &Config) -> Result<Self> {
+        let is_needed =
+            config.aliases.is_some() || config.peers.iter().any(|peer| peer.hit.is_none());
+        let path = Self::path(config);
+        let read = || match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            file => Self::parse(&files::decode(&files::read_bounded(file?, MAX_FILE_LEN)?)?),
+        };
+        let state = if is_needed { read() } else { Ok(Self::default()) };
+        state.with_context(|| {
+            format!(
+                "cannot use {}, which holds pinned HITs and aliases; mend it or move it away",
+                path.display()
+            )
+        })
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let value: serde_json::Value = serde_json::from_str(text)?;
+        let version = &value["version"];
+        ensure!(*version == VERSION, "its version is {version}, and this program reads {VERSION}");
+        let state = Self::deserialize(value)?;
+        for &address in state.pins.values().chain(state.aliases.values()) {
+            Hit::try_from(address).with_context(|| format!("{address} is not a HIT"))?;
+        }
+        Ok(state)
+    }
+
+    /// Replaces the file in one step. It holds no secret.
+    pub fn save(&self, path: &Path) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(&Self { version: VERSION, ..self.clone() })? + "\n";
+        files::stage(path, text.as_bytes(), 0o644)?.persist(path)?;
+        files::sync_parent(path)
+    }
+
+    /// The config's, or else the pinned one.
+    pub fn hit_of(&self, peer: &Peer) -> Option<Hit> {
+        peer.hit.or_else(|| Hit::try_from(*self.pins.get(peer.dns.as_ref()?)?).ok())
+    }
+
+    pub fn pin(&mut self, dns: &str, hit: Hit, names_in_use: &BTreeSet<&str>) {
+        if self.pins.len() >= names_in_use.len() + MAX_UNUSED_PINS {
+            self.pins.retain(|name, _| names_in_use.contains(name.as_str()));
+        }
+        self.pins.insert(dns.into(), hit.into());
+    }
+
+    pub fn aliases(&self, range: AliasRange) -> HashMap<Hit, Ipv4Addr> {
+        let inside =
+            self.aliases.iter().filter(|(alias, _)| range.for_peers().contains(&alias.to_bits()));
+        inside.map(|(&alias, hit)| (Hit::from_octets(hit.octets()), alias)).collect()
+    }
+
+    /// Gives each of `peers` an alias while there are any. A former peer's is taken last.
+    ///
+    /// The search starts at a place that follows from the HIT, so most aliases outlive even this file.
+    pub fn assign_aliases(&mut self, range: AliasRange, peers: &[Hit]) {
+        let (known, all) = (self.aliases(range), range.for_peers());
+        self.aliases.retain(|alias, _| all.contains(&alias.to_bits()));
+        let mut free: BTreeSet<Ipv4Addr> = all
+            .clone()
+            .map(Ipv4Addr::from)
+            .filter(|alias| !self.aliases.contains_key(alias))
+            .collect();
+        let wanted: BTreeSet<Ipv6Addr> = peers.iter().map(|&hit| hit.into()).collect();
+        let mut abandoned: Vec<Ipv4Addr> = self
+            .aliases
+            .iter()
+            .filter(|(_, hit)| !wanted.contains(hit))
+            .map(|(&alias, _)| alias)
+            .collect();
+        for &hit in peers.iter().filter(|hit| !known.contains_key(hit)) {
+            let offset = Ipv6Addr::from(hit).to_bits() as u32 % (all.end() - all.start() + 1);
+            let next =
+                free.range(Ipv4Addr::from(all.start() + offset)..).chain(&free).next().copied();
+            let Some(alias) = next.and_then(|alias| free.take(&alias)).or_else(|| abandoned.pop())
+            else {
+                return;
+            };
+            self.aliases.insert(alias, hit.into());
+        }
+    }
+}

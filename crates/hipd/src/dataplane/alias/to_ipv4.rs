@@ -1,0 +1,156 @@
+//! To applications: IPv6 between HITs becomes IPv4 between aliases, where the application needs it.
+
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use etherparse::{IpNumber, Ipv4Header, Ipv6FragmentHeader, Ipv6HeaderSlice};
+use hip_esp::beet;
+use hip_wire::Hit;
+
+use super::flows::Flow;
+use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, ICMP, ICMPV6, readdress, sum_icmp};
+use crate::dataplane::offload::{self, Sum, TCP, TCP_FLAGS, UDP};
+
+const FRAGMENT: u8 = 44;
+const HEADER_SHRINKAGE: u16 = 20;
+const ICMP_HEADER_LEN: usize = 8;
+const MAX_QUOTED_PAYLOAD: usize = 576 - 48;
+const SYN_AND_ACK: u8 = 0x12;
+const SYN: u8 = 0x02;
+
+impl Aliases {
+    /// `parts` are a virtio header, an IPv6 header, and the payload with its own header in one piece.
+    pub(in crate::dataplane) fn deliver(
+        &mut self,
+        parts: &[IoSlice<'_>],
+        mut write: impl FnMut(&[IoSlice<'_>]) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut write_whole =
+            |this: &mut Self, parts: &[IoSlice<'_>]| match this.translate_received(parts) {
+                Some((head, kept)) => {
+                    let (virtio, head) = head.split_at(offload::VIRTIO_HEADER_LEN);
+                    let start = [virtio, head, &parts[2][kept..]].map(IoSlice::new);
+                    write(&[&start, &parts[3..]].concat())
+                }
+                None => write(parts),
+            };
+        let fragment = || {
+            let [_, ip, payload] = parts else { return None };
+            let ip =
+                Ipv6HeaderSlice::from_slice(ip).ok().filter(|ip| ip.next_header().0 == FRAGMENT)?;
+            let peer = Some(Hit::from_octets(ip.source()))
+                .filter(|peer| self.table.peers.contains_key(peer))?;
+            Some((peer, ip.traffic_class(), Ipv6FragmentHeader::from_slice(payload).ok()?))
+        };
+        let Some((peer, traffic_class, (header, data))) = fragment() else {
+            return write_whole(self, parts);
+        };
+        let key = (peer, header.next_header, header.identification);
+        let Some(whole) =
+            self.inbound_fragments.add(key, header.fragment_offset, header.more_fragments, data)
+        else {
+            return Ok(());
+        };
+        let ip =
+            beet::header(peer, self.hit, header.next_header.0, whole.len() as u16, traffic_class);
+        write_whole(self, &[parts[0], IoSlice::new(&ip), IoSlice::new(&whole)])
+    }
+
+    /// A new beginning for the frame, and from where on the payload's first part stays as it is.
+    fn translate_received(&mut self, parts: &[IoSlice<'_>]) -> Option<(Vec<u8>, usize)> {
+        let [virtio, ip, payload, ..] = parts else { return None };
+        let ip = Ipv6HeaderSlice::from_slice(ip).ok()?;
+        let (virtio, is_partial) =
+            offload::change_version(*virtio.first_chunk()?, -(HEADER_SHRINKAGE as i16));
+        let (peer, protocol) = (Hit::from_octets(ip.source()), ip.next_header().0);
+        if protocol == ICMPV6 {
+            let (alias, mut message) = self.translate_icmp(peer, payload)?;
+            sum_icmp(&mut message, Sum::default());
+            let header =
+                ipv4_header([alias, self.table.own], ICMP, message.len(), ip.traffic_class())?;
+            return Some(([&virtio[..], &header, &message].concat(), payload.len()));
+        }
+
+        let (&alias, flow) =
+            (self.table.peers.get(&peer)?, Flow::new(peer, protocol, payload)?.reversed());
+        let is_new = protocol == TCP && payload.get(TCP_FLAGS)? & SYN_AND_ACK == SYN;
+        let is_ipv4 = self.flows.is_ipv4(flow).filter(|_| !is_new).unwrap_or_else(|| {
+            let hits = [self.hit, peer].map(|hit| Ipv6Addr::from(hit).into());
+            self.flows.ask_kernel(flow, hits, [self.table.own, alias].map(IpAddr::V4))
+        });
+        let offset = is_ipv4.then_some(offload::checksum_offset(protocol))?;
+        let mut checksum = *payload.get(offset..)?.first_chunk()?;
+        let header = ipv4_header(
+            [alias, self.table.own],
+            protocol,
+            ip.payload_length().into(),
+            ip.traffic_class(),
+        )?;
+        readdress(&mut checksum, is_partial, &ip.slice()[8..], &header[12..]);
+        Some(([&virtio[..], &header, &payload[..offset], &checksum].concat(), offset + 2))
+    }
+
+    /// The source and the message, for an echo reply or an error that belongs to an IPv4 flow.
+    fn translate_icmp(&mut self, sender: Hit, message: &[u8]) -> Option<(Ipv4Addr, Vec<u8>)> {
+        let (&[kind, code, _, _, _, _, high, low], quote) =
+            message.split_first_chunk::<ICMP_HEADER_LEN>()?;
+        if kind == ECHO_REPLY.v6 {
+            self.flows.is_ipv4(Flow::new(sender, ICMPV6, message)?).filter(|&is_ipv4| is_ipv4)?;
+            return Some((
+                *self.table.peers.get(&sender)?,
+                [&[ECHO_REPLY.v4], &message[1..]].concat(),
+            ));
+        }
+        // RFC 7915 §5.2.
+        let (code, mtu) = match (kind, code) {
+            (1, 4) => (3, 0),
+            (1, 1 | 5 | 6) => (10, 0),
+            (1, _) => (1, 0),
+            (2, _) => (4, u16::from_be_bytes([high, low]).saturating_sub(HEADER_SHRINKAGE)),
+            _ => return None,
+        };
+        let sent = Ipv6HeaderSlice::from_slice(quote).ok()?;
+        let (peer, protocol) = (Hit::from_octets(sent.destination()), sent.next_header().0);
+        let mut payload: Vec<u8> =
+            quote[beet::HEADER_LEN..].iter().take(MAX_QUOTED_PAYLOAD).copied().collect();
+        // A peer speaks only of its own flows.
+        let may_say = [peer, self.hit].contains(&sender);
+        self.flows
+            .is_ipv4(Flow::new(peer, protocol, &payload)?)
+            .filter(|&is_ipv4| is_ipv4 && may_say)?;
+        let protocol = if matches!(protocol, TCP | UDP) {
+            protocol
+        } else {
+            payload[0] = ECHO_REQUEST.v4;
+            ICMP
+        };
+        let alias = *self.table.peers.get(&peer)?;
+        let header = ipv4_header(
+            [self.table.own, alias],
+            protocol,
+            sent.payload_length().into(),
+            sent.traffic_class(),
+        )?;
+        Some((alias, [&[3, code, 0, 0, 0, 0][..], &mtu.to_be_bytes(), &header, &payload].concat()))
+    }
+}
+
+fn ipv4_header(
+    [source, destination]: [Ipv4Addr; 2],
+    protocol: u8,
+    len: usize,
+    traffic_class: u8,
+) -> Option<[u8; 20]> {
+    let mut header = Ipv4Header::new(
+        len.try_into().ok()?,
+        64,
+        IpNumber(protocol),
+        source.octets(),
+        destination.octets(),
+    )
+    .ok()?;
+    (header.dscp, header.ecn) =
+        ((traffic_class >> 2).try_into().ok()?, (traffic_class & 3).try_into().ok()?);
+    header.header_checksum = header.calc_header_checksum();
+    header.to_bytes().first_chunk().copied()
+}
