@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         rebuilt.push_raw(tlv.kind(), tlv.contents());
         check_parameters!(tlv.contents(); Ack, Cert, DhGroupList, DiffieHellman, Encrypted, EspInfo, EspTransform,
             HipCipherList, HitSuiteList, HostId, LocatorSet, NatTraversalMode, Notification, Puzzle, R1Counter, Seq, Signature,
-            Solution, TransportFormatList);
+            Solution, TransportFormatList, RegInfo, RegRequest, RegFailed, RvsFrom, ViaRvs, RelayFrom, PeerPermission);
     }
     let rebuilt = rebuilt.finish().unwrap();
     let contents = |packet: Packet<'_>| {
