@@ -58,6 +58,8 @@ pub struct Host {
     pub interface: Option<String>,
     pub mtu: Option<u16>,
     pub port: u16,
+    /// Of the data plane.
+    pub threads: usize,
     pub addresses: Vec<IpAddr>,
     /// Whether nftables keeps HITs off the other interfaces.
     pub guard: bool,

@@ -1,16 +1,16 @@
 //! The NIST curves as Diffie-Hellman groups (RFC 5903).
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 use core::marker::PhantomData;
 
-use hip_wire::Secret;
 use hip_wire::crypto::{CryptoError, DhKey, Group, Random};
 use p256::elliptic_curve::sec1::{FromSec1Point, ModulusSize, ToSec1Point};
-use p256::elliptic_curve::{
-    AffinePoint, CurveArithmetic, FieldBytesSize, Generate, PublicKey, SecretKey,
-};
+use p256::elliptic_curve::{AffinePoint, CurveArithmetic, FieldBytesSize, Generate, SecretKey};
 
+#[cfg(not(feature = "aws-lc"))]
+use self::portable::key;
+#[cfg(feature = "aws-lc")]
+use crate::aws_lc::dh_key as key;
 use crate::random::Rng;
 
 pub(crate) static P256: Curve<p256::NistP256> = Curve(PhantomData);
@@ -18,14 +18,9 @@ pub(crate) static P384: Curve<p384::NistP384> = Curve(PhantomData);
 pub(crate) static P521: Curve<p521::NistP521> = Curve(PhantomData);
 
 /// SEC 1's mark of an uncompressed point, which HIP leaves out here.
-const UNCOMPRESSED: u8 = 4;
+pub(crate) const UNCOMPRESSED: u8 = 4;
 
 pub(crate) struct Curve<C>(PhantomData<fn() -> C>);
-
-struct Key<C: CurveArithmetic> {
-    secret: SecretKey<C>,
-    public: Vec<u8>,
-}
 
 impl<C: CurveArithmetic> Group for Curve<C>
 where
@@ -33,35 +28,51 @@ where
     FieldBytesSize<C>: ModulusSize,
 {
     fn generate(&self, random: &mut dyn Random) -> Result<Box<dyn DhKey>, CryptoError> {
-        Ok(Box::new(Key::<C>::new(SecretKey::generate_from_rng(&mut Rng(random)))))
+        key(SecretKey::<C>::generate_from_rng(&mut Rng(random)))
     }
 }
 
-impl<C: CurveArithmetic> Key<C>
-where
-    AffinePoint<C>: FromSec1Point<C> + ToSec1Point<C>,
-    FieldBytesSize<C>: ModulusSize,
-{
-    fn new(secret: SecretKey<C>) -> Self {
+#[cfg(not(feature = "aws-lc"))]
+mod portable {
+    use alloc::vec::Vec;
+
+    use hip_wire::Secret;
+    use p256::elliptic_curve::PublicKey;
+
+    use super::*;
+
+    struct Key<C: CurveArithmetic> {
+        secret: SecretKey<C>,
+        public: Vec<u8>,
+    }
+
+    pub(super) fn key<C: CurveArithmetic>(
+        secret: SecretKey<C>,
+    ) -> Result<Box<dyn DhKey>, CryptoError>
+    where
+        AffinePoint<C>: FromSec1Point<C> + ToSec1Point<C>,
+        FieldBytesSize<C>: ModulusSize,
+    {
         let public = secret.public_key().to_sec1_point(false).as_bytes()[1..].to_vec();
-        Self { secret, public }
-    }
-}
-
-impl<C: CurveArithmetic> DhKey for Key<C>
-where
-    AffinePoint<C>: FromSec1Point<C> + ToSec1Point<C>,
-    FieldBytesSize<C>: ModulusSize,
-{
-    fn public_value(&self) -> &[u8] {
-        &self.public
+        Ok(Box::new(Key { secret, public }))
     }
 
-    fn agree(&self, peer_value: &[u8]) -> Result<Secret, CryptoError> {
-        // Decoding checks that the point is on the curve, whose order is prime.
-        let point = [&[UNCOMPRESSED], peer_value].concat();
-        let peer = PublicKey::<C>::from_sec1_bytes(&point).map_err(|_| CryptoError::InvalidKey)?;
-        Ok(Secret::new(self.secret.diffie_hellman(&peer).raw_secret_bytes()))
+    impl<C: CurveArithmetic> DhKey for Key<C>
+    where
+        AffinePoint<C>: FromSec1Point<C> + ToSec1Point<C>,
+        FieldBytesSize<C>: ModulusSize,
+    {
+        fn public_value(&self) -> &[u8] {
+            &self.public
+        }
+
+        fn agree(&self, peer_value: &[u8]) -> Result<Secret, CryptoError> {
+            // Decoding checks that the point is on the curve, whose order is prime.
+            let point = [&[UNCOMPRESSED], peer_value].concat();
+            let peer =
+                PublicKey::<C>::from_sec1_bytes(&point).map_err(|_| CryptoError::InvalidKey)?;
+            Ok(Secret::new(self.secret.diffie_hellman(&peer).raw_secret_bytes()))
+        }
     }
 }
 
@@ -76,12 +87,12 @@ mod tests {
         let file = std::fs::read(hip_testkit::testdata("vectors/rfc5903.json")).unwrap();
         let cases: serde_json::Value = serde_json::from_slice(&file).unwrap();
         let field = |case: usize, name: &str| hip_testkit::vectors::bytes(&cases[case][name]);
-        let keys: [&dyn DhKey; 3] = [
-            &Key::new(p256::SecretKey::from_slice(&field(0, "i")).unwrap()),
-            &Key::new(p384::SecretKey::from_slice(&field(1, "i")).unwrap()),
-            &Key::new(p521::SecretKey::from_slice(&field(2, "i")).unwrap()),
+        let keys = [
+            key(p256::SecretKey::from_slice(&field(0, "i")).unwrap()),
+            key(p384::SecretKey::from_slice(&field(1, "i")).unwrap()),
+            key(p521::SecretKey::from_slice(&field(2, "i")).unwrap()),
         ];
-        for (case, key) in keys.into_iter().enumerate() {
+        for (case, key) in keys.map(Result::unwrap).into_iter().enumerate() {
             assert_eq!(key.public_value(), [field(case, "gix"), field(case, "giy")].concat());
             let secret = key.agree(&[field(case, "grx"), field(case, "gry")].concat()).unwrap();
             assert_eq!(secret.expose(), field(case, "girx"));

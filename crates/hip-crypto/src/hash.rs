@@ -6,10 +6,12 @@ use hkdf::Hkdf;
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256, Sha384};
 
-pub(crate) static SHA256: Sha2<Sha256> = Sha2(PhantomData);
-pub(crate) static SHA384: Sha2<Sha384> = Sha2(PhantomData);
+use crate::puzzle::{self, Shortcut};
 
-pub(crate) struct Sha2<D>(PhantomData<fn() -> D>);
+pub(crate) static SHA256: Sha2<Sha256> = Sha2(puzzle::skip_sha256, PhantomData);
+pub(crate) static SHA384: Sha2<Sha384> = Sha2(puzzle::skip_sha384, PhantomData);
+
+pub(crate) struct Sha2<D>(Shortcut, PhantomData<fn() -> D>);
 
 impl<D: EagerHash + Digest + Clone> Hash for Sha2<D> {
     fn output_len(&self) -> usize {
@@ -39,7 +41,9 @@ impl<D: EagerHash + Digest + Clone> Hash for Sha2<D> {
 
     fn solve_puzzle(&self, prefix: &[u8], j: &mut [u8], difficulty: u8, tries: u32) -> bool {
         let midstate = D::new_with_prefix(prefix);
-        for _ in 0..tries {
+        let mut left = tries;
+        while left > 0 {
+            left -= self.0(prefix, j, difficulty, left - 1) + 1;
             if ends_in_zero_bits(&midstate.clone().chain_update(&*j).finalize(), difficulty) {
                 return true;
             }

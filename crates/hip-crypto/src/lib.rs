@@ -22,12 +22,17 @@
 #![forbid(unsafe_code)]
 
 extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
 
+#[cfg(feature = "aws-lc")]
+mod aws_lc;
 mod cipher;
 mod ecdh;
 mod hash;
 mod identity;
 mod modp;
+mod puzzle;
 mod random;
 
 use hip_wire::crypto::{Cipher, CryptoError, Group, Hash, Provider};

@@ -18,7 +18,9 @@ impl Layout {
     /// `None` for a suite that this crate lacks.
     pub const fn of(suite: EspSuite) -> Option<Self> {
         match suite {
-            EspSuite::AES128_GCM => Some(Self { iv_len: 8, alignment: 4 }),
+            EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
+                Some(Self { iv_len: 8, alignment: 4 })
+            }
             EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => {
                 Some(Self { iv_len: 16, alignment: 16 })
             }

@@ -28,8 +28,8 @@ extern crate alloc;
 
 pub mod beet;
 
+mod aead;
 mod cbc_hmac;
-mod gcm;
 mod layout;
 mod replay;
 mod sa;

@@ -7,15 +7,15 @@ use core::ops::Range;
 use aes::{Aes128, Aes256};
 use hip_wire::{EspSuite, SaKeys};
 
+use crate::aead::Aead;
 use crate::cbc_hmac::CbcHmac;
-use crate::gcm::Gcm;
 use crate::layout::{FIXED_HEADER_LEN, ICV_LEN, TRAILER_LEN};
 use crate::replay::ReplayWindow;
 use crate::{Error, Layout};
 
 /// Boxed, so that moving an association leaves no copy of its keys behind.
 enum Transform {
-    Gcm(Box<Gcm>),
+    Aead(Box<Aead>),
     Cbc128(Box<CbcHmac<Aes128>>),
     Cbc256(Box<CbcHmac<Aes256>>),
 }
@@ -27,7 +27,9 @@ impl Transform {
             return Err(Error::BadKeys);
         }
         let transform = match keys.suite {
-            EspSuite::AES128_GCM => Self::Gcm(Gcm::new(encryption)?.into()),
+            EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
+                Self::Aead(Aead::new(keys.suite, encryption)?.into())
+            }
             EspSuite::AES128_CBC_SHA256 => {
                 Self::Cbc128(CbcHmac::new(encryption, authentication)?.into())
             }
@@ -91,7 +93,7 @@ impl Sealer {
         trailer.copy_from_slice(&[padding_len as u8, next_header]);
 
         icv.copy_from_slice(&match &self.transform {
-            Transform::Gcm(gcm) => gcm.seal(sequence, header, body),
+            Transform::Aead(aead) => aead.seal(sequence, header, body),
             Transform::Cbc128(cbc) => cbc.seal(sequence, header, body),
             Transform::Cbc256(cbc) => cbc.seal(sequence, header, body),
         }?);
@@ -146,7 +148,7 @@ impl Opener {
             return Err(Error::Replayed);
         }
         match &self.transform {
-            Transform::Gcm(gcm) => gcm.open(sequence, header, body, *icv),
+            Transform::Aead(aead) => aead.open(sequence, header, body, *icv),
             Transform::Cbc128(cbc) => cbc.open(sequence, header, body, *icv),
             Transform::Cbc256(cbc) => cbc.open(sequence, header, body, *icv),
         }?;
@@ -185,14 +187,16 @@ mod tests {
         SaKeys::new(
             0x1234,
             suite,
-            Secret::new(&[1; 32][..encryption]),
+            Secret::new(&[1; 36][..encryption]),
             Secret::new(&[2; 32][..authentication]),
         )
     }
 
     #[test]
     fn the_high_half_of_the_number_is_inferred_and_authenticated() {
-        for suite in [EspSuite::AES128_GCM, EspSuite::AES128_CBC_SHA256] {
+        for suite in
+            [EspSuite::AES128_GCM, EspSuite::CHACHA20_POLY1305, EspSuite::AES128_CBC_SHA256]
+        {
             let (mut sealer, mut opener) =
                 (Sealer::new(keys(suite)).unwrap(), Opener::new(keys(suite)).unwrap());
             sealer.sequence = (1 << 32) - 3;

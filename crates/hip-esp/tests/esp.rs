@@ -26,7 +26,12 @@ fn seal(sealer: &mut Sealer, payload: &[u8], next_header: u8) -> Vec<u8> {
 }
 
 fn suites() -> impl Strategy<Value = EspSuite> {
-    prop_oneof![Just(EspSuite(8)), Just(EspSuite(9)), Just(EspSuite(13))]
+    prop_oneof![
+        Just(EspSuite(8)),
+        Just(EspSuite(9)),
+        Just(EspSuite(13)),
+        Just(EspSuite::CHACHA20_POLY1305)
+    ]
 }
 
 #[test]

@@ -83,10 +83,14 @@ registry! {
 
 registry! {
     /// An ESP transform (RFC 7402 §5.1.2).
+    ///
+    /// `CHACHA20_POLY1305` has no number at IANA, and never appears in ESP_TRANSFORM: see
+    /// [`Config::chacha20`](crate::Config::chacha20).
     EspSuite(u16) {
         AES128_CBC_SHA256 = 8, "aes128-cbc-sha256";
         AES256_CBC_SHA256 = 9, "aes256-cbc-sha256";
         AES128_GCM = 13, "aes128-gcm";
+        CHACHA20_POLY1305 = 65535, "chacha20-poly1305";
     }
 }
 
@@ -181,6 +185,8 @@ impl EspSuite {
             Self::AES256_CBC_SHA256 => Some((32, 32)),
             // The key and a four-byte salt (RFC 4106 §8.1).
             Self::AES128_GCM => Some((20, 0)),
+            // Likewise (RFC 7634 §2).
+            Self::CHACHA20_POLY1305 => Some((36, 0)),
             _ => None,
         }
     }

@@ -39,9 +39,9 @@ pub struct SaKeys {
     pub spi: u32,
     /// The transform.
     pub suite: EspSuite,
-    /// The cipher's key. For AES-GCM the salt follows it.
+    /// The cipher's key. For an AEAD the salt follows it.
     pub encryption: Secret,
-    /// The HMAC's key; empty for AES-GCM.
+    /// The HMAC's key; empty for an AEAD.
     pub authentication: Secret,
 }
 

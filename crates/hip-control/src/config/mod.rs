@@ -15,7 +15,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hip_wire::{Hit, Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Chacha20, Hit, Keepalive, Service, Transport, UDP_PORT};
 
 pub use self::aliases::AliasRange;
 pub use self::edit::{Editor, PeerChange};
@@ -49,6 +49,8 @@ pub struct Config {
     pub relay_ports: RangeInclusive<u16>,
     pub aliases: Option<AliasRange>,
     pub resolver: bool,
+    /// Of the data plane: a power of two. `None`: by the number of cores.
+    pub threads: Option<usize>,
     pub offload: Offload,
     pub protocol: hip_wire::Config,
     pub peers: Vec<Peer>,
@@ -78,6 +80,8 @@ pub struct Peer {
 
 impl Default for Config {
     fn default() -> Self {
+        let mut protocol = hip_wire::Config::default();
+        protocol.chacha20 = chacha20_for_this_processor();
         Self {
             identity: "/var/lib/hipd/identity.pem".into(),
             socket: DEFAULT_SOCKET.into(),
@@ -92,8 +96,9 @@ impl Default for Config {
             relay_ports: 10501..=10999,
             aliases: None,
             resolver: true,
+            threads: None,
             offload: Offload { tun: true, udp: true },
-            protocol: hip_wire::Config::default(),
+            protocol,
             peers: Vec::new(),
         }
     }
@@ -141,6 +146,17 @@ impl Config {
             (hit.is_some() && peer.hit == hit) || peer.name.eq_ignore_ascii_case(name_or_hit.trim())
         })
     }
+}
+
+/// Our AES-GCM has hardware support on these two architectures alone.
+fn chacha20_for_this_processor() -> Chacha20 {
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    let has_aes = is_x86_feature_detected!("aes") && is_x86_feature_detected!("pclmulqdq");
+    #[cfg(target_arch = "aarch64")]
+    let has_aes = std::arch::is_aarch64_feature_detected!("aes");
+    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64", target_arch = "aarch64")))]
+    let has_aes = false;
+    if has_aes { Chacha20::Accept } else { Chacha20::Prefer }
 }
 
 /// The error for a name or a HIT that is not in the config.

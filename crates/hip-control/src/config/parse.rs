@@ -3,12 +3,12 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use hip_wire::{Accept, DhGroup, EspSuite, HipCipher};
+use hip_wire::{Accept, Chacha20, DhGroup, EspSuite, HipCipher};
 use toml_edit::Value;
 
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
 use super::values::{self, Parsed, choose};
-use super::{Config, MAX_ADDRESSES, MAX_MTU, Uplinks, peers};
+use super::{Config, MAX_ADDRESSES, MAX_MTU, Uplinks, chacha20_for_this_processor, peers};
 
 const TOP_KEYS: &[&str] = &[
     "identity",
@@ -28,6 +28,7 @@ const TOP_KEYS: &[&str] = &[
     "relay_quota",
     "aliases",
     "resolver",
+    "threads",
     "crypto",
     "offload",
     "uplinks",
@@ -37,6 +38,7 @@ const CRYPTO_KEYS: &[&str] = &[
     "dh_groups",
     "esp_suites",
     "hip_ciphers",
+    "chacha20",
     "puzzle",
     "max_puzzle",
     "encrypt_identity",
@@ -68,6 +70,17 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         return Err(top.error("aliases", "there are none while interface = false".into()));
     }
     top.set("resolver", &mut config.resolver, boolean)?;
+    top.set("threads", &mut config.threads, |value| {
+        let choices = [
+            ("auto", None),
+            ("1", Some(1)),
+            ("2", Some(2)),
+            ("4", Some(4)),
+            ("8", Some(8)),
+            ("16", Some(16)),
+        ];
+        choose(&number_or_string(value)?, &choices)
+    })?;
     server(&top, &mut config)?;
 
     let protocol = &mut config.protocol;
@@ -133,6 +146,20 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
         1..=6,
         named(ciphers, HipCipher::name),
     )?;
+    // Whoever lists the suites expects no other.
+    if section.get("esp_suites", |_| Ok(()))?.is_some() {
+        protocol.chacha20 = Chacha20::Off;
+    }
+    section.set("chacha20", &mut protocol.chacha20, |value| {
+        choose(
+            string(value)?,
+            &[
+                ("auto", chacha20_for_this_processor()),
+                ("prefer", Chacha20::Prefer),
+                ("off", Chacha20::Off),
+            ],
+        )
+    })?;
     section.set("puzzle", &mut protocol.puzzle_difficulty, |value| integer(value, 0..=u8::MAX))?;
     section.set("max_puzzle", &mut protocol.max_puzzle_difficulty, |value| {
         integer(value, 0..=u8::MAX)

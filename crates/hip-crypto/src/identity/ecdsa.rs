@@ -3,7 +3,9 @@
 use alloc::vec::Vec;
 
 use hip_wire::crypto::{CryptoError, Random};
-use p256::ecdsa::signature::hazmat::{PrehashVerifier, RandomizedPrehashSigner};
+#[cfg(not(feature = "aws-lc"))]
+use p256::ecdsa::signature::hazmat::PrehashVerifier;
+use p256::ecdsa::signature::hazmat::RandomizedPrehashSigner;
 use p256::elliptic_curve::Generate;
 use sha2::{Digest, Sha384};
 
@@ -37,6 +39,17 @@ impl EcdsaKey {
             Self::P384(key) => {
                 [&P384_LABEL, key.verifying_key().to_sec1_point(false).as_bytes()].concat()
             }
+        }
+    }
+
+    #[cfg(feature = "aws-lc")]
+    pub(super) fn for_aws_lc(&self) -> Option<crate::aws_lc::Signer> {
+        use zeroize::Zeroizing;
+
+        let (make, point) = (crate::aws_lc::Signer::new, &self.public_field()[P256_LABEL.len()..]);
+        match self {
+            Self::P256(key) => make(&Zeroizing::new(key.to_bytes()), point),
+            Self::P384(key) => make(&Zeroizing::new(key.to_bytes()), point),
         }
     }
 
@@ -80,18 +93,21 @@ fn sec1_point(point: &[u8], coordinate_len: usize) -> Result<Vec<u8>, CryptoErro
     }
 }
 
-#[cfg(feature = "ring")]
+#[cfg(any(feature = "ring", feature = "aws-lc"))]
 fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+    #[cfg(feature = "aws-lc")]
+    use aws_lc_rs::signature::{ECDSA_P256_SHA384_ASN1, UnparsedPublicKey};
+    #[cfg(not(feature = "aws-lc"))]
     use ring::signature::{ECDSA_P256_SHA384_ASN1, UnparsedPublicKey};
 
     let signature =
         p256::ecdsa::Signature::from_slice(signature).map_err(|_| CryptoError::InvalidSignature)?;
-    // ring has this pair of curve and hash only for DER signatures.
+    // Both have this pair of curve and hash only for DER signatures.
     let key = UnparsedPublicKey::new(&ECDSA_P256_SHA384_ASN1, point);
     key.verify(message, signature.to_der().as_bytes()).map_err(|_| CryptoError::InvalidSignature)
 }
 
-#[cfg(not(feature = "ring"))]
+#[cfg(not(any(feature = "ring", feature = "aws-lc")))]
 fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     let key =
         p256::ecdsa::VerifyingKey::from_sec1_bytes(point).map_err(|_| CryptoError::InvalidKey)?;
@@ -100,6 +116,15 @@ fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), Cry
         .map_err(|_| CryptoError::InvalidSignature)
 }
 
+#[cfg(feature = "aws-lc")]
+fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+    use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
+
+    let key = UnparsedPublicKey::new(&ECDSA_P384_SHA384_FIXED, point);
+    key.verify(message, signature).map_err(|_| CryptoError::InvalidSignature)
+}
+
+#[cfg(not(feature = "aws-lc"))]
 fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     let key =
         p384::ecdsa::VerifyingKey::from_sec1_bytes(point).map_err(|_| CryptoError::InvalidKey)?;

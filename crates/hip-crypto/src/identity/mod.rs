@@ -88,6 +88,8 @@ pub enum KeyError {
 /// A host's private key, and the HIT that follows from it.
 pub struct Identity {
     key: PrivateKey,
+    #[cfg(feature = "aws-lc")]
+    aws_lc: Option<crate::aws_lc::Signer>,
     public: HostIdentity,
     hit: Hit,
 }
@@ -134,7 +136,13 @@ impl Identity {
             }
         };
         let hit = public.hit(&DefaultProvider).map_err(|_| KeyError::Unsupported)?;
-        Ok(Self { key, public, hit })
+        Ok(Self {
+            #[cfg(feature = "aws-lc")]
+            aws_lc: if let PrivateKey::Ecdsa(key) = &key { key.for_aws_lc() } else { None },
+            key,
+            public,
+            hit,
+        })
     }
 }
 
@@ -144,6 +152,10 @@ impl Signer for Identity {
     }
 
     fn sign(&self, message: &[u8], random: &mut dyn Random) -> Result<Vec<u8>, CryptoError> {
+        #[cfg(feature = "aws-lc")]
+        if let Some(signer) = &self.aws_lc {
+            return signer.sign(&<sha2::Sha384 as sha2::Digest>::digest(message));
+        }
         match &self.key {
             PrivateKey::Ecdsa(key) => key.sign(message, random),
             PrivateKey::Rsa(key) => key.sign(message, random),

@@ -122,7 +122,10 @@ impl Association {
             self.last_path = None;
         }
         let committed_to = self.session.as_ref().and_then(|session| session.committed_to);
-        if committed_to.zip(config.register).is_some_and(|(old, new)| old != new) {
+        let cannot_register = config.register.is_some()
+            && self.session.as_ref().is_some_and(|session| session.uses_ice());
+        if cannot_register || committed_to.zip(config.register).is_some_and(|(old, new)| old != new)
+        {
             self.close(host, CloseReason::Requested);
         }
         self.config = config;

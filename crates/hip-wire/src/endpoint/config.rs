@@ -5,6 +5,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use crate::crypto::Provider;
+use crate::param::EspChacha20;
 use crate::{DhGroup, Error, EspSuite, HipCipher, RegType, Transport, UDP_PORT};
 
 /// HIP_CIPHER, ESP_TRANSFORM and NAT_TRAVERSAL_MODE hold no more (RFC 7401 §5.2.8).
@@ -20,6 +21,8 @@ pub struct Config {
     pub dh_groups: Vec<DhGroup>,
     /// ESP suites, best first. The Responder's order decides.
     pub esp_suites: Vec<EspSuite>,
+    /// When ChaCha20-Poly1305 takes the place of the suite that `esp_suites` gives.
+    pub chacha20: Chacha20,
     /// Ciphers for the ENCRYPTED parameter, best first. The Responder's order decides.
     pub hip_ciphers: Vec<HipCipher>,
     /// The K of our puzzles. An Initiator needs 2^K hashes on average.
@@ -51,6 +54,9 @@ pub struct Config {
     pub max_registrations: usize,
     /// The bytes of ESP that a relay forwards for one client in a day, both ways together.
     pub relay_quota: Option<u64>,
+    /// Each inbound SPI ends in so many of the last bits of its peer's HIT, at most eight. The caller
+    /// can then give both directions of a peer to one of several threads, with no lookup.
+    pub steering_bits: u8,
 }
 
 impl Default for Config {
@@ -68,6 +74,7 @@ impl Default for Config {
                 EspSuite::AES128_CBC_SHA256,
                 EspSuite::AES256_CBC_SHA256,
             ],
+            chacha20: Chacha20::Off,
             hip_ciphers: vec![HipCipher::AES128_CBC, HipCipher::AES256_CBC],
             puzzle_difficulty: 10,
             max_puzzle_difficulty: 22,
@@ -83,6 +90,7 @@ impl Default for Config {
             relay_ports: Vec::new(),
             max_registrations: 16_384,
             relay_quota: Some(64 << 30),
+            steering_bits: 0,
         }
     }
 }
@@ -103,9 +111,12 @@ impl Config {
             "the provider lacks one of hip_ciphers",
         )?;
         require(
-            self.esp_suites.iter().all(|suite| suite.key_lengths().is_some()),
-            "one of esp_suites is unknown",
+            self.esp_suites.iter().all(|&suite| {
+                suite.key_lengths().is_some() && suite != EspSuite::CHACHA20_POLY1305
+            }),
+            "one of esp_suites is not a standard suite that we know",
         )?;
+        require(self.steering_bits <= 8, "steering_bits is over eight")?;
         require(self.rekey_interval >= MIN_INTERVAL, "rekey_interval is under a second")?;
         require(self.rekey_bytes > 0, "rekey_bytes is zero")?;
         require(
@@ -118,6 +129,7 @@ impl Config {
     pub(super) fn makes_same_r1(&self, other: &Self) -> bool {
         self.dh_groups == other.dh_groups
             && self.esp_suites == other.esp_suites
+            && self.chacha20 == other.chacha20
             && self.hip_ciphers == other.hip_ciphers
             && self.puzzle_difficulty == other.puzzle_difficulty
             && self.offered_types() == other.offered_types()
@@ -132,6 +144,25 @@ impl Config {
             (RegType::CANDIDATE_DISCOVERY, relays),
         ];
         offers.into_iter().filter_map(|(kind, is_offered)| is_offered.then_some(kind)).collect()
+    }
+}
+
+/// A host's view of ChaCha20-Poly1305 for ESP (RFC 7634), which a private parameter negotiates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Chacha20 {
+    /// Neither offer nor take it.
+    #[default]
+    Off,
+    /// Use it if the peer prefers it.
+    Accept,
+    /// Use it if the peer can, as suits a processor without AES instructions.
+    Prefer,
+}
+
+impl Chacha20 {
+    pub(super) fn parameter(self) -> Option<EspChacha20> {
+        (self != Self::Off).then_some(EspChacha20 { is_preferred: self == Self::Prefer })
     }
 }
 

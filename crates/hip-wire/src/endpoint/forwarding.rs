@@ -60,7 +60,7 @@ impl Endpoint {
             if is_check(packet) && arrival.relay_port.is_none() {
                 return Err(DropReason::NoPermission);
             }
-            grant.charge(now, kind)?;
+            grant.charge(now, kind, Some(arrival.remote))?;
             grant.note_contact(now, packet.sender(), arrival, kind);
             (packet.amend().with(&RelayFrom(arrival.remote)), ParamType::RELAY_HMAC)
         } else if !grant.has(RegType::RENDEZVOUS) {
@@ -72,12 +72,16 @@ impl Endpoint {
                 PacketType::UPDATE => stamped,
                 _ => return Err(DropReason::Unexpected),
             };
-            grant.charge(now, kind)?;
+            grant.charge(now, kind, Some(arrival.remote))?;
             (stamped, ParamType::RVS_HMAC)
         };
         let keys = &session.channel.keys;
         let stamped = stamped.with_mac(mac_type, keys.hash, keys.send_mac.expose());
-        Ok(Transmit::new(client, path, &stamped.finish().map_err(Error::from)?))
+        let transmit = Transmit::new(client, path, &stamped.finish().map_err(Error::from)?);
+        if arrival.relay_port.is_some() {
+            session.publish_grant(&mut self.host);
+        }
+        Ok(transmit)
     }
 
     fn forward_from_client(
@@ -94,7 +98,7 @@ impl Endpoint {
             .filter(|grant| grant.has(RegType::RELAY_UDP_HIP) || grant.port().is_some())
             .ok_or(DropReason::NotRegistered)?;
         require_nat_mode(packet)?;
-        grant.charge(self.host.now, packet.kind())?;
+        grant.charge(self.host.now, packet.kind(), None)?;
         let path = grant.reply_path(self.host.now, packet.receiver(), address, is_check(packet));
         Ok(Transmit::new(packet.receiver(), path.ok_or(DropReason::NoPermission)?, packet.bytes()))
     }

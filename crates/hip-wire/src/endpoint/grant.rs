@@ -4,15 +4,15 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::net::{IpAddr, SocketAddr};
+use core::net::SocketAddr;
 use core::time::Duration;
 
 use super::Event;
 use super::host::Host;
 use super::registry::Registry;
-use super::timing::RateLimit;
+use super::timing::{RateLimit, SourceLimit};
 use crate::packet::{Builder, PacketType};
-use crate::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse, RelayedAddress};
+use crate::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
 use crate::relay::Rule;
 use crate::time::earliest;
 use crate::{DropReason, Hit, Instant, Path, RegFailure, RegType, RelayRules, Transport};
@@ -20,6 +20,7 @@ use crate::{DropReason, Hit, Instant, Path, RegFailure, RegType, RelayRules, Tra
 /// RFC 9028 §4.12.1.
 const PERMISSION_LIFETIME: Duration = Duration::from_secs(300);
 const MAX_PERMITS: usize = 512;
+const PERMITS_PER_PEER: usize = 3;
 const CONTACT_LIFETIME: Duration = Duration::from_secs(120);
 const MAX_CONTACTS: usize = 256;
 /// Enough for a check with its repeats, or for a handover.
@@ -35,6 +36,10 @@ pub(super) struct Grant {
     contacts: Vec<Contact>,
     i1_limit: RateLimit,
     packet_limit: RateLimit,
+    i1_source_limit: SourceLimit,
+    source_limit: SourceLimit,
+    /// For the client and the peers that it has permitted, whom strangers must not crowd out.
+    own_limit: RateLimit,
     /// The rules and the quota that the caller was last given.
     published: (Vec<Rule>, Option<u64>),
 }
@@ -63,6 +68,9 @@ impl Default for Grant {
             contacts: Vec::new(),
             i1_limit: RateLimit::new(Duration::from_millis(50), 100),
             packet_limit: RateLimit::new(Duration::from_millis(10), 1000),
+            i1_source_limit: SourceLimit::new(Duration::from_millis(100), 50),
+            source_limit: SourceLimit::new(Duration::from_millis(20), 500),
+            own_limit: RateLimit::new(Duration::from_millis(5), 2000),
             published: (Vec::new(), None),
         }
     }
@@ -77,14 +85,14 @@ impl Grant {
         self.port
     }
 
-    /// Grants, renews, cancels or refuses, and says so in `reply` (RFC 8003 §3.3).
+    /// Grants, renews, cancels or refuses (RFC 8003 §3.3). The refusals go into `reply`.
     pub(super) fn decide(
         &mut self,
         host: &Host,
         (client, arrival): (Hit, Path),
         RegRequest(asked, types): &RegRequest,
         reply: &mut Builder,
-    ) {
+    ) -> RegResponse {
         let offer = Registry::offer(&host.config);
         let is_cancellation = *asked == RegLifetime::ZERO;
         let lifetime = if is_cancellation {
@@ -123,16 +131,10 @@ impl Grant {
         let relays_data = self.has(RegType::RELAY_UDP_ESP);
         self.port =
             host.registry.port_for(client, &host.config.relay_ports).filter(|_| relays_data);
-        if let Some(port) = self.port.filter(|_| granted.contains(&RegType::RELAY_UDP_ESP)) {
-            let address = arrival.local.unwrap_or(IpAddr::from([0; 4]));
-            reply.push(&RelayedAddress(SocketAddr::new(address, port)));
-        }
-        if !granted.is_empty() {
-            reply.push(&RegResponse(lifetime, granted));
-        }
         for (failure, types) in refused {
             reply.push(&RegFailed(failure, types));
         }
+        RegResponse(lifetime, granted)
     }
 
     /// Ends the services that are not in the offer, and returns them. Takes out of the offer what
@@ -146,21 +148,44 @@ impl Grant {
     pub(super) fn permit(&mut self, now: Instant, permission: Permission) {
         let path = self.data_path_to(now, permission.peer);
         self.permits.retain(|old| old.permission.outbound_spi != permission.outbound_spi);
-        if self.permits.len() == MAX_PERMITS {
-            self.permits.remove(0);
+        // A peer that rekeys without end must not push the others out.
+        let mut same_peer = self
+            .permits
+            .iter()
+            .enumerate()
+            .filter(|(_, old)| old.permission.peer == permission.peer);
+        let surplus = same_peer.nth_back(PERMITS_PER_PEER - 1).map(|(at, _)| at);
+        if let Some(at) = surplus.or((self.permits.len() == MAX_PERMITS).then_some(0)) {
+            self.permits.remove(at);
         }
         self.permits.push(Permit { permission, path, expires: now + PERMISSION_LIFETIME });
     }
 
-    /// Counts a control packet against the client's share.
-    pub(super) fn charge(&mut self, now: Instant, kind: PacketType) -> Result<(), DropReason> {
-        let limit =
-            if kind == PacketType::I1 { &mut self.i1_limit } else { &mut self.packet_limit };
-        limit.allows(now).then_some(()).ok_or(DropReason::RateLimited)
+    /// Counts a control packet against the client's share. `source` is `None` for the client's own.
+    pub(super) fn charge(
+        &mut self,
+        now: Instant,
+        kind: PacketType,
+        source: Option<SocketAddr>,
+    ) -> Result<(), DropReason> {
+        let stranger = source.filter(|&source| self.permitted_path(source).is_none());
+        let allowed = match (stranger.map(|source| source.ip()), kind) {
+            (None, _) => self.own_limit.allows(now),
+            (Some(ip), PacketType::I1) => {
+                self.i1_source_limit.allows(now, ip) && self.i1_limit.allows(now)
+            }
+            (Some(ip), _) => self.source_limit.allows(now, ip) && self.packet_limit.allows(now),
+        };
+        allowed.then_some(()).ok_or(DropReason::RateLimited)
     }
 
     /// Lets the client answer a packet that we relay to it.
     pub(super) fn note_contact(&mut self, now: Instant, peer: Hit, path: Path, kind: PacketType) {
+        // After a restart of ours, a permission comes before its peer does.
+        for permit in self.permits.iter_mut().filter(|permit| permit.permission.peer == path.remote)
+        {
+            permit.path = permit.path.or(path.relay_port.map(|_| path));
+        }
         let known = self.contacts.iter().position(|old| (old.peer, old.path) == (peer, path));
         let left = known.map_or(0, |at| self.contacts.remove(at).replies_left);
         self.contacts.retain(|old| old.expires > now);

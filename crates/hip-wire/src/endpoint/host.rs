@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use super::registry::Registry;
 use super::servers::Servers;
-use super::timing::RateLimit;
+use super::timing::{RateLimit, SourceLimit};
 use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
 use crate::packet::{Builder, Packet};
@@ -43,6 +43,7 @@ pub(super) struct Host {
     pub(super) puzzle_serial: u64,
     /// Bounds the signatures that strangers can have us make or check for NOTIFY.
     pub(super) notify_limit: RateLimit,
+    pub(super) keepalive_limit: SourceLimit,
     pub(super) servers: Servers,
     pub(super) registry: Registry,
 }
@@ -72,6 +73,7 @@ impl Host {
             spis: BTreeMap::new(),
             puzzle_serial: 0,
             notify_limit: RateLimit::new(Duration::from_millis(100), 20),
+            keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),
             servers: Servers::default(),
             registry: Registry::default(),
         };
@@ -161,10 +163,12 @@ impl Host {
     }
 
     /// A random SPI that is not in use. It stays free until [`Host::claim_spi`].
-    pub(super) fn free_spi(&mut self) -> u32 {
-        let mut spi = u32::from_be_bytes(self.random_array());
+    pub(super) fn free_spi(&mut self, peer: Hit) -> u32 {
+        let step = 1 << self.config.steering_bits;
+        let ending = u32::from(peer.octets()[15]) % step;
+        let mut spi = u32::from_be_bytes(self.random_array()) / step * step + ending;
         while spi < MIN_SPI || self.spis.contains_key(&spi) {
-            spi = spi.wrapping_add(1);
+            spi = spi.wrapping_add(step);
         }
         spi
     }

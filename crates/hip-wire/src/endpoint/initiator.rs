@@ -13,8 +13,9 @@ use super::{Event, Role};
 use crate::crypto::{CryptoError, Hash};
 use crate::packet::{Builder, Packet, PacketType, ParseError};
 use crate::param::{
-    self, DhGroupList, DiffieHellman, EspInfo, EspTransform, HipCipherList, HitSuiteList, HostId,
-    NatTraversalMode, ParamType, Puzzle, RegInfo, Solution, TransportFormatList,
+    self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList,
+    HitSuiteList, HostId, NatTraversalMode, ParamType, Puzzle, RegInfo, RegLifetime, Solution,
+    TransportFormatList,
 };
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
@@ -50,6 +51,7 @@ struct Choices {
     dh_group: DhGroup,
     cipher: HipCipher,
     esp_suite: EspSuite,
+    chacha20: Option<EspChacha20>,
     nat_mode: Option<NatMode>,
 }
 
@@ -135,13 +137,15 @@ impl Offer {
     /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
     pub(super) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
         let Self { peer, hash, .. } = self;
-        let Choices { dh_group, cipher: cipher_id, esp_suite, nat_mode } = self.choices;
+        let Choices { dh_group, cipher: cipher_id, esp_suite: standard_suite, chacha20, nat_mode } =
+            self.choices;
+        let esp_suite = chacha20.map_or(standard_suite, |_| EspSuite::CHACHA20_POLY1305);
         let dh_key = host.generate_dh(dh_group)?;
         let kij = dh_key.agree(&self.peer_dh_value).map_err(|_| DropReason::BadDhValue)?;
         let keymat = Keymat::new(hash, kij, &self.i, &self.j, [host.hit, peer]);
         let cipher = host.provider.cipher(cipher_id).ok_or(CryptoError::Unsupported)?;
         let keys = HipKeys::draw(&keymat, hash, cipher, (host.hit, peer))?;
-        let (keymat_index, inbound_spi) = (keys.end_index(), host.free_spi());
+        let (keymat_index, inbound_spi) = (keys.end_index(), host.free_spi(peer));
 
         let mut i2 = Builder::new(PacketType::I2, host.hit, peer);
         i2.push(&EspInfo { keymat_index, old_spi: 0, new_spi: inbound_spi })
@@ -154,7 +158,10 @@ impl Offer {
             .push(&DiffieHellman { group: dh_group, public_value: dh_key.public_value() })
             .push(&HipCipherList(vec![cipher_id]))
             .push(&TransportFormatList(vec![ParamType::ESP_TRANSFORM]))
-            .push(&EspTransform(vec![esp_suite]));
+            .push(&EspTransform(vec![standard_suite]));
+        if let Some(choice) = chacha20 {
+            i2.push(&choice);
+        }
         if let Some(counter) = &self.r1_counter {
             i2.push_raw(ParamType::R1_COUNTER, counter);
         }
@@ -175,7 +182,12 @@ impl Offer {
             keys.encrypt(host, hidden, &mut i2)?;
         }
         if let Some(server) = host.servers.get_mut(peer) {
-            server.offer = self.services;
+            let nothing = RegInfo {
+                min_lifetime: RegLifetime::ZERO,
+                max_lifetime: RegLifetime::ZERO,
+                types: Vec::new(),
+            };
+            server.offer = Some(self.services.unwrap_or(nothing));
             if server.is_on_offer() {
                 i2.push(&server.request());
             }
@@ -236,6 +248,9 @@ impl Choices {
                 .or(first_common(&modes, MAX_OFFERS, usable))
                 .ok_or(DropReason::NoCommonNatMode)
         });
+        let offer = r1.get::<EspChacha20>()?;
+        let is_wanted =
+            |own: &EspChacha20| offer.is_some_and(|offer| offer.is_preferred || own.is_preferred);
         Ok(Self {
             dh_group,
             cipher: first_common(
@@ -250,6 +265,7 @@ impl Choices {
                 &config.esp_suites,
             )
             .ok_or(DropReason::NoCommonEspSuite)?,
+            chacha20: config.chacha20.parameter().filter(is_wanted),
             nat_mode: nat_mode.transpose()?,
         })
     }

@@ -26,7 +26,7 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::net::Ipv6Addr;
 
-pub use config::{Accept, Config, Keepalive, PeerConfig, Service};
+pub use config::{Accept, Chacha20, Config, Keepalive, PeerConfig, Service};
 pub use event::{
     AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, PathReason,
     Received, Registration, Role, Sent, Stage, State,

@@ -116,31 +116,31 @@ impl Endpoint {
 
     fn handle_keepalive(&mut self, packet: &Packet<'_>, path: Path) -> Result<(), DropReason> {
         let peer = packet.sender();
-        let Some(session) =
-            self.associations.get(&peer).and_then(|association| association.session.as_ref())
-        else {
-            // A relay that has restarted tells its clients so. A stub of a keepalive earns no answer.
+        let session =
+            self.associations.get(&peer).and_then(|association| association.session.as_ref());
+        if session.is_some_and(|session| !session.is_news(path)) {
+            return Ok(());
+        }
+        if !self.host.keepalive_limit.allows(self.host.now, path.origin().ip()) {
+            return Err(DropReason::RateLimited);
+        }
+        let Some(session) = session.filter(|session| session.uses_ice()) else {
+            // We have restarted, or the client's NAT has a new mapping. Anyone may have replayed this,
+            // so the client must come back with ESP or a new exchange. A stub earns no answer.
             let has_signature =
                 packet.has(ParamType::HIP_SIGNATURE) && packet.bytes().len() >= MIN_KEEPALIVE_LEN;
             if !self.host.config.serve.is_empty() && self.is_admitted(peer) && has_signature {
-                send(
-                    &mut self.host,
-                    (peer, path),
-                    Notification { kind: NotifyType::REG_REQUIRED, data: &[] },
-                    false,
-                );
+                let hint = Notification { kind: NotifyType::REG_REQUIRED, data: &[] };
+                send(&mut self.host, (peer, path), hint, false);
             }
             return Err(DropReason::NoAssociation);
         };
-        if !session.is_news(path) {
-            return Ok(());
-        }
         if !self.host.notify_limit.allows(self.host.now) {
             return Err(DropReason::RateLimited);
         }
         packet.verify_signature(&*self.host.provider, &session.channel.identity)?;
-        self.with_association(peer, |association, host| {
-            association.session.iter_mut().for_each(|session| session.keepalive_from(host, path));
+        self.with_association(peer, |association, _| {
+            association.session.iter_mut().for_each(|session| session.keepalive_from(path));
         });
         Ok(())
     }

@@ -232,6 +232,9 @@ impl Generation {
         } else if transport == Transport::Udp {
             r1.push(&NatTraversalMode(vec![NatMode::UDP_ENCAPSULATION]));
         }
+        if let Some(offer) = host.config.chacha20.parameter() {
+            r1.push(&offer);
+        }
         if !host.config.serve.is_empty() {
             r1.push(&Registry::offer(&host.config));
         }

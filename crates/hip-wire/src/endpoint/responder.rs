@@ -10,7 +10,7 @@ use super::{Endpoint, Event, Role, notify};
 use crate::crypto::CryptoError;
 use crate::packet::{Packet, PacketType};
 use crate::param::{
-    self, DhGroupList, DiffieHellman, EspInfo, EspTransform, HipCipherList, HostId,
+    self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Solution, TransportFormatList,
 };
 use crate::{DropReason, EspSuite, HipCipher, Keymat, NatMode, Path, Transport};
@@ -122,7 +122,7 @@ fn accept(
     }
 
     let channel = Channel { peer, identity, keys };
-    let inbound_spi = host.free_spi();
+    let inbound_spi = host.free_spi(peer);
     let mut r2 = channel.start(host, PacketType::R2);
     r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
     if let Some(ice) = &mut ice {
@@ -166,17 +166,21 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
     if !i2.require::<TransportFormatList>()?.0.contains(&ParamType::ESP_TRANSFORM) {
         return Err(DropReason::NoCommonEspSuite);
     }
-    Ok((
-        only(&i2.require::<HipCipherList>()?.0, &host.config.hip_ciphers)
-            .ok_or(DropReason::NoCommonCipher)?,
-        only(&i2.require::<EspTransform>()?.0, &host.config.esp_suites)
-            .ok_or(DropReason::NoCommonEspSuite)?,
-    ))
+    let cipher = only(&i2.require::<HipCipherList>()?.0, &host.config.hip_ciphers)
+        .ok_or(DropReason::NoCommonCipher)?;
+    let suite = match i2.get::<EspChacha20>()? {
+        Some(_) => host.config.chacha20.parameter().map(|_| EspSuite::CHACHA20_POLY1305),
+        None => only(&i2.require::<EspTransform>()?.0, &host.config.esp_suites),
+    };
+    Ok((cipher, suite.ok_or(DropReason::NoCommonEspSuite)?))
 }
 
 /// An exchange through a relay has no other way to a path for data (RFC 9028 §4.7.2).
 fn uses_ice(host: &Host, i2: &Packet<'_>, path: Path) -> Result<bool, DropReason> {
-    let is_offered = host.servers.uses_relay() && path.transport == Transport::Udp;
+    // With a server of ours we must register, and such an association cannot.
+    let is_offered = host.servers.uses_relay()
+        && path.transport == Transport::Udp
+        && host.servers.get(i2.sender()).is_none();
     match i2.get::<NatTraversalMode>()?.as_ref().map(|modes| &modes.0[..]) {
         Some([NatMode::ICE_HIP_UDP]) if is_offered => Ok(true),
         None | Some([NatMode::UDP_ENCAPSULATION]) if path.beyond.is_none() => Ok(false),

@@ -163,10 +163,19 @@ impl Server {
     }
 
     pub(super) fn request(&self) -> RegRequest {
-        let lifetime = self.offer.as_ref().map_or(WANTED_LIFETIME, |offer| {
-            WANTED_LIFETIME.min(offer.max_lifetime).max(offer.min_lifetime)
-        });
-        RegRequest(lifetime, self.service.types().to_vec())
+        let lifetime =
+            self.offer.as_ref().filter(|_| self.is_on_offer()).map_or(WANTED_LIFETIME, |offer| {
+                WANTED_LIFETIME.min(offer.max_lifetime).max(offer.min_lifetime)
+            });
+        let is_offered =
+            |kind: &_| self.offer.as_ref().is_none_or(|offer| offer.types.contains(kind));
+        RegRequest(lifetime, self.service.types().iter().copied().filter(is_offered).collect())
+    }
+
+    /// What a server has said that it lacks is not asked for (RFC 8003 §4.3).
+    pub(super) fn request_deadline(&self) -> Option<Instant> {
+        let is_lacking = self.offer.is_some() && !self.is_on_offer();
+        (!is_lacking).then_some(self.renew_at)
     }
 
     pub(super) fn is_on_offer(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Retransmission schedules and rate limits.
 
+use alloc::vec::Vec;
+use core::net::IpAddr;
 use core::time::Duration;
 
 use crate::Instant;
@@ -108,6 +110,40 @@ impl RateLimit {
         if allowed {
             self.paid_until = paid_until;
         }
+        allowed
+    }
+}
+
+/// A [`RateLimit`] for each source, so that one cannot use up what all share.
+pub(super) struct SourceLimit {
+    interval: Duration,
+    burst: u32,
+    /// Those that are not paid up, the latest last.
+    sources: Vec<(u64, RateLimit)>,
+}
+
+impl SourceLimit {
+    const MAX_SOURCES: usize = 32;
+
+    pub(super) fn new(interval: Duration, burst: u32) -> Self {
+        Self { interval, burst, sources: Vec::new() }
+    }
+
+    pub(super) fn allows(&mut self, now: Instant, source: IpAddr) -> bool {
+        // One IPv6 host has a whole /64.
+        let key = match source {
+            IpAddr::V4(v4) => v4.to_bits().into(),
+            IpAddr::V6(v6) => (v6.to_bits() >> 64) as u64,
+        };
+        let known = self.sources.iter().position(|&(other, _)| other == key);
+        let mut limit =
+            known.map_or(RateLimit::new(self.interval, self.burst), |at| self.sources.remove(at).1);
+        self.sources.retain(|(_, other)| other.paid_until > now);
+        if self.sources.len() == Self::MAX_SOURCES {
+            self.sources.remove(0);
+        }
+        let allowed = limit.allows(now);
+        self.sources.push((key, limit));
         allowed
     }
 }

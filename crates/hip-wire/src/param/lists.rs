@@ -70,3 +70,22 @@ list_parameter! {
     NatTraversalMode(NatMode) = NAT_TRAVERSAL_MODE, reserved: 2, width: 2,
     read: |id| NatMode(u16::from_be_bytes(id)), write: |mode| mode.0.to_be_bytes()
 }
+
+/// Ours: in R1 it offers ChaCha20-Poly1305 for ESP, and in I2 it takes that in place of ESP_TRANSFORM's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct EspChacha20 {
+    pub(crate) is_preferred: bool,
+}
+
+impl Parameter<'_> for EspChacha20 {
+    const TYPE: ParamType = ParamType::ESP_CHACHA20;
+
+    fn read(contents: &[u8]) -> Option<Self> {
+        let [_, _, _, flags] = contents.try_into().ok()?;
+        Some(Self { is_preferred: flags & 1 == 1 })
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([0, 0, 0, self.is_preferred.into()]);
+    }
+}

@@ -14,6 +14,7 @@ use alloc::vec::Vec;
 
 pub use exchange::{DiffieHellman, Encrypted, Puzzle, R1Counter, Solution};
 pub use identity::{Cert, HostId, Mac, Mac2, Signature, Signature2};
+pub(crate) use lists::EspChacha20;
 pub use lists::{
     DhGroupList, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode, TransportFormatList,
 };
@@ -34,7 +35,7 @@ use crate::ids::registry;
 use crate::packet::ParseError;
 
 registry! {
-    /// The type of a parameter. `FROM_PORT` is ours, from the private range.
+    /// The type of a parameter. `FROM_PORT` and `ESP_CHACHA20` are ours, from the private range.
     ParamType(u16) {
         ESP_INFO = 65, "ESP_INFO";
         R1_COUNTER = 129, "R1_COUNTER";
@@ -68,6 +69,7 @@ registry! {
         CANDIDATE_PRIORITY = 4700, "CANDIDATE_PRIORITY";
         NOMINATE = 4710, "NOMINATE";
         FROM_PORT = 32770, "FROM_PORT";
+        ESP_CHACHA20 = 32772, "ESP_CHACHA20";
         HIP_MAC = 61505, "HIP_MAC";
         HIP_MAC_2 = 61569, "HIP_MAC_2";
         HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";

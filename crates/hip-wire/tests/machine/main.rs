@@ -1,6 +1,7 @@
 //! The state machine, driven through the simulator.
 
 mod base_exchange;
+mod chacha20;
 mod chaos;
 mod close;
 mod forgery;

@@ -153,3 +153,24 @@ fn lifetimes_are_those_of_the_formula() {
         assert!((RegLifetime(value).duration().as_secs_f64() / expected - 1.0).abs() < 1e-3);
     }
 }
+
+#[test]
+fn a_client_is_registered_again_after_its_relay_has_dialled_it() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    sim.rekey(HUB, A, true);
+    let until = sim.now + secs(8);
+    sim.network.lose_all(move |datagram| datagram.sent_at < until);
+    sim.run_for(secs(40));
+    assert!(sim.is_registered(A, HUB));
+}
+
+#[test]
+fn a_service_that_is_not_on_offer_is_never_asked_for() {
+    let mut sim = Sim::with_hub(1);
+    sim.reconfigure(HUB, |config| config.serve.clear());
+    sim.introduce(A, HUB, |peer| peer.register = Some(Service::Relay));
+    sim.run_for(secs(100));
+    assert!(registration(&sim, A).refusal.is_some());
+    let mut packets = sim.network.log.iter().filter_map(|datagram| datagram.packet());
+    assert!(!packets.any(|packet| packet.get::<hip_wire::param::RegRequest>() != Ok(None)));
+}

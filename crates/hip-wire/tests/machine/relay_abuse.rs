@@ -180,9 +180,16 @@ fn a_spent_quota_stops_the_data_outlasts_a_reboot_and_comes_back_with_time() {
 
 #[test]
 fn a_flood_of_i1s_reaches_a_client_at_a_bounded_rate() {
-    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
-    let flood = datagram(&sim, victim(), HUB, &i1(sim[B].hit));
-    assert_eq!((0..1000).filter(|_| sim.deliver(flood.clone()).is_ok()).count(), 100);
+    for (sources, expected) in [(1, 50), (200, 100)] {
+        let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+        let source = |number: u32| SocketAddr::from(([192, 0, 2, (number % sources) as u8], 53));
+        let flood: Vec<_> =
+            (0..1000).map(|number| datagram(&sim, source(number), HUB, &i1(sim[B].hit))).collect();
+        assert_eq!(
+            flood.into_iter().filter(|i1| sim.deliver(i1.clone()).is_ok()).count(),
+            expected
+        );
+    }
 }
 
 #[test]
@@ -200,4 +207,31 @@ fn clients_that_share_a_relayed_port_are_told_apart() {
         sim.establish(A, host);
     }
     assert!(sim.traffic_flows(A, B, millis(30)) && sim.traffic_flows(A, third, millis(30)));
+}
+
+#[test]
+fn a_replayed_keepalive_draws_no_check_that_could_move_a_client() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    sim.run_for(secs(20));
+    let keepalive = sim.network.sent(PacketType::NOTIFY).remove(0);
+    sim.deliver(Datagram { source: victim(), ..keepalive }).ok();
+    sim.run_for(secs(5));
+    let drawn = sim.network.log.iter().filter(|datagram| datagram.destination == victim());
+    assert_eq!(drawn.map(Datagram::kind).collect::<Vec<_>>(), [Some(PacketType::NOTIFY)]);
+}
+
+#[test]
+fn one_stranger_cannot_use_up_the_share_of_a_client() {
+    let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
+    let junk = [i1(sim[B].hit), Builder::new(PacketType::UPDATE, stranger(), sim[B].hit)];
+    for step in 0..400 {
+        if step == 250 {
+            sim.connect(A, B);
+        }
+        for packet in junk.iter().cycle().take(20) {
+            sim.deliver(datagram(&sim, victim(), HUB, packet)).ok();
+        }
+        sim.run_for(millis(10));
+    }
+    assert!(sim.status(A, B).is_some());
 }

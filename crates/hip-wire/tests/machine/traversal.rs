@@ -315,3 +315,15 @@ fn random_moves_rekeys_and_crashes_end_on_the_best_path() {
         assert_eq!(is_relayed(&sim), Some(!sites[A].has_direct_path(sites[B])), "seed {seed}");
     }
 }
+
+#[test]
+fn an_idle_relayed_pair_goes_on_after_the_relay_has_crashed() {
+    for sites in
+        [[PreservingNat, RandomisingNat], [RandomisingNat, PreservingNat], [RandomisingNat; 2]]
+    {
+        let mut sim = connected(sites);
+        sim.reboot(HUB);
+        sim.run_for(secs(40));
+        assert!(sim.traffic_flows(A, B, millis(100)), "{sites:?}");
+    }
+}

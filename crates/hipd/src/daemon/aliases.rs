@@ -7,8 +7,7 @@ use hip_wire::Hit;
 use tracing::warn;
 
 use super::Daemon;
-use crate::dataplane::{AliasTable, Command};
-use crate::kernel::socket_table::SocketTable;
+use crate::dataplane::AliasTable;
 
 impl Daemon {
     pub(super) fn alias_of(&self, peer: Hit) -> Option<Ipv4Addr> {
@@ -30,8 +29,8 @@ impl Daemon {
             AliasTable { own: range.own(), peers }
         });
         if table != self.aliases {
-            self.aliases.clone_from(&table);
-            self.dataplane.command(Command::SetAliases(table, SocketTable::open(index).ok()));
+            self.dataplane.set_aliases(table.as_ref(), index);
+            self.aliases = table;
         }
     }
 

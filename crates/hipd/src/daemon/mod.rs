@@ -52,6 +52,8 @@ struct Daemon {
     endpoint: Endpoint,
     public_key: PublicKey,
     dataplane: DataPlane,
+    /// Why the data plane has stopped.
+    failure: Option<std::io::Error>,
     monitor: Monitor,
     network: KernelNetwork,
     refresh: Refresh,
@@ -110,6 +112,9 @@ impl Daemon {
         let mut resume_watch = ResumeWatch::new()?;
         let mut shutdown: Option<Shutdown> = None;
         loop {
+            if let Some(error) = self.failure.take() {
+                return Err(error).context("the data plane has stopped");
+            }
             // Here and not in a branch below, which a busy source could starve.
             self.refresh_network_if_due();
             if self.endpoint.poll_timeout().is_some_and(|at| at <= clock::now()) {
@@ -127,10 +132,7 @@ impl Daemon {
                 .min();
             tokio::select! {
                 rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,
-                packet = self.dataplane.control_packets.recv() => match packet {
-                    Some(packet) => self.handle_control_packets(packet),
-                    None => return Err(self.dataplane.failure()),
-                },
+                Some(packet) = self.dataplane.control_packets.recv() => self.handle_control_packets(packet),
                 () = self.monitor.changed() => self.refresh.request(),
                 () = resume_watch.resumed() => self.handle_resume(),
                 _ = signals.thaw.recv() => self.handle_resume(),
@@ -177,6 +179,7 @@ impl Daemon {
             Notice::Demand(peer) => self.handle_demand(peer),
             Notice::Traffic(reports) => self.handle_reports(reports),
             Notice::Hint(peer, hint) => self.endpoint.handle_hint(clock::now(), peer, hint),
+            Notice::Stopped(error) => self.failure = Some(error),
         }
     }
 

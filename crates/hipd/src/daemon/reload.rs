@@ -157,10 +157,11 @@ fn keep_fixed_settings(old: &Config, new: &mut Config) -> Vec<String> {
         keep("raw_ip", &old.raw_ip, &mut new.raw_ip),
         keep("offload", &old.offload, &mut new.offload),
         keep("resolver", &old.resolver, &mut new.resolver),
+        keep("threads", &old.threads, &mut new.threads),
         (!old.protocol.relay_ports.is_empty())
             .then(|| keep("relay_ports", &old.relay_ports, &mut new.relay_ports))
             .flatten(),
     ];
-    new.protocol.port = new.port;
+    (new.protocol.port, new.protocol.steering_bits) = (new.port, old.protocol.steering_bits);
     changed.into_iter().flatten().collect()
 }

@@ -35,15 +35,8 @@ impl Daemon {
         let public = identity.identity();
         let public_key = PublicKey { algorithm: public.algorithm.0, key: public.key.clone() };
         let (state, relay) = (State::load(&config)?, open_relay(&mut config)?);
-        let mut endpoint = Endpoint::new(
-            config.protocol.clone(),
-            DefaultProvider,
-            identity,
-            SystemRandom::new()?,
-        )?;
-
-        let mut warnings = Vec::new();
-        let sockets = Sockets::open(&config, &mut warnings)?;
+        // Before anything changes on the host, see that the port is free.
+        Sockets::open(&config, 1, &mut Vec::new())?;
         let (call_sender, calls) = mpsc::channel(control_socket::MAX_CLIENTS);
         let keylog = config.keylog.as_deref().map(KeyLog::open).transpose()?;
         let metrics_server = config
@@ -53,11 +46,23 @@ impl Daemon {
 
         // Before the first look at the network, so that no change falls between.
         let monitor = Monitor::open().context("cannot watch the network")?;
-        let (mut interface, mut tun) = (None, None);
+        let (mut interface, mut queues) = (None, Vec::new());
         if let Some(name) = &config.interface {
-            let (made, device) = Interface::create(name, hit, &config, || install_guard(name))?;
-            (interface, tun) = (Some(made), Some(Tun::new(device)));
+            let (made, devices) = Interface::create(name, hit, &config, || install_guard(name))?;
+            (interface, queues) = (Some(made), devices.into_iter().map(Tun::new).collect());
         }
+        let (threads, mut warnings) = (queues.len().max(1), Vec::new());
+        if interface.is_some() && config.threads.is_some_and(|wanted| wanted != threads) {
+            warnings.push("the data plane has one thread: more need CAP_BPF and Linux 4.16".into());
+        }
+        let sockets = Sockets::open(&config, threads, &mut warnings)?;
+        config.protocol.steering_bits = threads.ilog2() as u8;
+        let mut endpoint = Endpoint::new(
+            config.protocol.clone(),
+            DefaultProvider,
+            identity,
+            SystemRandom::new()?,
+        )?;
         let tunnel = interface.as_ref().map(|interface| interface.index);
         let network =
             KernelNetwork::read(&config, tunnel).context("cannot read the addresses and routes")?;
@@ -71,7 +76,8 @@ impl Daemon {
 
         let peers = std::mem::take(&mut config.peers);
         let mut daemon = Self {
-            dataplane: DataPlane::start(hit, sockets, tun)?,
+            dataplane: DataPlane::start(hit, sockets, queues)?,
+            failure: None,
             config_path,
             config,
             endpoint,

@@ -42,6 +42,7 @@ impl Daemon {
             interface: self.config.interface.clone(),
             mtu: self.interface.as_ref().map(|interface| interface.mtu),
             port: self.config.port,
+            threads: self.dataplane.threads(),
             addresses: self.network.addresses(),
             guard,
             alias: self.aliases.as_ref().map(|table| table.own),

@@ -48,3 +48,19 @@ pub(crate) struct Counters {
     pub(crate) tun_offload: bool,
     pub(crate) udp_offload: bool,
 }
+
+impl Counters {
+    /// Adds another thread's.
+    pub(super) fn merge(&mut self, other: Self) {
+        for (own, Drops(more)) in [
+            (&mut self.inbound_drops, other.inbound_drops),
+            (&mut self.outbound_drops, other.outbound_drops),
+        ] {
+            more.into_iter().for_each(|(reason, count)| *own.0.entry(reason).or_default() += count);
+        }
+        self.relayed += other.relayed;
+        self.quotas_left.extend(other.quotas_left);
+        self.tun_offload &= other.tun_offload;
+        self.udp_offload &= other.udp_offload;
+    }
+}

@@ -6,6 +6,7 @@ use hip_esp::DUMMY;
 use hip_sys::Incoming;
 use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload, packet};
 
+use super::crew::{FIRST, Parcel};
 use super::offload::{Coalescer, Inner};
 use super::send_queue::Outlet;
 use super::sockets::Kind;
@@ -15,14 +16,27 @@ use crate::clock;
 
 /// The kernel may join UDP datagrams up to 64 KiB.
 const UDP_SLOT_LEN: usize = 65_536 + 64;
-const UDP_SLOTS: usize = 8;
+const UDP_SLOTS: usize = 32;
 /// Holds a jumbo frame.
 const RAW_SLOT_LEN: usize = 9_280;
+/// A batch that is worth a wake-up.
+const FULL_BATCH: usize = 32;
 
 pub(super) struct ReceiveBuffers {
     bytes: Vec<u8>,
     messages: Vec<Incoming>,
     coalescer: Coalescer,
+}
+
+#[derive(Clone, Copy)]
+struct Arrival {
+    kind: Kind,
+    path: Path,
+    traffic_class: u8,
+    /// The time, if this may be for a client of our relay.
+    relay_time: Option<Instant>,
+    /// Not from another thread.
+    is_first_hand: bool,
 }
 
 impl ReceiveBuffers {
@@ -48,11 +62,11 @@ impl Worker {
         if hip_sys::receive_batch(socket, bytes, slot_len, messages).is_err() {
             return;
         }
+        let (mut packets, is_full) =
+            (0, messages.len() == (bytes.len() / slot_len).min(hip_sys::MAX_BATCH));
         for message in messages.iter() {
             let mut path = Path::new(transport, message.destination, message.source);
             path.relay_port = relay_port;
-            let may_relay = kind == Kind::Udp && (relay_port.is_some() || !self.relay.is_empty());
-            let relay_time = may_relay.then(clock::now);
             let (mut start, end) = (message.start, message.start + message.len);
             if kind != Kind::Udp && message.source.is_ipv4() {
                 // Only raw IPv4 sockets pass the IP header on.
@@ -61,26 +75,91 @@ impl Worker {
             if start >= end {
                 self.counters.inbound_drops.count("malformed");
             }
+            let relay_time = self.relay_time(kind, path);
             while start < end {
                 let range = start..end.min(start + message.segment_len);
-                start = range.end;
-                if relay_time.is_some_and(|now| {
-                    self.forward(now, path, message.traffic_class, &bytes[range.clone()])
-                }) {
-                    continue;
-                }
-                if let Some(inner) = self.receive(kind, path, bytes, range)
-                    && let Some(tun) = &mut self.tun
-                {
-                    // With one IP header, a congestion mark from the way is the packet's own.
-                    let inner = Inner { traffic_class: message.traffic_class, ..inner };
-                    coalescer.push(inner, bytes, tun, &mut self.counters.inbound_drops);
-                }
+                (start, packets) = (range.end, packets + 1);
+                let arrival = Arrival {
+                    kind,
+                    path,
+                    traffic_class: message.traffic_class,
+                    relay_time,
+                    is_first_hand: true,
+                };
+                self.take_datagram(&arrival, bytes, range, coalescer);
             }
         }
         if let Some(tun) = &mut self.tun {
             coalescer.flush(bytes, tun, &mut self.counters.inbound_drops);
         }
+        self.pacing.note(std::time::Instant::now(), packets, is_full || packets >= FULL_BATCH);
+    }
+
+    pub(super) fn receive_parcel(
+        &mut self,
+        (kind, path, traffic_class): (Kind, Path, u8),
+        packet: &mut [u8],
+        buffers: &mut ReceiveBuffers,
+    ) {
+        let arrival = Arrival {
+            kind,
+            path,
+            traffic_class,
+            relay_time: self.relay_time(kind, path),
+            is_first_hand: false,
+        };
+        self.take_datagram(&arrival, packet, 0..packet.len(), &mut buffers.coalescer);
+        if let Some(tun) = &mut self.tun {
+            buffers.coalescer.flush(packet, tun, &mut self.counters.inbound_drops);
+        }
+    }
+
+    fn relay_time(&self, kind: Kind, path: Path) -> Option<Instant> {
+        (kind == Kind::Udp && (path.relay_port.is_some() || !self.relay.is_empty()))
+            .then(clock::now)
+    }
+
+    #[inline]
+    fn take_datagram(
+        &mut self,
+        arrival: &Arrival,
+        bytes: &mut [u8],
+        range: Range<usize>,
+        coalescer: &mut Coalescer,
+    ) {
+        let Arrival { path, traffic_class, relay_time, .. } = *arrival;
+        if relay_time
+            .is_some_and(|now| self.forward(now, path, traffic_class, &bytes[range.clone()]))
+        {
+            return;
+        }
+        if let Some(inner) = self.receive(arrival, bytes, range)
+            && let Some(tun) = &mut self.tun
+        {
+            // With one IP header, a congestion mark from the way is the packet's own.
+            coalescer.push(
+                Inner { traffic_class, ..inner },
+                bytes,
+                tun,
+                &mut self.counters.inbound_drops,
+            );
+        }
+    }
+
+    /// Gives ESP that we have no keys for to the thread that may have, or else to the relay's.
+    #[cold]
+    fn pass_on(&mut self, arrival: &Arrival, spi: u32, packet: &[u8]) -> Result<(), &'static str> {
+        let Arrival { kind, path, traffic_class, is_first_hand, .. } = *arrival;
+        let owner = Some(self.crew.owner_of_spi(spi))
+            .filter(|&owner| owner != self.number && is_first_hand);
+        let relay = Some(FIRST)
+            .filter(|&first| first != self.number && self.crew_relays && kind == Kind::Udp);
+        let Some(thread) = owner.or(relay) else {
+            self.report_unknown_spi(path, packet);
+            return Err("unknown_spi");
+        };
+        self.pass(thread, Parcel::Esp { kind, path, traffic_class, packet: packet.to_vec() });
+        Ok(())
     }
 
     /// Returns whether the datagram was ESP for one of our clients, and so is dealt with.
@@ -105,16 +184,16 @@ impl Worker {
     #[inline]
     fn receive(
         &mut self,
-        kind: Kind,
-        path: Path,
+        arrival: &Arrival,
         buffer: &mut [u8],
         range: Range<usize>,
     ) -> Option<Inner> {
+        let Arrival { kind, path, .. } = *arrival;
         let payload = &mut buffer[range.clone()];
         match (kind, UdpPayload::classify(payload)) {
             (Kind::Esp, _) | (Kind::Udp, UdpPayload::Esp) => {
                 return self
-                    .open(path, payload, range.start)
+                    .open(arrival, payload, range.start)
                     .map_err(|reason| self.counters.inbound_drops.count(reason))
                     .ok()?;
             }
@@ -133,17 +212,17 @@ impl Worker {
     #[inline]
     fn open(
         &mut self,
-        path: Path,
+        arrival: &Arrival,
         packet: &mut [u8],
         offset: usize,
     ) -> Result<Option<Inner>, &'static str> {
+        let path = arrival.path;
         if Hit::is_hit(path.remote.ip()) {
             return Err("bad_address");
         }
         let spi = hip_esp::spi(packet).ok_or("malformed")?;
         let Some(sa) = self.links.inbound.get_mut(&spi) else {
-            self.report_unknown_spi(path, packet);
-            return Err("unknown_spi");
+            return self.pass_on(arrival, spi, packet).map(|()| None);
         };
         let opened = sa.opener.open(packet).map_err(hip_esp::Error::label)?;
 

@@ -1,17 +1,19 @@
-//! The data plane: one thread that owns the sockets, the TUN device and the ESP keys.
+//! The data plane: threads that each own sockets, a queue of the TUN device and some peers' ESP keys.
 //!
-//! It shares nothing with the control plane, so it takes no lock. Only aliases allocate per packet.
+//! They share nothing, so they take no lock. Only aliases and parcels allocate per packet.
 //! Commands arrive in order, HIP packets among them, so keys are in place before the packet that
-//! invites their use goes out. The thread never waits for the control plane.
+//! invites their use goes out. No thread waits for the control plane.
 
 mod alias;
 mod counters;
+mod crew;
 mod fragment;
 mod icmp;
 mod inbound;
 mod links;
 mod offload;
 mod outbound;
+mod pacing;
 mod send_queue;
 mod sockets;
 mod tun;
@@ -19,22 +21,21 @@ mod waiting;
 mod worker;
 
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use anyhow::{Context, Result};
 use hip_esp::{Opener, Sealer};
 use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
-use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
 pub(crate) use self::alias::AliasTable;
 pub(crate) use self::counters::{Counters, Drops, Traffic};
+use self::crew::{Crew, FIRST};
 pub(crate) use self::send_queue::MAX_RUN_LEN;
 pub(crate) use self::sockets::{RelaySockets, Sockets};
 pub(crate) use self::tun::Tun;
 pub(crate) use self::waiting::Rejection;
 use self::worker::Worker;
-use crate::kernel::socket_table::SocketTable;
 
 const MAX_COMMANDS: usize = 1024;
 const MAX_NOTICES: usize = 1024;
@@ -79,10 +80,18 @@ pub(crate) enum Command {
     },
     OpenRelay(RelaySockets),
     Relay(RelayRules),
-    SetAliases(Option<AliasTable>, Option<SocketTable>),
     /// Tells the sender of an I1 that we have another HIT.
     ReportWrongHit(ControlPacket),
-    /// Answered once every earlier command has taken effect.
+}
+
+/// What a thread takes from the control plane.
+enum Order {
+    Command(Command),
+    /// With the index of our interface.
+    SetAliases(Option<AliasTable>, u32),
+    /// Some thread is a relay, so ESP that nobody knows may be for that.
+    ExpectRelaying,
+    /// Answered once every earlier order has taken effect.
     Sync(oneshot::Sender<Snapshot>),
 }
 
@@ -98,6 +107,8 @@ pub(crate) enum Notice {
     Demand(Hit),
     Traffic(Vec<Report>),
     Hint(Hit, Hint),
+    /// A thread has ended, and hipd cannot go on without it.
+    Stopped(io::Error),
 }
 
 /// What happened since the last report.
@@ -111,6 +122,7 @@ pub(crate) struct ControlPacket {
     pub(crate) payload: Vec<u8>,
 }
 
+#[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) counters: Counters,
     /// The reports that were still to come.
@@ -119,58 +131,107 @@ pub(crate) struct Snapshot {
 
 /// The control plane's end.
 pub(crate) struct DataPlane {
-    commands: mpsc::SyncSender<Command>,
-    doorbell: Arc<EventFd>,
-    unannounced: bool,
-    thread: Option<std::thread::JoinHandle<io::Result<()>>>,
+    crew: Crew,
+    /// For each thread, with whether it has orders of which it has not been told.
+    orders: Vec<(mpsc::SyncSender<Order>, bool)>,
     pub(crate) notices: tokio_mpsc::Receiver<Notice>,
     pub(crate) control_packets: tokio_mpsc::Receiver<ControlPacket>,
 }
 
 impl DataPlane {
-    pub(crate) fn start(hit: Hit, sockets: Sockets, tun: Option<Tun>) -> Result<Self> {
-        let (commands, command_receiver) = mpsc::sync_channel(MAX_COMMANDS);
+    /// Starts a thread for each set of sockets. There are as many queues, or none.
+    pub(crate) fn start(hit: Hit, sockets: Vec<Sockets>, queues: Vec<Tun>) -> Result<Self> {
         let (notice_sender, notices) = tokio_mpsc::channel(MAX_NOTICES);
         let (packet_sender, control_packets) = tokio_mpsc::channel(MAX_CONTROL_PACKETS);
-        let doorbell =
-            Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
-        let worker = Worker::new(hit, sockets, tun, notice_sender, packet_sender);
-        let bell = doorbell.clone();
-        let thread = std::thread::Builder::new()
-            .name("hipd-data".into())
-            .spawn(move || worker.run(&command_receiver, &bell));
-        let thread = Some(thread.context("cannot start the data plane's thread")?);
-        Ok(Self { commands, doorbell, unannounced: false, thread, notices, control_packets })
+        let (crew, parcels) = Crew::new(sockets.len())?;
+        let (mut orders, mut queues) = (Vec::new(), queues.into_iter());
+        for (number, (sockets, parcels)) in sockets.into_iter().zip(parcels).enumerate() {
+            let (sender, receiver) = mpsc::sync_channel(MAX_COMMANDS);
+            orders.push((sender, false));
+            let (notices, seat) = (notice_sender.clone(), (crew.clone(), number));
+            let worker = Worker::new(
+                hit,
+                seat,
+                sockets,
+                queues.next(),
+                notices.clone(),
+                packet_sender.clone(),
+            );
+            let work = move || {
+                let outcome = worker.run(&receiver, &parcels);
+                // The control plane must not wait for room in a queue that nobody reads.
+                drop(receiver);
+                outcome.map_err(|error| notices.blocking_send(Notice::Stopped(error)).is_ok())
+            };
+            let builder = std::thread::Builder::new().name(format!("hipd-data-{number}"));
+            builder.spawn(work).context("cannot start the data plane's thread")?;
+        }
+        Ok(Self { crew, orders, notices, control_packets })
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.crew.len()
     }
 
     /// Queues a command for the next [`DataPlane::wake`].
     pub(crate) fn command(&mut self, command: Command) {
-        self.unannounced = true;
-        if let Err(mpsc::TrySendError::Full(command)) = self.commands.try_send(command) {
-            self.doorbell.write(1).ok();
-            // If the thread has ended, its closed channels tell the main loop.
-            self.commands.send(command).ok();
+        let thread = match &command {
+            Command::Transmit(transmit, _) if transmit.path.relay_port.is_none() => {
+                self.crew.owner_of(transmit.peer)
+            }
+            Command::RemoveInbound { spi } => self.crew.owner_of_spi(*spi),
+            Command::InstallInbound { peer, .. }
+            | Command::InstallOutbound { peer, .. }
+            | Command::SetPath { peer, .. }
+            | Command::Credit { peer, .. }
+            | Command::RemoveOutbound { peer }
+            | Command::SendDummy { peer }
+            | Command::Reject { peer, .. } => self.crew.owner_of(*peer),
+            Command::OpenRelay(_) => {
+                (0..self.threads()).for_each(|thread| self.order(thread, Order::ExpectRelaying));
+                FIRST
+            }
+            Command::Transmit(..) | Command::Relay(_) | Command::ReportWrongHit(_) => FIRST,
+        };
+        self.order(thread, Order::Command(command));
+    }
+
+    pub(crate) fn set_aliases(&mut self, table: Option<&AliasTable>, interface: u32) {
+        (0..self.threads())
+            .for_each(|thread| self.order(thread, Order::SetAliases(table.cloned(), interface)));
+    }
+
+    fn order(&mut self, thread: usize, order: Order) {
+        let (sender, is_unannounced) = &mut self.orders[thread];
+        *is_unannounced = true;
+        if let Err(mpsc::TrySendError::Full(order)) = sender.try_send(order) {
+            self.crew.doorbell(thread).write(1).ok();
+            // If the thread has ended, its notice tells the main loop.
+            sender.send(order).ok();
         }
     }
 
     pub(crate) fn wake(&mut self) {
-        if std::mem::take(&mut self.unannounced) {
-            self.doorbell.write(1).ok();
+        for (thread, (_, is_unannounced)) in self.orders.iter_mut().enumerate() {
+            if std::mem::take(is_unannounced) {
+                self.crew.doorbell(thread).write(1).ok();
+            }
         }
     }
 
+    /// Returns once every earlier command has taken effect.
     pub(crate) async fn sync(&mut self) -> Option<Snapshot> {
-        let (reply, snapshot) = oneshot::channel();
-        self.command(Command::Sync(reply));
-        self.wake();
-        snapshot.await.ok()
-    }
-
-    /// Why the thread ended. Only for when its channels have closed.
-    pub(crate) fn failure(&mut self) -> anyhow::Error {
-        match self.thread.take().map(|thread| thread.join()) {
-            Some(Ok(Err(error))) => anyhow::Error::new(error).context("the data plane has stopped"),
-            _ => anyhow::anyhow!("the data plane has stopped"),
+        let mut all = Snapshot::default();
+        all.counters.udp_offload = true;
+        all.counters.tun_offload = true;
+        for thread in 0..self.threads() {
+            let (reply, snapshot) = oneshot::channel();
+            self.order(thread, Order::Sync(reply));
+            self.wake();
+            let Snapshot { counters, reports } = snapshot.await.ok()?;
+            all.counters.merge(counters);
+            all.reports.extend(reports);
         }
+        Some(all)
     }
 }

@@ -7,6 +7,7 @@ use hip_esp::{DUMMY, Error, beet};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 
 use super::alias::Untranslatable;
+use super::crew::Parcel;
 use super::offload::{Device, Segments, VIRTIO_HEADER_LEN};
 use super::send_queue::Outlet;
 use super::worker::Worker;
@@ -22,7 +23,8 @@ const ASSURED_PAYLOAD_LEN: usize = MIN_MTU as usize - beet::HEADER_LEN;
 const FRAGMENT_ALLOWANCE: usize = 384;
 
 impl Worker {
-    pub(super) fn read_tun(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+    /// Returns whether more may be waiting.
+    pub(super) fn read_tun(&mut self, buffer: &mut [u8]) -> io::Result<bool> {
         let mut bytes = 0;
         for _ in 0..FRAMES_PER_TURN {
             let Some(tun) = self.tun.as_ref().filter(|_| bytes < BYTES_PER_TURN) else { break };
@@ -34,17 +36,23 @@ impl Worker {
                 Err(error) if error.raw_os_error() == Some(libc::EBADFD) => {
                     return Err(io::Error::other("its interface was deleted"));
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
                 Err(_) => self.counters.outbound_drops.count("malformed"),
             }
         }
-        Ok(())
+        Ok(self.tun.is_some())
     }
 
     #[inline]
-    fn send_either_version(&mut self, frame: &[u8]) {
-        let aliases = self.tun.as_mut().and_then(|tun| tun.aliases.as_mut());
-        match aliases.and_then(|aliases| aliases.translate_sent(frame)) {
+    pub(super) fn send_either_version(&mut self, frame: &[u8]) {
+        let Some(aliases) = self.tun.as_mut().and_then(|tun| tun.aliases.as_mut()) else {
+            return self.send_frame(frame);
+        };
+        let owner = aliases.destination(frame).map(|peer| self.crew.owner_of(peer));
+        if let Some(owner) = owner.filter(|&owner| owner != self.number) {
+            return self.pass(owner, Parcel::Frame(frame.to_vec()));
+        }
+        match aliases.translate_sent(frame) {
             None => self.send_frame(frame),
             Some(Ok(frames)) => frames.iter().for_each(|frame| self.send_frame(frame)),
             Some(Err(Untranslatable { label, answer })) => {
@@ -139,6 +147,13 @@ impl Worker {
                 },
             );
             split.unwrap_or_else(|| outlet.drops.count("too_large"));
+        }
+    }
+
+    #[cold]
+    pub(super) fn pass(&mut self, thread: usize, parcel: Parcel) {
+        if !self.crew.pass(thread, parcel) {
+            self.counters.outbound_drops.count("queue_full");
         }
     }
 

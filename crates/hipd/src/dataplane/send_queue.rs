@@ -234,7 +234,7 @@ mod tests {
             raw_ip: false,
             ..Config::default()
         };
-        let mut sockets = Sockets::open(&config, &mut Vec::new()).unwrap();
+        let mut sockets = Sockets::open(&config, 1, &mut Vec::new()).unwrap().remove(0);
         prepare(&sockets);
 
         let (mut queue, mut drops) = (SendQueue::new(), Drops::default());

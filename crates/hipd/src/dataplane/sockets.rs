@@ -56,7 +56,7 @@ impl RelaySockets {
         }
         let (mut opened, (first, last)) = (Vec::new(), config.relay_ports.clone().into_inner());
         for port in config.relay_ports.clone().filter(|&port| port != config.port) {
-            let open = |address| Socket::open_udp(config, address, port).transpose();
+            let open = |address| Socket::open_udp(config, address, port, false).transpose();
             match local_addresses(config).into_iter().filter_map(open).collect::<io::Result<_>>() {
                 Ok(sockets) => opened.push((port, sockets)),
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
@@ -86,13 +86,47 @@ impl AsFd for Socket {
 }
 
 impl Sockets {
-    /// What can be done without goes into `warnings`.
-    pub(crate) fn open(config: &Config, warnings: &mut Vec<String>) -> Result<Self> {
+    /// A set for each thread. What can be done without goes into `warnings`.
+    pub(crate) fn open(
+        config: &Config,
+        threads: usize,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Self>> {
+        // Alone at first, since a shared port would not show that another hipd has it.
+        let alone = Self::open_one(config, false, warnings)?;
+        if threads == 1 {
+            return Ok(vec![alone]);
+        }
+        drop(alone);
+        let open = |thread: usize| {
+            let this = Self::open_one(config, true, &mut Vec::new())?;
+            for socket in &this.sockets {
+                match socket.kind {
+                    Kind::Udp => hip_sys::steer_by_spi(socket, threads)?,
+                    Kind::Esp => hip_sys::keep_spis(
+                        socket,
+                        socket.bound.is_ipv4(),
+                        threads as u32 - 1,
+                        thread as u32,
+                    )?,
+                    // The others only send on these: nothing ends in 1 under an empty mask.
+                    Kind::Hip | Kind::Icmp if thread > 0 => {
+                        hip_sys::keep_spis(socket, false, 0, 1)?
+                    }
+                    Kind::Hip | Kind::Icmp => {}
+                }
+            }
+            Ok(this)
+        };
+        (0..threads).map(open).collect()
+    }
+
+    fn open_one(config: &Config, is_shared: bool, warnings: &mut Vec<String>) -> Result<Self> {
         let (port, segments_udp) = (config.port, config.offload.udp);
         let mut this = Self { sockets: Vec::new(), places: HashMap::new(), port, segments_udp };
         let mut raw_error = None;
         for address in local_addresses(config) {
-            match Socket::open_udp(config, address, config.port) {
+            match Socket::open_udp(config, address, config.port, is_shared) {
                 Ok(Some(udp)) => {
                     this.segments_udp &= set_option(&udp, SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
                     this.sockets.push(udp);
@@ -117,7 +151,7 @@ impl Sockets {
             for kind in
                 if config.raw_ip { &[Kind::Icmp, Kind::Hip, Kind::Esp][..] } else { &[Kind::Icmp] }
             {
-                match Socket::open(*kind, address, 0) {
+                match Socket::open(*kind, address, 0, false) {
                     Ok(raw) => this.sockets.push(raw),
                     Err(error) => raw_error = Some(error),
                 }
@@ -208,8 +242,13 @@ impl Socket {
     }
 
     /// `None` for an IP version that the kernel lacks and the config does not insist on.
-    fn open_udp(config: &Config, address: IpAddr, port: u16) -> io::Result<Option<Self>> {
-        let udp = match Self::open(Kind::Udp, address, port) {
+    fn open_udp(
+        config: &Config,
+        address: IpAddr,
+        port: u16,
+        is_shared: bool,
+    ) -> io::Result<Option<Self>> {
+        let udp = match Self::open(Kind::Udp, address, port, is_shared) {
             Err(error)
                 if config.listen.is_empty() && error.raw_os_error() == Some(libc::EAFNOSUPPORT) =>
             {
@@ -222,7 +261,7 @@ impl Socket {
         Ok(Some(udp))
     }
 
-    fn open(kind: Kind, address: IpAddr, port: u16) -> io::Result<Self> {
+    fn open(kind: Kind, address: IpAddr, port: u16, is_shared: bool) -> io::Result<Self> {
         let local = SocketAddr::new(address, port);
         let (socket_type, protocol) = match kind {
             Kind::Udp => (Type::DGRAM, Protocol::UDP),
@@ -262,6 +301,7 @@ impl Socket {
                 socket.set_freebind_v6(true)
             }?;
         }
+        socket.set_reuse_port(is_shared)?;
         socket.bind(&local.into())?;
         let socket = Self { socket, kind, bound: address, relay_port: None };
         socket.allow_fragments(false).map(|()| socket)

@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 use hip_wire::{DataRelay, Hint, Hit, Transmit};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::eventfd::EventFd;
 use tokio::sync::mpsc::Sender;
 
-use super::alias::Aliases;
+use super::alias::{AliasTable, Aliases};
+use super::crew::{Crew, Parcel};
 use super::inbound::ReceiveBuffers;
 use super::links::{Links, Outbound};
+use super::pacing::Pacing;
 use super::send_queue::SendQueue;
 use super::sockets::Sockets;
 use super::tun::{MAX_FRAME_LEN, Tun};
 use super::waiting::Waiting;
-use super::{Command, ControlPacket, Counters, Notice, Snapshot};
+use super::{Command, ControlPacket, Counters, Notice, Order, Snapshot};
 use crate::clock::{self, Budget};
+use crate::kernel::socket_table::SocketTable;
 
 /// Traffic is summed for this long before the control plane hears of it.
 const REPORT_DELAY: Duration = Duration::from_millis(200);
@@ -28,6 +30,11 @@ const TUN: u64 = u64::MAX - 1;
 
 pub(super) struct Worker {
     pub(super) hit: Hit,
+    pub(super) crew: Crew,
+    /// Our place in the crew.
+    pub(super) number: usize,
+    pub(super) crew_relays: bool,
+    pub(super) pacing: Pacing,
     pub(super) sockets: Sockets,
     pub(super) tun: Option<Tun>,
     pub(super) links: Links,
@@ -47,6 +54,7 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(
         hit: Hit,
+        (crew, number): (Crew, usize),
         sockets: Sockets,
         tun: Option<Tun>,
         notices: Sender<Notice>,
@@ -54,6 +62,10 @@ impl Worker {
     ) -> Self {
         Self {
             hit,
+            crew,
+            number,
+            crew_relays: false,
+            pacing: Pacing::new(),
             sockets,
             tun,
             links: Links::default(),
@@ -74,12 +86,12 @@ impl Worker {
     /// Gives each ready source one bounded turn in each round, until the control plane goes.
     pub(super) fn run(
         mut self,
-        commands: &Receiver<Command>,
-        doorbell: &EventFd,
+        orders: &Receiver<Order>,
+        parcels: &Receiver<Parcel>,
     ) -> io::Result<()> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
-        epoll.add(doorbell, readable(DOORBELL))?;
+        epoll.add(self.crew.doorbell(self.number), readable(DOORBELL))?;
         if let Some(tun) = &self.tun {
             epoll.add(tun, readable(TUN))?;
         }
@@ -99,12 +111,20 @@ impl Worker {
             };
             for event in &ready[..count] {
                 match event.data() {
-                    DOORBELL if !self.take_commands(commands, doorbell) => return Ok(()),
-                    DOORBELL => {}
-                    TUN => self.read_tun(&mut frame)?,
+                    DOORBELL if !self.take_orders(orders) => return Ok(()),
+                    DOORBELL => self.take_parcels(parcels, &mut buffers),
+                    TUN => _ = self.read_tun(&mut frame)?,
                     index => self.read_socket(index as usize, &mut buffers),
                 }
                 self.send_queue.flush(&mut self.sockets, &mut self.counters.outbound_drops);
+            }
+            if let Some(nap) = self.pacing.take_nap() {
+                // The answers to what has just come go out first.
+                let has_more = self.read_tun(&mut frame)?;
+                self.send_queue.flush(&mut self.sockets, &mut self.counters.outbound_drops);
+                if !has_more {
+                    std::thread::sleep(nap);
+                }
             }
         }
     }
@@ -131,15 +151,52 @@ impl Worker {
     }
 
     /// Returns whether the control plane is still there.
-    fn take_commands(&mut self, commands: &Receiver<Command>, doorbell: &EventFd) -> bool {
-        doorbell.read().ok();
+    fn take_orders(&mut self, orders: &Receiver<Order>) -> bool {
+        self.crew.doorbell(self.number).read().ok();
         for _ in 0..COMMANDS_PER_TURN {
-            match commands.try_recv() {
-                Ok(command) => self.obey(command),
+            match orders.try_recv() {
+                Ok(Order::Command(command)) => self.obey(command),
+                Ok(Order::SetAliases(table, interface)) => self.set_aliases(table, interface),
+                Ok(Order::ExpectRelaying) => self.crew_relays = true,
+                Ok(Order::Sync(reply)) => _ = reply.send(self.snapshot()),
                 Err(error) => return error == TryRecvError::Empty,
             }
         }
-        doorbell.write(1).is_ok()
+        self.crew.doorbell(self.number).write(1).is_ok()
+    }
+
+    fn take_parcels(&mut self, parcels: &Receiver<Parcel>, buffers: &mut ReceiveBuffers) {
+        for _ in 0..COMMANDS_PER_TURN {
+            match parcels.try_recv() {
+                Ok(Parcel::Frame(frame)) => self.send_either_version(&frame),
+                Ok(Parcel::Esp { kind, path, traffic_class, mut packet }) => {
+                    self.receive_parcel((kind, path, traffic_class), &mut packet, buffers)
+                }
+                Ok(Parcel::Hint { spi, remote, hint }) => self.heed_esp_hint(spi, remote, hint),
+                Err(_) => return,
+            }
+        }
+        self.crew.doorbell(self.number).write(1).ok();
+    }
+
+    fn set_aliases(&mut self, table: Option<AliasTable>, interface: u32) {
+        let Some(tun) = &mut self.tun else { return };
+        let new =
+            table.map(|table| Aliases::new(self.hit, table, SocketTable::open(interface).ok()));
+        tun.aliases = match (new, tun.aliases.take()) {
+            (Some(new), Some(old)) => Some(new.keep_flows_of(old)),
+            (new, _) => new,
+        };
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        let counters = Counters {
+            quotas_left: self.relay.quotas_left(clock::now()).collect(),
+            tun_offload: self.tun.as_ref().is_some_and(Tun::merges_writes),
+            udp_offload: self.sockets.segments_udp,
+            ..self.counters.clone()
+        };
+        Snapshot { counters, reports: self.links.take_reports(true) }
     }
 
     fn obey(&mut self, command: Command) {
@@ -169,26 +226,7 @@ impl Worker {
             }
             Command::OpenRelay(sockets) => self.sockets.add_relay(sockets),
             Command::Relay(rules) => self.relay.update(clock::now(), rules),
-            Command::SetAliases(table, sockets) => {
-                let Some(tun) = &mut self.tun else { return };
-                let new = table.map(|table| Aliases::new(self.hit, table, sockets));
-                tun.aliases = match (new, tun.aliases.take()) {
-                    (Some(new), Some(old)) => Some(new.keep_flows_of(old)),
-                    (new, _) => new,
-                };
-            }
             Command::ReportWrongHit(packet) => self.report_wrong_hit(&packet),
-            Command::Sync(reply) => {
-                self.counters.tun_offload = self.tun.as_ref().is_some_and(Tun::merges_writes);
-                self.counters.udp_offload = self.sockets.segments_udp;
-                let quotas_left = self.relay.quotas_left(clock::now()).collect();
-                reply
-                    .send(Snapshot {
-                        counters: Counters { quotas_left, ..self.counters.clone() },
-                        reports: self.links.take_reports(true),
-                    })
-                    .ok();
-            }
         }
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use hip_control::config::Config;
 use hip_esp::{Layout, beet};
+use hip_sys::TunSteering;
 use hip_wire::Hit;
 use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute};
 use tun_rs::{DeviceBuilder, SyncDevice};
@@ -23,6 +24,7 @@ pub(crate) const MIN_MTU: u16 = 1280;
 const OUTER_HEADERS_LEN: usize = 48;
 /// Few paths beyond the first hop carry more, whatever the link does.
 const ETHERNET_MTU: u32 = 1500;
+const MAX_AUTO_THREADS: usize = 8;
 
 pub(crate) struct Interface {
     name: String,
@@ -34,7 +36,7 @@ pub(crate) struct Interface {
 }
 
 impl Interface {
-    /// The interface and its route last as long as the device stays open.
+    /// The interface and its route last as long as its queues, of which there is at least one, stay open.
     ///
     /// `protect` runs once the name is ours, and before any application can use the HIT.
     pub(crate) fn create(
@@ -42,21 +44,16 @@ impl Interface {
         hit: Hit,
         config: &Config,
         protect: impl FnOnce(),
-    ) -> Result<(Self, SyncDevice)> {
-        let open = |offload| {
-            DeviceBuilder::new().name(name).offload(offload).inherit_enable_state().build_sync()
-        };
-        let device = open(config.offload.tun)
-            .or_else(|_| open(false))
-            .map_err(|error| cannot_create(name, &error))?;
-        device.set_nonblocking(true)?;
+    ) -> Result<(Self, Vec<SyncDevice>)> {
+        let queues = open_queues(name, config).map_err(|error| cannot_create(name, &error))?;
+        queues.iter().try_for_each(|queue| queue.set_nonblocking(true))?;
         protect();
         let routing = Routing::open().context("cannot open a netlink socket")?;
         let mut interface = Self {
             name: name.into(),
             hit,
             routing,
-            index: device.if_index()?,
+            index: queues[0].if_index()?,
             mtu: 0,
             aliases: AliasRoute::default(),
         };
@@ -78,7 +75,7 @@ impl Interface {
         // A daemon that was killed may have left its table.
         guard::uncover_aliases();
         interface.maintain_aliases(config);
-        Ok((interface, device))
+        Ok((interface, queues))
     }
 
     /// Follows the links' MTU, and puts the HIT back if a sysctl or a restart of the link took it.
@@ -167,6 +164,29 @@ impl Interface {
         routing.set_link(self.index, vec![LinkAttribute::GsoMaxSegs(segments as u32)]).ok();
         Ok(())
     }
+}
+
+/// One for each thread. Without steering, the kernel would move flows between queues and so reorder them.
+fn open_queues(name: &str, config: &Config) -> io::Result<Vec<SyncDevice>> {
+    let open = |has_several| {
+        let builder =
+            || DeviceBuilder::new().name(name).multi_queue(has_several).inherit_enable_state();
+        builder().offload(config.offload.tun).build_sync().or_else(|_| builder().build_sync())
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let wanted = config.threads.unwrap_or(1 << cores.min(MAX_AUTO_THREADS).ilog2());
+    let open_several = || -> io::Result<Vec<SyncDevice>> {
+        let (steering, mut queues) = (TunSteering::load()?, vec![open(true)?]);
+        steering.attach(&queues[0])?;
+        while queues.len() < wanted {
+            queues.push(queues[0].try_clone()?);
+        }
+        Ok(queues)
+    };
+    // A second daemon must not add its queues to the device of the first.
+    let is_new = nix::net::if_::if_nametoindex(name).is_err();
+    let several = (wanted > 1 && is_new).then(open_several).and_then(Result::ok);
+    several.map_or_else(|| Ok(vec![open(false)?]), Ok)
 }
 
 /// Even without duplicate address detection, the kernel finishes an address in the background.

@@ -10,15 +10,16 @@ struct Case {
     address: &'static str,
     transport: &'static str,
     encrypt_identity: bool,
+    chacha20: &'static str,
 }
 
 /// Runs an exchange, data, each kind of rekey and CLOSE, and checks that the oracle saw `expected`.
 fn judge(case: Case, expected: &[&str]) {
-    let Case { keys, group, suite, cipher, address, transport, encrypt_identity } = case;
+    let Case { keys, group, suite, cipher, address, transport, encrypt_identity, chacha20 } = case;
     let (mut a, mut b) = two_hosts();
     let settings = format!(
         "keylog = 'keys.jsonl'\n[crypto]\ndh_groups = ['{group}']\nesp_suites = ['{suite}']\nhip_ciphers = ['{cipher}']\n\
-         encrypt_identity = {encrypt_identity}\n"
+         encrypt_identity = {encrypt_identity}\nchacha20 = '{chacha20}'\n"
     );
     for (host, key) in [&mut a, &mut b].into_iter().zip(keys) {
         host.set_identity(&hip_testkit::key(key));
@@ -60,6 +61,7 @@ const DEFAULT: Case = Case {
     address: "192.0.2.2",
     transport: "udp",
     encrypt_identity: false,
+    chacha20: "off",
 };
 
 privileged! {
@@ -86,6 +88,10 @@ privileged! {
 
     fn rsa4096_modp3072_gcm_udp4_fragmented() {
         judge(Case { keys: ["p256.pem", "rsa4096.pem"], group: "modp3072", ..DEFAULT }, &["RSA-4096", "group 4"]);
+    }
+
+    fn chacha20_udp4() {
+        judge(Case { chacha20: "prefer", ..DEFAULT }, &["ESP_CHACHA20 choice"]);
     }
 
     fn modp2048_gcm_raw4() {

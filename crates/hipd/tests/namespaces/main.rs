@@ -20,4 +20,5 @@ mod mobility;
 mod names;
 mod operations;
 mod paths;
+mod threads;
 mod traversal;

@@ -56,11 +56,8 @@ impl Session {
     }
 
     /// The peer's NAT may have a new mapping. Anyone may have replayed this, so it moves no data.
-    pub(in crate::endpoint) fn keepalive_from(&mut self, host: &mut Host, arrival: Path) {
-        match &mut self.ice {
-            Some(ice) => ice.signalling = arrival,
-            None => self.follow_source(host, arrival),
-        }
+    pub(in crate::endpoint) fn keepalive_from(&mut self, arrival: Path) {
+        self.ice.iter_mut().for_each(|ice| ice.signalling = arrival);
     }
 
     fn dummy_deadline(&self, peer: &PeerConfig) -> Option<Instant> {

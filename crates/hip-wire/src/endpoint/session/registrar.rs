@@ -10,7 +10,7 @@ use crate::endpoint::host::Host;
 use crate::endpoint::registry::Registry;
 use crate::endpoint::timing::PATIENCE;
 use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse};
+use crate::param::{PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayedAddress};
 use crate::{DropReason, Error, Hit, Path, RegType};
 
 /// Bounds the reply.
@@ -42,10 +42,25 @@ impl Petition {
         grant: &mut Option<Box<Grant>>,
         reply: &mut Builder,
     ) {
-        for request in &self.requests {
-            grant.get_or_insert_default().decide(host, (client, arrival), request, reply);
-        }
+        let decide =
+            |request| grant.get_or_insert_default().decide(host, (client, arrival), request, reply);
+        let mut responses: Vec<RegResponse> = self.requests.iter().map(decide).collect();
         let Some(grant) = grant else { return };
+        // There may be only one (RFC 8003 §4.4), and a grant matters more than a cancellation.
+        let has_grant = responses
+            .iter()
+            .any(|response| response.0 != RegLifetime::ZERO && !response.1.is_empty());
+        responses.retain(|response| {
+            (response.0 != RegLifetime::ZERO) == has_grant && !response.1.is_empty()
+        });
+        if let Some(lifetime) = responses.iter().map(|response| response.0).min() {
+            let types: Vec<RegType> =
+                responses.into_iter().flat_map(|response| response.1).collect();
+            if let Some(port) = grant.port().filter(|_| types.contains(&RegType::RELAY_UDP_ESP)) {
+                reply.push(&RelayedAddress((arrival.local.unwrap_or([0; 4].into()), port).into()));
+            }
+            reply.push(&RegResponse(lifetime, types));
+        }
         for permission in self.permissions.into_iter().flat_map(|permissions| permissions.0) {
             grant.permit(host.now, permission);
         }
@@ -69,7 +84,7 @@ impl Session {
         }
     }
 
-    pub(super) fn publish_grant(&mut self, host: &mut Host) {
+    pub(in crate::endpoint) fn publish_grant(&mut self, host: &mut Host) {
         let (client, path) = (self.channel.peer, self.route.verified_path);
         self.grant.iter_mut().for_each(|grant| grant.publish(host, client, path));
     }

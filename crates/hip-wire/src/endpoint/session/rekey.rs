@@ -16,7 +16,7 @@ use crate::endpoint::{Config, Event, Received, Role};
 use crate::packet::{Builder, Packet, PacketType};
 use crate::param::{DiffieHellman, EspInfo};
 use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, SaKeys};
+use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, SaKeys};
 
 /// How long old inbound keys stay once the new carry traffic, for packets that were overtaken.
 const OVERLAP: Duration = Duration::from_secs(2);
@@ -141,7 +141,7 @@ impl EspState {
     }
 
     /// Our half of a rekey. Without `new_dh` it still takes one if KEYMAT is used up.
-    fn offer(&self, host: &mut Host, new_dh: bool, index: u16) -> Result<Rekey, Error> {
+    fn offer(&self, host: &mut Host, peer: Hit, new_dh: bool, index: u16) -> Result<Rekey, Error> {
         let index = index.max(self.source.next_index);
         let is_used_up = self.source.keymat.index_after_esp(index, self.suite).is_none();
         let new_dh = new_dh || is_used_up || self.dh_key_is_spent;
@@ -149,7 +149,7 @@ impl EspState {
         let offer = EspInfo {
             keymat_index: if new_dh { 0 } else { index },
             old_spi: self.inbound_spi,
-            new_spi: host.free_spi(),
+            new_spi: host.free_spi(peer),
         };
         Ok(Rekey { offer, dh_key, acknowledged: None, agreed: None })
     }
@@ -192,7 +192,7 @@ impl Session {
             self.esp.dh_wanted |= new_dh && running.dh_key.is_none();
             return Ok(());
         }
-        let rekey = self.esp.offer(host, new_dh, 0)?;
+        let rekey = self.esp.offer(host, self.channel.peer, new_dh, 0)?;
         host.claim_spi(rekey.offer.new_spi, self.channel.peer);
         self.esp.rekey = Some(Box::new(rekey));
         Ok(())
@@ -258,7 +258,8 @@ impl Session {
             self.esp.rekey = Some(rekey);
             return agreed.map(|()| false);
         }
-        let mut rekey = self.esp.offer(host, dh.is_some(), theirs.keymat_index)?;
+        let mut rekey =
+            self.esp.offer(host, self.channel.peer, dh.is_some(), theirs.keymat_index)?;
         self.agree(host, &mut rekey, theirs, peer_value)?;
         self.esp.rekey = Some(Box::new(rekey));
         Ok(true)

@@ -23,6 +23,10 @@ const RETRY_AFTER_REFUSAL: Duration = Duration::from_secs(30);
 const RETRY_SOON: Duration = Duration::from_secs(2);
 
 impl Session {
+    pub(in crate::endpoint) fn uses_ice(&self) -> bool {
+        self.ice.is_some()
+    }
+
     /// Takes what a verified R2 or UPDATE says of our registration. `is_answer`: it answers a request.
     pub(in crate::endpoint) fn take_verdict(
         &mut self,
@@ -36,6 +40,7 @@ impl Session {
         if let Ok(Some(offer)) = packet.get::<RegInfo>() {
             (server.offer, server.renew_at) = (Some(offer), now);
         }
+        let is_answer = is_answer || (server.offer.is_some() && !server.is_on_offer());
         let (service, before) = (server.service, server.status());
         let lifetime_of = |kind: RegType| {
             let mut responses = packet.all::<RegResponse>().flatten();
@@ -98,7 +103,8 @@ impl Session {
     pub(super) fn registration_deadline(&self, host: &Host) -> Option<Instant> {
         let server = host.servers.get(self.channel.peer)?;
         earliest([
-            Some(server.renew_at)
+            server
+                .request_deadline()
                 .filter(|_| !self.outbox.has(|purpose| purpose == Purpose::Register)),
             server
                 .permissions_deadline()
@@ -116,7 +122,8 @@ impl Session {
             update.push(&RegRequest(RegLifetime::ZERO, old.types().to_vec()));
             self.send_reliably(host, &mut update, Purpose::Unregister, effort)?;
         }
-        if let Some(server) = host.servers.get(hit).filter(|server| server.renew_at <= now)
+        if let Some(server) =
+            host.servers.get(hit).filter(|server| is_due(server.request_deadline(), now))
             && !self.outbox.has(|purpose| purpose == Purpose::Register)
         {
             let mut update = self.channel.start(host, PacketType::UPDATE);
@@ -152,6 +159,7 @@ impl Session {
     }
 
     pub(super) fn end_lease(&self, host: &mut Host) {
+        host.servers.get_mut(self.channel.peer).into_iter().for_each(|server| server.offer = None);
         if host.servers.end_lease(self.channel.peer) {
             host.emit(Event::RegistrationChanged { server: self.channel.peer });
         }

@@ -1,7 +1,7 @@
 //! From applications: IPv4 between aliases becomes IPv6 between HITs.
 
 use etherparse::icmpv4::DestUnreachableHeader;
-use etherparse::{Icmpv4Type, Ipv4Slice, PacketBuilder};
+use etherparse::{Icmpv4Type, Ipv4HeaderSlice, Ipv4Slice, PacketBuilder};
 use hip_esp::beet::{self, HEADER_LEN};
 use hip_wire::Hit;
 
@@ -25,6 +25,12 @@ pub(in crate::dataplane) struct Untranslatable {
 const MALFORMED: Untranslatable = Untranslatable { label: "malformed", answer: None };
 
 impl Aliases {
+    /// The peer for which an IPv4 frame is.
+    pub(in crate::dataplane) fn destination(&self, frame: &[u8]) -> Option<Hit> {
+        let header = Ipv4HeaderSlice::from_slice(frame.get(VIRTIO_HEADER_LEN..)?).ok()?;
+        self.hits.get(&header.destination_addr()).copied()
+    }
+
     /// The IPv6 frames that stand for an IPv4 one. `None` for any other, which goes as it is.
     pub(in crate::dataplane) fn translate_sent(
         &mut self,

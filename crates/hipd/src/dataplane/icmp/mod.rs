@@ -3,13 +3,15 @@
 mod message;
 
 use std::io;
+use std::net::IpAddr;
 
-use hip_wire::{Path, Transport};
+use hip_wire::{Hint, Path, Transport};
 
 use self::message::{
     Quoted, RECEIVER_HIT_OFFSET, V4_PARAMETER_PROBLEM, V4_UNREACHABLE, V6_PARAMETER_PROBLEM,
     V6_TOO_BIG, V6_UNREACHABLE, parameter_problem, parse,
 };
+use super::crew::Parcel;
 use super::sockets::Kind;
 use super::worker::Worker;
 use super::{ControlPacket, Notice, Way};
@@ -39,11 +41,18 @@ impl Worker {
         if !self.icmp_heeded.allows() {
             return;
         }
-        let peer = match quoted {
-            Quoted::Control { sender, receiver } => (sender == self.hit).then_some(receiver),
-            Quoted::Esp { spi, remote } => self.links.find_peer(spi, remote),
-        };
-        if let Some(peer) = peer {
+        match quoted {
+            Quoted::Control { sender, receiver } if sender == self.hit => {
+                self.notices.try_send(Notice::Hint(receiver, hint)).ok();
+            }
+            Quoted::Control { .. } => {}
+            Quoted::Esp { spi, remote } => (0..self.crew.len())
+                .for_each(|thread| self.pass(thread, Parcel::Hint { spi, remote, hint })),
+        }
+    }
+
+    pub(super) fn heed_esp_hint(&mut self, spi: u32, remote: IpAddr, hint: Hint) {
+        if let Some(peer) = self.links.find_peer(spi, remote) {
             self.notices.try_send(Notice::Hint(peer, hint)).ok();
         }
     }

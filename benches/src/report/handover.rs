@@ -4,28 +4,26 @@ use std::time::Duration;
 
 use hip_testkit::lab::roaming::{CAFE, CELL, HOME, HOME_V6, Roaming};
 use hip_testkit::lab::wait_for;
-use serde::Serialize;
 
-#[derive(Serialize)]
-pub(crate) struct Gaps {
-    pub(crate) event: &'static str,
-    pub(crate) milliseconds: Vec<f64>,
-}
+use crate::figure::Report;
+use crate::{HERE, Plan};
 
-pub(crate) fn measure(rounds: u32) -> Vec<Gaps> {
-    let mut all = Vec::new();
+pub(crate) fn run(plan: &Plan, report: &mut Report) -> anyhow::Result<()> {
+    let method = "The longest time between two replies to a ping each millisecond. In a move the old address and route go before the new ones come; \
+                  in a silent failure a router drops all that the first of two uplinks carries.";
+    let figure = report.figure("handover", "Gap in a handover", "ms", method);
     for (event, other) in [
         ("address change", CELL),
         ("IPv4 to IPv6 and back", HOME_V6),
         ("into and out of a NAT", CAFE),
     ] {
         let lab = Roaming::connected(&[HOME], "", "");
-        let moves = [(HOME, other), (other, HOME)].repeat(2 * rounds as usize);
-        let milliseconds = moves
-            .into_iter()
-            .map(|(from, to)| longest_gap(&lab, || lab.move_client(from, to)))
-            .collect();
-        all.push(Gaps { event, milliseconds });
+        let moves = [(HOME, other), (other, HOME)].into_iter().cycle().take(plan.runs(35));
+        figure.add(
+            event,
+            HERE,
+            moves.map(|(from, to)| longest_gap(&lab, || lab.move_client(from, to))),
+        );
     }
     let fail_over = |_| {
         let lab = Roaming::connected(&[HOME, CELL], "", "");
@@ -34,11 +32,8 @@ pub(crate) fn measure(rounds: u32) -> Vec<Gaps> {
             lab.wait_until_seen_at(CELL.address);
         })
     };
-    all.push(Gaps {
-        event: "silent path failure",
-        milliseconds: (0..rounds).map(fail_over).collect(),
-    });
-    all
+    figure.add("silent path failure", HERE, (0..plan.rounds).map(fail_over));
+    Ok(())
 }
 
 /// The longest time between two replies, from 100 before the event to 100 after it.

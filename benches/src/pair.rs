@@ -1,0 +1,167 @@
+//! Two real endpoints joined in memory, with the time that each spends on each packet.
+
+use std::hint::black_box;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant as Clock};
+
+use hip_esp::{Opener, Sealer};
+use hip_wire::{
+    Accept, Config, Endpoint, Event, Instant, Network, Path, PeerConfig, Received, Source, State,
+    Transmit, Transport, UDP_PORT,
+};
+
+use crate::algorithms::{self, Key, MeasuringProvider, Suite, random};
+
+const INITIATOR: usize = 0;
+const RESPONDER: usize = 1;
+
+/// T1 and T3 are the Responder's times for I1 and I2, and T2 and T4 the Initiator's for R1 and R2.
+#[derive(Clone, Copy)]
+pub struct Stages {
+    pub t: [Duration; 4],
+    /// The Responder's, for CLOSE.
+    pub close: Duration,
+}
+
+impl Stages {
+    pub fn whole(self) -> Duration {
+        self.t.iter().sum()
+    }
+
+    pub fn of_initiator(self) -> Duration {
+        self.t[1] + self.t[3]
+    }
+
+    pub fn of_responder(self) -> Duration {
+        self.t[0] + self.t[2]
+    }
+}
+
+pub struct Pair {
+    ends: [Endpoint; 2],
+    now: Instant,
+    moves: u8,
+}
+
+/// A host with one address.
+struct At(IpAddr);
+
+impl Network for At {
+    fn addresses(&self) -> Vec<IpAddr> {
+        vec![self.0]
+    }
+
+    fn sources(&self, _: SocketAddr) -> Vec<Source> {
+        vec![Source::new(self.0, 0)]
+    }
+
+    fn first_hop_mtu(&self, local: IpAddr, _: SocketAddr) -> Option<u16> {
+        (local == self.0).then_some(1500)
+    }
+}
+
+fn address(number: u8) -> IpAddr {
+    [192, 0, 2, number].into()
+}
+
+/// What start-up costs is this: it presigns the first R1s.
+pub fn endpoint(key: Key, group: &str, difficulty: u8) -> Endpoint {
+    let mut config = Config::default();
+    (config.dh_groups, config.accept) = (vec![algorithms::group(group)], Accept::Any);
+    (config.puzzle_difficulty, config.max_puzzle_difficulty) = (difficulty, difficulty);
+    Endpoint::new(config, MeasuringProvider, key, random()).expect("the config is valid")
+}
+
+impl Pair {
+    pub fn new((identity, group): Suite, difficulty: u8) -> Self {
+        let now = Instant::ZERO;
+        let mut ends = Key::pair(identity).clone().map(|key| endpoint(key, group, difficulty));
+        ends[INITIATOR].set_network(now, At(address(1)));
+        ends[RESPONDER].set_network(now, At(address(200)));
+        let (mut peer, responder) = (PeerConfig::default(), ends[RESPONDER].hit());
+        peer.addresses.push((address(200), UDP_PORT).into());
+        ends[INITIATOR].set_peer(now, responder, peer).expect("the peer is valid");
+        Self { ends, now, moves: 0 }
+    }
+
+    /// One base exchange, and its CLOSE.
+    pub fn exchange(&mut self) -> Stages {
+        let (t, _) = self.connect();
+        let (now, responder) = (self.now, self.ends[RESPONDER].hit());
+        self.ends[INITIATOR].close(now, responder).expect("it is connected");
+        let ([_, close, _], _) = self.volley();
+        Stages { t, close }
+    }
+
+    /// Returns T1 to T4, and I1, R1, I2 and R2 as UDP payloads.
+    pub fn connect(&mut self) -> ([Duration; 4], Vec<Vec<u8>>) {
+        let (now, responder) = (self.now, self.ends[RESPONDER].hit());
+        self.ends[INITIATOR].connect(now, responder).expect("the peer is known");
+        let ([_, times @ ..], packets) = self.volley::<5>();
+        let status = self.ends[INITIATOR].status(responder).expect("the exchange succeeds");
+        // The Initiator's first ESP ends R2-SENT.
+        let arrival = Path::new(
+            Transport::Udp,
+            Some(address(200)),
+            (status.path.local.expect("it has an address"), UDP_PORT).into(),
+        );
+        self.ends[RESPONDER].record_received(now, Received::new(status.outbound_spi, 0, arrival));
+        self.turn(RESPONDER, &[]);
+        assert_eq!(self.ends[RESPONDER].state(self.ends[INITIATOR].hit()), State::Established);
+        (times, packets)
+    }
+
+    /// Moves a connected Initiator. Returns the time to make the first UPDATE, and to take each of the three.
+    pub fn update(&mut self) -> [Duration; 4] {
+        self.moves = (self.moves + 1) % 100;
+        let (start, new) = (Clock::now(), address(self.moves + 1));
+        self.ends[INITIATOR].set_network(self.now, At(new));
+        let noticing = start.elapsed();
+        let (mut times, _) = self.volley::<4>();
+        let seen =
+            self.ends[RESPONDER].status(self.ends[INITIATOR].hit()).expect("it is connected");
+        assert_eq!(seen.path.remote.ip(), new);
+        times[0] += noticing;
+        times
+    }
+
+    /// The hosts take turns, the Initiator first, until neither has more to send.
+    fn volley<const TURNS: usize>(&mut self) -> ([Duration; TURNS], Vec<Vec<u8>>) {
+        let (mut in_flight, mut packets) = (Vec::new(), Vec::new());
+        let times = std::array::from_fn(|turn| {
+            let start = Clock::now();
+            in_flight = self.turn(turn % 2, &in_flight);
+            let time = start.elapsed();
+            packets.extend(in_flight.iter().map(|transmit| transmit.payload.clone()));
+            time
+        });
+        assert_eq!(
+            (packets.len(), in_flight.len()),
+            (TURNS - 1, 0),
+            "each turn but the last sends one packet"
+        );
+        (times, packets)
+    }
+
+    /// Includes setting up the ESP keys.
+    fn turn(&mut self, host: usize, arrivals: &[Transmit]) -> Vec<Transmit> {
+        let (endpoint, mut sent) = (&mut self.ends[host], Vec::new());
+        for Transmit { path, payload, .. } in arrivals {
+            let source = (path.local.expect("it has an address"), UDP_PORT).into();
+            let arrival = Path::new(Transport::Udp, Some(path.remote.ip()), source);
+            endpoint.handle_datagram(self.now, arrival, payload).expect("the packet is good");
+        }
+        while endpoint.poll_timeout().is_some_and(|at| at <= self.now) {
+            endpoint.handle_timeout(self.now);
+        }
+        while let Some(event) = endpoint.poll_event() {
+            match event {
+                Event::Transmit(transmit) => sent.push(transmit),
+                Event::InstallInbound { keys, .. } => _ = black_box(Opener::new(keys)),
+                Event::InstallOutbound { keys, .. } => _ = black_box(Sealer::new(keys)),
+                _ => {}
+            }
+        }
+        sent
+    }
+}

@@ -1,0 +1,217 @@
+//! One command for the whole report.
+
+#![forbid(unsafe_code)]
+
+mod contest;
+mod cpu_cap;
+mod energy;
+mod figure;
+mod handover;
+mod in_memory;
+mod link;
+mod measure;
+mod output;
+mod plot;
+mod programs;
+mod published;
+mod scale;
+mod targets;
+mod traversal;
+mod tunnel;
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+use indicatif::{ProgressBar, ProgressStyle};
+
+use self::figure::Report;
+
+const HERE: &str = "this machine";
+
+type Step = fn(&Plan, &mut Report) -> Result<()>;
+
+/// Each with its share of the time.
+const STEPS: [(&str, u64, Step); 14] = [
+    ("tunnels", 45, contest::run),
+    ("stages", 1, in_memory::stages),
+    ("puzzles", 1, in_memory::puzzles),
+    ("groups", 1, in_memory::groups),
+    ("signatures", 4, in_memory::signatures),
+    ("connections", 1, in_memory::connections),
+    ("handshakes", 2, link::handshakes),
+    ("link", 6, link::in_namespaces),
+    ("handovers", 5, handover::run),
+    ("traversal", 6, traversal::run),
+    ("crowd", 9, scale::idle_associations),
+    ("registrations", 3, scale::registrations),
+    ("backends", 2, scale::backends),
+    ("threads", 6, scale::threads),
+];
+
+/// Repeats the HIP papers' measurements on this machine, and measures hipd beside other tunnels.
+///
+/// Needs root or user namespaces, and iperf3, ping, iproute2, ethtool, nftables and conntrack.
+#[derive(Parser)]
+struct Arguments {
+    /// Take few samples: about two minutes, after the builds
+    #[arg(long)]
+    quick: bool,
+    /// Run only these steps
+    #[arg(long, value_name = "STEP", value_delimiter = ',', value_parser = PossibleValuesParser::new(STEPS.map(|(name, ..)| name)))]
+    only: Vec<String>,
+    /// Where to write report.html, report.json and the plots
+    #[arg(long, value_name = "FOLDER", default_value = "target/report")]
+    out: PathBuf,
+    /// A current wireguard-go; Debian 12's lacks offloads [default: `wireguard` on the path]
+    #[arg(long, value_name = "PROGRAM")]
+    wireguard: Option<PathBuf>,
+    /// [default: `boringtun-cli` on the path]
+    #[arg(long, value_name = "PROGRAM")]
+    boringtun: Option<PathBuf>,
+    /// The hardest puzzle; the paper went up to 25
+    #[arg(long, value_name = "K", default_value_t = 20, value_parser = clap::value_parser!(u8).range(0..=25))]
+    max_puzzle: u8,
+    /// How many idle associations and registrations [default: 10000, or 1000 if quick]
+    #[arg(long, value_name = "HOSTS", value_parser = clap::value_parser!(u64).range(100..=16_384))]
+    crowd: Option<u64>,
+    /// The length of each transfer [default: 5, or 2 if quick]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=60))]
+    seconds: Option<u32>,
+    /// Measure to this peer of the running hipd instead: a second machine that runs `iperf3 --server`
+    #[arg(long, value_name = "NAME", conflicts_with = "only", value_parser = peer_name)]
+    peer: Option<String>,
+    /// That hipd's config file
+    #[arg(long, value_name = "FILE", default_value = "/etc/hipd/hipd.toml", requires = "peer")]
+    config: PathBuf,
+    /// Draw the report in the folder again from its report.json, and measure nothing
+    #[arg(long, conflicts_with_all = ["only", "peer"])]
+    redraw: bool,
+    #[arg(long, hide = true)]
+    isolated: bool,
+}
+
+struct Plan {
+    is_quick: bool,
+    rounds: u32,
+    seconds: u32,
+    crowd: u64,
+    max_puzzle: u8,
+    wireguard: Option<PathBuf>,
+    boringtun: Option<PathBuf>,
+}
+
+impl Plan {
+    /// From the papers' number of runs.
+    fn runs(&self, full: usize) -> usize {
+        if self.is_quick { full.div_ceil(10) } else { full }
+    }
+}
+
+fn peer_name(text: &str) -> Result<String> {
+    ensure!(
+        text.chars().all(|c| c.is_ascii_alphanumeric() || "-:".contains(c)),
+        "it is neither a name nor a HIT"
+    );
+    Ok(text.into())
+}
+
+fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let folder = &arguments.out;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let report = if arguments.redraw {
+        serde_json::from_slice(
+            &std::fs::read(folder.join("report.json")).context("cannot read report.json")?,
+        )?
+    } else {
+        measure(&arguments)?
+    };
+    output::write(&report, folder)?;
+    println!(
+        "{}\nThe plots are in {}.",
+        output::markdown(&report),
+        folder.join("report.html").display()
+    );
+    Ok(())
+}
+
+fn measure(arguments: &Arguments) -> Result<Report> {
+    let is_quick = arguments.quick;
+    let plan = Plan {
+        is_quick,
+        rounds: if is_quick { 1 } else { 5 },
+        seconds: arguments.seconds.unwrap_or(if is_quick { 2 } else { 5 }),
+        crowd: arguments.crowd.unwrap_or(if is_quick { 1000 } else { 10_000 }),
+        max_puzzle: arguments.max_puzzle,
+        wireguard: programs::find(arguments.wireguard.clone(), "wireguard")?,
+        boringtun: programs::find(arguments.boringtun.clone(), "boringtun-cli")?,
+    };
+    let is_wanted =
+        |name: &str| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
+    let mut report = Report { machine: describe_machine(), is_quick, ..Report::default() };
+    if let Some(peer) = &arguments.peer {
+        programs::build(false)?;
+        link::to_machine(&plan, &mut report, peer, &arguments.config)?;
+    } else if arguments.isolated {
+        run_steps(
+            &plan,
+            &mut report,
+            STEPS.into_iter().filter(|(name, ..)| is_wanted(name)).collect(),
+        )?;
+    } else {
+        programs::build(is_wanted("handshakes") || is_wanted("backends"))?;
+        return Err(isolate());
+    }
+    report.figures.retain(|figure| !figure.series.is_empty());
+    published::add_to(&mut report);
+    Ok(report)
+}
+
+fn run_steps(
+    plan: &Plan,
+    report: &mut Report,
+    steps: Vec<(&'static str, u64, Step)>,
+) -> Result<()> {
+    let bar = ProgressBar::new(steps.iter().map(|(_, share, _)| share).sum());
+    bar.set_style(ProgressStyle::with_template(
+        "{elapsed_precise} {wide_bar} {percent:>3} % {msg:14}",
+    )?);
+    bar.enable_steady_tick(Duration::from_secs(1));
+    for (name, share, step) in steps {
+        bar.set_message(name);
+        if bar.is_hidden() {
+            eprintln!("measuring: {name}");
+        }
+        step(plan, report).with_context(|| format!("the step {name} failed"))?;
+        bar.inc(share);
+    }
+    bar.finish_and_clear();
+    Ok(())
+}
+
+/// Starts again in namespaces of our own, so that WireGuard has a private /run and no process outlives us.
+fn isolate() -> anyhow::Error {
+    let mut again = Command::new("unshare");
+    again.args(["--pid", "--fork", "--kill-child", "--mount-proc"]);
+    again.args((!nix::unistd::geteuid().is_root()).then_some("--map-root-user"));
+    // The shell stays, since the first process of a namespace ignores Ctrl-C.
+    again.args(["sh", "-ec", "mount -t tmpfs tmpfs /run; \"$@\" --isolated; exit", "-"]);
+    let error =
+        std::env::current_exe().map(|own| again.arg(own).args(std::env::args_os().skip(1)).exec());
+    anyhow::Error::new(error.unwrap_or_else(|error| error)).context("cannot run unshare")
+}
+
+fn describe_machine() -> String {
+    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let named = info
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .find(|(key, _)| ["model name", "Model"].contains(&key.trim()));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    format!("{cores} cores of {}", named.map_or(std::env::consts::ARCH, |(_, name)| name.trim()))
+}

@@ -1,0 +1,110 @@
+//! Running ping, iperf3 and hipctl, and reading what a process has used.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use hip_testkit::lab::{Host, Process};
+use serde_json::Value;
+
+/// The unit of the times in /proc, which is fixed for user space.
+const TICKS_PER_SECOND: f64 = 100.0;
+const IPERF_PORT: u16 = 5201;
+
+fn run(host: &Host, command: &str) -> Result<String> {
+    let outcome = host.try_sh(command);
+    ensure!(outcome.code == Some(0), "`{command}` failed: {}{}", outcome.stdout, outcome.stderr);
+    Ok(outcome.stdout)
+}
+
+pub(crate) fn json(host: &Host, command: &str) -> Result<Value> {
+    Ok(serde_json::from_str(&run(host, &format!("{command} --json"))?)?)
+}
+
+/// In milliseconds. `len` counts the ICMP header.
+pub(crate) fn round_trips(
+    client: &Host,
+    target: &str,
+    len: usize,
+    count: usize,
+) -> Result<Vec<f64>> {
+    let output = run(client, &format!("ping -n -W30 -c{count} -i0.005 -s{} {target}", len - 8))?;
+    Ok(output
+        .split("time=")
+        .skip(1)
+        .filter_map(|rest| rest.split(' ').next()?.parse().ok())
+        .collect())
+}
+
+/// In milliseconds, as the daemon times them.
+pub(crate) fn handshakes(client: &Host, hipctl: &str, peer: &str, runs: usize) -> Result<Vec<f64>> {
+    let once = |_| {
+        json(client, &format!("{hipctl} close {peer}"))?;
+        let connected = json(client, &format!("{hipctl} connect {peer}"))?;
+        ensure!(
+            connected["already_connected"] == false,
+            "{peer} connects by itself; it must not be persistent or in use"
+        );
+        connected["total_ms"].as_f64().context("hipctl gave no time")
+    };
+    (0..runs).map(once).collect()
+}
+
+/// For one client.
+pub(crate) fn iperf_server(host: &Host, port: u16) -> Process {
+    let server = host.spawn(&format!("exec iperf3 --server --port {port} --one-off --forceflush"));
+    server.wait_for_output("Server listening");
+    server
+}
+
+pub(crate) struct Tcp {
+    pub(crate) mbit_per_second: f64,
+    pub(crate) gigabytes: f64,
+}
+
+fn iperf(client: &Host, arguments: &str) -> Result<impl Fn(&str) -> f64 + use<>> {
+    let result = json(client, &format!("iperf3 --client {arguments}"))?;
+    ensure!(result["end"]["sum_received"].is_object(), "iperf3 failed: {}", result["error"]);
+    Ok(move |field: &str| result["end"]["sum_received"][field].as_f64().unwrap_or_default())
+}
+
+/// To a server that runs already.
+pub(crate) fn tcp_to(client: &Host, target: &str, seconds: u32) -> Result<Tcp> {
+    let received = iperf(client, &format!("{target} --time {seconds}"))?;
+    Ok(Tcp {
+        mbit_per_second: received("bits_per_second") / 1e6,
+        gigabytes: received("bytes") / 1e9,
+    })
+}
+
+pub(crate) fn tcp(client: &Host, server: &Host, target: &str, seconds: u32) -> Result<Tcp> {
+    let _server = iperf_server(server, IPERF_PORT);
+    tcp_to(client, target, seconds)
+}
+
+/// Thousands of 64-byte UDP payloads that arrive each second, from a sender that does not hold back.
+pub(crate) fn small_packets(
+    client: &Host,
+    server: &Host,
+    target: &str,
+    seconds: u32,
+) -> Result<f64> {
+    let _server = iperf_server(server, IPERF_PORT);
+    let received =
+        iperf(client, &format!("{target} --time {seconds} --udp --bitrate 0 --length 64"))?;
+    Ok(received("bytes") / 64.0 / received("seconds") / 1000.0)
+}
+
+pub(crate) fn memory_mib(process: u32, field: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next());
+    Ok(kib.context("no such field")?.parse::<f64>()? / 1024.0)
+}
+
+pub(crate) fn cpu_seconds(processes: &[u32]) -> Result<f64> {
+    processes.iter().try_fold(0.0, |sum, id| {
+        let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+        let user_and_system =
+            stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
+        Ok(sum + user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    })
+}

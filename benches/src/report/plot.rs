@@ -1,0 +1,158 @@
+//! Figures as SVG: a row for each series with all its samples, or lines where the rows are numbers.
+
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use crate::figure::{Figure, Series, number};
+
+const WIDTH: u32 = 860;
+const ROW_HEIGHT: u32 = 17;
+const LEGEND_HEIGHT: u32 = 56;
+/// Okabe and Ito's, which most readers can tell apart.
+const COLOURS: [RGBColor; 5] = [
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+    RGBColor(213, 94, 0),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+];
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+
+/// The value axis. It is logarithmic if the medians lie far apart.
+struct Axis {
+    is_logarithmic: bool,
+    low: f64,
+    high: f64,
+}
+
+impl Axis {
+    fn new(figure: &Figure) -> Self {
+        let extremes = |share| figure.series.iter().map(move |series| series.quantile(share));
+        let (least, most) = (
+            extremes(0.0).fold(f64::MAX, f64::min),
+            extremes(0.98).fold(f64::MIN_POSITIVE, f64::max),
+        );
+        let is_logarithmic = least > 0.0
+            && extremes(0.5).fold(0.0, f64::max) > 40.0 * extremes(0.5).fold(f64::MAX, f64::min);
+        match is_logarithmic {
+            true => Self {
+                is_logarithmic,
+                low: least.log10().floor(),
+                high: (most.log10() + 0.4).ceil(),
+            },
+            false => Self { is_logarithmic, low: 0.0, high: most * 1.15 },
+        }
+    }
+
+    fn place(&self, value: f64) -> f64 {
+        if self.is_logarithmic { value.log10() } else { value }.clamp(self.low, self.high)
+    }
+
+    fn ticks(&self) -> usize {
+        if self.is_logarithmic { (self.high - self.low) as usize + 1 } else { 8 }
+    }
+
+    fn label(&self, place: f64) -> String {
+        let value = if self.is_logarithmic { 10f64.powf(place) } else { place };
+        format!("{}", (value * 1e6).round() / 1e6)
+    }
+}
+
+fn text(size: u32, horizontal: HPos) -> TextStyle<'static> {
+    TextStyle::from(("sans-serif", size)).pos(Pos::new(horizontal, VPos::Center))
+}
+
+pub(crate) fn draw(figure: &Figure) -> Result<String> {
+    let has_lines = figure.rows().iter().all(|row| row.parse::<f64>().is_ok());
+    let slots = (figure.series.len() + figure.rows().len()) as u32;
+    let (mut svg, height) = (String::new(), if has_lines { 380 } else { slots * ROW_HEIGHT + 50 });
+    {
+        let root =
+            SVGBackend::with_string(&mut svg, (WIDTH, height + LEGEND_HEIGHT)).into_drawing_area();
+        root.fill(&WHITE)?;
+        root.draw_text(&figure.title, &text(20, HPos::Left), (10, 16))?;
+        let mut x = 16;
+        for (column, colour) in figure.columns().into_iter().zip(COLOURS.iter().cycle()) {
+            root.draw(&Circle::new((x, 42), 5, colour.filled()))?;
+            root.draw_text(column, &text(15, HPos::Left), (x + 10, 42))?;
+            x += 34 + 7 * column.len() as i32;
+        }
+        let area = root.split_vertically(LEGEND_HEIGHT).1;
+        if has_lines {
+            draw_lines(&area, figure)?
+        } else {
+            draw_rows(&root, &area, figure, slots.into())?
+        }
+        root.present()?;
+    }
+    Ok(svg)
+}
+
+fn colour_of(figure: &Figure, series: &Series) -> RGBColor {
+    COLOURS[figure.columns().iter().position(|&column| column == series.column).unwrap_or(0)
+        % COLOURS.len()]
+}
+
+fn draw_rows(root: &Area<'_>, area: &Area<'_>, figure: &Figure, slots: f64) -> Result<()> {
+    let axis = Axis::new(figure);
+    let mut builder = ChartBuilder::on(area);
+    builder.margin_left(200).margin_right(30).x_label_area_size(44);
+    let mut chart = builder.build_cartesian_2d(axis.low..axis.high, slots..0.0)?;
+    let mut mesh = chart.configure_mesh();
+    mesh.disable_y_mesh().max_light_lines(0).x_labels(axis.ticks()).label_style(("sans-serif", 14));
+    mesh.x_label_formatter(&|&place| axis.label(place)).x_desc(&figure.unit).draw()?;
+
+    let mut y = 0.0;
+    for row in figure.rows() {
+        let cells: Vec<&Series> =
+            figure.columns().into_iter().filter_map(|column| figure.cell(row, column)).collect();
+        let (left, middle) = chart.backend_coord(&(axis.low, y + (cells.len() + 1) as f64 / 2.0));
+        root.draw_text(row, &text(15, HPos::Right), (left - 8, middle))?;
+        for series in cells {
+            y += 1.0;
+            let (colour, median) = (colour_of(figure, series), axis.place(series.median()));
+            // A bar's length means nothing on a logarithmic axis.
+            let start = if axis.is_logarithmic { median } else { axis.low };
+            chart.draw_series([Rectangle::new(
+                [(start, y - 0.42), (median, y + 0.42)],
+                colour.mix(0.3).filled(),
+            )])?;
+            let step = series.samples.len().div_ceil(100);
+            chart.draw_series(series.samples.iter().step_by(step).map(|&sample| {
+                Circle::new((axis.place(sample), y), 2, colour.mix(0.45).filled())
+            }))?;
+            chart.draw_series([Circle::new((median, y), 4, colour.filled())])?;
+            let (right, middle) = chart.backend_coord(&(axis.place(series.quantile(0.98)), y));
+            root.draw_text(&number(series.median()), &text(14, HPos::Left), (right + 9, middle))?;
+        }
+        y += 1.0;
+    }
+    Ok(())
+}
+
+fn draw_lines(area: &Area<'_>, figure: &Figure) -> Result<()> {
+    let (axis, x_of) =
+        (Axis::new(figure), |series: &Series| series.row.parse::<f64>().unwrap_or_default());
+    let mut builder = ChartBuilder::on(area);
+    builder.margin(10).margin_right(30).x_label_area_size(30).y_label_area_size(80);
+    let mut chart = builder.build_cartesian_2d(
+        0.0..figure.series.iter().map(x_of).fold(1.0, f64::max),
+        axis.low..axis.high,
+    )?;
+    let mut mesh = chart.configure_mesh();
+    mesh.max_light_lines(0)
+        .y_labels(axis.ticks())
+        .label_style(("sans-serif", 14))
+        .x_label_formatter(&|x| format!("{x}"));
+    mesh.y_label_formatter(&|&place| axis.label(place)).y_desc(&figure.unit).draw()?;
+    for (column, colour) in figure.columns().into_iter().zip(COLOURS.iter().cycle()) {
+        let line = figure.series.iter().filter(|series| series.column == column);
+        let points = line.map(|series| (x_of(series), axis.place(series.median())));
+        chart.draw_series(LineSeries::new(points.clone(), colour.stroke_width(2)))?;
+        chart.draw_series(points.map(|point| Circle::new(point, 3, colour.filled())))?;
+    }
+    Ok(())
+}

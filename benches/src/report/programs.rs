@@ -1,0 +1,57 @@
+//! The builds of hipd that are measured, and the other tunnels' programs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use hip_testkit::lab::{self, Host};
+
+pub(crate) const PORTABLE: &str = "portable";
+pub(crate) const AWS_LC: &str = "aws-lc";
+
+/// Under `cargo run`, makes sure that what is measured is the source at hand.
+pub(crate) fn build(with_variants: bool) -> Result<()> {
+    let Some(cargo) = std::env::var_os("CARGO") else { return Ok(()) };
+    let build = |flags: &[&str]| {
+        let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+        Command::new(&cargo)
+            .args(["build", "--locked", "--profile", profile, "-p", "hipd"])
+            .args(flags)
+            .status()
+    };
+    let variants = [(PORTABLE, "--no-default-features"), (AWS_LC, "--features=aws-lc")];
+    for (name, flag) in variants.into_iter().filter(|_| with_variants) {
+        // The report says which are missing.
+        std::fs::remove_file(variant_path(name)?).ok();
+        if build(&[flag])?.success() {
+            std::fs::copy(lab::program("hipd"), variant_path(name)?)?;
+        }
+    }
+    ensure!(build(&["-p", "hipctl"])?.success(), "cannot build hipd");
+    Ok(())
+}
+
+fn variant_path(name: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(format!("hipd-{name}")))
+}
+
+pub(crate) fn variant(name: &str) -> Result<PathBuf> {
+    Some(variant_path(name)?)
+        .filter(|path| path.exists())
+        .with_context(|| format!("the {name} build of hipd is missing"))
+}
+
+pub(crate) fn launch(host: &mut Host, program: &Path) {
+    host.launch(&format!("exec '{}' --config hipd.toml", program.display()));
+}
+
+/// The given program, or else the one of this name on the path.
+pub(crate) fn find(given: Option<PathBuf>, name: &str) -> Result<Option<PathBuf>> {
+    let Some(path) = given else {
+        let folders = std::env::var_os("PATH").unwrap_or_default();
+        return Ok(std::env::split_paths(&folders)
+            .map(|folder| folder.join(name))
+            .find(|path| path.is_file()));
+    };
+    path.canonicalize().map(Some).with_context(|| format!("cannot find {}", path.display()))
+}

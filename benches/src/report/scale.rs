@@ -1,0 +1,162 @@
+//! Many peers at once: what each costs, how fast they are let in, and how the threads share them.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use hip_testkit::lab::crowd::Crowd;
+use hip_testkit::lab::village::{HUB_ADDRESS, Village};
+use hip_testkit::lab::{self, Host};
+use hip_wire::{Event, Instant, PeerConfig, Service, UDP_PORT};
+
+use crate::figure::Report;
+use crate::tunnel::{Kind, Tunnel};
+use crate::{HERE, Plan, measure, programs};
+
+/// So many hosts connect at a time.
+const BATCH: u64 = 100;
+const BUSY_PEERS: usize = 4;
+pub(crate) const ALONE: &str = "with none";
+pub(crate) const CROWDED: &str = "with the idle associations";
+pub(crate) const EACH_ASSOCIATION: &str = "each idle association";
+
+/// Has hosts at `site` connect to `server`, and then fall silent.
+fn admit_crowd(
+    site: &Host,
+    server: &Host,
+    address: &str,
+    count: u64,
+    register: Option<Service>,
+) -> Result<()> {
+    let mut peer = PeerConfig::default();
+    (peer.addresses, peer.persistent, peer.register) =
+        (vec![SocketAddr::new(address.parse()?, UDP_PORT)], true, register);
+    for first in (0..count).step_by(BATCH as usize) {
+        let mut crowd = Crowd::new(
+            site.enter(|| UdpSocket::bind("0.0.0.0:0"))?,
+            first..count.min(first + BATCH),
+        );
+        crowd.instruct(|endpoint| _ = endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()));
+        crowd.serve_until(|event| matches!(event, Event::Established { .. }));
+    }
+    let held = server.metric(if register.is_some() { "hipd_clients" } else { "hipd_associations" });
+    ensure!(held >= count, "only {held} of {count} hosts were held at once; try a smaller --crowd");
+    Ok(())
+}
+
+pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> {
+    let kind = Kind::Hip { settings: "accept = 'any'", transport: "udp" };
+    let [alone, crowded] = [(); 2].map(|()| Tunnel::up(&kind, true));
+    let (count, daemon) = (plan.crowd, crowded.server.daemon().id());
+    let before = measure::memory_mib(daemon, "VmRSS:")?;
+    admit_crowd(&crowded.client, &crowded.server, "192.0.2.2", count, None)?;
+    let each = (measure::memory_mib(daemon, "VmRSS:")? - before) * 1024.0 / count as f64;
+    let figure = report.figure(
+        "crowd-memory",
+        &format!("Memory with {count} hosts"),
+        "KiB",
+        "The growth of the resident size, divided by the hosts.",
+    );
+    figure.add(EACH_ASSOCIATION, HERE, [each]);
+
+    let figure = report.figure(
+        "crowd",
+        &format!("TCP to one peer beside {count} idle associations"),
+        "Mbit/s",
+        "Two pairs of daemons take turns.",
+    );
+    for (row, Tunnel { client, server, target, .. }) in
+        (0..plan.rounds).flat_map(|_| [(ALONE, &alone), (CROWDED, &crowded)])
+    {
+        figure.add(
+            row,
+            HERE,
+            [measure::tcp(client, server, target, plan.seconds)?.mbit_per_second],
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn registrations(plan: &Plan, report: &mut Report) -> Result<()> {
+    let mut village = Village::empty();
+    village.start_hub("accept = 'any'");
+    admit_crowd(&village.internet, &village.hub, HUB_ADDRESS, plan.crowd, Some(Service::Relay))?;
+    let figure =
+        report.figure("server", "A relay's memory", "MiB", "The peak of its resident size.");
+    figure.add(
+        &format!("{} registrations", plan.crowd),
+        HERE,
+        [measure::memory_mib(village.hub.daemon().id(), "VmHWM:")?],
+    );
+    Ok(())
+}
+
+pub(crate) fn backends(plan: &Plan, report: &mut Report) -> Result<()> {
+    let method = "Base exchanges with the default algorithms for each second of a real daemon's CPU time, with its system calls and its log.";
+    report.figure("backends", "Connections with each backend", "a second", method);
+    let default = ("default", Ok(PathBuf::from("hipd")));
+    for (row, program) in [default]
+        .into_iter()
+        .chain([programs::AWS_LC, programs::PORTABLE].map(|name| (name, programs::variant(name))))
+    {
+        let Ok(program) = program.map_err(|error| report.left_out.push(error.to_string())) else {
+            continue;
+        };
+        let ((site, mut server), count) = (lab::two_hosts(), plan.crowd.min(2000));
+        server.configure("accept = 'any'");
+        programs::launch(&mut server, &program);
+        let before = measure::cpu_seconds(&[server.daemon().id()])?;
+        admit_crowd(&site, &server, "192.0.2.2", count, None)?;
+        report.add(
+            "backends",
+            row,
+            HERE,
+            [count as f64 / (measure::cpu_seconds(&[server.daemon().id()])? - before)],
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn threads(plan: &Plan, report: &mut Report) -> Result<()> {
+    let method = "The sum of four peers' transfers to one daemon. The peers and iperf3 share the cores with it, so it takes many cores to show a gain.";
+    report.figure("threads", "TCP from four peers", "Mbit/s", method);
+    let (mut server, mut endings) = (Host::new("server"), std::collections::HashSet::new());
+    let candidates = (0..100).map(|number| Host::new(&format!("c{number}")));
+    // Many peers spread evenly over the threads, so these few are picked to do the same.
+    let mut clients: Vec<Host> = candidates
+        .filter(|client| endings.insert(usize::from(client.hit.octets()[15]) % BUSY_PEERS))
+        .take(BUSY_PEERS)
+        .collect();
+    for (number, client) in clients.iter().enumerate() {
+        lab::cable(
+            (client, "eth0", &[&format!("192.0.{number}.2/24")]),
+            (&server, &format!("eth{number}"), &[&format!("192.0.{number}.1/24")]),
+        );
+    }
+    for threads in (0..plan.rounds).flat_map(|_| ["1", "auto"]) {
+        server.start(&format!("threads = '{threads}'\naccept = 'any'"));
+        for (number, client) in clients.iter_mut().enumerate() {
+            client.start(&format!(
+                "threads = 1\n{}",
+                server.as_peer(&[&format!("192.0.{number}.1")])
+            ));
+        }
+        let transfer = |(client, port): (&Host, u16)| {
+            let _receiver = measure::iperf_server(&server, port);
+            measure::tcp_to(client, &format!("{} --port {port}", server.hit), plan.seconds)
+                .map(|tcp| tcp.mbit_per_second)
+        };
+        let total: Result<f64> = std::thread::scope(|scope| {
+            let running: Vec<_> =
+                clients.iter().zip(5201..).map(|job| scope.spawn(move || transfer(job))).collect();
+            running.into_iter().map(|thread| thread.join().expect("the transfer ends")).sum()
+        });
+        report.add(
+            "threads",
+            &format!("threads = {}", server.json("status")["threads"]),
+            HERE,
+            [total?],
+        );
+    }
+    Ok(())
+}

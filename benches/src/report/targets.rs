@@ -1,0 +1,65 @@
+//! The project's targets, judged on the medians of one run.
+
+use crate::HERE;
+use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, OFFLOADS, WIREGUARD};
+use crate::figure::{Report, number};
+use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
+
+enum Goal {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+/// The rows of a table, without those whose figures are missing.
+pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
+    use Goal::{AtLeast, AtMost};
+
+    let of_rows = |id, [above, below]: [&str; 2], column| {
+        Some(report.median(id, above, column)? / report.median(id, below, column)?)
+    };
+    let of_columns = |id, row, [above, below]: [&str; 2]| {
+        Some(report.median(id, row, above)? / report.median(id, row, below)?)
+    };
+    let to_wireguard = |id, row| of_rows(id, [row, WIREGUARD], OFFLOADS);
+    let solver = |hash| of_columns("solver", hash, ["solver", "plain loop"]);
+    let targets = [
+        ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.0)),
+        ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
+        ("the same over raw IP", to_wireguard("tcp", HIPD_RAW), AtLeast(0.75)),
+        ("CPU time per GB, to wireguard-go", to_wireguard("cpu", HIPD), AtMost(0.45)),
+        ("64-byte packets, to wireguard-go", to_wireguard("small", HIPD), AtLeast(2.0)),
+        ("round trip, to wireguard-go", to_wireguard("ping", HIPD), AtMost(0.6)),
+        ("MiB when idle", report.median("memory", HIPD, "idle"), AtMost(8.0)),
+        ("MiB at the peak", report.median("memory", HIPD, "peak"), AtMost(16.0)),
+        (
+            "KiB for each idle association",
+            report.median("crowd-memory", EACH_ASSOCIATION, HERE),
+            AtMost(8.0),
+        ),
+        (
+            "TCP beside idle associations, to none",
+            of_rows("crowd", [CROWDED, ALONE], HERE),
+            AtLeast(0.9),
+        ),
+        (
+            "the Responder's time, to its primitives",
+            of_columns("responder", "ECDSA-256 + ECDH-256", ["measured", "primitives"]),
+            AtMost(1.25),
+        ),
+        ("the SHA-256 solver, to a plain loop", solver("SHA-256"), AtLeast(1.5)),
+        ("the SHA-384 solver, to a plain loop", solver("SHA-384"), AtLeast(1.5)),
+        (
+            "relayed TCP, to direct",
+            of_rows("relay", ["relayed", "direct"], HERE),
+            AtLeast(1.0 / 3.0),
+        ),
+    ];
+    let row = |(name, value, goal): (&str, Option<f64>, Goal)| {
+        let (is_met, goal) = match goal {
+            AtLeast(least) => (value? >= least, format!("{} or more", number(least))),
+            AtMost(most) => (value? <= most, format!("{} or less", number(most))),
+        };
+        Some([name.into(), number(value?), goal, if is_met { "met" } else { "MISSED" }.into()])
+    };
+    targets.into_iter().filter_map(row).collect()
+}

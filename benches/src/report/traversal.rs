@@ -1,0 +1,37 @@
+//! Two hosts behind NATs.
+
+use anyhow::{Result, ensure};
+use hip_testkit::lab::village::{Site, Village};
+
+use crate::figure::Report;
+use crate::{HERE, Plan, measure};
+
+/// Each round has new hosts and NATs, so that no mapping is left from the last.
+pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
+    report.figure(
+        "first-ping",
+        "First ping through two NATs",
+        "ms",
+        "With the base exchange and the connectivity checks.",
+    );
+    report.figure(
+        "relay",
+        "TCP through two NATs",
+        "Mbit/s",
+        "The server and the routers share the cores too.",
+    );
+    for (path, site) in (0..plan.rounds)
+        .flat_map(|_| [("direct", Site::PreservingNat), ("relayed", Site::RandomisingNat)])
+    {
+        let Village { a, b, .. } = &Village::running([site; 2]);
+        report.add("first-ping", path, HERE, measure::round_trips(a, &b.hit.to_string(), 64, 1)?);
+        ensure!(a.status_of(b)["path"] == path, "the first ping was not {path}");
+        report.add(
+            "relay",
+            path,
+            HERE,
+            [measure::tcp(a, b, &b.hit.to_string(), plan.seconds)?.mbit_per_second],
+        );
+    }
+    Ok(())
+}

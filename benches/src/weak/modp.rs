@@ -1,0 +1,84 @@
+//! The prime-field groups of RFC 5201 that HIPv2 dropped. Exponents are short, as in hip-crypto.
+
+use crypto_bigint::modular::{BoxedMontyForm, BoxedMontyParams};
+use crypto_bigint::{BoxedUint, Odd, RandomBits};
+use hip_wire::Secret;
+use hip_wire::crypto::{CryptoError, DhKey, Group, Random};
+
+pub(crate) static MODP384: Modp = Modp {
+    exponent_bits: 128,
+    prime: "FFFFFFFFFFFFFFFFC90FDAA22168C234C4C6628B80DC1CD129024E088A67CC74020BBEA63B13B202\
+            FFFFFFFFFFFFFFFF",
+};
+
+pub(crate) static MODP768: Modp = Modp {
+    exponent_bits: 180,
+    prime: "FFFFFFFFFFFFFFFFC90FDAA22168C234C4C6628B80DC1CD129024E088A67CC74020BBEA63B139B22\
+            514A08798E3404DDEF9519B3CD3A431B302B0A6DF25F14374FE1356D6D51C245E485B576625E7EC6\
+            F44C42E9A63A3620FFFFFFFFFFFFFFFF",
+};
+
+pub(crate) static MODP6144: Modp = Modp {
+    exponent_bits: 540,
+    prime: "FFFFFFFFFFFFFFFFC90FDAA22168C234C4C6628B80DC1CD129024E088A67CC74020BBEA63B139B22\
+            514A08798E3404DDEF9519B3CD3A431B302B0A6DF25F14374FE1356D6D51C245E485B576625E7EC6\
+            F44C42E9A637ED6B0BFF5CB6F406B7EDEE386BFB5A899FA5AE9F24117C4B1FE649286651ECE45B3D\
+            C2007CB8A163BF0598DA48361C55D39A69163FA8FD24CF5F83655D23DCA3AD961C62F356208552BB\
+            9ED529077096966D670C354E4ABC9804F1746C08CA18217C32905E462E36CE3BE39E772C180E8603\
+            9B2783A2EC07A28FB5C55DF06F4C52C9DE2BCBF6955817183995497CEA956AE515D2261898FA0510\
+            15728E5A8AAAC42DAD33170D04507A33A85521ABDF1CBA64ECFB850458DBEF0A8AEA71575D060C7D\
+            B3970F85A6E1E4C7ABF5AE8CDB0933D71E8C94E04A25619DCEE3D2261AD2EE6BF12FFA06D98A0864\
+            D87602733EC86A64521F2B18177B200CBBE117577A615D6C770988C0BAD946E208E24FA074E5AB31\
+            43DB5BFCE0FD108E4B82D120A92108011A723C12A787E6D788719A10BDBA5B2699C327186AF4E23C\
+            1A946834B6150BDA2583E9CA2AD44CE8DBBBC2DB04DE8EF92E8EFC141FBECAA6287C59474E6BC05D\
+            99B2964FA090C3A2233BA186515BE7ED1F612970CEE2D7AFB81BDD762170481CD0069127D5B05AA9\
+            93B4EA988D8FDDC186FFB7DC90A6C08F4DF435C93402849236C3FAB4D27C7026C1D4DCB2602646DE\
+            C9751E763DBA37BDF8FF9406AD9E530EE5DB382F413001AEB06A53ED9027D831179727B0865A8918\
+            DA3EDBEBCF9B14ED44CE6CBACED4BB1BDB7F1447E6CC254B332051512BD7AF426FB8F401378CD2BF\
+            5983CA01C64B92ECF032EA15D1721D03F482D7CE6E74FEF6D55E702F46980C82B5A84031900B1C9E\
+            59E7C97FBEC7E8F323A97A7E36CC88BE0F1D45B7FF585AC54BD407B22B4154AACC8F6D7EBF48E1D8\
+            14CC5ED20F8037E0A79715EEF29BE32806A1D58BB7C5DA76F550AA3D8A1FBFF0EB19CCB1A313D55C\
+            DA56C9EC2EF29632387FE8D76E3C0468043E8F663F4860EE12BF2D5B0B7474D6E694F91E6DCC4024\
+            FFFFFFFFFFFFFFFF",
+};
+
+pub(crate) struct Modp {
+    exponent_bits: u32,
+    prime: &'static str,
+}
+
+struct Key {
+    field: BoxedMontyParams,
+    exponent: BoxedUint,
+    public: Vec<u8>,
+}
+
+impl Group for Modp {
+    fn generate(&self, _: &mut dyn Random) -> Result<Box<dyn DhKey>, CryptoError> {
+        let prime =
+            BoxedUint::from_be_hex(self.prime, self.prime.len() as u32 * 4).and_then(Odd::new);
+        let mut key = Key {
+            field: BoxedMontyParams::new_vartime(
+                prime.into_option().ok_or(CryptoError::Unsupported)?,
+            ),
+            exponent: BoxedUint::random_bits(&mut super::rng(), self.exponent_bits),
+            public: Vec::new(),
+        };
+        key.public = key.agree(&[2])?.expose().to_vec();
+        Ok(Box::new(key))
+    }
+}
+
+impl DhKey for Key {
+    fn public_value(&self) -> &[u8] {
+        &self.public
+    }
+
+    fn agree(&self, peer_value: &[u8]) -> Result<Secret, CryptoError> {
+        let base = BoxedUint::from_be_slice(peer_value, self.field.bits_precision())
+            .map_err(|_| CryptoError::InvalidKey)?;
+        Ok(Secret::new(
+            &BoxedMontyForm::new(base, &self.field).pow(&self.exponent).retrieve().to_be_bytes(),
+        ))
+    }
+}

@@ -1,0 +1,41 @@
+//! RSA with 1024 bits, which ring refuses, from the rsa crate.
+
+use hip_wire::crypto::{CryptoError, Random, Signer};
+use hip_wire::{HiAlgorithm, HostIdentity};
+use rsa::traits::PublicKeyParts;
+use rsa::{BoxedUint, PrivateKey, PublicKey};
+use sha2::Sha256;
+
+use super::rng;
+
+/// The exponent's length, 65537, and the modulus (RFC 3110 §2).
+pub(crate) const IDENTITY_LEN: usize = 4 + 128;
+
+pub(crate) struct Key(PrivateKey, HostIdentity);
+
+impl Key {
+    pub(crate) fn generate() -> Self {
+        let key = PrivateKey::new(&mut rng(), 1024).expect("the size is valid");
+        let public = [&[3], &*key.e_bytes(), &*key.n_bytes()].concat();
+        Self(key, HostIdentity { algorithm: HiAlgorithm::RSA, key: public })
+    }
+}
+
+impl Signer for Key {
+    fn identity(&self) -> &HostIdentity {
+        &self.1
+    }
+
+    fn sign(&self, message: &[u8], _: &mut dyn Random) -> Result<Vec<u8>, CryptoError> {
+        self.0
+            .pss_sign_with_rng::<Sha256, _>(&mut rng(), message)
+            .map_err(|_| CryptoError::SigningFailed)
+    }
+}
+
+pub(crate) fn verify(identity: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+    let [exponent, modulus] =
+        [&identity[1..4], &identity[4..]].map(BoxedUint::from_be_slice_vartime);
+    let key = PublicKey::new(modulus, exponent).map_err(|_| CryptoError::InvalidKey)?;
+    key.pss_verify::<Sha256>(message, signature).map_err(|_| CryptoError::InvalidSignature)
+}
