@@ -55,7 +55,7 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
         "ping",
         "Round trip through each tunnel",
         "ms",
-        "100 pings in each round, 5 ms apart.",
+        "100 pings in each round, 20 ms apart.",
     );
     report.figure(
         "memory",

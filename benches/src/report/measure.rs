@@ -27,7 +27,8 @@ pub(crate) fn round_trips(
     len: usize,
     count: usize,
 ) -> Result<Vec<f64>> {
-    let output = run(client, &format!("ping -n -W30 -c{count} -i0.005 -s{} {target}", len - 8))?;
+    // Below 10 ms, ping spins between packets and takes a core from the tunnel.
+    let output = run(client, &format!("ping -n -W30 -c{count} -i0.02 -s{} {target}", len - 8))?;
     Ok(output
         .split("time=")
         .skip(1)
