@@ -37,14 +37,16 @@ impl State {
     /// Empty if there is no file, or if the config has no use for one.
     pub fn load(config: &Config) -> Result<Self> {
         let is_needed =
-            config.aliases.is_some() || config.peers.iter().any(|peer| peer.hit.is_none());
-        let path = Self::path(config);
-        let read = || match File::open(&path) {
+            config.aliases.is_some() || config.peers.iter().any(|peer| peer.dns.is_some());
+        if is_needed { Self::read(&Self::path(config)) } else { Ok(Self::default()) }
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let read = || match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             file => Self::parse(&files::decode(&files::read_bounded(file?, MAX_FILE_LEN)?)?),
         };
-        let state = if is_needed { read() } else { Ok(Self::default()) };
-        state.with_context(|| {
+        read().with_context(|| {
             format!(
                 "cannot use {}, which holds pinned HITs and aliases; mend it or move it away",
                 path.display()
@@ -63,11 +65,40 @@ impl State {
         Ok(state)
     }
 
-    /// Replaces the file in one step. It holds no secret.
-    pub fn save(&self, path: &Path) -> io::Result<()> {
-        let text = serde_json::to_string_pretty(&Self { version: VERSION, ..self.clone() })? + "\n";
-        files::stage(path, text.as_bytes(), 0o644)?.persist(path)?;
-        files::sync_parent(path)
+    /// Takes in what others have changed in the file since it held `stored`, and writes what we have.
+    ///
+    /// A damaged file stays as it is. The file holds no secret.
+    pub fn sync(&mut self, stored: &mut Self, path: &Path) -> Result<()> {
+        let file = Self::read(path)?;
+        if file != *stored {
+            self.pins = merge(&stored.pins, &self.pins, &file.pins);
+            self.aliases = merge(&stored.aliases, &self.aliases, &file.aliases);
+            *stored = file;
+        }
+        if (&self.pins, &self.aliases) != (&stored.pins, &stored.aliases) {
+            self.version = VERSION;
+            let write = || -> io::Result<()> {
+                let text = serde_json::to_string_pretty(self)? + "\n";
+                files::stage(path, text.as_bytes(), 0o644)?.persist(path)?;
+                files::sync_parent(path)
+            };
+            write().with_context(|| format!("cannot write {}", path.display()))?;
+            stored.clone_from(self);
+        }
+        Ok(())
+    }
+
+    /// A HIT that the config gives for a pinned name replaces the pin, so that the old key stays out.
+    pub fn follow_config(&mut self, peers: &[Peer]) {
+        let relied_on: BTreeSet<_> =
+            peers.iter().filter(|peer| peer.hit.is_none()).map(|peer| &peer.dns).collect();
+        for peer in peers.iter().filter(|peer| !relied_on.contains(&peer.dns)) {
+            if let (Some(hit), Some(pin)) =
+                (peer.hit, peer.dns.as_ref().and_then(|dns| self.pins.get_mut(dns)))
+            {
+                *pin = hit.into();
+            }
+        }
     }
 
     /// The config's, or else the pinned one.
@@ -93,7 +124,6 @@ impl State {
     /// The search starts at a place that follows from the HIT, so most aliases outlive even this file.
     pub fn assign_aliases(&mut self, range: AliasRange, peers: &[Hit]) {
         let (known, all) = (self.aliases(range), range.for_peers());
-        self.aliases.retain(|alias, _| all.contains(&alias.to_bits()));
         let mut free: BTreeSet<Ipv4Addr> = all
             .clone()
             .map(Ipv4Addr::from)
@@ -103,7 +133,7 @@ impl State {
         let mut abandoned: Vec<Ipv4Addr> = self
             .aliases
             .iter()
-            .filter(|(_, hit)| !wanted.contains(hit))
+            .filter(|(alias, hit)| all.contains(&alias.to_bits()) && !wanted.contains(hit))
             .map(|(&alias, _)| alias)
             .collect();
         for &hit in peers.iter().filter(|hit| !known.contains_key(hit)) {
@@ -117,4 +147,16 @@ impl State {
             self.aliases.insert(alias, hit.into());
         }
     }
+}
+
+/// `theirs`, with our changes to `base` wherever they have made none.
+fn merge<K: Ord + Clone>(
+    base: &BTreeMap<K, Ipv6Addr>,
+    ours: &BTreeMap<K, Ipv6Addr>,
+    theirs: &BTreeMap<K, Ipv6Addr>,
+) -> BTreeMap<K, Ipv6Addr> {
+    let changes = ours
+        .iter()
+        .filter(|&(key, hit)| base.get(key) != Some(hit) && theirs.get(key) == base.get(key));
+    theirs.iter().chain(changes).map(|(key, &hit)| (key.clone(), hit)).collect()
 }

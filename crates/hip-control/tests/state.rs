@@ -34,7 +34,8 @@ fn version_1_opens_whole_and_is_written_back_unchanged() {
     let state = State::load(&config).unwrap();
     assert_eq!(state.hit_of(&config.peers[0]), Some(hit(0xb)));
     assert_eq!(state.aliases(config.aliases.unwrap()), [(hit(0xb), [198, 19, 0, 6].into())].into());
-    state.save(&file).unwrap();
+    std::fs::remove_file(&file).unwrap();
+    state.clone().sync(&mut State::default(), &file).unwrap();
     assert_eq!(std::fs::read_to_string(&file).unwrap(), VERSION_1);
 
     for (text, cause) in [
@@ -45,6 +46,8 @@ fn version_1_opens_whole_and_is_written_back_unchanged() {
         std::fs::write(&file, text).unwrap();
         let error = format!("{:#}", State::load(&config).unwrap_err());
         assert!(error.contains("key.pem.state") && error.contains(cause), "{error}");
+        assert!(state.clone().sync(&mut State::default(), &file).is_err());
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), *text);
     }
 }
 
@@ -58,4 +61,20 @@ fn a_former_peer_keeps_its_alias_until_there_is_no_other() {
     };
     assert_eq!(last_bytes(&[4, 9, 1, 2]), [6, 2, 3, 4, 5, 0]);
     assert_eq!(last_bytes(&[3, 4, 9, 1, 2]), [0, 2, 3, 4, 5, 6]);
+}
+
+#[test]
+fn an_edit_of_the_file_and_a_new_pin_both_last_and_so_do_the_aliases_of_another_range() {
+    let folder = tempfile::tempdir().unwrap();
+    let (config, file) = (config(folder.path()), folder.path().join("key.pem.state"));
+    let [mut state, mut stored] = [(); 2].map(|()| State::parse(VERSION_1).unwrap());
+    std::fs::write(&file, VERSION_1.replacen("::b", "::e", 1)).unwrap();
+    state.pin("c.example.org", hit(0xc), &Default::default());
+    state.assign_aliases("10.0.0.0/30".parse().unwrap(), &[hit(0xb)]);
+    state.sync(&mut stored, &file).unwrap();
+
+    let read = State::load(&config).unwrap();
+    assert_eq!(read.hit_of(&config.peers[0]), Some(hit(0xe)));
+    assert!(std::fs::read_to_string(&file).unwrap().contains("\"c.example.org\": \"2001:22::c\""));
+    assert_eq!(read.aliases(config.aliases.unwrap())[&hit(0xb)].octets(), [198, 19, 0, 6]);
 }

@@ -17,7 +17,8 @@ impl Daemon {
     /// For whenever the peers or the range in use may have changed.
     pub(super) fn refresh_aliases(&mut self) {
         let Some(interface) = &self.interface else { return };
-        let (range, index) = (interface.aliases.range(), interface.index);
+        let range = interface.aliases.range().filter(|&range| Some(range) == self.config.aliases);
+        let index = interface.index;
         let table = range.map(|range| {
             let (hits, before) = (self.peers.named_hits(), self.state.clone());
             self.state.assign_aliases(range, &hits);
@@ -43,15 +44,11 @@ impl Daemon {
         self.interface.iter().filter_map(|interface| interface.aliases.problem.clone()).chain(full)
     }
 
-    /// If that fails, the state lives on in memory.
+    /// If that fails, the state lives on in memory, and the next change or reload tries again.
     pub(super) fn save_state(&mut self) {
-        let path = State::path(&self.config);
-        self.unsaved_state = self.state.save(&path).err().map(|error| {
-            format!(
-                "cannot write {}: {error}; a restart forgets pinned HITs and may change aliases",
-                path.display()
-            )
-        });
+        let synced = self.state.sync(&mut self.stored_state, &State::path(&self.config));
+        self.unsaved_state =
+            synced.err().map(|error| format!("{error:#}; a restart forgets new pins and aliases"));
         self.unsaved_state.iter().for_each(|problem| warn!("{problem}"));
     }
 }

@@ -63,6 +63,8 @@ struct Daemon {
     /// By name.
     unpinned: BTreeMap<String, Unpinned>,
     state: State,
+    /// What the state file held when we last saw it.
+    stored_state: State,
     /// Why the state file lags behind.
     unsaved_state: Option<String>,
     aliases: Option<AliasTable>,

@@ -14,7 +14,6 @@ use super::start::{install_guard, open_relay};
 use super::{Daemon, KeyLog, MetricsServer, Unpinned};
 use crate::clock;
 use crate::dataplane::Command;
-use crate::kernel::guard;
 
 impl Daemon {
     /// Returns once the data plane has the change too. After an error, the old config stays.
@@ -44,7 +43,7 @@ impl Daemon {
         let needs_restart = keep_fixed_settings(&self.config, &mut new);
 
         // Whatever can fail comes before anything is replaced.
-        let state = State::load(&new)?;
+        State::load(&new)?;
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
         let relay = open_relay(&mut new)?;
         let keylog = new.keylog.as_deref().map(KeyLog::open).transpose()?;
@@ -58,8 +57,8 @@ impl Daemon {
             != (&new.uplinks, new.mtu, &new.protocol.esp_suites)
             || old.aliases.or(new.aliases).is_some();
         relay.into_iter().for_each(|sockets| self.dataplane.command(Command::OpenRelay(sockets)));
-        if self.unsaved_state.is_none() {
-            self.state = state;
+        if new.aliases.is_some() || new.peers.iter().any(|peer| peer.dns.is_some()) {
+            self.save_state();
         }
         self.keylog = keylog;
         if new.metrics != self.config.metrics {
@@ -69,11 +68,7 @@ impl Daemon {
         let reloaded = self.apply_peers(std::mem::take(&mut new.peers));
         self.endpoint.set_config(clock::now(), new.protocol.clone())?;
         self.config = new;
-        self.config
-            .interface
-            .iter()
-            .filter(|_| !guard::is_installed())
-            .for_each(|name| install_guard(name));
+        self.config.interface.iter().for_each(|name| install_guard(name));
         if is_network_affected && self.refresh_network().is_err() {
             self.refresh.request();
         }
@@ -84,6 +79,11 @@ impl Daemon {
 
     pub(super) fn apply_peers(&mut self, mut peers: Vec<Peer>) -> Reloaded {
         let mut reloaded = Reloaded::default();
+        let before = self.state.clone();
+        self.state.follow_config(&peers);
+        if self.state != before {
+            self.save_state();
+        }
         // A HIT in the config wins over a pinned one.
         peers.sort_by_key(|peer| peer.hit.is_none());
         let (mut known, mut unknown) = (HashMap::new(), Vec::new());

@@ -88,6 +88,7 @@ impl Daemon {
             warnings,
             peers: Peers::default(),
             unpinned: BTreeMap::new(),
+            stored_state: state.clone(),
             state,
             unsaved_state: None,
             aliases: None,

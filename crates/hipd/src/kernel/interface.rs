@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use hip_control::config::Config;
 use hip_esp::{Layout, beet};
 use hip_sys::TunSteering;
@@ -47,8 +47,16 @@ impl Interface {
     ) -> Result<(Self, Vec<SyncDevice>)> {
         let queues = open_queues(name, config).map_err(|error| cannot_create(name, &error))?;
         queues.iter().try_for_each(|queue| queue.set_nonblocking(true))?;
+        let mut routing = Routing::open().context("cannot open a netlink socket")?;
+        // Our guard would replace that daemon's, and so cut it off.
+        let taken = routing
+            .lookup(Hit::PREFIX.into(), None, None)
+            .filter(|route| route.prefix_len == Hit::PREFIX_LEN);
+        ensure!(
+            taken.is_none(),
+            "the HITs are routed to another interface already; does another hipd run here?"
+        );
         protect();
-        let routing = Routing::open().context("cannot open a netlink socket")?;
         let mut interface = Self {
             name: name.into(),
             hit,

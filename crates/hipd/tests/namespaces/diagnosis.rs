@@ -32,6 +32,16 @@ privileged! {
         both("", "set `port`");
     }
 
+    fn a_second_daemon_is_refused_and_leaves_the_first_working() {
+        let (a, b) = two_peers("");
+        a.sh("printf 'identity=\"other.pem\"\\nsocket=\"other.sock\"\\nport=7\\n' > other.toml");
+        for interface in ["hip0", "hip1"] {
+            let second = format!("(cat other.toml; echo 'interface=\"{interface}\"') > second.toml; hipd --config second.toml");
+            a.try_sh(&second).fails_with("does another hipd run here?");
+        }
+        a.ping(&b);
+    }
+
     fn doctor_passes_a_healthy_pair_and_finds_each_fault() {
         let (a, mut b) = two_peers("");
         assert_eq!(a.json("doctor b")["healthy"], true);

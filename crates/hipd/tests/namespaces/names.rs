@@ -100,6 +100,7 @@ privileged! {
         a.ctl("connect b").fails_with(&format!("the HIP record of b.example.org has the HIT {}, not {pinned}", b.hit));
         a.ctl(&format!("peer set b --hit {}", b.hit)).success();
         a.ping(&b);
+        assert!(!a.sh("cat identity.pem.state").contains(&pinned.to_string()));
         a.ctl(&format!("peer set b --hit {pinned}")).success();
         a.ctl("connect b").fails_with("and is ignored");
     }
