@@ -2,7 +2,7 @@
 #![no_main]
 
 /// hipd has no library, so its modules are compiled here in the same shape.
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../crates/hipd/src/dataplane"]
 mod dataplane {
     mod counters;
