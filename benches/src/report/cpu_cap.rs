@@ -12,12 +12,11 @@ const QUOTA_MICROS: u32 = 1000;
 pub(crate) struct CpuCap(PathBuf);
 
 impl CpuCap {
-    pub(crate) fn new(name: &str) -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let (version_1, period) = (Path::new("/sys/fs/cgroup/cpu"), QUOTA_MICROS * 100 / PERCENT);
         let is_version_1 = version_1.join("cpu.cfs_quota_us").exists();
         let this = Self(
-            if is_version_1 { version_1 } else { Path::new("/sys/fs/cgroup") }
-                .join(format!("hip-bench-{name}")),
+            if is_version_1 { version_1 } else { Path::new("/sys/fs/cgroup") }.join("hip-bench"),
         );
         // It may be left from a run that was killed.
         fs::remove_dir(&this.0).ok();

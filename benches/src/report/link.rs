@@ -69,13 +69,14 @@ pub(crate) fn handshakes(plan: &Plan, report: &mut Report) -> Result<()> {
     );
     report.figure("handshake", "Base exchange, end to end", "ms", &method);
     for (row, weak_hosts) in [("strong to strong", 0), ("weak to strong", 1), ("weak to weak", 2)] {
-        let weaken = |number| {
+        // An exchange is serial, so two hosts under one cap are as slow as two slow processors.
+        let weaken = || {
             anyhow::Ok((
                 programs::variant(programs::PORTABLE)?,
-                CpuCap::new(&format!("{number}")).context("no CPU cap")?,
+                CpuCap::new().context("no CPU cap")?,
             ))
         };
-        let weak = match (0..weak_hosts).map(weaken).collect::<Result<Vec<_>>>() {
+        let weak = match (weak_hosts > 0).then(weaken).transpose() {
             Ok(weak) => weak,
             Err(error) => {
                 report.left_out.push(format!("{row}: {error:#}"));
@@ -86,11 +87,9 @@ pub(crate) fn handshakes(plan: &Plan, report: &mut Report) -> Result<()> {
         hosts[0].configure(&hosts[1].as_peer(&["192.0.2.2"]));
         hosts[1].configure(&hosts[0].as_peer(&[]));
         for (number, host) in hosts.iter_mut().enumerate() {
-            programs::launch(
-                host,
-                weak.get(number).map_or(Path::new("hipd"), |(program, _)| program),
-            );
-            weak.get(number).map(|(_, cap)| cap.hold(host.daemon().id())).transpose()?;
+            let weak = weak.as_ref().filter(|_| number < weak_hosts);
+            programs::launch(host, weak.map_or(Path::new("hipd"), |(program, _)| program));
+            weak.map(|(_, cap)| cap.hold(host.daemon().id())).transpose()?;
         }
         report.add(
             "handshake",
