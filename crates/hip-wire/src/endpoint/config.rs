@@ -199,7 +199,8 @@ impl fmt::Display for Service {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Accept {
-    /// Only those added with [`Endpoint::set_peer`](crate::Endpoint::set_peer).
+    /// Only those added with [`Endpoint::set_peer`](crate::Endpoint::set_peer) or
+    /// [`Endpoint::set_guests`](crate::Endpoint::set_guests).
     #[default]
     Known,
     /// Every host that proves its HIT.

@@ -6,6 +6,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use super::Service;
+use crate::param::InnerAddresses;
 use crate::{
     DhGroup, DropReason, EspSuite, Failure, Hit, Instant, NotifyType, Path, RegFailure, RelayRules,
     SaKeys, Secret, Transmit,
@@ -78,6 +79,13 @@ pub enum Event {
     /// `peer` has registered with us, or is no longer registered.
     #[non_exhaustive]
     ClientChanged { peer: Hit, is_registered: bool },
+    /// `peer` takes us for its gateway, and would like these addresses, if any. Answer with
+    /// [`Endpoint::grant_inner_addresses`](crate::Endpoint::grant_inner_addresses).
+    #[non_exhaustive]
+    InnerAddressesRequested { peer: Hit, wish: InnerAddresses },
+    /// `peer` gives us these addresses, in place of any earlier ones. We may not have asked.
+    #[non_exhaustive]
+    InnerAddressesGranted { peer: Hit, addresses: InnerAddresses },
     /// Give this to the [`DataRelay`](crate::DataRelay).
     Relay(RelayRules),
     /// A new Diffie-Hellman secret, for a key log. The roles are those of the base exchange.

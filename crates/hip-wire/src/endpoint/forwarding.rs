@@ -5,6 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use super::challenges::MAX_CHALLENGES;
 use super::channel::Channel;
 use super::{Endpoint, Event, Service, notify};
 use crate::packet::{Packet, PacketType};
@@ -128,13 +129,8 @@ impl Endpoint {
             ),
             (Some(_), Some(_)) => return Err(DropReason::ForgedOrigin),
         };
-        let is_vouched_for =
-            self.servers_at(service, arrival).into_iter().map(|server| &server.keys).any(|keys| {
-                packet
-                    .verify_mac_of_type(mac_type, keys.hash, keys.receive_mac.expose(), &[])
-                    .is_ok()
-            });
-        if !is_vouched_for {
+        let servers = self.servers_at(service, arrival);
+        if !servers.into_iter().any(|server| vouches_for(server, packet, mac_type)) {
             return Err(DropReason::ForgedOrigin);
         }
         if service == Service::Relay {
@@ -180,6 +176,18 @@ impl Endpoint {
             }
         }
     }
+}
+
+/// A firewall between the server and us puts its challenge among what the server's MAC covers.
+fn vouches_for(server: &Channel, packet: &Packet<'_>, mac_type: ParamType) -> bool {
+    let Channel { keys, .. } = server;
+    let before = |bytes: &Vec<u8>| Packet::parse(bytes).ok()?.without_last_challenge();
+    let versions = core::iter::successors(Some(packet.bytes().to_vec()), before);
+    versions.take(1 + MAX_CHALLENGES).any(|bytes| {
+        Packet::parse(&bytes).is_ok_and(|packet| {
+            packet.verify_mac_of_type(mac_type, keys.hash, keys.receive_mac.expose(), &[]).is_ok()
+        })
+    })
 }
 
 fn is_check(packet: &Packet<'_>) -> bool {

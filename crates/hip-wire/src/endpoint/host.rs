@@ -13,7 +13,7 @@ use super::timing::{RateLimit, SourceLimit};
 use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
 use crate::packet::{Builder, Packet};
-use crate::param::{HostId, Signature};
+use crate::param::{HostId, ParamType, Signature};
 use crate::{DhGroup, Error, Hit, Instant, Network, Path, Secret, Source, Transmit, Transport};
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
@@ -129,7 +129,7 @@ impl Host {
 
     /// Adds HOST_ID for those who lack our key, unless we hide it from observers.
     pub(super) fn introduce(&self, packet: &mut Builder) {
-        if !self.config.encrypt_identity {
+        if !self.config.encrypt_identity && !packet.has(ParamType::HOST_ID) {
             packet.push(&self.host_id());
         }
     }

@@ -5,6 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::challenges::Challenges;
 use super::channel::{Channel, Echoes, HipKeys};
 use super::config::MAX_OFFERS;
 use super::host::{Host, MIN_SPI};
@@ -40,6 +41,7 @@ pub(super) struct Offer {
     peer_dh_value: Vec<u8>,
     r1_counter: Option<Vec<u8>>,
     echoes: Echoes,
+    challenges: Challenges,
     difficulty: u8,
     opaque: [u8; 2],
     i: Vec<u8>,
@@ -120,6 +122,7 @@ impl Offer {
             peer_dh_value: r1.require::<DiffieHellman<'_>>()?.public_value.to_vec(),
             r1_counter: r1.locate(ParamType::R1_COUNTER)?.map(|(_, tlv)| tlv.contents().to_vec()),
             echoes: Echoes::requested_in(r1)?,
+            challenges: Challenges::posed_in(r1),
             difficulty: puzzle.difficulty,
             opaque: puzzle.opaque,
             i: puzzle.i.to_vec(),
@@ -193,6 +196,7 @@ impl Offer {
             }
         }
         self.echoes.answer_in(&mut i2);
+        self.challenges.answer_in(host, &mut i2);
         let channel = Channel { peer, identity: self.identity, keys };
         let packet = channel.seal(host, &mut i2)?;
 

@@ -1,6 +1,7 @@
 //! The state machine. Each exchange has its own module; this one is the way in and out.
 
 mod association;
+mod challenges;
 mod channel;
 mod clones;
 mod close;
@@ -35,9 +36,10 @@ pub use event::{
 use self::association::Association;
 use self::host::Host;
 use self::r1_pool::R1Pool;
+use self::session::Session;
 use crate::crypto::{Provider, Random, Signer};
 use crate::packet::{PacketType, VERSION};
-use crate::param::ParamType;
+use crate::param::{InnerAddresses, ParamType};
 use crate::time::earliest;
 use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Transport};
 
@@ -54,6 +56,7 @@ pub struct Endpoint {
     host: Host,
     r1_pool: R1Pool,
     peers: BTreeMap<Hit, Peer>,
+    is_guest: Box<dyn Fn(Hit) -> bool + Send>,
     associations: BTreeMap<Hit, Box<Association>>,
     timers: BTreeSet<(Instant, Hit)>,
     /// The highest `spent_serial` of any association that is gone. It stands in for them all.
@@ -78,6 +81,7 @@ impl Endpoint {
             r1_pool: R1Pool::new(&mut host)?,
             host,
             peers: BTreeMap::new(),
+            is_guest: Box::new(|_| false),
             associations: BTreeMap::new(),
             timers: BTreeSet::new(),
             forgotten_serial: 0,
@@ -102,13 +106,17 @@ impl Endpoint {
         if !old.makes_same_r1(&self.host.config) {
             self.r1_pool.rotate(&mut self.host, now);
         }
-        for peer in self.associated().collect::<Vec<_>>() {
-            let admitted = self.is_admitted(peer);
-            self.with_association(peer, |association, host| {
-                admitted || association.close(host, CloseReason::Removed)
-            });
-        }
+        self.close_unadmitted(self.associated().collect());
         Ok(())
+    }
+
+    /// Admits the hosts for which `is_guest` holds, beside those that [`Config::accept`] does.
+    ///
+    /// Call it again when the answers change: associations that are no longer admitted then close.
+    pub fn set_guests(&mut self, now: Instant, is_guest: impl Fn(Hit) -> bool + Send + 'static) {
+        self.advance(now);
+        self.is_guest = Box::new(is_guest);
+        self.close_unadmitted(self.associated().filter(|&peer| !self.is_admitted(peer)).collect());
     }
 
     /// Takes the host's addresses and routes. Call it at start and after each change.
@@ -183,11 +191,30 @@ impl Endpoint {
     /// Replaces the ESP keys, with a new Diffie-Hellman exchange or from the keying material at
     /// hand. [`Event::Rekeyed`] follows, or [`Event::Unresponsive`].
     pub fn rekey(&mut self, now: Instant, peer: Hit, new_dh: bool) -> Result<(), Error> {
-        self.advance(now);
         self.status(peer).ok_or(Error::NotConnected)?;
-        self.with_association(peer, |association, host| {
-            association.session.as_mut().ok_or(Error::NotConnected)?.rekey(host, new_dh)
-        })
+        self.with_session(now, peer, |session, host| session.rekey(host, new_dh))?
+    }
+
+    /// Asks a gateway for addresses, if possible those in `wish`. Ask in each new association.
+    ///
+    /// [`Event::InnerAddressesGranted`] follows, unless the peer does not know our extension.
+    pub fn request_inner_addresses(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        wish: InnerAddresses,
+    ) -> Result<(), Error> {
+        self.with_session(now, peer, |session, _| session.request_inner_addresses(wish))
+    }
+
+    /// Tells a client its addresses. None at all refuse it, or take back what it had.
+    pub fn grant_inner_addresses(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        addresses: InnerAddresses,
+    ) -> Result<(), Error> {
+        self.with_session(now, peer, |session, _| session.grant_inner_addresses(addresses))
     }
 
     /// Ends the association, or the attempt at one. A persistent peer is dialled again.
@@ -382,7 +409,18 @@ impl Endpoint {
     }
 
     fn is_admitted(&self, peer: Hit) -> bool {
-        self.host.config.accept == Accept::Any || self.peers.contains_key(&peer)
+        self.host.config.accept == Accept::Any
+            || self.peers.contains_key(&peer)
+            || (self.is_guest)(peer)
+    }
+
+    fn close_unadmitted(&mut self, peers: Vec<Hit>) {
+        for peer in peers {
+            let admitted = self.is_admitted(peer);
+            self.with_association(peer, |association, host| {
+                admitted || association.close(host, CloseReason::Removed)
+            });
+        }
     }
 
     fn admit(&self, peer: Hit) -> Result<(), DropReason> {
@@ -394,6 +432,19 @@ impl Endpoint {
             return Err(DropReason::Busy);
         }
         Ok(())
+    }
+
+    fn with_session<T>(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        change: impl FnOnce(&mut Session, &mut Host) -> T,
+    ) -> Result<T, Error> {
+        self.advance(now);
+        self.associations.get(&peer).ok_or(Error::NotConnected)?;
+        self.with_association(peer, |association, host| {
+            Ok(change(association.session.as_mut().ok_or(Error::NotConnected)?, host))
+        })
     }
 
     /// The one way to change an association, made if need be. It keeps the timers in step.

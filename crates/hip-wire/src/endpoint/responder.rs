@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use super::challenges::Challenges;
 use super::channel::{Channel, HipKeys};
 use super::host::{Host, MIN_SPI};
 use super::r1_pool::Solved;
@@ -134,6 +135,7 @@ fn accept(
     if ice.is_none() {
         petition.answer(host, (peer, path), &mut grant, &mut r2);
     }
+    Challenges::posed_in(i2).answer_in(host, &mut r2);
     r2.mac_2(host.hash, channel.keys.send_mac.expose(), &param::encode(&host.host_id()))?;
     let cached = CachedR2 { r2: host.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
 
@@ -188,7 +190,8 @@ fn uses_ice(host: &Host, i2: &Packet<'_>, path: Path) -> Result<bool, DropReason
     }
 }
 
-/// Skips the checksum, which follows the addresses.
+/// Skips the checksum, which follows the addresses, and the challenges, which differ in each copy.
 fn fingerprint(host: &Host, i2: &Packet<'_>) -> Vec<u8> {
-    host.hash.digest(&[&i2.bytes()[8..]])
+    let tlvs = i2.tlvs().filter(|tlv| tlv.kind() != ParamType::CHALLENGE_REQUEST);
+    host.hash.digest(&tlvs.map(|tlv| tlv.bytes()).collect::<Vec<_>>())
 }

@@ -1,15 +1,32 @@
-//! Changing what lies outside the signature of a finished packet, as a server does.
+//! Changing what lies outside the signature of a finished packet, as a server or a firewall does.
 
 use alloc::vec::Vec;
 
 use super::{CHECKSUM_FIELD, HEADER_LEN, Packet, TooLarge};
 use crate::crypto::Hash;
-use crate::param::{self, ParamType, Parameter, Tlvs};
+use crate::param::{self, ChallengeRequest, ParamType, Parameter, Tlvs};
 
 /// A copy of a packet, with its header and its parameters as they came, and no checksum.
 pub(crate) struct Amended(Vec<u8>);
 
 impl Packet<'_> {
+    /// A copy with one more challenge, after any others, and with a zero checksum.
+    pub fn with_challenge(&self, challenge: &ChallengeRequest<'_>) -> Result<Vec<u8>, TooLarge> {
+        let mut copy = self.amend();
+        let end = copy.offset_after(|other| other <= ParamType::CHALLENGE_REQUEST);
+        copy.0.splice(end..end, param::encode(challenge));
+        copy.finish()
+    }
+
+    /// The packet as it was before the last challenge was added, if it has one.
+    pub(crate) fn without_last_challenge(&self) -> Option<Vec<u8>> {
+        let last = self.tlvs().filter(|tlv| tlv.kind() == ParamType::CHALLENGE_REQUEST).last()?;
+        let mut copy = self.amend();
+        let end = copy.offset_after(|other| other <= ParamType::CHALLENGE_REQUEST);
+        copy.0.drain(end - last.bytes().len()..end);
+        copy.finish().ok()
+    }
+
     pub(crate) fn amend(&self) -> Amended {
         let mut bytes = self.bytes.to_vec();
         bytes[CHECKSUM_FIELD].fill(0);

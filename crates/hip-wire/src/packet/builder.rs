@@ -41,6 +41,10 @@ impl Builder {
         self.before(None)
     }
 
+    pub(crate) fn has(&self, kind: ParamType) -> bool {
+        self.tlvs.iter().any(|(other, _)| *other == kind)
+    }
+
     /// Where the parameters of a type begin in the finished packet.
     pub(crate) fn offset_of(&self, kind: ParamType) -> usize {
         let earlier = self.tlvs.iter().take_while(|(other, _)| *other < kind);

@@ -1,6 +1,7 @@
 //! The parameters of HIP packets (RFC 7401 §5.2, RFC 7402 §5.1, RFC 8003 §4, RFC 8004 §4,
 //! RFC 8046 §4, RFC 9028 §5).
 
+mod access;
 mod exchange;
 mod identity;
 mod lists;
@@ -12,6 +13,8 @@ mod update;
 
 use alloc::vec::Vec;
 
+pub use access::{ChallengeRequest, ChallengeResponse, InnerAddresses};
+pub(crate) use access::{InnerGrant, InnerRequest};
 pub use exchange::{DiffieHellman, Encrypted, Puzzle, R1Counter, Solution};
 pub use identity::{Cert, HostId, Mac, Mac2, Signature, Signature2};
 pub(crate) use lists::EspChacha20;
@@ -35,13 +38,14 @@ use crate::ids::registry;
 use crate::packet::ParseError;
 
 registry! {
-    /// The type of a parameter. `FROM_PORT` and `ESP_CHACHA20` are ours, from the private range.
+    /// The type of a parameter. Those from 32768 to 49151, the private range, are ours.
     ParamType(u16) {
         ESP_INFO = 65, "ESP_INFO";
         R1_COUNTER = 129, "R1_COUNTER";
         LOCATOR_SET = 193, "LOCATOR_SET";
         PUZZLE = 257, "PUZZLE";
         SOLUTION = 321, "SOLUTION";
+        CHALLENGE_RESPONSE = 322, "CHALLENGE_RESPONSE";
         SEQ = 385, "SEQ";
         ACK = 449, "ACK";
         DH_GROUP_LIST = 511, "DH_GROUP_LIST";
@@ -70,6 +74,8 @@ registry! {
         NOMINATE = 4710, "NOMINATE";
         FROM_PORT = 32770, "FROM_PORT";
         ESP_CHACHA20 = 32772, "ESP_CHACHA20";
+        INNER_REQUEST = 32774, "INNER_REQUEST";
+        INNER_GRANT = 32776, "INNER_GRANT";
         HIP_MAC = 61505, "HIP_MAC";
         HIP_MAC_2 = 61569, "HIP_MAC_2";
         HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";
@@ -78,6 +84,7 @@ registry! {
         ECHO_REQUEST_UNSIGNED = 63661, "ECHO_REQUEST_UNSIGNED";
         RELAY_FROM = 63998, "RELAY_FROM";
         RELAY_TO = 64002, "RELAY_TO";
+        CHALLENGE_REQUEST = 65334, "CHALLENGE_REQUEST";
         FROM = 65498, "FROM";
         RVS_HMAC = 65500, "RVS_HMAC";
         VIA_RVS = 65502, "VIA_RVS";

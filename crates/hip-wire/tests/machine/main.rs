@@ -1,5 +1,6 @@
 //! The state machine, driven through the simulator.
 
+mod access;
 mod base_exchange;
 mod chacha20;
 mod chaos;

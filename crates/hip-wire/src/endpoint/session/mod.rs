@@ -2,6 +2,7 @@
 
 mod credit;
 mod ice;
+mod inner;
 mod keepalive;
 mod liveness;
 mod locators;
@@ -23,6 +24,7 @@ use core::time::Duration;
 
 use self::credit::Credit;
 pub(super) use self::ice::{Candidates, Ice, PACING};
+use self::inner::Inner;
 use self::keepalive::RelayKeepalive;
 use self::liveness::Liveness;
 use self::locators::Locators;
@@ -87,6 +89,7 @@ pub(super) struct Session {
     mtu: PathMtu,
     owes_dummy: bool,
     keepalive: RelayKeepalive,
+    inner: Inner,
     ice: Option<Box<Ice>>,
     /// What the peer has from us as its server, and the latest offer of ours that it knows.
     pub(super) grant: Option<Box<Grant>>,
@@ -155,6 +158,7 @@ impl Session {
             // Takes the Responder out of R2-SENT even if we have nothing to say.
             owes_dummy: role == Role::Initiator,
             keepalive: RelayKeepalive::default(),
+            inner: Inner::default(),
             ice: agreement.ice,
             grant: agreement.grant,
             offer_epoch: host.registry.offer_epoch,
@@ -379,6 +383,7 @@ impl Session {
         if self.r2_sent_until.is_none() {
             self.check_spares(host)?;
             self.pursue_offer(host)?;
+            self.pursue_inner_addresses(host)?;
             self.probe_mtu(host)?;
         }
         self.keep_alive(host, peer)

@@ -42,6 +42,11 @@ pub(super) enum Purpose {
     Handover,
     /// Asks for a nonce back from a peer that has sent its candidates.
     HandoverEcho,
+    /// Answers a middlebox's challenge when nothing else is due.
+    Proof(Path),
+    /// Asks a gateway for inner addresses, or gives them.
+    InnerRequest,
+    InnerGrant,
 }
 
 /// For how long an UPDATE is sent again.
@@ -147,7 +152,7 @@ impl Session {
         }
         // No other UPDATE may begin during a rekey (RFC 7402 §6.8), so each one restarts it.
         let offered_spi = self.esp.describe_rekey(update);
-        if !matches!(purpose, Purpose::Rekey | Purpose::Mtu(_)) {
+        if !matches!(purpose, Purpose::Mtu(_)) {
             host.introduce(update);
             if offered_spi.is_none() {
                 update.push(&self.esp.unchanged_info());
@@ -165,7 +170,8 @@ impl Session {
         };
         self.outbox.cancel(|other| other == purpose);
         if self.outbox.outstanding.len() >= MAX_OUTSTANDING {
-            self.outbox.cancel(|other| matches!(other, Purpose::Check(_, None)));
+            self.outbox
+                .cancel(|other| matches!(other, Purpose::Check(_, None) | Purpose::Proof(_)));
         }
         self.transmit(host, purpose, &packet);
         let update = Outstanding {
@@ -184,7 +190,10 @@ impl Session {
     /// Where an UPDATE goes. Only what moves or verifies may go to an address that has not answered.
     pub(super) fn path_for(&self, purpose: Purpose) -> Path {
         match purpose {
-            Purpose::Check(path, _) | Purpose::Pair(path) | Purpose::Nominate(path) => path,
+            Purpose::Check(path, _)
+            | Purpose::Pair(path)
+            | Purpose::Nominate(path)
+            | Purpose::Proof(path) => path,
             Purpose::Announce { .. } => self.route.path,
             _ => self.route.verified_path,
         }
@@ -193,7 +202,11 @@ impl Session {
     /// Whether the association is lost if this goes unanswered.
     pub(super) fn is_vital(&self, purpose: Purpose) -> bool {
         match purpose {
-            Purpose::Probe | Purpose::Rekey | Purpose::Register => true,
+            Purpose::Probe
+            | Purpose::Rekey
+            | Purpose::Register
+            | Purpose::InnerRequest
+            | Purpose::InnerGrant => true,
             Purpose::Announce { is_move } => is_move,
             Purpose::Check(path, _) => path == self.route.path && !self.route.is_verified(),
             _ => false,

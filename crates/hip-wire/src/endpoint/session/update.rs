@@ -10,6 +10,7 @@ use super::ice::Traversal;
 use super::outbox::{Effort, Outstanding, Purpose};
 use super::registrar::Petition;
 use super::verification::read_locators;
+use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{PATIENCE, RateLimit};
@@ -19,6 +20,7 @@ use crate::param::{Ack, EchoResponseSigned, HostId, LocatorSet, MappedAddress, P
 use crate::{DropReason, Error, HostIdentity, Path};
 
 const CACHED_REPLIES: usize = 2;
+const PROOF_TRIES: u32 = 3;
 /// Leaves room for our signature and key to be longer than the peer's.
 const MAX_AMPLIFICATION: usize = 3;
 
@@ -76,6 +78,7 @@ struct Request<'a> {
     id: u32,
     arrival: Path,
     echoes: Echoes,
+    challenges: Challenges,
     locators: Option<LocatorSet<'a>>,
     packet: Packet<'a>,
     petition: Petition,
@@ -122,21 +125,30 @@ impl Session {
         let begins_rekey = new_id.is_some() && self.handle_esp_info(host, update)?;
 
         self.heard_from_peer(host, arrival, update.bytes().len() as u64);
-        let mut answers_request = false;
+        let (mut answers_request, mut answers_proof) = (false, false);
         for id in acks {
             if let Some(acknowledged) = self.outbox.acknowledge(id, host.now) {
                 answers_request |= acknowledged.purpose == Purpose::Register;
+                answers_proof |= matches!(acknowledged.purpose, Purpose::Proof(_));
                 self.take_ack(host, acknowledged);
             }
         }
         self.take_verdict(host, update, arrival, answers_request);
-        let Some(id) = new_id else { return Ok(()) };
+        let challenges = Challenges::posed_in(update);
+        let id = match new_id {
+            Some(id) => id,
+            // A middlebox that challenges every packet must not keep us talking.
+            None if challenges.is_empty() || answers_proof => return Ok(()),
+            None => return Ok(self.prove(host, &challenges, arrival)?),
+        };
+        self.take_inner_addresses(host, update, id);
         let reply = self.answer(
             host,
             Request {
                 id,
                 arrival,
                 echoes,
+                challenges,
                 locators,
                 packet: *update,
                 petition,
@@ -155,7 +167,8 @@ impl Session {
             self.path_works();
         }
         match update.purpose {
-            Purpose::Rekey | Purpose::Unregister | Purpose::Offer => {}
+            Purpose::Rekey | Purpose::Unregister | Purpose::Offer | Purpose::Proof(_) => {}
+            Purpose::InnerRequest | Purpose::InnerGrant => self.inner.acknowledged(update.purpose),
             Purpose::Permit => host.servers.permissions_acknowledged(self.channel.peer, host.now),
             Purpose::Pair(path) => self.pair_answered(host.now, path),
             Purpose::Nominate(path) => self.nomination_answered(host, path),
@@ -179,11 +192,19 @@ impl Session {
         }
     }
 
+    fn prove(&mut self, host: &mut Host, challenges: &Challenges, path: Path) -> Result<(), Error> {
+        let mut proof = self.channel.start(host, PacketType::UPDATE);
+        challenges.answer_in(host, &mut proof);
+        self.send_reliably(host, &mut proof, Purpose::Proof(path), Effort::Tries(PROOF_TRIES))
+            .map(drop)
+    }
+
     /// Our own request rides on the ACK where both go the same way: three UPDATEs, not four.
     fn answer(&mut self, host: &mut Host, request: Request<'_>) -> Result<Reply, Error> {
         let Request { id, arrival, echoes, .. } = request;
         let mut reply = self.channel.start(host, PacketType::UPDATE);
         echoes.answer_in(reply.push(&Ack(vec![id])));
+        request.challenges.answer_in(host, &mut reply);
         if echoes.is_nonce() {
             self.liveness.probed(host.now);
         }
@@ -231,7 +252,7 @@ impl Session {
             }
             None => {}
         }
-        if echoes.is_nonce() || request.locators.is_some() {
+        if echoes.is_nonce() || request.locators.is_some() || !request.challenges.is_empty() {
             // A HIP firewall that is new to the path needs our SPI and our key.
             host.introduce(reply.push(&self.esp.unchanged_info()));
         }
@@ -241,6 +262,7 @@ impl Session {
     }
 
     /// A repeated UPDATE may mean that our ACK was lost, so it gets another and nothing else.
+    /// Its challenges go unanswered: anyone could have sent it again.
     fn repeat_ack(
         &mut self,
         host: &mut Host,
