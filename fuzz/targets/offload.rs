@@ -13,7 +13,7 @@ mod dataplane {
     use hip_wire::Hit;
 
     use self::counters::Drops;
-    use self::offload::{Coalescer, Device, Inner, Merging, Segments};
+    use self::offload::{Carried, Coalescer, Device, Inner, Merging, Segments};
 
     struct Cutter(Merging, usize);
 
@@ -35,6 +35,16 @@ mod dataplane {
         Some(segments.iter().map(|segment| segment.write(&mut vec![0; segment.len()])).count())
     }
 
+    pub(crate) fn cut_carried(frame: &[u8]) -> Option<()> {
+        let (virtio_header, packet) = frame.split_first_chunk()?;
+        let carried = Carried::parse(packet)?;
+        carried.joinable_protocol(packet);
+        carried.take_ecn(&mut packet.to_vec(), frame[0]);
+        let segments = Segments::of_carried(virtio_header, packet, &carried)?;
+        segments.iter().for_each(|segment| segment.write(&mut vec![0; segment.len()]));
+        Some(())
+    }
+
     pub(crate) fn join_and_cut(payloads: &[(bool, &[u8])]) -> usize {
         let buffer: Vec<u8> =
             payloads.iter().flat_map(|(_, payload)| payload.iter().copied()).collect();
@@ -51,6 +61,7 @@ mod dataplane {
                 next_header,
                 traffic_class: 0,
                 payload,
+                carried_len: 0,
             };
             coalescer.push(inner, &buffer, &mut device, &mut drops);
         }
@@ -61,5 +72,6 @@ mod dataplane {
 
 libfuzzer_sys::fuzz_target!(|input: (&[u8], Vec<(bool, &[u8])>)| {
     dataplane::cut(input.0);
+    dataplane::cut_carried(input.0);
     assert_eq!(dataplane::join_and_cut(&input.1), input.1.len());
 });

@@ -15,12 +15,11 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Nothing listens on the control socket.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "hipd is not running: nothing listens on {0}; start hipd, or name its socket with --socket"
-)]
-pub struct NotRunning(String);
+#[error("{0} is not running: nothing listens on {1}; start {0}, or name its socket with --socket")]
+pub struct NotRunning(&'static str, String);
 
-pub struct Connection(BufReader<UnixStream>);
+/// With the name of the program at the other end.
+pub struct Connection(BufReader<UnixStream>, &'static str);
 
 pub fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> {
     Connection::open(socket, request)?.next_reply()
@@ -28,33 +27,36 @@ pub fn call<T: DeserializeOwned>(socket: &Path, request: &Request) -> Result<T> 
 
 impl Connection {
     pub fn open(socket: &Path, request: &Request) -> Result<Self> {
+        let daemon =
+            if socket.file_stem().is_some_and(|name| name == "hipfw") { "hipfw" } else { "hipd" };
         let mut stream = match UnixStream::connect(socket) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
             {
-                bail!(NotRunning(socket.display().to_string()))
+                bail!(NotRunning(daemon, socket.display().to_string()))
             }
             stream => {
-                stream.with_context(|| format!("cannot reach hipd at {}", socket.display()))?
+                stream.with_context(|| format!("cannot reach {daemon} at {}", socket.display()))?
             }
         };
         stream.set_read_timeout((!matches!(request, Request::Events)).then_some(PATIENCE))?;
         // A daemon that turns us away closes at once; its reason can still be read.
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).ok();
-        Ok(Self(BufReader::new(stream)))
+        Ok(Self(BufReader::new(stream), daemon))
     }
 
     pub fn next_reply<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let mut line = String::new();
+        let (mut line, daemon) = (String::new(), self.1);
         match self.0.read_line(&mut line) {
-            Ok(0) => bail!("hipd has stopped"),
+            Ok(0) => bail!("{daemon} has stopped"),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                bail!("hipd does not answer")
+                bail!("{daemon} does not answer")
             }
-            read => read.context("lost the connection to hipd")?,
+            read => read.with_context(|| format!("lost the connection to {daemon}"))?,
         };
-        let response: Response<T> = serde_json::from_str(&line)
-            .context("hipd's answer is not understood; restart hipd after an upgrade")?;
+        let response: Response<T> = serde_json::from_str(&line).with_context(|| {
+            format!("{daemon}'s answer is not understood; restart it after an upgrade")
+        })?;
         Ok(response?)
     }
 }

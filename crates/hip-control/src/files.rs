@@ -62,6 +62,12 @@ pub(crate) fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<Named
     Ok(file)
 }
 
+/// Replaces a file that holds no secret, in one step.
+pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    stage(path, contents, 0o644)?.persist(path)?;
+    sync_parent(path)
+}
+
 /// Makes a rename in the folder of `path` last.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()

@@ -1,4 +1,4 @@
-//! What hipd and hipctl share: the config file, key file, state file and control messages.
+//! What the programs share: config files, key file, state file, subscriber list and control messages.
 //!
 //! The files and the JSON are stable. This crate's Rust API serves those programs alone, and is not.
 
@@ -8,6 +8,7 @@
 pub mod client;
 pub mod config;
 pub mod identity;
+pub mod policy;
 pub mod protocol;
 pub mod state;
 

@@ -71,7 +71,60 @@ pub struct Host {
     pub serve: Vec<String>,
     /// How many hosts are registered with this one.
     pub clients: usize,
+    /// Ours as a gateway.
+    pub inner_addresses: Vec<IpAddr>,
+    pub policy: Option<PolicyStatus>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyStatus {
+    pub signer: String,
+    /// Null while there is no list.
+    pub serial: Option<u64>,
+    pub signed_at: Option<String>,
+    pub subscribers: usize,
+    pub sources: Vec<SourceStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceStatus {
+    pub source: String,
+    /// Null until it has been asked.
+    pub checked_seconds_ago: Option<u64>,
+    pub error: Option<String>,
+}
+
+/// hipfw's answer to [`Request::Status`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FirewallStatus {
+    pub version: String,
+    pub config: PathBuf,
+    pub clients: Vec<String>,
+    pub dmz: Option<String>,
+    pub policy: PolicyStatus,
+    pub warnings: Vec<String>,
+    /// Those that have been admitted since the start.
+    pub subscribers: Vec<SubscriberStatus>,
+    pub refused: Vec<RefusedHost>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SubscriberStatus {
+    pub hit: String,
+    /// Each pair of addresses between which its ESP passes.
+    pub paths: Vec<OpenPath>,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OpenPath {
+    pub address: IpAddr,
+    pub peer: String,
+    pub peer_address: IpAddr,
 }
 
 /// As in HOST_ID.
@@ -118,6 +171,11 @@ pub struct PeerStatus {
     /// Whether it is registered with us.
     pub is_client: bool,
     pub relay_quota_left: Option<u64>,
+    pub routes: Vec<String>,
+    /// What it has from our pool.
+    pub leased_to: Vec<IpAddr>,
+    /// What we have from its pool.
+    pub leased_from: Vec<IpAddr>,
 }
 
 impl PeerStatus {
@@ -211,15 +269,14 @@ pub struct Reloaded {
 
 impl fmt::Display for Reloaded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "peers: {} added, {} changed, {} removed",
-            self.added.len(),
-            self.changed.len(),
-            self.removed.len()
-        )?;
+        match [&self.added, &self.changed, &self.removed].map(Vec::len) {
+            [0, 0, 0] => f.write_str("the file is in force")?,
+            [added, changed, removed] => {
+                write!(f, "peers: {added} added, {changed} changed, {removed} removed")?
+            }
+        }
         if !self.needs_restart.is_empty() {
-            write!(f, "; restart hipd to change {}", self.needs_restart.join(", "))?;
+            write!(f, "; restart it to change {}", self.needs_restart.join(", "))?;
         }
         Ok(())
     }

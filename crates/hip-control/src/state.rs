@@ -79,8 +79,7 @@ impl State {
             self.version = VERSION;
             let write = || -> io::Result<()> {
                 let text = serde_json::to_string_pretty(self)? + "\n";
-                files::stage(path, text.as_bytes(), 0o644)?.persist(path)?;
-                files::sync_parent(path)
+                files::replace(path, text.as_bytes())
             };
             write().with_context(|| format!("cannot write {}", path.display()))?;
             stored.clone_from(self);

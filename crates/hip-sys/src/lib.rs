@@ -1,6 +1,6 @@
-//! The Linux system calls of hipd that no safe crate offers in the form that it needs.
+//! The Linux system calls of hipd and hipfw that no safe crate offers in the form that they need.
 //!
-//! All of the project's `unsafe` is here. The crate serves hipd alone, and promises no stable API.
+//! All of the project's `unsafe` is here. The crate serves those programs alone, and promises no stable API.
 
 mod control_message;
 mod datagram;
@@ -29,6 +29,26 @@ pub fn set_option_words(socket: impl AsFd, level: i32, name: i32, words: &[u32])
         libc::setsockopt(fd, level, name, words.as_ptr().cast(), size_of_val(words) as _)
     };
     check(result).map(drop)
+}
+
+/// Sends a whole Ethernet frame from an `AF_PACKET` socket, on the interface with this index.
+pub fn send_frame(socket: impl AsFd, interface: u32, frame: &[u8]) -> io::Result<()> {
+    let ether_type = frame.get(12..).and_then(<[u8]>::first_chunk);
+    let address = libc::sockaddr_ll {
+        sll_family: libc::AF_PACKET as u16,
+        sll_protocol: u16::from_ne_bytes(*ether_type.ok_or(io::ErrorKind::InvalidInput)?),
+        sll_ifindex: interface as i32,
+        sll_hatype: 0,
+        sll_pkttype: 0,
+        sll_halen: 0,
+        sll_addr: [0; 8],
+    };
+    let (fd, len) = (socket.as_fd().as_raw_fd(), size_of_val(&address) as libc::socklen_t);
+    // SAFETY: the kernel reads no more than the given lengths from `frame` and `address`.
+    let sent = unsafe {
+        libc::sendto(fd, frame.as_ptr().cast(), frame.len(), 0, (&raw const address).cast(), len)
+    };
+    check(sent as libc::c_int).map(drop)
 }
 
 /// The supplementary groups of the process at the other end of a Unix socket.

@@ -62,7 +62,7 @@ fn attach(socket: impl AsFd, option: i32, program: &[sock_filter]) -> io::Result
     .map(drop)
 }
 
-/// Chooses a TUN device's queue by the last byte of an IPv6 destination. IPv4 goes to the first.
+/// Chooses a TUN device's queue by the last byte of the destination address.
 #[derive(Debug)]
 pub struct TunSteering(OwnedFd);
 
@@ -89,7 +89,6 @@ impl TunSteering {
         const PROG_LOAD: libc::c_long = 5;
         const SOCKET_FILTER: u32 = 1;
         const MOVE_REGISTER: u32 = 0xbf;
-        const MOVE_CONSTANT: u32 = 0xb7;
         const EXIT: u32 = 0x95;
         let plain = |code: u32, immediate| Instruction {
             code: code as u8,
@@ -103,7 +102,7 @@ impl TunSteering {
             Instruction { registers: r1_to_r6, ..plain(MOVE_REGISTER, 0) },
             plain(BPF_LD | BPF_B | BPF_ABS, 0),
             Instruction { offset: 2, ..plain(BPF_JMP | BPF_JGE | BPF_K, 0x60) },
-            plain(MOVE_CONSTANT, 0),
+            plain(BPF_LD | BPF_B | BPF_ABS, 19),
             plain(EXIT, 0),
             plain(BPF_LD | BPF_B | BPF_ABS, 39),
             plain(EXIT, 0),

@@ -7,6 +7,7 @@ use clap::{Args, Parser, Subcommand};
 use hip_control::config::{self, Address};
 use hip_crypto::KeyAlgorithm;
 use hip_wire::{Hit, Keepalive, Service, Transport};
+use ipnet::IpNet;
 
 const EXAMPLES: &str = "\
 To connect two hosts, run hipd on both, and then on each:
@@ -16,14 +17,14 @@ To connect two hosts, run hipd on both, and then on each:
 
 Exit status: 0 done, 1 failed, 2 wrong usage.";
 
-/// Controls hipd, the Host Identity Protocol daemon.
+/// Controls hipd, the Host Identity Protocol daemon, and hipfw, its firewall.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
 pub(crate) struct Arguments {
-    /// hipd's control socket [default: the config file's, or /run/hipd/hipd.sock]
+    /// The daemon's control socket [default: the config file's, or /run/hipd/hipd.sock]
     #[arg(long, global = true, value_name = "PATH", help_heading = "Global options")]
     pub(crate) socket: Option<PathBuf>,
-    /// hipd's config file [default: the running daemon's, or /etc/hipd/hipd.toml]
+    /// The daemon's config file [default: the running daemon's, or /etc/hipd/hipd.toml]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
     pub(crate) config: Option<PathBuf>,
     /// Report in JSON
@@ -97,6 +98,52 @@ pub(crate) enum Verb {
     },
     /// Print the peers as lines for /etc/hosts
     Hosts,
+    /// Keep and sign the operator's list of subscribers; needs no daemon
+    Policy {
+        /// The operator's own file, which has the names
+        #[arg(long, global = true, value_name = "FILE", default_value = "policy.toml")]
+        file: PathBuf,
+        #[command(subcommand)]
+        verb: PolicyVerb,
+    },
+}
+
+#[derive(Subcommand)]
+pub(crate) enum PolicyVerb {
+    /// Subscribe a host, making the file if there is none, or replace a subscriber's terms
+    Add {
+        /// What to call it; this is never published
+        #[arg(value_parser = config::parse_subscriber_name)]
+        name: String,
+        /// What `hipctl id` prints on that host
+        #[arg(value_parser = config::parse_hit)]
+        hit: Hit,
+        /// Its last day, such as 2030-01-31, or a time, such as 2030-01-31T18:00:00Z; in UTC
+        #[arg(long, value_name = "DATE", value_parser = config::parse_date)]
+        expires: Option<u64>,
+        /// The only hosts that it may talk to, with commas between them [default: any]
+        #[arg(long, alias = "destination", value_name = "HIT", value_delimiter = ',', value_parser = config::parse_hit)]
+        destinations: Vec<Hit>,
+    },
+    /// Revoke a subscriber
+    Remove {
+        /// Its name or HIT
+        subscriber: String,
+    },
+    /// List the subscribers
+    List,
+    /// Write the signed list, without the names, for routers and gateways to fetch
+    Sign {
+        /// The operator's key, from `hipctl keygen`
+        #[arg(long, value_name = "FILE")]
+        key: PathBuf,
+        /// Where to write it; only an earlier list is replaced
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// Routers take only a higher one than they have [default: from the clock, and above that of --out]
+        #[arg(long, value_parser = clap::value_parser!(u64).range(1..1 << 53))]
+        serial: Option<u64>,
+    },
 }
 
 #[derive(Args)]
@@ -163,6 +210,15 @@ pub(crate) struct PeerKeys {
     /// Take its HIT and servers from the HIP record of this name; give none to clear it
     #[arg(long, value_name = "NAME", value_parser = config::parse_host_name)]
     pub(crate) dns: Option<Option<String>>,
+    /// The networks that lie behind it, such as 0.0.0.0/0; give none to clear them
+    #[arg(long, value_name = "NETWORK", num_args = 0.., value_delimiter = ',', value_parser = config::parse_network)]
+    pub(crate) routes: Option<Vec<IpNet>>,
+    /// Whether to take inner addresses from it, or as a gateway to give it some
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
+    pub(crate) lease: Option<bool>,
+    /// Whether the hosts behind it may begin connections through this one
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
+    pub(crate) forward: Option<bool>,
 }
 
 /// Named, so that clap does not take the flag's value for optional.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::net::{Ipv6Addr, SocketAddr};
 
 use anyhow::Result;
-use hip_control::config::Config;
+use hip_control::config::{Config, FirewallConfig};
 use hip_control::identity;
 use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
@@ -20,6 +20,11 @@ const SAFE_PACKET_LEN: usize = 1280;
 
 pub(crate) fn run(context: &Context) -> Result<()> {
     let path = context.config_path();
+    if FirewallConfig::is_in(&path) {
+        FirewallConfig::load(&path)?;
+        let report = json!({ "config": path, "valid": true, "peers": 0, "warnings": [] });
+        return context.report(&report, |_| format!("{} is valid for hipfw.", path.display()));
+    }
     let config = Config::load(&path)?;
     let (peers, warnings) = (config.peers.len(), warnings(&config)?);
     context.report(

@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hip_control::client;
-use hip_control::config::{Config, DEFAULT_PATH, DEFAULT_SOCKET};
-use hip_control::protocol::{Host, Request};
+use hip_control::config::{
+    Config, DEFAULT_FIREWALL_SOCKET, DEFAULT_PATH, DEFAULT_SOCKET, FirewallConfig,
+};
+use hip_control::protocol::{FirewallStatus, Host, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -41,11 +43,21 @@ impl Context {
     pub(crate) fn new(socket: Option<PathBuf>, config: Option<PathBuf>, json: bool) -> Self {
         let named =
             || Config::socket_named_in(config.as_deref().unwrap_or(Path::new(DEFAULT_PATH)));
-        Self { socket: socket.or_else(named).unwrap_or(DEFAULT_SOCKET.into()), config, json }
+        let runs_firewall_alone =
+            || Path::new(DEFAULT_FIREWALL_SOCKET).exists() && !Path::new(DEFAULT_SOCKET).exists();
+        let is_firewall = config.as_deref().map_or_else(runs_firewall_alone, FirewallConfig::is_in);
+        let default = if is_firewall { DEFAULT_FIREWALL_SOCKET } else { DEFAULT_SOCKET };
+        Self { socket: socket.or_else(named).unwrap_or(default.into()), config, json }
     }
 
     pub(crate) fn config_path(&self) -> PathBuf {
-        let daemons = || self.ask::<Host>(&Request::Host).ok().map(|host| host.config);
+        let daemons = || {
+            let host = self.ask::<Host>(&Request::Host).map(|host| host.config);
+            host.or_else(|_| {
+                self.ask::<FirewallStatus>(&Request::Status).map(|status| status.config)
+            })
+            .ok()
+        };
         self.config.clone().or_else(daemons).unwrap_or(DEFAULT_PATH.into())
     }
 

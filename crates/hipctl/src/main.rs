@@ -1,4 +1,4 @@
-//! The command line of hipd.
+//! The command line of hipd and hipfw.
 
 #![forbid(unsafe_code)]
 
@@ -6,9 +6,11 @@ mod arguments;
 mod check;
 mod context;
 mod doctor;
+mod firewall;
 mod identity;
 mod names;
 mod peers;
+mod policy;
 mod status;
 mod table;
 
@@ -19,11 +21,20 @@ use anyhow::Result;
 use clap::Parser;
 use hip_control::client::Connection;
 use hip_control::protocol::{
-    self, Closed, Connected, Event, Metric, Refusal, Rekeyed, Reloaded, Request,
+    self, Closed, Connected, Event, FirewallStatus, Metric, Refusal, Rekeyed, Reloaded, Request,
+    Status,
 };
+use serde::{Deserialize, Serialize};
 
 use self::arguments::{Arguments, Target, Verb};
 use self::context::Context;
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum EitherStatus {
+    Host(Status),
+    Firewall(FirewallStatus),
+}
 
 fn main() -> ExitCode {
     let Arguments { socket, config, json, verb } = Arguments::parse();
@@ -46,7 +57,11 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Keygen { algorithm, out } => identity::keygen(context, algorithm, &out),
         Verb::Id { key } => identity::id(context, key.as_deref()),
         Verb::Peer(verb) => peers::run(context, verb),
-        Verb::Status => context.relay(&Request::Status, status::render),
+        Verb::Status => context.relay(&Request::Status, |status| match status {
+            EitherStatus::Host(host) => status::render(host),
+            EitherStatus::Firewall(firewall) => firewall::render(firewall),
+        }),
+        Verb::Policy { file, verb } => policy::run(context, &file, verb),
         Verb::Connect(Target { peer }) => {
             context.relay(&Request::Connect { peer }, Connected::to_string)
         }

@@ -42,8 +42,31 @@ pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
 
 impl From<PeerKeys> for PeerChange {
     fn from(keys: PeerKeys) -> Self {
-        let PeerKeys { addresses, persistent, keepalive, transport, register, via, dns } = keys;
-        Self { addresses, persistent, keepalive, transport, register, via, dns, ..Self::default() }
+        let PeerKeys {
+            addresses,
+            persistent,
+            keepalive,
+            transport,
+            register,
+            via,
+            dns,
+            routes,
+            lease,
+            forward,
+        } = keys;
+        Self {
+            addresses,
+            persistent,
+            keepalive,
+            transport,
+            register,
+            via,
+            dns,
+            routes,
+            lease,
+            forward,
+            ..Self::default()
+        }
     }
 }
 
@@ -90,6 +113,7 @@ fn list(context: &Context) -> Result<()> {
     let hit = |peer: &Peer| state.hit_of(peer).map(|hit| hit.to_string());
     let register = |peer: &Peer| peer.register.map(|service| service.to_string());
     let addresses = |peer: &Peer| peer.addresses.iter().map(Address::to_string).collect::<Vec<_>>();
+    let routes = |peer: &Peer| peer.routes.iter().map(ToString::to_string).collect::<Vec<_>>();
     let entry = |peer: &Peer| {
         json!({
             "name": peer.name,
@@ -101,6 +125,9 @@ fn list(context: &Context) -> Result<()> {
             "register": register(peer),
             "via": peer.via,
             "dns": peer.dns,
+            "routes": routes(peer),
+            "lease": peer.lease,
+            "forward": peer.forward,
         })
     };
     context.report(&json!({ "peers": peers.iter().map(entry).collect::<Vec<_>>() }), |_| {
@@ -117,6 +144,7 @@ fn list(context: &Context) -> Result<()> {
                 register(peer).unwrap_or_default(),
                 peer.via.join(","),
                 peer.dns.clone().unwrap_or_default(),
+                routes(peer).join(","),
                 addresses(peer).join(" "),
             ]
         };
@@ -129,6 +157,7 @@ fn list(context: &Context) -> Result<()> {
             "REGISTER",
             "VIA",
             "DNS",
+            "ROUTES",
             "ADDRESSES",
         ];
         table::render(headings, peers.iter().map(row)).unwrap_or(table::NO_PEERS.into())

@@ -1,6 +1,8 @@
 //! `status` as text.
 
-use hip_control::protocol::{Host, PeerStatus, RefusedHost, Status};
+use std::net::IpAddr;
+
+use hip_control::protocol::{Host, PeerStatus, PolicyStatus, RefusedHost, Status};
 
 use crate::table::{self, bytes, seconds};
 
@@ -23,13 +25,43 @@ pub(crate) fn render(Status { host, peers, refused }: &Status) -> String {
         ["PEER", "ALIAS"],
         peers.iter().filter_map(|peer| Some([peer.label().into(), peer.alias?.to_string()])),
     ));
-    sections.push(peers.iter().flat_map(remarks).collect());
     sections.extend(table::render(
-        ["LATELY REFUSED", "FROM", "TIMES", "LAST", "REASON"],
-        refused.iter().map(refused_row),
+        ["PEER", "ROUTES", "LEASED TO IT", "LEASED FROM IT"],
+        peers.iter().filter_map(tunnel_row),
     ));
+    sections.push(peers.iter().flat_map(remarks).collect());
+    sections.extend(render_refused(refused));
     sections.retain(|section| !section.is_empty());
     sections.join("\n")
+}
+
+pub(crate) fn render_refused(refused: &[RefusedHost]) -> Option<String> {
+    let headings = ["LATELY REFUSED", "FROM", "TIMES", "LAST", "REASON"];
+    table::render(headings, refused.iter().map(refused_row))
+}
+
+pub(crate) fn render_warnings(warnings: &[String]) -> String {
+    warnings.iter().map(|warning| format!("Warning    {warning}\n")).collect()
+}
+
+pub(crate) fn render_policy(policy: &PolicyStatus) -> String {
+    let list = match (policy.serial, &policy.signed_at) {
+        (Some(serial), Some(date)) => {
+            format!("serial {serial} of {date}; subscribers: {}", policy.subscribers)
+        }
+        _ => "none yet, so no subscriber is admitted".into(),
+    };
+    let sources = policy.sources.iter().map(|source| {
+        let age = source.checked_seconds_ago.map(|ago| format!("{} ago", seconds(ago)));
+        let outcome = source.error.as_deref().unwrap_or("good");
+        let state = age.map_or("not read yet".into(), |age| format!("{age}: {outcome}"));
+        format!("Source     {}, {state}\n", source.source)
+    });
+    format!("Policy     {list}\n{}", sources.collect::<String>())
+}
+
+fn list(addresses: &[IpAddr]) -> String {
+    addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 fn render_host(host: &Host) -> String {
@@ -39,10 +71,11 @@ fn render_host(host: &Host) -> String {
         }
         _ => "none".into(),
     };
-    let addresses: Vec<_> = host.addresses.iter().map(ToString::to_string).collect();
-    let addresses = if addresses.is_empty() { "none".into() } else { addresses.join(", ") };
-    let warnings: String =
-        host.warnings.iter().map(|warning| format!("Warning    {warning}\n")).collect();
+    let addresses = if host.addresses.is_empty() { "none".into() } else { list(&host.addresses) };
+    let warnings = render_warnings(&host.warnings);
+    let gateway = (!host.inner_addresses.is_empty())
+        .then(|| format!("Gateway    {}\n", list(&host.inner_addresses)));
+    let policy = host.policy.as_ref().map(render_policy);
     let alias = host.alias.map(|alias| format!("Alias      {alias}\n"));
     let resolver = host.resolver.map(|address| {
         let announced = if host.resolver_announced { "known to" } else { "not used by" };
@@ -50,7 +83,8 @@ fn render_host(host: &Host) -> String {
     });
     let services = (!host.serve.is_empty())
         .then(|| format!("Serves     {}; clients: {}\n", host.serve.join(" and "), host.clients));
-    let options: String = [alias, resolver, services].into_iter().flatten().collect();
+    let options: String =
+        [alias, resolver, services, gateway, policy].into_iter().flatten().collect();
     format!(
         "HIT        {}\nInterface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",
         host.hit, host.port
@@ -65,6 +99,16 @@ fn remarks(peer: &PeerStatus) -> impl Iterator<Item = String> {
         peer.last_error.clone(),
     ];
     remarks.into_iter().flatten().map(|remark| format!("{}: {remark}\n", peer.label()))
+}
+
+fn tunnel_row(peer: &PeerStatus) -> Option<[String; 4]> {
+    let row = [
+        peer.label().into(),
+        peer.routes.join(", "),
+        list(&peer.leased_to),
+        list(&peer.leased_from),
+    ];
+    row[1..].iter().any(|cell| !cell.is_empty()).then_some(row)
 }
 
 fn server_row(peer: &PeerStatus) -> Option<[String; 5]> {

@@ -8,8 +8,9 @@ pub(crate) fn render<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Option<String> {
     let rows: Vec<[String; N]> = [headings.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
     let line = |row: &[String; N]| {
         let cells = row
             .iter()

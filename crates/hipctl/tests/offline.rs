@@ -46,7 +46,7 @@ fn peers_are_edited_while_the_daemon_is_down() {
     let list: Value = serde_json::from_str(&hipctl(&folder, "peer list --json").success()).unwrap();
     let hub = json!({
         "name": "hub", "hit": "2001:22::ab", "addresses": ["192.0.2.1", "[2001:db8::1]:7"],
-        "transport": "raw", "register": null, "via": [], "dns": null, "persistent": true, "keepalive": "60s",
+        "transport": "raw", "register": null, "via": [], "dns": null, "routes": [], "lease": true, "forward": true, "persistent": true, "keepalive": "60s",
     });
     assert_eq!(list, json!({ "peers": [hub] }));
     assert!(hipctl(&folder, "check").success().contains("is valid"));
@@ -94,4 +94,37 @@ fn wrong_usage_exits_with_2_and_a_missing_daemon_with_1() {
     for verb in ["id", "status", "connect a", "close a", "rekey a", "reload", "events", "metrics"] {
         hipctl(&folder, verb).fails_with("hipd is not running");
     }
+}
+
+#[test]
+fn the_signed_list_has_no_names_a_rising_serial_and_replaces_nothing_else() {
+    let folder = tempfile::tempdir().unwrap();
+    let (run, read) =
+        (|line: &str| hipctl(&folder, line), |file| fs::read(folder.path().join(file)).unwrap());
+    let report = |line: &str| {
+        serde_json::from_str::<Value>(&run(&format!("{line} --json")).success()).unwrap()
+    };
+    fs::write(folder.path().join("policy.toml"), "# Paid by the year.\n").unwrap();
+    run("policy add --file policy.toml alice 2001:22::a --expires 2001-01-01").success();
+    run("policy add bob 2001:22::b --destinations 2001:22::1,2001:22::2").success();
+    run("policy add Alice 2001:22::c").fails_with("another HIT");
+    run("policy add carol 2001:22::b").fails_with("bob already has this HIT");
+    assert_eq!(report("policy list")["subscribers"][0]["expired"], true);
+    assert_eq!(report("policy add alice 2001:22::a")["expires"], Value::Null);
+
+    let sign = "policy sign --key operator.pem --out";
+    run(&format!("{sign} list")).fails_with("hipctl keygen");
+    run("keygen --out operator.pem").success();
+    assert_eq!(report(&format!("{sign} list --serial 9000000000000000"))["subscribers"], 2);
+    assert!(!String::from_utf8_lossy(&read("list")).contains("alice"));
+    run("policy remove 2001:22::b").success();
+    run("policy remove bob").fails_with("no subscriber");
+    let second = report(&format!("{sign} list"));
+    assert_eq!(
+        (&second["serial"], &second["subscribers"]),
+        (&json!(9_000_000_000_000_001u64), &json!(1))
+    );
+    run(&format!("{sign} list --serial 5")).fails_with("routers would refuse it");
+    run(&format!("{sign} operator.pem")).fails_with("will not replace");
+    assert!(read("policy.toml").starts_with(b"# Paid by the year.\n"));
 }

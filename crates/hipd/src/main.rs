@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod clock;
 mod daemon;
 mod dataplane;
 mod demo;
@@ -45,10 +44,7 @@ fn main() -> ExitCode {
     let outcome = match arguments.command {
         Some(Command::Demo) => demo::run(),
         None => {
-            let logger = tracing_subscriber::fmt()
-                .with_writer(io::stderr)
-                .with_max_level(arguments.log_level);
-            logger.with_target(false).log_internal_errors(false).init();
+            hip_service::journal::log_to_stderr(arguments.log_level);
             daemon::run(&arguments.config)
         }
     };

@@ -5,6 +5,8 @@ use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use ipnet::IpNet;
+
 use super::values::Parsed;
 
 /// No host on the Internet has these addresses, so an alias hides none.
@@ -26,6 +28,10 @@ impl AliasRange {
     /// This host's alias.
     pub fn own(self) -> Ipv4Addr {
         (self.network.to_bits() + 1).into()
+    }
+
+    pub fn as_network(self) -> IpNet {
+        IpNet::new_assert(self.network.into(), self.prefix_len)
     }
 
     pub fn mask(self) -> u32 {

@@ -1,10 +1,15 @@
-//! hipd's config file. docs/configuration.md describes every key.
+//! The files that people write. This one is hipd's config, whose keys docs/configuration.md describes.
 
 mod aliases;
 mod edit;
+mod feed;
+mod firewall;
+mod gateway;
 mod parse;
 mod peers;
+mod roster;
 mod section;
+mod table_file;
 mod uplinks;
 mod values;
 
@@ -16,9 +21,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use hip_wire::{Chacha20, Hit, Keepalive, Service, Transport, UDP_PORT};
+use ipnet::IpNet;
 
 pub use self::aliases::AliasRange;
 pub use self::edit::{Editor, PeerChange};
+pub use self::feed::{Feed, ListSource, Token};
+pub use self::firewall::{
+    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Ports, Scrutiny,
+};
+pub use self::gateway::{Gateway, is_ordinary, parse_network};
+pub use self::roster::{Roster, Subscriber, parse_date, parse_subscriber_name};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;
 pub use self::values::{
@@ -52,6 +64,8 @@ pub struct Config {
     /// Of the data plane: a power of two. `None`: by the number of cores.
     pub threads: Option<usize>,
     pub offload: Offload,
+    pub gateway: Option<Gateway>,
+    pub policy: Option<Feed>,
     pub protocol: hip_wire::Config,
     pub peers: Vec<Peer>,
 }
@@ -76,6 +90,11 @@ pub struct Peer {
     pub via: Vec<String>,
     /// The addresses of the peers in `via`.
     pub servers: Vec<Address>,
+    pub routes: Vec<IpNet>,
+    /// Whether inner addresses are asked of it, or given to it.
+    pub lease: bool,
+    /// Whether its routes may begin connections through this host.
+    pub forward: bool,
 }
 
 impl Default for Config {
@@ -98,6 +117,8 @@ impl Default for Config {
             resolver: true,
             threads: None,
             offload: Offload { tun: true, udp: true },
+            gateway: None,
+            policy: None,
             protocol,
             peers: Vec::new(),
         }
@@ -127,7 +148,7 @@ impl Config {
 
     /// The control socket that a file names, even if the rest of it has mistakes.
     pub fn socket_named_in(path: &Path) -> Option<PathBuf> {
-        parse::socket(&read_text(path).ok()?, path)
+        parse::file_path(&parse::top_value(&read_text(path).ok()?, "socket")?, path).ok()
     }
 
     pub fn check_own_hit(&self, own: Hit) -> Result<()> {

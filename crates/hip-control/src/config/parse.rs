@@ -4,11 +4,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use hip_wire::{Accept, Chacha20, DhGroup, EspSuite, HipCipher};
-use toml_edit::Value;
+use toml_edit::{DocumentMut, Item, Value};
 
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
 use super::values::{self, Parsed, choose};
-use super::{Config, MAX_ADDRESSES, MAX_MTU, Uplinks, chacha20_for_this_processor, peers};
+use super::{
+    Config, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, chacha20_for_this_processor, feed,
+    gateway, peers,
+};
 
 const TOP_KEYS: &[&str] = &[
     "identity",
@@ -32,6 +35,8 @@ const TOP_KEYS: &[&str] = &[
     "crypto",
     "offload",
     "uplinks",
+    "gateway",
+    "policy",
     "peer",
 ];
 const CRYPTO_KEYS: &[&str] = &[
@@ -103,16 +108,23 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         section.set("udp", &mut config.offload.udp, boolean)?;
     }
     config.uplinks = Uplinks(top.map("uplinks", uplink)?);
-    config.peers = peers::parse(&top.tables("peer", peers::KEYS)?, config.raw_ip)?;
+    if let Some(section) = top.table("gateway", gateway::KEYS)? {
+        config.gateway = Some(Gateway::parse(&section, &config)?);
+    }
+    if let Some(section) = top.table("policy", &feed::KEYS)? {
+        config.policy = Some(Feed::parse(&section, path)?);
+    }
+    config.peers = peers::parse(&top.tables("peer", peers::KEYS)?, &config)?;
     Ok(config)
 }
 
-/// Reads line by line, so that a syntax error elsewhere does not hide the key.
-pub(super) fn socket(text: &str, path: &Path) -> Option<PathBuf> {
+/// Reads line by line, so that a syntax error does not hide the key. A broken value reads as false.
+pub(super) fn top_value(text: &str, key: &str) -> Option<Value> {
     let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
-    top.filter_map(|line| Source { text: line, path }.parse().ok()).find_map(|line| {
-        let (_, item) = line.iter().find(|(key, _)| key.eq_ignore_ascii_case("socket"))?;
-        file_path(item.as_value()?, path).ok()
+    top.filter_map(|line| line.split_once('=')).find_map(|(written, value)| {
+        let is_meant = written.trim().trim_matches(['"', '\'']).eq_ignore_ascii_case(key);
+        let line = format!("key ={value}").parse::<DocumentMut>().unwrap_or_default();
+        is_meant.then(|| line.get("key").and_then(Item::as_value).cloned().unwrap_or(false.into()))
     })
 }
 
@@ -197,7 +209,7 @@ fn number_or_string(value: &Value) -> Parsed<String> {
     value.as_integer().map_or_else(|| string(value).map(str::to_owned), |n| Ok(n.to_string()))
 }
 
-fn file_path(value: &Value, config_path: &Path) -> Parsed<PathBuf> {
+pub(super) fn file_path(value: &Value, config_path: &Path) -> Parsed<PathBuf> {
     let text = Some(string(value)?).filter(|text| !text.trim().is_empty() && !text.contains('\0'));
     Ok(config_path
         .parent()
@@ -235,7 +247,7 @@ fn uplink(pattern: &str, value: &Value) -> Parsed<Option<i16>> {
     }
 }
 
-fn listener(value: &Value) -> Parsed<SocketAddr> {
+pub(super) fn listener(value: &Value) -> Parsed<SocketAddr> {
     let text = string(value)?.trim();
     let address =
         text.to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse::<SocketAddr>().ok();

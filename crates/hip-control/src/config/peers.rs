@@ -5,17 +5,31 @@ use std::collections::HashMap;
 use hip_wire::{Keepalive, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, string};
-use super::{Address, MAX_ADDRESSES, Peer, values};
+use super::{Address, AliasRange, Config, MAX_ADDRESSES, Peer, parse_network, values};
 
-pub(super) const KEYS: &[&str] =
-    &["name", "hit", "addresses", "persistent", "keepalive", "transport", "register", "via", "dns"];
+pub(super) const KEYS: &[&str] = &[
+    "name",
+    "hit",
+    "addresses",
+    "persistent",
+    "keepalive",
+    "transport",
+    "register",
+    "via",
+    "dns",
+    "routes",
+    "lease",
+    "forward",
+];
+const MAX_ROUTES: usize = 256;
 const MAX_SERVERS: usize = 8;
 
-pub(super) fn parse(sections: &[Section<'_>], raw_ip: bool) -> Result<Vec<Peer>, ConfigError> {
+pub(super) fn parse(sections: &[Section<'_>], config: &Config) -> Result<Vec<Peer>, ConfigError> {
     let (mut names, mut hits, mut records) = (HashMap::new(), HashMap::new(), HashMap::new());
     let (mut peers, mut registrations) = (Vec::with_capacity(sections.len()), 0);
+    let mut routes = HashMap::new();
     for (index, section) in sections.iter().enumerate() {
-        let peer = parse_one(section, raw_ip)?;
+        let peer = parse_one(section, config)?;
         let unpinned = peer.dns.clone().filter(|_| peer.hit.is_none());
         for (key, earlier) in [
             ("name", names.insert(peer.name.clone(), index)),
@@ -25,6 +39,14 @@ pub(super) fn parse(sections: &[Section<'_>], raw_ip: bool) -> Result<Vec<Peer>,
             if let Some(line) = earlier.map(|earlier| sections[earlier].line(key)) {
                 let message = format!("the peer on line {line} already has this {key}");
                 return Err(section.error(key, message));
+            }
+        }
+        for &route in &peer.routes {
+            if let Some(line) = routes.insert(route, section).map(|earlier| earlier.line("routes"))
+            {
+                return Err(
+                    section.error("routes", format!("the peer on line {line} already has {route}"))
+                );
             }
         }
         registrations += usize::from(peer.register.is_some());
@@ -47,7 +69,7 @@ pub(super) fn parse(sections: &[Section<'_>], raw_ip: bool) -> Result<Vec<Peer>,
     Ok(peers)
 }
 
-fn parse_one(section: &Section<'_>, raw_ip: bool) -> Result<Peer, ConfigError> {
+fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError> {
     let mut peer = Peer {
         name: section.require("name", |value| values::parse_name(string(value)?))?,
         hit: section.get("hit", |value| values::parse_hit(string(value)?))?,
@@ -59,7 +81,17 @@ fn parse_one(section: &Section<'_>, raw_ip: bool) -> Result<Peer, ConfigError> {
         register: None,
         via: Vec::new(),
         servers: Vec::new(),
+        routes: Vec::new(),
+        lease: true,
+        forward: true,
     };
+    section.set_list("routes", &mut peer.routes, 0..=MAX_ROUTES, parse_network)?;
+    section.set("lease", &mut peer.lease, boolean)?;
+    // A default route leads to the Internet, which is not to reach the networks behind us.
+    peer.forward = peer.routes.iter().all(|route| route.prefix_len() > 1);
+    section.set("forward", &mut peer.forward, boolean)?;
+    // Applications choose their source before any packet could start an exchange and bring the lease.
+    peer.persistent = peer.lease && !peer.routes.is_empty();
     section.set_list("addresses", &mut peer.addresses, 0..=MAX_ADDRESSES, str::parse)?;
     section.set("persistent", &mut peer.persistent, boolean)?;
     section
@@ -70,13 +102,25 @@ fn parse_one(section: &Section<'_>, raw_ip: bool) -> Result<Peer, ConfigError> {
     section.set_list("via", &mut peer.via, 0..=MAX_SERVERS, values::parse_name)?;
 
     let is_raw = peer.transport == Transport::Raw;
+    let pool = config.gateway.iter().flat_map(|gateway| gateway.pool.iter().copied());
+    let mut own_networks = pool.chain(config.aliases.map(AliasRange::as_network));
     let mistakes = [
+        (
+            !peer.routes.is_empty() && config.interface.is_none(),
+            "routes",
+            "there are none while interface = false",
+        ),
+        (
+            own_networks.any(|own| peer.routes.iter().any(|route| own.contains(route))),
+            "routes",
+            "one of them lies in the gateway's pool or among the aliases",
+        ),
         (
             peer.hit.is_none() && peer.dns.is_none(),
             "hit",
             "this key is required, unless dns is given",
         ),
-        (is_raw && !raw_ip, "transport", "raw is not a choice while raw_ip = false"),
+        (is_raw && !config.raw_ip, "transport", "raw is not a choice while raw_ip = false"),
         (
             is_raw && peer.register == Some(Service::Relay),
             "transport",

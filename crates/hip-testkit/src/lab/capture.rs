@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 use hip_wire::packet::{Packet, PacketType};
 use nix::sys::signal::Signal;
 
-use super::{Host, Process, wait_for};
+use super::{Host, Outcome, Process, wait_for};
 use crate::pcap::{self, Captured};
 
 const FILE: &str = "capture.pcap";
@@ -67,7 +67,12 @@ impl<'a> Capture<'a> {
     }
 
     /// Waits for a CLOSE_ACK, then has the oracle and tshark judge. Returns the oracle's report.
-    pub fn judge(mut self, keylog: &str) -> String {
+    pub fn judge(self, keylog: &str) -> String {
+        self.verdict(keylog).success()
+    }
+
+    /// Like [`Capture::judge`], where the oracle may find fault.
+    pub fn verdict(mut self, keylog: &str) -> Outcome {
         let is_close_ack = |packet: &Captured| {
             packet.is_control
                 && Packet::parse(packet.hip()).unwrap().kind() == PacketType::CLOSE_ACK
@@ -80,6 +85,6 @@ impl<'a> Capture<'a> {
 
         // Debian's python3-cryptography serves the system's Python, which need not be first on the path.
         let oracle = crate::testdata("oracle/check_hip.py");
-        self.host.sh(&format!("/usr/bin/python3 {} --strict {FILE} {keylog}", oracle.display()))
+        self.host.try_sh(&format!("/usr/bin/python3 {} --strict {FILE} {keylog}", oracle.display()))
     }
 }

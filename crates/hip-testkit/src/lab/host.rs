@@ -188,6 +188,12 @@ impl Host {
         self.launch("exec hipd --config hipd.toml");
     }
 
+    /// Writes hipfw's config file where [`Host::ctl`] looks for one, and runs it.
+    pub fn start_firewall(&mut self, config: &str) {
+        fs::write(self.path("hipd.toml"), format!("socket = 'run/hipd.sock'\n{config}")).unwrap();
+        self.launch("exec hipfw --config hipd.toml");
+    }
+
     /// Runs a script that becomes the daemon, and waits until it is ready.
     pub fn launch(&mut self, script: &str) {
         self.daemon = None;
@@ -254,6 +260,22 @@ impl Host {
     }
 
     pub fn reaches(&self, peer: &Host) -> bool {
-        self.try_sh(&format!("ping -n -c1 -W0.3 {}", peer.hit)).code == Some(0)
+        self.reaches_address(&peer.hit.to_string())
+    }
+
+    pub fn reaches_address(&self, address: &str) -> bool {
+        self.try_sh(&format!("ping -n -c1 -W0.3 {address}")).code == Some(0)
+    }
+
+    /// Counts the packets that arrive and match an nftables expression, from now on.
+    #[track_caller]
+    pub fn count_arrivals(&self, expression: &str) -> impl Fn() -> u64 + use<'_> {
+        let table = format!("inet count{}", self.processes.fetch_add(1, Ordering::Relaxed));
+        let hook = "type filter hook prerouting priority -500";
+        self.nft(&format!("table {table} {{ chain every {{ {hook}; {expression} counter; }}; }}"));
+        move || {
+            let listing = self.sh(&format!("nft list table {table}"));
+            listing.split("packets ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap()
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod capture;
 pub mod crowd;
 mod host;
+pub mod hotspot;
 mod process;
 pub mod roaming;
 mod transfer;

@@ -1,7 +1,7 @@
-//! A TCP stream between two HITs that runs until told to stop, and is then compared by checksum.
+//! A TCP stream that runs until told to stop, and is then compared by checksum.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::{IpAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -20,12 +20,17 @@ pub struct Transfer {
 
 impl Transfer {
     pub fn start(from: &Host, to: &Host) -> Self {
-        let listener = to.enter(|| TcpListener::bind(to.at_hit(0)).unwrap());
+        Self::between(from, to, to.at_hit(0).ip(), from.at_hit(0).ip())
+    }
+
+    /// To `address`, which must see it come from `origin`.
+    pub fn between(from: &Host, to: &Host, address: IpAddr, origin: IpAddr) -> Self {
+        let listener = to.enter(|| TcpListener::bind((address, 0)).unwrap());
         let mut sender = from.enter(|| {
             TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE).unwrap()
         });
-        let (mut receiver, origin) = listener.accept().unwrap();
-        assert_eq!(origin.ip(), from.at_hit(0).ip());
+        let (mut receiver, seen) = listener.accept().unwrap();
+        assert_eq!(seen.ip(), origin);
         sender.set_write_timeout(Some(PATIENCE)).unwrap();
         receiver.set_read_timeout(Some(PATIENCE)).unwrap();
 

@@ -10,7 +10,7 @@ use hip_wire::{
 };
 
 use super::peers::Record;
-use crate::clock::millis;
+use hip_service::clock::millis;
 
 const CLONE_REMEDY: &str =
     "if one is a cloned image, delete its identity file and restart its hipd";

@@ -5,15 +5,17 @@ use hip_esp::{Opener, Sealer};
 use hip_wire::{CloseReason, DropReason, Event, Registration, Stage, State};
 use tracing::{error, warn};
 
-use super::journal::Importance::{Notable, Routine, Trouble};
-use super::{Daemon, describe, journal, names};
+use super::{Daemon, describe, names};
 use crate::dataplane::{Command, Rejection, Way};
+use hip_service::journal;
+use hip_service::journal::Importance::{Notable, Routine, Trouble};
 
 impl Daemon {
     pub(super) fn drain_events(&mut self) {
         while let Some(event) = self.endpoint.poll_event() {
             self.record(&event);
             self.inform_waiters(&event);
+            self.follow_leases(&event);
             match self.command_for(event) {
                 Ok(Some(command)) => self.dataplane.command(command),
                 Ok(None) => {}
@@ -76,7 +78,8 @@ impl Daemon {
                     ))
                 });
                 self.peers.welcome(peer).last_error = refusal;
-                self.journal.forget_refusal(peer);
+                // A clone is no less there for its twin having connected.
+                self.journal.forget_refusals(peer, |reason| reason != DropReason::Cloned);
                 (peer, Notable, "established", describe::association(self.endpoint.status(peer)))
             }
             Event::Failed { peer, stage, failure, .. } => {
@@ -122,6 +125,9 @@ impl Daemon {
             }
             Event::Closed { peer, reason, .. } => (peer, Notable, "closed", reason.to_string()),
             Event::Refused { peer, path, reason, .. } => {
+                if let (DropReason::NotAllowed, Some(feed)) = (reason, &mut self.feed) {
+                    feed.hurry();
+                }
                 let is_news = self.journal.note_refusal(peer, path.remote, reason);
                 let importance = if reason == DropReason::Cloned { Trouble } else { Notable };
                 (

@@ -1,10 +1,9 @@
 //! The control plane: one task that owns the endpoint, and the tasks that talk to clients.
 
 mod aliases;
-mod control_socket;
 mod describe;
 mod events;
-mod journal;
+mod gateway;
 mod keylog;
 mod metrics;
 mod names;
@@ -15,6 +14,7 @@ mod requests;
 mod shutdown;
 mod start;
 mod status;
+mod subscribers;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -28,20 +28,23 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tracing::debug;
 
-use self::control_socket::{Call, ControlSocket};
-use self::journal::Journal;
+use self::gateway::Tunnels;
 use self::keylog::KeyLog;
-use self::metrics::{MetricsServer, Totals};
+use self::metrics::Totals;
 use self::names::{Lookups, Resolver, Unpinned};
 use self::network::Refresh;
 use self::peers::Peers;
 use self::requests::Waiter;
 use self::shutdown::Shutdown;
-use crate::clock::{self, Alarm, ResumeWatch};
 use crate::dataplane::{AliasTable, Command, ControlPacket, DataPlane, Notice, Rejection, Report};
 use crate::kernel::interface::Interface;
-use crate::kernel::monitor::Monitor;
 use crate::kernel::network::KernelNetwork;
+use hip_service::clock::{self, Alarm, ResumeWatch};
+use hip_service::control_socket::{Call, ControlSocket};
+use hip_service::feed::ListFeed;
+use hip_service::journal::Journal;
+use hip_service::metrics::MetricsServer;
+use hip_service::monitor::Monitor;
 
 const PACKETS_PER_TURN: usize = 32;
 
@@ -68,9 +71,11 @@ struct Daemon {
     /// Why the state file lags behind.
     unsaved_state: Option<String>,
     aliases: Option<AliasTable>,
+    tunnels: Tunnels,
+    feed: Option<ListFeed>,
     lookups: Lookups,
     resolver: Option<Resolver>,
-    journal: Journal,
+    journal: Journal<DropReason>,
     totals: Totals,
     waiters: Vec<Waiter>,
     keylog: Option<KeyLog>,
@@ -143,6 +148,7 @@ impl Daemon {
                 query = Resolver::next_query(self.resolver.as_ref()) => if let Some((request, client)) = query {
                     self.answer_query(request, client);
                 },
+                () = subscribers::refreshed(self.feed.as_mut()) => self.refresh_subscribers(),
                 Some(call) = self.calls.recv(), if exit_by.is_none() => self.handle_call(call).await,
                 _ = signals.hangup.recv(), if exit_by.is_none() => drop(self.reload().await),
                 _ = signals.terminate.recv(), if exit_by.is_none() => shutdown = Some(self.begin_shutdown()),

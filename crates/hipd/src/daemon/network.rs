@@ -7,9 +7,9 @@ use hip_wire::Instant;
 use tracing::warn;
 
 use super::Daemon;
-use super::journal::Importance;
-use crate::clock;
 use crate::kernel::network::KernelNetwork;
+use hip_service::clock;
+use hip_service::journal::Importance;
 
 /// A change is acted on at once, and further ones after a pause that grows with the work they cause.
 const LEAST_PAUSE: Duration = Duration::from_millis(2);
@@ -66,6 +66,7 @@ impl Daemon {
         if interface.aliases.range() != range {
             self.refresh_aliases();
         }
+        self.refresh_routes();
         Ok(())
     }
 

@@ -9,11 +9,11 @@ use hip_control::protocol::{Reloaded, Response};
 use hip_control::state::State;
 use hip_wire::Hit;
 
-use super::journal::Importance;
 use super::start::{install_guard, open_relay};
-use super::{Daemon, KeyLog, MetricsServer, Unpinned};
-use crate::clock;
+use super::{Daemon, KeyLog, ListFeed, MetricsServer, Unpinned};
 use crate::dataplane::Command;
+use hip_service::clock;
+use hip_service::journal::Importance;
 
 impl Daemon {
     /// Returns once the data plane has the change too. After an error, the old config stays.
@@ -47,6 +47,8 @@ impl Daemon {
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
         let relay = open_relay(&mut new)?;
         let keylog = new.keylog.as_deref().map(KeyLog::open).transpose()?;
+        let restart_feed = |settings| ListFeed::start(settings, self.feed.as_ref());
+        let feed = new.policy.as_ref().map(restart_feed).transpose()?;
         let moved_metrics = new.metrics.filter(|_| new.metrics != self.config.metrics);
         let metrics_server = moved_metrics
             .map(|address| MetricsServer::start(address, self.call_sender.clone()))
@@ -60,19 +62,21 @@ impl Daemon {
         if new.aliases.is_some() || new.peers.iter().any(|peer| peer.dns.is_some()) {
             self.save_state();
         }
-        self.keylog = keylog;
+        (self.keylog, self.feed) = (keylog, feed);
         if new.metrics != self.config.metrics {
             self.metrics_server = metrics_server;
         }
-        // Peers first, so that a guest who becomes a peer is never without a right to stay.
+        // Peers and subscribers first, so that a guest who becomes one is never without a right to stay.
         let reloaded = self.apply_peers(std::mem::take(&mut new.peers));
-        self.endpoint.set_config(clock::now(), new.protocol.clone())?;
         self.config = new;
+        self.refresh_subscribers();
+        self.endpoint.set_config(clock::now(), self.config.protocol.clone())?;
         self.config.interface.iter().for_each(|name| install_guard(name));
         if is_network_affected && self.refresh_network().is_err() {
             self.refresh.request();
         }
         self.refresh_aliases();
+        self.refresh_routes();
         self.resolver.iter_mut().for_each(|resolver| resolver.announcer.announce());
         Ok(Reloaded { needs_restart, ..reloaded })
     }
@@ -126,9 +130,14 @@ impl Daemon {
     }
 
     pub(super) fn configure_peer(&mut self, hit: Hit, peer: Peer) {
+        // A HIT that comes from DNS brings its routes late.
+        if peer.hit.is_none() && !peer.routes.is_empty() {
+            self.refresh.request();
+        }
         let config = self.peers.configure(hit, peer).endpoint_config();
         // The config's rules and our callers leave no cause for an error.
         self.endpoint.set_peer(clock::now(), hit, config).ok();
+        self.request_lease(hit);
         self.drain_events();
     }
 }

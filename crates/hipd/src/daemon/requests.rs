@@ -5,9 +5,9 @@ use std::time::Duration;
 use hip_control::protocol::{Closed, Connected, Refusal, Rekeyed, Request, StageTime};
 use hip_wire::{Event, Hit, Instant, Role, Stage, State};
 
-use super::control_socket::{Call, Reply};
 use super::{Daemon, describe};
-use crate::clock::{self, millis};
+use hip_service::clock::{self, millis};
+use hip_service::control_socket::{Call, Reply};
 
 /// A client that waits for something to happen with a peer. The clients' limit bounds these.
 pub(super) struct Waiter {

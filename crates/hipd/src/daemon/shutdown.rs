@@ -6,7 +6,7 @@ use hip_wire::{Accept, Hit, Instant, State};
 use tracing::info;
 
 use super::Daemon;
-use crate::clock;
+use hip_service::clock;
 
 /// Long enough to send a lost CLOSE once more.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -28,7 +28,8 @@ impl Daemon {
             .into_iter()
             .partition(|&peer| self.endpoint.registration(peer).is_some());
         self.dismiss(others);
-        self.config.protocol.accept = Accept::Known;
+        (self.config.protocol.accept, self.feed) = (Accept::Known, None);
+        self.refresh_subscribers();
         self.endpoint.set_config(clock::now(), self.config.protocol.clone()).ok();
         let patience = if servers.is_empty() { PATIENCE } else { PATIENCE / 2 };
         Shutdown { deadline: clock::now() + patience, servers }

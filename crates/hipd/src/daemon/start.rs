@@ -14,14 +14,17 @@ use hip_wire::{Endpoint, Service};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use super::control_socket::{self, ControlSocket};
-use super::{Daemon, Journal, KeyLog, Lookups, MetricsServer, Peers, Refresh, Resolver, Totals};
-use crate::clock;
+use super::{
+    Daemon, Journal, KeyLog, ListFeed, Lookups, MetricsServer, Peers, Refresh, Resolver, Totals,
+    Tunnels,
+};
 use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::guard;
 use crate::kernel::interface::Interface;
-use crate::kernel::monitor::Monitor;
 use crate::kernel::network::KernelNetwork;
+use hip_service::clock;
+use hip_service::control_socket::{self, ControlSocket};
+use hip_service::monitor::Monitor;
 
 impl Daemon {
     pub(super) fn start(config_path: &Path) -> Result<Self> {
@@ -39,13 +42,15 @@ impl Daemon {
         Sockets::open(&config, 1, &mut Vec::new())?;
         let (call_sender, calls) = mpsc::channel(control_socket::MAX_CLIENTS);
         let keylog = config.keylog.as_deref().map(KeyLog::open).transpose()?;
+        let feed =
+            config.policy.as_ref().map(|settings| ListFeed::start(settings, None)).transpose()?;
         let metrics_server = config
             .metrics
             .map(|address| MetricsServer::start(address, call_sender.clone()))
             .transpose()?;
 
         // Before the first look at the network, so that no change falls between.
-        let monitor = Monitor::open().context("cannot watch the network")?;
+        let monitor = Monitor::of_network().context("cannot watch the network")?;
         let (mut interface, mut queues) = (None, Vec::new());
         if let Some(name) = &config.interface {
             let (made, devices) = Interface::create(name, hit, &config, || install_guard(name))?;
@@ -92,10 +97,12 @@ impl Daemon {
             state,
             unsaved_state: None,
             aliases: None,
+            tunnels: Tunnels::default(),
+            feed,
             lookups: Lookups::new(),
             resolver,
             public_key,
-            journal: Journal::new(),
+            journal: Journal::default(),
             totals: Totals::default(),
             waiters: Vec::new(),
             keylog,
@@ -107,6 +114,8 @@ impl Daemon {
         relay.into_iter().for_each(|sockets| daemon.dataplane.command(Command::OpenRelay(sockets)));
         daemon.apply_peers(peers);
         daemon.refresh_aliases();
+        daemon.refresh_routes();
+        daemon.refresh_subscribers();
         daemon.dataplane.wake();
         daemon.resolver.iter_mut().for_each(|resolver| resolver.announcer.announce());
         daemon.control_socket = Some(ControlSocket::open(

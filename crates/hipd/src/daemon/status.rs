@@ -4,10 +4,10 @@ use hip_control::config::transport_name;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
 use hip_wire::{AssociationStatus, Hit, Network, Path, PathReason};
 
-use super::{Daemon, Unpinned, describe, keylog};
-use crate::clock;
+use super::{Daemon, ListFeed, Unpinned, describe, keylog};
 use crate::dataplane::Counters;
 use crate::kernel::guard;
+use hip_service::clock;
 
 impl Daemon {
     /// Waits until the data plane has caught up, and takes in its latest traffic.
@@ -35,6 +35,8 @@ impl Daemon {
             .into_iter()
             .filter_map(|hit| self.peers.get(hit)?.lookup.record_error.clone());
         let passing = self.alias_warnings().chain(self.unsaved_state.clone()).chain(records);
+        let tunnel = self.interface.as_ref().and_then(|interface| interface.tunnel.problem.clone());
+        let passing = passing.chain(tunnel).chain(self.feed.iter().flat_map(ListFeed::warnings));
         Host {
             hit: self.endpoint.hit().to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -53,6 +55,8 @@ impl Daemon {
                 .is_some_and(|resolver| resolver.announcer.is_done()),
             serve: self.config.protocol.serve.iter().map(ToString::to_string).collect(),
             clients: self.endpoint.client_count(),
+            inner_addresses: self.own_inner_addresses(),
+            policy: self.feed.as_ref().map(ListFeed::status),
             warnings: self
                 .warnings
                 .iter()
@@ -72,13 +76,14 @@ impl Daemon {
         };
         let known = self.peers.hits().into_iter().map(status);
         let peers = known.chain(self.unpinned.values().map(Unpinned::status)).collect();
-        Status { host: self.host(), peers, refused: self.journal.refused_hosts() }
+        Status { host: self.host(), peers, refused: self.journal.refused_hosts(describe::refusal) }
     }
 
     pub(super) fn peer_status(&self, hit: Hit) -> PeerStatus {
         let (record, association, now) =
             (self.peers.get(hit), self.endpoint.status(hit), clock::now());
-        let association = association.as_ref();
+        let (association, [leased_to, leased_from]) = (association.as_ref(), self.leases_with(hit));
+        let routes = self.peers.config(hit).into_iter().flat_map(|peer| &peer.routes);
         PeerStatus {
             name: self.peers.name(hit).map(str::to_owned),
             hit: Some(hit.to_string()),
@@ -113,6 +118,9 @@ impl Daemon {
             }),
             is_client: self.endpoint.is_client(hit),
             relay_quota_left: None,
+            routes: routes.map(ToString::to_string).collect(),
+            leased_to,
+            leased_from,
         }
     }
 }

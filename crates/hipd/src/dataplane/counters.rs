@@ -3,7 +3,7 @@ use std::ops::AddAssign;
 
 use hip_wire::Hit;
 
-/// Applications' packets, measured with their IPv6 header.
+/// Applications' packets, measured with their IP header.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Traffic {
     pub(crate) packets: u64,
@@ -12,9 +12,9 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     #[inline]
-    pub(super) fn count(&mut self, payload_len: usize) {
+    pub(super) fn count(&mut self, len: usize) {
         self.packets += 1;
-        self.bytes += (hip_esp::beet::HEADER_LEN + payload_len) as u64;
+        self.bytes += len as u64;
     }
 }
 

@@ -16,7 +16,7 @@ const MAX_PARCELS: usize = 256;
 pub(super) const FIRST: usize = 0;
 
 pub(super) enum Parcel {
-    /// IPv4 for an alias, whose peer the kernel cannot know.
+    /// For an alias or an ordinary address, whose peer the kernel cannot know.
     Frame(Vec<u8>),
     /// For the relay, or joined by the kernel with another peer's from the same relay.
     Esp { kind: Kind, path: Path, traffic_class: u8, packet: Vec<u8> },

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use hip_esp::DUMMY;
+use hip_esp::{DUMMY, beet};
 use hip_sys::Incoming;
 use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload, packet};
 
 use super::crew::{FIRST, Parcel};
-use super::offload::{Coalescer, Inner};
+use super::offload::{Carried, Coalescer, IPV4_IN_IP, IPV6_IN_IP, Inner};
 use super::send_queue::Outlet;
 use super::sockets::Kind;
 use super::worker::Worker;
 use super::{ControlPacket, Traffic, Way};
-use crate::clock;
+use hip_service::clock;
 
 /// The kernel may join UDP datagrams up to 64 KiB.
 const UDP_SLOT_LEN: usize = 65_536 + 64;
@@ -136,13 +136,7 @@ impl Worker {
         if let Some(inner) = self.receive(arrival, bytes, range)
             && let Some(tun) = &mut self.tun
         {
-            // With one IP header, a congestion mark from the way is the packet's own.
-            coalescer.push(
-                Inner { traffic_class, ..inner },
-                bytes,
-                tun,
-                &mut self.counters.inbound_drops,
-            );
+            coalescer.push(inner, bytes, tun, &mut self.counters.inbound_drops);
         }
     }
 
@@ -253,13 +247,30 @@ impl Worker {
         if opened.next_header == DUMMY {
             return Ok(None);
         }
-        traffic.count(opened.payload.len());
+        if [IPV4_IN_IP, IPV6_IN_IP].contains(&opened.next_header) {
+            let whole = &mut packet[opened.payload.clone()];
+            let carried =
+                Carried::parse(whole).filter(|carried| carried.next_header() == opened.next_header);
+            let carried = carried.ok_or("malformed")?;
+            self.routes.admit(sa.peer, &carried)?;
+            carried.take_ecn(whole, arrival.traffic_class).ok_or("congested")?;
+            traffic.count(carried.len);
+            return Ok(Some(Inner::carried(
+                [sa.peer, self.hit],
+                &carried,
+                whole,
+                offset + opened.payload.start,
+            )));
+        }
+        traffic.count(beet::HEADER_LEN + opened.payload.len());
         Ok(Some(Inner {
             source: sa.peer,
             destination: self.hit,
             next_header: opened.next_header,
-            traffic_class: 0,
+            // With one IP header, a congestion mark from the way is the packet's own.
+            traffic_class: arrival.traffic_class,
             payload: offset + opened.payload.start..offset + opened.payload.end,
+            carried_len: 0,
         }))
     }
 }

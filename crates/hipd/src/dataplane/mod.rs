@@ -7,13 +7,14 @@
 mod alias;
 mod counters;
 mod crew;
-mod fragment;
 mod icmp;
 mod inbound;
 mod links;
 mod offload;
 mod outbound;
 mod pacing;
+mod rejection;
+mod routes;
 mod send_queue;
 mod sockets;
 mod tun;
@@ -31,10 +32,11 @@ use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 pub(crate) use self::alias::AliasTable;
 pub(crate) use self::counters::{Counters, Drops, Traffic};
 use self::crew::{Crew, FIRST};
+pub(crate) use self::rejection::Rejection;
+pub(crate) use self::routes::RouteChange;
 pub(crate) use self::send_queue::MAX_RUN_LEN;
 pub(crate) use self::sockets::{RelaySockets, Sockets};
 pub(crate) use self::tun::Tun;
-pub(crate) use self::waiting::Rejection;
 use self::worker::Worker;
 
 const MAX_COMMANDS: usize = 1024;
@@ -89,6 +91,7 @@ enum Order {
     Command(Command),
     /// With the index of our interface.
     SetAliases(Option<AliasTable>, u32),
+    Route(RouteChange),
     /// Some thread is a relay, so ESP that nobody knows may be for that.
     ExpectRelaying,
     /// Answered once every earlier order has taken effect.
@@ -199,6 +202,10 @@ impl DataPlane {
     pub(crate) fn set_aliases(&mut self, table: Option<&AliasTable>, interface: u32) {
         (0..self.threads())
             .for_each(|thread| self.order(thread, Order::SetAliases(table.cloned(), interface)));
+    }
+
+    pub(crate) fn route(&mut self, change: RouteChange) {
+        (0..self.threads()).for_each(|thread| self.order(thread, Order::Route(change)));
     }
 
     fn order(&mut self, thread: usize, order: Order) {

@@ -1,6 +1,7 @@
 //! From applications to the network.
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::IpAddr;
 
 use etherparse::LaxIpSlice;
 use hip_esp::{DUMMY, Error, beet};
@@ -8,11 +9,12 @@ use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 
 use super::alias::Untranslatable;
 use super::crew::Parcel;
-use super::offload::{Device, Segments, VIRTIO_HEADER_LEN};
+use super::offload::{Carried, Device, Segments, VIRTIO_HEADER_LEN};
 use super::send_queue::Outlet;
 use super::worker::Worker;
-use super::{Notice, Rejection, fragment};
+use super::{Notice, Rejection};
 use crate::kernel::interface::MIN_MTU;
+use hip_service::ip::fragment;
 
 /// One turn ends after this many frames or bytes, so that the other direction gets its own.
 const FRAMES_PER_TURN: usize = 64;
@@ -21,6 +23,19 @@ const BYTES_PER_TURN: usize = 48 * 1024;
 const ASSURED_PAYLOAD_LEN: usize = MIN_MTU as usize - beet::HEADER_LEN;
 /// More than the headers of the three fragments that the narrowest path needs.
 const FRAGMENT_ALLOWANCE: usize = 384;
+
+/// An application's packet, on its way to be sealed.
+struct Departure<'a> {
+    peer: Hit,
+    next_header: u8,
+    traffic_class: u8,
+    /// `None` if the frame is malformed.
+    segments: Option<Segments<'a>>,
+    /// Whether its IP header travels too.
+    is_carried: bool,
+    /// Up to this length it is cut to fit a narrow path, and beyond it refused.
+    assured_len: usize,
+}
 
 impl Worker {
     /// Returns whether more may be waiting.
@@ -45,7 +60,11 @@ impl Worker {
 
     #[inline]
     pub(super) fn send_either_version(&mut self, frame: &[u8]) {
-        let Some(aliases) = self.tun.as_mut().and_then(|tun| tun.aliases.as_mut()) else {
+        let is_routed =
+            || frame.get(VIRTIO_HEADER_LEN..).and_then(|packet| self.routes.lead(packet)).is_some();
+        let Some(aliases) =
+            self.tun.as_mut().and_then(|tun| tun.aliases.as_mut()).filter(|_| !is_routed())
+        else {
             return self.send_frame(frame);
         };
         let owner = aliases.destination(frame).map(|peer| self.crew.owner_of(peer));
@@ -66,32 +85,79 @@ impl Worker {
 
     pub(super) fn send_frame(&mut self, frame: &[u8]) {
         let Some((virtio_header, packet)) = frame.split_first_chunk() else { return };
-        let outgoing = match beet::strip(packet, self.hit) {
-            Ok(outgoing) => outgoing,
+        let error = match beet::strip(packet, self.hit) {
+            Ok(outgoing) => {
+                let departure = Departure {
+                    peer: outgoing.peer,
+                    next_header: outgoing.next_header,
+                    traffic_class: outgoing.traffic_class,
+                    segments: Segments::new(virtio_header, packet),
+                    is_carried: false,
+                    assured_len: ASSURED_PAYLOAD_LEN,
+                };
+                return self.seal(frame, departure);
+            }
             Err(Error::ForeignSource) => return self.reject(frame, Rejection::ForeignSource),
-            Err(_) if is_outer(packet, self.sockets.port) => {
-                return self.counters.outbound_drops.count("routing_loop");
+            Err(error) => error,
+        };
+        match self.routes.lead(packet) {
+            Some((peer, carried)) => self.send_carried(frame, peer, &carried),
+            None if is_outer(packet, self.sockets.port) => {
+                self.counters.outbound_drops.count("routing_loop")
             }
             // The kernel's own multicast, for the most part.
-            Err(error) => return self.counters.outbound_drops.count(error.label()),
+            None => self.counters.outbound_drops.count(error.label()),
+        }
+    }
+
+    fn send_carried(&mut self, frame: &[u8], peer: Hit, carried: &Carried) {
+        let Some((virtio_header, packet)) = frame.split_first_chunk() else { return };
+        let owner = self.crew.owner_of(peer);
+        if peer == Hit::NULL {
+            return self.reject(frame, Rejection::Unreachable);
+        } else if owner != self.number {
+            return self.pass(owner, Parcel::Frame(frame.to_vec()));
+        } else if !self.routes.may_travel(carried.source) {
+            // Without a lease the kernel takes our HIT for the source. An exchange may bring one.
+            if !self.links.outbound.contains_key(&peer) {
+                self.notices.try_send(Notice::Demand(peer)).ok();
+            }
+            return self.reject(frame, Rejection::ForeignSource);
+        }
+        let departure = Departure {
+            peer,
+            next_header: carried.next_header(),
+            traffic_class: carried.traffic_class,
+            segments: Segments::of_carried(virtio_header, packet, carried),
+            is_carried: true,
+            assured_len: match carried.source {
+                IpAddr::V6(_) => MIN_MTU.into(),
+                IpAddr::V4(_) if carried.may_fragment => carried.len,
+                IpAddr::V4(_) => 0,
+            },
         };
-        let peer = outgoing.peer;
+        self.seal(frame, departure);
+    }
+
+    #[inline]
+    fn seal(&mut self, frame: &[u8], departure: Departure<'_>) {
+        let Departure { peer, next_header, traffic_class, segments, is_carried, assured_len } =
+            departure;
+        let stripped_len = if is_carried { 0 } else { beet::HEADER_LEN };
         let Some((way, link)) =
             self.links.outbound.get_mut(&peer).and_then(|link| Some((link.way?, link)))
         else {
             return self.hold(peer, frame);
         };
         let drops = &mut self.counters.outbound_drops;
-        let Some(segments) = Segments::new(virtio_header, packet) else {
+        let Some(segments) = segments else {
             return drops.count("malformed");
         };
 
         let (longest, limit) = (segments.longest(), link.max_payload());
-        if longest > limit.max(ASSURED_PAYLOAD_LEN) {
-            return self.reject(
-                frame,
-                Rejection::TooBig((beet::HEADER_LEN + limit.max(ASSURED_PAYLOAD_LEN)) as u32),
-            );
+        if longest > limit.max(assured_len) {
+            return self
+                .reject(frame, Rejection::TooBig((stripped_len + limit.max(assured_len)) as u32));
         }
         let longest_outer =
             way.path.overhead() + link.sealer.layout().sealed_len(longest.min(limit));
@@ -109,18 +175,13 @@ impl Worker {
             Default::default()
         });
         sent.longest = sent.longest.max(longest_outer as u16);
-        // BEET has one IP header, so DSCP and ECN go out as they came (RFC 4301 §5.1.2, RFC 6040 §4.1).
-        let mut outlet = Outlet {
-            sockets: &mut self.sockets,
-            drops,
-            way,
-            traffic_class: outgoing.traffic_class,
-        };
+        // DSCP and ECN go out as they came (RFC 4301 §5.1.2, RFC 6040 §4.1).
+        let mut outlet = Outlet { sockets: &mut self.sockets, drops, way, traffic_class };
         let (queue, sealer) = (&mut self.send_queue, &mut link.sealer);
         for segment in segments.iter() {
-            sent.traffic.count(segment.len());
+            sent.traffic.count(stripped_len + segment.len());
             if segment.len() <= limit {
-                queue.seal(&mut outlet, sealer, outgoing.next_header, segment.len(), |payload| {
+                queue.seal(&mut outlet, sealer, next_header, segment.len(), |payload| {
                     segment.write(payload)
                 });
                 if let Some((remote, max_len)) = link.newcomer.take() {
@@ -128,25 +189,18 @@ impl Worker {
                 }
                 continue;
             }
-            let whole = &mut [0; ASSURED_PAYLOAD_LEN][..segment.len()];
-            segment.write(whole);
+            let mut whole = vec![0; segment.len()];
+            segment.write(&mut whole);
             self.fragment_id = self.fragment_id.wrapping_add(1);
-            let split = fragment::split(
-                outgoing.next_header,
-                whole,
-                limit,
-                self.fragment_id,
-                |next_header, parts| {
-                    let len = parts.iter().map(|part| part.len()).sum();
-                    queue.seal(&mut outlet, sealer, next_header, len, |payload| {
-                        payload
-                            .iter_mut()
-                            .zip(parts.into_iter().flatten())
-                            .for_each(|(out, byte)| *out = *byte);
-                    });
-                },
-            );
-            split.unwrap_or_else(|| outlet.drops.count("too_large"));
+            let pieces = cut(&whole, next_header, is_carried, limit, self.fragment_id);
+            if pieces.is_empty() {
+                outlet.drops.count("too_large");
+            }
+            for (next_header, piece) in pieces {
+                queue.seal(&mut outlet, sealer, next_header, piece.len(), |payload| {
+                    payload.copy_from_slice(&piece)
+                });
+            }
         }
     }
 
@@ -181,6 +235,9 @@ impl Worker {
         let answer =
             frame.get(VIRTIO_HEADER_LEN..).and_then(|packet| rejection.answer(packet, self.hit));
         if let (Some(answer), Some(tun)) = (answer, &mut self.tun) {
+            if answer[0] >> 4 == 4 {
+                return tun.write_ipv4(&answer);
+            }
             let (header, message) = answer.split_at(beet::HEADER_LEN);
             tun.write(&[&[0; VIRTIO_HEADER_LEN], header, message].map(IoSlice::new)).ok();
         }
@@ -197,6 +254,27 @@ impl Worker {
             self.counters.outbound_drops.count("queue_full");
         }
     }
+}
+
+/// Each fragment with its Next Header. They travel inside ESP, so no NAT or firewall on the way sees one.
+#[cold]
+fn cut(
+    whole: &[u8],
+    next_header: u8,
+    is_carried: bool,
+    limit: usize,
+    id: u32,
+) -> Vec<(u8, Vec<u8>)> {
+    let mut pieces = Vec::new();
+    if is_carried {
+        let packets = fragment::split_packet(whole, limit, id).unwrap_or_default();
+        pieces.extend(packets.into_iter().map(|packet| (next_header, packet)));
+    } else {
+        fragment::split(next_header, whole, limit, id, |next, parts| {
+            pieces.push((next, parts.concat()))
+        });
+    }
+    pieces
 }
 
 /// Whether a packet is one of our own, which a route has led back into the tunnel.

@@ -3,6 +3,8 @@
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 
+use etherparse::Ipv6HeaderSlice;
+use hip_wire::Hit;
 use tun_rs::SyncDevice;
 
 use super::alias::Aliases;
@@ -50,10 +52,14 @@ impl Device for Tun {
         let start = usize::from(!self.has_virtio_header);
         let write = |parts: &[IoSlice<'_>]| self.device.send_vectored(&parts[start..]).map(drop);
         match &mut self.aliases {
-            None => write(parts),
-            Some(aliases) => aliases.deliver(parts, write),
+            Some(aliases) if is_from_hit(&parts[1]) => aliases.deliver(parts, write),
+            _ => write(parts),
         }
     }
+}
+
+fn is_from_hit(header: &[u8]) -> bool {
+    Ipv6HeaderSlice::from_slice(header).is_ok_and(|ip| Hit::is_hit(ip.source_addr().into()))
 }
 
 impl AsFd for Tun {

@@ -1,17 +1,13 @@
-//! Packets that wait for an association, and the ICMPv6 error for those that get none.
+//! Packets that wait for an association.
 
 use std::collections::HashMap;
 
-use etherparse::icmpv6::DestUnreachableCode;
-use etherparse::{Icmpv6Type, IpNumber, Ipv6HeaderSlice, PacketBuilder};
 use hip_wire::Hit;
 
 const MAX_FRAMES_PER_PEER: usize = 64;
 const MAX_BYTES_PER_PEER: usize = 128 * 1024;
-/// Every frame has 50 bytes or more, so this bounds the number of peers too.
+/// Every frame has 30 bytes or more, so this bounds the number of peers too.
 const MAX_BYTES: usize = 1024 * 1024;
-/// An ICMPv6 error fits in the minimum MTU (RFC 4443 §2.4).
-const MAX_QUOTE_LEN: usize = 1280 - 48;
 
 #[derive(Default)]
 pub(super) struct Waiting {
@@ -42,52 +38,6 @@ impl Waiting {
         self.bytes -= frames.iter().map(Vec::len).sum::<usize>();
         frames
     }
-}
-
-/// Why an application's packet cannot go.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Rejection {
-    UnknownPeer,
-    Unreachable,
-    ForeignSource,
-    /// With the MTU that the application should use.
-    TooBig(u32),
-}
-
-impl Rejection {
-    pub(super) fn label(self) -> &'static str {
-        match self {
-            Self::UnknownPeer => "unknown_peer",
-            Self::Unreachable => "unreachable",
-            Self::ForeignSource => "foreign_source",
-            Self::TooBig(_) => "too_big",
-        }
-    }
-
-    pub(super) fn answer(self, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
-        let code = match self {
-            Self::TooBig(mtu) => return icmp_error(Icmpv6Type::PacketTooBig { mtu }, packet, own),
-            Self::UnknownPeer => DestUnreachableCode::Prohibited,
-            Self::Unreachable => DestUnreachableCode::Address,
-            Self::ForeignSource => DestUnreachableCode::SourceAddressFailedPolicy,
-        };
-        icmp_error(Icmpv6Type::DestinationUnreachable(code), packet, own)
-    }
-}
-
-/// `None` for a packet that is itself an error, which must get none (RFC 4443 §2.4).
-fn icmp_error(kind: Icmpv6Type, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
-    let header = Ipv6HeaderSlice::from_slice(packet).ok()?;
-    if header.next_header() == IpNumber::IPV6_ICMP && *packet.get(header.slice().len())? < 128 {
-        return None;
-    }
-    let mut answer = Vec::new();
-    let quote = &packet[..packet.len().min(MAX_QUOTE_LEN)];
-    PacketBuilder::ipv6(own.octets(), header.source(), 64)
-        .icmpv6(kind)
-        .write(&mut answer, quote)
-        .ok()?;
-    Some(answer)
 }
 
 #[cfg(test)]

@@ -14,13 +14,14 @@ use super::crew::{Crew, Parcel};
 use super::inbound::ReceiveBuffers;
 use super::links::{Links, Outbound};
 use super::pacing::Pacing;
+use super::routes::Routes;
 use super::send_queue::SendQueue;
 use super::sockets::Sockets;
 use super::tun::{MAX_FRAME_LEN, Tun};
 use super::waiting::Waiting;
 use super::{Command, ControlPacket, Counters, Notice, Order, Snapshot};
-use crate::clock::{self, Budget};
 use crate::kernel::socket_table::SocketTable;
+use hip_service::clock::{self, Budget};
 
 /// Traffic is summed for this long before the control plane hears of it.
 const REPORT_DELAY: Duration = Duration::from_millis(200);
@@ -38,6 +39,7 @@ pub(super) struct Worker {
     pub(super) sockets: Sockets,
     pub(super) tun: Option<Tun>,
     pub(super) links: Links,
+    pub(super) routes: Routes,
     pub(super) relay: DataRelay,
     pub(super) waiting: Waiting,
     pub(super) send_queue: SendQueue,
@@ -69,6 +71,7 @@ impl Worker {
             sockets,
             tun,
             links: Links::default(),
+            routes: Routes::default(),
             relay: DataRelay::default(),
             waiting: Waiting::default(),
             send_queue: SendQueue::new(),
@@ -157,6 +160,7 @@ impl Worker {
             match orders.try_recv() {
                 Ok(Order::Command(command)) => self.obey(command),
                 Ok(Order::SetAliases(table, interface)) => self.set_aliases(table, interface),
+                Ok(Order::Route(change)) => self.routes.apply(change),
                 Ok(Order::ExpectRelaying) => self.crew_relays = true,
                 Ok(Order::Sync(reply)) => _ = reply.send(self.snapshot()),
                 Err(error) => return error == TryRecvError::Empty,

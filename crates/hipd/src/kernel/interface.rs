@@ -16,6 +16,7 @@ use super::alias_route::{AliasRoute, Link};
 use super::guard;
 use super::inventory::Inventory;
 use super::routing::Routing;
+use super::tunnel::{self, Plan, Tunnel};
 use crate::dataplane::MAX_RUN_LEN;
 
 /// IPv6's minimum.
@@ -33,6 +34,7 @@ pub(crate) struct Interface {
     pub(crate) index: u32,
     pub(crate) mtu: u16,
     pub(crate) aliases: AliasRoute,
+    pub(crate) tunnel: Tunnel,
 }
 
 impl Interface {
@@ -64,8 +66,9 @@ impl Interface {
             index: queues[0].if_index()?,
             mtu: 0,
             aliases: AliasRoute::default(),
+            tunnel: Tunnel::default(),
         };
-        let inventory = interface.routing.inventory()?;
+        let inventory = interface.routing.inventory(Some(interface.index))?;
         interface.fit_mtu(&inventory, config)?;
         interface.enable_ipv6();
         // With no link-local address, the kernel sends no router solicitations into the tunnel.
@@ -80,8 +83,9 @@ impl Interface {
             .set_link_up(interface.index)
             .with_context(|| format!("cannot bring {name} up"))?;
         interface.add_hit_and_routes()?;
-        // A daemon that was killed may have left its table.
+        // A daemon that was killed may have left its tables and rules.
         guard::uncover_aliases();
+        tunnel::clean_up();
         interface.maintain_aliases(config);
         Ok((interface, queues))
     }
@@ -99,6 +103,11 @@ impl Interface {
             self.maintain_aliases(config);
         }
         Ok(())
+    }
+
+    pub(crate) fn maintain_tunnel(&mut self, plan: Plan) {
+        let link = Link { name: &self.name, index: self.index, mtu: self.mtu };
+        self.tunnel.maintain(&mut self.routing, &link, plan);
     }
 
     fn maintain_aliases(&mut self, config: &Config) {
@@ -198,7 +207,7 @@ fn open_queues(name: &str, config: &Config) -> io::Result<Vec<SyncDevice>> {
 }
 
 /// Even without duplicate address detection, the kernel finishes an address in the background.
-fn wait_until_bindable(address: Ipv6Addr) -> io::Result<()> {
+pub(super) fn wait_until_bindable(address: Ipv6Addr) -> io::Result<()> {
     for _ in 0..2000 {
         if UdpSocket::bind((address, 0)).is_ok() {
             return Ok(());

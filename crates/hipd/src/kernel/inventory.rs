@@ -33,7 +33,8 @@ struct Address {
 }
 
 impl Inventory {
-    pub(super) fn from_messages(messages: &[Message]) -> Self {
+    /// The addresses on `tunnel` are inner ones, and no uplinks.
+    pub(super) fn from_messages(messages: &[Message], tunnel: Option<u32>) -> Self {
         let mut inventory = Self::default();
         for message in messages {
             match message {
@@ -42,6 +43,10 @@ impl Inventory {
                 _ => {}
             }
         }
+        inventory
+            .addresses
+            .iter_mut()
+            .for_each(|own| own.is_for_new_use &= Some(own.link) != tunnel);
         inventory
     }
 

@@ -3,10 +3,9 @@
 pub(crate) mod guard;
 pub(crate) mod interface;
 pub(crate) mod inventory;
-pub(crate) mod monitor;
 pub(crate) mod network;
 pub(crate) mod routing;
 pub(crate) mod socket_table;
+pub(crate) mod tunnel;
 
 mod alias_route;
-mod netlink;

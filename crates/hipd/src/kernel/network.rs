@@ -45,8 +45,9 @@ struct Exit {
 impl KernelNetwork {
     pub(crate) fn read(config: &Config, tunnel: Option<u32>) -> io::Result<Self> {
         let mut routing = Routing::open()?;
+        routing.outer_port = Some(config.port);
         Ok(Self(Arc::new(Shared {
-            inventory: routing.inventory()?,
+            inventory: routing.inventory(tunnel)?,
             uplinks: config.uplinks.clone(),
             listen: config.listen.clone(),
             tunnel,
@@ -66,9 +67,7 @@ impl KernelNetwork {
 
     /// The addresses that we may choose, each with its preference.
     fn allowed(&self) -> impl Iterator<Item = Source> {
-        let uplinks = self.inventory().uplinks().filter(|&(address, link)| {
-            self.listens_on(address) && Some(link.index) != self.0.tunnel
-        });
+        let uplinks = self.inventory().uplinks().filter(|&(address, _)| self.listens_on(address));
         uplinks.filter_map(|(address, link)| {
             Some(Source::new(address, self.0.uplinks.preference(&link.name)?))
         })

@@ -21,9 +21,13 @@ use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::inventory::Inventory;
-use super::netlink::Netlink;
+use hip_service::netlink::Netlink;
 
-pub(crate) struct Routing(Netlink);
+pub(crate) struct Routing {
+    pub(super) netlink: Netlink,
+    /// Makes lookups those of our outer packets, which pass by the peers' routes.
+    pub(super) outer_port: Option<u16>,
+}
 
 /// The kernel's way to one destination.
 #[derive(Clone, Copy, Debug)]
@@ -45,16 +49,16 @@ pub(super) struct Ipv4Route {
 
 impl Routing {
     pub(crate) fn open() -> io::Result<Self> {
-        Netlink::open(NETLINK_ROUTE).map(Self)
+        Netlink::open(NETLINK_ROUTE).map(|netlink| Self { netlink, outer_port: None })
     }
 
-    pub(crate) fn inventory(&mut self) -> io::Result<Inventory> {
+    pub(crate) fn inventory(&mut self, tunnel: Option<u32>) -> io::Result<Inventory> {
         let mut messages =
-            self.0.request([(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)])?;
+            self.netlink.request([(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)])?;
         messages.extend(
-            self.0.request([(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)])?,
+            self.netlink.request([(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)])?,
         );
-        Ok(Inventory::from_messages(&messages))
+        Ok(Inventory::from_messages(&messages, tunnel))
     }
 
     /// `None` if there is no route, or the destination is a broadcast address.
@@ -75,9 +79,20 @@ impl Routing {
         query.attributes.push(RouteAttribute::Destination(destination.into()));
         query.attributes.extend(source.map(|source| RouteAttribute::Source(source.into())));
         query.attributes.extend(interface.map(RouteAttribute::Oif));
+        if let Some(port) = self.outer_port {
+            query.attributes.extend([
+                RouteAttribute::IpProto(libc::IPPROTO_UDP as u8),
+                RouteAttribute::Sport(port),
+            ]);
+        }
         let mut ask = |flags| {
             query.header.flags = flags;
-            match self.0.request([(Message::GetRoute(query.clone()), NLM_F_ACK)]).ok()?.pop()? {
+            match self
+                .netlink
+                .request([(Message::GetRoute(query.clone()), NLM_F_ACK)])
+                .ok()?
+                .pop()?
+            {
                 Message::NewRoute(route) => Some(route),
                 _ => None,
             }
@@ -216,7 +231,7 @@ impl Routing {
             matches!(header.kind, RouteType::Unicast | RouteType::Local).then_some(route)
         };
         Ok(self
-            .0
+            .netlink
             .request([(Message::GetRoute(query), NLM_F_DUMP)])?
             .into_iter()
             .filter_map(read)
@@ -253,12 +268,12 @@ impl Routing {
         self.change(Message::NewRoute(route), NLM_F_CREATE | NLM_F_REPLACE)
     }
 
-    fn change(&mut self, message: Message, flags: u16) -> io::Result<()> {
-        self.0.request([(message, flags | NLM_F_ACK)]).map(drop)
+    pub(super) fn change(&mut self, message: Message, flags: u16) -> io::Result<()> {
+        self.netlink.request([(message, flags | NLM_F_ACK)]).map(drop)
     }
 }
 
-fn address_message(index: u32, address: IpAddr, prefix_len: u8) -> AddressMessage {
+pub(super) fn address_message(index: u32, address: IpAddr, prefix_len: u8) -> AddressMessage {
     let mut entry = AddressMessage::default();
     entry.header.family =
         if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };

@@ -46,7 +46,7 @@ fn what_stands_in_the_way_is_named() {
     host.configure(&host.as_peer(&[]));
     host.try_sh(HIPD).fails_with("this host's own HIT");
     host.start("");
-    host.try_sh(HIPD).fails_with("another hipd already listens");
+    host.try_sh(HIPD).fails_with("another daemon already listens");
     host.try_sh("sed s/hipd.sock/other.sock/ hipd.toml > other.toml; hipd --config other.toml")
         .fails_with("cannot listen on UDP");
     host.ctl("status").success();

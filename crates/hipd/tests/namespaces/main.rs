@@ -15,6 +15,7 @@ mod conformance;
 mod crowd;
 mod diagnosis;
 mod failures;
+mod gateway;
 mod isolation;
 mod mobility;
 mod names;

@@ -109,8 +109,8 @@ privileged! {
         let (mut a, mut b) = two_hosts();
         a.start(&b.as_peer(&["192.0.2.2"]));
         b.start(&a.as_peer(&[]));
-        // A rule on the port is out of sight of any lookup by address.
-        a.sh("ip route add default dev hip0 table 7; ip rule add ipproto udp sport 10500 table 7");
+        // Our lookups do not name the far port, so this rule is out of their sight.
+        a.sh("ip route add default dev hip0 table 7; ip rule add ipproto udp dport 10500 table 7");
         a.try_sh(&format!("ping -c1 -W0.1 {}", b.hit));
         wait_for("the count", || a.metric("routing_loop") > 0);
     }

@@ -11,9 +11,9 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 
 use super::hip_record;
-use crate::clock;
 use crate::daemon::Daemon;
-use crate::daemon::journal::Importance;
+use hip_service::clock;
+use hip_service::journal::Importance;
 
 const MAX_LOOKUPS: usize = 8;
 const MAX_ADDRESSES_PER_FAMILY: usize = 4;

@@ -11,8 +11,8 @@ use tokio::task::AbortHandle;
 use super::hip_record;
 use super::lookup::Answer;
 use crate::daemon::Daemon;
-use crate::daemon::control_socket::Reply;
-use crate::daemon::journal::{self, Importance};
+use hip_service::control_socket::Reply;
+use hip_service::journal::{self, Importance};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);

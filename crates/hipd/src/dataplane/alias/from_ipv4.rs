@@ -1,19 +1,19 @@
 //! From applications: IPv4 between aliases becomes IPv6 between HITs.
 
 use etherparse::icmpv4::DestUnreachableHeader;
-use etherparse::{Icmpv4Type, Ipv4HeaderSlice, Ipv4Slice, PacketBuilder};
+use etherparse::{Ipv4HeaderSlice, Ipv4Slice};
 use hip_esp::beet::{self, HEADER_LEN};
 use hip_wire::Hit;
 
 use super::flows::Flow;
 use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, ICMP, ICMPV6, readdress, sum_icmp};
-use crate::dataplane::fragment;
-use crate::dataplane::offload::{self, Sum, TCP, UDP, VIRTIO_HEADER_LEN};
+use crate::dataplane::offload::{self, TCP, UDP, VIRTIO_HEADER_LEN};
+use crate::dataplane::rejection::ipv4_unreachable;
+use hip_service::ip::Sum;
+use hip_service::ip::fragment;
 
 /// What every path takes after the IPv6 header.
 const FRAGMENT_LEN: usize = 1280 - HEADER_LEN;
-/// RFC 1812 §4.3.2.3.
-const MAX_QUOTE_LEN: usize = 576 - 28;
 
 #[derive(Debug, PartialEq)]
 pub(in crate::dataplane) struct Untranslatable {
@@ -54,7 +54,7 @@ impl Aliases {
     ) -> Result<Vec<Vec<u8>>, Untranslatable> {
         let ip = Ipv4Slice::from_slice(packet).map_err(|_| MALFORMED)?;
         let (header, payload) = (ip.header(), ip.payload().payload);
-        let refuse = |label, code| Untranslatable { label, answer: unreachable(&ip, packet, code) };
+        let refuse = |label, code| Untranslatable { label, answer: ipv4_unreachable(code, packet) };
         let &peer = (self.hits.get(&header.destination_addr()))
             .ok_or_else(|| refuse("unknown_peer", DestUnreachableHeader::Host))?;
         if header.source_addr() != self.table.own {
@@ -132,25 +132,4 @@ fn mend(protocol: u8, payload: &mut [u8], is_partial: bool, old: &[u8], new: &[u
     }
     payload[offset..offset + 2].copy_from_slice(&checksum);
     Some(())
-}
-
-/// `None` where RFC 1122 §3.2.2 forbids an error.
-fn unreachable(ip: &Ipv4Slice<'_>, packet: &[u8], code: DestUnreachableHeader) -> Option<Vec<u8>> {
-    let header = ip.header();
-    let is_error =
-        header.protocol().0 == ICMP && ip.payload().payload.first() != Some(&ECHO_REQUEST.v4);
-    let destination = header.destination_addr();
-    if is_error
-        || header.fragments_offset().value() > 0
-        || destination.is_multicast()
-        || destination.is_broadcast()
-    {
-        return None;
-    }
-    let mut answer = Vec::new();
-    PacketBuilder::ipv4(header.destination(), header.source(), 64)
-        .icmpv4(Icmpv4Type::DestinationUnreachable(code))
-        .write(&mut answer, &packet[..packet.len().min(MAX_QUOTE_LEN)])
-        .ok()?;
-    Some(answer)
 }

@@ -5,7 +5,6 @@
 
 mod flows;
 mod from_ipv4;
-mod reassembly;
 #[cfg(test)]
 mod tests;
 mod to_ipv4;
@@ -17,9 +16,9 @@ use hip_wire::Hit;
 
 use self::flows::Flows;
 pub(super) use self::from_ipv4::Untranslatable;
-use self::reassembly::Reassembly;
-use super::offload::Sum;
 use crate::kernel::socket_table::SocketTable;
+use hip_service::ip::Reassembly;
+use hip_service::ip::Sum;
 
 const ICMP: u8 = 1;
 const ICMPV6: u8 = 58;
@@ -42,8 +41,9 @@ pub(super) struct Aliases {
     table: AliasTable,
     hits: HashMap<Ipv4Addr, Hit>,
     flows: Flows,
-    outbound_fragments: Reassembly,
-    inbound_fragments: Reassembly,
+    /// Only a whole packet shows its flow and has a checksum to translate.
+    outbound_fragments: Reassembly<Hit>,
+    inbound_fragments: Reassembly<Hit>,
     packet_id: u32,
 }
 

@@ -1,7 +1,7 @@
 //! Joins opened packets of one flow into a single write to the TUN device.
 //!
 //! The kernel does not check the checksums of joined packets. It need not: ESP has just
-//! authenticated every byte.
+//! authenticated every byte, and those of a packet from further away have been checked.
 
 use std::io::{self, IoSlice};
 use std::ops::Range;
@@ -9,12 +9,13 @@ use std::ops::Range;
 use hip_esp::beet::{self, HEADER_LEN};
 use hip_wire::Hit;
 
-use super::checksum::Sum;
+use super::carried::{self, Carried};
 use super::{
     ACK, ECE, PSH, TCP, TCP_FLAGS, UDP, VIRTIO_HEADER_LEN, VirtioHeader, checksum_offset,
     tcp_sequence, transport_header_len,
 };
 use crate::dataplane::Drops;
+use hip_service::ip::{IPV4_HEADER_LEN, Sum, set_length};
 
 const MAX_PACKETS: usize = 64;
 const MAX_PAYLOAD_LEN: usize = 65_535 - HEADER_LEN;
@@ -30,7 +31,7 @@ pub(in crate::dataplane) struct Merging {
 pub(in crate::dataplane) trait Device {
     fn merging(&mut self) -> &mut Merging;
 
-    /// The first part is a virtio header, the second an IPv6 header, and the others its payload.
+    /// The first part is a virtio header, the second an IP header, and the others its payload.
     fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()>;
 }
 
@@ -42,6 +43,8 @@ pub(in crate::dataplane) struct Inner {
     pub(in crate::dataplane) next_header: u8,
     pub(in crate::dataplane) traffic_class: u8,
     pub(in crate::dataplane) payload: Range<usize>,
+    /// Of its own IP header, just before the payload. Zero between HITs, where none travels.
+    pub(in crate::dataplane) carried_len: usize,
 }
 
 #[derive(Default)]
@@ -119,8 +122,10 @@ impl Coalescer {
             && data_len <= self.segment_len
             && self.packets.len() < MAX_PACKETS
             && self.header_len + self.data_len + data_len <= MAX_PAYLOAD_LEN;
-        let same_flow = (first.source, first.next_header, first.traffic_class)
-            == (next.source, next.next_header, next.traffic_class);
+        let same_flow = (first.source, first.next_header, first.traffic_class, first.carried_len)
+            == (next.source, next.next_header, next.traffic_class, next.carried_len)
+            && (next.carried_len == 0
+                || carried::are_alike(first.own_header(buffer), next.own_header(buffer)));
         let [a, b] = [last, next].map(|packet| &buffer[packet.payload.start..][..self.header_len]);
         if !fits || !same_flow || a[..4] != b[..4] {
             return false;
@@ -141,7 +146,15 @@ impl Coalescer {
         device: &mut impl Device,
     ) -> io::Result<()> {
         let (protocol, len) = (first.next_header, self.header_len + self.data_len);
-        let ip = first.ip_header(len);
+        let mut ip = first.header_between_hits(len);
+        let ip = if first.carried_len == 0 {
+            &ip[..]
+        } else {
+            let own = &mut ip[..first.carried_len];
+            own.copy_from_slice(first.own_header(buffer));
+            set_length(own, first.carried_len + len);
+            own
+        };
         let mut transport = [0; MAX_TRANSPORT_HEADER_LEN];
         let transport = &mut transport[..self.header_len];
         transport.copy_from_slice(&buffer[first.payload.start..][..self.header_len]);
@@ -150,22 +163,23 @@ impl Coalescer {
         } else {
             transport[4..6].copy_from_slice(&(len as u16).to_be_bytes());
         }
-        transport[checksum_offset(protocol)..][..2]
-            .copy_from_slice(&Sum::pseudo_header(&ip[8..], protocol, len).partial());
+        transport[checksum_offset(protocol)..][..2].copy_from_slice(
+            &Sum::pseudo_header(&ip[carried::addresses(ip)], protocol, len).partial(),
+        );
         let virtio = VirtioHeader {
             needs_checksum: true,
             segmented: Some(protocol),
-            headers_len: (HEADER_LEN + self.header_len) as u16,
+            headers_len: (ip.len() + self.header_len) as u16,
             segment_len: self.segment_len as u16,
-            checksum_start: HEADER_LEN as u16,
+            checksum_start: ip.len() as u16,
             checksum_offset: checksum_offset(protocol) as u16,
         }
-        .to_bytes();
+        .to_bytes(ip.len() == IPV4_HEADER_LEN);
 
         let mut parts = [IoSlice::new(&[]); 3 + MAX_PACKETS];
         parts[..3].copy_from_slice(&[
             IoSlice::new(&virtio),
-            IoSlice::new(&ip),
+            IoSlice::new(ip),
             IoSlice::new(transport),
         ]);
         for (part, packet) in parts[3..].iter_mut().zip(&self.packets) {
@@ -177,7 +191,30 @@ impl Coalescer {
 }
 
 impl Inner {
-    fn ip_header(&self, payload_len: usize) -> [u8; HEADER_LEN] {
+    /// For a packet that lies at `offset` in the buffer, and has come between these two hosts.
+    #[inline]
+    pub(in crate::dataplane) fn carried(
+        [source, destination]: [Hit; 2],
+        carried: &Carried,
+        packet: &[u8],
+        offset: usize,
+    ) -> Self {
+        let carried_len = carried.fixed_header_len();
+        Self {
+            source,
+            destination,
+            next_header: carried.joinable_protocol(packet),
+            traffic_class: 0,
+            payload: offset + carried_len..offset + carried.len,
+            carried_len,
+        }
+    }
+
+    fn own_header<'a>(&self, buffer: &'a [u8]) -> &'a [u8] {
+        &buffer[self.payload.start - self.carried_len..self.payload.start]
+    }
+
+    fn header_between_hits(&self, payload_len: usize) -> [u8; HEADER_LEN] {
         beet::header(
             self.source,
             self.destination,
@@ -201,10 +238,11 @@ fn mergeable_header_len(protocol: u8, payload: &[u8], merging: Merging) -> Optio
 }
 
 fn write_alone(packet: &Inner, buffer: &[u8], device: &mut impl Device, drops: &mut Drops) -> bool {
-    let (ip, payload) = (packet.ip_header(packet.payload.len()), &buffer[packet.payload.clone()]);
+    let (ip, payload) =
+        (packet.header_between_hits(packet.payload.len()), &buffer[packet.payload.clone()]);
     let written = device.write(&[
         IoSlice::new(&[0; VIRTIO_HEADER_LEN]),
-        IoSlice::new(&ip),
+        IoSlice::new(if packet.carried_len == 0 { &ip } else { packet.own_header(buffer) }),
         IoSlice::new(payload),
     ]);
     written.inspect_err(|_| drops.count("tun_write_failed")).is_ok()

@@ -3,13 +3,13 @@
 //! Cutting happens on the way into the send queue and joining by vectored writes, so neither costs
 //! a copy of its own.
 
-mod checksum;
+mod carried;
 mod coalesce;
 mod segment;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::checksum::Sum;
+pub(super) use self::carried::{Carried, IPV4_IN_IP, IPV6_IN_IP};
 pub(super) use self::coalesce::{Coalescer, Device, Inner, Merging};
 pub(super) use self::segment::Segments;
 
@@ -48,7 +48,7 @@ impl VirtioHeader {
         let word = |at: usize| u16::from_ne_bytes([bytes[at], bytes[at + 1]]);
         let segmented = match bytes[1] & !Self::GSO_ECN {
             0 => None,
-            Self::GSO_TCPV6 => Some(TCP),
+            Self::GSO_TCPV4 | Self::GSO_TCPV6 => Some(TCP),
             Self::GSO_UDP_L4 => Some(UDP),
             _ => return None,
         };
@@ -62,10 +62,13 @@ impl VirtioHeader {
         })
     }
 
-    fn to_bytes(self) -> [u8; VIRTIO_HEADER_LEN] {
-        let kind = self
-            .segmented
-            .map_or(0, |protocol| if protocol == TCP { Self::GSO_TCPV6 } else { Self::GSO_UDP_L4 });
+    fn to_bytes(self, is_ipv4: bool) -> [u8; VIRTIO_HEADER_LEN] {
+        let kind = match self.segmented {
+            None => 0,
+            Some(TCP) if is_ipv4 => Self::GSO_TCPV4,
+            Some(TCP) => Self::GSO_TCPV6,
+            Some(_) => Self::GSO_UDP_L4,
+        };
         let mut bytes = [self.needs_checksum.into(), kind, 0, 0, 0, 0, 0, 0, 0, 0];
         let words = [self.headers_len, self.segment_len, self.checksum_start, self.checksum_offset];
         bytes[2..].copy_from_slice(words.map(u16::to_ne_bytes).as_flattened());

@@ -2,22 +2,25 @@
 
 use hip_esp::beet::HEADER_LEN;
 
-use super::checksum::Sum;
+use super::carried::{self, Carried};
 use super::{
     CWR, FIN, PSH, TCP, TCP_FLAGS, VIRTIO_HEADER_LEN, VirtioHeader, checksum_offset, tcp_sequence,
     transport_header_len,
 };
+use hip_service::ip::{Sum, set_length};
 
 pub(in crate::dataplane) struct Segments<'a> {
     addresses: &'a [u8],
-    /// Extension and transport headers, which each segment repeats. Empty for a lone packet.
+    /// Whether the IP header travels too.
+    is_carried: bool,
+    /// The headers that each segment repeats. Empty for a lone packet.
     headers: &'a [u8],
     data: &'a [u8],
     segment_len: usize,
     work: Work,
 }
 
-/// Offsets count from the end of the fixed IPv6 header.
+/// Offsets count from the first byte that travels.
 #[derive(Clone, Copy)]
 enum Work {
     Nothing,
@@ -44,11 +47,36 @@ impl<'a> Segments<'a> {
         virtio_header: &[u8; VIRTIO_HEADER_LEN],
         packet: &'a [u8],
     ) -> Option<Self> {
-        let virtio = VirtioHeader::parse(virtio_header)?;
         let (header, rest) = packet.split_first_chunk::<HEADER_LEN>()?;
         let payload = rest.get(..u16::from_be_bytes([header[4], header[5]]).into())?;
+        Self::plan(virtio_header, header, payload, false)
+    }
+
+    /// Likewise, for a packet of either version that keeps its IP header.
+    pub(in crate::dataplane) fn of_carried(
+        virtio_header: &[u8; VIRTIO_HEADER_LEN],
+        packet: &'a [u8],
+        carried: &Carried,
+    ) -> Option<Self> {
+        Self::plan(
+            virtio_header,
+            packet.get(..carried.header_len)?,
+            packet.get(..carried.len)?,
+            true,
+        )
+    }
+
+    #[inline]
+    fn plan(
+        virtio_header: &[u8; VIRTIO_HEADER_LEN],
+        header: &'a [u8],
+        payload: &'a [u8],
+        is_carried: bool,
+    ) -> Option<Self> {
+        let virtio = VirtioHeader::parse(virtio_header)?;
         let lone = Self {
-            addresses: &header[8..],
+            addresses: &header[carried::addresses(header)],
+            is_carried,
             headers: &[],
             data: payload,
             segment_len: payload.len().max(1),
@@ -57,7 +85,8 @@ impl<'a> Segments<'a> {
         if !virtio.needs_checksum {
             return virtio.segmented.is_none().then_some(lone);
         }
-        let start = usize::from(virtio.checksum_start).checked_sub(HEADER_LEN)?;
+        let start = usize::from(virtio.checksum_start).checked_sub(header.len())?;
+        let start = if is_carried { header.len() + start } else { start };
         let Some(protocol) = virtio.segmented else {
             let field = start + usize::from(virtio.checksum_offset);
             return (field + 2 <= payload.len())
@@ -91,7 +120,7 @@ impl<'a> Segments<'a> {
 }
 
 impl Segment<'_> {
-    /// Without the fixed IPv6 header.
+    /// Of what travels.
     #[inline]
     pub(in crate::dataplane) fn len(&self) -> usize {
         self.whole.headers.len() + self.data.len()
@@ -108,6 +137,9 @@ impl Segment<'_> {
             Work::FinishChecksum { start, field } => (start, field, Sum::default()),
             Work::Cut { protocol, start } => {
                 self.adjust(protocol, &mut out[start..]);
+                if self.whole.is_carried {
+                    self.adjust_ip_header(out);
+                }
                 (
                     start,
                     start + checksum_offset(protocol),
@@ -117,6 +149,15 @@ impl Segment<'_> {
         };
         let checksum = sum.add(&out[start..]).finish();
         out[field..field + 2].copy_from_slice(&checksum);
+    }
+
+    fn adjust_ip_header(&self, packet: &mut [u8]) {
+        if packet[0] >> 4 == 4 {
+            let id = u16::from_be_bytes([packet[4], packet[5]]);
+            let id = id.wrapping_add((self.offset / self.whole.segment_len) as u16);
+            packet[4..6].copy_from_slice(&id.to_be_bytes());
+        }
+        set_length(packet, self.len());
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 
-use etherparse::PacketBuilder;
+use etherparse::{IpHeaders, Ipv4Header, PacketBuilder};
 use hip_wire::Hit;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -66,6 +66,7 @@ fn join(packets: &[Vec<u8>], refuses_joined: bool) -> Recorder {
             next_header: packet[6],
             traffic_class: 0,
             payload: start + 40..start + packet.len(),
+            carried_len: 0,
         };
         coalescer.push(inner, &buffer, &mut device, &mut drops);
         start += packet.len();
@@ -113,14 +114,14 @@ fn a_partial_checksum_is_finished() {
     let packet = packets(&[(false, 1, 33, false, false)]).remove(0);
     let mut partial = packet.clone();
     partial[46..48]
-        .copy_from_slice(&checksum::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
+        .copy_from_slice(&hip_service::ip::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
     let virtio = VirtioHeader {
         needs_checksum: true,
         checksum_start: 40,
         checksum_offset: 6,
         ..VirtioHeader::default()
     };
-    assert_eq!(cut(&[&virtio.to_bytes()[..], &partial].concat()).unwrap(), [&packet[40..]]);
+    assert_eq!(cut(&[&virtio.to_bytes(false)[..], &partial].concat()).unwrap(), [&packet[40..]]);
 }
 
 proptest! {
@@ -145,5 +146,70 @@ proptest! {
         if let Some(payloads) = cut(&frame) {
             prop_assert!(payloads.concat().len() >= packet.len() - 40);
         }
+    }
+}
+
+fn carried_flow(is_ipv4: bool) -> Vec<Vec<u8>> {
+    let build = |number: u16| {
+        let (mut packet, mut v4) =
+            (Vec::new(), Ipv4Header::new(0, 9, TCP.into(), [1; 4], [2; 4]).unwrap());
+        v4.identification = number.wrapping_sub(3);
+        let v4 = PacketBuilder::ip(IpHeaders::Ipv4(v4, Default::default()));
+        let ip = if is_ipv4 { v4 } else { PacketBuilder::ipv6([1; 16], [2; 16], 9) };
+        let data = vec![number as u8; if number == 9 { 77 } else { 1000 }];
+        ip.tcp(1, 2, u32::from(number) * 1000, 1000).ack(7).write(&mut packet, &data).unwrap();
+        packet
+    };
+    (0..10).map(build).collect()
+}
+
+/// The number of writes, and the packets that they stand for.
+fn join_and_cut_carried(packets: &[Vec<u8>]) -> (usize, Vec<Vec<u8>>) {
+    let (mut device, buffer) = (join(&[], false), packets.concat());
+    let (mut coalescer, mut drops, mut start) = (Coalescer::default(), Drops::default(), 0);
+    for packet in packets {
+        let inner = Inner::carried(hits(), &Carried::parse(packet).unwrap(), packet, start);
+        coalescer.push(inner, &buffer, &mut device, &mut drops);
+        start += packet.len();
+    }
+    coalescer.flush(&buffer, &mut device, &mut drops);
+    let mut cut = Vec::new();
+    for (virtio, packet) in device.frames.iter().map(|frame| frame.split_first_chunk().unwrap()) {
+        for segment in
+            Segments::of_carried(virtio, packet, &Carried::parse(packet).unwrap()).unwrap().iter()
+        {
+            cut.push(vec![0; segment.len()]);
+            segment.write(cut.last_mut().unwrap());
+        }
+    }
+    (device.frames.len(), cut)
+}
+
+#[test]
+fn carried_packets_are_joined_and_a_damaged_one_stays_damaged() {
+    for is_ipv4 in [true, false] {
+        let mut packets = carried_flow(is_ipv4);
+        assert_eq!(join_and_cut_carried(&packets), (1, packets.clone()));
+        packets[4][100] ^= 1;
+        assert_eq!(join_and_cut_carried(&packets), (3, packets));
+    }
+}
+
+#[test]
+fn congestion_marks_reach_a_carried_packet_as_rfc_6040_has_it() {
+    // By the inner codepoint, and then by the outer one.
+    let figure_4 = [[0, 0, 0, 9], [1, 1, 1, 3], [2, 1, 2, 3], [3, 3, 3, 3]];
+    for (is_ipv4, inner, outer) in (0..32u8).map(|all| (all >= 16, all >> 2 & 3, all & 3)) {
+        let mut packet = carried_flow(is_ipv4).remove(0);
+        packet[1] |= if is_ipv4 { inner } else { inner << 4 };
+        let len = packet.len();
+        hip_service::ip::set_length(&mut packet, len);
+        let kept = Carried::parse(&packet).unwrap().take_ecn(&mut packet, outer);
+        let after = Carried::parse(&packet).unwrap();
+        assert_eq!(
+            kept.map_or(9, |()| after.traffic_class),
+            figure_4[inner as usize][outer as usize]
+        );
+        assert_eq!(after.joinable_protocol(&packet), TCP);
     }
 }

@@ -1,28 +1,32 @@
-//! Joins fragments, since only a whole packet shows its flow and has a checksum to translate.
+//! Joins fragments, within bounds.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use etherparse::defrag::IpDefragBuf;
 use etherparse::{IpFragOffset, IpNumber};
-use hip_wire::Hit;
 
 /// Each holds up to 64 KiB.
 const MAX_PACKETS: usize = 16;
 const MAX_GAPS: usize = 64;
 const LIFETIME: Duration = Duration::from_secs(10);
 
-/// The peer, the protocol and the id.
-type Key = (Hit, IpNumber, u32);
+/// Between whom, the protocol and the id.
+type Key<Hosts> = (Hosts, IpNumber, u32);
 
-#[derive(Default)]
-pub(super) struct Reassembly(VecDeque<(Key, Instant, IpDefragBuf)>);
+pub struct Reassembly<Hosts>(VecDeque<(Key<Hosts>, Instant, IpDefragBuf)>);
 
-impl Reassembly {
+impl<Hosts> Default for Reassembly<Hosts> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<Hosts: Copy + PartialEq> Reassembly<Hosts> {
     /// Returns the payload once it is whole. Fragments that contradict each other are forgotten.
-    pub(super) fn add(
+    pub fn add(
         &mut self,
-        key: Key,
+        key: Key<Hosts>,
         offset: IpFragOffset,
         has_more: bool,
         data: &[u8],

@@ -8,25 +8,25 @@ use hip_wire::Instant;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 
-pub(crate) fn now() -> Instant {
+pub fn now() -> Instant {
     let since_boot =
         nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has had this clock since 2.6.39");
     Instant::ZERO + Duration::from(since_boot)
 }
 
-pub(crate) fn millis(span: Duration) -> f64 {
+pub fn millis(span: Duration) -> f64 {
     span.as_micros() as f64 / 1000.0
 }
 
 /// tokio's own timers stand still during a suspend.
-pub(crate) struct Alarm {
+pub struct Alarm {
     timer: TimerFd,
     readable: Readable,
     set_for: Option<Instant>,
 }
 
 impl Alarm {
-    pub(crate) fn new() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let timer = TimerFd::new(
             ClockId::CLOCK_BOOTTIME,
             TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
@@ -35,7 +35,7 @@ impl Alarm {
     }
 
     /// Returns at the deadline, and never without one. It may be cancelled at any point.
-    pub(crate) async fn wait_until(&mut self, deadline: Option<Instant>) -> io::Result<()> {
+    pub async fn wait_until(&mut self, deadline: Option<Instant>) -> io::Result<()> {
         let wait = deadline.map(|at| at - now());
         if wait.is_some_and(|wait| wait.is_zero()) {
             // Work that is always due, such as a hard puzzle, must leave the other tasks a turn.
@@ -58,7 +58,7 @@ impl Alarm {
 }
 
 /// Tells when the machine has woken from a suspend.
-pub(crate) struct ResumeWatch {
+pub struct ResumeWatch {
     /// Never rings. The kernel cancels it when the wall clock jumps, as it does on resume.
     timer: TimerFd,
     readable: Readable,
@@ -66,7 +66,7 @@ pub(crate) struct ResumeWatch {
 }
 
 impl ResumeWatch {
-    pub(crate) fn new() -> io::Result<Self> {
+    pub fn new() -> io::Result<Self> {
         let timer = TimerFd::new(
             ClockId::CLOCK_REALTIME,
             TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
@@ -81,7 +81,7 @@ impl ResumeWatch {
     }
 
     /// A change of the date alone is no resume.
-    pub(crate) async fn resumed(&mut self) {
+    pub async fn resumed(&mut self) {
         loop {
             self.readable.read_with(|| Ok(self.timer.wait()?)).await.ok();
             let before = std::mem::replace(&mut self.slept, time_asleep());
@@ -98,18 +98,18 @@ fn time_asleep() -> Duration {
 }
 
 /// Allows so many events in each second.
-pub(crate) struct Budget {
+pub struct Budget {
     per_second: u32,
     spent: u32,
     since: Instant,
 }
 
 impl Budget {
-    pub(crate) fn per_second(per_second: u32) -> Self {
+    pub fn per_second(per_second: u32) -> Self {
         Self { per_second, spent: 0, since: Instant::ZERO }
     }
 
-    pub(crate) fn allows(&mut self) -> bool {
+    pub fn allows(&mut self) -> bool {
         let now = now();
         if now - self.since >= Duration::from_secs(1) {
             (self.since, self.spent) = (now, 0);

@@ -2,17 +2,18 @@
 
 /// A sum that is not yet folded.
 #[derive(Clone, Copy, Default)]
-pub(in crate::dataplane) struct Sum(u64);
+pub struct Sum(u64);
 
 impl Sum {
-    /// `addresses` is the IPv6 source followed by the destination.
-    pub(in crate::dataplane) fn pseudo_header(addresses: &[u8], protocol: u8, len: usize) -> Self {
+    /// `addresses` is the source followed by the destination, of either IP version.
+    pub fn pseudo_header(addresses: &[u8], protocol: u8, len: usize) -> Self {
         Self::default().add(addresses).add(&(len as u32).to_be_bytes()).add(&[0, protocol])
     }
 
     /// Only the last slice may have an odd length.
     #[inline]
-    pub(in crate::dataplane) fn add(self, bytes: &[u8]) -> Self {
+    #[allow(clippy::should_implement_trait, reason = "it adds bytes, not another sum")]
+    pub fn add(self, bytes: &[u8]) -> Self {
         let (words, rest) = bytes.as_chunks();
         let mut last = [0; 4];
         last[..rest.len()].copy_from_slice(rest);
@@ -21,7 +22,7 @@ impl Sum {
     }
 
     /// What the field holds when the kernel is to finish the checksum.
-    pub(in crate::dataplane) fn partial(self) -> [u8; 2] {
+    pub fn partial(self) -> [u8; 2] {
         let mut sum = self.0;
         while sum > 0xffff {
             sum = (sum & 0xffff) + (sum >> 16);
@@ -30,7 +31,7 @@ impl Sum {
     }
 
     /// Never zero, which UDP reserves and which equals all ones for TCP.
-    pub(in crate::dataplane) fn finish(self) -> [u8; 2] {
+    pub fn finish(self) -> [u8; 2] {
         match self.partial() {
             [0xff, 0xff] => [0xff, 0xff],
             [a, b] => [!a, !b],

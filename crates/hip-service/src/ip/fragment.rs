@@ -1,18 +1,51 @@
-//! Cuts an inner packet for a path that cannot carry IPv6's minimum MTU (RFC 8200 §4.5).
-//!
-//! The fragments travel inside ESP and the peer's kernel joins them, so no NAT or firewall on the
-//! way ever sees a fragment.
+//! Cuts packets for a narrow path (RFC 791 §3.2, RFC 8200 §4.5).
 
+use super::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, set_length};
+
+const MORE_FRAGMENTS: u16 = 0x2000;
+const OFFSET_MASK: u16 = 0x1fff;
 const HOP_BY_HOP: u8 = 0;
 const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const DESTINATION_OPTIONS: u8 = 60;
 const FRAGMENT_HEADER_LEN: usize = 8;
 
-/// Gives `emit` the Next Header and the parts of each fragment, which has at most `limit` bytes.
+/// Cuts a whole packet of either version, whatever its Don't Fragment flag. IPv4 keeps its id.
+///
+/// `None` if it is malformed, has IPv4 options, or leaves no room.
+pub fn split_packet(packet: &[u8], mtu: usize, id: u32) -> Option<Vec<Vec<u8>>> {
+    let mut fragments = Vec::new();
+    if packet.first()? >> 4 == 6 {
+        let (header, payload) = packet.split_first_chunk::<IPV6_HEADER_LEN>()?;
+        split(header[6], payload, mtu.checked_sub(IPV6_HEADER_LEN)?, id, |next_header, parts| {
+            let mut fragment = [&[&header[..]], &parts[..]].concat().concat();
+            let len = fragment.len();
+            fragment[6] = next_header;
+            set_length(&mut fragment, len);
+            fragments.push(fragment);
+        })?;
+        return Some(fragments);
+    }
+    let (header, data) =
+        packet.split_first_chunk::<IPV4_HEADER_LEN>().filter(|_| packet[0] == 0x45)?;
+    let step = Some(mtu.checked_sub(IPV4_HEADER_LEN)? & !7).filter(|&step| step > 0)?;
+    let place = u16::from_be_bytes([header[6], header[7]]) & (MORE_FRAGMENTS | OFFSET_MASK);
+    u16::try_from(usize::from(place & OFFSET_MASK) * 8 + packet.len()).ok()?;
+    for (offset, piece) in (0..).step_by(step).zip(data.chunks(step)) {
+        let more = if offset + piece.len() < data.len() { MORE_FRAGMENTS } else { 0 };
+        let mut fragment = [header, piece].concat();
+        fragment[6..8].copy_from_slice(&((place + (offset / 8) as u16) | more).to_be_bytes());
+        set_length(&mut fragment, IPV4_HEADER_LEN + piece.len());
+        fragments.push(fragment);
+    }
+    Some(fragments)
+}
+
+/// Cuts the payload of an IPv6 packet. Gives `emit` the Next Header and the parts of each
+/// fragment, which has at most `limit` bytes.
 ///
 /// `None`, with nothing emitted, if the extension headers are malformed or leave no room.
-pub(super) fn split(
+pub fn split(
     next_header: u8,
     payload: &[u8],
     limit: usize,
@@ -55,7 +88,8 @@ pub(super) fn split(
 
 #[cfg(test)]
 mod tests {
-    use etherparse::Ipv6FragmentHeader;
+    use etherparse::defrag::IpDefragPool;
+    use etherparse::{Ipv6FragmentHeader, PacketBuilder, SlicedPacket};
     use proptest::prelude::*;
 
     use super::*;
@@ -88,6 +122,23 @@ mod tests {
                 has_more = header.more_fragments;
             }
             prop_assert_eq!((joined, has_more), (data, false));
+        }
+
+        #[test]
+        fn etherparse_joins_the_fragments_of_either_version(len in 1300usize..3000, mtu in 100usize..1300, is_ipv4: bool) {
+            let ip = if is_ipv4 { PacketBuilder::ipv4([1; 4], [2; 4], 9) } else { PacketBuilder::ipv6([1; 16], [2; 16], 9) };
+            let mut packet = Vec::new();
+            ip.udp(1, 2).write(&mut packet, &(0..len).map(|at| at as u8).collect::<Vec<_>>()).unwrap();
+            let (mut pool, mut whole) = (IpDefragPool::<(), ()>::new(), None);
+            for fragment in split_packet(&packet, mtu, 7).unwrap() {
+                prop_assert!(fragment.len() <= mtu && whole.is_none());
+                let sliced = SlicedPacket::from_ip(&fragment).unwrap();
+                if let Some(v4) = sliced.net.as_ref().unwrap().ipv4_ref() {
+                    prop_assert_eq!(v4.header().header_checksum(), v4.header().to_header().calc_header_checksum());
+                }
+                whole = pool.process_sliced_packet(&sliced, (), ()).unwrap();
+            }
+            prop_assert_eq!(&whole.unwrap().payload[..], &packet[packet.len() - len - 8..]);
         }
 
         #[test]

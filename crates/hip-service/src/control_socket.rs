@@ -19,25 +19,25 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 /// For privileged clients, and as many again for the others, who thus cannot lock root out.
-pub(super) const MAX_CLIENTS: usize = 64;
+pub const MAX_CLIENTS: usize = 64;
 /// A client that neither sends its request nor reads its answer is dropped after this.
-pub(super) const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
+pub const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
-pub(super) struct Call {
-    pub(super) request: Request,
-    pub(super) reply: Reply,
+pub struct Call {
+    pub request: Request,
+    pub reply: Reply,
 }
 
 /// Takes the answer as a line of JSON.
-pub(super) struct Reply(pub(super) oneshot::Sender<String>);
+pub struct Reply(pub(super) oneshot::Sender<String>);
 
 impl Reply {
-    pub(super) fn send<T: Serialize>(self, response: Response<T>) {
+    pub fn send<T: Serialize>(self, response: Response<T>) {
         // The client may have gone.
         self.0.send(to_line(&response)).ok();
     }
 
-    pub(super) fn refuse(self, refusal: impl Into<Refusal>) {
+    pub fn refuse(self, refusal: impl Into<Refusal>) {
         self.send::<()>(Err(refusal.into()));
     }
 }
@@ -49,16 +49,16 @@ fn to_line<T: Serialize>(response: &Response<T>) -> String {
 }
 
 /// Removes its file when dropped.
-pub(super) struct ControlSocket {
+pub struct ControlSocket {
     path: PathBuf,
     listener: JoinHandle<()>,
 }
 
-pub(super) fn ensure_vacant(path: &Path) -> Result<()> {
+pub fn ensure_vacant(path: &Path) -> Result<()> {
     let shown = path.display();
     ensure!(
         std::os::unix::net::UnixStream::connect(path).is_err(),
-        "another hipd already listens on {shown}"
+        "another daemon already listens on {shown}"
     );
     let is_other_file = path.symlink_metadata().is_ok_and(|file| !file.file_type().is_socket());
     ensure!(!is_other_file, "{shown} exists and is not a socket; set `socket` to another path");
@@ -66,7 +66,7 @@ pub(super) fn ensure_vacant(path: &Path) -> Result<()> {
 }
 
 impl ControlSocket {
-    pub(super) fn open(
+    pub fn open(
         path: &Path,
         calls: mpsc::Sender<Call>,
         events: broadcast::Sender<Event>,
@@ -110,8 +110,9 @@ async fn accept(
         };
         let is_privileged = is_privileged(&stream);
         let Ok(seat) = seats[usize::from(is_privileged)].clone().try_acquire_owned() else {
-            let refusal =
-                format!("hipd already has {MAX_CLIENTS} clients; try again when one has finished");
+            let refusal = format!(
+                "the daemon already has {MAX_CLIENTS} clients; try again when one has finished"
+            );
             nix::unistd::write(&stream, to_line::<()>(&Err(refusal.into())).as_bytes()).ok();
             continue;
         };
@@ -149,7 +150,7 @@ async fn serve(
             calls.send(Call { request, reply }).await?
         }
         Ok(_) => reply.refuse(
-            "permission denied: only root and hipd's group may do this; use sudo".to_owned(),
+            "permission denied: only root and the daemon's group may do this; use sudo".to_owned(),
         ),
     }
     write(&mut stream, &answer.await?).await

@@ -5,11 +5,10 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use hip_control::protocol::{Event, RefusedHost};
-use hip_wire::{DropReason, Hit, Instant};
+use hip_wire::{Hit, Instant};
 use tokio::sync::broadcast;
-use tracing::{debug, info, warn};
+use tracing::{Level, debug, info, warn};
 
-use super::describe;
 use crate::clock::{self, Budget};
 
 const MAX_UNREAD_EVENTS: usize = 256;
@@ -17,30 +16,35 @@ const MAX_REFUSALS: usize = 32;
 const REFUSAL_MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
-pub(super) enum Importance {
+pub enum Importance {
     Routine,
     Notable,
     Trouble,
 }
 
-pub(super) struct Journal {
+pub struct Journal<Reason> {
     events: broadcast::Sender<Event>,
     /// Newest first.
-    refusals: VecDeque<Refusal>,
+    refusals: VecDeque<Refusal<Reason>>,
     /// Strangers cause the routine lines and the refusals, and must not crowd out the others.
     noise: Budget,
     news: Budget,
 }
 
-struct Refusal {
+struct Refusal<Reason> {
     hit: Hit,
     remote: SocketAddr,
-    reason: DropReason,
+    reason: Reason,
     count: u64,
     at: Instant,
 }
 
-pub(super) fn event(kind: &str, host: Option<(Hit, Option<&str>)>, message: String) -> Event {
+pub fn log_to_stderr(level: Level) {
+    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level);
+    logger.with_target(false).log_internal_errors(false).init();
+}
+
+pub fn event(kind: &str, host: Option<(Hit, Option<&str>)>, message: String) -> Event {
     Event {
         time: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
         event: kind.into(),
@@ -51,8 +55,8 @@ pub(super) fn event(kind: &str, host: Option<(Hit, Option<&str>)>, message: Stri
     }
 }
 
-impl Journal {
-    pub(super) fn new() -> Self {
+impl<Reason> Default for Journal<Reason> {
+    fn default() -> Self {
         let (events, _) = broadcast::channel(MAX_UNREAD_EVENTS);
         Self {
             events,
@@ -61,16 +65,18 @@ impl Journal {
             news: Budget::per_second(100),
         }
     }
+}
 
-    pub(super) fn subscriptions(&self) -> broadcast::Sender<Event> {
+impl<Reason: Copy + PartialEq> Journal<Reason> {
+    pub fn subscriptions(&self) -> broadcast::Sender<Event> {
         self.events.clone()
     }
 
-    pub(super) fn may_log(&mut self) -> bool {
-        tracing::enabled!(tracing::Level::DEBUG) && self.noise.allows()
+    pub fn may_log(&mut self) -> bool {
+        tracing::enabled!(Level::DEBUG) && self.noise.allows()
     }
 
-    pub(super) fn publish(
+    pub fn publish(
         &mut self,
         importance: Importance,
         kind: &str,
@@ -83,7 +89,7 @@ impl Journal {
         self.publish_event(importance, event(kind, host, message));
     }
 
-    pub(super) fn publish_event(&mut self, importance: Importance, event: Event) {
+    pub fn publish_event(&mut self, importance: Importance, event: Event) {
         let kind = &event.event;
         let (peer, message) = (event.name.as_ref().or(event.hit.as_ref()), &event.message);
         match importance {
@@ -97,12 +103,7 @@ impl Journal {
     }
 
     /// Returns whether this host and reason are new to the list.
-    pub(super) fn note_refusal(
-        &mut self,
-        hit: Hit,
-        remote: SocketAddr,
-        reason: DropReason,
-    ) -> bool {
+    pub fn note_refusal(&mut self, hit: Hit, remote: SocketAddr, reason: Reason) -> bool {
         let known =
             self.refusals.iter().position(|refusal| (refusal.hit, refusal.reason) == (hit, reason));
         let earlier = known
@@ -119,18 +120,17 @@ impl Journal {
         earlier == 0
     }
 
-    pub(super) fn forget_refusal(&mut self, hit: Hit) {
-        // A clone is no less there for its twin having connected.
-        self.refusals.retain(|refusal| refusal.hit != hit || refusal.reason == DropReason::Cloned);
+    pub fn forget_refusals(&mut self, hit: Hit, is_outdated: impl Fn(Reason) -> bool) {
+        self.refusals.retain(|refusal| refusal.hit != hit || !is_outdated(refusal.reason));
     }
 
-    pub(super) fn refused_hosts(&self) -> Vec<RefusedHost> {
+    pub fn refused_hosts(&self, explain: impl Fn(Reason) -> String) -> Vec<RefusedHost> {
         let now = clock::now();
         let recent = self.refusals.iter().filter(|refusal| now - refusal.at < REFUSAL_MEMORY);
-        let describe = |refusal: &Refusal| RefusedHost {
+        let describe = |refusal: &Refusal<Reason>| RefusedHost {
             hit: refusal.hit.to_string(),
             remote: refusal.remote,
-            reason: describe::refusal(refusal.reason),
+            reason: explain(refusal.reason),
             count: refusal.count,
             seconds_ago: (now - refusal.at).as_secs(),
         };

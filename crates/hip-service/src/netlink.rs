@@ -6,26 +6,37 @@ use netlink_packet_core::{
     NLM_F_ACK, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
     NetlinkSerializable,
 };
-use netlink_sys::Socket;
+use netlink_sys::{Socket, SocketAddr};
 
-pub(super) struct Netlink {
+/// The kernel refuses a datagram that is longer than the send buffer, which has at least this.
+const SURELY_FITS: usize = 64 * 1024;
+
+pub struct Netlink {
     socket: Socket,
     sequence: u32,
 }
 
 impl Netlink {
     /// The socket belongs to the calling thread's network namespace.
-    pub(super) fn open(protocol: isize) -> io::Result<Self> {
+    pub fn open(protocol: isize) -> io::Result<Self> {
         let mut socket = Socket::new(protocol)?;
         socket.bind_auto()?;
         Ok(Self { socket, sequence: 0 })
     }
 
+    /// What marks the notifications of our own changes.
+    pub fn port(&self) -> io::Result<u32> {
+        let mut address = SocketAddr::new(0, 0);
+        self.socket.get_address(&mut address).map(|()| address.port_number())
+    }
+
+    /// For a socket on which the kernel is to speak first from now on.
+    pub fn into_socket(self) -> Socket {
+        self.socket
+    }
+
     /// Sends messages, each with its flags, in one datagram. Returns the replies or the first error.
-    pub(super) fn request<T>(
-        &mut self,
-        messages: impl IntoIterator<Item = (T, u16)>,
-    ) -> io::Result<Vec<T>>
+    pub fn request<T>(&mut self, messages: impl IntoIterator<Item = (T, u16)>) -> io::Result<Vec<T>>
     where
         T: NetlinkSerializable + NetlinkDeserializable,
     {
@@ -43,6 +54,11 @@ impl Netlink {
             let start = datagram.len();
             datagram.resize(start + message.buffer_len(), 0);
             message.serialize(&mut datagram[start..]);
+        }
+        if datagram.len() > SURELY_FITS {
+            let len = i32::try_from(datagram.len()).unwrap_or(i32::MAX);
+            let set = |option| hip_sys::set_option(&self.socket, libc::SOL_SOCKET, option, len);
+            set(libc::SO_SNDBUFFORCE).or_else(|_| set(libc::SO_SNDBUF))?;
         }
         self.socket.send(&datagram, 0)?;
 
@@ -65,7 +81,9 @@ impl Netlink {
 }
 
 /// Skips what cannot be decoded: one odd interface must not hide the others.
-fn split<T: NetlinkDeserializable>(mut datagram: &[u8]) -> impl Iterator<Item = NetlinkMessage<T>> {
+pub fn split<T: NetlinkDeserializable>(
+    mut datagram: &[u8],
+) -> impl Iterator<Item = NetlinkMessage<T>> {
     let messages = std::iter::from_fn(move || {
         let len = u32::from_ne_bytes(*datagram.first_chunk()?) as usize;
         datagram.split_off(..len.max(4).next_multiple_of(4).min(datagram.len()))

@@ -1,0 +1,148 @@
+//! hipfw's config file. docs/firewall.md describes every key.
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hip_wire::UDP_PORT;
+
+use super::feed::{self, Feed};
+use super::parse::{file_path, listener};
+use super::read_text;
+use super::section::{ConfigError, Section, Source, boolean, integer, string};
+use super::values::{Parsed, choose, parse_duration};
+
+pub const DEFAULT_FIREWALL_PATH: &str = "/etc/hipd/hipfw.toml";
+pub const DEFAULT_FIREWALL_SOCKET: &str = "/run/hipd/hipfw.sock";
+const KEYS: [&str; 9] = [
+    "clients",
+    "legacy",
+    "allow",
+    "port",
+    "signatures",
+    "challenge",
+    "idle_timeout",
+    "socket",
+    "metrics",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FirewallConfig {
+    pub clients: Vec<String>,
+    pub dmz: Option<String>,
+    /// What clients may reach on the router itself.
+    pub allow: Vec<Ports>,
+    pub port: u16,
+    pub scrutiny: Scrutiny,
+    pub idle_timeout: Duration,
+    pub socket: PathBuf,
+    pub metrics: Option<SocketAddr>,
+    pub feed: Feed,
+}
+
+/// How much a packet must prove. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Scrutiny {
+    Hits,
+    Signatures,
+    Challenge,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ports {
+    Tcp(RangeInclusive<u16>),
+    Udp(RangeInclusive<u16>),
+    Icmp,
+}
+
+impl FirewallConfig {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path)
+            .with_context(|| format!("cannot read the config file {}", path.display()))?;
+        Ok(Self::parse(&text, path)?)
+    }
+
+    /// Whether a file is meant for hipfw and not for hipd, even if it has mistakes.
+    pub fn is_in(path: &Path) -> bool {
+        read_text(path).is_ok_and(|text| super::parse::top_value(&text, "clients").is_some())
+    }
+
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        let source = Source { text, path };
+        let document = source.parse()?;
+        let keys = [&KEYS[..], &feed::KEYS].concat();
+        let top = Section::new(source, "", document.as_table(), None, &keys)?;
+        top.require("clients", |_| Ok(()))?;
+        let mut config = Self {
+            clients: Vec::new(),
+            dmz: legacy(&top)?,
+            allow: Vec::new(),
+            port: UDP_PORT,
+            scrutiny: scrutiny(&top)?,
+            idle_timeout: Duration::from_secs(20 * 60),
+            socket: DEFAULT_FIREWALL_SOCKET.into(),
+            metrics: top.get("metrics", listener)?,
+            feed: Feed::parse(&top, path)?,
+        };
+        top.set_list("clients", &mut config.clients, 1..=32, interface)?;
+        top.set_list("allow", &mut config.allow, 0..=32, ports)?;
+        top.set("port", &mut config.port, |value| integer(value, 1..=u16::MAX))?;
+        top.set("idle_timeout", &mut config.idle_timeout, |value| parse_duration(string(value)?))?;
+        top.set("socket", &mut config.socket, |value| file_path(value, path))?;
+        if let Some(dmz) = config.dmz.as_ref().filter(|&dmz| config.clients.contains(dmz)) {
+            return Err(top.error("legacy", format!("{dmz} is among the clients")));
+        }
+        Ok(config)
+    }
+}
+
+fn legacy(top: &Section<'_>) -> Result<Option<String>, ConfigError> {
+    if let Ok(Some(Some(word))) = top.get("legacy", |value| Ok(value.as_str().map(str::to_owned))) {
+        let remedy = |error| top.error("legacy", error + r#", or { dmz = "INTERFACE" }"#);
+        return choose(&word, &[("drop", ())]).map(|()| None).map_err(remedy);
+    }
+    let table = top.table("legacy", &["dmz"])?;
+    table.map(|table| table.require("dmz", |value| interface(string(value)?))).transpose()
+}
+
+fn scrutiny(top: &Section<'_>) -> Result<Scrutiny, ConfigError> {
+    match (top.get("signatures", boolean)?, top.get("challenge", boolean)?) {
+        (Some(false), Some(true)) => {
+            Err(top.error("challenge", "it needs signatures = true".into()))
+        }
+        (Some(false), _) => Ok(Scrutiny::Hits),
+        (_, Some(false)) => Ok(Scrutiny::Signatures),
+        _ => Ok(Scrutiny::Challenge),
+    }
+}
+
+fn interface(text: &str) -> Parsed<String> {
+    let name = text.trim();
+    let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"/:*,".contains(&byte);
+    if !(1..=15).contains(&name.len()) || !name.bytes().all(is_allowed) || name == "lo" {
+        return Err(format!("{text:?} is not the name of one network interface, such as wlan0"));
+    }
+    Ok(name.to_owned())
+}
+
+fn ports(text: &str) -> Parsed<Ports> {
+    let parse = || {
+        let text = text.trim().to_ascii_lowercase();
+        let Some((protocol, range)) = text.split_once('/') else {
+            return (text == "icmp").then_some(Ports::Icmp);
+        };
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let range = Some(first.trim().parse().ok()?..=last.trim().parse().ok()?);
+        let range = range.filter(|range| !range.is_empty() && *range.start() != 0)?;
+        match protocol {
+            "tcp" => Some(Ports::Tcp(range)),
+            "udp" => Some(Ports::Udp(range)),
+            _ => None,
+        }
+    };
+    parse().ok_or_else(|| {
+        format!("{text:?} is not valid; write it like tcp/22, udp/5000-5010 or icmp")
+    })
+}

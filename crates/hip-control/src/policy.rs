@@ -1,0 +1,213 @@
+//! The signed list of subscribers. docs/subscribers.md has the format.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hip_crypto::{DefaultProvider, Identity, SystemRandom};
+use hip_wire::crypto::{Provider, Signer};
+use hip_wire::{HiAlgorithm, Hit, HostIdentity};
+
+use crate::files;
+
+pub const MAX_LEN: usize = 16 << 20;
+pub const MAX_DESTINATIONS: usize = 64;
+/// The last second of the year 9999, beyond which no date can be written.
+const MAX_TIME: u64 = 253_402_300_799;
+const MAGIC: &[u8; 8] = b"HIP-LIST";
+const VERSION: u16 = 1;
+/// No HIP packet begins like this, so a host's key can sign lists too.
+const CONTEXT: &[u8] = b"HIP subscriber list\0";
+const START_LEN: usize = 18;
+const TRUNCATED: &str = "it is truncated";
+
+/// What one subscriber may do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Subscription {
+    /// In seconds since 1970.
+    pub expires: Option<u64>,
+    /// Empty: any host.
+    pub destinations: Box<[Hit]>,
+}
+
+/// A list whose signature has been checked, or the empty one that stands in for none.
+#[derive(Debug, Default)]
+pub struct List {
+    /// Zero for none.
+    pub serial: u64,
+    pub signed_at: u64,
+    subscriptions: HashMap<Hit, Subscription>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    #[error("not a subscriber")]
+    NotSubscribed,
+    #[error("the subscription has expired")]
+    Expired,
+    #[error("the other host is not among the subscriber's destinations")]
+    Destination,
+}
+
+impl List {
+    pub fn len(&self) -> usize {
+        self.subscriptions.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.subscriptions.is_empty()
+    }
+
+    pub fn contains(&self, hit: Hit) -> bool {
+        self.subscriptions.contains_key(&hit)
+    }
+
+    /// A clock that was never set is behind the list's own date, which then stands in for it.
+    pub fn check(&self, subscriber: Hit, other: Hit, date: u64) -> Result<(), Denial> {
+        let Subscription { expires, destinations } =
+            self.subscriptions.get(&subscriber).ok_or(Denial::NotSubscribed)?;
+        if expires.is_some_and(|expires| expires <= date.max(self.signed_at)) {
+            return Err(Denial::Expired);
+        }
+        let is_allowed = destinations.is_empty() || destinations.contains(&other);
+        is_allowed.then_some(()).ok_or(Denial::Destination)
+    }
+
+    /// Reads a list to its end, unless it begins with the serial number `known`. Gives its bytes too.
+    pub fn read(mut source: impl Read, signer: Hit, known: u64) -> Result<Option<(Self, Vec<u8>)>> {
+        let mut bytes = Vec::new();
+        (&mut source).take(START_LEN as u64).read_to_end(&mut bytes)?;
+        let serial = read_start(&mut Reader(&bytes))?;
+        if serial == known {
+            return Ok(None);
+        }
+        ensure!(
+            serial > known,
+            "it is older than the list in force: serial {serial} against {known}"
+        );
+        source.take(MAX_LEN as u64).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MAX_LEN, "it is larger than {} MiB", MAX_LEN >> 20);
+        Ok(Some((Self::verify(&bytes, signer)?, bytes)))
+    }
+
+    pub fn verify(bytes: &[u8], signer: Hit) -> Result<Self> {
+        let mut r = Reader(bytes);
+        let (serial, signed_at) = (read_start(&mut r)?, u64::from_be_bytes(r.array()?));
+        let algorithm = HiAlgorithm(u16::from_be_bytes(r.array()?));
+        let key = HostIdentity { algorithm, key: r.counted::<2>()?.to_vec() };
+        let mut entries = Reader(r.counted::<4>()?);
+        let (signed, signature) = (&bytes[..bytes.len() - r.0.len()], r.counted::<2>()?);
+        ensure!(r.0.is_empty(), "something follows its signature");
+
+        let hit =
+            key.hit(&DefaultProvider).map_err(|_| anyhow!("its key is of an unknown kind"))?;
+        ensure!(hit == signer, "it is signed by {hit}, and `signer` is {signer}");
+        DefaultProvider
+            .verify(&key, &[CONTEXT, signed].concat(), signature)
+            .map_err(|_| anyhow!("its signature is wrong"))?;
+
+        let mut subscriptions = HashMap::new();
+        while !entries.0.is_empty() {
+            let (hit, expires) = (entries.array()?, u64::from_be_bytes(entries.array()?));
+            let [count] = entries.array()?;
+            let destinations = (0..count).map(|_| entries.array().map(Hit::from_octets));
+            let subscription = Subscription {
+                expires: Some(expires).filter(|&expires| expires != 0),
+                destinations: destinations.collect::<Result<_>>()?,
+            };
+            subscriptions.insert(Hit::from_octets(hit), subscription);
+        }
+        Ok(Self { serial, signed_at, subscriptions })
+    }
+}
+
+/// Sorts the entries, so that their order does not tell who subscribed when.
+pub fn sign(
+    operator: &Identity,
+    (serial, signed_at): (u64, u64),
+    mut subscriptions: Vec<(Hit, Subscription)>,
+) -> Result<Vec<u8>> {
+    subscriptions.sort_by_key(|&(hit, _)| hit);
+    let mut entries = Vec::new();
+    for (hit, Subscription { expires, destinations }) in subscriptions {
+        entries.extend(hit.octets());
+        entries.extend(expires.map_or(0, |expires| expires.max(1)).to_be_bytes());
+        entries.push(destinations.len().try_into().context("too many destinations")?);
+        entries.extend(destinations.iter().flat_map(|hit| hit.octets()));
+    }
+    let HostIdentity { algorithm, key } = operator.identity();
+    let mut bytes = [
+        &MAGIC[..],
+        &VERSION.to_be_bytes(),
+        &serial.to_be_bytes(),
+        &signed_at.to_be_bytes(),
+        &algorithm.0.to_be_bytes(),
+        &u16::try_from(key.len())?.to_be_bytes(),
+        key,
+        &u32::try_from(entries.len())?.to_be_bytes(),
+        &entries,
+    ]
+    .concat();
+    let signature = operator.sign(&[CONTEXT, &bytes].concat(), &mut SystemRandom::new()?)?;
+    bytes.extend(u16::try_from(signature.len())?.to_be_bytes());
+    bytes.extend(signature);
+    ensure!(bytes.len() <= MAX_LEN, "the list would be larger than {} MiB", MAX_LEN >> 20);
+    Ok(bytes)
+}
+
+/// The serial number of the list in a file, unverified. Zero if there is no file.
+pub fn serial_in(path: &Path) -> Result<u64> {
+    let mut start = Vec::new();
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
+        file => file?.take(START_LEN as u64).read_to_end(&mut start)?,
+    };
+    if start.is_empty() { Ok(0) } else { read_start(&mut Reader(&start)) }
+}
+
+pub fn store(path: &Path, bytes: &[u8]) -> Result<()> {
+    files::create_parent(path)
+        .and_then(|()| files::replace(path, bytes))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The wall clock, in seconds since 1970.
+pub fn date() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+/// As in RFC 3339, in UTC.
+pub fn format_date(seconds: u64) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.min(MAX_TIME));
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Gives the serial number.
+fn read_start(r: &mut Reader<'_>) -> Result<u64> {
+    ensure!(MAGIC.starts_with(&r.0[..r.0.len().min(MAGIC.len())]), "it is not a signed list");
+    r.array::<8>()?;
+    let (version, serial) = (u16::from_be_bytes(r.array()?), u64::from_be_bytes(r.array()?));
+    ensure!(
+        version == VERSION,
+        "its format is version {version}, and this program reads {VERSION}"
+    );
+    ensure!(serial != 0, "its serial number is zero");
+    Ok(serial)
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        Ok(self.0.split_off(..N).context(TRUNCATED)?.try_into()?)
+    }
+
+    /// A field that follows its length of `N` bytes.
+    fn counted<const N: usize>(&mut self) -> Result<&'a [u8]> {
+        let len = self.array::<N>()?.into_iter().fold(0, |len, byte| len << 8 | usize::from(byte));
+        self.0.split_off(..len).context(TRUNCATED)
+    }
+}

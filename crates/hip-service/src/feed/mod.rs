@@ -1,0 +1,187 @@
+//! Keeping the subscriber list fresh. Each source has a thread, so that a slow one holds up nothing.
+
+mod web;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use hip_control::config::{Feed, ListSource};
+use hip_control::policy::{self, List};
+use hip_control::protocol::{Metric, PolicyStatus, SourceStatus};
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::metrics::{metric, sample};
+
+/// Strangers can cause no more than one fetch in this time.
+const HURRY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Its threads end when it is dropped.
+pub struct ListFeed {
+    shared: Arc<Shared>,
+    state: watch::Receiver<State>,
+    nudges: Vec<mpsc::SyncSender<()>>,
+    hurried_at: Option<Instant>,
+}
+
+struct Shared {
+    settings: Feed,
+    state: watch::Sender<State>,
+    /// Held while a list is taken, so that the cache never goes back.
+    taking: Mutex<()>,
+}
+
+struct State {
+    list: Arc<List>,
+    /// For each source: when it was last asked, and what went wrong.
+    checks: Vec<Option<(Instant, Option<String>)>>,
+    cache_problem: Option<String>,
+}
+
+impl ListFeed {
+    /// Returns with the newest list of the cache, the files and the feed that it replaces.
+    pub fn start(settings: &Feed, earlier: Option<&Self>) -> Result<Self> {
+        let earlier = earlier.filter(|earlier| earlier.shared.settings.signer == settings.signer);
+        let (mut list, mut cache_problem) = (earlier.map(Self::list).unwrap_or_default(), None);
+        match open(&settings.cache).and_then(|file| List::read(file, settings.signer, 0)) {
+            Ok(Some((cached, _))) if cached.serial > list.serial => list = cached.into(),
+            Err(error) if settings.cache.exists() => {
+                let problem =
+                    format!("the cache {} is not used: {error:#}", settings.cache.display());
+                warn!("{problem}");
+                cache_problem = Some(problem);
+            }
+            _ => {}
+        }
+        let checks = vec![None; settings.sources.len()];
+        let (sender, state) = watch::channel(State { list, checks, cache_problem });
+        let shared =
+            Arc::new(Shared { settings: settings.clone(), state: sender, taking: Mutex::new(()) });
+
+        let mut nudges = Vec::new();
+        for (index, source) in settings.sources.iter().enumerate() {
+            let (nudge, nudged) = mpsc::sync_channel(1);
+            match source {
+                ListSource::File(_) => shared.check(index),
+                ListSource::Web(_) => nudge.send(())?,
+            }
+            nudges.push(nudge);
+            let shared = shared.clone();
+            let keep_checking = move || {
+                while nudged.recv_timeout(shared.settings.refresh)
+                    != Err(RecvTimeoutError::Disconnected)
+                {
+                    shared.check(index);
+                }
+            };
+            let thread = std::thread::Builder::new().name(format!("hip-list-{index}"));
+            thread.spawn(keep_checking).context("cannot start a thread")?;
+        }
+        Ok(Self { shared, state, nudges, hurried_at: None })
+    }
+
+    pub fn list(&self) -> Arc<List> {
+        self.state.borrow().list.clone()
+    }
+
+    /// Returns after each check of a source. Even with no new list, entries may have expired.
+    pub async fn refreshed(&mut self) {
+        // We hold the sender too, so this cannot fail.
+        self.state.changed().await.ok();
+    }
+
+    /// For when an unknown host asks: it may have just subscribed.
+    pub fn hurry(&mut self) {
+        if self.hurried_at.is_none_or(|at| at.elapsed() >= HURRY_INTERVAL) {
+            self.hurried_at = Some(Instant::now());
+            self.nudges.iter().for_each(|nudge| _ = nudge.try_send(()));
+        }
+    }
+
+    pub fn status(&self) -> PolicyStatus {
+        let (settings, state) = (&self.shared.settings, self.state.borrow());
+        let list = Some(&state.list).filter(|list| list.serial != 0);
+        let sources =
+            settings.sources.iter().zip(&state.checks).map(|(source, check)| SourceStatus {
+                source: source.to_string(),
+                checked_seconds_ago: check.as_ref().map(|(at, _)| at.elapsed().as_secs()),
+                error: check.as_ref().and_then(|(_, error)| error.clone()),
+            });
+        PolicyStatus {
+            signer: settings.signer.to_string(),
+            serial: list.map(|list| list.serial),
+            signed_at: list.map(|list| policy::format_date(list.signed_at)),
+            subscribers: state.list.len(),
+            sources: sources.collect(),
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let state = self.state.borrow();
+        // A day allows for the signer's own clock.
+        let clock = (policy::date() + 86_400 < state.list.signed_at)
+            .then(|| "the clock is behind the list's date, so subscriptions expire only with a newer list".into());
+        state.cache_problem.clone().into_iter().chain(clock).collect()
+    }
+
+    pub fn metrics(&self, daemon: &str) -> [Metric; 3] {
+        let status = self.status();
+        let failing = status.sources.iter().filter(|source| source.error.is_some()).count();
+        [
+            ("serial", "The serial number of the list in force.", status.serial.unwrap_or(0)),
+            ("subscribers", "Its entries.", status.subscribers as u64),
+            (
+                "failing_sources",
+                "Sources whose last answer was refused or missing.",
+                failing as u64,
+            ),
+        ]
+        .map(|(name, help, value)| {
+            metric(&format!("{daemon}_policy_{name}"), help, [sample([], value)])
+        })
+    }
+}
+
+impl Shared {
+    fn check(&self, index: usize) {
+        let source = &self.settings.sources[index];
+        let error = self.fetch(source).err().map(|error| format!("{error:#}"));
+        self.state.send_modify(|state| {
+            let before = state.checks[index].replace((Instant::now(), error.clone()));
+            if let Some(error) =
+                error.filter(|new| before.and_then(|(_, old)| old).as_ref() != Some(new))
+            {
+                warn!("no list is taken from {source}: {error}");
+            }
+        });
+    }
+
+    fn fetch(&self, source: &ListSource) -> Result<()> {
+        let Feed { signer, token, cache, .. } = &self.settings;
+        let serial = || self.state.borrow().list.serial;
+        let newer = match source {
+            ListSource::File(path) => List::read(open(path)?, *signer, serial()),
+            ListSource::Web(url) => List::read(web::get(url, token.as_ref())?, *signer, serial()),
+        };
+        let _taking = self.taking.lock();
+        let is_wanted = |(list, _): &(List, _)| list.serial > serial() && !self.state.is_closed();
+        let Some((list, bytes)) = newer?.filter(is_wanted) else { return Ok(()) };
+        info!(serial = list.serial, subscribers = list.len(), "took the list from {source}");
+        let stored = policy::store(cache, &bytes);
+        let problem =
+            stored.err().map(|error| format!("{error:#}; a restart would take an older list"));
+        problem.iter().for_each(|problem| warn!("{problem}"));
+        self.state.send_modify(|state| (state.list, state.cache_problem) = (list.into(), problem));
+        Ok(())
+    }
+}
+
+/// Opening a pipe would wait for ever.
+fn open(path: &Path) -> Result<File> {
+    ensure!(path.metadata()?.is_file(), "it is not a file");
+    Ok(File::open(path)?)
+}

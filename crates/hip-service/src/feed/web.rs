@@ -1,0 +1,64 @@
+//! Asking a web server for the list.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use hip_control::config::Token;
+use ureq::http::HeaderValue;
+use ureq::{Agent, Error};
+use zeroize::Zeroizing;
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(120);
+const BUFFER_LEN: usize = 16 * 1024;
+
+/// The token does not follow a redirect to another host.
+pub(super) fn get(url: &str, token: Option<&Token>) -> Result<impl Read + use<>> {
+    let config = Agent::config_builder()
+        .user_agent(concat!("hipd/", env!("CARGO_PKG_VERSION")))
+        .timeout_connect(Some(CONNECT_PATIENCE))
+        .timeout_recv_response(Some(CONNECT_PATIENCE))
+        .timeout_global(Some(PATIENCE))
+        .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+        .input_buffer_size(BUFFER_LEN)
+        .output_buffer_size(BUFFER_LEN);
+    #[cfg(feature = "https")]
+    let config = config.tls_config(tls());
+    #[cfg(not(feature = "https"))]
+    anyhow::ensure!(
+        !url.starts_with("https"),
+        "this program was built without its feature `ring`, and so without TLS"
+    );
+
+    let mut request = config.build().new_agent().get(url).header("Cache-Control", "no-cache");
+    if let Some(token) = token {
+        let mut value =
+            HeaderValue::from_str(&Zeroizing::new(["Bearer ", &token.read()?].concat()))?;
+        value.set_sensitive(true);
+        request = request.header("Authorization", value);
+    }
+    let response = request.call().map_err(|error| match error {
+        Error::StatusCode(code @ (401 | 403)) => {
+            anyhow!("the server answers {code}; check the token")
+        }
+        Error::StatusCode(code) => anyhow!("the server answers {code}"),
+        // Their text would repeat the address, with its secrets.
+        Error::BadUri(_) | Error::Http(_) => anyhow!("the address is not valid"),
+        Error::Io(error) => error.into(),
+        error => error.into(),
+    })?;
+    Ok(response.into_body().into_reader())
+}
+
+/// Reads the system's certificates each time, so that they take no memory in between.
+#[cfg(feature = "https")]
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is built in already")]
+fn tls() -> ureq::tls::TlsConfig {
+    let found = rustls_native_certs::load_native_certs().certs;
+    let roots = found.iter().map(|root| ureq::tls::Certificate::from_der(root).to_owned());
+    ureq::tls::TlsConfig::builder()
+        .root_certs(roots.into())
+        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+        .build()
+}

@@ -1,0 +1,144 @@
+//! The one task that owns the judge and the kernel's tables.
+
+mod flows;
+mod ledger;
+mod packets;
+mod requests;
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use hip_control::config::FirewallConfig;
+use hip_control::policy;
+use hip_crypto::{DefaultProvider, SystemRandom};
+use hip_service::clock::{self, Alarm};
+use hip_service::control_socket::{self, Call, ControlSocket};
+use hip_service::feed::ListFeed;
+use hip_service::journal::Journal;
+use hip_service::metrics::MetricsServer;
+use hip_service::monitor::Monitor;
+use hipfw::{Judge, Refusal, Time};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing::{info, warn};
+
+use self::ledger::Ledger;
+use crate::kernel::datagram::Fragments;
+use crate::kernel::filter::Filter;
+use crate::kernel::links::Links;
+use crate::kernel::log::Log;
+use crate::kernel::resend::Resender;
+
+struct Daemon {
+    config_path: PathBuf,
+    config: FirewallConfig,
+    judge: Judge,
+    feed: ListFeed,
+    filter: Filter,
+    links: Links,
+    ledger: Ledger,
+    fragments: Fragments,
+    resender: Resender,
+    journal: Journal<Refusal>,
+    passed: u64,
+    /// By reason. The reasons are constants, which bounds the map.
+    dropped: BTreeMap<&'static str, u64>,
+    /// By the kernel, in tables that have since been replaced.
+    dropped_earlier: u64,
+}
+
+pub(crate) fn run(config_path: &Path) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.context("cannot start the runtime")?.block_on(serve(config_path))
+}
+
+fn time() -> Time {
+    Time { now: clock::now(), date: policy::date() }
+}
+
+async fn serve(config_path: &Path) -> Result<()> {
+    let mut hangup = signal(SignalKind::hangup())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let config_path =
+        std::path::absolute(config_path).context("the config file's path is not valid")?;
+    let config = FirewallConfig::load(&config_path)?;
+    control_socket::ensure_vacant(&config.socket)?;
+    let resender = Resender::open().map_err(|error| anyhow!("cannot open a raw socket: {error}; hipfw needs CAP_NET_ADMIN and CAP_NET_RAW, so run it with sudo"))?;
+    // Before the tables are touched, since only one program can have the log.
+    let log = Log::open().map_err(cannot_listen)?;
+    let link_monitor = Monitor::of_links().context("cannot watch the interfaces")?;
+    let mut daemon = Daemon::new(config_path, config, resender)?;
+    let table_monitor =
+        Monitor::of_nftables(daemon.filter.port()?).context("cannot watch nftables")?;
+    daemon.install()?;
+
+    let (call_sender, mut calls) = mpsc::channel::<Call>(control_socket::MAX_CLIENTS);
+    let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
+    let _metrics = daemon.config.metrics.map(start_metrics).transpose()?;
+    let _socket =
+        ControlSocket::open(&daemon.config.socket, call_sender, daemon.journal.subscriptions())?;
+    daemon.own_warnings().for_each(|warning| warn!("{warning}"));
+    info!(
+        clients = daemon.config.clients.join(","),
+        subscribers = daemon.judge.list.len(),
+        "ready"
+    );
+
+    let (mut alarm, mut swept_at) = (Alarm::new()?, clock::now());
+    loop {
+        tokio::select! {
+            logged = log.next() => match logged {
+                Ok(all) => all.iter().try_for_each(|logged| daemon.handle_packet(logged))?,
+                Err(_) => daemon.count_drop("overflow"),
+            },
+            rung = alarm.wait_until(Some(swept_at + daemon.sweep_interval())) => {
+                rung.context("the timer failed")?;
+                swept_at = clock::now();
+                daemon.sweep()?;
+            }
+            () = daemon.feed.refreshed() => daemon.sweep()?,
+            () = link_monitor.changed() => daemon.follow_links()?,
+            () = table_monitor.changed() => daemon.defend_tables()?,
+            Some(call) = calls.recv() => daemon.handle_call(call),
+            _ = hangup.recv() => drop(daemon.reload()),
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    info!("shutting down; the rules stay, and pass no HIP");
+    daemon.filter.close_all().context("cannot close the open flows")
+}
+
+impl Daemon {
+    fn new(config_path: PathBuf, config: FirewallConfig, resender: Resender) -> Result<Self> {
+        let feed = ListFeed::start(&config.feed, None)?;
+        let mut judge = Judge::new(DefaultProvider, &mut SystemRandom::new()?)?;
+        (judge.scrutiny, judge.list) = (config.scrutiny, feed.list());
+        Ok(Self {
+            config_path,
+            config,
+            judge,
+            feed,
+            filter: Filter::open().context("cannot open a netlink socket")?,
+            links: Links::default(),
+            ledger: Ledger::default(),
+            fragments: Fragments::default(),
+            resender,
+            journal: Journal::default(),
+            passed: 0,
+            dropped: BTreeMap::new(),
+            dropped_earlier: 0,
+        })
+    }
+}
+
+fn cannot_listen(error: io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        ErrorKind::PermissionDenied | ErrorKind::ResourceBusy => "does another hipfw run here?",
+        _ => "the kernel needs nfnetlink_log",
+    };
+    anyhow!("cannot listen to the NFLOG group 139: {error}; {remedy}")
+}

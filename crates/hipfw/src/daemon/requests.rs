@@ -1,0 +1,124 @@
+//! What hipctl asks for.
+
+use anyhow::Result;
+use hip_control::config::{FirewallConfig, Scrutiny};
+use hip_control::protocol::{
+    FirewallStatus, Metric, Reloaded, Request, Response, SubscriberStatus,
+};
+use hip_service::control_socket::Call;
+use hip_service::feed::ListFeed;
+use hip_service::journal::Importance;
+use hip_service::metrics::{metric, sample};
+
+use super::Daemon;
+
+impl Daemon {
+    pub(super) fn handle_call(&mut self, Call { request, reply }: Call) {
+        match request {
+            Request::Status => reply.send(Ok(self.status())),
+            Request::Metrics => reply.send(Ok(self.metrics())),
+            Request::Reload => reply.send(self.reload()),
+            _ => reply.refuse("this is hipfw, which has no identity and no peers; it knows status, metrics, events and reload".to_owned()),
+        }
+    }
+
+    /// Open flows stay. Lists in files are in force on return, and those on the web soon after.
+    pub(super) fn reload(&mut self) -> Response<Reloaded> {
+        let outcome =
+            self.apply_file().map_err(|error| format!("{error:#}; the old config stays in force"));
+        match &outcome {
+            Ok(reloaded) => {
+                self.journal.publish(Importance::Notable, "reloaded", None, reloaded.to_string())
+            }
+            Err(error) => {
+                self.journal.publish(Importance::Trouble, "reload-failed", None, error.clone())
+            }
+        }
+        Ok(outcome?)
+    }
+
+    fn apply_file(&mut self) -> Result<Reloaded> {
+        let loaded = FirewallConfig::load(&self.config_path)?;
+        let (socket, metrics) = (self.config.socket.clone(), self.config.metrics);
+        let fixed = [("socket", loaded.socket != socket), ("metrics", loaded.metrics != metrics)];
+        let feed = ListFeed::start(&loaded.feed, Some(&self.feed))?;
+        let old = std::mem::replace(&mut self.config, FirewallConfig { socket, metrics, ..loaded });
+        self.install().inspect_err(|_| self.config = old)?;
+        (self.feed, self.judge.scrutiny) = (feed, self.config.scrutiny);
+        self.sweep()?;
+        let changed = fixed.into_iter().filter(|&(_, is_changed)| is_changed);
+        Ok(Reloaded {
+            needs_restart: changed.map(|(key, _)| key.into()).collect(),
+            ..Reloaded::default()
+        })
+    }
+
+    pub(super) fn own_warnings(&self) -> impl Iterator<Item = String> {
+        let missing = self.links.missing.iter();
+        let missing = missing.map(|name| format!("there is no interface {name} yet; if that is a typing error, the clients are not filtered"));
+        let lenience = match self.config.scrutiny {
+            Scrutiny::Hits => {
+                Some("signatures = false: whoever knows a subscriber's HIT gets through")
+            }
+            Scrutiny::Signatures => Some("challenge = false: a recorded handshake gets through"),
+            Scrutiny::Challenge => None,
+        };
+        missing.chain(lenience.map(String::from))
+    }
+
+    fn status(&mut self) -> FirewallStatus {
+        self.read_counts(None);
+        FirewallStatus {
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: self.config_path.clone(),
+            clients: self.config.clients.clone(),
+            dmz: self.config.dmz.clone(),
+            policy: self.feed.status(),
+            warnings: self.own_warnings().chain(self.feed.warnings()).collect(),
+            subscribers: self.ledger.subscribers(),
+            refused: self.journal.refused_hosts(|refusal| refusal.to_string()),
+        }
+    }
+
+    fn metrics(&mut self) -> Vec<Metric> {
+        self.read_counts(None);
+        let subscribers = self.ledger.subscribers();
+        let each = |counts: fn(&SubscriberStatus) -> [u64; 2]| {
+            subscribers.iter().flat_map(move |one| {
+                let both = ["tx", "rx"].into_iter().zip(counts(one));
+                both.map(|(way, count)| sample([("hit", &one.hit), ("direction", way)], count))
+            })
+        };
+        let in_kernel = ("not_admitted", self.dropped_earlier + self.filter.dropped());
+        let drops = self.dropped.iter().map(|(&reason, &count)| (reason, count)).chain([in_kernel]);
+        let present = subscribers.iter().filter(|one| !one.paths.is_empty()).count();
+        let own = [
+            metric(
+                "hipfw_subscribers_present",
+                "Subscribers whose ESP passes.",
+                [sample([], present as u64)],
+            ),
+            metric(
+                "hipfw_control_packets_total",
+                "HIP packets that were sent on.",
+                [sample([], self.passed)],
+            ),
+            metric(
+                "hipfw_dropped_packets_total",
+                "Dropped packets by reason.",
+                drops.map(|(reason, count)| sample([("reason", reason)], count)),
+            ),
+            metric(
+                "hipfw_subscriber_packets_total",
+                "ESP packets.",
+                each(|one| [one.tx_packets, one.rx_packets]),
+            ),
+            metric(
+                "hipfw_subscriber_bytes_total",
+                "Their bytes, with IP headers.",
+                each(|one| [one.tx_bytes, one.rx_bytes]),
+            ),
+        ];
+        own.into_iter().chain(self.feed.metrics("hipfw")).collect()
+    }
+}

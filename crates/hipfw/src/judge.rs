@@ -1,0 +1,197 @@
+//! The verdict on each HIP packet. Cheap checks come first.
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hip_control::config::Scrutiny;
+use hip_control::policy::List;
+use hip_wire::crypto::{CryptoError, Provider, Random};
+use hip_wire::packet::{Packet, PacketType};
+use hip_wire::param::{EchoRequestSigned, EchoResponseSigned, EspInfo, HostId, ParamType};
+use hip_wire::{DropReason, Hit, HitSuite, HostIdentity, Instant};
+
+use crate::challenge::Challenger;
+use crate::limit::Limit;
+use crate::pairs::Pairs;
+use crate::{Change, Flow, Party, Refusal};
+
+/// With room for what a rendezvous or relay server adds.
+const MAX_I1_LEN: usize = 192;
+const MAX_NONCE_LEN: usize = 64;
+/// The keys of hosts that have no pair yet.
+const SPARE_KEYS: usize = 512;
+
+pub struct Judge {
+    provider: Box<dyn Provider>,
+    pub scrutiny: Scrutiny,
+    pub list: Arc<List>,
+    challenger: Challenger,
+    limit: Limit,
+    keys: HashMap<Hit, HostIdentity>,
+    pairs: Pairs,
+}
+
+#[derive(Clone, Copy)]
+pub struct Time {
+    pub now: Instant,
+    /// In seconds since 1970, for subscriptions' expiry alone.
+    pub date: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Side {
+    pub address: IpAddr,
+    pub is_client: bool,
+}
+
+/// The source and the destination of a packet.
+pub type Crossing = [Side; 2];
+
+/// What to send on.
+#[derive(Debug)]
+pub struct Passage {
+    /// Its checksum is yet to be made.
+    pub packet: Vec<u8>,
+    /// It probes the path MTU, and so must arrive whole or not at all.
+    pub is_probe: bool,
+}
+
+impl Judge {
+    /// It admits nobody until it has a list.
+    pub fn new(
+        provider: impl Provider + 'static,
+        random: &mut dyn Random,
+    ) -> Result<Self, CryptoError> {
+        let hash = provider.hash(HitSuite::RSA_SHA256).ok_or(CryptoError::Unsupported)?;
+        Ok(Self {
+            provider: Box::new(provider),
+            scrutiny: Scrutiny::Challenge,
+            list: Arc::default(),
+            challenger: Challenger::new(hash, random),
+            limit: Limit::default(),
+            keys: HashMap::new(),
+            pairs: Pairs::default(),
+        })
+    }
+
+    /// Apply [`Judge::take_changes`] before the packet goes on: it invites the ESP.
+    pub fn judge(
+        &mut self,
+        time: Time,
+        crossing: Crossing,
+        packet: &Packet<'_>,
+    ) -> Result<Passage, Refusal> {
+        let (kind, now) = (packet.kind(), time.now);
+        if packet.version() != 2 {
+            return Err(DropReason::UnsupportedVersion(packet.version()).into());
+        }
+        kind.name().ok_or(DropReason::UnknownPacketType)?;
+        let parties = [(crossing[0], packet.sender()), (crossing[1], packet.receiver())]
+            .map(|(Side { address, is_client }, hit)| Party { hit, address, is_client });
+        if packet.sender() == packet.receiver() {
+            return Err(DropReason::OwnHit.into());
+        }
+        admit(&self.list, parties, time.date)?;
+        let client = if parties[0].is_client { parties[0] } else { parties[1] };
+        if !self.limit.allows(now, client.address, parties[0].is_client) {
+            return Err(DropReason::RateLimited.into());
+        }
+        self.authenticate(packet)?;
+        self.learn(now, parties, packet)?;
+
+        let has = |kind| packet.tlvs().any(|tlv| tlv.kind() == kind);
+        let is_probe = kind == PacketType::UPDATE
+            && !has(ParamType::HOST_ID)
+            && packet.get()?.is_some_and(|EchoRequestSigned(echo)| echo.len() > MAX_NONCE_LEN);
+        let is_due = match kind {
+            _ if self.scrutiny < Scrutiny::Challenge || is_probe => false,
+            PacketType::R1 | PacketType::I2 => true,
+            PacketType::UPDATE => {
+                !self.pairs.get(parties).is_some_and(|pair| pair.knows_receiver(parties))
+            }
+            _ => false,
+        };
+        let challenged = is_due.then(|| self.challenger.pose(now, packet, parties)).flatten();
+        Ok(Passage { packet: challenged.unwrap_or_else(|| packet.bytes().to_vec()), is_probe })
+    }
+
+    pub fn note_traffic(&mut self, now: Instant, flow: Flow) {
+        let parties = [flow.sender, flow.receiver];
+        self.pairs.change(parties, |pair| pair.note_traffic(now, parties));
+    }
+
+    /// Closes what has been idle for so long, and what the list no longer admits.
+    pub fn sweep(&mut self, Time { now, date }: Time, idle: Duration) {
+        let is_admitted = |parties| admit(&self.list, parties, date).is_ok();
+        self.pairs.change_all(now, |pair| pair.expire(now, idle, is_admitted));
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.pairs.take_changes()
+    }
+
+    fn authenticate(&mut self, packet: &Packet<'_>) -> Result<(), Refusal> {
+        if packet.kind() == PacketType::I1 {
+            return (packet.bytes().len() <= MAX_I1_LEN).then_some(()).ok_or(Refusal::LongI1);
+        }
+        let shown = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
+        shown.iter().try_for_each(|key| packet.verify_sender(&*self.provider, key))?;
+        if self.scrutiny < Scrutiny::Signatures {
+            return Ok(());
+        }
+        if shown.is_none() && packet.kind() == PacketType::I2 {
+            return Err(Refusal::EncryptedIdentity);
+        }
+        let key = shown.as_ref().or(self.keys.get(&packet.sender())).ok_or(Refusal::UnknownKey)?;
+        packet.verify_signature(&*self.provider, key)?;
+        if self.keys.len() >= 2 * self.pairs.len() + SPARE_KEYS {
+            let in_use: HashSet<Hit> = self.pairs.hosts().collect();
+            self.keys.retain(|hit, _| in_use.contains(hit));
+        }
+        self.keys.extend(shown.map(|key| (packet.sender(), key)));
+        Ok(())
+    }
+
+    /// Each parameter that is read here sorts before the signature, which therefore covers it.
+    fn learn(
+        &mut self,
+        now: Instant,
+        parties: [Party; 2],
+        packet: &Packet<'_>,
+    ) -> Result<(), Refusal> {
+        match packet.kind() {
+            PacketType::I2 | PacketType::R2 | PacketType::UPDATE => {
+                let Some(info) = packet.get::<EspInfo>()? else { return Ok(()) };
+                let proof = match self.scrutiny {
+                    Scrutiny::Challenge => self.challenger.answered(now, packet, parties),
+                    _ => Some(self.challenger.stamp(now)),
+                };
+                proof.map(|_| self.pairs.make_room(parties)).transpose()?;
+                self.pairs.change(parties, |pair| pair.learn(now, parties, info, proof));
+            }
+            PacketType::CLOSE => {
+                let EchoRequestSigned(nonce) = packet.require()?;
+                self.pairs.change(parties, |pair| pair.note_close(parties, shortened(nonce)));
+            }
+            PacketType::CLOSE_ACK => {
+                let EchoResponseSigned(nonce) = packet.require()?;
+                self.pairs.change(parties, |pair| pair.note_close_ack(parties, shortened(nonce)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+fn shortened(nonce: &[u8]) -> &[u8] {
+    &nonce[..nonce.len().min(MAX_NONCE_LEN)]
+}
+
+fn admit(list: &List, [a, b]: [Party; 2], date: u64) -> Result<(), Refusal> {
+    let clients = [(a, b), (b, a)].into_iter().filter(|(party, _)| party.is_client);
+    clients.map(|(party, other)| (party.hit, other.hit)).try_for_each(|(hit, other)| {
+        list.check(hit, other, date).map_err(|denial| Refusal::Denied(hit, denial))
+    })
+}

@@ -1,0 +1,188 @@
+//! The chains of our two tables: `inet hipfw` for what is routed, `bridge hipfw` for what is bridged.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use hip_control::config::{FirewallConfig, Ports};
+use hip_service::nftables::{Change, Field, Hook, Rule, Set, Table};
+use libc::{IPPROTO_ESP, IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP};
+
+use super::MARK;
+use super::links::Links;
+use super::log::{Direction, GROUP};
+
+pub(super) const ROUTED: Table = Table { family: libc::NFPROTO_INET, name: "hipfw" };
+pub(super) const BRIDGED: Table = Table { family: libc::NFPROTO_BRIDGE, name: "hipfw" };
+
+const IPV4_ADDRESS: u32 = 7;
+const IPV6_ADDRESS: u32 = 8;
+const PROTOCOL: u32 = 12;
+/// nft has no type for an SPI; this one shows its bytes in their order.
+const SPI: u32 = IPV4_ADDRESS;
+pub(super) const FLOWS: [Set; 2] = [
+    Set { name: "esp4", types: &[IPV4_ADDRESS, IPV4_ADDRESS, SPI], key_len: 12, timeout: None },
+    Set { name: "esp6", types: &[IPV6_ADDRESS, IPV6_ADDRESS, SPI], key_len: 36, timeout: None },
+];
+
+const HIP: i32 = hip_wire::HIP_PROTOCOL as i32;
+const AFTER_UDP: Field = Field::Transport(8, 4);
+const ICMP_TYPE: Field = Field::Transport(0, 1);
+const ALL_DHCP_SERVERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2);
+
+/// ESP passes only while its protocol is in here. So if hipfw is killed, nobody outstays a revocation.
+pub(super) fn carriers(timeout: Duration) -> Set {
+    Set { name: "carriers", types: &[PROTOCOL], key_len: 1, timeout: Some(timeout) }
+}
+
+/// Ahead of the usual filters, and for a bridge ahead of br_netfilter.
+fn hook(number: i32) -> Option<Hook> {
+    Some(Hook { kind: "filter", number, priority: -250 })
+}
+
+fn rule() -> Rule {
+    Rule::default()
+}
+
+fn is_marked() -> Rule {
+    rule().has_any_bit(Field::MARK, &MARK.to_ne_bytes())
+}
+
+/// The table's sets must be there.
+pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Vec<Change> {
+    let bridges = if table == ROUTED { &links.bridges[..] } else { &[] };
+    let toward = || links.clients.iter().chain(bridges).map(|name| rule().to_link(name));
+    let from = || links.clients.iter().map(|name| rule().from_link(name));
+    let judged = |direction: Direction, first: Vec<Rule>| {
+        let housekeeping = if table == BRIDGED { housekeeping(direction) } else { Vec::new() };
+        let last = vec![rule().goto("legacy")];
+        let rules =
+            [first, vec![rule().jump("esp")], control(config.port, direction), housekeeping, last];
+        table.chain(direction.name(), None, rules.concat())
+    };
+    let dmz = || config.dmz.iter();
+    let outward = toward().map(|rule| rule.goto(Direction::Between.name()));
+    let outward = outward.chain(dmz().map(|dmz| rule().to_link(dmz).accept()));
+
+    // With br_netfilter, what the bridge table has passed comes by again, without the mark.
+    let mut forward: Vec<Rule> = (bridges.iter())
+        .map(|name| rule().from_link(name).to_link(name))
+        .map(|rule| rule.is_masked(Field::MARK, &MARK.to_ne_bytes(), &[0; 4]).accept())
+        .collect();
+    let marked = (table == ROUTED).then(is_marked);
+    forward.extend(from().chain(marked).map(|rule| rule.goto(Direction::Outward.name())));
+    forward.extend(toward().map(|rule| rule.goto(Direction::Inward.name())));
+
+    let mut changes = [
+        table.chain("legacy", None, vec![rule().count().drop()]),
+        table.chain("esp", None, esp(config.port)),
+        judged(Direction::Between, Vec::new()),
+        judged(Direction::Outward, outward.collect()),
+        judged(Direction::Inward, dmz().map(|dmz| rule().from_link(dmz).accept()).collect()),
+        table.chain("forward", hook(libc::NF_INET_FORWARD), forward),
+    ]
+    .concat();
+    let input = if table == BRIDGED {
+        from().map(|rule| rule.add_mark(MARK)).collect()
+    } else {
+        changes.extend(table.chain("local", None, local(&config.allow)));
+        // A NAT would take a packet that we send on to a client for a new flow, and change its port.
+        let ours =
+            toward().map(|rule| rule.has_any_bit(Field::MARK, &MARK.to_ne_bytes()).no_tracking());
+        changes.extend(table.chain("output", hook(libc::NF_INET_LOCAL_OUT), ours.collect()));
+        from().chain([is_marked()]).map(|rule| rule.goto("local")).collect()
+    };
+    changes.extend(table.chain("input", hook(libc::NF_INET_LOCAL_IN), input));
+    changes
+}
+
+fn in_udp(rule: Rule, port: u16) -> [Rule; 2] {
+    [Field::DESTINATION_PORT, Field::SOURCE_PORT]
+        .map(|field| rule.clone().protocol(IPPROTO_UDP).is(field, &port.to_be_bytes()))
+}
+
+fn esp(port: u16) -> Vec<Rule> {
+    let mut rules = Vec::new();
+    for (is_ipv4, set) in [true, false].into_iter().zip(FLOWS) {
+        let [to_port, from_port] = in_udp(rule().version(is_ipv4), port);
+        let raw = rule().version(is_ipv4).protocol(IPPROTO_ESP);
+        for (rule, spi) in
+            [(to_port, AFTER_UDP), (from_port, AFTER_UDP), (raw, Field::Transport(0, 4))]
+        {
+            let key = [Field::source(is_ipv4), Field::destination(is_ipv4), spi];
+            let is_alive = rule.is_in(&[Field::PROTOCOL], carriers(Duration::ZERO).name);
+            rules.push(is_alive.is_in(&key, set.name).accept());
+        }
+    }
+    rules
+}
+
+/// Only the first fragment says what it is, so we get them all.
+fn control(port: u16, direction: Direction) -> Vec<Rule> {
+    let in_udp = in_udp(rule(), port).map(|rule| rule.is(AFTER_UDP, &[0; 4]));
+    let others = [
+        rule().protocol(HIP),
+        rule().version(true).protocol(IPPROTO_UDP).has_any_bit(Field::Network(6, 2), &[0x3f, 0xff]),
+        rule().version(false).protocol(IPPROTO_UDP).has_ipv6_fragment_header(),
+    ];
+    in_udp.into_iter().chain(others).map(|rule| rule.log(GROUP, direction.name()).drop()).collect()
+}
+
+fn icmpv6(first: u8, last: u8) -> Rule {
+    rule().version(false).protocol(IPPROTO_ICMPV6).is_between(ICMP_TYPE, &[first]..=&[last])
+}
+
+fn dhcp(is_ipv4: bool, port: u16) -> Rule {
+    rule().version(is_ipv4).protocol(IPPROTO_UDP).is(Field::DESTINATION_PORT, &port.to_be_bytes())
+}
+
+/// What must cross a bridge for a client to get an address. No client may act as a router or a server.
+fn housekeeping(direction: Direction) -> Vec<Rule> {
+    const HOP_LIMIT: Field = Field::Network(7, 1);
+    let on_link = |rule: Rule| rule.is(HOP_LIMIT, &[255]);
+    let listening = |rule: Rule| rule.is(HOP_LIMIT, &[1]);
+    let mut rules = vec![rule().ether_type(libc::ETH_P_ARP), on_link(icmpv6(135, 136))];
+    rules.extend(match direction {
+        Direction::Between => Vec::new(),
+        Direction::Outward => vec![
+            on_link(icmpv6(133, 133)),
+            listening(icmpv6(131, 132)),
+            listening(icmpv6(143, 143)),
+            // To any other address it would be a way into the Internet.
+            dhcp(true, 67).is(Field::destination(true), &[255; 4]),
+            dhcp(false, 547).is(Field::destination(false), &ALL_DHCP_SERVERS.octets()),
+        ],
+        Direction::Inward => {
+            vec![
+                on_link(icmpv6(134, 134)),
+                listening(icmpv6(130, 130)),
+                dhcp(true, 68),
+                dhcp(false, 546),
+            ]
+        }
+    });
+    rules.into_iter().map(Rule::accept).collect()
+}
+
+/// What clients may send to the router itself.
+fn local(allowed: &[Ports]) -> Vec<Rule> {
+    let mut rules = vec![
+        dhcp(true, 67),
+        dhcp(false, 547),
+        icmpv6(131, 133),
+        icmpv6(135, 136),
+        icmpv6(143, 143),
+    ];
+    for ports in allowed {
+        let (protocol, range) = match ports {
+            Ports::Tcp(range) => (IPPROTO_TCP, range),
+            Ports::Udp(range) => (IPPROTO_UDP, range),
+            Ports::Icmp => {
+                rules.extend([rule().protocol(IPPROTO_ICMP), icmpv6(1, 129)]);
+                continue;
+            }
+        };
+        let [first, last] = [range.start(), range.end()].map(|port| port.to_be_bytes());
+        rules.push(rule().protocol(protocol).is_between(Field::DESTINATION_PORT, &first..=&last));
+    }
+    rules.into_iter().map(Rule::accept).chain([rule().goto("legacy")]).collect()
+}

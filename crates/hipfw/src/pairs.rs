@@ -1,0 +1,108 @@
+//! All pairs of hosts, within bounds, and how the flows between them change.
+
+use std::collections::HashMap;
+
+use hip_wire::{DropReason, Hit, Instant};
+
+use crate::pair::{Flow, Pair, Party, ordered};
+
+pub(crate) const MAX_PAIRS: usize = 8192;
+/// Two flows for each association, and twice as many during a rekey.
+const MAX_FLOWS_PER_SUBSCRIBER: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    Open(Flow),
+    Close(Flow),
+}
+
+#[derive(Default)]
+pub(crate) struct Pairs {
+    all: HashMap<[Hit; 2], Pair>,
+    flows: Flows,
+}
+
+#[derive(Default)]
+struct Flows {
+    counts: HashMap<Hit, usize>,
+    changes: Vec<Change>,
+}
+
+fn key(parties: [Party; 2]) -> [Hit; 2] {
+    ordered(parties).0.map(|party| party.hit)
+}
+
+fn clients(parties: [Party; 2]) -> impl Iterator<Item = Hit> {
+    parties.into_iter().filter(|party| party.is_client).map(|party| party.hit)
+}
+
+impl Pairs {
+    pub(crate) fn get(&self, parties: [Party; 2]) -> Option<&Pair> {
+        self.all.get(&key(parties))
+    }
+
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = Hit> {
+        self.all.keys().flatten().copied()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    /// Sees to it that the pair exists and may open one more way.
+    pub(crate) fn make_room(&mut self, parties: [Party; 2]) -> Result<(), DropReason> {
+        let pair = self.get(parties);
+        if pair.is_some_and(|pair| pair.is_open_between(parties)) {
+            return Ok(());
+        }
+        let is_greedy = |hit| {
+            self.flows.counts.get(&hit).is_some_and(|&count| count >= MAX_FLOWS_PER_SUBSCRIBER)
+        };
+        if clients(parties).any(is_greedy) {
+            return Err(DropReason::Busy);
+        }
+        if pair.is_none() && self.all.len() >= MAX_PAIRS {
+            self.all.retain(|_, pair| pair.is_open());
+            (self.all.len() < MAX_PAIRS).then_some(()).ok_or(DropReason::Busy)?;
+        }
+        self.all.entry(key(parties)).or_default();
+        Ok(())
+    }
+
+    pub(crate) fn change(&mut self, parties: [Party; 2], change: impl FnOnce(&mut Pair)) {
+        if let Some(pair) = self.all.get_mut(&key(parties)) {
+            self.flows.track(pair, change);
+        }
+    }
+
+    pub(crate) fn change_all(&mut self, now: Instant, change: impl Fn(&mut Pair)) {
+        self.all.retain(|_, pair| {
+            self.flows.track(pair, &change);
+            !pair.is_forgettable(now)
+        });
+    }
+
+    pub(crate) fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.flows.changes)
+    }
+}
+
+impl Flows {
+    fn track(&mut self, pair: &mut Pair, change: impl FnOnce(&mut Pair)) {
+        let before = pair.flows();
+        change(pair);
+        let after = pair.flows();
+        for &flow in after.iter().filter(|flow| !before.contains(flow)) {
+            clients([flow.sender, flow.receiver])
+                .for_each(|hit| *self.counts.entry(hit).or_default() += 1);
+            self.changes.push(Change::Open(flow));
+        }
+        for &flow in before.iter().filter(|flow| !after.contains(flow)) {
+            for hit in clients([flow.sender, flow.receiver]) {
+                let left = self.counts.remove(&hit).filter(|&count| count > 1);
+                self.counts.extend(left.map(|count| (hit, count - 1)));
+            }
+            self.changes.push(Change::Close(flow));
+        }
+    }
+}

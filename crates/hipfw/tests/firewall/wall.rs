@@ -1,0 +1,105 @@
+//! A judge on the simulator's network, with a set of flows in place of the kernel.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::HashSet;
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use hip_control::config::Scrutiny;
+use hip_control::policy::{self, List, Subscription};
+use hip_crypto::DefaultProvider;
+use hip_testkit::SeededRandom;
+use hip_testkit::sim::{A, Datagram, Sim};
+use hip_wire::{Hit, Instant};
+use hipfw::{Change, Judge, Refusal, Side, Time};
+
+/// The hosts in 198.18.0.0/24 are outside, but for the first, and all others are clients.
+fn side(address: IpAddr) -> Side {
+    let is_outside =
+        matches!(address, IpAddr::V4(v4) if matches!(v4.octets(), [198, 18, 0, 2..=255]));
+    Side { address, is_client: !is_outside }
+}
+
+pub(crate) fn list(entries: Vec<(Hit, Subscription)>) -> List {
+    let operator = hip_testkit::key("p256.pem");
+    List::verify(&policy::sign(&operator, (1, 1000), entries).unwrap(), operator.hit()).unwrap()
+}
+
+pub(crate) struct State {
+    pub(crate) judge: Judge,
+    pub(crate) open: HashSet<(IpAddr, IpAddr, u32)>,
+    pub(crate) refusals: Vec<Refusal>,
+    pub(crate) dropped_esp: usize,
+    /// The HIP packets that came, before the judge saw them.
+    pub(crate) seen: Vec<Datagram>,
+}
+
+pub(crate) struct Wall(Rc<RefCell<State>>);
+
+impl Wall {
+    /// A new one, which knows nothing but that [`A`] subscribes.
+    pub(crate) fn erect(sim: &mut Sim) -> Self {
+        Self::with(sim, Scrutiny::Challenge, &[A])
+    }
+
+    pub(crate) fn with(sim: &mut Sim, scrutiny: Scrutiny, subscribers: &[usize]) -> Self {
+        let mut judge =
+            Judge::new(DefaultProvider, &mut SeededRandom::new(sim.random.u64(..))).unwrap();
+        let entries = subscribers.iter().map(|&host| (sim[host].hit, Subscription::default()));
+        (judge.scrutiny, judge.list) = (scrutiny, list(entries.collect()).into());
+        let state = State {
+            judge,
+            open: HashSet::new(),
+            refusals: Vec::new(),
+            dropped_esp: 0,
+            seen: Vec::new(),
+        };
+        let state = Rc::new(RefCell::new(state));
+        let shared = state.clone();
+        sim.network.filter = Some(Box::new(move |datagram| shared.borrow_mut().filter(datagram)));
+        Self(state)
+    }
+
+    pub(crate) fn state(&self) -> RefMut<'_, State> {
+        self.0.borrow_mut()
+    }
+}
+
+impl State {
+    pub(crate) fn filter(&mut self, datagram: &mut Datagram) -> bool {
+        let [source, destination] = [datagram.source.ip(), datagram.destination.ip()];
+        let crossing = [source, destination].map(side);
+        if crossing.iter().all(|side| !side.is_client) {
+            return true;
+        }
+        let Some(packet) = datagram.packet() else {
+            let spi = u32::from_be_bytes(*datagram.payload.first_chunk().unwrap());
+            let passes = self.open.contains(&(source, destination, spi));
+            self.dropped_esp += usize::from(!passes);
+            return passes;
+        };
+        self.seen.push(datagram.clone());
+        let verdict = self.judge.judge(Time { now: datagram.sent_at, date: 0 }, crossing, &packet);
+        self.apply();
+        let verdict = verdict.map(|passage| *datagram = datagram.with_packet(&passage.packet));
+        verdict.map_err(|refusal| self.refusals.push(refusal)).is_ok()
+    }
+
+    pub(crate) fn sweep(&mut self, now: Instant, date: u64, idle: Duration) {
+        self.judge.sweep(Time { now, date }, idle);
+        self.apply();
+    }
+
+    fn apply(&mut self) {
+        for change in self.judge.take_changes() {
+            let (Change::Open(flow) | Change::Close(flow)) = change;
+            let key = (flow.sender.address, flow.receiver.address, flow.spi);
+            assert!(if change == Change::Open(flow) {
+                self.open.insert(key)
+            } else {
+                self.open.remove(&key)
+            });
+        }
+    }
+}
