@@ -13,7 +13,7 @@ pub(crate) const HIPD: &str = "hipd";
 pub(crate) const HIPD_RAW: &str = "hipd, raw IP";
 pub(crate) const HIPD_CHACHA20: &str = "hipd, ChaCha20";
 pub(crate) const OFFLOADS: &str = "with veth's offloads";
-const NO_OFFLOADS: &str = "without";
+pub(crate) const NO_OFFLOADS: &str = "without";
 
 fn contenders(plan: &Plan, report: &mut Report) -> Vec<(&'static str, Kind)> {
     let mut all = vec![

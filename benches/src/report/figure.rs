@@ -9,6 +9,8 @@ pub(crate) struct Report {
     pub(crate) figures: Vec<Figure>,
     /// What could not be measured, and why.
     pub(crate) left_out: Vec<String>,
+    #[serde(skip)]
+    pub(crate) has_failed: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod contest;
 mod cpu_cap;
 mod energy;
 mod figure;
+mod firewall;
 mod handover;
 mod in_memory;
 mod link;
@@ -36,7 +37,7 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 14] = [
+const STEPS: [(&str, u64, Step); 17] = [
     ("tunnels", 45, contest::run),
     ("stages", 1, in_memory::stages),
     ("puzzles", 1, in_memory::puzzles),
@@ -51,6 +52,9 @@ const STEPS: [(&str, u64, Step); 14] = [
     ("registrations", 3, scale::registrations),
     ("backends", 2, scale::backends),
     ("threads", 6, scale::threads),
+    ("router", 14, firewall::modes),
+    ("decisions", 1, firewall::decisions),
+    ("subscribers", 1, firewall::memory),
 ];
 
 /// Repeats the HIP papers' measurements on this machine, and measures hipd beside other tunnels.
@@ -137,6 +141,7 @@ fn main() -> Result<()> {
         output::markdown(&report),
         folder.join("report.html").display()
     );
+    ensure!(!report.has_failed, "a step failed; see above");
     Ok(())
 }
 
@@ -187,7 +192,11 @@ fn run_steps(
         if bar.is_hidden() {
             eprintln!("measuring: {name}");
         }
-        step(plan, report).with_context(|| format!("the step {name} failed"))?;
+        // The other steps' figures are worth keeping.
+        if let Err(error) = step(plan, report) {
+            report.left_out.push(format!("the step {name}, which failed: {error:#}"));
+            report.has_failed = true;
+        }
         bar.inc(share);
     }
     bar.finish_and_clear();

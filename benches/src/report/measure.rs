@@ -1,13 +1,14 @@
 //! Running ping, iperf3 and hipctl, and reading what a process has used.
 
 use std::fs;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hip_testkit::lab::{Host, Process};
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use serde_json::Value;
 
-/// The unit of the times in /proc, which is fixed for user space.
-const TICKS_PER_SECOND: f64 = 100.0;
 const IPERF_PORT: u16 = 5201;
 
 fn run(host: &Host, command: &str) -> Result<String> {
@@ -82,6 +83,11 @@ pub(crate) fn tcp(client: &Host, server: &Host, target: &str, seconds: u32) -> R
     tcp_to(client, target, seconds)
 }
 
+pub(crate) fn copy(client: &Host, server: &Host, target: &str, bytes: u64) -> Result<()> {
+    let _server = iperf_server(server, IPERF_PORT);
+    iperf(client, &format!("{target} --bytes {bytes}")).map(drop)
+}
+
 /// Thousands of 64-byte UDP payloads that arrive each second, from a sender that does not hold back.
 pub(crate) fn small_packets(
     client: &Host,
@@ -101,11 +107,10 @@ pub(crate) fn memory_mib(process: u32, field: &str) -> Result<f64> {
     Ok(kib.context("no such field")?.parse::<f64>()? / 1024.0)
 }
 
+pub(crate) fn cpu_time(process: u32) -> Result<Duration> {
+    Ok(clock_getcpuclockid(Pid::from_raw(process as i32))?.now()?.into())
+}
+
 pub(crate) fn cpu_seconds(processes: &[u32]) -> Result<f64> {
-    processes.iter().try_fold(0.0, |sum, id| {
-        let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
-        let user_and_system =
-            stat.rsplit(") ").next().unwrap_or_default().split(' ').skip(11).take(2);
-        Ok(sum + user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
-    })
+    processes.iter().map(|&id| Ok(cpu_time(id)?.as_secs_f64())).sum()
 }

@@ -27,7 +27,7 @@ pub(crate) fn build(with_variants: bool) -> Result<()> {
             std::fs::copy(lab::program("hipd"), variant_path(name)?)?;
         }
     }
-    ensure!(build(&["-p", "hipctl"])?.success(), "cannot build hipd");
+    ensure!(build(&["-p", "hipctl", "-p", "hipfw"])?.success(), "cannot build hipd");
     Ok(())
 }
 

@@ -45,6 +45,7 @@ const COLUMNS: &[Column] = &[
     ("round-trip", LAPTOP, &[("plain, 64 B", 1.026), ("plain, ESP's size", 1.049), ("HIP", 1.177)]),
     ("shaped", TABLET, &[("plain", 4.86), ("HIP", 3.27)]),
     ("shaped", LAPTOP, &[("plain", 21.77), ("HIP", 21.16)]),
+    ("router", "Avila (2009)", &[("firewall", 13.1), ("proxy", 4.4)]),
 ];
 
 pub(crate) fn add_to(report: &mut Report) {

@@ -21,27 +21,29 @@ pub(crate) const CROWDED: &str = "with the idle associations";
 pub(crate) const EACH_ASSOCIATION: &str = "each idle association";
 
 /// Has hosts at `site` connect to `server`, and then fall silent.
+///
+/// Keep the sockets that it returns: a closed port would tell the server that its hosts are gone.
 fn admit_crowd(
     site: &Host,
     server: &Host,
     address: &str,
     count: u64,
     register: Option<Service>,
-) -> Result<()> {
+) -> Result<Vec<UdpSocket>> {
     let mut peer = PeerConfig::default();
     (peer.addresses, peer.persistent, peer.register) =
         (vec![SocketAddr::new(address.parse()?, UDP_PORT)], true, register);
+    let mut sockets = Vec::new();
     for first in (0..count).step_by(BATCH as usize) {
-        let mut crowd = Crowd::new(
-            site.enter(|| UdpSocket::bind("0.0.0.0:0"))?,
-            first..count.min(first + BATCH),
-        );
+        let socket = site.enter(|| UdpSocket::bind("0.0.0.0:0"))?;
+        sockets.push(socket.try_clone()?);
+        let mut crowd = Crowd::new(socket, first..count.min(first + BATCH));
         crowd.instruct(|endpoint| _ = endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()));
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));
     }
     let held = server.metric(if register.is_some() { "hipd_clients" } else { "hipd_associations" });
     ensure!(held >= count, "only {held} of {count} hosts were held at once; try a smaller --crowd");
-    Ok(())
+    Ok(sockets)
 }
 
 pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> {
@@ -49,7 +51,7 @@ pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> 
     let [alone, crowded] = [(); 2].map(|()| Tunnel::up(&kind, true));
     let (count, daemon) = (plan.crowd, crowded.server.daemon().id());
     let before = measure::memory_mib(daemon, "VmRSS:")?;
-    admit_crowd(&crowded.client, &crowded.server, "192.0.2.2", count, None)?;
+    let _sockets = admit_crowd(&crowded.client, &crowded.server, "192.0.2.2", count, None)?;
     let each = (measure::memory_mib(daemon, "VmRSS:")? - before) * 1024.0 / count as f64;
     let figure = report.figure(
         "crowd-memory",
@@ -74,6 +76,7 @@ pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> 
             [measure::tcp(client, server, target, plan.seconds)?.mbit_per_second],
         );
     }
+    ensure!(crowded.server.metric("hipd_associations") > count, "some did not stay to the end");
     Ok(())
 }
 

@@ -1,8 +1,9 @@
 //! The project's targets, judged on the medians of one run.
 
 use crate::HERE;
-use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, OFFLOADS, WIREGUARD};
+use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREGUARD};
 use crate::figure::{Report, number};
+use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, PRESENT};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
 
 enum Goal {
@@ -52,6 +53,27 @@ pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
             "relayed TCP, to direct",
             of_rows("relay", ["relayed", "direct"], HERE),
             AtLeast(1.0 / 3.0),
+        ),
+        (
+            "TCP through hipfw, to plain forwarding",
+            of_rows("router", [FIREWALL, PLAIN], OFFLOADS),
+            AtLeast(0.9),
+        ),
+        (
+            "the same without veth's offloads",
+            of_rows("router", [FIREWALL, PLAIN], NO_OFFLOADS),
+            AtLeast(0.9),
+        ),
+        (
+            "a verdict on I1 with 100,000 subscribers, to 10",
+            of_columns("decision", "I1", [MANY, FEW]),
+            AtMost(2.0),
+        ),
+        ("the same on I2", of_columns("decision", "I2", [MANY, FEW]), AtMost(2.0)),
+        (
+            "hipfw's MiB with its subscribers connected",
+            report.median("router-memory", PRESENT, HERE),
+            AtMost(6.0),
         ),
     ];
     let row = |(name, value, goal): (&str, Option<f64>, Goal)| {

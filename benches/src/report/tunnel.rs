@@ -39,11 +39,15 @@ pub(crate) struct Tunnel {
     pub(crate) server: Host,
 }
 
+pub(crate) fn disable_offloads(host: &Host, link: &str) {
+    host.sh(&format!("ethtool -K {link} tso off tx-udp-segmentation off gro on"));
+}
+
 impl Tunnel {
     pub(crate) fn up(kind: &Kind, veth_offload: bool) -> Self {
         let (mut client, mut server) = lab::two_hosts();
         for host in [&client, &server].into_iter().filter(|_| !veth_offload) {
-            host.sh("ethtool -K eth0 tso off tx-udp-segmentation off gro on");
+            disable_offloads(host, "eth0");
         }
         let (target, processes, process_ids) = match kind {
             Kind::Plain => ("2001:db8::2".into(), Vec::new(), Vec::new()),
