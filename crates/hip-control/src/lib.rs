@@ -13,5 +13,7 @@ pub mod protocol;
 pub mod state;
 
 mod files;
+mod verifier;
 
 pub use files::create_parent;
+pub use verifier::Verifier;

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hip_crypto::{DefaultProvider, Identity, SystemRandom};
+use hip_crypto::{Identity, SystemRandom};
 use hip_wire::crypto::{Provider, Signer};
 use hip_wire::{HiAlgorithm, Hit, HostIdentity};
 
-use crate::files;
+use crate::{Verifier, files};
 
 pub const MAX_LEN: usize = 16 << 20;
 pub const MAX_DESTINATIONS: usize = 64;
@@ -39,7 +40,17 @@ pub struct List {
     /// Zero for none.
     pub serial: u64,
     pub signed_at: u64,
-    subscriptions: HashMap<Hit, Subscription>,
+    subscriptions: HashMap<Hit, Terms>,
+    /// Each different list of destinations, since most subscribers have the same.
+    destinations: Vec<Box<[Hit]>>,
+}
+
+/// Small, so that a long list stays in the processor's cache.
+#[derive(Debug)]
+struct Terms {
+    /// An expiry beyond the year 2105 counts as none.
+    expires: Option<NonZeroU32>,
+    destinations: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,11 +78,12 @@ impl List {
 
     /// A clock that was never set is behind the list's own date, which then stands in for it.
     pub fn check(&self, subscriber: Hit, other: Hit, date: u64) -> Result<(), Denial> {
-        let Subscription { expires, destinations } =
+        let Terms { expires, destinations } =
             self.subscriptions.get(&subscriber).ok_or(Denial::NotSubscribed)?;
-        if expires.is_some_and(|expires| expires <= date.max(self.signed_at)) {
+        if expires.is_some_and(|expires| u64::from(expires.get()) <= date.max(self.signed_at)) {
             return Err(Denial::Expired);
         }
+        let destinations = &self.destinations[*destinations as usize];
         let is_allowed = destinations.is_empty() || destinations.contains(&other);
         is_allowed.then_some(()).ok_or(Denial::Destination)
     }
@@ -102,25 +114,26 @@ impl List {
         let (signed, signature) = (&bytes[..bytes.len() - r.0.len()], r.counted::<2>()?);
         ensure!(r.0.is_empty(), "something follows its signature");
 
-        let hit =
-            key.hit(&DefaultProvider).map_err(|_| anyhow!("its key is of an unknown kind"))?;
+        let hit = key.hit(&Verifier).map_err(|_| anyhow!("its key is of an unknown kind"))?;
         ensure!(hit == signer, "it is signed by {hit}, and `signer` is {signer}");
-        DefaultProvider
+        Verifier
             .verify(&key, &[CONTEXT, signed].concat(), signature)
             .map_err(|_| anyhow!("its signature is wrong"))?;
 
-        let mut subscriptions = HashMap::new();
+        let (mut list, mut known) = (Self { serial, signed_at, ..Self::default() }, HashMap::new());
         while !entries.0.is_empty() {
             let (hit, expires) = (entries.array()?, u64::from_be_bytes(entries.array()?));
             let [count] = entries.array()?;
-            let destinations = (0..count).map(|_| entries.array().map(Hit::from_octets));
-            let subscription = Subscription {
-                expires: Some(expires).filter(|&expires| expires != 0),
-                destinations: destinations.collect::<Result<_>>()?,
-            };
-            subscriptions.insert(Hit::from_octets(hit), subscription);
+            let hits = entries.0.split_off(..16 * usize::from(count)).context(TRUNCATED)?;
+            let destinations = *known.entry(hits).or_insert_with(|| {
+                list.destinations
+                    .push(hits.as_chunks().0.iter().copied().map(Hit::from_octets).collect());
+                list.destinations.len() as u32 - 1
+            });
+            let expires = u32::try_from(expires).ok().and_then(NonZeroU32::new);
+            list.subscriptions.insert(Hit::from_octets(hit), Terms { expires, destinations });
         }
-        Ok(Self { serial, signed_at, subscriptions })
+        Ok(list)
     }
 }
 

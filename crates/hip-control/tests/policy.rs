@@ -87,7 +87,7 @@ fn a_day_lasts_to_its_end_however_it_is_written() {
 
 #[test]
 fn the_firewalls_keys_are_read_and_their_mistakes_named() {
-    const LEAST: &str = "clients = 'wlan0'\nsigner = '2001:22::1'\nsources = ['list', 'HTTPS://u:secret@example.org/p?secret']\n";
+    const LEAST: &str = "clients = 'wlan0'\nsigner = '2001:22::1'\nsources = ['list', 'HTTPS://u:a/secret@example.org/p?secret']\n";
     let parse = |text: &str| {
         FirewallConfig::parse(text, Path::new("dir/f")).map_err(|error| error.to_string())
     };
@@ -96,6 +96,7 @@ fn the_firewalls_keys_are_read_and_their_mistakes_named() {
     assert_eq!(config.allow, [Ports::Udp(53..=53), Ports::Tcp(1..=9)]);
     assert_eq!(format!("{:?}", config.feed.sources), "[dir/list, https://example.org/p]");
     assert!(!format!("{config:?}").contains("secret"));
+    assert!(!parse(&format!("{LEAST}token 'secret=='")).unwrap_err().contains("secret"));
     assert_eq!(parse(&format!("{LEAST}legacy = 'Drop'")), parse(LEAST));
     for (missing, key) in ["clients", "signer", "sources"].into_iter().enumerate() {
         let rest: Vec<&str> = LEAST

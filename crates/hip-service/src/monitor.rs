@@ -7,8 +7,12 @@ use libc::{
     RTNLGRP_IPV4_IFADDR, RTNLGRP_IPV4_ROUTE, RTNLGRP_IPV4_RULE, RTNLGRP_IPV6_IFADDR,
     RTNLGRP_IPV6_ROUTE, RTNLGRP_IPV6_RULE, RTNLGRP_LINK,
 };
+use netlink_packet_core::NetlinkPayload;
 use netlink_sys::Socket;
 use netlink_sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE};
+
+use crate::netlink;
+use crate::nftables::Message;
 
 const NETWORK_GROUPS: [u32; 7] = [
     RTNLGRP_LINK,
@@ -24,8 +28,15 @@ const MESSAGES_PER_TURN: usize = 1024;
 pub struct Monitor {
     socket: Socket,
     readable: Readable,
-    /// The netlink port whose changes are no news.
-    own_port: Option<u32>,
+    /// The only table of interest, and the netlink port whose changes to it are no news.
+    table: Option<(&'static str, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum News {
+    /// The kernel has dropped messages, so anything may have changed.
+    Overflow,
+    Change,
 }
 
 impl Monitor {
@@ -38,28 +49,42 @@ impl Monitor {
         Self::open(NETLINK_ROUTE, &[RTNLGRP_LINK], None)
     }
 
-    pub fn of_nftables(own_port: u32) -> io::Result<Self> {
-        Self::open(NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32], Some(own_port))
+    pub fn of_table(name: &'static str, own_port: u32) -> io::Result<Self> {
+        Self::open(NETLINK_NETFILTER, &[libc::NFNLGRP_NFTABLES as u32], Some((name, own_port)))
     }
 
-    fn open(protocol: isize, groups: &[u32], own_port: Option<u32>) -> io::Result<Self> {
+    fn open(
+        protocol: isize,
+        groups: &[u32],
+        table: Option<(&'static str, u32)>,
+    ) -> io::Result<Self> {
         let mut socket = Socket::new(protocol)?;
         socket.bind_auto()?;
         socket.set_non_blocking(true)?;
         groups.iter().try_for_each(|&group| socket.add_membership(group))?;
-        Ok(Self { readable: Readable::new(&socket)?, socket, own_port })
+        Ok(Self { readable: Readable::new(&socket)?, socket, table })
     }
 
-    /// Returns when anything has changed. We read the whole state afterwards, so the messages'
-    /// contents do not matter, and neither does it that the kernel dropped some.
-    pub async fn changed(&self) {
-        let is_news = || {
-            let mut header = [0; 16];
-            self.socket.recv(&mut &mut header[..], 0)?;
-            Ok(header.last_chunk().copied().map(u32::from_ne_bytes) != self.own_port)
-        };
-        while self.readable.read_with(is_news).await.is_ok_and(|is_news| !is_news) {}
-        (0..MESSAGES_PER_TURN)
-            .find(|_| is_news().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock));
+    /// The caller reads the whole state afterwards, so what the messages say does not matter.
+    pub async fn changed(&self) -> News {
+        let mut news = None;
+        while news.is_none() {
+            news = self.readable.read_with(|| self.receive()).await.unwrap_or(Some(News::Overflow));
+        }
+        let more = (0..MESSAGES_PER_TURN).map_while(|_| self.receive().ok());
+        more.chain([news]).flatten().max().unwrap_or(News::Overflow)
+    }
+
+    fn receive(&self) -> io::Result<Option<News>> {
+        let (datagram, _) = self.socket.recv_from_full()?;
+        let is_news = self.table.is_none_or(|(name, own_port)| {
+            netlink::split::<Message>(&datagram).any(|message| {
+                let NetlinkPayload::InnerMessage(inner) = message.payload else { return false };
+                // Each kind of message has its table's name first.
+                message.header.port_number != own_port
+                    && inner.attributes.get(1).is_some_and(|table| table.to_text() == name)
+            })
+        });
+        Ok(is_news.then_some(News::Change))
     }
 }

@@ -1,6 +1,6 @@
 //! The verdict on each HIP packet. Cheap checks come first.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub struct Judge {
     pub list: Arc<List>,
     challenger: Challenger,
     limit: Limit,
-    keys: HashMap<Hit, HostIdentity>,
+    keys: BTreeMap<Hit, HostIdentity>,
     pairs: Pairs,
 }
 
@@ -71,7 +71,7 @@ impl Judge {
             list: Arc::default(),
             challenger: Challenger::new(hash, random),
             limit: Limit::default(),
-            keys: HashMap::new(),
+            keys: BTreeMap::new(),
             pairs: Pairs::default(),
         })
     }
@@ -147,7 +147,7 @@ impl Judge {
         let key = shown.as_ref().or(self.keys.get(&packet.sender())).ok_or(Refusal::UnknownKey)?;
         packet.verify_signature(&*self.provider, key)?;
         if self.keys.len() >= 2 * self.pairs.len() + SPARE_KEYS {
-            let in_use: HashSet<Hit> = self.pairs.hosts().collect();
+            let in_use: BTreeSet<Hit> = self.pairs.hosts().collect();
             self.keys.retain(|hit, _| in_use.contains(hit));
         }
         self.keys.extend(shown.map(|key| (packet.sender(), key)));

@@ -37,7 +37,7 @@ pub(crate) struct Pair {
     /// Challenges up to this time have served on ways that are gone, and open nothing again.
     spent_until: Instant,
     /// The nonce of the CLOSE that each host has sent.
-    closing: [Option<Vec<u8>>; 2],
+    closing: [Option<Box<[u8]>>; 2],
 }
 
 #[derive(Default)]
@@ -63,6 +63,15 @@ pub(crate) fn ordered([sender, receiver]: [Party; 2]) -> ([Party; 2], usize) {
 }
 
 impl Pair {
+    pub(crate) fn new(spent_until: Instant) -> Self {
+        Self { spent_until, ..Self::default() }
+    }
+
+    /// The latest challenge that has been answered.
+    pub(crate) fn latest_proof(&self) -> Instant {
+        self.ways.iter().flat_map(|way| way.answered).flatten().fold(self.spent_until, Instant::max)
+    }
+
     pub(crate) fn flows(&self) -> Vec<Flow> {
         let mut flows = Vec::new();
         for Way { parties, .. } in self.ways.iter().filter(|way| way.is_open()) {
@@ -113,6 +122,10 @@ impl Pair {
         let end = &mut self.ends[side];
         if posed_at > end.proven_at {
             end.proven_at = posed_at;
+            if !end.knows(info.old_spi) {
+                // What succeeds it must not be what goes first.
+                end.spis.retain(|&(spi, _)| spi != info.new_spi);
+            }
             [info.old_spi, info.new_spi].into_iter().for_each(|spi| end.adopt(now, spi));
             if let Some(claim) = end.claim.take().filter(|claim| end.knows(claim.old_spi)) {
                 end.adopt(now, claim.new_spi);
@@ -121,7 +134,7 @@ impl Pair {
     }
 
     pub(crate) fn note_close(&mut self, parties: [Party; 2], nonce: &[u8]) {
-        self.closing[ordered(parties).1] = Some(nonce.to_vec());
+        self.closing[ordered(parties).1] = Some(nonce.into());
     }
 
     /// CLOSE alone ends nothing. It may be one of an earlier association, which the peer ignores.
@@ -169,6 +182,7 @@ impl Pair {
                 {
                     self.remove_ways(|way| way.parties == old);
                 }
+                self.ways.reserve_exact(1);
                 self.ways.push(Way { parties, answered: [None; 2], last_active: now });
                 self.ways.len() - 1
             });
@@ -181,7 +195,7 @@ impl Pair {
                 way.answered.into_iter().flatten().fold(self.spent_until, Instant::max);
         }
         if self.ways.is_empty() {
-            *self = Self { spent_until: self.spent_until, ..Self::default() };
+            *self = Self::new(self.spent_until);
         }
     }
 }
@@ -215,6 +229,7 @@ impl End {
         for (_, goes_at) in &mut self.spis {
             goes_at.get_or_insert(now + SPI_OVERLAP);
         }
+        self.spis.reserve_exact(1);
         self.spis.insert(0, (spi, None));
     }
 }

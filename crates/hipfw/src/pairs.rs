@@ -1,12 +1,12 @@
 //! All pairs of hosts, within bounds, and how the flows between them change.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use hip_wire::{DropReason, Hit, Instant};
 
 use crate::pair::{Flow, Pair, Party, ordered};
 
-pub(crate) const MAX_PAIRS: usize = 8192;
+const MAX_PAIRS: usize = 8192;
 /// Two flows for each association, and twice as many during a rekey.
 const MAX_FLOWS_PER_SUBSCRIBER: usize = 256;
 
@@ -18,13 +18,15 @@ pub enum Change {
 
 #[derive(Default)]
 pub(crate) struct Pairs {
-    all: HashMap<[Hit; 2], Pair>,
+    all: BTreeMap<[Hit; 2], Box<Pair>>,
+    /// The latest challenge that any pair had answered which was dropped for room.
+    spent_until: Instant,
     flows: Flows,
 }
 
 #[derive(Default)]
 struct Flows {
-    counts: HashMap<Hit, usize>,
+    counts: BTreeMap<Hit, usize>,
     changes: Vec<Change>,
 }
 
@@ -38,7 +40,7 @@ fn clients(parties: [Party; 2]) -> impl Iterator<Item = Hit> {
 
 impl Pairs {
     pub(crate) fn get(&self, parties: [Party; 2]) -> Option<&Pair> {
-        self.all.get(&key(parties))
+        self.all.get(&key(parties)).map(Box::as_ref)
     }
 
     pub(crate) fn hosts(&self) -> impl Iterator<Item = Hit> {
@@ -62,10 +64,13 @@ impl Pairs {
             return Err(DropReason::Busy);
         }
         if pair.is_none() && self.all.len() >= MAX_PAIRS {
+            let closed = self.all.values().filter(|pair| !pair.is_open());
+            self.spent_until =
+                closed.map(|pair| pair.latest_proof()).fold(self.spent_until, Instant::max);
             self.all.retain(|_, pair| pair.is_open());
             (self.all.len() < MAX_PAIRS).then_some(()).ok_or(DropReason::Busy)?;
         }
-        self.all.entry(key(parties)).or_default();
+        self.all.entry(key(parties)).or_insert_with(|| Pair::new(self.spent_until).into());
         Ok(())
     }
 

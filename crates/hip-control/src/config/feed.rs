@@ -117,9 +117,10 @@ impl fmt::Display for ListSource {
             Self::Web(url) => url,
         };
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
-        let rest = rest.split(['?', '#']).next().unwrap_or_default();
-        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        write!(f, "{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+        // An `@` in the query or a `?` in the password leaves nothing that is surely no secret.
+        let public = rest.split(['?', '#']).next().unwrap_or_default();
+        let is_clear = !rest[public.len()..].contains('@');
+        write!(f, "{scheme}://{}", public.rsplit('@').next().filter(|_| is_clear).unwrap_or("..."))
     }
 }
 

@@ -30,7 +30,12 @@ impl<'a> Source<'a> {
     pub(super) fn parse(self) -> Result<Document<&'a str>> {
         Document::parse(self.text).map_err(|error| {
             let line = self.text.lines().nth(self.line(error.span()) - 1).unwrap_or_default();
-            let key = line.split_once('=').map(|(key, _)| key.trim().escape_debug().to_string());
+            // Anything else before an `=` may be part of a token.
+            let is_key = |key: &&str| {
+                key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+            };
+            let key =
+                line.split_once('=').map(|(key, _)| key.trim()).filter(is_key).map(str::to_owned);
             self.error(error.span(), key, format!("not valid TOML: {}", error.message().trim_end()))
         })
     }

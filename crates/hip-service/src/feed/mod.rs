@@ -39,6 +39,8 @@ struct State {
     list: Arc<List>,
     /// For each source: when it was last asked, and what went wrong.
     checks: Vec<Option<(Instant, Option<String>)>>,
+    /// The serial number of the list in the cache.
+    cached: u64,
     cache_problem: Option<String>,
 }
 
@@ -47,8 +49,14 @@ impl ListFeed {
     pub fn start(settings: &Feed, earlier: Option<&Self>) -> Result<Self> {
         let earlier = earlier.filter(|earlier| earlier.shared.settings.signer == settings.signer);
         let (mut list, mut cache_problem) = (earlier.map(Self::list).unwrap_or_default(), None);
+        let mut cached = 0;
         match open(&settings.cache).and_then(|file| List::read(file, settings.signer, 0)) {
-            Ok(Some((cached, _))) if cached.serial > list.serial => list = cached.into(),
+            Ok(Some((stored, _))) => {
+                cached = stored.serial;
+                if cached > list.serial {
+                    list = stored.into();
+                }
+            }
             Err(error) if settings.cache.exists() => {
                 let problem =
                     format!("the cache {} is not used: {error:#}", settings.cache.display());
@@ -57,8 +65,12 @@ impl ListFeed {
             }
             _ => {}
         }
+        if cached < list.serial {
+            cache_problem
+                .get_or_insert("the cache is behind; a restart would take an older list".into());
+        }
         let checks = vec![None; settings.sources.len()];
-        let (sender, state) = watch::channel(State { list, checks, cache_problem });
+        let (sender, state) = watch::channel(State { list, checks, cached, cache_problem });
         let shared =
             Arc::new(Shared { settings: settings.clone(), state: sender, taking: Mutex::new(()) });
 
@@ -162,7 +174,11 @@ impl Shared {
 
     fn fetch(&self, source: &ListSource) -> Result<()> {
         let Feed { signer, token, cache, .. } = &self.settings;
-        let serial = || self.state.borrow().list.serial;
+        // While the cache is behind, the list in force is worth reading again.
+        let serial = || {
+            let state = self.state.borrow();
+            state.list.serial - u64::from(state.cached < state.list.serial)
+        };
         let newer = match source {
             ListSource::File(path) => List::read(open(path)?, *signer, serial()),
             ListSource::Web(url) => List::read(web::get(url, token.as_ref())?, *signer, serial()),
@@ -170,12 +186,24 @@ impl Shared {
         let _taking = self.taking.lock();
         let is_wanted = |(list, _): &(List, _)| list.serial > serial() && !self.state.is_closed();
         let Some((list, bytes)) = newer?.filter(is_wanted) else { return Ok(()) };
-        info!(serial = list.serial, subscribers = list.len(), "took the list from {source}");
         let stored = policy::store(cache, &bytes);
         let problem =
             stored.err().map(|error| format!("{error:#}; a restart would take an older list"));
-        problem.iter().for_each(|problem| warn!("{problem}"));
-        self.state.send_modify(|state| (state.list, state.cache_problem) = (list.into(), problem));
+        self.state.send_modify(|state| {
+            if list.serial > state.list.serial {
+                info!(
+                    serial = list.serial,
+                    subscribers = list.len(),
+                    "took the list from {source}"
+                );
+            }
+            match &problem {
+                None => state.cached = list.serial,
+                Some(news) if problem != state.cache_problem => warn!("{news}"),
+                Some(_) => {}
+            }
+            (state.list, state.cache_problem) = (list.into(), problem);
+        });
         Ok(())
     }
 }

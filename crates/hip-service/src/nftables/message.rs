@@ -13,6 +13,12 @@ const HEADER_LEN: usize = 4;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attributes(Vec<u8>);
 
+impl From<&[u8]> for Attributes {
+    fn from(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+}
+
 impl Attributes {
     pub fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         let (attribute, start) = (DefaultNla::new(kind, value.to_vec()), self.0.len());
@@ -45,6 +51,10 @@ impl Attributes {
 
     pub fn into_bytes(self) -> Vec<u8> {
         self.0
+    }
+
+    pub fn to_text(&self) -> String {
+        String::from_utf8_lossy(&self.0).trim_end_matches('\0').into()
     }
 
     pub fn to_number(&self) -> u64 {

@@ -158,49 +158,52 @@ impl Nftables {
         self.0.request([(table.message(libc::NFT_MSG_GETTABLE, |table| table), NLM_F_ACK)]).is_ok()
     }
 
-    /// Each rule of a table, with its handle and, if it has a counter, its count.
-    pub fn rules(&mut self, table: Table) -> io::Result<Vec<(u64, Option<Count>)>> {
+    /// For each rule of a table: its count, if it has a counter.
+    pub fn rules(&mut self, table: Table) -> io::Result<Vec<Option<Count>>> {
         let query = table.message(libc::NFT_MSG_GETRULE, |table| table);
-        let describe = |Message { attributes, .. }: Message| {
-            let count = attributes.get(4).and_then(|list| list.all(1).find_map(read_counter));
-            (attributes.get(3).unwrap_or_default().to_number(), count)
-        };
-        Ok(self.0.request([(query, NLM_F_DUMP)])?.into_iter().map(describe).collect())
+        let count = |rule: Message| rule.attributes.get(4)?.all(1).find_map(read_counter);
+        Ok(self.0.request([(query, NLM_F_DUMP)])?.into_iter().map(count).collect())
     }
 
-    /// The keys and counts of a set's elements: all of them, or the one with `key`.
+    /// Gives `take` the key and the count of a set's elements: all of them, or the one with `key`.
     pub fn counts(
         &mut self,
         table: Table,
         set: Set,
         key: Option<Vec<u8>>,
-    ) -> io::Result<Vec<(Vec<u8>, Count)>> {
-        let replies = match key {
-            Some(key) => {
-                let keys = [key];
-                self.0.request(
-                    table
-                        .elements(libc::NFT_MSG_GETSETELEM, set, &keys)
-                        .map(|get| (get, NLM_F_ACK)),
-                )
-            }
-            None => {
-                let query =
-                    table.message(libc::NFT_MSG_GETSETELEM, |table| table.text(2, set.name));
-                self.0.request([(query, NLM_F_DUMP)])
-            }
-        }?;
+        mut take: impl FnMut(&[u8], Count),
+    ) -> io::Result<()> {
+        let query = match key {
+            Some(key) => table
+                .elements(libc::NFT_MSG_GETSETELEM, set, &[key])
+                .next()
+                .map(|get| (get, NLM_F_ACK)),
+            None => Some((
+                table.message(libc::NFT_MSG_GETSETELEM, |table| table.text(2, set.name)),
+                NLM_F_DUMP,
+            )),
+        };
         let read = |element: Attributes| {
             Some((element.get(1)?.get(1)?.into_bytes(), read_counter(element.get(7)?)?))
         };
-        let lists = replies.iter().filter_map(|reply| reply.attributes.get(3));
-        Ok(lists.flat_map(|list| list.all(1).filter_map(read).collect::<Vec<_>>()).collect())
+        for list in self.0.request(query)?.into_iter().filter_map(|reply| reply.attributes.get(3)) {
+            list.all(1).filter_map(read).for_each(|(key, count)| take(&key, count));
+        }
+        Ok(())
     }
 }
 
 fn read_counter(expression: Attributes) -> Option<Count> {
     let values = expression
         .get(2)
-        .filter(|_| expression.get(1).is_some_and(|name| name.into_bytes() == b"counter\0"))?;
+        .filter(|_| expression.get(1).is_some_and(|name| name.to_text() == "counter"))?;
     Some(Count { bytes: values.get(1)?.to_number(), packets: values.get(2)?.to_number() })
+}
+
+/// How many rules these changes make.
+pub fn count_rules(changes: &[Change]) -> usize {
+    changes
+        .iter()
+        .filter(|(message, _)| i32::from(message.kind & 0xff) == libc::NFT_MSG_NEWRULE)
+        .count()
 }

@@ -132,6 +132,13 @@ impl Rule {
             .compare(libc::NFT_CMP_NEQ, &[0; 4])
     }
 
+    /// Matches so many packets a second, and as many in a burst.
+    pub fn at_most(self, per_second: u32) -> Self {
+        let rate =
+            new().bytes(1, &u64::from(per_second).to_be_bytes()).bytes(2, &1u64.to_be_bytes());
+        self.with("limit", rate.number(3, per_second))
+    }
+
     pub fn has_ipv6_fragment_header(self) -> Self {
         const IS_PRESENT: u32 = 1;
         let header = new().number(1, REGISTER).bytes(2, &[libc::IPPROTO_FRAGMENT as u8]);
@@ -171,9 +178,10 @@ impl Rule {
         self.with("log", new().bytes(1, &group.to_be_bytes()).text(2, prefix))
     }
 
-    pub fn add_mark(self, bits: u32) -> Self {
+    /// Changes only the bits of the mark that are in `mask`.
+    pub fn set_mark(self, mask: u32, bits: u32) -> Self {
         let marked =
-            self.load(Field::MARK, REGISTER).bitwise(&(!bits).to_ne_bytes(), &bits.to_ne_bytes());
+            self.load(Field::MARK, REGISTER).bitwise(&(!mask).to_ne_bytes(), &bits.to_ne_bytes());
         marked.with("meta", new().number(2, libc::NFT_META_MARK as u32).number(3, REGISTER))
     }
 

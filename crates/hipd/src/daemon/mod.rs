@@ -140,7 +140,7 @@ impl Daemon {
             tokio::select! {
                 rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,
                 Some(packet) = self.dataplane.control_packets.recv() => self.handle_control_packets(packet),
-                () = self.monitor.changed() => self.refresh.request(),
+                _ = self.monitor.changed() => self.refresh.request(),
                 () = resume_watch.resumed() => self.handle_resume(),
                 _ = signals.thaw.recv() => self.handle_resume(),
                 Some(notice) = self.dataplane.notices.recv() => self.handle_notice(notice),

@@ -5,10 +5,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hip_service::clock;
 use hip_service::journal::Importance;
+use hip_service::monitor::News;
 use hipfw::Change;
 
+use tracing::warn;
+
 use super::{Daemon, time};
-use crate::kernel::filter::{self, Key};
+use crate::kernel::filter::Key;
 use crate::kernel::links::Links;
 
 const LONGEST_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -28,6 +31,9 @@ impl Daemon {
             "cannot install the rules; they need Linux 5.11, with nf_tables for inet and, for a bridge, for bridges",
         )?;
         self.ledger.restart_counts();
+        let new_warnings =
+            links.warnings.iter().filter(|warning| !self.links.warnings.contains(warning));
+        new_warnings.for_each(|warning| warn!("{warning}"));
         (self.links, self.dropped_earlier) = (links, self.dropped_earlier + dropped);
         Ok(())
     }
@@ -39,8 +45,9 @@ impl Daemon {
         self.install()
     }
 
-    pub(super) fn defend_tables(&mut self) -> Result<()> {
-        if self.filter.is_intact() {
+    /// A firewall script that flushes the ruleset takes our tables with it.
+    pub(super) fn defend_tables(&mut self, news: News) -> Result<()> {
+        if news == News::Overflow && self.filter.is_intact() {
             return Ok(());
         }
         self.install()?;
@@ -59,10 +66,10 @@ impl Daemon {
     }
 
     /// Of all flows, or of one.
-    pub(super) fn read_counts(&mut self, only: Option<&Key>) {
+    pub(super) fn read_counts(&mut self, only: Option<Key>) {
         let now = clock::now();
-        for flow in self.ledger.charge(self.filter.counts(only)) {
-            self.judge.note_traffic(now, flow);
+        for (key, count) in self.filter.counts(only) {
+            self.ledger.charge(key, count, |flow| self.judge.note_traffic(now, flow));
         }
     }
 
@@ -77,7 +84,7 @@ impl Daemon {
                     ("admitted", flow, arrived)
                 }
                 Change::Close(flow) => {
-                    self.read_counts(Some(&filter::key(flow)));
+                    self.read_counts(Some(Key::of(flow)));
                     let (key, gone) = self.ledger.close(flow);
                     closed.extend(key);
                     ("closed", flow, gone)

@@ -1,26 +1,24 @@
 //! The flows that are open in the kernel, and what each subscriber has sent and received on them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
 
 use hip_control::protocol::{OpenPath, SubscriberStatus};
 use hip_service::nftables::Count;
 use hip_wire::Hit;
 use hipfw::Flow;
 
-use crate::kernel::filter::{self, Key};
+use crate::kernel::filter::Key;
+
+/// The sender and the receiver, each with whether it is a client.
+type Hosts = [(Hit, bool); 2];
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    elements: HashMap<Key, Element>,
+    /// With the kernel's count when we last read it. Hosts behind one NAT may choose the same SPI, and
+    /// so share an element. Each is then charged for all of it.
+    flows: BTreeMap<(Key, Hosts), Count>,
     accounts: BTreeMap<Hit, Account>,
-}
-
-#[derive(Default)]
-struct Element {
-    /// Hosts behind one NAT may choose the same SPI. The first is charged for all.
-    flows: Vec<Flow>,
-    /// The kernel's count when we last read it.
-    counted: Count,
 }
 
 #[derive(Default)]
@@ -30,70 +28,72 @@ struct Account {
     flows: usize,
 }
 
+fn hosts(flow: Flow) -> Hosts {
+    [flow.sender, flow.receiver].map(|party| (party.hit, party.is_client))
+}
+
 fn clients(flow: Flow) -> impl Iterator<Item = Hit> {
-    [flow.sender, flow.receiver].into_iter().filter(|party| party.is_client).map(|party| party.hit)
+    hosts(flow).into_iter().filter_map(|(hit, is_client)| is_client.then_some(hit))
+}
+
+fn sharing(key: Key) -> RangeInclusive<(Key, Hosts)> {
+    (key, [(Hit::NULL, false); 2])..=(key, [(Hit::from_octets([0xff; 16]), true); 2])
 }
 
 impl Ledger {
     pub(super) fn keys(&self) -> Vec<Key> {
-        self.elements.keys().cloned().collect()
+        let mut keys: Vec<Key> = self.flows.keys().map(|&(key, _)| key).collect();
+        keys.dedup();
+        keys
     }
 
     /// Gives the element to add to the kernel, if any, and the subscribers who had no flow before.
     pub(super) fn open(&mut self, flow: Flow) -> (Option<Key>, Vec<Hit>) {
-        let flows = &mut self.elements.entry(filter::key(flow)).or_default().flows;
-        flows.push(flow);
+        let key = Key::of(flow);
+        let shared = self.flows.range(sharing(key)).next().map(|(_, &count)| count);
+        self.flows.insert((key, hosts(flow)), shared.unwrap_or_default());
         let is_first = |&hit: &Hit| {
             let account = self.accounts.entry(hit).or_default();
             account.flows += 1;
             account.flows == 1
         };
-        ((flows.len() == 1).then(|| filter::key(flow)), clients(flow).filter(is_first).collect())
+        (shared.is_none().then_some(key), clients(flow).filter(is_first).collect())
     }
 
     /// Gives the element to remove, if any, and the subscribers who now have no flow.
     pub(super) fn close(&mut self, flow: Flow) -> (Option<Key>, Vec<Hit>) {
-        let key = filter::key(flow);
-        let mut element = self.elements.remove(&key).unwrap_or_default();
-        element.flows.retain(|&other| other != flow);
-        let is_shared = !element.flows.is_empty();
-        self.elements.extend(is_shared.then(|| (key.clone(), element)));
+        let key = Key::of(flow);
+        self.flows.remove(&(key, hosts(flow)));
+        let is_unused = self.flows.range(sharing(key)).next().is_none();
         let was_last = |&hit: &Hit| {
             let account = self.accounts.entry(hit).or_default();
             account.flows = account.flows.saturating_sub(1);
             account.flows == 0
         };
-        ((!is_shared).then_some(key), clients(flow).filter(was_last).collect())
+        (is_unused.then_some(key), clients(flow).filter(was_last).collect())
     }
 
-    /// Takes the kernel's counts, and gives the flows that have carried something since the last.
-    pub(super) fn charge(&mut self, counts: HashMap<Key, Count>) -> Vec<Flow> {
-        let mut active = Vec::new();
-        for (key, count) in counts {
-            let element =
-                self.elements.get_mut(&key).filter(|old| count.packets > old.counted.packets);
-            let Some(Element { flows, counted }) = element else { continue };
+    /// Takes the kernel's count, and gives `note` each flow that has carried something since the last.
+    pub(super) fn charge(&mut self, key: Key, count: Count, mut note: impl FnMut(Flow)) {
+        let grown =
+            self.flows.range_mut(sharing(key)).filter(|(_, old)| count.packets > old.packets);
+        for (&(_, hosts), counted) in grown {
             let before = std::mem::replace(counted, count);
-            let add = |sum: &mut Count| {
+            for (side, (hit, _)) in
+                hosts.into_iter().enumerate().filter(|&(_, (_, is_client))| is_client)
+            {
+                let account = self.accounts.entry(hit).or_default();
+                let sum = if side == 0 { &mut account.sent } else { &mut account.received };
                 sum.packets += count.packets - before.packets;
                 sum.bytes += count.bytes.saturating_sub(before.bytes);
-            };
-            for &Flow { sender, receiver, .. } in flows.iter().take(1) {
-                if sender.is_client {
-                    add(&mut self.accounts.entry(sender.hit).or_default().sent);
-                }
-                if receiver.is_client {
-                    add(&mut self.accounts.entry(receiver.hit).or_default().received);
-                }
             }
-            active.extend(&*flows);
+            note(key.between(hosts));
         }
-        active
     }
 
     /// For new tables, which count from zero.
     pub(super) fn restart_counts(&mut self) {
-        self.elements.values_mut().for_each(|element| element.counted = Count::default());
+        self.flows.values_mut().for_each(|counted| *counted = Count::default());
     }
 
     /// The list thus bounds the accounts.
@@ -103,7 +103,7 @@ impl Ledger {
 
     pub(super) fn subscribers(&self) -> Vec<SubscriberStatus> {
         let mut paths: HashMap<Hit, Vec<OpenPath>> = HashMap::new();
-        let flows = self.elements.values().flat_map(|element| &element.flows);
+        let flows = self.flows.keys().map(|&(key, hosts)| key.between(hosts));
         for Flow { sender, receiver, .. } in flows.filter(|flow| flow.sender.is_client) {
             let path = OpenPath {
                 address: sender.address,

@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use hip_control::config::FirewallConfig;
-use hip_control::policy;
-use hip_crypto::{DefaultProvider, SystemRandom};
+use hip_control::{Verifier, policy};
+use hip_crypto::SystemRandom;
 use hip_service::clock::{self, Alarm};
 use hip_service::control_socket::{self, Call, ControlSocket};
 use hip_service::feed::ListFeed;
@@ -72,7 +72,7 @@ async fn serve(config_path: &Path) -> Result<()> {
     let link_monitor = Monitor::of_links().context("cannot watch the interfaces")?;
     let mut daemon = Daemon::new(config_path, config, resender)?;
     let table_monitor =
-        Monitor::of_nftables(daemon.filter.port()?).context("cannot watch nftables")?;
+        Monitor::of_table("hipfw", daemon.filter.port()?).context("cannot watch nftables")?;
     daemon.install()?;
 
     let (call_sender, mut calls) = mpsc::channel::<Call>(control_socket::MAX_CLIENTS);
@@ -80,7 +80,7 @@ async fn serve(config_path: &Path) -> Result<()> {
     let _metrics = daemon.config.metrics.map(start_metrics).transpose()?;
     let _socket =
         ControlSocket::open(&daemon.config.socket, call_sender, daemon.journal.subscriptions())?;
-    daemon.own_warnings().for_each(|warning| warn!("{warning}"));
+    daemon.lenience().iter().for_each(|warning| warn!("{warning}"));
     info!(
         clients = daemon.config.clients.join(","),
         subscribers = daemon.judge.list.len(),
@@ -89,19 +89,20 @@ async fn serve(config_path: &Path) -> Result<()> {
 
     let (mut alarm, mut swept_at) = (Alarm::new()?, clock::now());
     loop {
+        // Here and not in a branch below, which a flood could starve.
+        if clock::now() - swept_at >= daemon.sweep_interval() {
+            swept_at = clock::now();
+            daemon.sweep()?;
+        }
         tokio::select! {
             logged = log.next() => match logged {
                 Ok(all) => all.iter().try_for_each(|logged| daemon.handle_packet(logged))?,
                 Err(_) => daemon.count_drop("overflow"),
             },
-            rung = alarm.wait_until(Some(swept_at + daemon.sweep_interval())) => {
-                rung.context("the timer failed")?;
-                swept_at = clock::now();
-                daemon.sweep()?;
-            }
+            rung = alarm.wait_until(Some(swept_at + daemon.sweep_interval())) => rung.context("the timer failed")?,
             () = daemon.feed.refreshed() => daemon.sweep()?,
-            () = link_monitor.changed() => daemon.follow_links()?,
-            () = table_monitor.changed() => daemon.defend_tables()?,
+            _ = link_monitor.changed() => daemon.follow_links()?,
+            news = table_monitor.changed() => daemon.defend_tables(news)?,
             Some(call) = calls.recv() => daemon.handle_call(call),
             _ = hangup.recv() => drop(daemon.reload()),
             _ = terminate.recv() => break,
@@ -115,7 +116,7 @@ async fn serve(config_path: &Path) -> Result<()> {
 impl Daemon {
     fn new(config_path: PathBuf, config: FirewallConfig, resender: Resender) -> Result<Self> {
         let feed = ListFeed::start(&config.feed, None)?;
-        let mut judge = Judge::new(DefaultProvider, &mut SystemRandom::new()?)?;
+        let mut judge = Judge::new(Verifier, &mut SystemRandom::new()?)?;
         (judge.scrutiny, judge.list) = (config.scrutiny, feed.list());
         Ok(Self {
             config_path,

@@ -53,17 +53,12 @@ impl Daemon {
         })
     }
 
-    pub(super) fn own_warnings(&self) -> impl Iterator<Item = String> {
-        let missing = self.links.missing.iter();
-        let missing = missing.map(|name| format!("there is no interface {name} yet; if that is a typing error, the clients are not filtered"));
-        let lenience = match self.config.scrutiny {
-            Scrutiny::Hits => {
-                Some("signatures = false: whoever knows a subscriber's HIT gets through")
-            }
-            Scrutiny::Signatures => Some("challenge = false: a recorded handshake gets through"),
-            Scrutiny::Challenge => None,
-        };
-        missing.chain(lenience.map(String::from))
+    pub(super) fn lenience(&self) -> Option<String> {
+        Some(String::from(match self.config.scrutiny {
+            Scrutiny::Hits => "signatures = false: whoever knows a subscriber's HIT gets through",
+            Scrutiny::Signatures => "challenge = false: a recorded handshake gets through",
+            Scrutiny::Challenge => return None,
+        }))
     }
 
     fn status(&mut self) -> FirewallStatus {
@@ -74,7 +69,14 @@ impl Daemon {
             clients: self.config.clients.clone(),
             dmz: self.config.dmz.clone(),
             policy: self.feed.status(),
-            warnings: self.own_warnings().chain(self.feed.warnings()).collect(),
+            warnings: self
+                .links
+                .warnings
+                .iter()
+                .cloned()
+                .chain(self.lenience())
+                .chain(self.feed.warnings())
+                .collect(),
             subscribers: self.ledger.subscribers(),
             refused: self.journal.refused_hosts(|refusal| refusal.to_string()),
         }

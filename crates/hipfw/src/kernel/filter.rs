@@ -1,28 +1,63 @@
 //! Our tables in the kernel, and the flows in their sets.
 
-use std::collections::HashMap;
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hip_control::config::FirewallConfig;
-use hip_service::nftables::{Change, Count, Nftables, Set, Table, octets};
-use hipfw::Flow;
+use hip_service::nftables::{Change, Count, Nftables, Set, Table, count_rules, octets};
+use hip_wire::Hit;
+use hipfw::{Flow, Party};
 
 use super::links::Links;
 use super::rules::{self, BRIDGED, FLOWS, ROUTED};
 
-/// An element of a set: both addresses and the SPI.
-pub(crate) type Key = Vec<u8>;
+/// An element of a set.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    source: IpAddr,
+    destination: IpAddr,
+    spi: u32,
+}
 
-pub(crate) fn key(flow: Flow) -> Key {
-    [octets(flow.sender.address), octets(flow.receiver.address), flow.spi.to_be_bytes().into()]
-        .concat()
+impl Key {
+    pub(crate) fn of(flow: Flow) -> Self {
+        Self { source: flow.sender.address, destination: flow.receiver.address, spi: flow.spi }
+    }
+
+    pub(crate) fn between(self, [sender, receiver]: [(Hit, bool); 2]) -> Flow {
+        let party = |(hit, is_client), address| Party { hit, address, is_client };
+        Flow {
+            sender: party(sender, self.source),
+            receiver: party(receiver, self.destination),
+            spi: self.spi,
+        }
+    }
+
+    fn set(self) -> Set {
+        FLOWS[usize::from(self.source.is_ipv6())]
+    }
+
+    fn to_bytes(self) -> Vec<u8> {
+        [octets(self.source), octets(self.destination), self.spi.to_be_bytes().into()].concat()
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (addresses, &spi) = bytes.split_last_chunk()?;
+        let [source, destination] = match (addresses.as_chunks::<4>(), addresses.as_chunks::<16>())
+        {
+            ((&[a, b], _), _) => [a, b].map(IpAddr::from),
+            (_, (&[a, b], _)) => [a, b].map(IpAddr::from),
+            _ => return None,
+        };
+        Some(Self { source, destination, spi: u32::from_be_bytes(spi) })
+    }
 }
 
 pub(crate) struct Filter {
     nftables: Nftables,
-    /// Each with the handles of its rules, as we left them.
-    tables: Vec<(Table, Vec<u64>)>,
+    /// Each with the number of its rules.
+    tables: Vec<(Table, usize)>,
     carriers: Set,
 }
 
@@ -72,13 +107,17 @@ impl Filter {
             outcome => outcome,
         }?;
         self.carriers = carriers;
-        self.tables = tables.iter().map(|&table| (table, self.handles(table))).collect();
+        self.tables = tables
+            .iter()
+            .map(|&table| (table, count_rules(&rules::chains(table, config, links))))
+            .collect();
         Ok(())
     }
 
-    /// A firewall script that flushes the ruleset takes our tables with it.
     pub(crate) fn is_intact(&mut self) -> bool {
-        self.tables.clone().into_iter().all(|(table, handles)| self.handles(table) == handles)
+        self.tables.iter().all(|&(table, count)| {
+            self.nftables.rules(table).is_ok_and(|rules| rules.len() == count)
+        })
     }
 
     pub(crate) fn change(&mut self, opened: &[Key], closed: &[Key]) -> io::Result<()> {
@@ -100,24 +139,28 @@ impl Filter {
     }
 
     /// Of all flows, or of one. What cannot be read is left out.
-    pub(crate) fn counts(&mut self, only: Option<&Key>) -> HashMap<Key, Count> {
-        let mut sums: HashMap<Key, Count> = HashMap::new();
-        let sets = FLOWS
-            .into_iter()
-            .filter(|set| only.is_none_or(|key| key.len() == set.key_len as usize));
-        for (set, table) in
-            sets.flat_map(|set| self.tables.iter().map(move |&(table, _)| (set, table)))
-        {
-            // A set that changes during a dump may give an element twice.
-            let counts: HashMap<Key, Count> =
-                self.nftables.counts(table, set, only.cloned()).into_iter().flatten().collect();
-            for (key, count) in counts {
-                let sum = sums.entry(key).or_default();
-                *sum =
-                    Count { packets: sum.packets + count.packets, bytes: sum.bytes + count.bytes };
+    pub(crate) fn counts(&mut self, only: Option<Key>) -> Vec<(Key, Count)> {
+        let mut counts = Vec::new();
+        for set in only.map_or(FLOWS.to_vec(), |key| vec![key.set()]) {
+            for &(table, _) in &self.tables {
+                let take = |key: &[u8], count: Count| {
+                    let key = Key::from_bytes(key).filter(|_| count.packets > 0);
+                    counts.extend(key.map(|key| (key, table.family, count)));
+                };
+                self.nftables.counts(table, set, only.map(Key::to_bytes), take).ok();
             }
         }
-        sums
+        // A set that changes during a dump may give an element twice.
+        counts.sort_unstable_by_key(|&(key, family, _)| (key, family));
+        counts.dedup_by_key(|&mut (key, family, _)| (key, family));
+        let sum = |same: &[(Key, i32, Count)]| {
+            let total = |part: fn(Count) -> u64| same.iter().map(|&(.., count)| part(count)).sum();
+            (
+                same[0].0,
+                Count { packets: total(|count| count.packets), bytes: total(|count| count.bytes) },
+            )
+        };
+        counts.chunk_by(|a, b| a.0 == b.0).map(sum).collect()
     }
 
     /// What was neither HIP nor admitted ESP, since the tables were installed.
@@ -126,16 +169,7 @@ impl Filter {
             .tables
             .iter()
             .flat_map(|&(table, _)| self.nftables.rules(table).unwrap_or_default());
-        rules.filter_map(|(_, count)| count).map(|count| count.packets).sum()
-    }
-
-    fn handles(&mut self, table: Table) -> Vec<u64> {
-        self.nftables
-            .rules(table)
-            .unwrap_or_default()
-            .into_iter()
-            .map(|(handle, _)| handle)
-            .collect()
+        rules.flatten().map(|count| count.packets).sum()
     }
 
     fn commit(&mut self, changes: impl Fn(Table) -> Vec<Change>) -> io::Result<()> {
@@ -148,8 +182,14 @@ fn renewal(table: Table, carriers: Set) -> Vec<Change> {
     [vec![table.clear(carriers)], table.add_elements(carriers, &protocols)].concat()
 }
 
-fn by_set(keys: &[Key]) -> impl Iterator<Item = (Set, Vec<Key>)> {
+fn by_set(keys: &[Key]) -> impl Iterator<Item = (Set, Vec<Vec<u8>>)> {
     FLOWS.into_iter().map(|set| {
-        (set, keys.iter().filter(|key| key.len() == set.key_len as usize).cloned().collect())
+        (
+            set,
+            keys.iter()
+                .filter(|key| key.set().name == set.name)
+                .map(|key| key.to_bytes())
+                .collect(),
+        )
     })
 }

@@ -1,71 +1,102 @@
 //! Which interfaces face the clients. A bridge and its ports have different names in different hooks.
+//!
+//! netlink-packet-route would read these few attributes too, at a tenth of the program's size.
 
 use std::io;
 
 use hip_service::netlink::Netlink;
-use netlink_packet_core::NLM_F_DUMP;
-use netlink_packet_route::RouteNetlinkMessage as Message;
-use netlink_packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessage};
+use hip_service::nftables::Attributes;
+use netlink_packet_core::{NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
 use netlink_sys::protocols::NETLINK_ROUTE;
+
+/// Of `ifinfomsg`.
+const HEADER_LEN: usize = 16;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Links {
     /// Those in the config, and the ports of the bridges among them.
     pub(super) clients: Vec<String>,
-    /// The bridges that have such a port.
+    /// The bridges that have such a port, and their other ports.
     pub(super) bridges: Vec<String>,
-    /// Named in the config, but absent.
-    pub(crate) missing: Vec<String>,
+    pub(super) other_ports: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 #[derive(Default)]
 struct Link {
-    index: u32,
+    index: Option<u32>,
     name: String,
     controller: Option<u32>,
+    /// For a VLAN, the interface that it lies on.
+    lower: Option<u32>,
     is_bridge: bool,
 }
 
 impl Links {
     pub(crate) fn read(named: &[String]) -> io::Result<Self> {
-        let query = (Message::GetLink(LinkMessage::default()), NLM_F_DUMP);
-        let replies = Netlink::open(NETLINK_ROUTE)?.request([query])?;
-        let all: Vec<Link> = replies.into_iter().filter_map(Link::new).collect();
-        let missing = named.iter().filter(|&name| all.iter().all(|link| link.name != *name));
-        let mut links = Self {
-            clients: named.to_vec(),
-            bridges: Vec::new(),
-            missing: missing.cloned().collect(),
+        let all = Netlink::open(NETLINK_ROUTE)?.request([(Link::default(), NLM_F_DUMP)])?;
+        let names = |matches: &dyn Fn(&Link) -> bool| -> Vec<String> {
+            all.iter().filter(|link| matches(link)).map(|link| link.name.clone()).collect()
         };
-        for bridge in all.iter().filter(|link| link.is_bridge) {
-            let ports = all.iter().filter(|link| link.controller == Some(bridge.index));
-            let ports: Vec<&String> = ports.map(|port| &port.name).collect();
-            let is_named = named.contains(&bridge.name);
-            if is_named || ports.iter().any(|port| named.contains(port)) {
-                links.bridges.push(bridge.name.clone());
+        let mut links = Self { clients: named.to_vec(), ..Self::default() };
+        for name in named.iter().filter(|&name| all.iter().all(|link| link.name != *name)) {
+            links.warnings.push(format!("there is no interface {name} yet; if that is a typing error, the clients are not filtered"));
+        }
+        for Link { name, index, .. } in all.iter().filter(|link| link.is_bridge) {
+            let (ports, vlans) =
+                (names(&|link| link.controller == *index), names(&|link| link.lower == *index));
+            let has_named = |all: &[String]| all.iter().any(|one| named.contains(one));
+            let rest = match named.contains(name) {
+                true => &mut links.clients,
+                false if has_named(&ports) => &mut links.other_ports,
+                false => continue,
+            };
+            rest.extend(ports.into_iter().filter(|port| !named.contains(port)));
+            links.bridges.push(name.clone());
+            if !vlans.is_empty() && !has_named(&vlans) {
+                links.warnings.push(format!(
+                    "if the clients are routed by one of {}, add it to `clients`",
+                    vlans.join(", ")
+                ));
             }
-            links.clients.extend(
-                ports.into_iter().filter(|port| is_named && !named.contains(port)).cloned(),
-            );
         }
         Ok(links)
     }
 }
 
-impl Link {
-    fn new(message: Message) -> Option<Self> {
-        let Message::NewLink(message) = message else { return None };
-        let mut link = Self { index: message.header.index, ..Self::default() };
-        for attribute in message.attributes {
-            match attribute {
-                LinkAttribute::IfName(name) => link.name = name,
-                LinkAttribute::Controller(index) => link.controller = Some(index),
-                LinkAttribute::LinkInfo(info) => {
-                    link.is_bridge = info.contains(&LinkInfo::Kind(InfoKind::Bridge))
-                }
-                _ => {}
-            }
-        }
-        Some(link)
+/// Only ever the request for all links.
+impl NetlinkSerializable for Link {
+    fn message_type(&self) -> u16 {
+        libc::RTM_GETLINK
+    }
+
+    fn buffer_len(&self) -> usize {
+        HEADER_LEN
+    }
+
+    fn serialize(&self, buffer: &mut [u8]) {
+        buffer.fill(0);
+    }
+}
+
+impl NetlinkDeserializable for Link {
+    type Error = io::Error;
+
+    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> io::Result<Self> {
+        let (header, rest) =
+            payload.split_at_checked(HEADER_LEN).ok_or(io::ErrorKind::UnexpectedEof)?;
+        let attributes = Attributes::from(rest);
+        let number = |bytes: &[u8]| bytes.first_chunk().copied().map(u32::from_ne_bytes);
+        let index_in = |kind| number(&attributes.get(kind)?.into_bytes());
+        let kind =
+            attributes.get(libc::IFLA_LINKINFO).and_then(|info| info.get(libc::IFLA_INFO_KIND));
+        Ok(Self {
+            index: number(&header[4..]),
+            name: attributes.get(libc::IFLA_IFNAME).unwrap_or_default().to_text(),
+            controller: index_in(libc::IFLA_MASTER),
+            lower: index_in(libc::IFLA_LINK)
+                .filter(|_| index_in(libc::IFLA_LINK_NETNSID).is_none()),
+            is_bridge: kind.is_some_and(|kind| kind.to_text() == "bridge"),
+        })
     }
 }

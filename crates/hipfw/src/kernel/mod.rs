@@ -8,5 +8,7 @@ pub(crate) mod resend;
 
 mod rules;
 
-/// The bit of the packet mark for what came from a client's bridge port, and for what we send on.
-const MARK: u32 = 0x1000_0000;
+/// Bits of the packet mark. Once a bridge has passed a frame up, nothing else says which port it came
+/// from. The second is also on what we have judged. If another rule wipes both, a client sent it.
+const FROM_CLIENT: u32 = 0x1000_0000;
+const TRUSTED: u32 = 0x2000_0000;

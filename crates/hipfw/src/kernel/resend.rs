@@ -7,7 +7,7 @@ use hip_service::ip::fragment;
 use hipfw::Passage;
 use socket2::{Domain, Socket, Type};
 
-use super::MARK;
+use super::TRUSTED;
 use super::datagram::Datagram;
 use super::log::Bridged;
 
@@ -26,7 +26,7 @@ impl Resender {
     pub(crate) fn open() -> io::Result<Self> {
         let open = |domain, protocol: i32| {
             let socket = Socket::new(domain, Type::RAW.nonblocking(), Some(protocol.into()))?;
-            socket.set_mark(MARK).map(|()| socket)
+            socket.set_mark(TRUSTED).map(|()| socket)
         };
         Ok(Self {
             ipv4: open(Domain::IPV4, libc::IPPROTO_RAW)?,

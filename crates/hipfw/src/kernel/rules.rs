@@ -1,15 +1,16 @@
 //! The chains of our two tables: `inet hipfw` for what is routed, `bridge hipfw` for what is bridged.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use hip_control::config::{FirewallConfig, Ports};
 use hip_service::nftables::{Change, Field, Hook, Rule, Set, Table};
+use ipnet::IpNet;
 use libc::{IPPROTO_ESP, IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP};
 
-use super::MARK;
 use super::links::Links;
 use super::log::{Direction, GROUP};
+use super::{FROM_CLIENT, TRUSTED};
 
 pub(super) const ROUTED: Table = Table { family: libc::NFPROTO_INET, name: "hipfw" };
 pub(super) const BRIDGED: Table = Table { family: libc::NFPROTO_BRIDGE, name: "hipfw" };
@@ -27,6 +28,8 @@ pub(super) const FLOWS: [Set; 2] = [
 const HIP: i32 = hip_wire::HIP_PROTOCOL as i32;
 const AFTER_UDP: Field = Field::Transport(8, 4);
 const ICMP_TYPE: Field = Field::Transport(0, 1);
+const LINK_LOCAL: IpNet =
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10);
 const ALL_DHCP_SERVERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2);
 
 /// ESP passes only while its protocol is in here. So if hipfw is killed, nobody outstays a revocation.
@@ -43,15 +46,23 @@ fn rule() -> Rule {
     Rule::default()
 }
 
-fn is_marked() -> Rule {
-    rule().has_any_bit(Field::MARK, &MARK.to_ne_bytes())
+fn marked(rule: Rule, mask: u32, bits: u32) -> Rule {
+    rule.is_masked(Field::MARK, &mask.to_ne_bytes(), &bits.to_ne_bytes())
+}
+
+fn from(names: &[String]) -> impl Iterator<Item = Rule> {
+    names.iter().map(|name| rule().from_link(name))
 }
 
 /// The table's sets must be there.
 pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Vec<Change> {
     let bridges = if table == ROUTED { &links.bridges[..] } else { &[] };
     let toward = || links.clients.iter().chain(bridges).map(|name| rule().to_link(name));
-    let from = || links.clients.iter().map(|name| rule().from_link(name));
+    let from_clients = || {
+        let unvouched = from(bridges).map(|rule| marked(rule, TRUSTED, 0));
+        let by_mark = (table == ROUTED).then(|| marked(rule(), FROM_CLIENT, FROM_CLIENT));
+        from(&links.clients).chain(unvouched).chain(by_mark)
+    };
     let judged = |direction: Direction, first: Vec<Rule>| {
         let housekeeping = if table == BRIDGED { housekeeping(direction) } else { Vec::new() };
         let last = vec![rule().goto("legacy")];
@@ -62,37 +73,42 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     let dmz = || config.dmz.iter();
     let outward = toward().map(|rule| rule.goto(Direction::Between.name()));
     let outward = outward.chain(dmz().map(|dmz| rule().to_link(dmz).accept()));
+    let trust = |rule: Rule| rule.set_mark(FROM_CLIENT | TRUSTED, TRUSTED);
 
-    // With br_netfilter, what the bridge table has passed comes by again, without the mark.
-    let mut forward: Vec<Rule> = (bridges.iter())
-        .map(|name| rule().from_link(name).to_link(name))
-        .map(|rule| rule.is_masked(Field::MARK, &MARK.to_ne_bytes(), &[0; 4]).accept())
-        .collect();
-    let marked = (table == ROUTED).then(is_marked);
-    forward.extend(from().chain(marked).map(|rule| rule.goto(Direction::Outward.name())));
+    // With br_netfilter, what the bridge table has passed comes by the inet table too.
+    let (mut forward, input, own): (Vec<Rule>, Vec<Rule>, _) = if table == BRIDGED {
+        let distrust =
+            from(&links.clients).map(|rule| rule.set_mark(FROM_CLIENT | TRUSTED, FROM_CLIENT));
+        let forward = from(&links.clients).chain(from(&links.other_ports)).map(trust);
+        (
+            forward.collect(),
+            distrust.chain(from(&links.other_ports).map(trust)).collect(),
+            Vec::new(),
+        )
+    } else {
+        let within = bridges.iter().map(|name| rule().from_link(name).to_link(name));
+        let forward = within.map(|rule| marked(rule, FROM_CLIENT | TRUSTED, TRUSTED).accept());
+        // A NAT would take a packet that we send on to a client for a new flow, and change its port.
+        let ours = toward().map(|rule| marked(rule, TRUSTED, TRUSTED).no_tracking());
+        let own = [
+            table.chain("local", None, local(&config.allow)),
+            table.chain("output", hook(libc::NF_INET_LOCAL_OUT), ours.collect()),
+        ];
+        (forward.collect(), from_clients().map(|rule| rule.goto("local")).collect(), own.concat())
+    };
+    forward.extend(from_clients().map(|rule| rule.goto(Direction::Outward.name())));
     forward.extend(toward().map(|rule| rule.goto(Direction::Inward.name())));
-
-    let mut changes = [
+    [
         table.chain("legacy", None, vec![rule().count().drop()]),
         table.chain("esp", None, esp(config.port)),
         judged(Direction::Between, Vec::new()),
         judged(Direction::Outward, outward.collect()),
         judged(Direction::Inward, dmz().map(|dmz| rule().from_link(dmz).accept()).collect()),
+        own,
         table.chain("forward", hook(libc::NF_INET_FORWARD), forward),
+        table.chain("input", hook(libc::NF_INET_LOCAL_IN), input),
     ]
-    .concat();
-    let input = if table == BRIDGED {
-        from().map(|rule| rule.add_mark(MARK)).collect()
-    } else {
-        changes.extend(table.chain("local", None, local(&config.allow)));
-        // A NAT would take a packet that we send on to a client for a new flow, and change its port.
-        let ours =
-            toward().map(|rule| rule.has_any_bit(Field::MARK, &MARK.to_ne_bytes()).no_tracking());
-        changes.extend(table.chain("output", hook(libc::NF_INET_LOCAL_OUT), ours.collect()));
-        from().chain([is_marked()]).map(|rule| rule.goto("local")).collect()
-    };
-    changes.extend(table.chain("input", hook(libc::NF_INET_LOCAL_IN), input));
-    changes
+    .concat()
 }
 
 fn in_udp(rule: Rule, port: u16) -> [Rule; 2] {
@@ -136,29 +152,38 @@ fn dhcp(is_ipv4: bool, port: u16) -> Rule {
 }
 
 /// What must cross a bridge for a client to get an address. No client may act as a router or a server.
+///
+/// What a router beyond the bridge would forward is limited, or it would be a tunnel to the Internet.
 fn housekeeping(direction: Direction) -> Vec<Rule> {
     const HOP_LIMIT: Field = Field::Network(7, 1);
+    const ROUTABLE_PER_SECOND: u32 = 50;
     let on_link = |rule: Rule| rule.is(HOP_LIMIT, &[255]);
     let listening = |rule: Rule| rule.is(HOP_LIMIT, &[1]);
-    let mut rules = vec![rule().ether_type(libc::ETH_P_ARP), on_link(icmpv6(135, 136))];
+    let to_link_local = |rule: Rule| rule.is_within(Field::destination(false), LINK_LOCAL);
+    let to_link_group = |rule: Rule| rule.is(Field::Network(24, 2), &[0xff, 0x02]);
+    let is_short = |rule: Rule| rule.is_between(Field::Network(4, 2), &[0, 0]..=&[0, 64]);
+    let neighbours = || on_link(icmpv6(135, 136));
+    let mut rules = vec![rule().ether_type(libc::ETH_P_ARP)];
     rules.extend(match direction {
-        Direction::Between => Vec::new(),
+        Direction::Between => vec![is_short(neighbours())],
         Direction::Outward => vec![
-            on_link(icmpv6(133, 133)),
+            to_link_group(neighbours()),
+            to_link_local(neighbours()),
+            is_short(neighbours()).at_most(ROUTABLE_PER_SECOND),
+            to_link_group(icmpv6(133, 133)),
             listening(icmpv6(131, 132)),
             listening(icmpv6(143, 143)),
-            // To any other address it would be a way into the Internet.
             dhcp(true, 67).is(Field::destination(true), &[255; 4]),
             dhcp(false, 547).is(Field::destination(false), &ALL_DHCP_SERVERS.octets()),
         ],
-        Direction::Inward => {
-            vec![
-                on_link(icmpv6(134, 134)),
-                listening(icmpv6(130, 130)),
-                dhcp(true, 68),
-                dhcp(false, 546),
-            ]
-        }
+        Direction::Inward => vec![
+            on_link(icmpv6(134, 136)),
+            listening(icmpv6(130, 130)),
+            dhcp(true, 68)
+                .is(Field::SOURCE_PORT, &67u16.to_be_bytes())
+                .at_most(ROUTABLE_PER_SECOND),
+            to_link_local(dhcp(false, 546)),
+        ],
     });
     rules.into_iter().map(Rule::accept).collect()
 }

@@ -69,6 +69,8 @@ privileged! {
             hotspot.gateway.start(&alice.as_peer(&[]));
             alice.start(&hotspot.gateway.as_peer(&GATEWAY[..1]));
             alice.ping(&hotspot.gateway);
+            router.nft("table inet other { chain wipe { type filter hook prerouting priority 0; meta mark set 0; }; }");
+            alice.ping(&hotspot.gateway);
             for (host, address) in [(&alice, WEB[0]), (&alice, "192.168.1.1"), (&hotspot.web, "192.168.1.10")] {
                 expect_drops(router, 1, || assert!(!host.reaches_address(address)));
             }

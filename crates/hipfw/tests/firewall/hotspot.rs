@@ -156,7 +156,7 @@ privileged! {
         // The guide's rules switch every destination to the DMZ.
         router.sh(&format!(
             "ip route add default via {DMZ} table 99
-             for selector in 'ipproto udp dport 10500' 'ipproto udp sport 10500' 'ipproto 50'; do
+             for selector in 'ipproto udp dport 10500' 'ipproto udp sport 10500' 'ipproto 50' 'ipproto 139'; do
                  ip rule add priority 98 iif wlan0 $selector goto 32766
              done
              ip rule add priority 99 iif wlan0 lookup 99"

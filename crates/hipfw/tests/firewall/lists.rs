@@ -52,6 +52,20 @@ privileged! {
         assert_eq!(policy(&hotspot.routers[0])["subscribers"], 2);
     }
 
+    fn a_cache_that_could_not_be_written_is_written_later() {
+        let mut hotspot = Hotspot::new(1);
+        hotspot.policy("add first 2001:22::1");
+        let list = hotspot.list_in_file();
+        let router = &mut hotspot.routers[0];
+        router.sh("touch cache");
+        router.start_firewall(&format!("clients = 'wlan0'\nrefresh = '1s'\n{list}"));
+        router.ctl("reload").success();
+        assert!(router.ctl("status").success().contains("a restart would take an older list"));
+        router.sh("rm cache");
+        wait_for("the cache", || router.json("status")["warnings"][0].is_null());
+        assert!(router.path("cache/policy.signed").exists());
+    }
+
     fn a_server_may_ask_for_tls_and_a_token_which_never_shows() {
         let mut hotspot = Hotspot::new(1);
         hotspot.policy("add first 2001:22::1");

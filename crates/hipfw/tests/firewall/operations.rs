@@ -51,7 +51,7 @@ privileged! {
         alice.ping(&hotspot.gateway);
         assert!(router.sh("nft list ruleset").contains(&others));
 
-        for (count, harm) in (1..).zip(["flush ruleset", "flush chain inet hipfw forward"]) {
+        for (count, harm) in (1..).zip(["flush ruleset", "flush chain inet hipfw forward", "flush set inet hipfw esp4", "table inet hipfw { flags dormant; }"]) {
             router.nft(harm);
             wait_for("the rules", || router.daemon().output().matches("restored").count() == count);
             alice.ping(&hotspot.gateway);
