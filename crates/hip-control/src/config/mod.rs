@@ -95,6 +95,8 @@ pub struct Peer {
     pub lease: bool,
     /// Whether its routes may begin connections through this host.
     pub forward: bool,
+    /// A gateway takes one only from its uplink: any address that it took would be lost to its clients.
+    pub takes_lease: bool,
 }
 
 impl Default for Config {

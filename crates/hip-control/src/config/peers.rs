@@ -84,14 +84,17 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
         routes: Vec::new(),
         lease: true,
         forward: true,
+        takes_lease: false,
     };
     section.set_list("routes", &mut peer.routes, 0..=MAX_ROUTES, parse_network)?;
     section.set("lease", &mut peer.lease, boolean)?;
     // A default route leads to the Internet, which is not to reach the networks behind us.
     peer.forward = peer.routes.iter().all(|route| route.prefix_len() > 1);
     section.set("forward", &mut peer.forward, boolean)?;
+    peer.takes_lease =
+        peer.lease && !peer.routes.is_empty() && (config.gateway.is_none() || !peer.forward);
     // Applications choose their source before any packet could start an exchange and bring the lease.
-    peer.persistent = peer.lease && !peer.routes.is_empty();
+    peer.persistent = peer.takes_lease;
     section.set_list("addresses", &mut peer.addresses, 0..=MAX_ADDRESSES, str::parse)?;
     section.set("persistent", &mut peer.persistent, boolean)?;
     section
@@ -105,6 +108,11 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
     let pool = config.gateway.iter().flat_map(|gateway| gateway.pool.iter().copied());
     let mut own_networks = pool.chain(config.aliases.map(AliasRange::as_network));
     let mistakes = [
+        (
+            !peer.routes.is_empty() && peer.hit.is_none(),
+            "routes",
+            "they need `hit`, or their traffic would go in clear until DNS answers",
+        ),
         (
             !peer.routes.is_empty() && config.interface.is_none(),
             "routes",

@@ -193,6 +193,15 @@ impl Rule {
         self.with("masq", new())
     }
 
+    pub fn masquerade_to(self, ports: RangeInclusive<u16>) -> Self {
+        const HAS_PORTS: u32 = 2;
+        const SECOND_REGISTER: u32 = libc::NFT_REG_2 as u32;
+        let last = new().number(1, SECOND_REGISTER).nested(2, data(&ports.end().to_be_bytes()));
+        let loaded = self.constant(&ports.start().to_be_bytes()).with("immediate", last);
+        loaded
+            .with("masq", new().number(1, HAS_PORTS).number(2, REGISTER).number(3, SECOND_REGISTER))
+    }
+
     pub fn set_source(self, address: IpAddr) -> Self {
         let family = if address.is_ipv4() { libc::NFPROTO_IPV4 } else { libc::NFPROTO_IPV6 };
         let nat = new().number(1, libc::NFT_NAT_SNAT as u32).number(2, family as u32);

@@ -58,6 +58,8 @@ struct Daemon {
     /// Why the data plane has stopped.
     failure: Option<std::io::Error>,
     monitor: Monitor,
+    /// `None` without the privileges for nftables.
+    table_monitor: Option<Monitor>,
     network: KernelNetwork,
     refresh: Refresh,
     interface: Option<Interface>,
@@ -141,6 +143,7 @@ impl Daemon {
                 rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,
                 Some(packet) = self.dataplane.control_packets.recv() => self.handle_control_packets(packet),
                 _ = self.monitor.changed() => self.refresh.request(),
+                () = network::table_changed(self.table_monitor.as_ref()), if self.tunnels.is_in_use() => self.refresh_routes(),
                 () = resume_watch.resumed() => self.handle_resume(),
                 _ = signals.thaw.recv() => self.handle_resume(),
                 Some(notice) = self.dataplane.notices.recv() => self.handle_notice(notice),

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use hip_service::monitor::Monitor;
 use hip_wire::Instant;
 use tracing::warn;
 
@@ -29,6 +30,14 @@ impl Refresh {
 
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.is_wanted.then_some(self.not_before)
+    }
+}
+
+/// As when a firewall script flushes the ruleset.
+pub(super) async fn table_changed(monitor: Option<&Monitor>) {
+    match monitor {
+        Some(monitor) => _ = monitor.changed().await,
+        None => std::future::pending().await,
     }
 }
 

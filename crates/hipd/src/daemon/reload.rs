@@ -130,10 +130,6 @@ impl Daemon {
     }
 
     pub(super) fn configure_peer(&mut self, hit: Hit, peer: Peer) {
-        // A HIT that comes from DNS brings its routes late.
-        if peer.hit.is_none() && !peer.routes.is_empty() {
-            self.refresh.request();
-        }
         let config = self.peers.configure(hit, peer).endpoint_config();
         // The config's rules and our callers leave no cause for an error.
         self.endpoint.set_peer(clock::now(), hit, config).ok();

@@ -87,6 +87,7 @@ impl Daemon {
             config,
             endpoint,
             monitor,
+            table_monitor: tunnel.and_then(|_| Monitor::of_table("hipd", 0).ok()),
             network,
             refresh: Refresh::default(),
             interface,

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use hip_wire::Hit;
+use ipnet::IpNet;
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
@@ -27,6 +28,7 @@ pub(crate) struct Link {
 #[derive(Clone, Copy, Debug)]
 struct Address {
     ip: IpAddr,
+    prefix_len: u8,
     link: u32,
     /// Global, and not on its way out.
     is_for_new_use: bool,
@@ -70,6 +72,12 @@ impl Inventory {
         links.next().is_some_and(|first| links.any(|link| link != first))
     }
 
+    /// Those that this host is on.
+    pub(crate) fn networks(&self) -> impl Iterator<Item = IpNet> {
+        let own = self.addresses.iter().filter(|address| address.is_for_new_use);
+        own.filter_map(|address| Some(IpNet::new(address.ip, address.prefix_len).ok()?.trunc()))
+    }
+
     /// The addresses at which other hosts could reach us.
     pub(crate) fn uplinks(&self) -> impl Iterator<Item = (IpAddr, &Link)> {
         let usable = self
@@ -111,6 +119,11 @@ impl Address {
         let is_for_new_use = is_global && !flags.contains(AddressHeaderFlags::Deprecated);
         let is_ready =
             !flags.intersects(AddressHeaderFlags::Tentative | AddressHeaderFlags::Dadfailed);
-        is_ready.then_some(Self { ip, link: entry.header.index, is_for_new_use })
+        is_ready.then_some(Self {
+            ip,
+            prefix_len: entry.header.prefix_len,
+            link: entry.header.index,
+            is_for_new_use,
+        })
     }
 }

@@ -1,9 +1,10 @@
 //! Ordinary IP inside associations.
 
 use std::fs;
+use std::net::UdpSocket;
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
-use hip_testkit::lab::{Capture, Host, Transfer, wait_for};
+use hip_testkit::lab::{Capture, Host, PATIENCE, Transfer, wait_for};
 
 fn lease(client: &Host, gateway: &Host) -> [String; 2] {
     wait_for("the lease", || client.status_of(gateway)["leased_from"][1].is_string());
@@ -110,6 +111,55 @@ privileged! {
             wait_for("the lease to go", || client.status_of(&hotspot.gateway)["leased_from"][0].is_null());
             assert!(hotspot.gateway.status_of(&client)["leased_to"][0].is_null());
         }
+    }
+
+    fn the_network_around_can_neither_draw_traffic_out_of_the_tunnel_nor_pose_as_it() {
+        let (hotspot, client) = connected(1, "");
+        let (router, gateway, [leased, _]) = (&hotspot.routers[0], &hotspot.gateway, lease(&client, &hotspot.gateway));
+        let in_clear = router.count_arrivals("icmp type echo-request");
+        client.sh("ip route add 128.0.0.0/1 via 192.168.1.1; nft flush ruleset");
+        wait_for("the table", || client.sh("nft list tables").contains("inet hipd"));
+        assert!(client.reaches_address(WEB[0]));
+        client.sh("ip link set hip0 down");
+        assert!(!client.reaches_address(WEB[0]));
+        client.sh("ip link set hip0 up");
+        wait_for("the routes", || client.reaches_address(WEB[0]));
+        assert_eq!(in_clear(), 0);
+
+        let socket = client.enter(|| UdpSocket::bind("0.0.0.0:7").unwrap());
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        router.sh(&format!("ip route add {leased} via 192.168.1.10"));
+        hotspot.web.sh(&format!("ip route add {leased} via {}; ip address add 10.139.7.7/32 dev lo; ip address add 192.168.1.99/32 dev lo", GATEWAY[0]));
+        let arrivals = client.count_arrivals("udp dport 7");
+        let send = |host: &Host, source: &str| host.enter(|| UdpSocket::bind((source, 0)).unwrap().send_to(source.as_bytes(), (&leased[..], 7)).unwrap());
+        for (host, source) in [(router, "192.168.1.1"), (&hotspot.web, "10.139.7.7"), (&hotspot.web, "192.168.1.99"), (&hotspot.web, WEB[0])] {
+            send(host, source);
+        }
+        wait_for("the packets", || arrivals() == 2 && client.metric("foreign_source") == 1);
+        assert_eq!(socket.recv_from(&mut [0; 64]).unwrap().1.ip(), ip(WEB[0]));
+
+        // A client cannot take the gateway's own port.
+        let server = hotspot.web.enter(|| UdpSocket::bind((WEB[0], 7)).unwrap());
+        server.set_read_timeout(Some(PATIENCE)).unwrap();
+        gateway.nft("table ip lab { chain renumber { type filter hook prerouting priority -400; udp sport 7 udp sport set 10500; }; }");
+        socket.send_to(b"", (WEB[0], 7)).unwrap();
+        assert!(server.recv_from(&mut []).unwrap().1.port() > 10500);
+    }
+
+    fn a_full_pool_serves_the_next_client_when_one_leaves_and_forgets_its_connections() {
+        let mut hotspot = Hotspot::new(1);
+        let (mut first, mut second) = (hotspot.client("first", 10), hotspot.client("second", 11));
+        hotspot.gateway.start(&format!("gateway.pool = '10.7.0.0/30'\n{}{}", first.as_peer(&[]), second.as_peer(&[])));
+        let (gateway, config) = (&hotspot.gateway, hotspot.gateway.as_peer(&GATEWAY[..1]) + EVERYTHING);
+        first.start(&config);
+        wait_for("the first", || first.reaches_address(WEB[0]));
+        second.start(&config);
+        gateway.daemon().wait_for_output("the pool is full");
+        assert!(gateway.sh("conntrack -L").contains("10.7.0.2"));
+        first.stop();
+        wait_for("the lease", || second.status_of(gateway)["leased_from"][0] == "10.7.0.2");
+        assert!(!gateway.sh("conntrack -L").contains("10.7.0.2"));
+        assert!(second.reaches_address(WEB[0]));
     }
 
     fn a_router_carries_a_lan_that_knows_nothing_of_hip_and_keeps_the_internet_out_of_it() {

@@ -1,12 +1,13 @@
-//! Ordinary IP inside associations: the leases that we give and take, and the routes that follow.
+//! Ordinary IP inside associations: the leases that we take, and the routes that follow.
 
+mod giving;
 mod pool;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use hip_control::config::{AliasRange, Peer, is_ordinary};
+use hip_control::config::{AliasRange, is_ordinary};
 use hip_service::clock;
 use hip_service::journal::Importance;
 use hip_wire::param::InnerAddresses;
@@ -23,101 +24,27 @@ use crate::kernel::tunnel::{Plan, Route};
 pub(super) struct Tunnels {
     /// A lease outlasts its association, so that connections do. It ends when its address is needed.
     given: Pool,
+    /// Some client may be waiting for an address to become free.
+    is_short: bool,
     taken: HashMap<Hit, InnerAddresses>,
     /// What the data plane has, beside the leases that we have given.
     routed: HashMap<IpNet, Hit>,
     aliases: Option<IpNet>,
 }
 
-fn wants_lease(peer: &Peer) -> bool {
-    peer.lease && !peer.routes.is_empty()
+impl Tunnels {
+    pub(super) fn is_in_use(&self) -> bool {
+        !self.routed.is_empty()
+    }
 }
 
-/// A gateway's side.
 impl Daemon {
-    pub(super) fn own_inner_addresses(&self) -> Vec<IpAddr> {
-        self.pool_networks().into_iter().map(pool::first_address).collect()
-    }
-
     /// What we have given a peer, and what it has given us.
     pub(super) fn leases_with(&self, peer: Hit) -> [Vec<IpAddr>; 2] {
         let taken = self.tunnels.taken.get(&peer).copied().unwrap_or_default();
         [self.tunnels.given.get(peer), taken].map(|lease| lease.iter().collect())
     }
 
-    /// For whenever the pool, or who may have an address from it, may have changed.
-    pub(super) fn review_leases(&mut self) {
-        for peer in self.tunnels.given.holders() {
-            let before = self.tunnels.given.get(peer);
-            if self.assign(peer, InnerAddresses::default()) != before {
-                self.announce_lease(peer);
-            }
-        }
-    }
-
-    fn pool_networks(&self) -> Vec<IpNet> {
-        self.config.gateway.as_ref().map(|gateway| gateway.pool.clone()).unwrap_or_default()
-    }
-
-    /// `accept = "any"` alone grants none, or we would be an open proxy.
-    fn networks_for(&self, peer: Hit) -> Vec<IpNet> {
-        let is_granted =
-            self.peers.config(peer).map_or_else(|| self.is_subscriber(peer), |peer| peer.lease);
-        if is_granted { self.pool_networks() } else { Vec::new() }
-    }
-
-    fn give_lease(&mut self, peer: Hit, wish: InnerAddresses) {
-        let is_short = self.assign(peer, wish).iter().count() < self.networks_for(peer).len();
-        if is_short || self.tunnels.given.len() > 2 * self.config.protocol.max_associations {
-            for absent in self.tunnels.given.holders() {
-                if absent != peer && self.endpoint.status(absent).is_none() {
-                    let lease = self.tunnels.given.release(absent);
-                    lease.iter().for_each(|address| {
-                        self.dataplane.route(RouteChange::Remove(address.into()))
-                    });
-                }
-            }
-            self.assign(peer, wish);
-        }
-        self.announce_lease(peer);
-    }
-
-    fn assign(&mut self, peer: Hit, wish: InnerAddresses) -> InnerAddresses {
-        let (before, networks) = (self.tunnels.given.get(peer), self.networks_for(peer));
-        let lease = self.tunnels.given.lease(peer, wish, &networks);
-        let lacks = |lease: InnerAddresses, address| lease.iter().all(|other| other != address);
-        let gone = before
-            .iter()
-            .filter(|&old| lacks(lease, old))
-            .map(|old| RouteChange::Remove(old.into()));
-        let come = lease
-            .iter()
-            .filter(|&new| lacks(before, new))
-            .map(|new| RouteChange::Set(new.into(), peer));
-        gone.chain(come).for_each(|change| self.dataplane.route(change));
-        lease
-    }
-
-    fn announce_lease(&mut self, peer: Hit) {
-        let lease = self.tunnels.given.get(peer);
-        if self.endpoint.grant_inner_addresses(clock::now(), peer, lease).is_err()
-            || self.config.gateway.is_none()
-        {
-            return;
-        }
-        let (importance, message) = match lease.iter().count() < self.networks_for(peer).len() {
-            true => (
-                Importance::Trouble,
-                format!("it has {} from us, since the pool is full", list(lease)),
-            ),
-            false => (Importance::Notable, format!("it has {} from us", list(lease))),
-        };
-        self.journal.publish(importance, "leased", Some((peer, self.peers.name(peer))), message);
-    }
-}
-
-/// A client's side, and what both share.
-impl Daemon {
     pub(super) fn follow_leases(&mut self, event: &Event) {
         match *event {
             Event::Established { peer, .. } => self.request_lease(peer),
@@ -125,13 +52,14 @@ impl Daemon {
             Event::InnerAddressesGranted { peer, addresses, .. } => {
                 self.take_lease(peer, addresses)
             }
+            Event::Closed { peer, .. } => self.note_departure(peer),
             _ => {}
         }
     }
 
     /// Does nothing without an association, whose beginning brings us here again.
     pub(super) fn request_lease(&mut self, peer: Hit) {
-        if self.peers.config(peer).is_some_and(wants_lease) {
+        if self.peers.config(peer).is_some_and(|peer| peer.takes_lease) {
             let wish = self.tunnels.taken.get(&peer).copied().unwrap_or_default();
             self.endpoint.request_inner_addresses(clock::now(), peer, wish).ok();
         }
@@ -144,7 +72,7 @@ impl Daemon {
             is_ordinary(*address) && !ours.iter().any(|own| own.contains(address))
         };
         let lease: InnerAddresses = addresses.iter().filter(is_usable).collect();
-        if self.peers.config(peer).is_some_and(wants_lease)
+        if self.peers.config(peer).is_some_and(|peer| peer.takes_lease)
             && self.tunnels.taken.insert(peer, lease) != Some(lease)
         {
             self.refresh_routes();
@@ -160,7 +88,9 @@ impl Daemon {
 
     /// For whenever the config, our leases or the host's network may have changed.
     pub(super) fn refresh_routes(&mut self) {
-        self.tunnels.taken.retain(|&peer, _| self.peers.config(peer).is_some_and(wants_lease));
+        self.tunnels
+            .taken
+            .retain(|&peer, _| self.peers.config(peer).is_some_and(|peer| peer.takes_lease));
         let (plan, routed) = self.plan_routes();
         let Tunnels { routed: old, aliases, .. } = &mut self.tunnels;
         let gone = old
@@ -228,7 +158,14 @@ impl Daemon {
                 .chain(relays.then(|| self.config.relay_ports.clone()))
                 .collect(),
         };
-        (plan, routes.into_iter().map(|(route, peer)| (route.network, peer)).collect())
+        // A wide route covers our own networks too, and its peer must not speak for those.
+        let is_covered = |local: &IpNet| {
+            let enclosing = routes.iter().find(|(route, _)| route.network.contains(local));
+            enclosing.is_some_and(|&(_, peer)| peer != Hit::NULL)
+        };
+        let locals =
+            self.network.inventory().networks().filter(is_covered).map(|local| (local, Hit::NULL));
+        (plan, locals.chain(routes.iter().map(|&(route, peer)| (route.network, peer))).collect())
     }
 }
 

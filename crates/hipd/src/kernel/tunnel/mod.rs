@@ -1,5 +1,6 @@
 //! What ordinary IP inside associations needs of the kernel: inner addresses, routes, rules and NAT.
 
+mod connections;
 mod forwarding;
 mod rules;
 
@@ -15,6 +16,7 @@ use netlink_packet_route::route::{
 };
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
+pub(crate) use self::connections::forget_connections_of;
 use super::alias_route::Link;
 use super::interface::{MIN_MTU, wait_until_bindable};
 use super::routing::{Routing, address_message};
@@ -48,6 +50,7 @@ pub(crate) struct Route {
 pub(crate) struct Tunnel {
     /// With the MTU of its routes.
     applied: (Plan, u16),
+    filter_error: Option<ErrorKind>,
     pub(crate) problem: Option<String>,
 }
 
@@ -60,6 +63,11 @@ impl Tunnel {
         // The inner IP header travels too.
         let mtu = (link.mtu - hip_esp::beet::HEADER_LEN as u16).max(MIN_MTU);
         let is_news = (&plan, mtu) != (&self.applied.0, self.applied.1);
+        // Trying a failed table again would cause a notification, and so a loop.
+        if is_news || !forwarding::has_filter() {
+            self.filter_error =
+                forwarding::filter(link.name, &plan, mtu).err().map(|error| error.kind());
+        }
         let outcomes = [
             ("add the inner addresses", self.add_addresses(routing, link, &plan)),
             ("add the routes", self.add_routes(routing, link, &plan, mtu)),
@@ -70,10 +78,13 @@ impl Tunnel {
             ("remove old routes", self.remove_others(routing, link, &plan, mtu)),
             ("turn forwarding on", forwarding::enable(&plan)),
             (
-                "install the nftables table `inet hipd`",
-                forwarding::filter(link.name, &plan, mtu, is_news || self.problem.is_some()),
+                "install all of the table `inet hipd`, which needs nftables with NAT",
+                self.filter_error.map_or(Ok(()), |kind| Err(kind.into())),
             ),
         ];
+        let lost =
+            self.applied.0.addresses.iter().copied().filter(|old| !plan.addresses.contains(old));
+        forget_connections_of(&lost.collect::<Vec<_>>()).ok();
         self.applied = (plan, mtu);
         self.problem = outcomes
             .into_iter()

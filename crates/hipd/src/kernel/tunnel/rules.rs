@@ -6,12 +6,14 @@
 use std::io;
 
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL};
+use ipnet::IpNet;
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::route::RouteHeader;
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage, RulePortRange};
 use netlink_packet_route::{AddressFamily, IpProtocol, RouteNetlinkMessage as Message};
 
 use super::{OWNER, Plan, TABLE, ensure, family};
+use crate::kernel::guard::HIT_NETWORKS;
 use crate::kernel::routing::Routing;
 
 /// Just before the main table's, so that the administrator's own rules come first.
@@ -42,43 +44,86 @@ pub(super) fn remove_all(routing: &mut Routing) -> io::Result<()> {
 fn rules_for(plan: &Plan) -> Vec<RuleMessage> {
     let mut rules = Vec::new();
     for version in [AddressFamily::Inet, AddressFamily::Inet6] {
-        let networks = plan.routes.iter().map(|route| route.network);
-        let mut lengths: Vec<u32> = networks
-            .filter(|&network| family(network) == version)
-            .map(|network| network.prefix_len().into())
-            .collect();
+        let networks = plan
+            .routes
+            .iter()
+            .map(|route| route.network)
+            .filter(|&network| family(network) == version);
+        let mut lengths: Vec<u32> = networks.map(|network| network.prefix_len().into()).collect();
         lengths.dedup();
-        let mut add = |action, priority, attributes: Vec<RuleAttribute>| {
-            let mut rule = RuleMessage::default();
-            (rule.header.family, rule.header.action, rule.attributes) =
-                (version, action, attributes);
-            rule.attributes
-                .extend([RuleAttribute::Priority(priority), RuleAttribute::Protocol(OWNER)]);
-            rules.push(rule);
-        };
-
-        let in_udp = plan.ports.iter().map(|ports| {
-            let range = RulePortRange { start: *ports.start(), end: *ports.end() };
-            vec![RuleAttribute::IpProtocol(IpProtocol::Udp), RuleAttribute::SourcePortRange(range)]
-        });
-        let raw = [HIP_PROTOCOL, ESP_PROTOCOL]
-            .map(|number| vec![RuleAttribute::IpProtocol(number.into())]);
-        for mut outer in in_udp.chain(raw).filter(|_| !lengths.is_empty()) {
-            outer.extend([RuleAttribute::Iifname("lo".into()), RuleAttribute::Goto(MAIN_PRIORITY)]);
-            add(RuleAction::Goto, FIRST_PRIORITY, outer);
+        if !lengths.is_empty() {
+            rules.extend(
+                outer_selectors(plan)
+                    .map(|outer| rule(version, RuleAction::Goto, FIRST_PRIORITY, outer)),
+            );
         }
         // The longest prefix wins, whichever table has it; ours if both do.
-        for &len in &lengths {
+        for len in lengths {
             let priority = FIRST_PRIORITY + 1 + 2 * (128 - len);
-            let main = RuleAttribute::Table(RouteHeader::RT_TABLE_MAIN.into());
-            add(RuleAction::ToTable, priority, vec![main, RuleAttribute::SuppressPrefixLen(len)]);
+            match len {
+                0 => rules.extend(exceptions_to_default(version, priority)),
+                _ => rules.push(main_if_longer(version, priority, len)),
+            }
             let shorter = len.checked_sub(1).map(RuleAttribute::SuppressPrefixLen);
-            add(
-                RuleAction::ToTable,
-                priority + 1,
-                [RuleAttribute::Table(TABLE)].into_iter().chain(shorter).collect(),
+            let ours = [RuleAttribute::Table(TABLE)].into_iter().chain(shorter).collect();
+            rules.push(rule(version, RuleAction::ToTable, priority + 1, ours));
+            // For when the route is missing, as while the interface is down.
+            rules.extend(
+                (len == 0)
+                    .then(|| rule(version, RuleAction::Unreachable, priority + 2, Vec::new())),
             );
         }
     }
     rules
+}
+
+fn outer_selectors(plan: &Plan) -> impl Iterator<Item = Vec<RuleAttribute>> {
+    let in_udp = plan.ports.iter().map(|ports| {
+        // The kernel refuses the last port.
+        let [start, end] = [ports.start(), ports.end()].map(|&port| port.min(u16::MAX - 1));
+        vec![
+            RuleAttribute::IpProtocol(IpProtocol::Udp),
+            RuleAttribute::SourcePortRange(RulePortRange { start, end }),
+        ]
+    });
+    let raw =
+        [HIP_PROTOCOL, ESP_PROTOCOL].map(|number| vec![RuleAttribute::IpProtocol(number.into())]);
+    let past_our_rules = [RuleAttribute::Iifname("lo".into()), RuleAttribute::Goto(MAIN_PRIORITY)];
+    in_udp.chain(raw).map(move |selector| [&selector[..], &past_our_rules].concat())
+}
+
+/// A hostile network can push routes by DHCP or advertisement. Wide ones count only for addresses that
+/// are not the Internet's.
+fn exceptions_to_default(
+    version: AddressFamily,
+    priority: u32,
+) -> impl Iterator<Item = RuleMessage> {
+    let special = ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "224.0.0.0/4", "fc00::/7"];
+    let special =
+        special.into_iter().filter_map(|text| text.parse::<IpNet>().ok()).chain(HIT_NETWORKS);
+    let within = special.filter(move |&network| family(network) == version).map(move |network| {
+        let mut rule = main_if_longer(version, priority, 0);
+        rule.header.dst_len = network.prefix_len();
+        rule.attributes.push(RuleAttribute::Destination(network.addr()));
+        rule
+    });
+    let widest_site = if version == AddressFamily::Inet { 16 } else { 48 };
+    [main_if_longer(version, priority, widest_site - 1)].into_iter().chain(within)
+}
+
+fn main_if_longer(version: AddressFamily, priority: u32, len: u32) -> RuleMessage {
+    let main = RuleAttribute::Table(RouteHeader::RT_TABLE_MAIN.into());
+    rule(version, RuleAction::ToTable, priority, vec![main, RuleAttribute::SuppressPrefixLen(len)])
+}
+
+fn rule(
+    version: AddressFamily,
+    action: RuleAction,
+    priority: u32,
+    attributes: Vec<RuleAttribute>,
+) -> RuleMessage {
+    let mut rule = RuleMessage::default();
+    (rule.header.family, rule.header.action, rule.attributes) = (version, action, attributes);
+    rule.attributes.extend([RuleAttribute::Priority(priority), RuleAttribute::Protocol(OWNER)]);
+    rule
 }
