@@ -1,7 +1,8 @@
 //! An access router as a firewall and as a proxy, as in chapter 8 of the thesis.
 
 use std::hint::black_box;
-use std::net::{SocketAddr, UdpSocket};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::time::{Duration, Instant as Clock};
 
 use anyhow::{Result, ensure};
@@ -166,19 +167,23 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     }
     let operator = hip_control::identity::load(&hotspot.web.path("operator.pem"))?;
     let hits: Vec<Hit> = crowds.iter().flat_map(Crowd::hits).collect();
-    policy::store(&hotspot.web.path("www/policy.signed"), &sign(&operator, &hits)?)?;
-    let list = hotspot.list_in_file();
-    hotspot.gateway.start(&format!("[policy]\n{list}"));
+    let signed = sign(&operator, &hits)?;
+    policy::store(&hotspot.web.path("www/policy.signed"), &signed)?;
+    hotspot.gateway.start(&format!("[policy]\n{}", hotspot.list_in_file()));
+    let server = hotspot.web.enter(|| TcpListener::bind((WEB[0], 80)))?;
+    let list = hotspot.list_at(&format!("http://{}/", WEB[0]));
     hotspot.routers[0].start_firewall(&format!("clients = 'wlan0'\n{list}"));
-
+    serve_once(&server, &signed)?;
     let router = &hotspot.routers[0];
-    let figure = report.figure(
-        "router-memory",
-        &format!("hipfw with {count} subscribers"),
-        "MiB",
-        "Its resident size, with the list in a file.",
-    );
-    figure.add("none connected", HERE, [measure::memory_mib(router.daemon().id(), "VmRSS:")?]);
+    wait_for("the list", || router.metric("policy_subscribers") == count);
+
+    let method = "Its resident size, with the list fetched over HTTP.";
+    let figure =
+        report.figure("router-memory", &format!("hipfw with {count} subscribers"), "MiB", method);
+    let mut note = |row, field| {
+        measure::memory_mib(router.daemon().id(), field).map(|size| figure.add(row, HERE, [size]))
+    };
+    note("none connected", "VmRSS:")?;
     let mut peer = PeerConfig::default();
     (peer.addresses, peer.persistent) = (vec![SocketAddr::new(ip(GATEWAY[0]), UDP_PORT)], true);
     for mut crowd in crowds {
@@ -187,7 +192,14 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
         });
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));
     }
-    figure.add(PRESENT, HERE, [measure::memory_mib(router.daemon().id(), "VmRSS:")?]);
+    note(PRESENT, "VmRSS:")?;
     ensure!(router.metric("subscribers_present") == count, "not all subscribers were admitted");
-    Ok(())
+    note("at the peak, reporting on all", "VmHWM:")
+}
+
+fn serve_once(server: &TcpListener, body: &[u8]) -> Result<()> {
+    let (mut client, _) = server.accept()?;
+    BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
+    write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    Ok(client.write_all(body)?)
 }

@@ -14,20 +14,19 @@ pub(crate) fn build(with_variants: bool) -> Result<()> {
     let Some(cargo) = std::env::var_os("CARGO") else { return Ok(()) };
     let build = |flags: &[&str]| {
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
-        Command::new(&cargo)
-            .args(["build", "--locked", "--profile", profile, "-p", "hipd"])
-            .args(flags)
-            .status()
+        Command::new(&cargo).args(["build", "--locked", "--profile", profile]).args(flags).status()
     };
     let variants = [(PORTABLE, "--no-default-features"), (AWS_LC, "--features=aws-lc")];
     for (name, flag) in variants.into_iter().filter(|_| with_variants) {
         // The report says which are missing.
         std::fs::remove_file(variant_path(name)?).ok();
-        if build(&[flag])?.success() {
+        if build(&["-p", "hipd", flag])?.success() {
             std::fs::copy(lab::program("hipd"), variant_path(name)?)?;
         }
     }
-    ensure!(build(&["-p", "hipctl", "-p", "hipfw"])?.success(), "cannot build hipd");
+    ensure!(build(&["-p", "hipd", "-p", "hipctl"])?.success(), "cannot build hipd");
+    // Alone, as a router's is: together it would get the features of hipd's dependencies.
+    ensure!(build(&["-p", "hipfw"])?.success(), "cannot build hipfw");
     Ok(())
 }
 

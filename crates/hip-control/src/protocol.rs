@@ -1,12 +1,13 @@
 //! The control socket: one JSON request on a line, answered by one JSON `Result` on a line, or for
 //! `events` by one for each event.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The longest request that the daemon reads.
 pub const MAX_REQUEST_LEN: u64 = 4096;
@@ -292,8 +293,20 @@ pub struct Metric {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sample {
-    pub labels: BTreeMap<String, String>,
+    /// A map in JSON, but here a list, which takes a third of the memory.
+    #[serde(serialize_with = "write_labels", deserialize_with = "read_labels")]
+    pub labels: Labels,
     pub value: u64,
+}
+
+type Labels = Box<[(Cow<'static, str>, Box<str>)]>;
+
+fn write_labels<S: Serializer>(labels: &Labels, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_map(labels.iter().map(|(label, value)| (label, value)))
+}
+
+fn read_labels<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
+    Ok(BTreeMap::deserialize(from)?.into_iter().collect())
 }
 
 /// Prometheus's text format. Label values are ours, or names and HITs, so none needs escaping.

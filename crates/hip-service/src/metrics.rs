@@ -16,7 +16,7 @@ use crate::control_socket::{CLIENT_PATIENCE, Call, Reply};
 const MAX_SCRAPERS: usize = 16;
 const MAX_REQUEST_LEN: u64 = 8192;
 
-pub fn sample<const N: usize>(labels: [(&str, &str); N], value: u64) -> Sample {
+pub fn sample<const N: usize>(labels: [(&'static str, &str); N], value: u64) -> Sample {
     Sample {
         labels: labels.into_iter().map(|(label, text)| (label.into(), text.into())).collect(),
         value,

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use hip_control::config::Token;
-use ureq::http::HeaderValue;
-use ureq::{Agent, Error};
+use ureq::config::{ConfigBuilder, RedirectAuthHeaders};
+use ureq::http::{HeaderValue, Response};
+use ureq::typestate::AgentScope;
+use ureq::{Agent, Body, Error};
 use zeroize::Zeroizing;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
@@ -15,40 +17,56 @@ const BUFFER_LEN: usize = 16 * 1024;
 
 /// The token does not follow a redirect to another host.
 pub(super) fn get(url: &str, token: Option<&Token>) -> Result<impl Read + use<>> {
-    let config = Agent::config_builder()
+    // Plain HTTP is tried without the certificates, which take more memory than all else in a fetch.
+    let plain = (!url.starts_with("https"))
+        .then(|| ask(url, token, settings().max_redirects(0)))
+        .transpose()?;
+    let response = match plain.filter(|response| !response.status().is_redirection()) {
+        Some(response) => response,
+        #[cfg(feature = "https")]
+        None => ask(url, token, settings().tls_config(tls()))?,
+        #[cfg(not(feature = "https"))]
+        None => ask(url, token, settings())?,
+    };
+    Ok(response.into_body().into_reader())
+}
+
+fn settings() -> ConfigBuilder<AgentScope> {
+    Agent::config_builder()
         .user_agent(concat!("hipd/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(CONNECT_PATIENCE))
         .timeout_recv_response(Some(CONNECT_PATIENCE))
         .timeout_global(Some(PATIENCE))
-        .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
         .input_buffer_size(BUFFER_LEN)
-        .output_buffer_size(BUFFER_LEN);
-    #[cfg(feature = "https")]
-    let config = config.tls_config(tls());
-    #[cfg(not(feature = "https"))]
-    anyhow::ensure!(
-        !url.starts_with("https"),
-        "this program was built without its feature `ring`, and so without TLS"
-    );
+        .output_buffer_size(BUFFER_LEN)
+}
 
-    let mut request = config.build().new_agent().get(url).header("Cache-Control", "no-cache");
+fn ask(
+    url: &str,
+    token: Option<&Token>,
+    settings: ConfigBuilder<AgentScope>,
+) -> Result<Response<Body>> {
+    let mut request = settings.build().new_agent().get(url).header("Cache-Control", "no-cache");
     if let Some(token) = token {
         let mut value =
             HeaderValue::from_str(&Zeroizing::new(["Bearer ", &token.read()?].concat()))?;
         value.set_sensitive(true);
         request = request.header("Authorization", value);
     }
-    let response = request.call().map_err(|error| match error {
+    request.call().map_err(|error| match error {
         Error::StatusCode(code @ (401 | 403)) => {
             anyhow!("the server answers {code}; check the token")
         }
         Error::StatusCode(code) => anyhow!("the server answers {code}"),
+        Error::TlsRequired => {
+            anyhow!("it needs TLS, and this program was built without its feature `ring`")
+        }
         // Their text would repeat the address, with its secrets.
         Error::BadUri(_) | Error::Http(_) => anyhow!("the address is not valid"),
         Error::Io(error) => error.into(),
         error => error.into(),
-    })?;
-    Ok(response.into_body().into_reader())
+    })
 }
 
 /// Reads the system's certificates each time, so that they take no memory in between.

@@ -109,11 +109,12 @@ fn examine_address(address: &Address) -> Result<String, String> {
             .map(|local| local.ip())
             .filter(|&local| !Hit::is_hit(local))
     };
-    let source = sockets
+    // The source goes unsaid: with `routes`, ours is an inner one and not that of hipd's packets.
+    sockets
         .iter()
         .find_map(source)
         .ok_or(format!("there is no route to {address}; check `ip route` and the uplink"))?;
-    Ok(format!("{address} has a route, from {source}"))
+    Ok(format!("{address} has a route"))
 }
 
 fn examine_association(findings: &mut Findings, association: &PeerStatus) {

@@ -66,8 +66,13 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     let judged = |direction: Direction, first: Vec<Rule>| {
         let housekeeping = if table == BRIDGED { housekeeping(direction) } else { Vec::new() };
         let last = vec![rule().goto("legacy")];
-        let rules =
-            [first, vec![rule().jump("esp")], control(config.port, direction), housekeeping, last];
+        let rules = [
+            first,
+            vec![rule().jump("admitted")],
+            control(config.port, direction),
+            housekeeping,
+            last,
+        ];
         table.chain(direction.name(), None, rules.concat())
     };
     let dmz = || config.dmz.iter();
@@ -100,7 +105,7 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     forward.extend(toward().map(|rule| rule.goto(Direction::Inward.name())));
     [
         table.chain("legacy", None, vec![rule().count().drop()]),
-        table.chain("esp", None, esp(config.port)),
+        table.chain("admitted", None, esp(config.port)),
         judged(Direction::Between, Vec::new()),
         judged(Direction::Outward, outward.collect()),
         judged(Direction::Inward, dmz().map(|dmz| rule().from_link(dmz).accept()).collect()),

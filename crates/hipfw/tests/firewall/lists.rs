@@ -22,8 +22,8 @@ privileged! {
         hotspot.policy("add first 2001:22::1");
         hotspot.web.sh("cp www/policy.signed older");
         hotspot.policy("add second 2001:22::2");
-        let nginx = hotspot.serve_web("");
-        let list = hotspot.list_at(&format!("http://{}/policy.signed", WEB[0]));
+        let nginx = hotspot.serve_web("location = /moved { return 302 /policy.signed; }");
+        let list = hotspot.list_at(&format!("http://{}/moved", WEB[0]));
         hotspot.routers[0].start_firewall(&format!("clients = 'wlan0'\n{list}"));
         wait_for("the list", || policy(&hotspot.routers[0])["subscribers"] == 2);
         let serial = policy(&hotspot.routers[0])["serial"].clone();
