@@ -33,7 +33,7 @@ impl Axis {
         let extremes = |share| figure.series.iter().map(move |series| series.quantile(share));
         let (least, most) = (
             extremes(0.0).fold(f64::MAX, f64::min),
-            extremes(0.98).fold(f64::MIN_POSITIVE, f64::max),
+            extremes(0.95).fold(f64::MIN_POSITIVE, f64::max),
         );
         let is_logarithmic = least > 0.0
             && extremes(0.5).fold(0.0, f64::max) > 40.0 * extremes(0.5).fold(f64::MAX, f64::min);
@@ -99,7 +99,7 @@ fn colour_of(figure: &Figure, series: &Series) -> RGBColor {
 fn draw_rows(root: &Area<'_>, area: &Area<'_>, figure: &Figure, slots: f64) -> Result<()> {
     let axis = Axis::new(figure);
     let mut builder = ChartBuilder::on(area);
-    builder.margin_left(200).margin_right(30).x_label_area_size(44);
+    builder.margin_left(200).margin_right(80).x_label_area_size(44);
     let mut chart = builder.build_cartesian_2d(axis.low..axis.high, slots..0.0)?;
     let mut mesh = chart.configure_mesh();
     mesh.disable_y_mesh().max_light_lines(0).x_labels(axis.ticks()).label_style(("sans-serif", 14));
@@ -125,8 +125,8 @@ fn draw_rows(root: &Area<'_>, area: &Area<'_>, figure: &Figure, slots: f64) -> R
                 Circle::new((axis.place(sample), y), 2, colour.mix(0.45).filled())
             }))?;
             chart.draw_series([Circle::new((median, y), 4, colour.filled())])?;
-            let (right, middle) = chart.backend_coord(&(axis.place(series.quantile(0.98)), y));
-            root.draw_text(&number(series.median()), &text(14, HPos::Left), (right + 9, middle))?;
+            let (right, middle) = chart.backend_coord(&(axis.high, y));
+            root.draw_text(&number(series.median()), &text(14, HPos::Left), (right + 14, middle))?;
         }
         y += 1.0;
     }

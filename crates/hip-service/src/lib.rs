@@ -11,6 +11,7 @@ pub mod control_socket;
 pub mod feed;
 pub mod ip;
 pub mod journal;
+pub mod link;
 pub mod metrics;
 pub mod monitor;
 pub mod netlink;

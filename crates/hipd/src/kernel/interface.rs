@@ -9,7 +9,6 @@ use hip_control::config::Config;
 use hip_esp::{Layout, beet};
 use hip_sys::TunSteering;
 use hip_wire::Hit;
-use netlink_packet_route::link::{AfSpecInet6, AfSpecUnspec, In6AddrGenMode, LinkAttribute};
 use tun_rs::{DeviceBuilder, SyncDevice};
 
 use super::alias_route::{AliasRoute, Link};
@@ -72,12 +71,7 @@ impl Interface {
         interface.fit_mtu(&inventory, config)?;
         interface.enable_ipv6();
         // With no link-local address, the kernel sends no router solicitations into the tunnel.
-        let no_link_local =
-            AfSpecUnspec::Inet6(vec![AfSpecInet6::AddrGenMode(In6AddrGenMode::None)]);
-        interface
-            .routing
-            .set_link(interface.index, vec![LinkAttribute::AfSpecUnspec(vec![no_link_local])])
-            .ok();
+        interface.routing.forgo_link_local_address(interface.index).ok();
         interface
             .routing
             .set_link_up(interface.index)
@@ -170,7 +164,7 @@ impl Interface {
         if mtu == self.mtu || is_offline {
             return Ok(());
         }
-        routing.set_link(self.index, vec![LinkAttribute::Mtu(mtu.into())])?;
+        routing.set_link_number(self.index, libc::IFLA_MTU, mtu.into())?;
         self.mtu = mtu;
 
         // One large TCP packet then becomes one UDP send, and not one and a small remainder.
@@ -178,7 +172,7 @@ impl Interface {
             layouts().map(|layout| layout.sealed_len(usize::from(mtu) - beet::HEADER_LEN)).max();
         let segments = MAX_RUN_LEN / sealed_len.unwrap_or(mtu.into());
         // Kernels before 4.16 refuse, and only speed is lost.
-        routing.set_link(self.index, vec![LinkAttribute::GsoMaxSegs(segments as u32)]).ok();
+        routing.set_link_number(self.index, libc::IFLA_GSO_MAX_SEGS, segments as u32).ok();
         Ok(())
     }
 }

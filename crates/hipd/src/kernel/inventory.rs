@@ -2,13 +2,14 @@
 
 use std::net::IpAddr;
 
+use hip_service::link::LinkMessage;
 use hip_wire::Hit;
 use ipnet::IpNet;
-use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
 };
-use netlink_packet_route::link::{LinkAttribute, LinkFlags, LinkMessage};
+
+use super::message::Message;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inventory {
@@ -36,15 +37,18 @@ struct Address {
 
 impl Inventory {
     /// The addresses on `tunnel` are inner ones, and no uplinks.
-    pub(super) fn from_messages(messages: &[Message], tunnel: Option<u32>) -> Self {
-        let mut inventory = Self::default();
-        for message in messages {
-            match message {
-                Message::NewLink(link) => inventory.links.push(Link::new(link)),
-                Message::NewAddress(entry) => inventory.addresses.extend(Address::new(entry)),
-                _ => {}
-            }
-        }
+    pub(super) fn from_messages(
+        links: &[LinkMessage],
+        addresses: &[Message],
+        tunnel: Option<u32>,
+    ) -> Self {
+        let address = |message: &Message| {
+            if let Message::NewAddress(entry) = message { Address::new(entry) } else { None }
+        };
+        let mut inventory = Self {
+            links: links.iter().map(Link::new).collect(),
+            addresses: addresses.iter().filter_map(address).collect(),
+        };
         inventory
             .addresses
             .iter_mut()
@@ -92,17 +96,14 @@ impl Inventory {
 
 impl Link {
     fn new(message: &LinkMessage) -> Self {
-        let is_running = message.header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp);
-        let mut link =
-            Self { index: message.header.index, name: String::new(), mtu: 0, is_running };
-        for attribute in &message.attributes {
-            match attribute {
-                LinkAttribute::IfName(name) => link.name.clone_from(name),
-                LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
-                _ => {}
-            }
+        const RUNNING: u32 = (libc::IFF_UP | libc::IFF_LOWER_UP) as u32;
+        let mtu = message.number(libc::IFLA_MTU).unwrap_or(0);
+        Self {
+            index: message.index,
+            name: message.name(),
+            mtu,
+            is_running: message.flags & RUNNING == RUNNING,
         }
-        link
     }
 }
 

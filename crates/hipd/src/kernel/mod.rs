@@ -9,3 +9,4 @@ pub(crate) mod socket_table;
 pub(crate) mod tunnel;
 
 mod alias_route;
+mod message;

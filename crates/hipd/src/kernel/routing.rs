@@ -4,20 +4,20 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use crate::kernel::message::Message;
 use hip_control::config::AliasRange;
+use hip_service::link::LinkMessage;
+use hip_service::nftables::Attributes;
 use hip_wire::Hit;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, NLM_F_REPLACE};
+use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{
     AddressAttribute, AddressHeaderFlags, AddressMessage, AddressScope,
-};
-use netlink_packet_route::link::{
-    InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteFlags, RouteHeader, RouteMessage, RouteMetric,
     RouteProtocol, RouteScope, RouteType,
 };
-use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 use super::inventory::Inventory;
@@ -53,12 +53,10 @@ impl Routing {
     }
 
     pub(crate) fn inventory(&mut self, tunnel: Option<u32>) -> io::Result<Inventory> {
-        let mut messages =
-            self.netlink.request([(Message::GetLink(LinkMessage::default()), NLM_F_DUMP)])?;
-        messages.extend(
-            self.netlink.request([(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)])?,
-        );
-        Ok(Inventory::from_messages(&messages, tunnel))
+        let links = LinkMessage::read_all(&mut self.netlink)?;
+        let addresses =
+            self.netlink.request([(Message::GetAddress(AddressMessage::default()), NLM_F_DUMP)])?;
+        Ok(Inventory::from_messages(&links, &addresses, tunnel))
     }
 
     /// `None` if there is no route, or the destination is a broadcast address.
@@ -130,21 +128,26 @@ impl Routing {
         (is_local || outcome.header.kind == RouteType::Unicast).then_some(route)
     }
 
-    pub(crate) fn set_link(
-        &mut self,
-        index: u32,
-        attributes: Vec<LinkAttribute>,
-    ) -> io::Result<()> {
-        let mut link = LinkMessage::default();
-        (link.header.index, link.attributes) = (index, attributes);
-        self.change(Message::SetLink(link), 0)
+    /// For an `IFLA_` attribute that is a number.
+    pub(super) fn set_link_number(&mut self, index: u32, kind: u16, value: u32) -> io::Result<()> {
+        self.set_link(index, 0, Attributes::default().bytes(kind, &value.to_ne_bytes()))
     }
 
     pub(crate) fn set_link_up(&mut self, index: u32) -> io::Result<()> {
-        let mut link = LinkMessage::default();
-        (link.header.index, link.header.flags, link.header.change_mask) =
-            (index, LinkFlags::Up, LinkFlags::Up);
-        self.change(Message::SetLink(link), 0)
+        self.set_link(index, libc::IFF_UP as u32, Attributes::default())
+    }
+
+    pub(super) fn forgo_link_local_address(&mut self, index: u32) -> io::Result<()> {
+        const ADDRESS_MODE: u16 = 8;
+        const NONE: u8 = 1;
+        let mode = Attributes::default().bytes(ADDRESS_MODE, &[NONE]);
+        let ipv6 = Attributes::default().nested(libc::AF_INET6 as u16, mode);
+        self.set_link(index, 0, Attributes::default().nested(libc::IFLA_AF_SPEC, ipv6))
+    }
+
+    fn set_link(&mut self, index: u32, flags: u32, attributes: Attributes) -> io::Result<()> {
+        let link = LinkMessage { kind: libc::RTM_SETLINK, index, flags, attributes };
+        self.netlink.request([(link, NLM_F_ACK)]).map(drop)
     }
 
     /// Makes a cable from this namespace to another, with the same name at both ends.
@@ -153,17 +156,22 @@ impl Routing {
         name: &str,
         other_namespace: BorrowedFd<'_>,
     ) -> io::Result<()> {
-        let (mut near, mut far) = (LinkMessage::default(), LinkMessage::default());
-        far.attributes = vec![
-            LinkAttribute::IfName(name.into()),
-            LinkAttribute::NetNsFd(other_namespace.as_raw_fd()),
-        ];
-        let info = vec![
-            LinkInfo::Kind(InfoKind::Veth),
-            LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(far))),
-        ];
-        near.attributes = vec![LinkAttribute::IfName(name.into()), LinkAttribute::LinkInfo(info)];
-        self.change(Message::NewLink(near), NLM_F_CREATE | NLM_F_EXCL)
+        const FAR_END: u16 = 1;
+        let link = |attributes| LinkMessage {
+            kind: libc::RTM_NEWLINK,
+            attributes,
+            ..LinkMessage::default()
+        };
+        let named = Attributes::default().text(libc::IFLA_IFNAME, name);
+        let far = link(
+            named.clone().bytes(libc::IFLA_NET_NS_FD, &other_namespace.as_raw_fd().to_ne_bytes()),
+        );
+        let data = Attributes::default().bytes(FAR_END, &far.to_bytes());
+        let info = Attributes::default()
+            .text(libc::IFLA_INFO_KIND, "veth")
+            .nested(libc::IFLA_INFO_DATA, data);
+        let near = link(named.nested(libc::IFLA_LINKINFO, info));
+        self.netlink.request([(near, NLM_F_CREATE | NLM_F_EXCL | NLM_F_ACK)]).map(drop)
     }
 
     /// The address can be bound at once: it skips duplicate address detection.

@@ -1,16 +1,10 @@
 //! Which interfaces face the clients. A bridge and its ports have different names in different hooks.
-//!
-//! netlink-packet-route would read these few attributes too, at a tenth of the program's size.
 
 use std::io;
 
+use hip_service::link::LinkMessage;
 use hip_service::netlink::Netlink;
-use hip_service::nftables::Attributes;
-use netlink_packet_core::{NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
 use netlink_sys::protocols::NETLINK_ROUTE;
-
-/// Of `ifinfomsg`.
-const HEADER_LEN: usize = 16;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Links {
@@ -22,7 +16,6 @@ pub(crate) struct Links {
     pub(crate) warnings: Vec<String>,
 }
 
-#[derive(Default)]
 struct Link {
     index: Option<u32>,
     name: String,
@@ -34,7 +27,10 @@ struct Link {
 
 impl Links {
     pub(crate) fn read(named: &[String]) -> io::Result<Self> {
-        let all = Netlink::open(NETLINK_ROUTE)?.request([(Link::default(), NLM_F_DUMP)])?;
+        let all: Vec<Link> = LinkMessage::read_all(&mut Netlink::open(NETLINK_ROUTE)?)?
+            .iter()
+            .map(Link::new)
+            .collect();
         let names = |matches: &dyn Fn(&Link) -> bool| -> Vec<String> {
             all.iter().filter(|link| matches(link)).map(|link| link.name.clone()).collect()
         };
@@ -64,39 +60,20 @@ impl Links {
     }
 }
 
-/// Only ever the request for all links.
-impl NetlinkSerializable for Link {
-    fn message_type(&self) -> u16 {
-        libc::RTM_GETLINK
-    }
-
-    fn buffer_len(&self) -> usize {
-        HEADER_LEN
-    }
-
-    fn serialize(&self, buffer: &mut [u8]) {
-        buffer.fill(0);
-    }
-}
-
-impl NetlinkDeserializable for Link {
-    type Error = io::Error;
-
-    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> io::Result<Self> {
-        let (header, rest) =
-            payload.split_at_checked(HEADER_LEN).ok_or(io::ErrorKind::UnexpectedEof)?;
-        let attributes = Attributes::from(rest);
-        let number = |bytes: &[u8]| bytes.first_chunk().copied().map(u32::from_ne_bytes);
-        let index_in = |kind| number(&attributes.get(kind)?.into_bytes());
-        let kind =
-            attributes.get(libc::IFLA_LINKINFO).and_then(|info| info.get(libc::IFLA_INFO_KIND));
-        Ok(Self {
-            index: number(&header[4..]),
-            name: attributes.get(libc::IFLA_IFNAME).unwrap_or_default().to_text(),
-            controller: index_in(libc::IFLA_MASTER),
-            lower: index_in(libc::IFLA_LINK)
-                .filter(|_| index_in(libc::IFLA_LINK_NETNSID).is_none()),
+impl Link {
+    fn new(message: &LinkMessage) -> Self {
+        let kind = message
+            .attributes
+            .get(libc::IFLA_LINKINFO)
+            .and_then(|info| info.get(libc::IFLA_INFO_KIND));
+        Self {
+            index: Some(message.index),
+            name: message.name(),
+            controller: message.number(libc::IFLA_MASTER),
+            lower: message
+                .number(libc::IFLA_LINK)
+                .filter(|_| message.number(libc::IFLA_LINK_NETNSID).is_none()),
             is_bridge: kind.is_some_and(|kind| kind.to_text() == "bridge"),
-        })
+        }
     }
 }

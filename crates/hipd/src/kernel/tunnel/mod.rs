@@ -8,13 +8,14 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
+use crate::kernel::message::Message;
 use hip_control::config::Gateway;
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
+use netlink_packet_route::AddressFamily;
 use netlink_packet_route::route::{
     RouteAttribute, RouteMessage, RouteMetric, RouteProtocol, RouteScope, RouteType,
 };
-use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
 pub(crate) use self::connections::forget_connections_of;
 use super::alias_route::Link;

@@ -5,12 +5,13 @@
 
 use std::io;
 
+use crate::kernel::message::Message;
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL};
 use ipnet::IpNet;
 use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::route::RouteHeader;
 use netlink_packet_route::rule::{RuleAction, RuleAttribute, RuleMessage, RulePortRange};
-use netlink_packet_route::{AddressFamily, IpProtocol, RouteNetlinkMessage as Message};
+use netlink_packet_route::{AddressFamily, IpProtocol};
 
 use super::{OWNER, Plan, TABLE, ensure, family};
 use crate::kernel::guard::HIT_NETWORKS;

@@ -1,0 +1,66 @@
+//! Netlink's messages about links. netlink-packet-route's know every kind of link, and so would be a
+//! tenth of each program.
+
+use std::io;
+
+use netlink_packet_core::{NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
+
+use crate::netlink::Netlink;
+use crate::nftables::Attributes;
+
+/// Of `ifinfomsg`.
+const HEADER_LEN: usize = 16;
+
+#[derive(Clone, Default)]
+pub struct LinkMessage {
+    /// An `RTM_` constant.
+    pub kind: u16,
+    pub index: u32,
+    /// In a request, those to turn on.
+    pub flags: u32,
+    pub attributes: Attributes,
+}
+
+impl LinkMessage {
+    pub fn read_all(netlink: &mut Netlink) -> io::Result<Vec<Self>> {
+        netlink.request([(Self { kind: libc::RTM_GETLINK, ..Self::default() }, NLM_F_DUMP)])
+    }
+
+    pub fn name(&self) -> String {
+        self.attributes.get(libc::IFLA_IFNAME).unwrap_or_default().to_text()
+    }
+
+    pub fn number(&self, kind: u16) -> Option<u32> {
+        self.attributes.get(kind)?.into_bytes().first_chunk().copied().map(u32::from_ne_bytes)
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let header = [0, self.index, self.flags, self.flags].map(u32::to_ne_bytes);
+        [header.as_flattened(), &self.attributes.clone().into_bytes()].concat()
+    }
+}
+
+impl NetlinkSerializable for LinkMessage {
+    fn message_type(&self) -> u16 {
+        self.kind
+    }
+
+    fn buffer_len(&self) -> usize {
+        self.to_bytes().len()
+    }
+
+    fn serialize(&self, buffer: &mut [u8]) {
+        buffer[..self.buffer_len()].copy_from_slice(&self.to_bytes());
+    }
+}
+
+impl NetlinkDeserializable for LinkMessage {
+    type Error = io::Error;
+
+    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> io::Result<Self> {
+        let (fixed, rest) =
+            payload.split_first_chunk::<HEADER_LEN>().ok_or(io::ErrorKind::UnexpectedEof)?;
+        let [index, flags] = [1, 2].map(|word| u32::from_ne_bytes(fixed.as_chunks().0[word]));
+        Ok(Self { kind: header.message_type, index, flags, attributes: rest.into() })
+    }
+}
