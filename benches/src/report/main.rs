@@ -62,7 +62,7 @@ const STEPS: [(&str, u64, Step); 17] = [
 /// Needs root or user namespaces, and iperf3, ping, iproute2, ethtool, nftables and conntrack.
 #[derive(Parser)]
 struct Arguments {
-    /// Take few samples: about two minutes, after the builds
+    /// Take few samples: two or three minutes, after the builds
     #[arg(long)]
     quick: bool,
     /// Run only these steps
