@@ -1,6 +1,7 @@
 //! The data plane: threads that each own sockets, a queue of the TUN device and some peers' ESP keys.
 //!
-//! They share nothing, so they take no lock. Only aliases and parcels allocate per packet.
+//! They share nothing, so they take no lock. Only aliases, parcels and the fragments of tunnelled
+//! packets allocate per packet.
 //! Commands arrive in order, HIP packets among them, so keys are in place before the packet that
 //! invites their use goes out. No thread waits for the control plane.
 

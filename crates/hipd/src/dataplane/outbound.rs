@@ -189,18 +189,28 @@ impl Worker {
                 }
                 continue;
             }
-            let mut whole = vec![0; segment.len()];
-            segment.write(&mut whole);
+            // Fragments travel inside ESP, so no NAT or firewall on the way sees one.
             self.fragment_id = self.fragment_id.wrapping_add(1);
-            let pieces = cut(&whole, next_header, is_carried, limit, self.fragment_id);
-            if pieces.is_empty() {
-                outlet.drops.count("too_large");
-            }
-            for (next_header, piece) in pieces {
-                queue.seal(&mut outlet, sealer, next_header, piece.len(), |payload| {
-                    payload.copy_from_slice(&piece)
+            let mut seal_parts = |next_header, parts: &[&[u8]]| {
+                let len = parts.iter().map(|part| part.len()).sum();
+                queue.seal(&mut outlet, sealer, next_header, len, |payload| {
+                    let bytes = parts.iter().copied().flatten();
+                    payload.iter_mut().zip(bytes).for_each(|(out, byte)| *out = *byte);
                 });
-            }
+            };
+            let split = if is_carried {
+                let mut whole = vec![0; segment.len()];
+                segment.write(&mut whole);
+                let packets = fragment::split_packet(&whole, limit, self.fragment_id);
+                packets.map(|all| all.iter().for_each(|packet| seal_parts(next_header, &[packet])))
+            } else {
+                let whole = &mut [0; ASSURED_PAYLOAD_LEN][..segment.len()];
+                segment.write(whole);
+                fragment::split(next_header, whole, limit, self.fragment_id, |next, parts| {
+                    seal_parts(next, &parts)
+                })
+            };
+            split.unwrap_or_else(|| outlet.drops.count("too_large"));
         }
     }
 
@@ -254,27 +264,6 @@ impl Worker {
             self.counters.outbound_drops.count("queue_full");
         }
     }
-}
-
-/// Each fragment with its Next Header. They travel inside ESP, so no NAT or firewall on the way sees one.
-#[cold]
-fn cut(
-    whole: &[u8],
-    next_header: u8,
-    is_carried: bool,
-    limit: usize,
-    id: u32,
-) -> Vec<(u8, Vec<u8>)> {
-    let mut pieces = Vec::new();
-    if is_carried {
-        let packets = fragment::split_packet(whole, limit, id).unwrap_or_default();
-        pieces.extend(packets.into_iter().map(|packet| (next_header, packet)));
-    } else {
-        fragment::split(next_header, whole, limit, id, |next, parts| {
-            pieces.push((next, parts.concat()))
-        });
-    }
-    pieces
 }
 
 /// Whether a packet is one of our own, which a route has led back into the tunnel.
