@@ -11,6 +11,7 @@ pub mod identity;
 pub mod policy;
 pub mod protocol;
 pub mod state;
+pub mod text;
 
 mod files;
 mod verifier;
