@@ -6,7 +6,8 @@ use super::host::Host;
 use crate::crypto::{Cipher, CryptoError, Hash};
 use crate::packet::{Builder, Packet, PacketType};
 use crate::param::{
-    EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, Encrypted,
+    self, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned,
+    Encrypted,
 };
 use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Secret};
 
@@ -65,7 +66,10 @@ impl HipKeys {
         self.cipher
             .decrypt(self.decrypt.expose(), iv, &mut blocks)
             .map_err(|_| DropReason::BadEncryption)?;
-        Ok(blocks)
+        match param::unknown_critical(&blocks) {
+            Some(kind) => Err(DropReason::UnknownCritical(kind)),
+            None => Ok(blocks),
+        }
     }
 }
 

@@ -106,10 +106,18 @@ impl Closing {
             return Ok(());
         };
         self.channel.verify_mac(close)?;
-        if theirs.repeats.allows(host.now) {
-            host.send(self.channel.peer, path, &theirs.ack);
+        let EchoRequestSigned(nonce) = close.require()?;
+        if !theirs.repeats.allows(host.now) {
+            return Err(DropReason::Replayed);
         }
-        Err(DropReason::Replayed)
+        if Packet::parse(&theirs.ack)?.require() == Ok(EchoResponseSigned(nonce)) {
+            host.send(self.channel.peer, path, &theirs.ack);
+            return Err(DropReason::Replayed);
+        }
+        // The peer has tried again with a new nonce, and takes no answer to the old (§5.3.7).
+        theirs.ack = acknowledge(host, &self.channel, close)?;
+        host.send(self.channel.peer, path, &theirs.ack);
+        Ok(())
     }
 
     pub(super) fn handle_close_ack(

@@ -63,6 +63,12 @@ fn notify_type(cause: PacketType, reason: DropReason) -> Option<NotifyType> {
         DropReason::BadEncryption => NotifyType::ENCRYPTION_FAILED,
         DropReason::HitMismatch => NotifyType::INVALID_HIT,
         DropReason::BadEspInfo => NotifyType::INVALID_SYNTAX,
+        // An I2 has these faults found before its MAC, and an R1 must get no answer (§6.8.1).
+        DropReason::Malformed(_) | DropReason::BadDhValue | DropReason::BadLocator
+            if cause == PacketType::UPDATE =>
+        {
+            NotifyType::INVALID_SYNTAX
+        }
         DropReason::NotAllowed => NotifyType::BLOCKED_BY_POLICY,
         DropReason::UnsupportedLocator => NotifyType::LOCATOR_TYPE_UNSUPPORTED,
         DropReason::Cloned => NotifyType::IDENTITY_IN_USE,
@@ -99,8 +105,9 @@ impl Endpoint {
         packet.verify_sender(&*self.host.provider, identity)?;
         packet.verify_signature(&*self.host.provider, identity)?;
 
-        if let (Some(association), Some(&kind)) =
-            (association, kinds.iter().find(|kind| kind.is_error()))
+        // An error that we do not know is only reported (§5.2.19).
+        let error = kinds.iter().find(|kind| kind.is_error() && kind.name().is_some());
+        if let (Some(association), Some(&kind)) = (association, error)
             && association.dial.awaits_r2()
         {
             association.dial.suspect(Failure::Refused(kind));

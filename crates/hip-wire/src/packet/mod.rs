@@ -10,7 +10,7 @@ use core::ops::Range;
 pub use builder::{Builder, TooLarge};
 
 use crate::ids::registry;
-use crate::param::{ParamType, Parameter, Tlv, Tlvs};
+use crate::param::{self, ParamType, Parameter, Tlv, Tlvs};
 use crate::{HIP_PROTOCOL, Hit};
 
 /// The length of the fixed header.
@@ -139,9 +139,8 @@ impl<'a> Packet<'a> {
         self.tlvs().filter(|tlv| tlv.kind() == P::TYPE).map(|tlv| tlv.parse())
     }
 
-    /// The first critical parameter that this crate does not know (RFC 7401 §5.2.1).
     pub(crate) fn unknown_critical(&self) -> Option<ParamType> {
-        self.tlvs().map(|tlv| tlv.kind()).find(|kind| kind.is_critical() && kind.name().is_none())
+        param::unknown_critical(&self.bytes[HEADER_LEN..])
     }
 
     /// The only parameter of a type, and its offset in the packet.

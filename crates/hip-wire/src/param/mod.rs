@@ -180,6 +180,12 @@ pub(crate) fn find<'a, P: Parameter<'a>>(plaintext: &'a [u8]) -> Result<Option<P
     tlvs.find(|tlv| tlv.kind() == P::TYPE).map(|tlv| tlv.parse()).transpose()
 }
 
+/// The first critical parameter that this crate does not know (RFC 7401 §5.2.1).
+pub(crate) fn unknown_critical(parameters: &[u8]) -> Option<ParamType> {
+    let mut kinds = Tlvs::new(parameters).map_while(Result::ok).map(|tlv| tlv.kind());
+    kinds.find(|kind| kind.is_critical() && kind.name().is_none())
+}
+
 /// A whole parameter: type, length, contents and padding.
 pub(crate) fn encode<'a, P: Parameter<'a>>(parameter: &P) -> Vec<u8> {
     encode_with(P::TYPE, |out| parameter.write(out))

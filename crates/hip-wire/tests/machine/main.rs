@@ -15,4 +15,5 @@ mod registration;
 mod rekey;
 mod relay_abuse;
 mod rendezvous;
+mod rfc7401;
 mod traversal;

@@ -73,6 +73,15 @@ impl Inbox {
     }
 }
 
+/// What an UPDATE brings that we have not had before.
+struct News {
+    seq: Option<Seq>,
+    /// The id in `seq`, unless it has been processed.
+    new_id: Option<u32>,
+    /// The ids of the outstanding UPDATEs that it acknowledges.
+    acks: Vec<u32>,
+}
+
 /// What a new UPDATE asks of us.
 struct Request<'a> {
     id: u32,
@@ -93,32 +102,56 @@ impl Session {
         update: &Packet<'_>,
         arrival: Path,
     ) -> Result<(), DropReason> {
+        self.channel.verify_mac(update)?;
+        let news = self.read_news(update, arrival);
+        if let Ok(News { seq, new_id: None, acks }) = &news
+            && acks.is_empty()
+        {
+            if let Some(kind) = update.unknown_critical() {
+                return Err(DropReason::UnknownCritical(kind));
+            }
+            self.repeat_ack(host, update, *seq, arrival);
+            return Err(DropReason::Replayed);
+        }
+        update.verify_signature(&*host.provider, &self.channel.identity)?;
+        news.and_then(|news| self.take_update(host, update, news, arrival))
+            .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))
+    }
+
+    fn read_news(&self, update: &Packet<'_>, arrival: Path) -> Result<News, DropReason> {
         let (seq, ack) = (update.get::<Seq>()?, update.get::<Ack>()?);
         if seq.is_none() && ack.is_none() {
             return Err(ParseError::Missing(ParamType::SEQ).into());
         }
-        self.channel.verify_mac(update)?;
         let echo = update.get::<EchoResponseSigned<'_>>()?.map(|echo| echo.0);
         let mut acks = ack.map_or_else(Vec::new, |ack| ack.0);
         acks.retain(|&id| self.outbox.awaits(id, echo, arrival));
-        let new_id = seq.map(|seq| seq.0).filter(|&id| self.inbox.is_new(id));
-        if new_id.is_none() && acks.is_empty() {
-            return Err(self.repeat_ack(host, update, seq, arrival));
+        Ok(News { seq, new_id: seq.map(|seq| seq.0).filter(|&id| self.inbox.is_new(id)), acks })
+    }
+
+    /// For an UPDATE whose MAC and signature are right.
+    fn take_update(
+        &mut self,
+        host: &mut Host,
+        update: &Packet<'_>,
+        News { seq, new_id, acks }: News,
+        arrival: Path,
+    ) -> Result<(), DropReason> {
+        if let Some(kind) = update.unknown_critical() {
+            return Err(DropReason::UnknownCritical(kind));
         }
-        update.verify_signature(&*host.provider, &self.channel.identity)?;
+        if update.has(ParamType::ENCRYPTED) {
+            // Even where we expect nothing in it, it may hide a critical parameter.
+            self.channel.keys.decrypt(update)?;
+        }
         if update
             .get::<HostId<'_>>()?
             .is_some_and(|id| HostIdentity::from(id) != self.channel.identity)
         {
             return Err(DropReason::HitMismatch);
         }
-        let locators = update
-            .unknown_critical()
-            .map_or_else(|| read_locators(update), |kind| Err(DropReason::UnknownCritical(kind)));
-        let locators = locators
-            .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))?;
+        let locators = read_locators(update)?.filter(|_| self.ice.is_none());
         let echoes = Echoes::requested_in(update)?;
-        let locators = locators.filter(|_| self.ice.is_none());
         let traversal = self.read_traversal(update, arrival)?;
         let petition = Petition::read(update)?.admit(self.grant.as_deref())?;
         // The last thing that can refuse the packet, so that a refused one is no sign of life.
@@ -135,11 +168,13 @@ impl Session {
         }
         self.take_verdict(host, update, arrival, answers_request);
         let challenges = Challenges::posed_in(update);
-        let id = match new_id {
-            Some(id) => id,
+        let Some(id) = new_id else {
+            self.repeat_ack(host, update, seq, arrival);
             // A middlebox that challenges every packet must not keep us talking.
-            None if challenges.is_empty() || answers_proof => return Ok(()),
-            None => return Ok(self.prove(host, &challenges, arrival)?),
+            if !challenges.is_empty() && !answers_proof {
+                self.prove(host, &challenges, arrival)?;
+            }
+            return Ok(());
         };
         self.take_inner_addresses(host, update, id);
         let reply = self.answer(
@@ -269,10 +304,8 @@ impl Session {
         update: &Packet<'_>,
         seq: Option<Seq>,
         arrival: Path,
-    ) -> DropReason {
-        let Some(Seq(id)) = seq.filter(|_| self.inbox.repeats.allows(host.now)) else {
-            return DropReason::Replayed;
-        };
+    ) {
+        let Some(Seq(id)) = seq.filter(|_| self.inbox.repeats.allows(host.now)) else { return };
         let cached = self
             .inbox
             .replies
@@ -297,7 +330,6 @@ impl Session {
         if let Some(reply) = reply.filter(is_fair) {
             host.send(self.channel.peer, arrival, &reply);
         }
-        DropReason::Replayed
     }
 }
 
