@@ -81,6 +81,8 @@ pub(crate) enum Verb {
     Events,
     /// Print the counters in Prometheus's format
     Metrics,
+    /// Explain and verify the HIP and ESP packets of a capture; needs no daemon
+    Decode(Decode),
     /// Print this host's HIP record, for a zone file
     DnsRecord {
         /// The record's name, such as board.example.org
@@ -106,6 +108,21 @@ pub(crate) enum Verb {
         #[command(subcommand)]
         verb: PolicyVerb,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct Decode {
+    /// A pcap or pcapng file, or - for standard input
+    pub(crate) capture: PathBuf,
+    /// hipd's key log, with which to verify MACs and decrypt ESP
+    #[arg(long, value_name = "FILE")]
+    pub(crate) keylog: Option<PathBuf>,
+    /// Write the ESP keys here, as Wireshark's esp_sa table; only an earlier such table is replaced
+    #[arg(long, value_name = "FILE", requires = "keylog")]
+    pub(crate) esp_sa: Option<PathBuf>,
+    /// UDP ports to read besides 10500; needed only where the capture has ESP and no HIP
+    #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    pub(crate) port: Vec<u16>,
 }
 
 #[derive(Subcommand)]

@@ -5,6 +5,7 @@
 mod arguments;
 mod check;
 mod context;
+mod decode;
 mod doctor;
 mod firewall;
 mod identity;
@@ -88,6 +89,7 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::DnsRecord { name, servers, generic, key } => {
             names::dns_record(context, &name, servers, generic, key.as_deref())
         }
+        Verb::Decode(arguments) => decode::run(context, arguments),
         Verb::Hosts => names::hosts(context),
         Verb::Events => follow_events(context),
         Verb::Metrics => context

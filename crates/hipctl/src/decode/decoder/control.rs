@@ -1,0 +1,268 @@
+//! Verifies HIP packets.
+
+use hip_crypto::DefaultProvider;
+use hip_wire::crypto::{Provider, ends_in_zero_bits};
+use hip_wire::packet::{self, HEADER_LEN, Packet, PacketType, ParseError};
+use hip_wire::param::{HostId, ParamType, Parameter as _, Puzzle, Solution};
+use hip_wire::{DropReason, Hit, HostIdentity};
+
+use super::esp::Sas;
+use super::exchange::{Exchange, Exchanges};
+use super::flows::Captured;
+use super::keylog::KeyLog;
+use super::parameters;
+use super::recent::{Recent, Sightings};
+use super::relayed::Registrations;
+use super::report::{Body, Check, Hip, Parameter, Record, Transport, Verdict};
+
+/// ENCRYPTED ends in at most a block of padding.
+const MAX_PADDING: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Control {
+    /// Only keys that hash to their HIT.
+    identities: Recent<Hit, HostIdentity>,
+    /// The whole parameter, from the host's last R1 that verified.
+    r1_host_ids: Recent<Hit, Vec<u8>>,
+    /// K, by the Responder and I.
+    puzzles: Recent<(Hit, Vec<u8>), u8>,
+    exchanges: Exchanges,
+    registrations: Registrations,
+    sightings: Sightings,
+}
+
+impl Control {
+    pub(super) fn read(
+        &mut self,
+        captured: &Captured<'_>,
+        keys: Option<&KeyLog>,
+        sas: &mut Sas,
+    ) -> Record {
+        let (mut hip, invalid) = outline(captured.bytes);
+        let mut repeat_of = None;
+        let checks = match (hip.version, Packet::parse(captured.bytes), captured.shortfall) {
+            (Some(2), Ok(packet), _) => {
+                repeat_of = self.sightings.repeat_of(signed_part(&packet), captured.envelope.frame);
+                let structure = invalid.map_or(Ok(()), |kind| Err(ParseError::Invalid(kind)));
+                let mut checks =
+                    vec![Check::of("structure", structure), checksum(&packet, captured)];
+                checks.extend(self.verify(&packet, captured, &mut hip.parameters, keys, sas));
+                checks
+            }
+            (Some(version), ..) if version != 2 => {
+                vec![Check::unchecked(
+                    "structure",
+                    format!("HIP version {version} is not supported"),
+                )]
+            }
+            (.., Some(shortfall)) => vec![Check::unchecked("structure", shortfall)],
+            (_, parsed, None) => vec![Check::of("structure", parsed.map(drop))],
+        };
+        let record = Record::new(captured.envelope, captured.bytes.len(), Body::Hip(hip), checks);
+        Record { repeat_of, ..record }
+    }
+
+    /// The checks of version 2 that follow from the kind of packet.
+    fn verify(
+        &mut self,
+        packet: &Packet<'_>,
+        captured: &Captured<'_>,
+        parameters: &mut Vec<Parameter>,
+        keys: Option<&KeyLog>,
+        sas: &mut Sas,
+    ) -> Vec<Check> {
+        let (kind, source) = (packet.kind(), captured.envelope.source);
+        if kind.name().is_none() {
+            return vec![Check::unchecked("signature", "the type of packet is unknown")];
+        }
+        let mut checks = Vec::from_iter((kind == PacketType::I2).then(|| self.puzzle(packet)));
+        let mut exchange = None;
+        if ![PacketType::I1, PacketType::R1, PacketType::NOTIFY].contains(&kind) {
+            let host_id = self.r1_host_ids.get(&packet.sender()).map(|bytes| &bytes[..]);
+            let mac;
+            (mac, exchange) = self.exchanges.verify_mac(packet, host_id, keys);
+            checks.push(mac);
+        }
+        checks.extend(decrypt(packet, exchange.as_deref(), parameters));
+        checks.extend(self.hit(packet, parameters));
+        if kind != PacketType::I1 {
+            checks.push(self.signature(packet));
+        }
+
+        if kind == PacketType::R1 && checks.iter().all(|check| check.result == Verdict::Passed) {
+            self.note_r1(packet);
+        }
+        // A faulty I2 or R2 is still the best guide to what follows, and displaces nothing.
+        if kind != PacketType::UPDATE || checks.iter().all(|check| check.result != Verdict::Failed)
+        {
+            sas.learn(packet, exchange);
+            self.registrations.learn(packet, source);
+        }
+        checks.extend(self.registrations.verify(packet, source, &mut self.exchanges, keys));
+        checks
+    }
+
+    fn note_r1(&mut self, r1: &Packet<'_>) {
+        if let Some(host_id) = r1.tlvs().find(|tlv| tlv.kind() == ParamType::HOST_ID) {
+            self.r1_host_ids.insert(r1.sender(), host_id.bytes().to_vec());
+        }
+        if let Ok(Puzzle { difficulty, i, .. }) = r1.require() {
+            self.puzzles.insert((r1.sender(), i.to_vec()), difficulty);
+        }
+    }
+
+    /// RFC 7401 §6.3.
+    fn puzzle(&mut self, i2: &Packet<'_>) -> Check {
+        let Solution { difficulty, i, j, .. } = match i2.require() {
+            Ok(solution) => solution,
+            Err(error) => return Check::failed("puzzle", error),
+        };
+        let (initiator, responder) = (i2.sender(), i2.receiver());
+        let Some(hash) = DefaultProvider.hash(responder.suite()) else {
+            return Check::unchecked(
+                "puzzle",
+                format!("HIT suite {} is not supported", responder.suite()),
+            );
+        };
+        let solves = |first: Hit, second: Hit| {
+            ends_in_zero_bits(&hash.digest(&[i, &first.octets(), &second.octets(), j]), difficulty)
+        };
+        let fault = match self.puzzles.get(&(responder, i.to_vec())) {
+            Some(&mut asked) if asked != difficulty => {
+                format!("K is {difficulty}, but R1 asked for {asked}")
+            }
+            _ if i.len() != hash.output_len() => {
+                "I and J are not as long as the Responder's hash".into()
+            }
+            _ if solves(initiator, responder) => return Check::passed("puzzle"),
+            // With a small K that would often be chance.
+            _ if difficulty >= 8 && solves(responder, initiator) => {
+                "the solution holds only with the HITs swapped".into()
+            }
+            _ => DropReason::BadSolution.to_string(),
+        };
+        Check::failed("puzzle", fault)
+    }
+
+    /// `None` for a packet that shows no HOST_ID.
+    fn hit(&mut self, packet: &Packet<'_>, parameters: &[Parameter]) -> Option<Check> {
+        let has = |kind: ParamType| parameters.iter().find(|parameter| parameter.kind == kind.0);
+        let Some(host_id) = has(ParamType::HOST_ID) else {
+            let missing = Check::failed("hit", ParseError::Missing(ParamType::HOST_ID));
+            return match packet.kind() {
+                PacketType::I2 if has(ParamType::ENCRYPTED).is_some() => {
+                    Some(Check::unchecked("hit", "the HOST_ID is encrypted"))
+                }
+                PacketType::R1 | PacketType::I2 => Some(missing),
+                _ => None,
+            };
+        };
+        let identity = HostIdentity::from(HostId::read(&host_id.contents.0)?);
+        let (algorithm, suite) = (identity.algorithm, packet.sender().suite());
+        Some(match packet.verify_sender(&DefaultProvider, &identity) {
+            Ok(()) => {
+                self.identities.insert(packet.sender(), identity);
+                Check::passed("hit")
+            }
+            Err(DropReason::UnsupportedHitSuite) if DefaultProvider.hash(suite).is_none() => {
+                Check::unchecked("hit", format!("keys of algorithm {algorithm} are not supported"))
+            }
+            Err(_) => Check::failed("hit", DropReason::HitMismatch),
+        })
+    }
+
+    fn signature(&mut self, packet: &Packet<'_>) -> Check {
+        let (due, other) = match packet.kind() {
+            PacketType::R1 => (ParamType::HIP_SIGNATURE_2, ParamType::HIP_SIGNATURE),
+            _ => (ParamType::HIP_SIGNATURE, ParamType::HIP_SIGNATURE_2),
+        };
+        match [due, other].map(|kind| packet.tlvs().any(|tlv| tlv.kind() == kind)) {
+            [true, _] => {}
+            [false, true] => {
+                return Check::failed("signature", format!("{other} stands in place of {due}"));
+            }
+            [false, false] => return Check::failed("signature", format!("{due} is missing")),
+        }
+        let Some(identity) = self.identities.get(&packet.sender()) else {
+            return Check::unchecked(
+                "signature",
+                "no HOST_ID that fits the sender's HIT has been seen",
+            );
+        };
+        match packet.verify_signature(&DefaultProvider, identity) {
+            Err(DropReason::UnsupportedHitSuite) => {
+                Check::unchecked("signature", "the sender's kind or size of key is not supported")
+            }
+            outcome => Check::of("signature", outcome),
+        }
+    }
+}
+
+/// Whatever can be read, even of a cut or malformed packet, and the first invalid parameter.
+fn outline(bytes: &[u8]) -> (Hip, Option<ParamType>) {
+    let hit = |at: usize| Some(Hit::from_octets(*bytes.get(at..)?.first_chunk()?));
+    let &[_, words, kind, version, ..] = bytes else { return (Hip::default(), None) };
+    let (kind, version) = (PacketType(kind & 0x7f), version >> 4);
+    let end = bytes.len().min((usize::from(words) + 1) * 8);
+    let mut rest = bytes.get(HEADER_LEN..end).unwrap_or_default();
+    let (mut parameters, mut invalid) = (Vec::new(), None);
+    while let Some((kind, contents)) = parameters::take(&mut rest) {
+        let explained = match version {
+            2 => parameters::explain(kind, contents),
+            _ => Some(parameters::opaque(kind, contents)),
+        };
+        invalid = invalid.or(explained.is_none().then_some(kind));
+        parameters.push(explained.unwrap_or_else(|| parameters::opaque(kind, contents)));
+    }
+    let (sender, receiver) = (hit(8), hit(24));
+    let hip = Hip {
+        version: Some(version),
+        kind: Some(kind.0),
+        name: kind.name(),
+        sender,
+        receiver,
+        parameters,
+    };
+    (hip, invalid)
+}
+
+/// What neither a NAT, a server nor a firewall changes.
+fn signed_part<'a>(packet: &Packet<'a>) -> impl std::hash::Hash + use<'a> {
+    let is_added = |kind| kind > ParamType::HIP_SIGNATURE || kind == ParamType::FROM_PORT;
+    let tlvs = packet.tlvs().filter(|tlv| !is_added(tlv.kind())).map(|tlv| tlv.bytes());
+    (packet.kind(), packet.sender(), packet.receiver(), tlvs.collect::<Vec<_>>())
+}
+
+fn checksum(packet: &Packet<'_>, Captured { envelope, .. }: &Captured<'_>) -> Check {
+    let due = match envelope.transport {
+        Transport::Raw => packet::checksum(envelope.source, envelope.destination, packet.bytes()),
+        // RFC 9028 §5.1.
+        Transport::Udp => 0,
+    };
+    match packet.checksum() {
+        found if found == due => Check::passed("checksum"),
+        found => Check::failed("checksum", format!("it is {found:#06x}, and should be {due:#06x}")),
+    }
+}
+
+/// Lists the contents of ENCRYPTED after it. `None` for a packet without it.
+fn decrypt(
+    packet: &Packet<'_>,
+    exchange: Option<&Exchange>,
+    parameters: &mut Vec<Parameter>,
+) -> Option<Check> {
+    let at = parameters.iter().position(|parameter| parameter.kind == ParamType::ENCRYPTED.0)? + 1;
+    let Some(plaintext) = exchange.and_then(|exchange| exchange.decrypt(packet)) else {
+        return Some(Check::unchecked("encrypted", "the key is not known"));
+    };
+    let inner = plaintext.and_then(|plaintext| {
+        let (mut rest, mut inner) = (&plaintext[..], Vec::new());
+        while let Some((kind @ ParamType(1..), contents)) = parameters::take(&mut rest) {
+            let explained =
+                parameters::explain(kind, contents).ok_or("it holds an invalid parameter")?;
+            inner.push(Parameter { encrypted: true, ..explained });
+        }
+        if rest.len() > MAX_PADDING { Err("it does not decrypt to parameters") } else { Ok(inner) }
+    });
+    Some(Check::of("encrypted", inner.map(|inner| _ = parameters.splice(at..at, inner))))
+}

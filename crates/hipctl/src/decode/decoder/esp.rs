@@ -1,0 +1,347 @@
+//! Follows the SAs that ESP_INFO announces, and opens their packets (RFC 7402 §6).
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use hip_crypto::DefaultProvider;
+use hip_esp::{Error, Opener, REPLAY_WINDOW};
+use hip_wire::crypto::Provider;
+use hip_wire::packet::{Packet, PacketType};
+use hip_wire::param::{EspInfo, ParamType};
+use hip_wire::{EspSuite, Hit, HitSuite, SaKeys, Secret};
+use subtle::ConstantTimeEq;
+
+use super::exchange::{Exchange, Kij, NO_I2};
+use super::flows::Captured;
+use super::inner;
+use super::keylog::{self, KeyLog};
+use super::recent::{Recent, Sightings};
+use super::report::{Body, Check, Esp, Hex, Record, Verdict};
+
+const CHECK: &str = "icv";
+const WRONG_ICV: &str = "wrong ICV";
+/// Each receiver chooses its SPIs alone.
+const MAX_SAS_PER_SPI: usize = 4;
+/// How many of an SA's packets are tried against the whole key log.
+const MAX_SEARCHES: u8 = 16;
+const MIN_PACKET_LEN: usize = 32;
+
+/// Keys under which a packet has verified.
+pub(crate) struct ProvenSa {
+    pub(crate) keys: SaKeys,
+}
+
+/// Where the keys of both directions lie.
+pub(super) struct Draw {
+    kij: Kij,
+    index: u16,
+    certainty: Certainty,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Certainty {
+    Agreed,
+    /// This host has begun a rekey, and the other's half may yet change the keys.
+    OfferedBy(Hit),
+    /// The capture lacks a part of the rekey.
+    Guessed,
+}
+
+struct Sa {
+    spi: u32,
+    sender: Hit,
+    receiver: Hit,
+    origin: Option<(Rc<Exchange>, Rc<RefCell<Draw>>)>,
+    searches: u8,
+    proven: Option<Proven>,
+}
+
+struct Proven {
+    keys: SaKeys,
+    opener: Opener,
+    highest: u64,
+}
+
+struct Plaintext {
+    sequence: u64,
+    next_header: u8,
+    payload: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(super) struct Sas {
+    /// Newest first.
+    by_spi: Recent<u32, Vec<Sa>>,
+    /// Of the packets that have verified.
+    sightings: Sightings,
+    newly_proven: Vec<ProvenSa>,
+}
+
+impl Sas {
+    pub(super) fn knows(&mut self, spi: u32) -> bool {
+        self.by_spi.get(&spi).is_some()
+    }
+
+    pub(super) fn take_proven(&mut self) -> Vec<ProvenSa> {
+        std::mem::take(&mut self.newly_proven)
+    }
+
+    /// Notes the SA on which the sender of a HIP packet says that it receives.
+    pub(super) fn learn(&mut self, packet: &Packet<'_>, exchange: Option<Rc<Exchange>>) {
+        let Ok(info @ EspInfo { new_spi: spi @ 1.., .. }) = packet.require() else { return };
+        let (sender, receiver) = (packet.receiver(), packet.sender());
+        let is_base = [PacketType::I2, PacketType::R2].contains(&packet.kind());
+        let is_same = |sa: &Sa| {
+            let exchanges = sa.origin.as_ref().zip(exchange.as_ref());
+            let is_same_exchange =
+                exchanges.map_or(exchange.is_none(), |((a, _), b)| Rc::ptr_eq(a, b));
+            (sa.sender, sa.receiver) == (sender, receiver) && (!is_base || is_same_exchange)
+        };
+        let sas = self.by_spi.entry(spi);
+        if sas.iter().any(is_same) {
+            return;
+        }
+        let origin = exchange.map(|exchange| {
+            let draw = if is_base {
+                base_draw(&exchange, info)
+            } else {
+                rekey_draw(&exchange, packet, info)
+            };
+            (exchange, draw)
+        });
+        if sas.len() == MAX_SAS_PER_SPI {
+            sas.remove(
+                sas.iter().rposition(|sa| sa.proven.is_none()).unwrap_or(MAX_SAS_PER_SPI - 1),
+            );
+        }
+        sas.insert(0, Sa { spi, sender, receiver, origin, searches: 0, proven: None });
+    }
+
+    pub(super) fn read(&mut self, captured: &Captured<'_>, keys: Option<&KeyLog>) -> Record {
+        let mut esp = Esp::default();
+        let check = self.verify(captured, keys, &mut esp);
+        let repeat_of = match check.result {
+            Verdict::Passed => self.sightings.repeat_of(captured.bytes, captured.envelope.frame),
+            _ => None,
+        };
+        let record =
+            Record::new(captured.envelope, captured.bytes.len(), Body::Esp(esp), vec![check]);
+        Record { repeat_of, ..record }
+    }
+
+    fn verify(&mut self, captured: &Captured<'_>, keys: Option<&KeyLog>, esp: &mut Esp) -> Check {
+        let &Captured { bytes, shortfall, .. } = captured;
+        let Some((spi, low)) = header(bytes) else {
+            return Check::unchecked(CHECK, shortfall.unwrap_or("it is too short for ESP"));
+        };
+        (esp.spi, esp.sequence) = (Some(spi), Some(low.into()));
+        let mut verdict: Option<Check> = None;
+        for sa in self.by_spi.get(&spi).into_iter().flatten() {
+            let was_proven = sa.proven.is_some();
+            let outcome = match shortfall {
+                Some(shortfall) => Err(Check::unchecked(CHECK, shortfall)),
+                None => sa.open(bytes, low, keys),
+            };
+            if outcome.is_ok() || verdict.is_none() {
+                (esp.sender, esp.receiver) = (Some(sa.sender), Some(sa.receiver));
+                esp.esp_suite = sa.suite().and_then(EspSuite::name);
+            }
+            match (outcome, &sa.proven) {
+                (Ok(Plaintext { sequence, next_header, payload }), proven) => {
+                    let news = proven.as_ref().filter(|_| !was_proven);
+                    self.newly_proven
+                        .extend(news.map(|proven| ProvenSa { keys: copy(&proven.keys) }));
+                    esp.description = Some(inner::describe(next_header, &payload));
+                    (esp.sequence, esp.next_header) = (Some(sequence), Some(next_header));
+                    esp.payload = Some(Hex(payload));
+                    return Check::passed(CHECK);
+                }
+                // A copy with a number from 2^32 on cannot be opened again, but has verified.
+                (Err(_), Some(proven)) if self.sightings.has(bytes) => {
+                    esp.sequence = Some(proven.widen(low));
+                    return Check::passed(CHECK);
+                }
+                // It is at fault only if it fails under every SA that it may belong to.
+                (Err(check), _) => {
+                    verdict = verdict.filter(|first| first.result <= check.result).or(Some(check))
+                }
+            }
+        }
+        verdict.unwrap_or_else(|| {
+            Check::unchecked(CHECK, "no ESP_INFO in the capture has announced this SPI")
+        })
+    }
+}
+
+fn base_draw(exchange: &Exchange, info: EspInfo) -> Rc<RefCell<Draw>> {
+    let index = exchange.terms.esp_info.unwrap_or(info).keymat_index;
+    let draw = Draw { kij: exchange.kij.clone(), index, certainty: Certainty::Agreed };
+    let draw = Rc::new(RefCell::new(draw));
+    exchange.latest_draw.borrow_mut().get_or_insert_with(|| draw.clone());
+    draw
+}
+
+/// A new value in either half makes a new KEYMAT. Otherwise the greater index counts (§6.10).
+fn rekey_draw(exchange: &Exchange, update: &Packet<'_>, info: EspInfo) -> Rc<RefCell<Draw>> {
+    let mut latest = exchange.latest_draw.borrow_mut();
+    let has_dh = update.tlvs().any(|tlv| tlv.kind() == ParamType::DIFFIE_HELLMAN);
+    let is_rekey = info.old_spi != info.new_spi;
+    let offer = Certainty::OfferedBy(update.receiver());
+    if let Some(shared) =
+        latest.as_ref().filter(|draw| is_rekey && draw.borrow().certainty == offer)
+    {
+        let mut draw = shared.borrow_mut();
+        if has_dh {
+            (draw.kij, draw.index) = (Kij::default(), 0);
+        } else if draw.index != 0 {
+            draw.index = draw.index.max(info.keymat_index);
+        }
+        draw.certainty = Certainty::Agreed;
+        return shared.clone();
+    }
+    let last = latest.as_ref().map(|draw| draw.borrow());
+    let kij = last.filter(|draw| is_rekey && !has_dh && draw.certainty == Certainty::Agreed);
+    let draw = Draw {
+        kij: kij.map(|draw| draw.kij.clone()).unwrap_or_default(),
+        index: if has_dh { 0 } else { info.keymat_index },
+        certainty: if is_rekey {
+            Certainty::OfferedBy(update.sender())
+        } else {
+            Certainty::Guessed
+        },
+    };
+    latest.insert(Rc::new(RefCell::new(draw))).clone()
+}
+
+impl Sa {
+    fn suite(&self) -> Option<EspSuite> {
+        self.origin.as_ref()?.0.terms.esp_suite
+    }
+
+    fn open(&mut self, packet: &[u8], low: u32, keys: Option<&KeyLog>) -> Result<Plaintext, Check> {
+        if let Some(proven) = &mut self.proven {
+            return proven.open(packet, low);
+        }
+        let unchecked = |reason| Check::unchecked(CHECK, reason);
+        let candidates = keylog::candidates(keys, self.sender, self.receiver).map_err(unchecked)?;
+        let (exchange, draw) = self.origin.as_ref().ok_or_else(|| unchecked(NO_I2))?;
+        let suite = self.suite().filter(|suite| suite.key_lengths().is_some());
+        let suite = suite.ok_or_else(|| unchecked("I2 names no ESP suite that is supported"))?;
+        let mut draw = draw.borrow_mut();
+        if draw.certainty != Certainty::Agreed {
+            // Traffic shows that the rekey is over, so the next offer begins another.
+            draw.certainty = Certainty::Guessed;
+        }
+        let keys_at = |kij: &Secret, index| {
+            exchange.keymat(kij).draw_esp(index, suite, self.sender, self.spi).ok()
+        };
+
+        let searches = self.searches < MAX_SEARCHES;
+        self.searches += u8::from(searches);
+        let secrets = draw.kij.get().into_iter().chain(candidates.iter().filter(|_| searches));
+        let indexes = if draw.index == 0 { vec![0] } else { vec![draw.index, 0] };
+        for (kij, &index) in secrets.flat_map(|kij| indexes.iter().map(move |index| (kij, index))) {
+            let Some(mut proven) = keys_at(kij, index).and_then(Proven::new) else { continue };
+            if let Ok(plaintext) = decrypt(&mut proven.opener, packet, low.into()) {
+                draw.kij.get_or_init(|| kij.clone());
+                self.proven = Some(Proven { highest: low.into(), ..proven });
+                return Ok(plaintext);
+            }
+        }
+        let expected = draw.kij.get().and_then(|kij| keys_at(kij, draw.index));
+        let is_decisive = draw.certainty == Certainty::Agreed && (searches || expected.is_some());
+        let fault = expected.map_or(WRONG_ICV, |keys| diagnose(&keys, packet));
+        Err(Check::misfit(CHECK, is_decisive.then_some(&draw.kij), fault))
+    }
+}
+
+impl Proven {
+    fn new(keys: SaKeys) -> Option<Self> {
+        Some(Self { opener: Opener::new(copy(&keys)).ok()?, keys, highest: 0 })
+    }
+
+    /// The number that the opener infers (RFC 4303 A2.2).
+    fn widen(&self, low: u32) -> u64 {
+        let bottom = self.highest.saturating_sub(REPLAY_WINDOW - 1);
+        bottom.saturating_add(low.wrapping_sub(bottom as u32).into())
+    }
+
+    fn open(&mut self, packet: &[u8], low: u32) -> Result<Plaintext, Check> {
+        let sequence = self.widen(low);
+        let error = match decrypt(&mut self.opener, packet, sequence) {
+            Ok(plaintext) => {
+                self.highest = self.highest.max(sequence);
+                return Ok(plaintext);
+            }
+            Err(error) => error,
+        };
+        // What a host would drop as a replay, a new opener takes, up to 2^32.
+        let again =
+            Opener::new(copy(&self.keys)).and_then(|mut new| decrypt(&mut new, packet, low.into()));
+        again.map_err(|_| match error {
+            Error::Replayed if sequence > u32::MAX.into() => {
+                Check::unchecked(CHECK, "another packet has had this sequence number")
+            }
+            Error::Malformed => Check::failed(CHECK, "its length or padding is wrong"),
+            _ => Check::failed(CHECK, diagnose(&self.keys, packet)),
+        })
+    }
+}
+
+fn decrypt(opener: &mut Opener, packet: &[u8], sequence: u64) -> Result<Plaintext, Error> {
+    let mut packet = packet.to_vec();
+    let opened = opener.open(&mut packet)?;
+    Ok(Plaintext {
+        sequence,
+        next_header: opened.next_header,
+        payload: packet[opened.payload].to_vec(),
+    })
+}
+
+/// Names the mistakes that other stacks make with HMAC-SHA-256.
+fn diagnose(keys: &SaKeys, packet: &[u8]) -> &'static str {
+    let is_icv = |len: usize, high_half: &[u8]| {
+        let (covered, icv) = packet.split_at(packet.len().saturating_sub(len));
+        let sha256 = DefaultProvider.hash(HitSuite::RSA_SHA256);
+        sha256.is_some_and(|hash| {
+            hash.hmac(keys.authentication.expose(), &[covered, high_half])[..len].ct_eq(icv).into()
+        })
+    };
+    match () {
+        () if keys.authentication.expose().is_empty() => WRONG_ICV,
+        () if is_icv(32, &[]) => {
+            "the ICV has 32 bytes, and leaves out the high half of the sequence number"
+        }
+        () if is_icv(32, &[0; 4]) => "the ICV has 32 bytes, not 16",
+        () if is_icv(16, &[]) => "the ICV leaves out the high half of the sequence number",
+        () => WRONG_ICV,
+    }
+}
+
+fn copy(keys: &SaKeys) -> SaKeys {
+    SaKeys::new(keys.spi, keys.suite, keys.encryption.clone(), keys.authentication.clone())
+}
+
+/// The SPI and the low half of the sequence number.
+fn header(packet: &[u8]) -> Option<(u32, u32)> {
+    Some((hip_esp::spi(packet)?, u32::from_be_bytes(*packet.get(4..)?.first_chunk()?)))
+}
+
+/// The packets in one datagram. With segmentation offload, a host's own capture shows a whole run
+/// of them as one; each begins with the same SPI and a nearby number.
+pub(super) fn split(run: Captured<'_>) -> impl Iterator<Item = Captured<'_>> {
+    let mut rest = Some(run.bytes);
+    std::iter::from_fn(move || {
+        let bytes = rest.take()?;
+        let next = header(bytes).and_then(|(spi, low)| {
+            let follows =
+                |(other, number): (u32, u32)| other == spi && number.abs_diff(low) <= 1024;
+            (MIN_PACKET_LEN..bytes.len())
+                .step_by(4)
+                .find(|&at| header(&bytes[at..]).is_some_and(follows))
+        });
+        rest = next.map(|at| &bytes[at..]);
+        let shortfall = run.shortfall.filter(|_| next.is_none());
+        Some(Captured { bytes: &bytes[..next.unwrap_or(bytes.len())], shortfall, ..run })
+    })
+}

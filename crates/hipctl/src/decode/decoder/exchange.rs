@@ -1,0 +1,202 @@
+//! Base exchanges, and which logged secret belongs to each.
+//!
+//! The key log names only two HITs, and may hold their earlier and later secrets. So a secret
+//! counts as an exchange's once a MAC or an ICV has matched under it, and not before.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use hip_crypto::DefaultProvider;
+use hip_wire::crypto::{Cipher, Hash, Provider};
+use hip_wire::packet::{Packet, PacketType};
+use hip_wire::param::{Encrypted, EspInfo, EspTransform, HipCipherList, ParamType, Solution};
+use hip_wire::{EspSuite, HipCipher, Hit, Keymat, Secret};
+
+use super::esp::Draw;
+use super::keylog::{self, KeyLog, pair};
+use super::recent::Recent;
+use super::report::Check;
+
+/// Of one pair of hosts: I2s cross, get refused and arrive damaged.
+const MAX_EXCHANGES: usize = 4;
+pub(super) const NO_I2: &str = "the capture has no readable I2 of these two hosts";
+
+/// A Diffie-Hellman secret, once it is known which.
+pub(super) type Kij = Rc<OnceCell<Secret>>;
+
+/// What an I2 settles.
+#[derive(PartialEq)]
+pub(super) struct Terms {
+    initiator: Hit,
+    responder: Hit,
+    i: Vec<u8>,
+    j: Vec<u8>,
+    cipher: HipCipher,
+    pub(super) esp_suite: Option<EspSuite>,
+    pub(super) esp_info: Option<EspInfo>,
+}
+
+pub(super) struct Exchange {
+    pub(super) terms: Terms,
+    pub(super) hash: &'static dyn Hash,
+    cipher: &'static dyn Cipher,
+    /// The control packets' keys come from this one for good.
+    pub(super) kij: Kij,
+    /// Where the newest ESP keys come from.
+    pub(super) latest_draw: RefCell<Option<Rc<RefCell<Draw>>>>,
+    is_answered: Cell<bool>,
+}
+
+impl Exchange {
+    fn new(i2: &Packet<'_>) -> Option<Self> {
+        let Solution { i, j, .. } = i2.require().ok()?;
+        let cipher = *i2.require::<HipCipherList>().ok()?.0.first()?;
+        let esp_suite = match i2.tlvs().any(|tlv| tlv.kind() == ParamType::ESP_CHACHA20) {
+            true => Some(EspSuite::CHACHA20_POLY1305),
+            false => i2.require().ok().and_then(|EspTransform(suites)| suites.first().copied()),
+        };
+        let terms = Terms {
+            initiator: i2.sender(),
+            responder: i2.receiver(),
+            i: i.to_vec(),
+            j: j.to_vec(),
+            cipher,
+            esp_suite,
+            esp_info: i2.require().ok(),
+        };
+        Some(Self {
+            terms,
+            hash: DefaultProvider.hash(i2.receiver().suite())?,
+            cipher: DefaultProvider.cipher(cipher)?,
+            kij: Kij::default(),
+            latest_draw: RefCell::default(),
+            is_answered: Cell::new(false),
+        })
+    }
+
+    pub(super) fn keymat(&self, kij: &Secret) -> Keymat {
+        let Terms { initiator, responder, i, j, .. } = &self.terms;
+        Keymat::new(self.hash, kij.clone(), i, j, [*initiator, *responder])
+    }
+
+    /// The encryption and integrity keys of the control packets that `sender` sends.
+    fn keys(&self, kij: &Secret, sender: Hit) -> Option<(Secret, Secret)> {
+        self.keymat(kij).draw(0, (self.cipher.key_len(), self.hash.output_len()), sender).ok()
+    }
+
+    /// Whether `is_right` takes the integrity key of `sender`. If so, the secret is known from now on.
+    pub(super) fn fits(
+        &self,
+        candidates: &[Secret],
+        sender: Hit,
+        is_right: impl Fn(&dyn Hash, &[u8]) -> bool,
+    ) -> bool {
+        let candidates = self.kij.get().map_or(candidates, std::slice::from_ref);
+        let fitting = candidates.iter().find(|kij| {
+            self.keys(kij, sender).is_some_and(|(_, key)| is_right(self.hash, key.expose()))
+        });
+        fitting.map(|kij| self.kij.get_or_init(|| kij.clone())).is_some()
+    }
+
+    /// The contents of ENCRYPTED, or `None` while the secret is unknown.
+    pub(super) fn decrypt(&self, packet: &Packet<'_>) -> Option<Result<Vec<u8>, &'static str>> {
+        let (key, _) = self.keys(self.kij.get()?, packet.sender())?;
+        let decrypt = || {
+            let Encrypted(contents) = packet.require().ok()?;
+            let (iv, blocks) = contents.split_at_checked(self.cipher.block_len())?;
+            let mut blocks = blocks.to_vec();
+            self.cipher.decrypt(key.expose(), iv, &mut blocks).ok().map(|()| blocks)
+        };
+        Some(decrypt().ok_or("ENCRYPTED is not an IV and whole blocks"))
+    }
+}
+
+/// Newest first.
+#[derive(Default)]
+pub(super) struct Exchanges(Recent<[Hit; 2], Vec<Rc<Exchange>>>);
+
+impl Exchanges {
+    pub(super) fn between(&mut self, a: Hit, b: Hit) -> Vec<Rc<Exchange>> {
+        self.0.get(&pair(a, b)).cloned().unwrap_or_default()
+    }
+
+    /// Checks HIP_MAC, or HIP_MAC_2 with R1's HOST_ID. Also returns the packet's likeliest exchange.
+    pub(super) fn verify_mac(
+        &mut self,
+        packet: &Packet<'_>,
+        r1_host_id: Option<&[u8]>,
+        keys: Option<&KeyLog>,
+    ) -> (Check, Option<Rc<Exchange>>) {
+        let (sender, receiver, is_r2) =
+            (packet.sender(), packet.receiver(), packet.kind() == PacketType::R2);
+        let mut exchanges = match packet.kind() {
+            PacketType::I2 => Vec::from_iter(self.begin(packet)),
+            _ => self.between(sender, receiver),
+        };
+        exchanges.retain(|exchange| !is_r2 || exchange.terms.responder == sender);
+        let is_right = |hash: &dyn Hash, key: &[u8]| match r1_host_id.filter(|_| is_r2) {
+            Some(host_id) => packet.verify_mac_2(hash, key, host_id).is_ok(),
+            None => packet.verify_mac(hash, key).is_ok(),
+        };
+        let fitting = |candidates, owner| {
+            exchanges.iter().find(|exchange| exchange.fits(candidates, owner, is_right))
+        };
+        let kind = if is_r2 { ParamType::HIP_MAC_2 } else { ParamType::HIP_MAC };
+
+        let (check, exchange) = match keylog::candidates(keys, sender, receiver) {
+            _ if !packet.tlvs().any(|tlv| tlv.kind() == kind) => {
+                (Check::failed("mac", format!("{kind} is missing")), None)
+            }
+            Err(reason) => (Check::unchecked("mac", reason), None),
+            Ok(_) if exchanges.is_empty() && packet.kind() == PacketType::I2 => {
+                (Check::unchecked("mac", "it names no hash and cipher that are supported"), None)
+            }
+            Ok(_) if exchanges.is_empty() => (Check::unchecked("mac", NO_I2), None),
+            Ok(_) if is_r2 && r1_host_id.is_none() => (
+                Check::unchecked("mac", "it covers the HOST_ID of R1, and no R1 has verified"),
+                None,
+            ),
+            Ok(candidates) => match fitting(candidates, sender) {
+                Some(exchange) => (Check::passed("mac"), Some(exchange)),
+                None => match fitting(candidates, receiver) {
+                    None => (misfit("mac", &exchanges), None),
+                    exchange => {
+                        (Check::failed("mac", "the MAC is made with the receiver's key"), exchange)
+                    }
+                },
+            },
+        };
+        let exchange = exchange.or(exchanges.first()).cloned();
+        if let Some(exchange) = exchange.as_ref().filter(|_| is_r2) {
+            exchange.is_answered.set(true);
+        }
+        (check, exchange)
+    }
+
+    fn begin(&mut self, i2: &Packet<'_>) -> Option<Rc<Exchange>> {
+        let new = Exchange::new(i2)?;
+        let exchanges = self.0.entry(pair(i2.sender(), i2.receiver()));
+        if let Some(known) = exchanges.iter().find(|known| known.terms == new.terms) {
+            return Some(known.clone());
+        }
+        if exchanges.len() == MAX_EXCHANGES {
+            let unanswered = exchanges.iter().rposition(|exchange| !exchange.is_answered.get());
+            exchanges.remove(unanswered.unwrap_or(MAX_EXCHANGES - 1));
+        }
+        exchanges.insert(0, Rc::new(new));
+        exchanges.first().cloned()
+    }
+}
+
+/// The verdict on a MAC that fits none of `exchanges`. It may be of any since the last R2.
+pub(super) fn misfit(check: &'static str, exchanges: &[Rc<Exchange>]) -> Check {
+    let answered = exchanges.iter().position(|exchange| exchange.is_answered.get());
+    let suspects = &exchanges[..answered.map_or(exchanges.len(), |at| at + 1)];
+    let mut unknown = suspects.iter().filter(|exchange| exchange.kij.get().is_none());
+    let deciding = match (unknown.next(), unknown.next()) {
+        (None, _) => suspects.first(),
+        (only, None) => only,
+        _ => None,
+    };
+    Check::misfit(check, deciding.map(|exchange| &exchange.kij), "wrong MAC")
+}

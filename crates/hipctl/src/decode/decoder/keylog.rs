@@ -1,0 +1,101 @@
+//! The Diffie-Hellman secrets that hipd logs.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::net::Ipv6Addr;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use hip_wire::{Hit, Secret};
+use serde::Deserialize;
+use zeroize::Zeroizing;
+
+const MAX_LEN: u64 = 64 << 20;
+
+#[derive(Default)]
+pub(crate) struct KeyLog {
+    /// Without regard to roles or order: logs get merged, and only a MAC shows which one fits.
+    secrets: HashMap<[Hit; 2], Vec<Secret>>,
+    cut_line: Option<usize>,
+}
+
+#[derive(Deserialize)]
+struct Entry<'a> {
+    initiator: &'a str,
+    responder: &'a str,
+    kij: &'a str,
+}
+
+impl KeyLog {
+    /// `expected_len` sizes the buffer ahead, so that growing leaves no copy behind.
+    pub(crate) fn read(input: impl Read, expected_len: u64) -> Result<Self> {
+        let mut bytes = Zeroizing::new(Vec::with_capacity(expected_len.min(MAX_LEN) as usize + 1));
+        input.take(MAX_LEN + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MAX_LEN,
+            "it is larger than 64 MiB; keep only the lines with the HITs that you need"
+        );
+        Self::parse(&bytes)
+    }
+
+    /// No message quotes the text, nor serde's errors, which do.
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        ensure!(
+            !matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
+            "it is UTF-16; save it as UTF-8"
+        );
+        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_end();
+        let line_at = |offset: usize| bytes[..offset].split(|&byte| byte == b'\n').count();
+        let mut log = Self::default();
+        let mut entries = serde_json::Deserializer::from_slice(bytes).into_iter::<Entry<'_>>();
+        loop {
+            let start = bytes.len() - bytes[entries.byte_offset()..].trim_ascii_start().len();
+            match entries.next() {
+                None => return Ok(log),
+                Some(Ok(entry)) => {
+                    log.add(&entry).map_err(|cause| anyhow!("line {}: {cause}", line_at(start)))?;
+                }
+                Some(Err(error)) if error.is_eof() && bytes.get(start) == Some(&b'{') => {
+                    return Ok(Self { cut_line: Some(line_at(start)), ..log });
+                }
+                Some(Err(_)) => bail!(
+                    r#"line {} is not of the form {{"initiator": HIT, "responder": HIT, "kij": HEX}}"#,
+                    line_at(start)
+                ),
+            }
+        }
+    }
+
+    fn add(&mut self, entry: &Entry<'_>) -> Result<(), &'static str> {
+        // Also those of version 1.
+        let hit = |text: &str| {
+            let address = text.parse::<Ipv6Addr>().ok().filter(|&ip| Hit::is_hit(ip.into()))?;
+            Some(Hit::from_octets(address.octets()))
+        };
+        let initiator = hit(entry.initiator).ok_or("`initiator` is not a HIT")?;
+        let responder = hit(entry.responder).ok_or("`responder` is not a HIT")?;
+        let mut kij = Zeroizing::new(vec![0; entry.kij.len() / 2]);
+        if kij.is_empty() || hex::decode_to_slice(entry.kij, &mut kij).is_err() {
+            return Err("`kij` is not pairs of hexadecimal digits");
+        }
+        self.secrets.entry(pair(initiator, responder)).or_default().push(Secret::new(&kij));
+        Ok(())
+    }
+
+    pub(super) fn warning(&self) -> Option<String> {
+        match self.cut_line {
+            Some(line) => Some(format!("line {line} of the key log is cut off, and was left out")),
+            None => self.secrets.is_empty().then(|| "the key log is empty".into()),
+        }
+    }
+}
+
+/// The same for both directions.
+pub(super) fn pair(a: Hit, b: Hit) -> [Hit; 2] {
+    [a.min(b), a.max(b)]
+}
+
+/// The secrets that two hosts may be using, or why there are none.
+pub(super) fn candidates(log: Option<&KeyLog>, a: Hit, b: Hit) -> Result<&[Secret], &'static str> {
+    let secrets = log.ok_or("no key log was given")?.secrets.get(&pair(a, b));
+    secrets.map(Vec::as_slice).ok_or("the key log has no secret for these two hosts")
+}

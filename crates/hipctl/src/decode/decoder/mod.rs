@@ -1,0 +1,159 @@
+//! Explains and verifies a capture in one pass, with bounded memory.
+//!
+//! It opens no file and uses nothing else of hipctl, so that a fuzz target can include it.
+
+mod capture;
+mod control;
+mod datagram;
+mod esp;
+mod exchange;
+mod flows;
+mod fragments;
+mod inner;
+mod keylog;
+mod parameters;
+mod recent;
+mod relayed;
+mod report;
+mod text;
+
+use std::collections::VecDeque;
+use std::io::Read;
+
+use anyhow::Result;
+
+pub(crate) use self::capture::NoCapture;
+use self::capture::{Ending, Frame};
+use self::control::Control;
+use self::datagram::{Datagram, Found, UnknownLink};
+pub(crate) use self::esp::ProvenSa;
+use self::esp::Sas;
+use self::flows::{Carried, Flows};
+use self::fragments::Fragments;
+pub(crate) use self::keylog::KeyLog;
+use self::report::{Record, Summary};
+pub(crate) use self::text::count;
+
+/// How many packets a verdict may wait for a later one to show which secret is in use.
+const MAX_HELD: usize = 64;
+
+pub(crate) enum Output<'a> {
+    Record(&'a Record),
+    Sa(&'a ProvenSa),
+}
+
+pub(crate) struct Decoder {
+    keys: Option<KeyLog>,
+    fragments: Fragments,
+    flows: Flows,
+    control: Control,
+    sas: Sas,
+    held: VecDeque<Record>,
+    summary: Summary,
+    /// The first link type that we cannot read, and the frames of all such.
+    unknown_link: Option<(u32, u64)>,
+}
+
+impl Decoder {
+    /// `ports` are UDP ports that carry HIP, besides the usual one.
+    pub(crate) fn new(keys: Option<KeyLog>, ports: Vec<u16>) -> Self {
+        let warnings = keys.iter().flat_map(KeyLog::warning).collect();
+        Self {
+            keys,
+            fragments: Fragments::default(),
+            flows: Flows::new(ports),
+            control: Control::default(),
+            sas: Sas::default(),
+            held: VecDeque::new(),
+            summary: Summary { warnings, ..Summary::default() },
+            unknown_link: None,
+        }
+    }
+
+    /// Fails with [`NoCapture`], or with the first error of `emit`.
+    pub(crate) fn run(
+        mut self,
+        input: impl Read,
+        mut emit: impl FnMut(Output<'_>) -> Result<()>,
+    ) -> Result<Summary> {
+        let ending = capture::read(input, |frame| {
+            self.read_frame(frame);
+            self.release(MAX_HELD, &mut emit)
+        })?;
+        for datagram in self.fragments.finish() {
+            self.read_datagram(&datagram);
+        }
+        self.release(0, &mut emit)?;
+
+        let mut summary = self.summary;
+        if let Some((link, frames)) = self.unknown_link {
+            let cause = format!("link type {link} is not supported; capture on another interface");
+            if frames == summary.frames {
+                return Err(NoCapture(cause).into());
+            }
+            summary.warnings.push(format!("{} skipped: {cause}", count(frames, "frame")));
+        }
+        let place = format!("after frame {}", summary.frames);
+        match ending {
+            Ending::Whole => {}
+            Ending::CutOff => {
+                summary.cut_off = true;
+                summary.warnings.push(format!("the capture is cut off {place}"));
+            }
+            Ending::Damaged(cause) => {
+                summary.damage = Some(format!("the capture cannot be read {place}: {cause}"));
+            }
+        }
+        Ok(summary)
+    }
+
+    fn read_frame(&mut self, frame: Frame<'_>) {
+        self.summary.frames += 1;
+        let is_ours = match datagram::find(self.summary.frames, frame) {
+            Ok(Some(Found::Whole(datagram))) => self.read_datagram(&datagram),
+            Ok(Some(Found::Fragment(piece, place))) => {
+                for datagram in self.fragments.add(piece, place) {
+                    self.read_datagram(&datagram);
+                }
+                self.summary.fragments += 1;
+                true
+            }
+            Ok(None) => false,
+            Err(UnknownLink(link)) => {
+                self.unknown_link.get_or_insert((link, 0)).1 += 1;
+                false
+            }
+        };
+        self.summary.skipped += u64::from(!is_ours);
+    }
+
+    /// Returns whether it holds HIP or ESP.
+    fn read_datagram(&mut self, datagram: &Datagram<'_>) -> bool {
+        let keys = self.keys.as_ref();
+        match self.flows.classify(datagram, |spi| self.sas.knows(spi)) {
+            Some(Carried::Hip(packet)) => {
+                self.held.push_back(self.control.read(&packet, keys, &mut self.sas));
+            }
+            Some(Carried::Esp(run)) => {
+                self.held.extend(esp::split(run).map(|packet| self.sas.read(&packet, keys)));
+            }
+            None => return false,
+        }
+        true
+    }
+
+    fn release(
+        &mut self,
+        patience: usize,
+        emit: &mut impl FnMut(Output<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.sas.take_proven().iter().try_for_each(|sa| emit(Output::Sa(sa)))?;
+        while self.held.len() > patience || self.held.front().is_some_and(|next| !next.waits()) {
+            let Some(mut record) = self.held.pop_front() else { break };
+            record.conclude();
+            self.summary.add(&record);
+            emit(Output::Record(&record))?;
+        }
+        Ok(())
+    }
+}
