@@ -6,8 +6,8 @@ use std::time::{Duration, Instant as Clock};
 
 use hip_esp::{Opener, Sealer};
 use hip_wire::{
-    Accept, Config, Endpoint, Event, Instant, Network, Path, PeerConfig, Received, Source, State,
-    Transmit, Transport, UDP_PORT,
+    Accept, Config, Difficulty, Endpoint, Event, Instant, Network, Path, PeerConfig, Received,
+    Source, State, Transmit, Transport, UDP_PORT,
 };
 
 use crate::algorithms::{self, Key, MeasuringProvider, Suite, random};
@@ -68,7 +68,8 @@ fn address(number: u8) -> IpAddr {
 pub fn endpoint(key: Key, group: &str, difficulty: u8) -> Endpoint {
     let mut config = Config::default();
     (config.dh_groups, config.accept) = (vec![algorithms::group(group)], Accept::Any);
-    (config.puzzle_difficulty, config.max_puzzle_difficulty) = (difficulty, difficulty);
+    (config.puzzle_difficulty, config.max_puzzle_difficulty) =
+        (Difficulty::Fixed(difficulty), difficulty);
     Endpoint::new(config, MeasuringProvider, key, random()).expect("the config is valid")
 }
 
@@ -95,6 +96,8 @@ impl Pair {
 
     /// Returns T1 to T4, and I1, R1, I2 and R2 as UDP payloads.
     pub fn connect(&mut self) -> ([Duration; 4], Vec<Vec<u8>>) {
+        // So that the Responder's limit for one source is never reached.
+        self.now = self.now + Duration::from_millis(1);
         let (now, responder) = (self.now, self.ends[RESPONDER].hit());
         self.ends[INITIATOR].connect(now, responder).expect("the peer is known");
         let ([_, times @ ..], packets) = self.volley::<5>();

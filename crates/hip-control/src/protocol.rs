@@ -61,6 +61,9 @@ pub struct Host {
     pub port: u16,
     /// Of the data plane.
     pub threads: usize,
+    /// The K that a stranger is asked for now.
+    #[serde(default)]
+    pub puzzle: u8,
     pub addresses: Vec<IpAddr>,
     /// Whether nftables keeps HITs off the other interfaces.
     pub guard: bool,

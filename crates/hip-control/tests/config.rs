@@ -225,7 +225,8 @@ fn edits_keep_comments_and_line_ends() {
 fn inline_peers_can_be_edited_and_clashes_are_refused() {
     let inline = "peer = [{ name = 'a', hit = '2001:22::1' }]\nport = 7\n[crypto]\npuzzle = 3";
     let edited = parse(&edit(inline, |editor| editor.add_peer(&newcomer())).unwrap()).unwrap();
-    assert_eq!((edited.port, edited.protocol.puzzle_difficulty, edited.peers.len()), (7, 3, 2));
+    assert_eq!((edited.port, edited.peers.len()), (7, 2));
+    assert_eq!(edited.protocol.puzzle_difficulty, hip_wire::Difficulty::Fixed(3));
 
     let clash = PeerChange { name: Some("board".into()), ..newcomer() };
     assert!(

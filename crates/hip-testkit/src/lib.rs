@@ -1,5 +1,6 @@
 //! What the tests and benchmarks share: a simulator, a lab of network namespaces, and test data.
 
+pub mod flood;
 pub mod lab;
 pub mod pcap;
 pub mod sim;

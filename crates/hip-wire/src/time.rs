@@ -12,6 +12,10 @@ pub struct Instant {
 impl Instant {
     /// The clock's origin.
     pub const ZERO: Self = Self { micros: 0 };
+
+    pub(crate) fn before(self, span: Duration) -> Self {
+        Self::ZERO + (self - Self::ZERO).saturating_sub(span)
+    }
 }
 
 impl Add<Duration> for Instant {

@@ -9,7 +9,8 @@ use hip_control::identity;
 use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::{
-    Accept, DhGroup, Endpoint, Event, Instant, Path, PeerConfig, Service, Transport, UDP_PORT,
+    Accept, DhGroup, Difficulty, Endpoint, Event, Instant, Path, PeerConfig, Service, Transport,
+    UDP_PORT,
 };
 use serde_json::json;
 
@@ -57,7 +58,8 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
         warnings
             .push("the key log is on: whoever reads it can decrypt this host's traffic".to_owned());
     }
-    if config.protocol.puzzle_difficulty > hip_wire::Config::default().max_puzzle_difficulty {
+    let usual_limit = hip_wire::Config::default().max_puzzle_difficulty;
+    if matches!(config.protocol.puzzle_difficulty, Difficulty::Fixed(k) if k > usual_limit) {
         warnings
             .push("peers with the default `max_puzzle` will not solve so hard a puzzle".to_owned());
     }
@@ -86,7 +88,7 @@ fn stand_in() -> Result<Identity> {
 fn longest_own_packet(config: &Config, group: DhGroup, own: Identity) -> Result<usize> {
     let mut settings = config.protocol.clone();
     settings.dh_groups.sort_by_key(|&other| other != group);
-    (settings.puzzle_difficulty, settings.accept) = (0, Accept::Any);
+    (settings.puzzle_difficulty, settings.accept) = (Difficulty::Fixed(0), Accept::Any);
     let endpoint = |identity| -> Result<Endpoint> {
         Ok(Endpoint::new(settings.clone(), DefaultProvider, identity, SystemRandom::new()?)?)
     };

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use hip_wire::{Accept, Chacha20, DhGroup, EspSuite, HipCipher};
+use hip_wire::{Accept, Chacha20, DhGroup, Difficulty, EspSuite, HipCipher};
 use toml_edit::{DocumentMut, Item, Value};
 
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
@@ -22,6 +22,7 @@ const TOP_KEYS: &[&str] = &[
     "raw_ip",
     "mtu",
     "accept",
+    "max_per_source",
     "idle_timeout",
     "keylog",
     "metrics",
@@ -93,6 +94,9 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     protocol.port = config.port;
     top.set("accept", &mut protocol.accept, |value| {
         choose(string(value)?, &[("known", Accept::Known), ("any", Accept::Any)])
+    })?;
+    top.set("max_per_source", &mut protocol.max_guests_per_source, |value| {
+        integer(value, 1..=1_000_000)
     })?;
     top.set("idle_timeout", &mut protocol.idle_timeout, |value| {
         let text = string(value)?;
@@ -172,7 +176,11 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
             ],
         )
     })?;
-    section.set("puzzle", &mut protocol.puzzle_difficulty, |value| integer(value, 0..=u8::MAX))?;
+    section.set("puzzle", &mut protocol.puzzle_difficulty, |value| {
+        choose(value.as_str().unwrap_or_default(), &[("auto", Difficulty::Auto)])
+            .or_else(|_| integer(value, 0..=u8::MAX).map(Difficulty::Fixed))
+            .map_err(|error| error + ", or \"auto\"")
+    })?;
     section.set("max_puzzle", &mut protocol.max_puzzle_difficulty, |value| {
         integer(value, 0..=u8::MAX)
     })?;

@@ -12,7 +12,7 @@ use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
 use hip_crypto::{Identity, KeyAlgorithm};
-use hip_wire::{Config, DropReason, Endpoint, Hit, Instant, PeerConfig, Source, State};
+use hip_wire::{Config, Difficulty, DropReason, Endpoint, Hit, Instant, PeerConfig, Source, State};
 
 pub use self::forger::Forger;
 pub use self::nat::Nat;
@@ -37,7 +37,7 @@ pub const fn millis(count: u64) -> Duration {
 /// The defaults, with an easy puzzle and with secrets exported.
 pub fn config() -> Config {
     let mut config = Config::default();
-    config.puzzle_difficulty = 4;
+    config.puzzle_difficulty = Difficulty::Fixed(4);
     config.export_secrets = true;
     config
 }

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
+use core::net::IpAddr;
 use core::time::Duration;
 
 use super::channel::Channel;
@@ -13,6 +14,7 @@ use super::gate::Gate;
 use super::host::Host;
 use super::notify;
 use super::session::{Session, Verdict, read_locators};
+use super::timing::SourceKey;
 use super::{CloseReason, Event, PeerConfig, Received, Stage, State};
 use crate::network::is_private;
 use crate::packet::{Packet, PacketType};
@@ -23,7 +25,7 @@ use crate::{
     Transport, UDP_PORT,
 };
 
-/// How long an association with nothing to do remembers its failures and spent puzzles.
+/// How long an association with nothing to do remembers its failures.
 const LINGER: Duration = Duration::from_secs(10);
 /// Before a persistent peer is dialled again, lest two hosts open and close without a pause.
 const REDIAL_PAUSE: Duration = Duration::from_secs(1);
@@ -43,6 +45,12 @@ pub(super) struct Association {
     pub(super) last_path: Option<Path>,
     /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
     pub(super) spent_serial: u64,
+    /// Whether it may have an easy puzzle: until a bad I2, after each base exchange.
+    pub(super) is_favoured: bool,
+    /// Where the session that has just ended was, for the endpoint to note.
+    pub(super) parted_from: Option<IpAddr>,
+    /// The source against whose share it counts, if it came as a guest.
+    pub(super) guest_of: Option<SourceKey>,
     clones: CloneWatch,
     pub(super) gate: Gate,
     network_epoch: u64,
@@ -66,6 +74,9 @@ impl Association {
             closing: None,
             last_path,
             spent_serial,
+            is_favoured: false,
+            parted_from: None,
+            guest_of: None,
             clones: CloneWatch::default(),
             gate: Gate::default(),
             network_epoch: 0,
@@ -85,6 +96,10 @@ impl Association {
 
     pub(super) fn working_session(&self) -> Option<&Session> {
         self.session.as_deref().filter(|session| session.is_responsive())
+    }
+
+    pub(super) fn favoured_address(&self) -> Option<IpAddr> {
+        self.session.as_ref().filter(|_| self.is_favoured).map(|session| session.origin().ip())
     }
 
     pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
@@ -168,7 +183,7 @@ impl Association {
             old.end(host);
         }
         self.abandon_closing(host);
-        self.spent_serial = host.puzzle_serial;
+        (self.spent_serial, self.is_favoured) = (host.puzzle_serial, true);
         let path = session.verified_path();
         match r2 {
             Some(r2) => host.send(self.peer, path, r2),
@@ -400,6 +415,7 @@ impl Association {
                 if has_failed { Failure::NoPath } else { Failure::Cancelled },
             );
         }
+        self.parted_from = Some(session.origin().ip());
         let channel = session.end(host);
         self.last_path = Some(path);
         host.emit(Event::Closed { peer: self.peer, reason });

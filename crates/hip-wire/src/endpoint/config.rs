@@ -25,8 +25,8 @@ pub struct Config {
     pub chacha20: Chacha20,
     /// Ciphers for the ENCRYPTED parameter, best first. The Responder's order decides.
     pub hip_ciphers: Vec<HipCipher>,
-    /// The K of our puzzles. An Initiator needs 2^K hashes on average.
-    pub puzzle_difficulty: u8,
+    /// How hard our puzzles are.
+    pub puzzle_difficulty: Difficulty,
     /// The greatest K that we solve for others.
     pub max_puzzle_difficulty: u8,
     /// Whether I2 carries our identity encrypted. UPDATE and NOTIFY then leave it out.
@@ -34,7 +34,11 @@ pub struct Config {
     /// Who may connect.
     pub accept: Accept,
     /// Hosts that are not peers are refused while this many associations exist.
+    ///
+    /// The tables that a flood fills shrink with it, so a small device should lower it.
     pub max_associations: usize,
+    /// No more hosts that are not peers may connect from one IPv4 address or IPv6 /64.
+    pub max_guests_per_source: usize,
     /// ESP keys are replaced, with a new Diffie-Hellman exchange, by this age.
     pub rekey_interval: Duration,
     /// ESP keys are replaced once one direction has carried this many bytes.
@@ -76,11 +80,12 @@ impl Default for Config {
             ],
             chacha20: Chacha20::Off,
             hip_ciphers: vec![HipCipher::AES128_CBC, HipCipher::AES256_CBC],
-            puzzle_difficulty: 10,
+            puzzle_difficulty: Difficulty::Auto,
             max_puzzle_difficulty: 22,
             encrypt_identity: false,
             accept: Accept::Known,
             max_associations: 32_768,
+            max_guests_per_source: 1024,
             rekey_interval: Duration::from_secs(3600),
             rekey_bytes: 64 << 30,
             idle_timeout: Some(Duration::from_secs(900)),
@@ -125,6 +130,11 @@ impl Config {
         )
     }
 
+    /// The bound of a table that strangers can fill, and that a large host would hold to `most`.
+    pub(super) fn table_len(&self, most: usize) -> usize {
+        self.max_associations.clamp(8, most)
+    }
+
     /// Whether presigned R1s made under `self` are still right under `other`.
     pub(super) fn makes_same_r1(&self, other: &Self) -> bool {
         self.dh_groups == other.dh_groups
@@ -145,6 +155,18 @@ impl Config {
         ];
         offers.into_iter().filter_map(|(kind, is_offered)| is_offered.then_some(kind)).collect()
     }
+}
+
+/// The K of a host's puzzles. An Initiator needs 2^K hashes on average.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Difficulty {
+    /// From 0 while the host is calm to 20 under load, and 0 for a host that was lately verified at
+    /// the same address. [`Endpoint::record_effort`](crate::Endpoint::record_effort) tells the load.
+    #[default]
+    Auto,
+    /// The same for everyone, at all times.
+    Fixed(u8),
 }
 
 /// A host's view of ChaCha20-Poly1305 for ESP (RFC 7634), which a private parameter negotiates.

@@ -5,13 +5,14 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
+use super::credence::{Credence, Inquiry};
 use super::host::Host;
 use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::session::Agreement;
 use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use super::{Event, Stage, State, notify};
 use crate::packet::{Builder, Packet, PacketType};
-use crate::param::DhGroupList;
+use crate::param::{DhGroupList, I1Nonce};
 use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path};
 
 /// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.
@@ -25,6 +26,7 @@ pub(super) struct Dial {
     phase: Phase,
     /// The paths of the latest attempt.
     tried: Vec<Path>,
+    inquiry: Inquiry,
     failures: u32,
     /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
     /// takes effect only once two transmissions have gone unanswered.
@@ -50,7 +52,14 @@ struct Search {
 
 impl Dial {
     pub(super) fn new(peer: Hit) -> Self {
-        Self { peer, phase: Phase::Idle, tried: Vec::new(), failures: 0, suspicion: None }
+        Self {
+            peer,
+            phase: Phase::Idle,
+            tried: Vec::new(),
+            inquiry: Inquiry::default(),
+            failures: 0,
+            suspicion: None,
+        }
     }
 
     pub(super) fn state(&self) -> Option<State> {
@@ -141,7 +150,12 @@ impl Dial {
         if paths.is_empty() && !may_wait {
             return self.fail(host, Stage::I1Sent, Failure::NoAddress);
         }
-        self.tried.clone_from(&paths);
+        (self.tried, self.inquiry) = (paths, Inquiry::new(host));
+        self.search(host);
+    }
+
+    fn search(&mut self, host: &mut Host) {
+        let paths = self.tried.clone();
         // A second way to the same address waits for a timeout, so that the first choice wins.
         let first_choices = paths.iter().enumerate().take_while(|&(at, path)| {
             paths[..at].iter().all(|earlier| earlier.remote != path.remote)
@@ -150,7 +164,7 @@ impl Dial {
         let mut search =
             Search { paths, sent: 0, retry: Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE) };
         for _ in 0..parallel {
-            search.send_i1(host, self.peer);
+            search.send_i1(host, self.peer, self.inquiry.nonce);
         }
         self.phase = Phase::AwaitingR1(search);
     }
@@ -206,26 +220,49 @@ impl Dial {
         r1: &Packet<'_>,
         path: Path,
     ) -> Result<(), DropReason> {
-        let Phase::AwaitingR1(search) = &self.phase else { return Err(DropReason::Unexpected) };
-        if path.beyond.is_some()
-            || !search.paths.iter().any(|tried| tried.transport == path.transport)
-        {
+        let is_under_way =
+            matches!(self.phase, Phase::AwaitingR1(_) | Phase::Solving(_) | Phase::AwaitingR2(..));
+        let was_asked = self.tried.iter().any(|tried| tried.transport == path.transport);
+        if !is_under_way || !was_asked || path.beyond.is_some() {
             return Err(DropReason::Unexpected);
         }
+        let credence = self.inquiry.weigh(r1, path, &self.tried)?;
+        let is_wanted = match &self.phase {
+            Phase::Solving(offer) if credence == self.inquiry.least => offer.is_harder_than(r1),
+            Phase::AwaitingR1(_) => credence >= self.inquiry.least,
+            _ => credence > self.inquiry.least,
+        };
+        if !is_wanted {
+            return Err(DropReason::Unexpected);
+        }
+        host.defence.admit_work(host.now, credence.payer(self.peer))?;
+        self.take_r1(host, r1, path, credence)
+            .inspect_err(|_| host.defence.note_failure(&host.config, host.now))
+    }
+
+    fn take_r1(
+        &mut self,
+        host: &mut Host,
+        r1: &Packet<'_>,
+        path: Path,
+        credence: Credence,
+    ) -> Result<(), DropReason> {
         let identity = authenticate_r1(host, r1)?;
-        match Offer::new(host, r1, identity, path) {
-            Ok(offer) => {
-                self.suspicion = None;
-                self.phase = Phase::Solving(Box::new(offer));
-                host.emit(Event::Progress { peer: self.peer, stage: Stage::Solving });
-                Ok(())
-            }
-            Err(reason) => {
+        let offer = Offer::new(host, r1, identity, path).inspect_err(|&reason| {
+            if self.awaits_r1() {
                 self.suspect(Failure::Rejected(reason));
                 notify::report_refusal(host, r1, path, reason);
-                Err(reason)
             }
+        })?;
+        self.inquiry.least = credence;
+        if self.stop(host).is_some() {
+            // Our I2 may yet be accepted, which spends every puzzle so far. So we ask for a new one.
+            self.search(host);
+        } else {
+            self.phase = Phase::Solving(Box::new(offer));
+            host.emit(Event::Progress { peer: self.peer, stage: Stage::Solving });
         }
+        Ok(())
     }
 
     /// Ends the attempt on a valid R2, with what was agreed and the peer's SPI.
@@ -280,7 +317,9 @@ impl Dial {
                 self.fail(host, stage, cause.unwrap_or(Failure::Timeout))
             }
             (RetryStep::Resend, Some(cause), _) if conclusive => self.fail(host, stage, cause),
-            (RetryStep::Resend, _, Phase::AwaitingR1(search)) => search.send_i1(host, self.peer),
+            (RetryStep::Resend, _, Phase::AwaitingR1(search)) => {
+                search.send_i1(host, self.peer, self.inquiry.nonce)
+            }
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
                 host.send(self.peer, sent.agreement.path, &sent.packet)
             }
@@ -327,7 +366,7 @@ impl Search {
         step
     }
 
-    fn send_i1(&mut self, host: &mut Host, peer: Hit) {
+    fn send_i1(&mut self, host: &mut Host, peer: Hit, nonce: I1Nonce) {
         let Some(&path) =
             self.sent.checked_rem(self.paths.len()).and_then(|turn| self.paths.get(turn))
         else {
@@ -336,7 +375,7 @@ impl Search {
         self.sent += 1;
         let mut i1 = Builder::new(PacketType::I1, host.hit, peer);
         // The config's limit on groups keeps this far below the greatest length.
-        if let Ok(i1) = i1.push(&DhGroupList(host.config.dh_groups.clone())).finish() {
+        if let Ok(i1) = i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&nonce).finish() {
             host.send(peer, path, &i1);
         }
     }

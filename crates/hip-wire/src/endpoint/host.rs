@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
+use super::defence::Defence;
 use super::registry::Registry;
 use super::servers::Servers;
 use super::timing::{RateLimit, SourceLimit};
@@ -44,6 +45,7 @@ pub(super) struct Host {
     /// Bounds the signatures that strangers can have us make or check for NOTIFY.
     pub(super) notify_limit: RateLimit,
     pub(super) keepalive_limit: SourceLimit,
+    pub(super) defence: Defence,
     pub(super) servers: Servers,
     pub(super) registry: Registry,
 }
@@ -53,10 +55,12 @@ impl Host {
         config: Config,
         provider: Box<dyn Provider>,
         signer: Box<dyn Signer>,
-        random: Box<dyn Random>,
+        mut random: Box<dyn Random>,
     ) -> Result<Self, Error> {
         config.validate(&*provider)?;
         let hit = signer.identity().hit(&*provider)?;
+        let mut filter_key = [0; 16];
+        random.fill(&mut filter_key);
         let mut host = Self {
             hit,
             hash: provider.hash(hit.suite()).ok_or(CryptoError::Unsupported)?,
@@ -74,6 +78,7 @@ impl Host {
             puzzle_serial: 0,
             notify_limit: RateLimit::new(Duration::from_millis(100), 20),
             keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),
+            defence: Defence::new(filter_key),
             servers: Servers::default(),
             registry: Registry::default(),
         };

@@ -131,6 +131,10 @@ impl Offer {
         })
     }
 
+    pub(super) fn is_harder_than(&self, r1: &Packet<'_>) -> bool {
+        r1.require::<Puzzle<'_>>().is_ok_and(|puzzle| puzzle.difficulty < self.difficulty)
+    }
+
     /// Works on the puzzle for one slice, and returns whether it is solved.
     pub(super) fn solve_some(&mut self, own: Hit) -> bool {
         let prefix = [&self.i[..], &own.octets(), &self.peer.octets()].concat();

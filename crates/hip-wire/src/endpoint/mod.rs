@@ -1,11 +1,14 @@
 //! The state machine. Each exchange has its own module; this one is the way in and out.
 
+mod admission;
 mod association;
 mod challenges;
 mod channel;
 mod clones;
 mod close;
 mod config;
+mod credence;
+mod defence;
 mod dial;
 mod event;
 mod forwarding;
@@ -25,15 +28,16 @@ use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec::Vec;
 use core::fmt;
-use core::net::Ipv6Addr;
+use core::time::Duration;
 
-pub use config::{Accept, Chacha20, Config, Keepalive, PeerConfig, Service};
+pub use config::{Accept, Chacha20, Config, Difficulty, Keepalive, PeerConfig, Service};
 pub use event::{
     AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, PathReason,
     Received, Registration, Role, Sent, Stage, State,
 };
 
 use self::association::Association;
+use self::defence::Acquaintances;
 use self::host::Host;
 use self::r1_pool::R1Pool;
 use self::session::Session;
@@ -47,6 +51,8 @@ use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Transport};
 const MAX_EVENTS: usize = 1024;
 /// Timers served in one call, so that the caller gets a turn between signatures.
 const TIMERS_PER_CALL: usize = 8;
+/// Guests that are remembered after their sessions.
+const MAX_ACQUAINTANCES: usize = 4096;
 
 /// One host: its identity, its peers and its associations.
 ///
@@ -59,8 +65,7 @@ pub struct Endpoint {
     is_guest: Box<dyn Fn(Hit) -> bool + Send>,
     associations: BTreeMap<Hit, Box<Association>>,
     timers: BTreeSet<(Instant, Hit)>,
-    /// The highest `spent_serial` of any association that is gone. It stands in for them all.
-    forgotten_serial: u64,
+    acquaintances: Acquaintances,
 }
 
 struct Peer {
@@ -84,7 +89,7 @@ impl Endpoint {
             is_guest: Box::new(|_| false),
             associations: BTreeMap::new(),
             timers: BTreeSet::new(),
-            forgotten_serial: 0,
+            acquaintances: Acquaintances::default(),
         })
     }
 
@@ -237,6 +242,7 @@ impl Endpoint {
         payload: &[u8],
     ) -> Result<(), DropReason> {
         self.advance(now);
+        self.host.defence.begin_datagram();
         if self.host.events.len() >= MAX_EVENTS {
             return Err(DropReason::Busy);
         }
@@ -272,14 +278,30 @@ impl Endpoint {
             PacketType::I2 => self.handle_i2(&packet, path),
             PacketType::NOTIFY => self.handle_notify(&packet, path),
             _ if !self.associations.contains_key(&peer) => Err(DropReason::NoAssociation),
-            _ => self.with_association(peer, |association, host| {
-                association.handle_packet(host, &packet, path)
+            _ => self.admit_signed(&packet).and_then(|()| {
+                self.with_association(peer, |association, host| {
+                    association.handle_packet(host, &packet, path)
+                })
             }),
         };
         if packet.has(ParamType::FROM) {
             self.credit_rendezvous(first_event, arrival, path);
         }
         result
+    }
+
+    /// Says how long the last [`Endpoint::handle_datagram`] took.
+    ///
+    /// A host on an open network should call it after each one. [`Difficulty::Auto`] then follows the
+    /// load as well as the rate of I2s, and no source gets more than a third of the time.
+    pub fn record_effort(&mut self, now: Instant, spent: Duration) {
+        self.advance(now);
+        self.host.defence.note_effort(&self.host.config, self.host.now, spent);
+    }
+
+    /// The K of the puzzle that a stranger would get now.
+    pub fn puzzle_difficulty(&self, now: Instant) -> u8 {
+        self.host.defence.difficulty(&self.host.config, now.max(self.host.now))
     }
 
     /// Takes unauthenticated news about a peer, such as an ICMP error.
@@ -408,32 +430,6 @@ impl Endpoint {
         self.with_association(peer, |association, host| association.connect(host, despite_backoff))
     }
 
-    fn is_admitted(&self, peer: Hit) -> bool {
-        self.host.config.accept == Accept::Any
-            || self.peers.contains_key(&peer)
-            || (self.is_guest)(peer)
-    }
-
-    fn close_unadmitted(&mut self, peers: Vec<Hit>) {
-        for peer in peers {
-            let admitted = self.is_admitted(peer);
-            self.with_association(peer, |association, host| {
-                admitted || association.close(host, CloseReason::Removed)
-            });
-        }
-    }
-
-    fn admit(&self, peer: Hit) -> Result<(), DropReason> {
-        if !self.is_admitted(peer) || Hit::try_from(Ipv6Addr::from(peer)).is_err() {
-            return Err(DropReason::NotAllowed);
-        }
-        let is_stranger = !self.peers.contains_key(&peer) && !self.associations.contains_key(&peer);
-        if is_stranger && self.associations.len() >= self.host.config.max_associations {
-            return Err(DropReason::Busy);
-        }
-        Ok(())
-    }
-
     fn with_session<T>(
         &mut self,
         now: Instant,
@@ -459,7 +455,12 @@ impl Endpoint {
                 .as_ref()
                 .map(|known| (known.config.clone(), known.last_path))
                 .unwrap_or_default();
-            Box::new(Association::new(peer, config, last_path, self.forgotten_serial))
+            Box::new(Association::new(
+                peer,
+                config,
+                last_path,
+                self.acquaintances.spent_serial(peer),
+            ))
         });
         let (first_event, servers_epoch) = (self.host.events.len(), self.host.servers.epoch);
         let result = change(association, &mut self.host);
@@ -467,11 +468,15 @@ impl Endpoint {
         let deadline = association.settle(&mut self.host);
         let deadline =
             earliest([deadline, association.gate.filter(&mut self.host, peer, first_event)]);
+        if let Some(address) = association.parted_from.take() {
+            let address = association.is_favoured.then_some(address);
+            self.acquaintances.note_parting(self.host.now, peer, address, association.spent_serial);
+        }
         if let Some(old) = association.scheduled.take() {
             self.timers.remove(&(old, peer));
         }
         if association.is_forgettable(self.host.now) {
-            self.forgotten_serial = self.forgotten_serial.max(association.spent_serial);
+            self.host.defence.move_guest(association.guest_of, None);
             if let Some(known) = known {
                 known.last_path = association.last_path;
             }
@@ -480,6 +485,8 @@ impl Endpoint {
             association.scheduled = Some(deadline);
             self.timers.insert((deadline, peer));
         }
+        let capacity = self.peers.len() + self.host.config.table_len(MAX_ACQUAINTANCES);
+        self.acquaintances.trim(capacity, |hit| self.peers.contains_key(&hit));
         core::mem::take(&mut self.host.servers.to_wake)
             .into_iter()
             .for_each(|other| self.wake(other));

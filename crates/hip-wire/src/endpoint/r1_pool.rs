@@ -1,5 +1,6 @@
 //! Presigned R1s and their puzzles: all that a Responder keeps before a valid I2.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -15,11 +16,11 @@ use super::session::PACING;
 use crate::crypto::{DhKey, ends_in_zero_bits};
 use crate::packet::{Builder, Packet, PacketType, RECEIVER_FIELD};
 use crate::param::{
-    DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode,
-    ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
+    DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, I1Nonce,
+    NatTraversalMode, ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
-use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Path, Transport};
+use crate::time::earliest;
+use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Transport};
 
 /// How long a generation is handed out, from its first use.
 const GENERATION_LIFETIME: Duration = Duration::from_secs(120);
@@ -27,35 +28,65 @@ const GENERATION_LIFETIME: Duration = Duration::from_secs(120);
 const PUZZLE_LIFETIME_FIELD: u8 = 37;
 /// How long a replaced generation still takes I2s: a puzzle's lifetime, and retransmissions.
 const GRACE: Duration = Duration::from_secs(40);
-const SERIAL_LEN: usize = 8;
+/// A stock of easy puzzles must not outlast the calm. An Initiator repeats its I2 for 6 s.
+const EASY_PUZZLE_LIFETIME: Duration = Duration::from_secs(8);
+const MAX_RETIRED: usize = 4;
+/// So that a bad I2, which anyone on the path can make, does not spoil the puzzle at once.
+const TRIES_PER_PUZZLE: u8 = 3;
+const MAX_FAILED_PUZZLES: usize = 4096;
 
 pub(super) struct R1Pool {
     current: Generation,
-    previous: Option<Generation>,
+    /// Those that still take I2s, the oldest first.
+    retired: Vec<Generation>,
+    /// How often each puzzle has led to public-key work in vain, by its serial number.
+    failures: BTreeMap<u64, u8>,
+    /// Puzzles up to this one count as used up, since their failures are forgotten.
+    worn_serial: u64,
 }
 
 /// One puzzle secret, one Diffie-Hellman key for each group, and the R1s made from them.
 struct Generation {
     counter: u64,
-    difficulty: u8,
     secret: Zeroizing<[u8; 32]>,
     keys: Vec<(DhGroup, Arc<dyn DhKey>)>,
     templates: Vec<Template>,
+    first_used: Instant,
     /// `None` until first used: what nobody has seen need not be replaced, so an idle host sleeps.
     expires: Option<Instant>,
 }
 
+/// What sets one signed R1 of a generation apart from the others.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Variant {
+    pub(super) group: DhGroup,
+    pub(super) transport: Transport,
+    pub(super) difficulty: u8,
+}
+
 struct Template {
-    group: DhGroup,
-    transport: Transport,
+    variant: Variant,
     bytes: Vec<u8>,
-    i_offset: usize,
+    opaque_offset: usize,
+}
+
+/// All that a puzzle's I vouches for.
+struct Terms {
+    serial: u64,
+    nonce: I1Nonce,
+    difficulty: u8,
+    /// The seconds since the generation's first use.
+    opaque: [u8; 2],
+    initiator: Hit,
+    source: IpAddr,
 }
 
 /// Proof that an I2 solves a live puzzle of ours.
 pub(super) struct Solved {
     /// Counts up with each R1, so it tells an old I2 from a new one.
     pub(super) serial: u64,
+    pub(super) difficulty: u8,
+    issued_at: Instant,
     keys: Vec<(DhGroup, Arc<dyn DhKey>)>,
 }
 
@@ -69,26 +100,34 @@ impl R1Pool {
     pub(super) fn new(host: &mut Host) -> Result<Self, Error> {
         let mut current = Generation::new(host, 1);
         current.presign_preferred(host)?;
-        Ok(Self { current, previous: None })
+        Ok(Self { current, retired: Vec::new(), failures: BTreeMap::new(), worn_serial: 0 })
     }
 
-    /// The R1 for one Initiator. Only the first use of a group in a generation costs a signature.
+    /// The R1 for one Initiator. Only the first use of a variant in a generation costs a signature.
     pub(super) fn issue(
         &mut self,
         host: &mut Host,
-        initiator: Hit,
-        path: Path,
-        group: DhGroup,
+        (initiator, source): (Hit, IpAddr),
+        nonce: I1Nonce,
+        variant: Variant,
     ) -> Result<Vec<u8>, Error> {
         self.expire(host);
         let generation = &mut self.current;
-        generation.expires.get_or_insert(host.now + GENERATION_LIFETIME);
+        if generation.expires.is_none() {
+            (generation.first_used, generation.expires) =
+                (host.now, Some(host.now + GENERATION_LIFETIME));
+        }
         host.puzzle_serial = host.puzzle_serial.wrapping_add(1);
-        let i = generation.challenge(host, host.puzzle_serial, initiator, path.origin().ip());
-        let template = generation.template(host, group, path.transport)?;
+        let opaque = ((host.now - generation.first_used).as_secs() as u16).to_be_bytes();
+        let (serial, difficulty) = (host.puzzle_serial, variant.difficulty);
+        let i = generation
+            .challenge(host, &Terms { serial, nonce, difficulty, opaque, initiator, source });
+        let template = generation.template(host, variant)?;
         let mut r1 = template.bytes.clone();
         r1[RECEIVER_FIELD].copy_from_slice(&initiator.octets());
-        r1[template.i_offset..][..i.len()].copy_from_slice(&i);
+        let (opaque_field, i_field) = r1[template.opaque_offset..].split_at_mut(opaque.len());
+        opaque_field.copy_from_slice(&opaque);
+        i_field[..i.len()].copy_from_slice(&i);
         Ok(r1)
     }
 
@@ -97,39 +136,58 @@ impl R1Pool {
         &self,
         host: &Host,
         i2: &Packet<'_>,
-        path: Path,
+        source: IpAddr,
     ) -> Result<Solved, DropReason> {
         let R1Counter(counter) = i2.require()?;
-        let solution: Solution<'_> = i2.require()?;
-        let generation = [Some(&self.current), self.previous.as_ref()]
-            .into_iter()
-            .flatten()
-            .find(|generation| generation.counter == counter)
+        let Solution { difficulty, opaque, i, j } = i2.require()?;
+        let mut generations = self.retired.iter().chain([&self.current]);
+        let generation = generations.find(|generation| generation.counter == counter);
+        let ((generation, &serial), nonce) = generation
+            .zip(i.first_chunk())
+            .zip(I1Nonce::repeated_in(i))
             .ok_or(DropReason::StalePuzzle)?;
-        let serial = u64::from_be_bytes(*solution.i.first_chunk().ok_or(DropReason::StalePuzzle)?);
-        let expected = generation.challenge(host, serial, i2.sender(), path.origin().ip());
-        if !bool::from(expected.ct_eq(solution.i)) {
+        let (serial, initiator) = (u64::from_be_bytes(serial), i2.sender());
+        let terms = Terms { serial, nonce, difficulty, opaque, initiator, source };
+        if !bool::from(generation.challenge(host, &terms).ct_eq(i)) {
             return Err(DropReason::StalePuzzle);
         }
-        let digest =
-            host.hash.digest(&[solution.i, &i2.sender().octets(), &host.hit.octets(), solution.j]);
-        if solution.difficulty != generation.difficulty
-            || !ends_in_zero_bits(&digest, generation.difficulty)
-        {
+        let digest = host.hash.digest(&[i, &initiator.octets(), &host.hit.octets(), j]);
+        if !ends_in_zero_bits(&digest, difficulty) {
             return Err(DropReason::BadSolution);
         }
-        Ok(Solved { serial, keys: generation.keys.clone() })
+        let issued_at =
+            generation.first_used + Duration::from_secs(u16::from_be_bytes(opaque).into());
+        Ok(Solved { serial, difficulty, issued_at, keys: generation.keys.clone() })
+    }
+
+    /// Whether a solved puzzle still buys public-key work from a host that now asks for `difficulty`.
+    pub(super) fn is_worth_work(&self, now: Instant, solved: &Solved, difficulty: u8) -> bool {
+        (solved.difficulty >= difficulty || now - solved.issued_at <= EASY_PUZZLE_LIFETIME)
+            && solved.serial > self.worn_serial
+            && self.failures.get(&solved.serial).is_none_or(|&count| count < TRIES_PER_PUZZLE)
+    }
+
+    pub(super) fn note_failure(&mut self, host: &Host, solved: &Solved) {
+        *self.failures.entry(solved.serial).or_default() += 1;
+        if self.failures.len() > host.config.table_len(MAX_FAILED_PUZZLES)
+            && let Some((oldest, _)) = self.failures.pop_first()
+        {
+            self.worn_serial = oldest;
+        }
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        earliest([self.current.expires, self.previous.as_ref().and_then(|old| old.expires)])
+        earliest(self.retired.iter().chain([&self.current]).map(|generation| generation.expires))
     }
 
     pub(super) fn expire(&mut self, host: &mut Host) {
         if let Some(expired) = self.current.expires.filter(|&at| at <= host.now) {
             self.rotate(host, expired);
         }
-        self.previous.take_if(|old| is_due(old.expires, host.now));
+        self.retired.retain(|old| old.expires > Some(host.now));
+        if self.retired.is_empty() && self.current.expires.is_none() {
+            self.failures.clear();
+        }
     }
 
     /// Starts a new generation. Puzzles that were handed out until `at` stay good for a while.
@@ -137,11 +195,10 @@ impl R1Pool {
         let mut next = Generation::new(host, self.current.counter + 1);
         // A signer that fails now is tried again at the next I1, which reports the error.
         next.presign_preferred(host).ok();
-        let mut old = core::mem::replace(&mut self.current, next);
+        let old = core::mem::replace(&mut self.current, next);
         if old.expires.is_some() {
-            old.expires = Some(at + GRACE);
-            old.templates = Vec::new();
-            self.previous = Some(old);
+            self.retired.drain(..self.retired.len().saturating_sub(MAX_RETIRED - 1));
+            self.retired.push(Generation { expires: Some(at + GRACE), templates: vec![], ..old });
         }
     }
 }
@@ -150,44 +207,46 @@ impl Generation {
     fn new(host: &mut Host, counter: u64) -> Self {
         Self {
             counter,
-            difficulty: host.config.puzzle_difficulty,
             secret: Zeroizing::new(host.random_array()),
             keys: Vec::new(),
             templates: Vec::new(),
+            first_used: Instant::ZERO,
             expires: None,
         }
     }
 
-    /// The puzzle's I: a serial number, then a MAC that binds it to K, the Initiator and its address.
-    fn challenge(&self, host: &Host, serial: u64, initiator: Hit, source: IpAddr) -> Vec<u8> {
-        let serial = serial.to_be_bytes();
+    /// The puzzle's I: the serial number, the nonce, and a MAC over the terms and the generation.
+    fn challenge(&self, host: &Host, terms: &Terms) -> Vec<u8> {
+        let open = [&terms.serial.to_be_bytes()[..], &terms.nonce.0].concat();
         let mut i = host.hash.hmac(
             &*self.secret,
-            &[&serial, &[self.difficulty], &initiator.octets(), &as_ipv6(source)],
+            &[
+                &open,
+                &self.counter.to_be_bytes(),
+                &[terms.difficulty],
+                &terms.opaque,
+                &terms.initiator.octets(),
+                &as_ipv6(terms.source),
+            ],
         );
-        i[..SERIAL_LEN].copy_from_slice(&serial);
+        i[..open.len()].copy_from_slice(&open);
         i
     }
 
     fn presign_preferred(&mut self, host: &mut Host) -> Result<(), Error> {
+        let (group, difficulty) =
+            (host.config.dh_groups[0], host.defence.difficulty(&host.config, host.now));
         for transport in [Transport::Udp, Transport::Raw] {
-            self.template(host, host.config.dh_groups[0], transport)?;
+            self.template(host, Variant { group, transport, difficulty })?;
         }
         Ok(())
     }
 
-    fn template(
-        &mut self,
-        host: &mut Host,
-        group: DhGroup,
-        transport: Transport,
-    ) -> Result<&Template, Error> {
-        let position =
-            self.templates.iter().position(|t| (t.group, t.transport) == (group, transport));
-        let position = match position {
+    fn template(&mut self, host: &mut Host, variant: Variant) -> Result<&Template, Error> {
+        let position = match self.templates.iter().position(|known| known.variant == variant) {
             Some(position) => position,
             None => {
-                let template = self.presign(host, group, transport)?;
+                let template = self.presign(host, variant)?;
                 self.templates.push(template);
                 self.templates.len() - 1
             }
@@ -195,12 +254,8 @@ impl Generation {
         Ok(&self.templates[position])
     }
 
-    fn presign(
-        &mut self,
-        host: &mut Host,
-        group: DhGroup,
-        transport: Transport,
-    ) -> Result<Template, Error> {
+    fn presign(&mut self, host: &mut Host, variant: Variant) -> Result<Template, Error> {
+        let Variant { group, transport, difficulty } = variant;
         let key = match key_of(&self.keys, group) {
             Some(key) => key.clone(),
             None => {
@@ -214,7 +269,7 @@ impl Generation {
         let mut r1 = Builder::new(PacketType::R1, host.hit, Hit::NULL);
         r1.push(&R1Counter(self.counter))
             .push(&Puzzle {
-                difficulty: self.difficulty,
+                difficulty,
                 lifetime: PUZZLE_LIFETIME_FIELD,
                 opaque: [0; 2],
                 i: &blank,
@@ -239,9 +294,9 @@ impl Generation {
             r1.push(&Registry::offer(&host.config));
         }
         let bytes = r1.presign(&*host.signer, &mut *host.random)?.finish()?;
-        // Type, length, K, lifetime and Opaque come before I.
-        let i_offset = r1.offset_of(ParamType::PUZZLE) + 8;
-        Ok(Template { group, transport, bytes, i_offset })
+        // Type, length, K and lifetime come before Opaque and I.
+        let opaque_offset = r1.offset_of(ParamType::PUZZLE) + 6;
+        Ok(Template { variant, bytes, opaque_offset })
     }
 }
 

@@ -1,20 +1,23 @@
 //! The Responder's half of the base exchange (RFC 7401 §6.7, §6.9).
 
+use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::challenges::Challenges;
-use super::channel::{Channel, HipKeys};
+use super::channel::{Channel, Echoes, HipKeys};
+use super::defence::{Account, Applicant, Standing};
 use super::host::{Host, MIN_SPI};
-use super::r1_pool::Solved;
+use super::r1_pool::{Solved, Variant};
 use super::session::{Agreement, Candidates, Ice, Petition, Session};
 use super::{Endpoint, Event, Role, notify};
-use crate::crypto::CryptoError;
-use crate::packet::{Packet, PacketType};
+use crate::crypto::{CryptoError, DhKey};
+use crate::packet::{Packet, PacketType, ParseError};
 use crate::param::{
     self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Solution, TransportFormatList,
 };
-use crate::{DropReason, EspSuite, HipCipher, Keymat, NatMode, Path, Transport};
+use crate::{DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Transport};
 
 /// The R2 that answered an I2, kept in case that I2 comes again.
 pub(super) struct CachedR2 {
@@ -32,22 +35,38 @@ impl Endpoint {
         {
             return Err(DropReason::Crossing);
         }
+        let (applicant, host) = (self.applicant(initiator, path), &mut self.host);
+        host.defence.admit_r1(&host.config, host.now, host.hash, applicant)?;
+
         let groups = &self.host.config.dh_groups;
         let group =
             groups.iter().copied().find(|group| offered.contains(group)).unwrap_or(groups[0]);
-        let r1 = self.r1_pool.issue(&mut self.host, initiator, path, group)?;
+        let variant = Variant {
+            group,
+            transport: path.transport,
+            difficulty: self.difficulty_for(applicant),
+        };
+        let nonce = i1.get()?.unwrap_or_default();
+        let r1 =
+            self.r1_pool.issue(&mut self.host, (initiator, applicant.address), nonce, variant)?;
         self.host.send(initiator, path, &r1);
         Ok(())
     }
 
     pub(super) fn handle_i2(&mut self, i2: &Packet<'_>, path: Path) -> Result<(), DropReason> {
-        let peer = i2.sender();
+        let (peer, address) = (i2.sender(), path.origin().ip());
         self.r1_pool.expire(&mut self.host);
-        let solved = self.r1_pool.verify(&self.host, i2, path)?;
+        let solved = self.r1_pool.verify(&self.host, i2, address).inspect_err(|&reason| {
+            if reason == DropReason::BadSolution {
+                self.end_favour(peer, address);
+            }
+        })?;
         let association = self.associations.get(&peer);
 
         // Keys are never installed twice: that would repeat ESP's nonces.
-        if solved.serial <= association.map_or(self.forgotten_serial, |a| a.spent_serial) {
+        let spent_serial =
+            association.map_or_else(|| self.acquaintances.spent_serial(peer), |a| a.spent_serial);
+        if solved.serial <= spent_serial {
             let cached = association.and_then(|a| a.session.as_ref()?.cached_r2.as_ref());
             if let Some(cached) =
                 cached.filter(|cached| cached.i2_fingerprint == fingerprint(&self.host, i2))
@@ -59,24 +78,116 @@ impl Endpoint {
         if self.host.hit < peer && association.is_some_and(|a| a.dial.awaits_r2()) {
             return Err(DropReason::Crossing);
         }
-
-        let mut admitted = self.admit(peer);
-        if admitted.is_ok() && association.is_some() {
-            admitted = self
-                .with_association(peer, |association, host| association.admit_takeover(host, path));
+        let applicant = self.applicant(peer, path);
+        if !self.r1_pool.is_worth_work(self.host.now, &solved, self.difficulty_for(applicant)) {
+            return Err(DropReason::StalePuzzle);
         }
-        let accepted = admitted.and_then(|()| accept(&mut self.host, i2, path, &solved));
-        let (agreement, peer_spi, cached_r2) = accepted.inspect_err(|&reason| {
+
+        let judged = self.judge_i2(i2, path, applicant, &solved);
+        let (agreement, peer_spi, cached_r2) = judged.inspect_err(|&reason| {
             self.host.emit(Event::Refused { peer, path, reason });
             notify::report_refusal(&mut self.host, i2, path, reason);
         })?;
 
-        let r2 = cached_r2.r2.clone();
+        let (r2, is_guest) = (cached_r2.r2.clone(), !self.peers.contains_key(&peer));
         self.with_association(peer, |association, host| {
             let session = Session::open(host, agreement, peer_spi, Some(cached_r2))?;
             // The inbound keys must be in place before R2 invites data.
             association.establish(host, session, i2, Some(&r2));
+            let source = is_guest.then_some(address.into());
+            host.defence.move_guest(core::mem::replace(&mut association.guest_of, source), source);
+            let is_favoured = solved.difficulty < host.defence.difficulty(&host.config, host.now);
+            let is_favoured = is_favoured && applicant.standing == Standing::Familiar;
+            host.defence.note_exchange(&host.config, host.now, applicant, is_guest && is_favoured);
             Ok(())
+        })
+    }
+
+    /// The cheap checks, and then the dear ones if the sender's account can pay for them.
+    fn judge_i2(
+        &mut self,
+        i2: &Packet<'_>,
+        path: Path,
+        Applicant { hit: peer, address, .. }: Applicant,
+        solved: &Solved,
+    ) -> Result<(Agreement, u32, CachedR2), DropReason> {
+        let source = address.into();
+        self.admit(peer, source)?;
+        if self.associations.contains_key(&peer) {
+            self.with_association(peer, |association, host| {
+                association.admit_takeover(host, path)
+            })?;
+        }
+        let proposal = Proposal::read(&mut self.host, i2, path, solved)
+            .inspect_err(|_| self.end_favour(peer, address))?;
+
+        let payer = Account::Source { source, is_known: self.is_known(peer) };
+        self.host.defence.admit_work(self.host.now, payer)?;
+        self.host.defence.note_i2(self.host.now);
+        accept(&mut self.host, i2, path, proposal).inspect_err(|_| {
+            self.host.defence.note_failure(&self.host.config, self.host.now);
+            self.r1_pool.note_failure(&self.host, solved);
+            self.end_favour(peer, address);
+        })
+    }
+
+    fn applicant(&self, hit: Hit, path: Path) -> Applicant {
+        let address = path.origin().ip();
+        Applicant { standing: self.standing(hit, address), hit, address }
+    }
+
+    fn difficulty_for(&self, applicant: Applicant) -> u8 {
+        let Host { defence, config, now, .. } = &self.host;
+        if applicant.standing == Standing::Familiar {
+            defence.favoured_difficulty(config, *now, self.peers.contains_key(&applicant.hit))
+        } else {
+            defence.difficulty(config, *now)
+        }
+    }
+}
+
+/// What an I2 asks for, as far as that can be checked without public-key work.
+struct Proposal<'a> {
+    cipher: HipCipher,
+    esp_suite: EspSuite,
+    esp_info: EspInfo,
+    ice: Option<Box<Ice>>,
+    petition: Petition,
+    dh: DiffieHellman<'a>,
+    dh_key: Arc<dyn DhKey>,
+}
+
+impl<'a> Proposal<'a> {
+    fn read(
+        host: &mut Host,
+        i2: &Packet<'a>,
+        path: Path,
+        solved: &Solved,
+    ) -> Result<Self, DropReason> {
+        if let Some(kind) = i2.unknown_critical() {
+            return Err(DropReason::UnknownCritical(kind));
+        }
+        host.provider.hash(i2.sender().suite()).ok_or(DropReason::UnsupportedHitSuite)?;
+        let (cipher, esp_suite) = check_choices(host, i2)?;
+        let dh: DiffieHellman<'_> = i2.require()?;
+        let dh_key = solved.dh_key(dh.group).filter(|_| host.config.dh_groups.contains(&dh.group));
+        let esp_info: EspInfo = i2.require()?;
+        if esp_info.old_spi != 0 || esp_info.new_spi < MIN_SPI {
+            return Err(DropReason::BadEspInfo);
+        }
+        i2.require_tlv(ParamType::HIP_MAC)?;
+        i2.require_tlv(ParamType::HIP_SIGNATURE)?;
+        if let Some(host_id) = i2.get::<HostId<'_>>()? {
+            i2.verify_sender(&*host.provider, &host_id.into())?;
+        }
+        Ok(Self {
+            cipher,
+            esp_suite,
+            esp_info,
+            dh,
+            dh_key: dh_key.ok_or(DropReason::NoCommonDhGroup)?.clone(),
+            ice: uses_ice(host, i2, path)?.then(|| Ice::new(host, i2, path)).transpose()?,
+            petition: Petition::read(i2)?,
         })
     }
 }
@@ -86,39 +197,29 @@ fn accept(
     host: &mut Host,
     i2: &Packet<'_>,
     path: Path,
-    solved: &Solved,
+    Proposal { cipher, esp_suite, esp_info, mut ice, petition, dh, dh_key }: Proposal<'_>,
 ) -> Result<(Agreement, u32, CachedR2), DropReason> {
-    let peer = i2.sender();
-    if let Some(kind) = i2.unknown_critical() {
-        return Err(DropReason::UnknownCritical(kind));
-    }
-    host.provider.hash(peer.suite()).ok_or(DropReason::UnsupportedHitSuite)?;
-    let (cipher, esp_suite) = check_choices(host, i2)?;
-    let mut ice = uses_ice(host, i2, path)?.then(|| Ice::new(host, i2, path)).transpose()?;
-    let petition = Petition::read(i2)?;
-    let esp_info: EspInfo = i2.require()?;
-    let solution: Solution<'_> = i2.require()?;
-    let dh: DiffieHellman<'_> = i2.require()?;
-    let dh_key = solved.dh_key(dh.group).filter(|_| host.config.dh_groups.contains(&dh.group));
-    let dh_key = dh_key.ok_or(DropReason::NoCommonDhGroup)?.clone();
-
+    let (peer, solution) = (i2.sender(), i2.require::<Solution<'_>>()?);
     let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
     let keymat = Keymat::new(host.hash, kij, solution.i, solution.j, [host.hit, peer]);
     let cipher = host.provider.cipher(cipher).ok_or(CryptoError::Unsupported)?;
     let keys = HipKeys::draw(&keymat, host.hash, cipher, (host.hit, peer))?;
     i2.verify_mac(host.hash, keys.receive_mac.expose())?;
+    let hidden = i2.has(ParamType::ENCRYPTED).then(|| keys.decrypt(i2)).transpose()?;
     let identity = match i2.get::<HostId<'_>>()? {
         Some(host_id) => host_id.into(),
         None => {
-            param::find::<HostId<'_>>(&keys.decrypt(i2)?)?.ok_or(DropReason::BadEncryption)?.into()
+            let hidden = hidden.ok_or(ParseError::Missing(ParamType::HOST_ID))?;
+            let identity =
+                param::find::<HostId<'_>>(&hidden)?.ok_or(DropReason::BadEncryption)?.into();
+            i2.verify_sender(&*host.provider, &identity)?;
+            identity
         }
     };
-    i2.verify_sender(&*host.provider, &identity)?;
     i2.verify_signature(&*host.provider, &identity)?;
 
     let index = esp_info.keymat_index;
-    let fits = index >= keys.end_index() && keymat.index_after_esp(index, esp_suite).is_some();
-    if !fits || esp_info.old_spi != 0 || esp_info.new_spi < MIN_SPI {
+    if index < keys.end_index() || keymat.index_after_esp(index, esp_suite).is_none() {
         return Err(DropReason::BadEspInfo);
     }
 
@@ -135,6 +236,7 @@ fn accept(
     if ice.is_none() {
         petition.answer(host, (peer, path), &mut grant, &mut r2);
     }
+    Echoes::requested_in(i2)?.answer_in(&mut r2);
     Challenges::posed_in(i2).answer_in(host, &mut r2);
     r2.mac_2(host.hash, channel.keys.send_mac.expose(), &param::encode(&host.host_id()))?;
     let cached = CachedR2 { r2: host.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
@@ -170,9 +272,12 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
     }
     let cipher = only(&i2.require::<HipCipherList>()?.0, &host.config.hip_ciphers)
         .ok_or(DropReason::NoCommonCipher)?;
+    let standard = only(&i2.require::<EspTransform>()?.0, &host.config.esp_suites);
     let suite = match i2.get::<EspChacha20>()? {
-        Some(_) => host.config.chacha20.parameter().map(|_| EspSuite::CHACHA20_POLY1305),
-        None => only(&i2.require::<EspTransform>()?.0, &host.config.esp_suites),
+        Some(_) => {
+            standard.and(host.config.chacha20.parameter()).map(|_| EspSuite::CHACHA20_POLY1305)
+        }
+        None => standard,
     };
     Ok((cipher, suite.ok_or(DropReason::NoCommonEspSuite)?))
 }
@@ -190,8 +295,8 @@ fn uses_ice(host: &Host, i2: &Packet<'_>, path: Path) -> Result<bool, DropReason
     }
 }
 
-/// Skips the checksum, which follows the addresses, and the challenges, which differ in each copy.
+/// Skips the checksum, which follows the addresses, and what middleboxes add after the signature.
 fn fingerprint(host: &Host, i2: &Packet<'_>) -> Vec<u8> {
-    let tlvs = i2.tlvs().filter(|tlv| tlv.kind() != ParamType::CHALLENGE_REQUEST);
+    let tlvs = i2.tlvs().take_while(|tlv| tlv.kind() <= ParamType::HIP_SIGNATURE);
     host.hash.digest(&tlvs.map(|tlv| tlv.bytes()).collect::<Vec<_>>())
 }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::time::Duration;
 
-use crate::Instant;
+use crate::{Hit, Instant};
 
 /// The first wait, where the round trip is not known.
 pub(super) const INITIAL_TIMEOUT: Duration = Duration::from_millis(400);
@@ -104,13 +104,74 @@ impl RateLimit {
         Self { interval, burst, paid_until: Instant::ZERO }
     }
 
+    pub(super) fn has_room(&self, now: Instant) -> bool {
+        self.paid_until - now + self.interval <= self.interval * self.burst
+    }
+
     pub(super) fn allows(&mut self, now: Instant) -> bool {
-        let paid_until = self.paid_until.max(now) + self.interval;
-        let allowed = paid_until - now <= self.interval * self.burst;
-        if allowed {
-            self.paid_until = paid_until;
+        let has_room = self.has_room(now);
+        if has_room {
+            self.paid_until = self.paid_until.max(now) + self.interval;
         }
-        allowed
+        has_room
+    }
+
+    pub(super) fn refund(&mut self) {
+        self.paid_until = self.paid_until.before(self.interval);
+    }
+}
+
+/// What counts as one sender: an IPv4 address, or an IPv6 /64, since one host has a whole one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct SourceKey(u64);
+
+impl From<IpAddr> for SourceKey {
+    fn from(source: IpAddr) -> Self {
+        Self(match source {
+            IpAddr::V4(v4) => v4.to_bits().into(),
+            IpAddr::V6(v6) => (v6.to_bits() >> 64) as u64,
+        })
+    }
+}
+
+impl From<Hit> for SourceKey {
+    fn from(hit: Hit) -> Self {
+        Self(u128::from_be_bytes(hit.octets()) as u64)
+    }
+}
+
+/// Debts that the passing of time pays off. A full table forgives the smallest.
+pub(super) struct Debts<Debtor>(Vec<(Debtor, Instant)>);
+
+impl<Debtor> Default for Debts<Debtor> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<Debtor: Copy + PartialEq> Debts<Debtor> {
+    pub(super) fn owed(&self, now: Instant, debtor: Debtor) -> Duration {
+        self.position(debtor).map_or(Duration::ZERO, |at| self.0[at].1 - now)
+    }
+
+    pub(super) fn add(&mut self, now: Instant, debtor: Debtor, fee: Duration, capacity: usize) {
+        self.0.retain(|&(_, paid_at)| paid_at > now);
+        let smallest = || (0..self.0.len()).min_by_key(|&at| self.0[at].1);
+        match (self.position(debtor), (self.0.len() >= capacity).then(smallest).flatten()) {
+            (Some(at), _) => self.0[at].1 = self.0[at].1 + fee,
+            (None, Some(smallest)) => self.0[smallest] = (debtor, now + fee),
+            (None, None) => self.0.push((debtor, now + fee)),
+        }
+    }
+
+    pub(super) fn forgive(&mut self, debtor: Debtor, fee: Duration) {
+        if let Some(at) = self.position(debtor) {
+            self.0[at].1 = self.0[at].1.before(fee);
+        }
+    }
+
+    fn position(&self, debtor: Debtor) -> Option<usize> {
+        self.0.iter().position(|&(other, _)| other == debtor)
     }
 }
 
@@ -118,32 +179,22 @@ impl RateLimit {
 pub(super) struct SourceLimit {
     interval: Duration,
     burst: u32,
-    /// Those that are not paid up, the latest last.
-    sources: Vec<(u64, RateLimit)>,
+    sources: Debts<SourceKey>,
 }
 
 impl SourceLimit {
     const MAX_SOURCES: usize = 32;
 
     pub(super) fn new(interval: Duration, burst: u32) -> Self {
-        Self { interval, burst, sources: Vec::new() }
+        Self { interval, burst, sources: Debts::default() }
     }
 
     pub(super) fn allows(&mut self, now: Instant, source: IpAddr) -> bool {
-        // One IPv6 host has a whole /64.
-        let key = match source {
-            IpAddr::V4(v4) => v4.to_bits().into(),
-            IpAddr::V6(v6) => (v6.to_bits() >> 64) as u64,
-        };
-        let known = self.sources.iter().position(|&(other, _)| other == key);
-        let mut limit =
-            known.map_or(RateLimit::new(self.interval, self.burst), |at| self.sources.remove(at).1);
-        self.sources.retain(|(_, other)| other.paid_until > now);
-        if self.sources.len() == Self::MAX_SOURCES {
-            self.sources.remove(0);
+        let has_room =
+            self.sources.owed(now, source.into()) + self.interval <= self.interval * self.burst;
+        if has_room {
+            self.sources.add(now, source.into(), self.interval, Self::MAX_SOURCES);
         }
-        let allowed = limit.allows(now);
-        self.sources.push((key, limit));
-        allowed
+        has_room
     }
 }

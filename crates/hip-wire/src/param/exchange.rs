@@ -127,3 +127,27 @@ impl<'a> Parameter<'a> for Encrypted<'a> {
         out.extend_from_slice(self.0);
     }
 }
+
+/// Ours: random bytes in I1, which the Responder repeats in its puzzle's I.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct I1Nonce(pub(crate) [u8; 4]);
+
+impl I1Nonce {
+    const PLACE_IN_I: usize = 8;
+
+    pub(crate) fn repeated_in(i: &[u8]) -> Option<Self> {
+        i.get(Self::PLACE_IN_I..)?.first_chunk().copied().map(Self)
+    }
+}
+
+impl Parameter<'_> for I1Nonce {
+    const TYPE: ParamType = ParamType::I1_NONCE;
+
+    fn read(contents: &[u8]) -> Option<Self> {
+        contents.try_into().ok().map(Self)
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.0);
+    }
+}

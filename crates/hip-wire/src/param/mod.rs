@@ -15,6 +15,7 @@ use alloc::vec::Vec;
 
 pub use access::{ChallengeRequest, ChallengeResponse, InnerAddresses};
 pub(crate) use access::{InnerGrant, InnerRequest};
+pub(crate) use exchange::I1Nonce;
 pub use exchange::{DiffieHellman, Encrypted, Puzzle, R1Counter, Solution};
 pub use identity::{Cert, HostId, Mac, Mac2, Signature, Signature2};
 pub(crate) use lists::EspChacha20;
@@ -76,6 +77,7 @@ registry! {
         ESP_CHACHA20 = 32772, "ESP_CHACHA20";
         INNER_REQUEST = 32774, "INNER_REQUEST";
         INNER_GRANT = 32776, "INNER_GRANT";
+        I1_NONCE = 32778, "I1_NONCE";
         HIP_MAC = 61505, "HIP_MAC";
         HIP_MAC_2 = 61569, "HIP_MAC_2";
         HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";

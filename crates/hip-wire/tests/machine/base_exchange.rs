@@ -165,7 +165,7 @@ fn an_i2_outlives_one_rotation_and_not_two() {
 fn puzzles_of_any_difficulty_are_solved_in_slices() {
     for difficulty in [0, 1, 8, 9, 17] {
         let mut responder = config();
-        responder.puzzle_difficulty = difficulty;
+        responder.puzzle_difficulty = Difficulty::Fixed(difficulty);
         let mut sim = Sim::pair_with(8, config(), responder);
         sim.connect(A, B);
         assert!(sim.run_until(secs(1), |sim| {

@@ -1,5 +1,7 @@
 //! Altered, forged and replayed packets change nothing.
 
+use std::ops::Range;
+
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, millis, secs};
 use hip_wire::packet::{Builder, PacketType, ParseError};
 use hip_wire::param::*;
@@ -27,28 +29,39 @@ fn is_unprotected(datagram: &Datagram, position: usize) -> bool {
     })
 }
 
-#[test]
-fn a_change_to_any_protected_byte_of_any_packet_is_refused() {
-    let mut sim = Sim::pair(1);
-    sim.network.lose_all(|_| true);
-    let relay = |sim: &mut Sim, kind: PacketType| {
-        sim.run_for(millis(1));
-        let genuine = sim.network.sent(kind).pop().unwrap();
-        let before = snapshot(sim);
-        for position in (0..genuine.payload.len())
-            .filter(|&at| kind != PacketType::I1 && !is_unprotected(&genuine, at))
-        {
+/// Delivers the latest packet of a kind with each protected byte in `positions` changed, then as it is.
+fn alter_and_relay(sim: &mut Sim, kind: PacketType, positions: Range<usize>) {
+    sim.run_for(millis(1));
+    let genuine = sim.network.sent(kind).pop().unwrap();
+    let before = snapshot(sim);
+    for at in positions.take_while(|&at| at < genuine.payload.len()) {
+        if !is_unprotected(&genuine, at) {
             let mut altered = genuine.clone();
-            altered.payload[position] ^= 0x20;
-            assert!(sim.deliver(altered).is_err(), "{kind} byte {position}");
+            altered.payload[at] ^= 0x20;
+            assert!(sim.deliver(altered).is_err(), "{kind} byte {at}");
             assert_eq!(snapshot(sim), before);
         }
-        sim.deliver(genuine).unwrap();
-    };
-    sim.connect(A, B);
-    for kind in [PacketType::I1, PacketType::R1, PacketType::I2, PacketType::R2] {
-        relay(&mut sim, kind);
     }
+    sim.deliver(genuine).unwrap();
+}
+
+#[test]
+fn a_change_to_any_protected_byte_of_any_packet_is_refused() {
+    let relay = |sim: &mut Sim, kind| alter_and_relay(sim, kind, 0..usize::MAX);
+    // Two bytes to an exchange, since a puzzle is good for three tries.
+    let exchange = |first: usize| {
+        let mut sim = Sim::pair(1);
+        sim.network.lose_all(|_| true);
+        sim.connect(A, B);
+        alter_and_relay(&mut sim, PacketType::I1, 0..0);
+        for kind in [PacketType::R1, PacketType::I2, PacketType::R2] {
+            alter_and_relay(&mut sim, kind, first..first + 2);
+        }
+        sim
+    };
+    let mut sim = exchange(0);
+    let longest = sim.network.log.iter().map(|datagram| datagram.payload.len()).max().unwrap();
+    (2..longest).step_by(2).for_each(|first| drop(exchange(first)));
     sim.rekey(A, B, true);
     for kind in [PacketType::UPDATE; 3] {
         relay(&mut sim, kind);
@@ -110,7 +123,7 @@ fn a_withheld_i2_cannot_displace_a_later_association() {
 #[test]
 fn a_puzzle_serves_one_hit_at_one_address_and_must_be_solved() {
     let mut sim = Sim::pair(4);
-    sim.reconfigure(B, |config| config.puzzle_difficulty = 12);
+    sim.reconfigure(B, |config| config.puzzle_difficulty = Difficulty::Fixed(12));
     sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::I2));
     sim.connect(A, B);
     sim.run_for(millis(100));
@@ -126,7 +139,7 @@ fn a_puzzle_serves_one_hit_at_one_address_and_must_be_solved() {
         (
             packet.sender(),
             Solution { difficulty: 0, j: solution.i, ..solution },
-            DropReason::BadSolution,
+            DropReason::StalePuzzle,
         ),
     ] {
         let mut forged = Builder::new(PacketType::I2, sender, packet.receiver());

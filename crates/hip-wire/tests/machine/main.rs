@@ -5,6 +5,7 @@ mod base_exchange;
 mod chacha20;
 mod chaos;
 mod close;
+mod flood;
 mod forgery;
 mod liveness;
 mod mobility;

@@ -100,7 +100,7 @@ fn an_altered_i1_cannot_weaken_the_group() {
 #[test]
 fn a_puzzle_above_the_limit_is_not_attempted() {
     let mut responder = config();
-    responder.puzzle_difficulty = 255;
+    responder.puzzle_difficulty = Difficulty::Fixed(255);
     let mut sim = Sim::pair_with(5, config(), responder);
     assert_eq!(failure(&mut sim).1, Failure::Rejected(DropReason::PuzzleTooHard(255)));
 }
@@ -109,7 +109,7 @@ fn a_puzzle_above_the_limit_is_not_attempted() {
 fn a_puzzle_is_given_up_when_its_lifetime_ends() {
     let mut sim = Sim::pair(6);
     sim.reconfigure(A, |config| config.max_puzzle_difficulty = 255);
-    sim.reconfigure(B, |config| config.puzzle_difficulty = 100);
+    sim.reconfigure(B, |config| config.puzzle_difficulty = Difficulty::Fixed(100));
     sim.connect(A, B);
     sim.run_until(secs(1), |sim| sim[A].events.len() == 2);
     sim.command(A, B, |endpoint, now, _| endpoint.handle_timeout(now + secs(33)));

@@ -1,6 +1,7 @@
 //! The counters.
 
 use hip_control::protocol::{Metric, Sample};
+use hip_service::clock;
 use hip_service::metrics::{metric, sample};
 use hip_wire::Hit;
 
@@ -62,6 +63,11 @@ impl Daemon {
                 "hipd_exchanges_total",
                 "Base exchanges by their result.",
                 exchanges.map(|(result, count)| sample([("result", result)], count)),
+            ),
+            metric(
+                "hipd_puzzle_difficulty",
+                "The K that a stranger is asked for.",
+                [sample([], self.endpoint.puzzle_difficulty(clock::now()).into())],
             ),
             metric("hipd_rekeys_total", "Completed rekeys.", [sample([], totals.rekeyed)]),
             metric("hipd_moves_total", "Completed changes of path.", [sample([], totals.moved)]),

@@ -172,10 +172,11 @@ impl Daemon {
 
     fn handle_control_packet(&mut self, packet: ControlPacket) {
         self.totals.control_received += 1;
-        let Err(reason) = self.endpoint.handle_datagram(clock::now(), packet.path, &packet.payload)
-        else {
-            return;
-        };
+        let start = clock::now();
+        let outcome = self.endpoint.handle_datagram(start, packet.path, &packet.payload);
+        let end = clock::now();
+        self.endpoint.record_effort(end, end - start);
+        let Err(reason) = outcome else { return };
         self.totals.control_drops.count(reason.label());
         if self.journal.may_log() {
             debug!(from = %packet.path.remote, "dropped a HIP packet: {reason}");

@@ -44,6 +44,7 @@ impl Daemon {
             interface: self.config.interface.clone(),
             mtu: self.interface.as_ref().map(|interface| interface.mtu),
             port: self.config.port,
+            puzzle: self.endpoint.puzzle_difficulty(clock::now()),
             threads: self.dataplane.threads(),
             addresses: self.network.addresses(),
             guard,

@@ -1,0 +1,78 @@
+//! Who may connect, and how far each host is trusted before it has proved itself.
+
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv6Addr};
+
+use super::defence::{Account, Standing};
+use super::timing::SourceKey;
+use super::{Accept, CloseReason, Endpoint};
+use crate::packet::Packet;
+use crate::{DropReason, Hit};
+
+impl Endpoint {
+    pub(super) fn is_admitted(&self, peer: Hit) -> bool {
+        self.host.config.accept == Accept::Any || self.is_known(peer)
+    }
+
+    pub(super) fn is_known(&self, peer: Hit) -> bool {
+        self.peers.contains_key(&peer) || (self.is_guest)(peer)
+    }
+
+    pub(super) fn standing(&self, peer: Hit, address: IpAddr) -> Standing {
+        match (self.is_known(peer), self.host.config.accept == Accept::Any) {
+            (false, false) => Standing::Unwelcome,
+            _ if self.favoured_address(peer) == Some(address) => Standing::Familiar,
+            (true, _) => Standing::Known,
+            (false, true) => Standing::Stranger,
+        }
+    }
+
+    /// For an I2 that answers a puzzle of ours and fails. Its sender receives at that address.
+    pub(super) fn end_favour(&mut self, peer: Hit, address: IpAddr) {
+        if self.favoured_address(peer) == Some(address) {
+            self.acquaintances.end_favour(peer);
+            self.associations.entry(peer).and_modify(|known| known.is_favoured = false);
+        }
+    }
+
+    pub(super) fn admit(&self, peer: Hit, source: SourceKey) -> Result<(), DropReason> {
+        if !self.is_admitted(peer) || Hit::try_from(Ipv6Addr::from(peer)).is_err() {
+            return Err(DropReason::NotAllowed);
+        }
+        let (config, association) = (&self.host.config, self.associations.get(&peer));
+        let is_full = association.is_none() && self.associations.len() >= config.max_associations;
+        let is_source_full = association.is_none_or(|known| known.guest_of != Some(source))
+            && self.host.defence.guests_at(source) >= config.max_guests_per_source;
+        if !self.peers.contains_key(&peer) && (is_full || is_source_full) {
+            return Err(DropReason::Busy);
+        }
+        Ok(())
+    }
+
+    /// A guest's signed packets are paid for by the source from which it connected.
+    pub(super) fn admit_signed(&mut self, packet: &Packet<'_>) -> Result<(), DropReason> {
+        let peer = packet.sender();
+        let payer = self.associations.get(&peer).and_then(|association| {
+            let source = association.guest_of.filter(|_| !self.peers.contains_key(&peer))?;
+            association.session.as_ref()?.channel.verify_mac(packet).ok()?;
+            Some(Account::Source { source, is_known: self.is_known(peer) })
+        });
+        payer.map_or(Ok(()), |payer| self.host.defence.admit_work(self.host.now, payer))
+    }
+
+    pub(super) fn close_unadmitted(&mut self, peers: Vec<Hit>) {
+        for peer in peers {
+            let admitted = self.is_admitted(peer);
+            self.with_association(peer, |association, host| {
+                admitted || association.close(host, CloseReason::Removed)
+            });
+        }
+    }
+
+    fn favoured_address(&self, peer: Hit) -> Option<IpAddr> {
+        match self.associations.get(&peer).filter(|association| association.session.is_some()) {
+            Some(association) => association.favoured_address(),
+            None => self.acquaintances.favoured_address(self.host.now, peer),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Which of several R1s an Initiator believes (RFC 7401 §4.1.4, §6.8).
+//!
+//! R1's signature covers neither its receiver nor its puzzle's I, so anyone can make a valid one that
+//! leads nowhere. A more credible R1 therefore displaces the one at hand.
+
+use super::defence::Account;
+use super::host::Host;
+use crate::packet::Packet;
+use crate::param::{I1Nonce, Puzzle, R1Counter};
+use crate::{DropReason, Hit, Path};
+
+/// The search for one attempt's R1.
+#[derive(Default)]
+pub(super) struct Inquiry {
+    pub(super) nonce: I1Nonce,
+    /// That of the best R1 so far. None that is worse is looked at.
+    pub(super) least: Credence,
+}
+
+/// Ordered by its first field, and then by its second.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Credence {
+    evidence: Evidence,
+    counter: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    #[default]
+    None,
+    FromAskedAddress,
+    /// Its sender has seen our I1.
+    RepeatsNonce,
+}
+
+impl Inquiry {
+    pub(super) fn new(host: &mut Host) -> Self {
+        Self { nonce: I1Nonce(host.random_array()), least: Credence::default() }
+    }
+
+    /// Costs no cryptography.
+    pub(super) fn weigh(
+        &self,
+        r1: &Packet<'_>,
+        arrival: Path,
+        asked: &[Path],
+    ) -> Result<Credence, DropReason> {
+        let evidence = if I1Nonce::repeated_in(r1.require::<Puzzle<'_>>()?.i) == Some(self.nonce) {
+            Evidence::RepeatsNonce
+        } else if asked.iter().any(|path| path.remote == arrival.remote) {
+            Evidence::FromAskedAddress
+        } else {
+            Evidence::None
+        };
+        Ok(Credence { evidence, counter: r1.get()?.map_or(0, |R1Counter(counter)| counter) })
+    }
+}
+
+impl Credence {
+    pub(super) fn payer(self, peer: Hit) -> Account {
+        match self.evidence {
+            Evidence::RepeatsNonce => Account::R1From(peer),
+            other => Account::UnprovenR1 { is_from_asked_address: other != Evidence::None },
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The little that is kept of a host after its session: where it was, and which puzzles it has spent.
+
+use alloc::collections::{BTreeMap, VecDeque};
+use core::net::IpAddr;
+use core::time::Duration;
+
+use crate::{Hit, Instant};
+
+const FAVOUR_LIFETIME: Duration = Duration::from_secs(86_400);
+
+#[derive(Default)]
+pub(in crate::endpoint) struct Acquaintances {
+    hosts: BTreeMap<Hit, Acquaintance>,
+    /// The oldest first.
+    order: VecDeque<Hit>,
+    /// The highest spent serial of any host that is no longer here. It stands in for them all.
+    forgotten_serial: u64,
+}
+
+struct Acquaintance {
+    spent_serial: u64,
+    /// `None` once it has lost its favour.
+    address: Option<IpAddr>,
+    parted_at: Instant,
+}
+
+impl Acquaintances {
+    pub(in crate::endpoint) fn note_parting(
+        &mut self,
+        now: Instant,
+        hit: Hit,
+        address: Option<IpAddr>,
+        spent_serial: u64,
+    ) {
+        let acquaintance = Acquaintance { spent_serial, address, parted_at: now };
+        if self.hosts.insert(hit, acquaintance).is_none() {
+            self.order.push_back(hit);
+        }
+    }
+
+    /// Forgets the oldest guests. `capacity` must leave room for all peers.
+    pub(in crate::endpoint) fn trim(&mut self, capacity: usize, is_peer: impl Fn(Hit) -> bool) {
+        while self.order.len() > capacity {
+            let Some(oldest) = self.order.pop_front() else { return };
+            if is_peer(oldest) {
+                self.order.push_back(oldest);
+            } else if let Some(gone) = self.hosts.remove(&oldest) {
+                self.forgotten_serial = self.forgotten_serial.max(gone.spent_serial);
+            }
+        }
+    }
+
+    pub(in crate::endpoint) fn spent_serial(&self, hit: Hit) -> u64 {
+        self.hosts.get(&hit).map_or(self.forgotten_serial, |known| known.spent_serial)
+    }
+
+    pub(in crate::endpoint) fn favoured_address(&self, now: Instant, hit: Hit) -> Option<IpAddr> {
+        self.hosts.get(&hit).filter(|known| now - known.parted_at < FAVOUR_LIFETIME)?.address
+    }
+
+    pub(in crate::endpoint) fn end_favour(&mut self, hit: Hit) {
+        self.hosts.entry(hit).and_modify(|known| known.address = None);
+    }
+}

@@ -1,0 +1,165 @@
+//! What makes a flood cost its sender more than this host. docs/load.md gives the whole picture.
+
+mod acquaintances;
+mod pressure;
+mod r1_limits;
+mod repeats;
+
+use alloc::collections::BTreeMap;
+use core::time::Duration;
+
+pub(super) use self::acquaintances::Acquaintances;
+use self::pressure::Pressure;
+use self::r1_limits::R1Limits;
+pub(super) use self::r1_limits::{Applicant, Standing};
+use super::timing::{Debts, RateLimit, SourceKey};
+use super::{Config, Difficulty};
+use crate::crypto::Hash;
+use crate::{DropReason, Hit, Instant};
+
+/// An account that owes more than this gets no public-key work.
+const CREDIT: Duration = Duration::from_secs(4);
+/// For a packet that passed the cheap checks and failed a dear one: ten a second.
+const FAILURE_FEE: Duration = Duration::from_millis(100);
+/// For an exchange, in case the caller reports no times.
+const EXCHANGE_FEE: Duration = Duration::from_millis(1);
+/// Time is charged so many times over, which leaves an account a third of it at most.
+const MARKUP: u32 = 3;
+const MAX_ACCOUNTS: usize = 256;
+
+/// Who pays for public-key work. Nobody can run up another's debt without seeing its packets, but
+/// for the two accounts that all unproven R1s share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Account {
+    /// I2s with a solved puzzle, and all that a guest sends later. Known HITs have their own account,
+    /// lest a stranger behind the same NAT shut them out.
+    Source {
+        source: SourceKey,
+        is_known: bool,
+    },
+    /// R1s that carry the nonce of our I1 to this peer.
+    R1From(Hit),
+    UnprovenR1 {
+        is_from_asked_address: bool,
+    },
+}
+
+pub(super) struct Defence {
+    r1_limits: R1Limits,
+    pressure: Pressure,
+    accounts: Debts<Account>,
+    /// Who pays for the datagram that was handled last.
+    payer: Option<Account>,
+    /// Anyone can become a guest, so under load they share a ration of easy puzzles.
+    easy_guests: RateLimit,
+    /// How many associations the guests of each source hold.
+    guests: BTreeMap<SourceKey, usize>,
+}
+
+impl Defence {
+    pub(super) fn new(filter_key: [u8; 16]) -> Self {
+        Self {
+            r1_limits: R1Limits::new(filter_key),
+            pressure: Pressure::default(),
+            accounts: Debts::default(),
+            payer: None,
+            easy_guests: RateLimit::new(Duration::from_millis(20), 200),
+            guests: BTreeMap::new(),
+        }
+    }
+
+    /// The K for a host that has earned no favour.
+    pub(super) fn difficulty(&self, config: &Config, now: Instant) -> u8 {
+        match config.puzzle_difficulty {
+            Difficulty::Fixed(difficulty) => difficulty,
+            Difficulty::Auto => self.pressure.difficulty(now),
+        }
+    }
+
+    /// The K for a host that was lately verified at the address that it now speaks from.
+    pub(super) fn favoured_difficulty(&self, config: &Config, now: Instant, is_peer: bool) -> u8 {
+        let has_room = is_peer || self.easy_guests.has_room(now);
+        if config.puzzle_difficulty == Difficulty::Auto && has_room {
+            return pressure::EASIEST;
+        }
+        self.difficulty(config, now)
+    }
+
+    pub(super) fn admit_r1(
+        &mut self,
+        config: &Config,
+        now: Instant,
+        hash: &dyn Hash,
+        applicant: Applicant,
+    ) -> Result<(), DropReason> {
+        let is_admitted = self.r1_limits.admit(config, now, hash, applicant);
+        is_admitted.then_some(()).ok_or(DropReason::RateLimited)
+    }
+
+    pub(super) fn begin_datagram(&mut self) {
+        self.payer = None;
+    }
+
+    /// To be asked before public-key work on a packet.
+    pub(super) fn admit_work(&mut self, now: Instant, payer: Account) -> Result<(), DropReason> {
+        if self.accounts.owed(now, payer) > CREDIT {
+            return Err(DropReason::RateLimited);
+        }
+        self.payer = Some(payer);
+        Ok(())
+    }
+
+    /// Notes an I2 that gets public-key work.
+    pub(super) fn note_i2(&mut self, now: Instant) {
+        self.pressure.note(now, 1, Duration::ZERO);
+    }
+
+    pub(super) fn note_failure(&mut self, config: &Config, now: Instant) {
+        self.charge(config, now, FAILURE_FEE);
+    }
+
+    /// An answered R1 went to a host that wanted it, so it no longer counts against any limit.
+    pub(super) fn note_exchange(
+        &mut self,
+        config: &Config,
+        now: Instant,
+        applicant: Applicant,
+        is_favoured_guest: bool,
+    ) {
+        self.r1_limits.refund(applicant);
+        self.charge(config, now, EXCHANGE_FEE);
+        if is_favoured_guest {
+            self.easy_guests.allows(now);
+        }
+    }
+
+    pub(super) fn note_effort(&mut self, config: &Config, now: Instant, spent: Duration) {
+        // A process that was stopped meanwhile reports far more than any packet takes.
+        let spent = spent.min(Duration::from_secs(1));
+        self.pressure.note(now, 0, spent);
+        self.charge(config, now, spent * MARKUP);
+        self.payer = None;
+    }
+
+    pub(super) fn guests_at(&self, source: SourceKey) -> usize {
+        self.guests.get(&source).copied().unwrap_or(0)
+    }
+
+    pub(super) fn move_guest(&mut self, from: Option<SourceKey>, to: Option<SourceKey>) {
+        if let Some(source) = from {
+            match self.guests_at(source) {
+                0 | 1 => self.guests.remove(&source),
+                count => self.guests.insert(source, count - 1),
+            };
+        }
+        if let Some(source) = to {
+            *self.guests.entry(source).or_default() += 1;
+        }
+    }
+
+    fn charge(&mut self, config: &Config, now: Instant, fee: Duration) {
+        if let Some(payer) = self.payer {
+            self.accounts.add(now, payer, fee, config.table_len(MAX_ACCOUNTS));
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Remembers for a second or two which I1s were refused, in a pair of Bloom filters.
+//!
+//! A real Initiator asks again, which a flood from random addresses does not.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use crate::Instant;
+use crate::endpoint::Config;
+
+const BITS_PER_ENTRY: usize = 4;
+const TURN: Duration = Duration::from_secs(1);
+/// 64 KiB. At 20,000 I1s a second, fewer than one in a thousand then passes for a repeat.
+const MAX_WORDS: usize = 16_384;
+
+/// It holds no memory until an I1 is refused.
+#[derive(Default)]
+pub(super) struct Repeats {
+    current: Vec<u32>,
+    previous: Vec<u32>,
+    turned_at: Instant,
+}
+
+impl Repeats {
+    pub(super) fn expire(&mut self, now: Instant) {
+        let age = now - self.turned_at;
+        if age >= TURN {
+            let current = core::mem::take(&mut self.current);
+            self.previous = if age < 2 * TURN { current } else { Vec::new() };
+            self.turned_at = now;
+        }
+    }
+
+    /// Returns whether it was noted before.
+    pub(super) fn note(&mut self, config: &Config, fingerprint: &[u8]) -> bool {
+        if self.current.is_empty() {
+            self.current.resize(config.table_len(MAX_WORDS), 0);
+        }
+        let bits = |words: usize| {
+            let numbers = fingerprint
+                .as_chunks()
+                .0
+                .iter()
+                .take(BITS_PER_ENTRY)
+                .map(|&bytes| u32::from_le_bytes(bytes));
+            numbers.map(move |number| ((number / 32) as usize % words, 1 << (number % 32)))
+        };
+        let holds = |filter: &Vec<u32>| {
+            !filter.is_empty() && bits(filter.len()).all(|(word, bit)| filter[word] & bit != 0)
+        };
+        let is_repeat = holds(&self.current) || holds(&self.previous);
+        bits(self.current.len()).for_each(|(word, bit)| self.current[word] |= bit);
+        is_repeat
+    }
+}
