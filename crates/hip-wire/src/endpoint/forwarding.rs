@@ -7,6 +7,8 @@ use core::net::SocketAddr;
 
 use super::challenges::MAX_CHALLENGES;
 use super::channel::Channel;
+use super::grant::Grant;
+use super::session::Session;
 use super::{Endpoint, Event, Service, notify};
 use crate::packet::{Packet, PacketType};
 use crate::param::{
@@ -55,13 +57,19 @@ impl Endpoint {
             Some(_) => return Err(DropReason::NotRegistered),
             None => arrival.transport == Transport::Udp && grant.has(RegType::RELAY_UDP_HIP),
         };
+        let mut charge = |grant: &mut Grant| {
+            grant.charge(now, kind, Some(arrival.remote))?;
+            let allowed =
+                kind != PacketType::I1 || self.host.registry.allows_i1(now, arrival.remote.ip());
+            allowed.then_some(()).ok_or(DropReason::RateLimited)
+        };
 
         let (stamped, mac_type) = if is_relayed {
             require_nat_mode(packet)?;
             if is_check(packet) && arrival.relay_port.is_none() {
                 return Err(DropReason::NoPermission);
             }
-            grant.charge(now, kind, Some(arrival.remote))?;
+            charge(grant)?;
             grant.note_contact(now, packet.sender(), arrival, kind);
             (packet.amend().with(&RelayFrom(arrival.remote)), ParamType::RELAY_HMAC)
         } else if !grant.has(RegType::RENDEZVOUS) {
@@ -73,7 +81,7 @@ impl Endpoint {
                 PacketType::UPDATE => stamped,
                 _ => return Err(DropReason::Unexpected),
             };
-            grant.charge(now, kind, Some(arrival.remote))?;
+            charge(grant)?;
             (stamped, ParamType::RVS_HMAC)
         };
         let keys = &session.channel.keys;
@@ -96,7 +104,7 @@ impl Endpoint {
         let grant = session
             .filter(|session| arrival.relay_port.is_none() && session.is_at(arrival))
             .and_then(|session| session.grant.as_mut())
-            .filter(|grant| grant.has(RegType::RELAY_UDP_HIP) || grant.port().is_some())
+            .filter(|grant| grant.relays())
             .ok_or(DropReason::NotRegistered)?;
         require_nat_mode(packet)?;
         grant.charge(self.host.now, packet.kind(), None)?;
@@ -120,7 +128,7 @@ impl Endpoint {
             return Err(DropReason::ForgedOrigin);
         }
         let (service, mac_type, address) = match (packet.get()?, packet.get()?) {
-            (None, None) => return Ok(arrival),
+            (None, None) => return self.check_unstamped(packet).map(|()| arrival),
             (Some(RelayFrom(address)), None) => (Service::Relay, ParamType::RELAY_HMAC, address),
             (None, Some(RvsFrom(ip))) => (
                 Service::Rendezvous,
@@ -143,11 +151,25 @@ impl Endpoint {
             .ok_or(DropReason::BadAddress)
     }
 
-    fn servers_at(&self, service: Service, arrival: Path) -> Vec<&Channel> {
+    /// A server that keeps an I1's source address needs no FROM, but any MAC of its must be right
+    /// (RFC 8004 §4.3.2).
+    fn check_unstamped(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
+        let mut servers = self.server_sessions(Service::Rendezvous).peekable();
+        let is_forged = packet.kind() == PacketType::I1
+            && packet.has(ParamType::RVS_HMAC)
+            && servers.peek().is_some()
+            && !servers.any(|server| vouches_for(&server.channel, packet, ParamType::RVS_HMAC));
+        if is_forged { Err(DropReason::ForgedOrigin) } else { Ok(()) }
+    }
+
+    fn server_sessions(&self, service: Service) -> impl Iterator<Item = &Session> {
         let servers = self.host.servers.offering(service);
-        let sessions =
-            servers.filter_map(|server| self.associations.get(&server)?.session.as_ref());
-        sessions.filter(|session| session.is_at(arrival)).map(|session| &session.channel).collect()
+        servers.filter_map(|server| self.associations.get(&server)?.session.as_deref())
+    }
+
+    fn servers_at(&self, service: Service, arrival: Path) -> Vec<&Channel> {
+        let sessions = self.server_sessions(service).filter(|session| session.is_at(arrival));
+        sessions.map(|session| &session.channel).collect()
     }
 
     /// FROM has no port. Zero stands for raw IP.

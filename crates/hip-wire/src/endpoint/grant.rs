@@ -7,10 +7,10 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::Event;
 use super::host::Host;
 use super::registry::Registry;
 use super::timing::{RateLimit, SourceLimit};
+use super::{Event, Service};
 use crate::packet::{Builder, PacketType};
 use crate::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
 use crate::relay::Rule;
@@ -28,7 +28,7 @@ const REPLIES_PER_PACKET: u8 = 8;
 
 pub(super) struct Grant {
     /// RVS_HMAC and RELAY_HMAC share a key, so an association keeps to one of them (RFC 9028 §7.8).
-    excluded: Option<RegType>,
+    excluded: &'static [RegType],
     services: Vec<(RegType, Instant)>,
     port: Option<u16>,
     permits: Vec<Permit>,
@@ -61,7 +61,7 @@ struct Contact {
 impl Default for Grant {
     fn default() -> Self {
         Self {
-            excluded: None,
+            excluded: &[],
             services: Vec::new(),
             port: None,
             permits: Vec::new(),
@@ -83,6 +83,10 @@ impl Grant {
 
     pub(super) fn port(&self) -> Option<u16> {
         self.port
+    }
+
+    pub(super) fn relays(&self) -> bool {
+        Service::Relay.types().iter().any(|&kind| self.has(kind))
     }
 
     /// Grants, renews, cancels or refuses (RFC 8003 §3.3). The refusals go into `reply`.
@@ -110,17 +114,14 @@ impl Grant {
             let failure = match kind {
                 _ if is_cancellation => None,
                 _ if !fits || !offer.types.contains(&kind) => Some(RegFailure::UNAVAILABLE),
-                _ if self.excluded == Some(kind) => Some(RegFailure::RENDEZVOUS_WITH_RELAY),
+                _ if self.excluded.contains(&kind) => Some(RegFailure::RENDEZVOUS_WITH_RELAY),
                 RegType::CANDIDATE_DISCOVERY => None,
                 _ if !has_room => Some(RegFailure::INSUFFICIENT_RESOURCES),
                 _ => {
                     self.services.push((kind, host.now + lifetime.duration()));
                     let is_rendezvous = kind == RegType::RENDEZVOUS;
-                    self.excluded.get_or_insert(if is_rendezvous {
-                        RegType::RELAY_UDP_HIP
-                    } else {
-                        RegType::RENDEZVOUS
-                    });
+                    let other = if is_rendezvous { Service::Relay } else { Service::Rendezvous };
+                    self.excluded = other.types();
                     None
                 }
             };
@@ -140,7 +141,7 @@ impl Grant {
     /// Ends the services that are not in the offer, and returns them. Takes out of the offer what
     /// this client may not have.
     pub(super) fn withdraw(&mut self, offered: &mut Vec<RegType>) -> Vec<RegType> {
-        offered.retain(|&kind| Some(kind) != self.excluded);
+        offered.retain(|kind| !self.excluded.contains(kind));
         let withdrawn = self.services.extract_if(.., |(kind, _)| !offered.contains(kind));
         withdrawn.map(|(kind, _)| kind).collect()
     }
@@ -169,13 +170,14 @@ impl Grant {
         source: Option<SocketAddr>,
     ) -> Result<(), DropReason> {
         let stranger = source.filter(|&source| self.permitted_path(source).is_none());
-        let allowed = match (stranger.map(|source| source.ip()), kind) {
-            (None, _) => self.own_limit.allows(now),
-            (Some(ip), PacketType::I1) => {
-                self.i1_source_limit.allows(now, ip) && self.i1_limit.allows(now)
-            }
-            (Some(ip), _) => self.source_limit.allows(now, ip) && self.packet_limit.allows(now),
-        };
+        // A permitted address can be forged too, to draw R1s there.
+        let i1_source = source.filter(|_| kind == PacketType::I1);
+        let allowed = i1_source.is_none_or(|source| self.i1_source_limit.allows(now, source.ip()))
+            && match (stranger.map(|source| source.ip()), kind) {
+                (None, _) => self.own_limit.allows(now),
+                (Some(_), PacketType::I1) => self.i1_limit.allows(now),
+                (Some(ip), _) => self.source_limit.allows(now, ip) && self.packet_limit.allows(now),
+            };
         allowed.then_some(()).ok_or(DropReason::RateLimited)
     }
 

@@ -1,14 +1,21 @@
-//! What a server's clients share: a limit on their number, and the relay's ports.
+//! What a server's clients share: limits on their number and on I1s, and the relay's ports.
 
 use alloc::collections::BTreeMap;
+use core::net::IpAddr;
+use core::time::Duration;
 
 use super::Config;
-use crate::Hit;
+use super::timing::RateLimit;
 use crate::param::{RegInfo, RegLifetime};
+use crate::{Hit, Instant};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
 const MIN_LIFETIME: RegLifetime = RegLifetime(90);
 const MAX_LIFETIME: RegLifetime = RegLifetime(160);
+/// For one source network, over all clients.
+const I1_INTERVAL: Duration = Duration::from_millis(10);
+const I1_BURST: u32 = 500;
+const I1_LIMIT_BITS: u32 = 12;
 
 #[derive(Default)]
 pub(super) struct Registry {
@@ -19,6 +26,8 @@ pub(super) struct Registry {
     turn: usize,
     /// Counts the changes of what we offer.
     pub(super) offer_epoch: u64,
+    /// By a hash of the source network, so that no flood can push an entry out.
+    i1_limits: BTreeMap<u64, RateLimit>,
 }
 
 impl Registry {
@@ -36,6 +45,18 @@ impl Registry {
 
     pub(super) fn contains(&self, client: Hit) -> bool {
         self.clients.contains_key(&client)
+    }
+
+    /// Each I1 draws a far longer R1 to its source, which may be forged. The limits of single
+    /// clients do not bound that, since there are thousands of them.
+    pub(super) fn allows_i1(&mut self, now: Instant, source: IpAddr) -> bool {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let network = match source {
+            IpAddr::V4(v4) => u64::from(v4.to_bits() >> (32 - 24)),
+            IpAddr::V6(v6) => (v6.to_bits() >> (128 - 48)) as u64,
+        };
+        let key = network.wrapping_mul(GOLDEN_RATIO) >> (64 - I1_LIMIT_BITS);
+        self.i1_limits.entry(key).or_insert(RateLimit::new(I1_INTERVAL, I1_BURST)).allows(now)
     }
 
     /// The port that the client has, or else a free one, or else one to share.

@@ -1,8 +1,11 @@
 //! RFC 8003, between a client and a server.
 
-use hip_testkit::sim::{A, B, Forger, HUB, Sim, Site, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{RegFailed, RegLifetime, RegRequest, RegResponse, Seq};
+use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
+use hip_wire::packet::{Builder, PacketType};
+use hip_wire::param::{
+    EchoRequestSigned, EchoResponseSigned, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest,
+    RegResponse, Seq,
+};
 use hip_wire::{Accept, Event, Failure, NotifyType, RegFailure, RegType, Registration, Service};
 
 fn registration(sim: &Sim, host: usize) -> Registration {
@@ -14,6 +17,20 @@ fn registered(service: Service, site: Site) -> Sim {
     sim.settle(A, site);
     sim.register(A, HUB, service);
     sim
+}
+
+/// What has been asked for, in all.
+fn requests(sim: &Sim) -> Vec<RegRequest> {
+    let packets = sim.network.log.iter().filter_map(Datagram::packet);
+    packets.filter_map(|packet| packet.get().unwrap()).collect()
+}
+
+/// Sends an UPDATE between [`A`] and [`HUB`] that our own endpoint would not, and returns the reply.
+fn tell(sim: &mut Sim, to: usize, id: u32, fill: impl FnOnce(&mut Builder)) -> Datagram {
+    let forger = Forger::new(sim, A + HUB - to, to);
+    let sent = sim.network.log.len();
+    sim.deliver(forger.packet(PacketType::UPDATE, |update| fill(update.push(&Seq(id))))).unwrap();
+    sim.network.log[sent].clone()
 }
 
 #[test]
@@ -73,6 +90,8 @@ fn a_full_server_says_so_and_takes_the_client_once_there_is_room() {
     sim.run_for(secs(200));
     assert_eq!(registration(&sim, B).refusal, Some(RegFailure::INSUFFICIENT_RESOURCES));
     assert!(sim.is_registered(A, HUB));
+    // Three are the first client's, and the others lie 30 s apart.
+    assert_eq!(requests(&sim).len(), 3 + 7);
     sim.introduce(A, HUB, |_| {});
     assert!(sim.run_until(secs(31), |sim| sim.is_registered(B, HUB)));
 }
@@ -171,6 +190,113 @@ fn a_service_that_is_not_on_offer_is_never_asked_for() {
     sim.introduce(A, HUB, |peer| peer.register = Some(Service::Relay));
     sim.run_for(secs(100));
     assert!(registration(&sim, A).refusal.is_some());
-    let mut packets = sim.network.log.iter().filter_map(|datagram| datagram.packet());
-    assert!(!packets.any(|packet| packet.get::<hip_wire::param::RegRequest>() != Ok(None)));
+    sim.reboot(HUB);
+    sim.send(A, HUB);
+    sim.run_for(secs(100));
+    assert_eq!((sim.network.sent(PacketType::R2).len(), requests(&sim)), (2, vec![]));
+}
+
+#[test]
+fn a_cancellation_names_only_what_was_on_offer() {
+    let mut sim = Sim::with_hub(1);
+    sim.reconfigure(HUB, |config| config.relay_ports.clear());
+    sim.register(A, HUB, Service::Relay);
+    sim.introduce(A, HUB, |_| {});
+    sim.run_for(secs(1));
+    let request = |lifetime| RegRequest(RegLifetime(lifetime), vec![RegType::RELAY_UDP_HIP]);
+    assert_eq!(requests(&sim), [request(120), request(0)]);
+}
+
+#[test]
+fn several_requests_get_one_response_and_leave_other_services_alone() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    let (control, data) = (RegType::RELAY_UDP_HIP, RegType::RELAY_UDP_ESP);
+    let ten_seconds = RegLifetime(91);
+    let reply = tell(&mut sim, HUB, 50, |update| {
+        update.push(&RegRequest(ten_seconds, vec![control]));
+        update.push(&RegRequest(ten_seconds, vec![data]));
+    });
+    assert_eq!(
+        reply.packet().unwrap().require(),
+        Ok(RegResponse(ten_seconds, vec![control, data]))
+    );
+    tell(&mut sim, HUB, 51, |update| _ = update.push(&RegRequest(RegLifetime::ZERO, vec![data])));
+    sim[A].up = false;
+    assert!(!sim.run_until(secs(10), |sim| sim[HUB].endpoint.client_count() == 0));
+    assert!(sim.run_until(secs(1), |sim| sim[HUB].endpoint.client_count() == 0));
+}
+
+#[test]
+fn a_client_obeys_the_shortest_of_several_responses_and_keeps_its_relayed_address() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    let (relayed, short) = (registration(&sim, A).relayed, RegLifetime(80));
+    tell(&mut sim, A, 50, |update| {
+        update.push(&RegResponse(RegLifetime(200), vec![RegType::RELAY_UDP_HIP]));
+        update.push(&RegResponse(short, vec![RegType::RELAY_UDP_ESP]));
+    });
+    let now = registration(&sim, A);
+    assert_eq!((now.expires, now.relayed), (Some(sim.now + short.duration()), relayed));
+    assert!(sim.run_until(short.duration(), |sim| requests(sim).len() == 2));
+}
+
+#[test]
+fn a_relay_says_where_it_sees_its_client_in_every_answer() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    let seen_at = Ok(RegFrom(sim[A].socket()));
+    assert_eq!(tell(&mut sim, HUB, 50, |_| {}).packet().unwrap().require(), seen_at);
+    sim.network.log.clear();
+    sim.run_for(secs(100));
+    let [renewal, reply] = &sim.network.sent(PacketType::UPDATE)[..] else { panic!() };
+    let (renewal, reply) = (renewal.packet().unwrap(), reply.packet().unwrap());
+    let EchoRequestSigned(nonce) = renewal.require().unwrap();
+    assert_eq!((reply.require(), reply.require()), (Ok(EchoResponseSigned(nonce)), seen_at));
+}
+
+#[test]
+fn candidate_discovery_gives_the_address_and_registers_nobody() {
+    let mut sim = Sim::with_hub(1);
+    sim.introduce(A, HUB, |_| {});
+    sim.establish(A, HUB);
+    let request = RegRequest(RegLifetime(120), vec![RegType::CANDIDATE_DISCOVERY]);
+    let reply = tell(&mut sim, HUB, 50, |update| _ = update.push(&request));
+    assert_eq!(reply.packet().unwrap().require(), Ok(RegFrom(sim[A].socket())));
+    assert_eq!(sim[HUB].endpoint.client_count(), 0);
+}
+
+#[test]
+fn a_rendezvous_client_is_neither_granted_nor_offered_any_relay() {
+    let mut sim = registered(Service::Rendezvous, Site::Open);
+    let types = vec![RegType::RELAY_UDP_HIP, RegType::RELAY_UDP_ESP];
+    let request = RegRequest(RegLifetime(120), types.clone());
+    let reply = tell(&mut sim, HUB, 50, |update| _ = update.push(&request));
+    let refusal = RegFailed(RegFailure::RENDEZVOUS_WITH_RELAY, types);
+    assert_eq!(reply.packet().unwrap().require(), Ok(refusal));
+
+    sim.run_for(secs(1));
+    sim.reconfigure(HUB, |config| config.relay_ports.clear());
+    let offer: RegInfo = sim.network.log.last().unwrap().packet().unwrap().require().unwrap();
+    assert_eq!(offer.types, [RegType::RENDEZVOUS, RegType::CANDIDATE_DISCOVERY]);
+}
+
+#[test]
+fn even_a_refused_request_commits_the_association_to_its_service() {
+    let mut sim = Sim::with_hub(1);
+    sim.reconfigure(HUB, |config| config.max_registrations = 0);
+    for service in [Service::Rendezvous, Service::Relay] {
+        sim.introduce(A, HUB, |peer| peer.register = Some(service));
+        sim.run_for(secs(5));
+    }
+    assert_eq!((sim.network.sent(PacketType::I2).len(), requests(&sim).len()), (2, 2));
+}
+
+#[test]
+fn only_a_notify_every_15_seconds_holds_the_way_to_a_relay_open() {
+    let mut sim = Sim::with_hub(1);
+    sim.set_addresses(HUB, &["10.0.0.3"]);
+    sim.register(A, HUB, Service::Relay);
+    sim.run_for(secs(1));
+    sim.network.log.clear();
+    sim.run_for(secs(90));
+    let kinds: Vec<_> = sim.network.log.iter().map(Datagram::kind).collect();
+    assert_eq!(kinds, [Some(PacketType::NOTIFY); 6]);
 }

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
 use hip_wire::packet::{Builder, PacketType};
 use hip_wire::param::{
-    DhGroupList, Notification, ParamType, PeerPermission, Permission, RelayFrom, RelayTo, RvsFrom,
-    Seq,
+    CandidatePriority, DhGroupList, Notification, ParamType, PeerPermission, Permission, RelayFrom,
+    RelayTo, RvsFrom, Seq,
 };
-use hip_wire::{DhGroup, DropReason, Event, Hit, NotifyType, Service};
+use hip_wire::{DhGroup, DropReason, Endpoint, Event, Hit, NotifyType, Service};
 
 fn victim() -> SocketAddr {
     "192.0.2.99:53".parse().unwrap()
@@ -189,6 +189,101 @@ fn a_flood_of_i1s_reaches_a_client_at_a_bounded_rate() {
             flood.into_iter().filter(|i1| sim.deliver(i1.clone()).is_ok()).count(),
             expected
         );
+    }
+}
+
+#[test]
+fn one_network_draws_a_bounded_number_of_r1s_from_all_clients_together() {
+    for service in [Service::Rendezvous, Service::Relay] {
+        let mut sim = Sim::with_hub(1);
+        let clients: Vec<_> = (0..20).map(|_| sim.add_host(hip_testkit::sim::config())).collect();
+        clients.iter().for_each(|&client| sim.register(client, HUB, service));
+        let mut passes = |source: [u8; 4], client: usize| {
+            sim.deliver(datagram(&sim, (source, 53).into(), HUB, &i1(sim[client].hit))).is_ok()
+        };
+        let flood = (0..40).flat_map(|host| clients.iter().map(move |&client| (host, client)));
+        assert_eq!(flood.filter(|&(host, client)| passes([192, 0, 2, host], client)).count(), 500);
+        assert!(passes([198, 51, 100, 1], clients[0]));
+    }
+}
+
+/// A relayed pair, and its ESP to the relayed address and from the client.
+fn relayed_esp() -> (Sim, [Datagram; 2]) {
+    let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
+    sim.establish(A, B);
+    sim.run_for(secs(1));
+    let seen = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
+    let (hub, arrivals) = (sim[HUB].socket().ip(), seen.clone());
+    sim.network.lose_all(move |datagram| {
+        arrivals.borrow_mut().extend((datagram.destination.ip() == hub).then(|| datagram.clone()));
+        false
+    });
+    assert!(sim.traffic_flows(A, B, millis(30)));
+    sim.network.filter = None;
+    let mut esp: [Datagram; 2] = seen.take().try_into().unwrap();
+    esp.sort_by_key(|datagram| std::cmp::Reverse(datagram.destination.port()));
+    (sim, esp)
+}
+
+#[test]
+fn i1s_from_a_permitted_address_are_limited_like_any() {
+    let (mut sim, [from_peer, _]) = relayed_esp();
+    let client = [A, B].into_iter().find(|&host| {
+        let registration = sim[host].endpoint.registration(sim[HUB].hit).unwrap();
+        registration.relayed == Some(from_peer.destination)
+    });
+    let i1 = datagram(&sim, from_peer.source, HUB, &i1(sim[client.unwrap()].hit));
+    assert_eq!((0..400).filter(|_| sim.deliver(i1.clone()).is_ok()).count(), 50);
+}
+
+#[test]
+fn relaying_ends_with_the_permission_the_registration_or_the_association() {
+    let endings: [fn(&mut Sim); 3] = [
+        |sim| {
+            sim.network.lose_all(|datagram| {
+                datagram.packet().is_some_and(|packet| packet.require::<PeerPermission>().is_ok())
+            });
+            sim.run_for(secs(298));
+            assert_eq!(sim[HUB].drops, []);
+        },
+        |sim| [A, B].into_iter().for_each(|host| sim.introduce(host, HUB, |_| {})),
+        |sim| [A, B].into_iter().for_each(|host| sim.command(host, HUB, Endpoint::remove_peer)),
+    ];
+    for end in endings {
+        let (mut sim, esp) = relayed_esp();
+        assert_eq!(esp.clone().map(|esp| sim.deliver(esp)), [Ok(()); 2]);
+        end(&mut sim);
+        sim.run_for(secs(2));
+        for esp in esp {
+            assert_dropped_silently(&mut sim, esp, DropReason::NoPermission);
+        }
+    }
+}
+
+#[test]
+fn a_permission_from_a_host_without_a_data_relay_is_dropped() {
+    let mut sim = quiet(Service::Rendezvous, [Site::Open; 2]);
+    let permission =
+        Permission { relayed: victim(), peer: victim(), outbound_spi: 998, inbound_spi: 999 };
+    let update = Forger::new(&sim, A, HUB).packet(PacketType::UPDATE, |update| {
+        update.push(&Seq(50)).push(&PeerPermission(vec![permission]));
+    });
+    assert_dropped_silently(&mut sim, update, DropReason::NotRegistered);
+}
+
+#[test]
+fn the_relay_drops_r1_and_i2_without_a_mode_and_checks_at_its_own_port() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let i2 = Builder::new(PacketType::I2, stranger(), sim[B].hit);
+    let mut r1 = Builder::new(PacketType::R1, sim[B].hit, stranger());
+    let mut check = Builder::new(PacketType::UPDATE, stranger(), sim[B].hit);
+    for (source, packet, reason) in [
+        (victim(), &i2, DropReason::NoCommonNatMode),
+        (sim[B].socket(), r1.push(&RelayTo(victim())), DropReason::NoCommonNatMode),
+        (victim(), check.push(&CandidatePriority(1)), DropReason::NoPermission),
+    ] {
+        let packet = datagram(&sim, source, HUB, packet);
+        assert_dropped_silently(&mut sim, packet, reason);
     }
 }
 

@@ -1,9 +1,11 @@
 //! RFC 8004: the server forwards I1 and UPDATE, and everything else goes directly.
 
-use hip_testkit::sim::{A, B, HUB, Sim, Site, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{RvsFrom, ViaRvs};
-use hip_wire::{PathReason, Service, Transport};
+use hip_crypto::DefaultProvider;
+use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
+use hip_wire::crypto::Provider;
+use hip_wire::packet::{self, Builder, PacketType};
+use hip_wire::param::{Ack, DhGroupList, ParamType, RvsFrom, Seq, ViaRvs};
+use hip_wire::{DhGroup, DropReason, PathReason, Service, Transport};
 
 fn village() -> Sim {
     Sim::village(1, Service::Rendezvous, [Site::Open; 2])
@@ -60,5 +62,60 @@ fn either_of_two_servers_is_enough() {
             let message = sim.send(A, B);
             assert!(sim.run_until(millis(300), |sim| sim[B].delivered.contains(&message)));
         }
+    }
+}
+
+#[test]
+fn the_answer_to_a_forwarded_update_names_the_server() {
+    let mut sim = village();
+    sim.establish(A, B);
+    sim.run_for(secs(1));
+    sim.network.log.clear();
+    [A, B].into_iter().for_each(|host| sim.settle(host, Site::Open));
+    sim.run_for(secs(1));
+    let updates = || sim.network.log.iter().filter_map(Datagram::packet);
+    let forwarded = updates().find(|update| update.require::<RvsFrom>().is_ok()).unwrap();
+    let ack = Ok(Ack(vec![forwarded.require::<Seq>().unwrap().0]));
+    let answer = updates().find(|it| {
+        it.receiver() == forwarded.sender()
+            && it.sender() == forwarded.receiver()
+            && it.require() == ack
+    });
+    assert_eq!(answer.unwrap().require(), Ok(ViaRvs(vec![sim[HUB].socket().ip()])));
+}
+
+#[test]
+fn a_client_on_raw_ip_gets_i1_with_a_new_checksum() {
+    let mut sim = village();
+    let hub = sim[HUB].socket();
+    sim.introduce(B, HUB, |peer| {
+        (peer.register, peer.transport) = (Some(Service::Rendezvous), Transport::Raw)
+    });
+    sim.introduce(A, B, |peer| {
+        (peer.addresses, peer.servers, peer.transport) = (vec![], vec![hub], Transport::Raw)
+    });
+    sim.run_for(secs(5));
+    sim.establish(A, B);
+    let forwarded = sim.network.sent(PacketType::I1).pop().unwrap();
+    let (source, i1) = (forwarded.source.ip(), forwarded.packet().unwrap());
+    assert_eq!((source, forwarded.transport), (hub.ip(), Transport::Raw));
+    assert_eq!(i1.checksum(), packet::checksum(source, sim[B].socket().ip(), i1.bytes()));
+}
+
+#[test]
+fn an_i1_without_from_is_answered_only_if_its_mac_is_the_servers() {
+    let mut sim = Sim::with_hub(1);
+    sim.register(B, HUB, Service::Rendezvous);
+    let keymat = Forger::new(&sim, HUB, B).keymat;
+    let hash = DefaultProvider.hash(sim[HUB].hit.suite()).unwrap();
+    let key = keymat.draw(0, (16, hash.output_len()), sim[HUB].hit).unwrap().1;
+    let mut i1 = Builder::new(PacketType::I1, sim[A].hit, sim[B].hit);
+    let right =
+        hash.hmac(key.expose(), &[&i1.push(&DhGroupList(vec![DhGroup::P256])).finish().unwrap()]);
+    for (mac, verdict) in [(vec![7; right.len()], Err(DropReason::ForgedOrigin)), (right, Ok(()))] {
+        let packet = i1.clone().push_raw(ParamType::RVS_HMAC, &mac).finish().unwrap();
+        let (source, destination) = (sim[A].socket(), sim[B].socket());
+        let datagram = Datagram { source, destination, ..sim.network.log[0].with_packet(&packet) };
+        assert_eq!(sim.deliver(datagram), verdict);
     }
 }

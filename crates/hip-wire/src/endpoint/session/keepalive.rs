@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::Session;
 use crate::endpoint::host::Host;
-use crate::endpoint::{Keepalive, PeerConfig, Service};
+use crate::endpoint::{Keepalive, PeerConfig};
 use crate::packet::PacketType;
 use crate::param::Notification;
 use crate::time::{earliest, is_due};
@@ -62,10 +62,11 @@ impl Session {
 
     fn dummy_deadline(&self, peer: &PeerConfig) -> Option<Instant> {
         let is_needed = peer.persistent || self.is_behind_nat() || self.ice.is_some();
+        // A relay and its client may use NOTIFY alone.
         let interval = peer
             .keepalive
             .interval(is_needed)
-            .filter(|_| self.registered != Some(Service::Relay))?;
+            .filter(|_| !self.is_relay_client() && !self.relays_for_peer())?;
         Some(self.liveness.last_sent + interval)
     }
 
@@ -73,7 +74,7 @@ impl Session {
     fn notify_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
         let is_wanted = match &self.ice {
             Some(ice) => ice.peer_relay().is_some() && !host.servers.uses_relay(),
-            None => self.registered == Some(Service::Relay),
+            None => self.is_relay_client(),
         };
         let interval = match peer.keepalive {
             Keepalive::Auto => RELAY_INTERVAL,

@@ -49,7 +49,7 @@ use super::{
 use crate::crypto::DhKey;
 use crate::param::LocatorSet;
 use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, SaKeys};
+use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
 const EXCHANGE_COMPLETE: Duration = Duration::from_secs(8);
@@ -94,9 +94,9 @@ pub(super) struct Session {
     /// What the peer has from us as its server, and the latest offer of ours that it knows.
     pub(super) grant: Option<Box<Grant>>,
     offer_epoch: u64,
-    /// What the peer may hold for us as our server.
-    registered: Option<Service>,
-    /// The first service that it granted, to which this session must keep (RFC 9028 §7.8).
+    /// What the peer may hold for us as our server, and by which types we asked for it.
+    registered: Option<(Service, Vec<RegType>)>,
+    /// The first service that we asked it for, to which this session must keep (RFC 9028 §7.8).
     pub(super) committed_to: Option<Service>,
 }
 
@@ -131,6 +131,8 @@ impl Session {
             let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
             host.claim_spi(inbound_spi, peer);
             host.emit(Event::InstallInbound { peer, keys });
+            // No R1 has said what the peer offers now.
+            host.servers.get_mut(peer).into_iter().for_each(|server| server.offer = None);
         }
         let source = rekey::KeySource {
             keymat,

@@ -66,20 +66,20 @@ impl Petition {
         }
         let discovers =
             self.requests.iter().any(|request| request.1.contains(&RegType::CANDIDATE_DISCOVERY));
-        if discovers || is_relay_client(grant) {
+        if discovers || grant.relays() {
             reply.push(&RegFrom(arrival.remote));
         }
     }
 }
 
-fn is_relay_client(grant: &Grant) -> bool {
-    grant.has(RegType::RELAY_UDP_HIP) || grant.has(RegType::RELAY_UDP_ESP)
-}
-
 impl Session {
+    pub(super) fn relays_for_peer(&self) -> bool {
+        self.grant.as_deref().is_some_and(Grant::relays)
+    }
+
     /// Tells a relay's client where we see it, in an UPDATE that goes on `path`.
     pub(super) fn reflect_address(&self, update: &mut Builder, path: Path) {
-        if self.grant.as_deref().is_some_and(is_relay_client) {
+        if self.relays_for_peer() {
             update.push(&RegFrom(path.remote));
         }
     }

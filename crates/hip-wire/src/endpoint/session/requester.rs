@@ -6,7 +6,7 @@ use core::time::Duration;
 use super::Session;
 use super::outbox::{Effort, Purpose};
 use crate::endpoint::host::Host;
-use crate::endpoint::servers::Lease;
+use crate::endpoint::servers::{Lease, Server};
 use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{Event, Service};
 use crate::network::is_private;
@@ -27,6 +27,10 @@ impl Session {
         self.ice.is_some()
     }
 
+    pub(super) fn is_relay_client(&self) -> bool {
+        matches!(self.registered, Some((Service::Relay, _)))
+    }
+
     /// Takes what a verified R2 or UPDATE says of our registration. `is_answer`: it answers a request.
     pub(in crate::endpoint) fn take_verdict(
         &mut self,
@@ -37,6 +41,9 @@ impl Session {
     ) {
         let (now, hit, path) = (host.now, self.channel.peer, self.route.path);
         let Some(server) = host.servers.get_mut(hit) else { return };
+        if packet.kind() == PacketType::R2 && server.is_on_offer() {
+            self.note_request(server);
+        }
         if let Ok(Some(offer)) = packet.get::<RegInfo>() {
             (server.offer, server.renew_at) = (Some(offer), now);
         }
@@ -55,15 +62,15 @@ impl Session {
         let refusal = match lifetime_of(service.types()[0]) {
             Some(Duration::ZERO) => Some(RegFailure::UNAVAILABLE),
             Some(lifetime) => {
-                let relayed = packet
-                    .get()
-                    .ok()
-                    .flatten()
-                    .map(|RelayedAddress(address)| reachable(address, path));
+                // The data relay may have a lifetime of its own, and a renewal need not name its port.
+                let data_lifetime = lifetime_of(RegType::RELAY_UDP_ESP).filter(|it| !it.is_zero());
+                let lifetime = data_lifetime.map_or(lifetime, |other| other.min(lifetime));
+                let named =
+                    packet.get().ok().flatten().map(|RelayedAddress(at)| reachable(at, path));
+                let relayed = data_lifetime.and(named.or(before.relayed));
                 let reflexive = before.reflexive;
                 server.lease = Some(Lease { expires: now + lifetime, path, reflexive, relayed });
-                self.registered = Some(service);
-                self.committed_to.get_or_insert(service);
+                self.note_request(server);
                 let renewal = (lifetime / 4 * 3).max(RETRY_SOON);
                 (server.refusal, server.renew_at) = (None, now + renewal);
                 None
@@ -116,10 +123,10 @@ impl Session {
     pub(super) fn pursue_registration(&mut self, host: &mut Host) -> Result<(), Error> {
         let (now, hit, effort) = (host.now, self.channel.peer, Effort::Patience(PATIENCE));
         let wanted = host.servers.get(hit).map(|server| server.service);
-        if let Some(old) = self.registered.take_if(|old| Some(*old) != wanted) {
+        if let Some((_, types)) = self.registered.take_if(|(old, _)| Some(*old) != wanted) {
             self.outbox.cancel(|purpose| matches!(purpose, Purpose::Register | Purpose::Permit));
             let mut update = self.channel.start(host, PacketType::UPDATE);
-            update.push(&RegRequest(RegLifetime::ZERO, old.types().to_vec()));
+            update.push(&RegRequest(RegLifetime::ZERO, types));
             self.send_reliably(host, &mut update, Purpose::Unregister, effort)?;
         }
         if let Some(server) =
@@ -128,7 +135,7 @@ impl Session {
         {
             let mut update = self.channel.start(host, PacketType::UPDATE);
             update.push(&server.request());
-            self.registered = wanted;
+            self.note_request(server);
             self.send_reliably(host, &mut update, Purpose::Register, effort)?;
         }
         if let Some(server) =
@@ -141,6 +148,11 @@ impl Session {
             self.send_reliably(host, update.push(&permissions), Purpose::Permit, effort)?;
         }
         Ok(())
+    }
+
+    fn note_request(&mut self, server: &Server) {
+        self.registered = Some((server.service, server.request().1));
+        self.committed_to.get_or_insert(server.service);
     }
 
     /// Keeps the other associations' view of this server in step with our path to it.
@@ -159,7 +171,6 @@ impl Session {
     }
 
     pub(super) fn end_lease(&self, host: &mut Host) {
-        host.servers.get_mut(self.channel.peer).into_iter().for_each(|server| server.offer = None);
         if host.servers.end_lease(self.channel.peer) {
             host.emit(Event::RegistrationChanged { server: self.channel.peer });
         }
