@@ -87,6 +87,16 @@ impl Servers {
         self.offering(Service::Relay).filter_map(|hit| self.get(hit)?.lease)
     }
 
+    /// The same for one peer, to whom we send with `spi`. A relay that has that SPI for another peer
+    /// cannot carry this one's data (RFC 9028 §4.12.3).
+    pub(super) fn relay_leases_for(&self, peer: Hit, spi: u32) -> impl Iterator<Item = Lease> {
+        self.offering(Service::Relay).filter_map(move |hit| {
+            let server = self.get(hit)?;
+            let lease = server.lease?;
+            Some(Lease { relayed: lease.relayed.filter(|_| !server.is_taken(peer, spi)), ..lease })
+        })
+    }
+
     /// Whether each relay has heard of our latest move, and so has said where it now sees us.
     pub(super) fn are_current(&self, network_epoch: u64) -> bool {
         let mut relays = self.offering(Service::Relay).filter_map(|hit| self.get(hit));
@@ -124,9 +134,9 @@ impl Servers {
             }
             server.permits.remove(&peer);
             // The relay tells our peers apart by their SPIs alone (RFC 9028 §4.12.3).
-            if let Some(permission) = permission.filter(|new| {
-                server.permits.values().all(|old| old.permission.outbound_spi != new.outbound_spi)
-            }) {
+            if let Some(permission) =
+                permission.filter(|new| !server.is_taken(peer, new.outbound_spi))
+            {
                 server
                     .permits
                     .insert(peer, Permit { permission, is_sent: false, refresh_at: None });
@@ -160,6 +170,11 @@ impl Server {
             network_epoch: 0,
             permits: BTreeMap::new(),
         }
+    }
+
+    fn is_taken(&self, peer: Hit, outbound_spi: u32) -> bool {
+        let mut others = self.permits.iter().filter(|&(&other, _)| other != peer);
+        others.any(|(_, permit)| permit.permission.outbound_spi == outbound_spi)
     }
 
     pub(super) fn request(&self) -> RegRequest {

@@ -4,6 +4,7 @@ mod access;
 mod base_exchange;
 mod chacha20;
 mod chaos;
+mod checks;
 mod close;
 mod flood;
 mod forgery;

@@ -382,41 +382,100 @@ fn a_short_repeat_does_not_draw_a_long_reply_to_a_stranger() {
     assert_eq!(sim.network.log.iter().filter(|datagram| datagram.destination == victim).count(), 1);
 }
 
-#[test]
-fn locators_in_r1_redirect_i2() {
-    let mut sim = Sim::pair(18);
+/// Has [`A`] dial [`B`], and gives the R1 that it missed, signed anew without `left_out` and with
+/// what `add` adds.
+pub(crate) fn altered_r1(
+    sim: &mut Sim,
+    left_out: &[ParamType],
+    add: impl Fn(&mut Builder),
+) -> Datagram {
     sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::R1));
     sim.connect(A, B);
-    sim.run_for(millis(20));
-    let genuine = sim.network.sent(PacketType::R1).remove(0);
+    sim.run_for(millis(30));
+    let genuine = sim.network.sent(PacketType::R1).pop().unwrap();
     let r1 = genuine.packet().unwrap();
     let puzzle: Puzzle<'_> = r1.require().unwrap();
-    let preferred = Locator {
-        traffic_type: 0,
-        preferred: true,
-        lifetime: 60,
-        value: LocatorValue::Address([203, 0, 113, 2].into()),
-    };
     let build = |receiver, puzzle| {
         let mut packet = Builder::new(PacketType::R1, r1.sender(), receiver);
-        for tlv in r1
-            .tlvs()
-            .filter(|tlv| ![ParamType::PUZZLE, ParamType::HIP_SIGNATURE_2].contains(&tlv.kind()))
-        {
+        let replaced = [&[ParamType::PUZZLE, ParamType::HIP_SIGNATURE_2], left_out].concat();
+        for tlv in r1.tlvs().filter(|tlv| !replaced.contains(&tlv.kind())) {
             packet.push_raw(tlv.kind(), tlv.contents());
         }
-        packet.push(&puzzle).push(&LocatorSet(vec![preferred]));
+        add(packet.push(&puzzle));
         packet
     };
-    let signed = build(Hit::NULL, Puzzle { i: &[0; 48], ..puzzle }).finish().unwrap();
+    let blank = Puzzle { opaque: [0; 2], i: &[0; 48], ..puzzle };
+    let signed = build(Hit::NULL, blank).finish().unwrap();
     let signature =
         crypto::Signer::sign(&sim[B].identity(), &signed, &mut hip_testkit::SeededRandom::new(1))
             .unwrap();
-    let mut redirecting = build(r1.receiver(), puzzle);
-    redirecting.push(&Signature2 { algorithm: HiAlgorithm::ECDSA, signature: &signature });
+    let mut altered = build(r1.receiver(), puzzle);
+    altered.push(&Signature2 { algorithm: HiAlgorithm::ECDSA, signature: &signature });
+    genuine.with_packet(&altered.finish().unwrap())
+}
+
+#[test]
+fn locators_in_r1_redirect_i2() {
+    let mut sim = Sim::pair(18);
+    let value = LocatorValue::Address([203, 0, 113, 2].into());
+    let set = LocatorSet(vec![Locator { traffic_type: 0, preferred: true, lifetime: 60, value }]);
+    let redirecting = altered_r1(&mut sim, &[], |r1| _ = r1.push(&set));
     sim.set_addresses(B, &["203.0.113.2"]);
-    sim.deliver(genuine.with_packet(&redirecting.finish().unwrap())).unwrap();
+    sim.deliver(redirecting).unwrap();
     assert!(sim.run_until(millis(20), |sim| sim.agree(A, B)));
+}
+
+#[test]
+fn an_announcement_has_the_spi_of_its_esp_info_a_lifetime_and_no_group_address() {
+    for is_rekeying in [false, true] {
+        let mut sim = Sim::connected(19);
+        if is_rekeying {
+            sim.rekey(A, B, false);
+        }
+        sim.set_addresses(A, &["203.0.113.7", "224.0.0.1", "255.255.255.255", "2001:22::1"]);
+        sim.run_for(millis(1));
+        let mut updates = sim.network.log.iter().filter_map(Datagram::packet);
+        let (set, info): (LocatorSet<'_>, EspInfo) =
+            updates.find_map(|update| update.require().ok().zip(update.require().ok())).unwrap();
+        let value = LocatorValue::Esp(info.new_spi, sim[A].socket().ip());
+        assert_eq!(
+            set.0,
+            [Locator { traffic_type: 0, preferred: true, lifetime: u32::MAX, value }]
+        );
+        assert_eq!(info.old_spi != info.new_spi, is_rekeying);
+    }
+}
+
+#[test]
+fn an_update_with_another_key_or_for_another_sa_is_refused() {
+    let mut sim = Sim::connected(20);
+    let forger = Forger::new(&sim, A, B);
+    let r1 = sim.network.sent(PacketType::R1).remove(0);
+    let other: HostId<'_> = r1.packet().unwrap().require().unwrap();
+    let update = forger.packet(PacketType::UPDATE, |update| _ = update.push(&Seq(0)).push(&other));
+    assert_eq!(sim.deliver(update), Err(DropReason::HitMismatch));
+    for (old_spi, new_spi) in [(0, 0x1234), (sim.status(A, B).unwrap().inbound_spi, 0)] {
+        let info = EspInfo { keymat_index: 400, old_spi, new_spi };
+        let update =
+            forger.packet(PacketType::UPDATE, |update| _ = update.push(&Seq(0)).push(&info));
+        assert_eq!(sim.deliver(update), Err(DropReason::BadEspInfo));
+    }
+    assert_survived(&mut sim);
+}
+
+#[test]
+fn a_deprecated_address_must_answer_again() {
+    let mut sim = Sim::connected(21);
+    let (first, both) = (["198.18.0.1"], ["198.18.0.1", "203.0.113.7"]);
+    for (addresses, is_cut, state) in
+        [(&both[..], false, "active"), (&first, false, "deprecated"), (&both, true, "unverified")]
+    {
+        sim.network
+            .lose_all(move |datagram| is_cut && datagram.destination.ip().to_string() == both[1]);
+        sim.set_addresses(A, addresses);
+        sim.run_for(secs(5));
+        assert_eq!(locators(&sim, B, A)[1], format!("203.0.113.7 {state}"));
+    }
 }
 
 #[test]

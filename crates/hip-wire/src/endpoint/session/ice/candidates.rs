@@ -2,14 +2,14 @@
 
 use alloc::vec::Vec;
 use core::cmp::Reverse;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
 use crate::network::is_locator;
 use crate::packet::Packet;
 use crate::param::{self, Candidate, Locator, LocatorSet, LocatorValue};
-use crate::{CandidateKind, DropReason, Path};
+use crate::{CandidateKind, DropReason, Hit, Path};
 
 const MAX_HOST_CANDIDATES: usize = 4;
 const MAX_RELAYS: usize = 2;
@@ -36,9 +36,16 @@ pub(super) fn priority(kind: CandidateKind, rank: usize) -> u32 {
 }
 
 impl Candidates {
-    pub(super) fn gather(host: &Host) -> Self {
+    /// For `peer`, which receives on `spi` and reaches us by `signalling`.
+    pub(super) fn gather(host: &Host, (peer, spi): (Hit, u32), signalling: Path) -> Self {
         let mut own = Self::default();
-        let leases: Vec<_> = host.servers.relay_leases().take(MAX_RELAYS).collect();
+        let mut leases: Vec<_> = host.servers.relay_leases_for(peer, spi).collect();
+        // The relay in use must be among them (§4.5).
+        let in_use = leases.iter().position(|lease| lease.path.remote == signalling.remote);
+        if let Some(at @ MAX_RELAYS..) = in_use {
+            leases.swap(0, at);
+        }
+        leases.truncate(MAX_RELAYS);
         let addresses = host.addresses().into_iter().filter(|&address| is_locator(address));
         for address in addresses.take(MAX_HOST_CANDIDATES) {
             own.add(SocketAddr::new(address, host.config.port), CandidateKind::HOST);
@@ -66,6 +73,12 @@ impl Candidates {
 
     pub(super) fn has(&self, address: SocketAddr) -> bool {
         self.for_data.iter().any(|candidate| candidate.address == address)
+    }
+
+    /// What the peer would rank an address at that it learns from a check from `local` (§4.6.2).
+    pub(super) fn check_priority(&self, local: Option<IpAddr>) -> u32 {
+        let rank = self.for_data.iter().position(|own| Some(own.address.ip()) == local);
+        priority(CandidateKind::PEER_REFLEXIVE, rank.unwrap_or(self.for_data.len()))
     }
 
     /// The whole parameter, for ENCRYPTED.

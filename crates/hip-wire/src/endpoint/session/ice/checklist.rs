@@ -82,6 +82,14 @@ impl Checklist {
         Some((&self.0[at], self.0[..at].iter().any(|pair| pair.state != PairState::Failed)))
     }
 
+    /// Those that have neither answered nor failed.
+    pub(super) fn open_pairs(&self) -> usize {
+        self.0
+            .iter()
+            .filter(|pair| ![PairState::Valid, PairState::Failed].contains(&pair.state))
+            .count()
+    }
+
     pub(super) fn direct_pairs(&self) -> usize {
         self.0.iter().filter(|pair| !pair.is_relayed()).count()
     }

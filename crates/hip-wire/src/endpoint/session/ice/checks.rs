@@ -18,7 +18,10 @@ use crate::{CandidateKind, Error, Instant, Path, Transport};
 
 const SOURCES_PER_CANDIDATE: usize = 3;
 /// §4.6.2 allows no shorter timeout.
-const CHECK_EFFORT: Effort = Effort::Steady(Duration::from_secs(1), 7);
+const MIN_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+const CHECK_TRIES: u32 = 7;
+/// The peer's checks trigger ours, and could come from ever new addresses (§4.6.2, §7.6).
+const CHECKS_PER_ROUND: u8 = 100;
 const NOMINATION_EFFORT: Effort = Effort::Patience(Duration::from_secs(3));
 /// How long direct paths get before a relay is nominated: at first, when the old path is gone, and
 /// when a relay is carrying the data anyway.
@@ -28,7 +31,7 @@ const IDLE_FALLBACK: Duration = Duration::from_millis(2500);
 
 pub(super) struct Round {
     pub(super) began: Instant,
-    next_check: Instant,
+    checks_left: u8,
     first_direct_answer: Option<Instant>,
 }
 
@@ -51,8 +54,11 @@ impl Session {
             }
         }
         ice.checklist.restart(host.now, pairs);
-        ice.round =
-            Some(Round { began: host.now, next_check: host.now, first_direct_answer: None });
+        ice.round = Some(Round {
+            began: host.now,
+            checks_left: CHECKS_PER_ROUND,
+            first_direct_answer: None,
+        });
         let controls = self.role == Role::Initiator;
         ice.nominee.take_if(|_| controls);
         self.outbox.cancel(|purpose| match purpose {
@@ -73,7 +79,7 @@ impl Session {
         let round = ice.round.as_ref()?;
         earliest([
             Some(round.began + ROUND_LIMIT),
-            ice.checklist.next_to_check().map(|_| round.next_check),
+            ice.checklist.next_to_check().filter(|_| round.checks_left > 0).map(|_| ice.next_check),
             self.planned_nomination().map(|(at, _)| at),
         ])
     }
@@ -88,30 +94,25 @@ impl Session {
             self.route.abandon_move();
             return Ok(());
         }
-        let next = ice.checklist.next_to_check().filter(|_| round.next_check <= host.now);
-        if let Some(path) = next {
-            round.next_check = host.now + ice.pacing;
-            ice.checklist.set_state(path, PairState::InProgress);
-        }
-        ice.nominee = nominee.or(ice.nominee);
+        let may_check = round.checks_left > 0 && ice.next_check <= host.now;
+        let next = ice.checklist.next_to_check().filter(|_| may_check);
+        let Some(path) = nominee.or(next) else { return Ok(()) };
+        ice.next_check = host.now + ice.pacing;
 
-        let check = |session: &Self, host: &Host| {
-            let mut update = session.channel.start(host, PacketType::UPDATE);
-            update.push(&CandidatePriority(priority(CandidateKind::PEER_REFLEXIVE, 0)));
-            update
-        };
-        if let Some(path) = next.filter(|&path| !self.resend(host, Purpose::Pair(path))) {
-            let mut update = check(self, host);
-            self.send_reliably(host, &mut update, Purpose::Pair(path), CHECK_EFFORT)?;
+        let mut check = self.channel.start(host, PacketType::UPDATE);
+        check.push(&CandidatePriority(ice.own.check_priority(path.local)));
+        if nominee.is_some() {
+            ice.nominee = nominee;
+            let check = check.push(&Nominate);
+            self.send_reliably(host, check, Purpose::Nominate(path), NOMINATION_EFFORT)?;
+            return Ok(());
         }
-        if let Some(path) = nominee {
-            let mut update = check(self, host);
-            self.send_reliably(
-                host,
-                update.push(&Nominate),
-                Purpose::Nominate(path),
-                NOMINATION_EFFORT,
-            )?;
+        round.checks_left -= 1;
+        ice.checklist.set_state(path, PairState::InProgress);
+        let timeout = MIN_CHECK_TIMEOUT.max(ice.pacing * ice.checklist.open_pairs() as u32);
+        if !self.resend(host, Purpose::Pair(path)) {
+            let effort = Effort::Steady(timeout, CHECK_TRIES);
+            self.send_reliably(host, &mut check, Purpose::Pair(path), effort)?;
         }
         Ok(())
     }
@@ -138,7 +139,8 @@ impl Session {
                     + URGENT_FALLBACK.max(ice.pacing * 2 * ice.checklist.direct_pairs() as u32)
             }
         };
-        Some((at, kept.unwrap_or(best).path))
+        // A nomination is a check too, and waits for its turn.
+        Some((at.max(ice.next_check), kept.unwrap_or(best).path))
     }
 
     /// Puts the way that a check came on the checklist. `None` if data could not go that way.

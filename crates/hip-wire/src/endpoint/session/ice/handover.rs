@@ -73,6 +73,7 @@ impl Session {
     /// Acts on changed addresses, routes or registrations. Returns whether a handover is now owed.
     pub(in crate::endpoint::session) fn survey_candidates(&mut self, host: &mut Host) -> bool {
         let Some(ice) = &mut self.ice else { return false };
+        ice.receiver.1 = self.esp.newest_agreed_spis().1;
         let handover = &mut ice.handover;
         let network_changed = core::mem::replace(&mut handover.network_epoch, host.network_epoch)
             != host.network_epoch;
@@ -81,7 +82,7 @@ impl Session {
         if !network_changed && !servers_changed {
             return false;
         }
-        let gathered = Candidates::gather(host);
+        let gathered = Candidates::gather(host, ice.receiver, ice.signalling);
         let mut is_owed = handover.servers_generation != host.servers.generation
             || gathered.for_data.iter().any(|candidate| !ice.own.has(candidate.address));
         if network_changed && ice.reason.is_some() {

@@ -21,9 +21,9 @@ use super::outbox::Purpose;
 use crate::endpoint::host::Host;
 use crate::endpoint::{LocatorState, LocatorStatus, PathReason};
 use crate::packet::{Builder, Packet};
-use crate::param::{CandidatePriority, MappedAddress, ParamType, TransactionPacing};
+use crate::param::{CandidatePriority, EspInfo, MappedAddress, ParamType, TransactionPacing};
 use crate::time::earliest;
-use crate::{CandidateKind, DropReason, Error, Instant, Path};
+use crate::{CandidateKind, DropReason, Error, Hit, Instant, Path};
 
 /// The Ta that we offer, in milliseconds.
 pub(in crate::endpoint) const PACING: TransactionPacing = TransactionPacing(20);
@@ -38,10 +38,14 @@ pub(in crate::endpoint) struct Ice {
     pub(super) origin: SocketAddr,
     /// The way on which the peer last got through with its candidates or a keepalive.
     pub(super) signalling: Path,
+    /// The peer, and the SPI that it receives on. Zero stands for one that we have yet to learn.
+    receiver: (Hit, u32),
     own: Candidates,
     peer: Candidates,
     checklist: Checklist,
     round: Option<Round>,
+    /// When Ta will have passed since our latest check.
+    next_check: Instant,
     /// The path that is being nominated, and the id of the peer's latest nomination.
     nominee: Option<Path>,
     latest_nomination: Option<u32>,
@@ -68,10 +72,12 @@ impl Ice {
             pacing: Duration::from_millis(offered.max(PACING.0).into()),
             origin: path.origin(),
             signalling: path,
+            receiver: (packet.sender(), packet.get()?.map_or(0, |info: EspInfo| info.new_spi)),
             own: Candidates::default(),
             peer: Candidates::default(),
             checklist: Checklist::default(),
             round: None,
+            next_check: host.now,
             nominee: None,
             latest_nomination: None,
             reason: None,
@@ -85,7 +91,7 @@ impl Ice {
 
     /// Our LOCATOR_SET, to be encrypted.
     pub(in crate::endpoint) fn offer(&mut self, host: &Host, spi: u32) -> Vec<u8> {
-        self.own = Candidates::gather(host);
+        self.own = Candidates::gather(host, self.receiver, self.signalling);
         self.handover.note_offer(host);
         self.own.encode(spi)
     }
