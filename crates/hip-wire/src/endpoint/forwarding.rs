@@ -32,7 +32,8 @@ impl Endpoint {
         if stamps.into_iter().any(|kind| packet.has(kind)) {
             return Err(DropReason::ForgedOrigin);
         }
-        let mut transmit = match packet.get()? {
+        // At a relayed address, RELAY_TO is left over from the sender's own relay (RFC 9028 §4.12.2).
+        let mut transmit = match packet.get()?.filter(|_| arrival.relay_port.is_none()) {
             Some(RelayTo(address)) => self.forward_from_client(packet, arrival, address)?,
             None => self.forward_to_client(packet, arrival)?,
         };
@@ -102,7 +103,7 @@ impl Endpoint {
         let session =
             self.associations.get_mut(&packet.sender()).and_then(|client| client.session.as_mut());
         let grant = session
-            .filter(|session| arrival.relay_port.is_none() && session.is_at(arrival))
+            .filter(|session| session.is_at(arrival))
             .and_then(|session| session.grant.as_mut())
             .filter(|grant| grant.relays())
             .ok_or(DropReason::NotRegistered)?;

@@ -288,6 +288,17 @@ fn the_relay_drops_r1_and_i2_without_a_mode_and_checks_at_its_own_port() {
 }
 
 #[test]
+fn a_relayed_address_takes_packets_from_another_relay_and_is_the_source_of_the_answer() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let relayed = sim[B].endpoint.registration(sim[HUB].hit).unwrap().relayed.unwrap();
+    let i1 = datagram(&sim, victim(), HUB, i1(sim[B].hit).push(&RelayTo(relayed)));
+    sim.deliver(Datagram { destination: relayed, ..i1 }).unwrap();
+    sim.run_for(millis(20));
+    let answer = sim.network.sent(PacketType::R1).pop().unwrap();
+    assert_eq!((answer.source, answer.destination), (relayed, victim()));
+}
+
+#[test]
 fn clients_that_share_a_relayed_port_are_told_apart() {
     let mut sim = Sim::with_hub(1);
     sim.reconfigure(HUB, |config| config.relay_ports.truncate(1));
