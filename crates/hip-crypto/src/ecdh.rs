@@ -14,7 +14,9 @@ use crate::aws_lc::dh_key as key;
 use crate::random::Rng;
 
 pub(crate) static P256: Curve<p256::NistP256> = Curve(PhantomData);
+#[cfg(feature = "p384")]
 pub(crate) static P384: Curve<p384::NistP384> = Curve(PhantomData);
+#[cfg(feature = "p521")]
 pub(crate) static P521: Curve<p521::NistP521> = Curve(PhantomData);
 
 /// SEC 1's mark of an uncompressed point, which HIP leaves out here.

@@ -4,11 +4,27 @@ use core::marker::PhantomData;
 use hip_wire::crypto::{CryptoError, Hash, ends_in_zero_bits};
 use hkdf::Hkdf;
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
-use sha2::{Digest, Sha256, Sha384};
+use sha2::{Digest, Sha384};
 
-use crate::puzzle::{self, Shortcut};
+#[cfg(feature = "std")]
+use crate::puzzle;
 
-pub(crate) static SHA256: Sha2<Sha256> = Sha2(puzzle::skip_sha256, PhantomData);
+/// Counts `j` up past at most `limit` values that are no solution, and returns how many.
+pub(crate) type Shortcut = fn(prefix: &[u8], j: &mut [u8], difficulty: u8, limit: u32) -> u32;
+
+/// A board has little flash and no vector instructions, so it tries every value.
+#[cfg(not(feature = "std"))]
+mod puzzle {
+    #[cfg(feature = "rsa")]
+    pub(super) use self::skip_sha384 as skip_sha256;
+
+    pub(super) fn skip_sha384(_: &[u8], _: &mut [u8], _: u8, _: u32) -> u32 {
+        0
+    }
+}
+
+#[cfg(feature = "rsa")]
+pub(crate) static SHA256: Sha2<sha2::Sha256> = Sha2(puzzle::skip_sha256, PhantomData);
 pub(crate) static SHA384: Sha2<Sha384> = Sha2(puzzle::skip_sha384, PhantomData);
 
 pub(crate) struct Sha2<D>(Shortcut, PhantomData<fn() -> D>);

@@ -1,8 +1,7 @@
 //! The cryptography of the Host Identity Protocol, for [`hip_wire`].
 //!
 //! [`DefaultProvider`] brings the hashes, ciphers, groups and signature checks, and an
-//! [`Identity`] is a host's private key. Without the default features the crate is `no_std` and
-//! pure Rust.
+//! [`Identity`] is a host's private key.
 //!
 //! ```
 //! # #[cfg(feature = "std")] {
@@ -17,6 +16,23 @@
 //! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Features
+//!
+//! With none, the crate is `no_std` and pure Rust, and has ECDSA and ECDH on P-256, SHA-384 and
+//! AES-CBC. That is enough to talk to a peer with the default kind of identity and settings.
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `full` | yes | The next five. |
+//! | `rsa` | yes | RSA identities, our own and peers'. |
+//! | `p384` | yes | Identities on P-384, our own and peers', and Diffie-Hellman group 8. |
+//! | `p521` | yes | Group 9. |
+//! | `modp` | yes | Groups 3, 4 and 11. |
+//! | `pem` | yes | `Identity::from_pem` and `Identity::to_pem`. |
+//! | `std` | yes | `SystemRandom`, tables for P-256, and vector instructions for puzzles. |
+//! | `ring` | yes | Faster signatures, from C and assembly. |
+//! | `aws-lc` | no | Faster elliptic curves still, at the price of a long build. |
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -31,24 +47,31 @@ mod cipher;
 mod ecdh;
 mod hash;
 mod identity;
+#[cfg(feature = "modp")]
 mod modp;
+#[cfg(feature = "std")]
 mod puzzle;
 mod random;
 
 use hip_wire::crypto::{Cipher, CryptoError, Group, Hash, Provider};
 use hip_wire::{DhGroup, HipCipher, HitSuite, HostIdentity};
 
+#[cfg(feature = "pem")]
+pub use identity::Pem;
 pub use identity::{Identity, KeyAlgorithm, KeyError};
 #[cfg(feature = "std")]
 pub use random::{RandomError, SystemRandom};
 
 /// HIT suites 1 and 2; RSA and ECDSA; groups 3, 4, 7, 8, 9 and 11; AES-CBC.
+///
+/// It lacks what the [features](crate#features) leave out.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DefaultProvider;
 
 impl Provider for DefaultProvider {
     fn hash(&self, suite: HitSuite) -> Option<&'static dyn Hash> {
         match suite {
+            #[cfg(feature = "rsa")]
             HitSuite::RSA_SHA256 => Some(&hash::SHA256),
             HitSuite::ECDSA_SHA384 => Some(&hash::SHA384),
             _ => None,
@@ -65,11 +88,16 @@ impl Provider for DefaultProvider {
 
     fn group(&self, id: DhGroup) -> Option<&'static dyn Group> {
         match id {
+            #[cfg(feature = "modp")]
             DhGroup::MODP1536 => Some(&modp::MODP1536),
+            #[cfg(feature = "modp")]
             DhGroup::MODP2048 => Some(&modp::MODP2048),
+            #[cfg(feature = "modp")]
             DhGroup::MODP3072 => Some(&modp::MODP3072),
             DhGroup::P256 => Some(&ecdh::P256),
+            #[cfg(feature = "p384")]
             DhGroup::P384 => Some(&ecdh::P384),
+            #[cfg(feature = "p521")]
             DhGroup::P521 => Some(&ecdh::P521),
             _ => None,
         }

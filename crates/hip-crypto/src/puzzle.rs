@@ -5,12 +5,9 @@ use core::array::from_fn;
 
 use multiversion::multiversion;
 use multiversion::target::match_target;
-use sha2::block_api::compress256;
-
-/// Counts `j` up past at most `limit` values that are no solution, and returns how many.
-pub(crate) type Shortcut = fn(prefix: &[u8], j: &mut [u8], difficulty: u8, limit: u32) -> u32;
 
 /// FIPS 180-4 §5.3.3, §5.3.4 and §4.2.3.
+#[cfg(feature = "rsa")]
 #[rustfmt::skip]
 const SHA256_START: [u32; 8] = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
@@ -60,7 +57,10 @@ const PADDING_SCHEDULE: [u64; 80] = {
 };
 
 /// I and the HITs fill the first block, so each try is one compression.
+#[cfg(feature = "rsa")]
 pub(crate) fn skip_sha256(prefix: &[u8], j: &mut [u8], difficulty: u8, limit: u32) -> u32 {
+    use sha2::block_api::compress256;
+
     let (Ok(first_block), Ok(j)) = (<[u8; 64]>::try_from(prefix), <&mut [u8; 32]>::try_from(j))
     else {
         return 0;
@@ -195,7 +195,7 @@ mod tests {
     use hip_wire::crypto::{Hash, Random, ends_in_zero_bits};
 
     use super::*;
-    use crate::hash::{SHA256, SHA384};
+    use crate::hash::{SHA256, SHA384, Shortcut};
 
     #[test]
     fn exactly_the_values_before_the_first_solution_are_skipped() {

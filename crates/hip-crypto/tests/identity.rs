@@ -26,6 +26,20 @@ fn each_key_has_its_permanent_hit_and_signs() {
 }
 
 #[test]
+fn an_ecdsa_key_is_kept_as_its_private_number() {
+    for (name, len) in [("p256.pem", 32), ("p384.pem", 48)] {
+        let scalar = key(name).to_scalar().unwrap();
+        assert_eq!(scalar.expose().len(), len);
+        assert_eq!(Identity::from_scalar(scalar.expose()).unwrap().hit(), key(name).hit());
+    }
+    assert!(key("rsa2048.pem").to_scalar().is_none());
+    // Flash that is erased or zeroed must not pass for a key.
+    for bad in [&[0; 32][..], &[0xff; 32], &[1; 31], &[]] {
+        assert_eq!(Identity::from_scalar(bad).err(), Some(KeyError::Damaged));
+    }
+}
+
+#[test]
 fn a_key_survives_editors_and_pasting() {
     let text = key_text("p256.pem");
     let forms = [

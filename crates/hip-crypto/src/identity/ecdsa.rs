@@ -2,22 +2,25 @@
 
 use alloc::vec::Vec;
 
+use hip_wire::Secret;
 use hip_wire::crypto::{CryptoError, Random};
-#[cfg(not(feature = "aws-lc"))]
-use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use p256::ecdsa::signature::hazmat::RandomizedPrehashSigner;
 use p256::elliptic_curve::Generate;
 use sha2::{Digest, Sha384};
+use zeroize::Zeroizing;
 
+use super::KeyError;
 use crate::random::Rng;
 
 /// The curve labels of RFC 7401 §5.2.9.
 const P256_LABEL: [u8; 2] = [0, 1];
+#[cfg(feature = "p384")]
 const P384_LABEL: [u8; 2] = [0, 2];
 const UNCOMPRESSED: u8 = 4;
 
 pub(super) enum EcdsaKey {
     P256(p256::ecdsa::SigningKey),
+    #[cfg(feature = "p384")]
     P384(p384::ecdsa::SigningKey),
 }
 
@@ -26,8 +29,29 @@ impl EcdsaKey {
         Self::P256(Generate::generate_from_rng(&mut Rng(random)))
     }
 
+    #[cfg(feature = "p384")]
     pub(super) fn generate_p384(random: &mut dyn Random) -> Self {
         Self::P384(Generate::generate_from_rng(&mut Rng(random)))
+    }
+
+    pub(super) fn from_scalar(scalar: &[u8]) -> Result<Self, KeyError> {
+        let key = match scalar.len() {
+            32 => p256::ecdsa::SigningKey::from_slice(scalar).map(Self::P256),
+            #[cfg(feature = "p384")]
+            48 => p384::ecdsa::SigningKey::from_slice(scalar).map(Self::P384),
+            #[cfg(not(feature = "p384"))]
+            48 => return Err(KeyError::LeftOut),
+            _ => return Err(KeyError::Damaged),
+        };
+        key.map_err(|_| KeyError::Damaged)
+    }
+
+    pub(super) fn scalar(&self) -> Secret {
+        match self {
+            Self::P256(key) => Secret::new(&Zeroizing::new(key.to_bytes())),
+            #[cfg(feature = "p384")]
+            Self::P384(key) => Secret::new(&Zeroizing::new(key.to_bytes())),
+        }
     }
 
     /// The label, 0x04, x and y. The HIT is hashed from this, so it can never change.
@@ -36,6 +60,7 @@ impl EcdsaKey {
             Self::P256(key) => {
                 [&P256_LABEL, key.verifying_key().to_sec1_point(false).as_bytes()].concat()
             }
+            #[cfg(feature = "p384")]
             Self::P384(key) => {
                 [&P384_LABEL, key.verifying_key().to_sec1_point(false).as_bytes()].concat()
             }
@@ -44,13 +69,7 @@ impl EcdsaKey {
 
     #[cfg(feature = "aws-lc")]
     pub(super) fn for_aws_lc(&self) -> Option<crate::aws_lc::Signer> {
-        use zeroize::Zeroizing;
-
-        let (make, point) = (crate::aws_lc::Signer::new, &self.public_field()[P256_LABEL.len()..]);
-        match self {
-            Self::P256(key) => make(&Zeroizing::new(key.to_bytes()), point),
-            Self::P384(key) => make(&Zeroizing::new(key.to_bytes()), point),
-        }
+        crate::aws_lc::Signer::new(self.scalar().expose(), &self.public_field()[P256_LABEL.len()..])
     }
 
     pub(super) fn sign(
@@ -63,6 +82,7 @@ impl EcdsaKey {
             Self::P256(key) => {
                 key.sign_prehash_with_rng(rng, &digest).map(|s: p256::ecdsa::Signature| s.to_vec())
             }
+            #[cfg(feature = "p384")]
             Self::P384(key) => {
                 key.sign_prehash_with_rng(rng, &digest).map(|s: p384::ecdsa::Signature| s.to_vec())
             }
@@ -78,6 +98,7 @@ pub(super) fn verify(
 ) -> Result<(), CryptoError> {
     match public_field.split_first_chunk() {
         Some((&P256_LABEL, point)) => verify_p256(&sec1_point(point, 32)?, message, signature),
+        #[cfg(feature = "p384")]
         Some((&P384_LABEL, point)) => verify_p384(&sec1_point(point, 48)?, message, signature),
         Some(_) => Err(CryptoError::Unsupported),
         None => Err(CryptoError::InvalidKey),
@@ -109,6 +130,8 @@ fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), Cry
 
 #[cfg(not(any(feature = "ring", feature = "aws-lc")))]
 fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+    use p256::ecdsa::signature::hazmat::PrehashVerifier;
+
     let key =
         p256::ecdsa::VerifyingKey::from_sec1_bytes(point).map_err(|_| CryptoError::InvalidKey)?;
     p256::ecdsa::Signature::from_slice(signature)
@@ -116,7 +139,7 @@ fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), Cry
         .map_err(|_| CryptoError::InvalidSignature)
 }
 
-#[cfg(feature = "aws-lc")]
+#[cfg(all(feature = "p384", feature = "aws-lc"))]
 fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     use aws_lc_rs::signature::{ECDSA_P384_SHA384_FIXED, UnparsedPublicKey};
 
@@ -124,8 +147,10 @@ fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), Cry
     key.verify(message, signature).map_err(|_| CryptoError::InvalidSignature)
 }
 
-#[cfg(not(feature = "aws-lc"))]
+#[cfg(all(feature = "p384", not(feature = "aws-lc")))]
 fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+    use p384::ecdsa::signature::hazmat::PrehashVerifier;
+
     let key =
         p384::ecdsa::VerifyingKey::from_sec1_bytes(point).map_err(|_| CryptoError::InvalidKey)?;
     p384::ecdsa::Signature::from_slice(signature)

@@ -1,38 +1,45 @@
 //! Host identities: making, storing and using private keys, and checking others' signatures.
 
 mod ecdsa;
+#[cfg(feature = "pem")]
 mod pem;
+#[cfg(feature = "rsa")]
 mod rsa;
 
 use alloc::boxed::Box;
-use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
 use core::str::FromStr;
 
 use hip_wire::crypto::{CryptoError, Random, Signer};
-use hip_wire::{HiAlgorithm, Hit, HostIdentity};
-use zeroize::Zeroizing;
+use hip_wire::{HiAlgorithm, Hit, HostIdentity, Secret};
 
 use self::ecdsa::EcdsaKey;
+#[cfg(feature = "pem")]
+pub use self::pem::Pem;
+#[cfg(feature = "rsa")]
 use self::rsa::RsaKey;
 use crate::DefaultProvider;
 
 /// A kind of key that [`Identity::generate`] can make.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the names say it all")]
 pub enum KeyAlgorithm {
+    /// ECDSA on NIST P-256.
     #[default]
     EcdsaP256,
+    /// ECDSA on NIST P-384. Needs the feature `p384`.
     EcdsaP384,
+    /// RSA with 2048 bits. Needs the feature `rsa`.
     Rsa2048,
+    /// RSA with 3072 bits. Needs the feature `rsa`.
     Rsa3072,
+    /// RSA with 4096 bits. Needs the feature `rsa`.
     Rsa4096,
 }
 
 impl KeyAlgorithm {
-    /// Every kind.
+    /// Every kind, also those that the features leave out.
     pub const ALL: &[Self] =
         &[Self::EcdsaP256, Self::EcdsaP384, Self::Rsa2048, Self::Rsa3072, Self::Rsa4096];
 
@@ -83,6 +90,8 @@ pub enum KeyError {
     Unsupported,
     #[error("an RSA key needs 2048 to 4096 bits, and this one has {0}")]
     RsaSize(u32),
+    #[error("this kind of key needs a feature of hip-crypto that this build leaves out")]
+    LeftOut,
 }
 
 /// A host's private key, and the HIT that follows from it.
@@ -96,6 +105,7 @@ pub struct Identity {
 
 enum PrivateKey {
     Ecdsa(Box<EcdsaKey>),
+    #[cfg(feature = "rsa")]
     Rsa(Box<RsaKey>),
 }
 
@@ -104,21 +114,43 @@ impl Identity {
     pub fn generate(algorithm: KeyAlgorithm, random: &mut dyn Random) -> Result<Self, KeyError> {
         Self::new(match algorithm {
             KeyAlgorithm::EcdsaP256 => PrivateKey::Ecdsa(EcdsaKey::generate_p256(random).into()),
+            #[cfg(feature = "p384")]
             KeyAlgorithm::EcdsaP384 => PrivateKey::Ecdsa(EcdsaKey::generate_p384(random).into()),
+            #[cfg(feature = "rsa")]
             KeyAlgorithm::Rsa2048 => PrivateKey::Rsa(RsaKey::generate(2048, random)?.into()),
+            #[cfg(feature = "rsa")]
             KeyAlgorithm::Rsa3072 => PrivateKey::Rsa(RsaKey::generate(3072, random)?.into()),
+            #[cfg(feature = "rsa")]
             KeyAlgorithm::Rsa4096 => PrivateKey::Rsa(RsaKey::generate(4096, random)?.into()),
+            #[cfg(not(all(feature = "p384", feature = "rsa")))]
+            _ => return Err(KeyError::LeftOut),
         })
     }
 
     /// Reads PKCS#8, SEC1 or PKCS#1 PEM. Other text and other PEM blocks around it are skipped.
+    #[cfg(feature = "pem")]
     pub fn from_pem(text: &str) -> Result<Self, KeyError> {
         Self::new(pem::decode(text)?)
     }
 
     /// Writes PKCS#8 PEM.
-    pub fn to_pem(&self) -> Result<Zeroizing<String>, KeyError> {
+    #[cfg(feature = "pem")]
+    pub fn to_pem(&self) -> Result<Pem, KeyError> {
         pem::encode(&self.key)
+    }
+
+    /// Reads an ECDSA key as its big-endian private number: 32 bytes for P-256, 48 for P-384.
+    pub fn from_scalar(scalar: &[u8]) -> Result<Self, KeyError> {
+        Self::new(PrivateKey::Ecdsa(EcdsaKey::from_scalar(scalar)?.into()))
+    }
+
+    /// What [`Identity::from_scalar`] reads, for a board that has no files. `None` for RSA.
+    pub fn to_scalar(&self) -> Option<Secret> {
+        match &self.key {
+            PrivateKey::Ecdsa(key) => Some(key.scalar()),
+            #[cfg(feature = "rsa")]
+            PrivateKey::Rsa(_) => None,
+        }
     }
 
     /// The host's permanent address.
@@ -131,6 +163,7 @@ impl Identity {
             PrivateKey::Ecdsa(key) => {
                 HostIdentity { algorithm: HiAlgorithm::ECDSA, key: key.public_field() }
             }
+            #[cfg(feature = "rsa")]
             PrivateKey::Rsa(key) => {
                 HostIdentity { algorithm: HiAlgorithm::RSA, key: key.public_field() }
             }
@@ -138,7 +171,11 @@ impl Identity {
         let hit = public.hit(&DefaultProvider).map_err(|_| KeyError::Unsupported)?;
         Ok(Self {
             #[cfg(feature = "aws-lc")]
-            aws_lc: if let PrivateKey::Ecdsa(key) = &key { key.for_aws_lc() } else { None },
+            aws_lc: match &key {
+                PrivateKey::Ecdsa(key) => key.for_aws_lc(),
+                #[cfg(feature = "rsa")]
+                PrivateKey::Rsa(_) => None,
+            },
             key,
             public,
             hit,
@@ -158,6 +195,7 @@ impl Signer for Identity {
         }
         match &self.key {
             PrivateKey::Ecdsa(key) => key.sign(message, random),
+            #[cfg(feature = "rsa")]
             PrivateKey::Rsa(key) => key.sign(message, random),
         }
     }
@@ -176,6 +214,7 @@ pub(crate) fn verify(
 ) -> Result<(), CryptoError> {
     match signer.algorithm {
         HiAlgorithm::ECDSA => ecdsa::verify(&signer.key, message, signature),
+        #[cfg(feature = "rsa")]
         HiAlgorithm::RSA => rsa::verify(&signer.key, message, signature),
         _ => Err(CryptoError::Unsupported),
     }

@@ -3,23 +3,49 @@
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::fmt;
+use core::ops::Deref;
 
 use base64ct::{Base64, Encoding};
 use pkcs8::der::Decode;
-use pkcs8::der::oid::AssociatedOid;
+use pkcs8::der::oid::{AssociatedOid, ObjectIdentifier};
 use pkcs8::{EncodePrivateKey, LineEnding, PrivateKeyInfoRef};
 use zeroize::Zeroizing;
 
-use super::{EcdsaKey, KeyError, PrivateKey, RsaKey};
+use super::{EcdsaKey, KeyError, PrivateKey};
 
-pub(super) fn encode(key: &PrivateKey) -> Result<Zeroizing<String>, KeyError> {
+/// RFC 5480 §2.1.1.1 and RFC 8017 §A.1. A build without these algorithms still knows their keys.
+const P384_OID: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.132.0.34");
+const RSA_OID: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
+
+/// The text of a private key, which is wiped when dropped and hidden from `Debug`.
+pub struct Pem(Zeroizing<String>);
+
+impl Deref for Pem {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Pem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pem").finish_non_exhaustive()
+    }
+}
+
+pub(super) fn encode(key: &PrivateKey) -> Result<Pem, KeyError> {
     match key {
         PrivateKey::Ecdsa(key) => match &**key {
             EcdsaKey::P256(key) => key.to_pkcs8_pem(LineEnding::LF),
+            #[cfg(feature = "p384")]
             EcdsaKey::P384(key) => key.to_pkcs8_pem(LineEnding::LF),
         },
+        #[cfg(feature = "rsa")]
         PrivateKey::Rsa(key) => key.key.to_pkcs8_pem(LineEnding::LF),
     }
+    .map(Pem)
     .map_err(|_| KeyError::Unsupported)
 }
 
@@ -28,9 +54,7 @@ pub(super) fn decode(text: &str) -> Result<PrivateKey, KeyError> {
     match label {
         "PRIVATE KEY" => from_pkcs8(&decode_body(body)?),
         "EC PRIVATE KEY" => from_sec1(&decode_body(body)?),
-        "RSA PRIVATE KEY" => {
-            Ok(PrivateKey::Rsa(Box::new(RsaKey::from_pkcs1(&decode_body(body)?)?)))
-        }
+        "RSA PRIVATE KEY" => from_pkcs1(&decode_body(body)?),
         "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
         _ => Err(KeyError::Unsupported),
     }
@@ -73,15 +97,28 @@ fn decode_body(body: &str) -> Result<Zeroizing<Vec<u8>>, KeyError> {
 
 fn from_pkcs8(der: &[u8]) -> Result<PrivateKey, KeyError> {
     let info = PrivateKeyInfoRef::from_der(der).map_err(|_| KeyError::Damaged)?;
-    if info.algorithm.oid == rsa::pkcs1::ALGORITHM_OID {
-        return Ok(PrivateKey::Rsa(Box::new(RsaKey::from_pkcs1(info.private_key.as_bytes())?)));
+    if info.algorithm.oid == RSA_OID {
+        return from_pkcs1(info.private_key.as_bytes());
     }
     let key = match info.algorithm.parameters_oid() {
         Ok(p256::NistP256::OID) => info.try_into().map(EcdsaKey::P256),
-        Ok(p384::NistP384::OID) => info.try_into().map(EcdsaKey::P384),
+        #[cfg(not(feature = "p384"))]
+        Ok(P384_OID) => return Err(KeyError::LeftOut),
+        #[cfg(feature = "p384")]
+        Ok(P384_OID) => info.try_into().map(EcdsaKey::P384),
         _ => return Err(KeyError::Unsupported),
     };
     key.map(|key| PrivateKey::Ecdsa(Box::new(key))).map_err(|_| KeyError::Damaged)
+}
+
+#[cfg(feature = "rsa")]
+fn from_pkcs1(der: &[u8]) -> Result<PrivateKey, KeyError> {
+    Ok(PrivateKey::Rsa(Box::new(super::RsaKey::from_pkcs1(der)?)))
+}
+
+#[cfg(not(feature = "rsa"))]
+fn from_pkcs1(_: &[u8]) -> Result<PrivateKey, KeyError> {
+    Err(KeyError::LeftOut)
 }
 
 fn from_sec1(der: &[u8]) -> Result<PrivateKey, KeyError> {
@@ -90,9 +127,10 @@ fn from_sec1(der: &[u8]) -> Result<PrivateKey, KeyError> {
         Some(p256::NistP256::OID) => {
             p256::SecretKey::try_from(fields).map(|key| EcdsaKey::P256(key.into()))
         }
-        Some(p384::NistP384::OID) => {
-            p384::SecretKey::try_from(fields).map(|key| EcdsaKey::P384(key.into()))
-        }
+        #[cfg(not(feature = "p384"))]
+        Some(P384_OID) => return Err(KeyError::LeftOut),
+        #[cfg(feature = "p384")]
+        Some(P384_OID) => p384::SecretKey::try_from(fields).map(|key| EcdsaKey::P384(key.into())),
         _ => return Err(KeyError::Unsupported),
     };
     key.map(|key| PrivateKey::Ecdsa(Box::new(key))).map_err(|_| KeyError::Damaged)

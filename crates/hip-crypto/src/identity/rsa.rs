@@ -25,6 +25,7 @@ impl RsaKey {
         Self::new(rsa::PrivateKey::new(&mut Rng(random), bits).map_err(|_| KeyError::Unsupported)?)
     }
 
+    #[cfg(feature = "pem")]
     pub(super) fn from_pkcs1(der: &[u8]) -> Result<Self, KeyError> {
         use rsa::pkcs1::der::Decode;
 

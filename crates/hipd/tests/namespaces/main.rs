@@ -14,6 +14,7 @@ mod applications;
 mod conformance;
 mod crowd;
 mod diagnosis;
+mod embedding;
 mod failures;
 mod gateway;
 mod isolation;
