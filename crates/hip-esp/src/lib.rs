@@ -20,6 +20,11 @@
 //! assert_eq!((opened.next_header, &buffer[opened.payload]), (17, &b"hello"[..]));
 //! # Ok::<(), hip_esp::Error>(())
 //! ```
+//!
+//! # Features
+//!
+//! `ring`, on by default, takes AES-GCM and ChaCha20-Poly1305 from that crate's assembly. Without
+//! it the crate is pure Rust, and has the same suites.
 
 #![no_std]
 #![forbid(unsafe_code)]

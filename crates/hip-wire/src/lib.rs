@@ -7,22 +7,37 @@
 //! Cryptography and randomness come in through the traits in [`crypto`]; the `hip-crypto` crate
 //! implements them, and `hip-esp` protects the data.
 //!
-//! [`packet`] and [`param`] read and write packets without an endpoint:
-//!
 //! ```
-//! use hip_wire::packet::{Builder, Packet, PacketType};
-//! use hip_wire::{DhGroup, Hit, param::DhGroupList};
+//! use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
+//! use hip_wire::{Config, Endpoint, Event, Hit, Instant, PeerConfig};
 //!
-//! let initiator: Hit = "2001:22::1".parse()?;
-//! let responder: Hit = "2001:22::2".parse()?;
-//! let mut i1 = Builder::new(PacketType::I1, initiator, responder);
-//! i1.push(&DhGroupList(vec![DhGroup::P256]));
-//! let bytes = i1.finish()?;
+//! let mut random = SystemRandom::new()?;
+//! let identity = Identity::generate(KeyAlgorithm::EcdsaP256, &mut random)?;
+//! let mut endpoint = Endpoint::new(Config::default(), DefaultProvider, identity, random)?;
 //!
-//! let packet = Packet::parse(&bytes)?;
-//! assert_eq!(packet.require::<DhGroupList>()?.0, [DhGroup::P256]);
+//! let (peer, address): (Hit, _) = ("2001:22::2".parse()?, "192.0.2.2:10500".parse()?);
+//! let mut config = PeerConfig::default();
+//! config.addresses.push(address);
+//! let now = Instant::ZERO;
+//! endpoint.set_peer(now, peer, config)?;
+//! endpoint.connect(now, peer)?;
+//!
+//! // After each call, drain the events. One of these is I1, for the caller's UDP socket.
+//! let mut sent_to = Vec::new();
+//! while let Some(event) = endpoint.poll_event() {
+//!     if let Event::Transmit(transmit) = event {
+//!         sent_to.push(transmit.path.remote);
+//!     }
+//! }
+//! assert_eq!(sent_to, [address]);
+//!
+//! // Then wait for a datagram, but no longer than this: I1 may have to be sent again.
+//! assert!(endpoint.poll_timeout() > Some(now));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! In the source tree, `docs/embedding.md` explains the whole loop, and `examples/` has programs
+//! and a firmware image that run it.
 //!
 //! [RFC 7401]: https://www.rfc-editor.org/rfc/rfc7401
 //! [RFC 7402]: https://www.rfc-editor.org/rfc/rfc7402
