@@ -25,6 +25,8 @@ const MAX_SAS_PER_SPI: usize = 4;
 /// How many of an SA's packets are tried against the whole key log.
 const MAX_SEARCHES: u8 = 16;
 const MIN_PACKET_LEN: usize = 32;
+/// How far apart the numbers of neighbours in a run may be.
+const NEARBY: u32 = 1024;
 
 /// Keys under which a packet has verified.
 pub(crate) struct ProvenSa {
@@ -117,7 +119,31 @@ impl Sas {
         sas.insert(0, Sa { spi, sender, receiver, origin, searches: 0, proven: None });
     }
 
-    pub(super) fn read(&mut self, captured: &Captured<'_>, keys: Option<&KeyLog>) -> Record {
+    /// With offload, a host's own capture shows a whole run of packets as one datagram.
+    pub(super) fn read_run(&mut self, mut run: Captured<'_>, keys: Option<&KeyLog>) -> Vec<Record> {
+        let mut records = Vec::new();
+        loop {
+            let until = |end: Option<usize>| {
+                end.map_or(run, |end| Captured { bytes: &run.bytes[..end], shortfall: None, ..run })
+            };
+            let mut end = header(run.bytes).and_then(|(spi, low)| {
+                find_next(run.bytes, |other, number| other == spi && number.abs_diff(low) <= NEARBY)
+            });
+            let mut record = self.read(&until(end), keys);
+            // A relay's run can mix SAs. An SPI alone turns up by chance, so this comes second.
+            if record.checks.iter().any(|check| check.result != Verdict::Passed)
+                && let Some(sooner) = find_next(until(end).bytes, |spi, _| self.knows(spi))
+            {
+                end = Some(sooner);
+                record = self.read(&until(end), keys);
+            }
+            records.push(record);
+            let Some(end) = end else { return records };
+            run.bytes = &run.bytes[end..];
+        }
+    }
+
+    fn read(&mut self, captured: &Captured<'_>, keys: Option<&KeyLog>) -> Record {
         let mut esp = Esp::default();
         let check = self.verify(captured, keys, &mut esp);
         let repeat_of = match check.result {
@@ -327,21 +353,8 @@ fn header(packet: &[u8]) -> Option<(u32, u32)> {
     Some((hip_esp::spi(packet)?, u32::from_be_bytes(*packet.get(4..)?.first_chunk()?)))
 }
 
-/// The packets in one datagram. With segmentation offload, a host's own capture shows a whole run
-/// of them as one; each begins with the same SPI and a nearby number.
-pub(super) fn split(run: Captured<'_>) -> impl Iterator<Item = Captured<'_>> {
-    let mut rest = Some(run.bytes);
-    std::iter::from_fn(move || {
-        let bytes = rest.take()?;
-        let next = header(bytes).and_then(|(spi, low)| {
-            let follows =
-                |(other, number): (u32, u32)| other == spi && number.abs_diff(low) <= 1024;
-            (MIN_PACKET_LEN..bytes.len())
-                .step_by(4)
-                .find(|&at| header(&bytes[at..]).is_some_and(follows))
-        });
-        rest = next.map(|at| &bytes[at..]);
-        let shortfall = run.shortfall.filter(|_| next.is_none());
-        Some(Captured { bytes: &bytes[..next.unwrap_or(bytes.len())], shortfall, ..run })
-    })
+/// Where the next packet of a run begins, going by its SPI and sequence number.
+fn find_next(run: &[u8], mut is_next: impl FnMut(u32, u32) -> bool) -> Option<usize> {
+    let mut places = (MIN_PACKET_LEN..run.len()).step_by(4);
+    places.find(|&at| header(&run[at..]).is_some_and(|(spi, low)| is_next(spi, low)))
 }

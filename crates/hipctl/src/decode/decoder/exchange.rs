@@ -139,7 +139,13 @@ impl Exchanges {
             None => packet.verify_mac(hash, key).is_ok(),
         };
         let fitting = |candidates, owner| {
-            exchanges.iter().find(|exchange| exchange.fits(candidates, owner, is_right))
+            // A forged I2 may give the same HIP keys as the true one, but its own MAC has not fitted.
+            let (proven, unproven): (Vec<_>, Vec<_>) =
+                exchanges.iter().partition(|exchange| exchange.kij.get().is_some());
+            proven
+                .into_iter()
+                .chain(unproven)
+                .find(|exchange| exchange.fits(candidates, owner, is_right))
         };
         let kind = if is_r2 { ParamType::HIP_MAC_2 } else { ParamType::HIP_MAC };
 

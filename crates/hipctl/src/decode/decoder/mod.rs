@@ -135,7 +135,7 @@ impl Decoder {
                 self.held.push_back(self.control.read(&packet, keys, &mut self.sas));
             }
             Some(Carried::Esp(run)) => {
-                self.held.extend(esp::split(run).map(|packet| self.sas.read(&packet, keys)));
+                self.held.extend(self.sas.read_run(run, keys));
             }
             None => return false,
         }
