@@ -1,10 +1,12 @@
-//! The HIP and ESP packets of a classic little-endian Ethernet capture.
+//! Reads and writes the HIP and ESP packets of a classic little-endian Ethernet capture.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use etherparse::defrag::IpDefragPool;
-use etherparse::{NetSlice, SlicedPacket, UdpSlice};
+use etherparse::{NetSlice, PacketBuilder, SlicedPacket, UdpSlice};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transport, UDP_PORT, UdpPayload};
+
+use crate::sim::Datagram;
 
 pub struct Captured {
     /// Counts from one.
@@ -71,4 +73,34 @@ pub fn read(file: &[u8]) -> Vec<Captured> {
         Some(Captured { frame: index + 1, path, is_control, payload })
     };
     frames(file).enumerate().filter_map(dissect).collect()
+}
+
+/// A simulated datagram as it would cross a link.
+pub fn frame(datagram: &Datagram) -> Vec<u8> {
+    let Datagram { source, destination, payload, .. } = datagram;
+    let link = PacketBuilder::ethernet2([2; 6], [4; 6]);
+    let ip = match (source.ip(), destination.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => link.ipv4(from.octets(), to.octets(), 64),
+        (IpAddr::V6(from), IpAddr::V6(to)) => link.ipv6(from.octets(), to.octets(), 64),
+        _ => panic!("{source} cannot send to {destination}"),
+    };
+    let mut frame = Vec::new();
+    if datagram.transport == Transport::Udp {
+        ip.udp(source.port(), destination.port()).write(&mut frame, payload).unwrap();
+    } else {
+        let protocol = if datagram.is_control { HIP_PROTOCOL } else { ESP_PROTOCOL };
+        ip.write(&mut frame, protocol.into(), payload).unwrap();
+    }
+    frame
+}
+
+/// A capture of these frames, a millisecond apart.
+pub fn write(frames: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut file = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 262_144, 1].map(u32::to_le_bytes).concat();
+    for (millis, frame) in (0..).zip(frames) {
+        let len = frame.as_ref().len() as u32;
+        file.extend([millis / 1000, millis % 1000 * 1000, len, len].map(u32::to_le_bytes).concat());
+        file.extend(frame.as_ref());
+    }
+    file
 }
