@@ -11,7 +11,7 @@ use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
-use hip_crypto::{Identity, KeyAlgorithm};
+use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
 use hip_wire::{Config, Difficulty, DropReason, Endpoint, Hit, Instant, PeerConfig, Source, State};
 
 pub use self::forger::Forger;
@@ -91,9 +91,27 @@ impl Sim {
     }
 
     pub fn add_host_as(&mut self, identity: &Identity, config: Config) -> usize {
+        let pem = identity.to_pem().unwrap().to_string();
+        let host = self.add_host_with(config, {
+            let pem = pem.clone();
+            move |config, seed| {
+                let identity = Identity::from_pem(&pem).unwrap();
+                Endpoint::new(config, DefaultProvider, identity, SeededRandom::new(seed)).unwrap()
+            }
+        });
+        self[host].pem = pem;
+        host
+    }
+
+    /// A host whose endpoint `boot` makes from a config and a seed, with any provider.
+    pub fn add_host_with(
+        &mut self,
+        config: Config,
+        boot: impl Fn(Config, u64) -> Endpoint + 'static,
+    ) -> usize {
         let address =
             Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 1).to_bits() + self.nodes.len() as u32);
-        self.nodes.push(Node::new(identity, config, address.into(), self.random.u64(..)));
+        self.nodes.push(Node::new(Box::new(boot), config, address.into(), self.random.u64(..)));
         let host = self.nodes.len() - 1;
         self.set_addresses(host, &[&address.to_string()]);
         host

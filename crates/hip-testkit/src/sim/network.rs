@@ -100,7 +100,8 @@ impl Network {
         self.filter = Some(Box::new(move |datagram| !matches(datagram)));
     }
 
-    pub(super) fn carry(&mut self, mut datagram: Datagram) {
+    /// Takes a datagram as if its source had sent it.
+    pub fn carry(&mut self, mut datagram: Datagram) {
         self.log.push(datagram.clone());
         let passes = self.nats.iter_mut().all(|nat| nat.translate_outbound(&mut datagram))
             && self.filter.as_mut().is_none_or(|filter| filter(&mut datagram));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
-use hip_crypto::{DefaultProvider, Identity};
+use hip_crypto::Identity;
 use hip_esp::{DUMMY, Opener, Sealer};
 use hip_wire::{
     Config, DataRelay, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent,
@@ -12,7 +12,6 @@ use hip_wire::{
 
 use super::Datagram;
 use super::uplinks::Uplinks;
-use crate::SeededRandom;
 
 /// The protocol number for experiments (RFC 3692).
 const TEST_DATA: u8 = 253;
@@ -34,7 +33,9 @@ pub struct Node {
     pub unreadable: usize,
     pub(super) config: Config,
     pub(super) peers: BTreeMap<Hit, PeerConfig>,
-    pem: String,
+    boot: Boot,
+    /// Empty if the host has another provider.
+    pub(super) pem: String,
     links: BTreeMap<Hit, Link>,
     openers: BTreeMap<u32, Opener>,
     relay: DataRelay,
@@ -52,23 +53,16 @@ struct Link {
     waiting: Vec<u64>,
 }
 
-fn boot(pem: &str, config: &Config, seed: u64) -> Endpoint {
-    Endpoint::new(
-        config.clone(),
-        DefaultProvider,
-        Identity::from_pem(pem).unwrap(),
-        SeededRandom::new(seed),
-    )
-    .unwrap()
-}
+/// Makes a host's endpoint from its config and a seed, at the start and after each reboot.
+pub(super) type Boot = Box<dyn Fn(Config, u64) -> Endpoint>;
 
 impl Node {
-    pub(super) fn new(identity: &Identity, config: Config, address: IpAddr, seed: u64) -> Self {
-        let pem = identity.to_pem().unwrap().to_string();
+    pub(super) fn new(boot: Boot, config: Config, address: IpAddr, seed: u64) -> Self {
+        let endpoint = boot(config.clone(), seed);
         Self {
-            hit: identity.hit(),
+            hit: endpoint.hit(),
             uplinks: Uplinks(vec![Source::new(address, 0)]),
-            endpoint: boot(&pem, &config, seed),
+            endpoint,
             up: true,
             events: Vec::new(),
             drops: Vec::new(),
@@ -77,7 +71,8 @@ impl Node {
             unreadable: 0,
             config,
             peers: BTreeMap::new(),
-            pem,
+            boot,
+            pem: String::new(),
             links: BTreeMap::new(),
             openers: BTreeMap::new(),
             relay: DataRelay::default(),
@@ -107,7 +102,7 @@ impl Node {
     }
 
     pub(super) fn reboot(&mut self, now: Instant, seed: u64) {
-        self.endpoint = boot(&self.pem, &self.config, seed);
+        self.endpoint = (self.boot)(self.config.clone(), seed);
         self.links.clear();
         self.openers.clear();
         self.relay = DataRelay::default();
