@@ -1,0 +1,125 @@
+//! One run, and what must hold in it.
+//!
+//! The simulator itself checks that no timer spins, and that no key or inbound SPI comes twice.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use hip_testkit::SeededRandom;
+use hip_testkit::sim::{self, Datagram, Faults, Sim, secs};
+use hip_wire::{Endpoint, Hit};
+
+use super::wire::Wire;
+use crate::input::Input;
+use crate::stub::{Stub, StubSigner};
+
+const MAX_STEPS: usize = 100;
+/// Waits end once so many packets have been sent, which keeps each run short.
+const MAX_PACKETS: usize = 600;
+/// Two hosts that answer each other without end send twice as many in ten seconds.
+const STORM: usize = 1000;
+const MAX_SAS_PER_PEER: usize = 4;
+const MAX_LOCATORS: usize = 64;
+
+pub(super) struct World {
+    pub(super) sim: Sim,
+    pub(super) wire: Rc<RefCell<Wire>>,
+    pub(super) hits: Vec<Hit>,
+    /// The hosts that have no address at present.
+    pub(super) offline: Vec<bool>,
+}
+
+impl World {
+    pub(super) fn new(input: &mut Input<'_>, hosts: u8, may_clone: bool) -> Self {
+        let mut sim = Sim::new(0);
+        let (rsa, has_clone) = (input.byte(), input.byte() == 1 && may_clone);
+        for host in 0..hosts {
+            let name = if has_clone && host == hosts - 1 { 0 } else { host };
+            sim.add_host_with(sim::config(), move |config, seed| {
+                let signer = StubSigner::new(name, rsa >> name & 1 == 1);
+                Endpoint::new(config, Stub, signer, SeededRandom::new(seed)).unwrap()
+            });
+        }
+        let wire = Rc::new(RefCell::new(Wire::default()));
+        let shared = wire.clone();
+        sim.network.filter = Some(Box::new(move |datagram| shared.borrow_mut().passes(datagram)));
+        let hits = (0..hosts).map(|host| sim[host.into()].hit).collect();
+        Self { sim, wire, hits, offline: vec![false; hosts.into()] }
+    }
+
+    pub(super) fn play(mut self, input: &mut Input<'_>) {
+        for _ in 0..MAX_STEPS {
+            if input.is_empty() || self.sim.network.log.len() >= MAX_PACKETS {
+                break;
+            }
+            self.step(input);
+            self.check_bounds();
+        }
+        self.wait(secs(1));
+        self.check_calm();
+        self.check_all_ends();
+    }
+
+    pub(super) fn wait(&mut self, span: Duration) {
+        self.sim.run_until(span, |sim| sim.network.log.len() >= MAX_PACKETS);
+    }
+
+    /// Hands a packet straight to its destination. One that is dropped must change no keys or paths.
+    pub(super) fn inject(&mut self, datagram: Datagram) {
+        let associations = |world: &Self| -> Vec<_> {
+            let statuses = world.pairs().map(|(host, peer)| world.sim.status(host, peer));
+            statuses.map(|status| status.map(|s| (s.path, s.inbound_spi, s.outbound_spi))).collect()
+        };
+        let before = associations(self);
+        if let Err(reason) = self.sim.deliver(datagram) {
+            assert_eq!(associations(self), before, "{reason}");
+            assert!(!reason.label().is_empty());
+        }
+    }
+
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let count = self.hits.len();
+        (0..count).flat_map(move |host| (0..count).map(move |peer| (host, peer)))
+    }
+
+    fn check_bounds(&self) {
+        for node in (0..self.hits.len()).map(|host| &self.sim[host]) {
+            let associations = node.endpoint.associated().count();
+            assert!(node.inbound_sas() <= MAX_SAS_PER_PEER * associations);
+            assert!(node.endpoint.client_count() <= associations);
+            for status in node.endpoint.associated().filter_map(|peer| node.endpoint.status(peer)) {
+                assert!(status.locators.len() <= MAX_LOCATORS);
+            }
+        }
+    }
+
+    /// Once the tampering stops, the hosts must not keep each other busy.
+    fn check_calm(&mut self) {
+        self.wire.borrow_mut().traps.clear();
+        self.sim.network.faults = Faults::default();
+        let storm = self.sim.network.log.len() + STORM;
+        assert!(!self.sim.run_until(secs(10), |sim| sim.network.log.len() > storm), "a storm");
+    }
+
+    /// With its peers removed and its associations closed, a host must be left with nothing.
+    fn check_all_ends(&mut self) {
+        for (host, peer) in self.pairs() {
+            self.sim[host].up = true;
+            self.sim.command(host, peer, |endpoint, now, hit| {
+                endpoint.remove_peer(now, hit);
+                endpoint.close(now, hit).ok();
+            });
+        }
+        let storm = self.sim.network.log.len() + STORM;
+        assert!(!self.sim.run_until(secs(7200), |sim| sim.network.log.len() > storm), "no end");
+        for host in 0..self.hits.len() {
+            let (sas, endpoint) = (self.sim[host].inbound_sas(), &self.sim[host].endpoint);
+            let left = (sas, endpoint.associated().count(), endpoint.client_count());
+            assert_eq!((left, endpoint.poll_timeout()), ((0, 0, 0), None), "host {host}");
+        }
+        if let Some(wall) = &mut self.wire.borrow_mut().wall {
+            wall.check_all_closes(self.sim.now);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The fuzz targets. Each takes any bytes, and panics if a property fails. See docs/fuzzing.md.
+//!
+//! The programs have no libraries, so their modules are compiled here under the paths that they expect.
+
+mod capture;
+mod config;
+mod dataplane;
+mod endpoints;
+mod esp;
+mod input;
+mod kernel;
+mod keys;
+mod packet;
+mod requests;
+mod stub;
+
+use self::requests::control_socket;
+
+pub type Target = fn(&[u8]);
+
+/// By the name of each one's folder in `corpus/`.
+pub const TARGETS: &[(&str, Target)] = &[
+    ("host", endpoints::host),
+    ("server", endpoints::server),
+    ("firewall", endpoints::firewall),
+    ("packet", packet::run),
+    ("esp", esp::run),
+    ("ip", dataplane::run),
+    ("sockets", sockets),
+    ("config", config::run),
+    ("keys", keys::run),
+    ("capture", capture::run),
+];
+
+fn sockets(bytes: &[u8]) {
+    let input = &mut input::Input(bytes);
+    let parsers: [Target; 4] =
+        [kernel::netlink, kernel::ancillary, requests::control, requests::scrape];
+    input.pick(&parsers)(input.0)
+}
