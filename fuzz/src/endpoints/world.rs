@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{self, Datagram, Faults, Sim, secs};
-use hip_wire::{Endpoint, Hit};
+use hip_wire::packet::Packet;
+use hip_wire::{Endpoint, Hit, Instant};
 
 use super::wire::Wire;
 use crate::input::Input;
@@ -71,6 +72,8 @@ impl World {
             let statuses = world.pairs().map(|(host, peer)| world.sim.status(host, peer));
             statuses.map(|status| status.map(|s| (s.path, s.inbound_spi, s.outbound_spi))).collect()
         };
+        // Whatever is overdue would happen with the packet.
+        self.sim.run_for(Duration::ZERO);
         let before = associations(self);
         if let Err(reason) = self.sim.deliver(datagram) {
             assert_eq!(associations(self), before, "{reason}");
@@ -98,8 +101,12 @@ impl World {
     fn check_calm(&mut self) {
         self.wire.borrow_mut().traps.clear();
         self.sim.network.faults = Faults::default();
+        assert!(!self.is_stormy(secs(10)), "a storm");
+    }
+
+    fn is_stormy(&mut self, span: Duration) -> bool {
         let storm = self.sim.network.log.len() + STORM;
-        assert!(!self.sim.run_until(secs(10), |sim| sim.network.log.len() > storm), "a storm");
+        self.sim.run_until(span, |sim| sim.network.log.len() > storm)
     }
 
     /// With its peers removed and its associations closed, a host must be left with nothing.
@@ -111,8 +118,7 @@ impl World {
                 endpoint.close(now, hit).ok();
             });
         }
-        let storm = self.sim.network.log.len() + STORM;
-        assert!(!self.sim.run_until(secs(7200), |sim| sim.network.log.len() > storm), "no end");
+        assert!(!self.is_stormy(secs(7200)), "no end");
         for host in 0..self.hits.len() {
             let (sas, endpoint) = (self.sim[host].inbound_sas(), &self.sim[host].endpoint);
             let left = (sas, endpoint.associated().count(), endpoint.client_count());
@@ -120,6 +126,25 @@ impl World {
         }
         if let Some(wall) = &mut self.wire.borrow_mut().wall {
             wall.check_all_closes(self.sim.now);
+        }
+    }
+}
+
+/// A replay that fails shows the last packets, as they were before any edit.
+impl Drop for World {
+    fn drop(&mut self) {
+        let log = if std::thread::panicking() { &self.sim.network.log[..] } else { &[] };
+        for datagram @ Datagram { sent_at, source, destination, .. } in
+            &log[log.len().saturating_sub(40)..]
+        {
+            let describe = |packet: Packet<'_>| {
+                (packet.kind(), packet.tlvs().map(|tlv| tlv.kind()).collect::<Vec<_>>())
+            };
+            eprintln!(
+                "{:?} {source} > {destination} {:?}",
+                *sent_at - Instant::ZERO,
+                datagram.packet().map(describe)
+            );
         }
     }
 }
