@@ -38,6 +38,8 @@ pub(super) struct Mobility {
     /// `Some(is_move)` while an announcement is owed.
     owed: Option<bool>,
     lost_announcements: u8,
+    /// Moves away from silent paths, since the peer last acknowledged an announcement.
+    unheard_moves: usize,
     return_at: Instant,
     return_interval: Duration,
     /// When we last moved only because we preferred to.
@@ -53,6 +55,7 @@ impl Mobility {
             announced: path.local.into_iter().filter(|&address| is_locator(address)).collect(),
             owed: None,
             lost_announcements: 0,
+            unheard_moves: 0,
             return_at: host.now,
             return_interval: FIRST_RETURN,
             returned_at: None,
@@ -79,7 +82,7 @@ impl Mobility {
     }
 
     pub(super) fn announcement_heard(&mut self) {
-        self.lost_announcements = 0;
+        (self.lost_announcements, self.unheard_moves) = (0, 0);
     }
 
     /// The peer has announced an address that may be better.
@@ -146,7 +149,10 @@ impl Session {
         if self.route.stranded_since.is_some() {
             return Ok(());
         }
-        if let Some(doubt) = self.route.doubt.as_mut().filter(|doubt| !doubt.has_searched) {
+        // A peer that answers checks but takes no announcement must not keep us moving for ever.
+        if let Some(doubt) = self.route.doubt.as_mut().filter(|doubt| !doubt.has_searched)
+            && self.mobility.unheard_moves < MAX_CANDIDATES
+        {
             doubt.has_searched = true;
             for path in
                 self.route.alternatives().map(|candidate| candidate.path).collect::<Vec<_>>()
@@ -186,6 +192,7 @@ impl Session {
     pub(super) fn move_to(&mut self, host: &mut Host, path: Path, cause: MoveCause) {
         self.switch_to(host, path, cause);
         self.mobility.owed = Some(true);
+        self.mobility.unheard_moves += usize::from(cause == MoveCause::Silence);
         self.mobility.returned_at = (cause == MoveCause::Preference).then_some(host.now);
         (self.mobility.return_at, self.mobility.return_interval) =
             (host.now + FIRST_RETURN, FIRST_RETURN);
