@@ -302,6 +302,12 @@ impl Association {
         busy_until.or(self.forget_at)
     }
 
+    /// Cuts CLOSED and the lingering after it short.
+    pub(super) fn forget_soon(&mut self, host: &mut Host) {
+        self.abandon_closing(host);
+        self.forget_at = Some(host.now);
+    }
+
     pub(super) fn is_forgettable(&self, now: Instant) -> bool {
         is_due(self.forget_at, now)
     }

@@ -12,11 +12,12 @@ use super::host::{Host, MIN_SPI};
 use super::session::{Agreement, Candidates, Ice, read_locators};
 use super::{Event, Role};
 use crate::crypto::{CryptoError, Hash};
+use crate::network::is_locator;
 use crate::packet::{Builder, Packet, PacketType, ParseError};
 use crate::param::{
     self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList,
-    HitSuiteList, HostId, NatTraversalMode, ParamType, Puzzle, RegInfo, RegLifetime, Solution,
-    TransportFormatList,
+    HitSuiteList, HostId, LocatorSet, LocatorValue, NatTraversalMode, ParamType, Puzzle, RegInfo,
+    RegLifetime, Solution, TransportFormatList,
 };
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
@@ -76,6 +77,15 @@ pub(super) fn authenticate_r1(host: &Host, r1: &Packet<'_>) -> Result<HostIdenti
 
 /// I2 goes to a preferred locator in R1, which needs no check (RFC 8047 §4.2.8).
 fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<Path>, DropReason> {
+    let offered = r1.get::<LocatorSet<'_>>()?.map_or_else(Vec::new, |set| set.0);
+    let preferred = offered.iter().find(|entry| entry.preferred && entry.traffic_type == 0);
+    // RFC 9028 §4.7.2.
+    if let Some(LocatorValue::Transport(_, candidate)) = preferred.map(|entry| entry.value) {
+        let remote = candidate.address;
+        let is_usable = remote.port() != 0 && is_locator(remote.ip());
+        let path = (arrival.transport == Transport::Udp && is_usable).then_some(remote);
+        return Ok(path.and_then(|remote| host.path_to(Transport::Udp, remote)));
+    }
     let entries = read_locators(r1)?.map_or_else(Vec::new, |set| set.0);
     let preferred = entries
         .iter()

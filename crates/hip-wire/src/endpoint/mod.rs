@@ -25,7 +25,7 @@ mod session;
 mod timing;
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
@@ -52,7 +52,9 @@ const MAX_EVENTS: usize = 1024;
 /// Timers served in one call, so that the caller gets a turn between signatures.
 const TIMERS_PER_CALL: usize = 8;
 /// Guests that are remembered after their sessions.
-const MAX_ACQUAINTANCES: usize = 4096;
+const MAX_ACQUAINTANCES: usize = 2048;
+/// Guests that have closed, and whose keys are kept in case their CLOSE comes again.
+const MAX_DEPARTED: usize = 256;
 
 /// One host: its identity, its peers and its associations.
 ///
@@ -66,6 +68,8 @@ pub struct Endpoint {
     associations: BTreeMap<Hit, Box<Association>>,
     timers: BTreeSet<(Instant, Hit)>,
     acquaintances: Acquaintances,
+    /// The guests whose sessions ended last, the oldest first.
+    departed: VecDeque<Hit>,
 }
 
 struct Peer {
@@ -90,6 +94,7 @@ impl Endpoint {
             associations: BTreeMap::new(),
             timers: BTreeSet::new(),
             acquaintances: Acquaintances::default(),
+            departed: VecDeque::new(),
         })
     }
 
@@ -449,28 +454,32 @@ impl Endpoint {
         peer: Hit,
         change: impl FnOnce(&mut Association, &mut Host) -> T,
     ) -> T {
-        let known = self.peers.get_mut(&peer);
         let association = self.associations.entry(peer).or_insert_with(|| {
-            let (config, last_path) = known
-                .as_ref()
-                .map(|known| (known.config.clone(), known.last_path))
-                .unwrap_or_default();
-            Box::new(Association::new(
-                peer,
-                config,
-                last_path,
-                self.acquaintances.spent_serial(peer),
-            ))
+            let known = self.peers.get(&peer).map(|known| (known.config.clone(), known.last_path));
+            let ((config, last_path), spent) =
+                (known.unwrap_or_default(), self.acquaintances.spent_serial(peer));
+            Box::new(Association::new(peer, config, last_path, spent))
         });
         let (first_event, servers_epoch) = (self.host.events.len(), self.host.servers.epoch);
         let result = change(association, &mut self.host);
+        self.settle(peer, first_event);
+        if servers_epoch != self.host.servers.epoch {
+            self.wake_all();
+        }
+        result
+    }
 
+    /// Follows up a change of an association, whose events begin at `first_event`.
+    fn settle(&mut self, peer: Hit, first_event: usize) {
+        let known = self.peers.get_mut(&peer);
+        let Some(association) = self.associations.get_mut(&peer) else { return };
         let deadline = association.settle(&mut self.host);
         let deadline =
             earliest([deadline, association.gate.filter(&mut self.host, peer, first_event)]);
         if let Some(address) = association.parted_from.take() {
             let address = association.is_favoured.then_some(address);
             self.acquaintances.note_parting(self.host.now, peer, address, association.spent_serial);
+            self.departed.extend(known.is_none().then_some(peer));
         }
         if let Some(old) = association.scheduled.take() {
             self.timers.remove(&(old, peer));
@@ -487,13 +496,15 @@ impl Endpoint {
         }
         let capacity = self.peers.len() + self.host.config.table_len(MAX_ACQUAINTANCES);
         self.acquaintances.trim(capacity, |hit| self.peers.contains_key(&hit));
+        if self.departed.len() > MAX_DEPARTED
+            && let Some(oldest) = self.departed.pop_front()
+            && self.state(oldest) == State::Closed
+        {
+            self.with_association(oldest, |association, host| association.forget_soon(host));
+        }
         core::mem::take(&mut self.host.servers.to_wake)
             .into_iter()
             .for_each(|other| self.wake(other));
-        if servers_epoch != self.host.servers.epoch {
-            self.wake_all();
-        }
-        result
     }
 }
 

@@ -49,14 +49,25 @@ fn load_fully(sim: &mut Sim) {
     assert_eq!(sim[B].endpoint.puzzle_difficulty(sim.now), 20);
 }
 
-/// A new host at `source` connects to [`B`]. Returns B's verdict on its I2.
+/// A new host at `source` connects to [`B`]. Returns B's verdict.
 fn visit(sim: &mut Sim, seed: u64, source: SocketAddr) -> Result<(), DropReason> {
+    connected_guest(sim, seed, source).map(drop)
+}
+
+fn connected_guest(sim: &mut Sim, seed: u64, source: SocketAddr) -> Result<Endpoint, DropReason> {
     let mut random = SeededRandom::new(seed + (1 << 40));
     let identity = Identity::generate(KeyAlgorithm::EcdsaP256, &mut random).unwrap();
     let mut guest = Endpoint::new(config(), DefaultProvider, identity, random).unwrap();
     let (mut peer, now) = (PeerConfig::default(), sim.now);
     (peer.addresses, peer.persistent) = (vec![sim[B].socket()], true);
     guest.set_peer(now, sim[B].hit, peer).unwrap();
+    converse(sim, &mut guest, source)?;
+    assert_eq!(guest.state(sim[B].hit), State::Established);
+    Ok(guest)
+}
+
+fn converse(sim: &mut Sim, guest: &mut Endpoint, source: SocketAddr) -> Result<(), DropReason> {
+    let now = sim.now;
     while let Some(event) = guest.poll_event() {
         let Event::Transmit(transmit) = event else { continue };
         sim.deliver(to_b(sim, source, transmit.payload))?;
@@ -65,7 +76,6 @@ fn visit(sim: &mut Sim, seed: u64, source: SocketAddr) -> Result<(), DropReason>
             guest.handle_timeout(now);
         }
     }
-    assert_eq!(guest.state(sim[B].hit), State::Established);
     Ok(())
 }
 
@@ -323,6 +333,18 @@ fn a_guest_that_is_no_longer_remembered_cannot_be_replayed() {
     }
     sim.run_for(secs(30));
     assert_eq!(sim.deliver(i2), Err(DropReason::Replayed));
+}
+
+#[test]
+fn guests_that_have_closed_do_not_pile_up() {
+    let mut sim = open_host(21);
+    sim.reconfigure(B, |config| config.puzzle_difficulty = Difficulty::Fixed(0));
+    for seed in 0..300 {
+        let mut guest = connected_guest(&mut sim, seed, address(0)).unwrap();
+        guest.close(sim.now, sim[B].hit).unwrap();
+        converse(&mut sim, &mut guest, address(0)).unwrap();
+    }
+    assert_eq!(sim[B].endpoint.associated().count(), 256);
 }
 
 #[test]

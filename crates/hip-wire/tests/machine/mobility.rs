@@ -416,13 +416,17 @@ pub(crate) fn altered_r1(
 
 #[test]
 fn locators_in_r1_redirect_i2() {
-    let mut sim = Sim::pair(18);
-    let value = LocatorValue::Address([203, 0, 113, 2].into());
-    let set = LocatorSet(vec![Locator { traffic_type: 0, preferred: true, lifetime: 60, value }]);
-    let redirecting = altered_r1(&mut sim, &[], |r1| _ = r1.push(&set));
-    sim.set_addresses(B, &["203.0.113.2"]);
-    sim.deliver(redirecting).unwrap();
-    assert!(sim.run_until(millis(20), |sim| sim.agree(A, B)));
+    let address: std::net::SocketAddr = "203.0.113.2:10500".parse().unwrap();
+    let candidate = Candidate { address, kind: CandidateKind::HOST, priority: 1 };
+    for value in [LocatorValue::Address(address.ip()), LocatorValue::Transport(0, candidate)] {
+        let mut sim = Sim::pair(18);
+        let set =
+            LocatorSet(vec![Locator { traffic_type: 0, preferred: true, lifetime: 60, value }]);
+        let redirecting = altered_r1(&mut sim, &[], |r1| _ = r1.push(&set));
+        sim.set_addresses(B, &["203.0.113.2"]);
+        sim.deliver(redirecting).unwrap();
+        assert!(sim.run_until(millis(20), |sim| sim.agree(A, B)));
+    }
 }
 
 #[test]

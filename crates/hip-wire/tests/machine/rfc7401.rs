@@ -264,11 +264,37 @@ fn a_critical_parameter_cannot_hide_in_encrypted() {
     };
     let why = DropReason::UnknownCritical(ParamType(40001));
     let notice = Some(NotifyType::UNSUPPORTED_CRITICAL_PARAMETER_TYPE);
+    let beside_clear_key = changed_i2(&sim, &genuine, &[(ParamType::ENCRYPTED, &hide(40001))]);
+    assert_refused(&mut sim, beside_clear_key, why, notice);
     for (critical, harmless) in [(i2(&sim, 40001), i2(&sim, 40000)), (update(40001), update(40000))]
     {
         assert_refused(&mut sim, critical, why, notice);
         assert_eq!(sim.deliver(harmless), Ok(()));
     }
+}
+
+#[test]
+fn r2_answers_the_echo_in_i2_and_comes_again_whatever_a_middlebox_has_added() {
+    let (mut sim, genuine) = held_at(PacketType::I2);
+    let i2 = changed_i2(&sim, &genuine, &[(ParamType::ECHO_REQUEST_SIGNED, b"x")]);
+    let (verdict, answers) = outcome(&mut sim, i2.clone());
+    assert_eq!((verdict, only(&answers).require()), (Ok(()), Ok(EchoResponseSigned(b"x"))));
+    let amended = i2.packet().unwrap().amend().with(&EchoRequestUnsigned(b"y")).finish().unwrap();
+    let (_, repeated) = outcome(&mut sim, i2.with_packet(&amended));
+    assert_eq!(only(&repeated).bytes(), only(&answers).bytes());
+}
+
+#[test]
+fn an_i2_that_asks_for_chacha20_still_names_an_offered_suite() {
+    let mut settings = config();
+    settings.chacha20 = Chacha20::Prefer;
+    let mut sim = Sim::pair_with(1, settings.clone(), settings);
+    sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::I2));
+    sim.connect(A, B);
+    sim.run_for(millis(50));
+    let genuine = sim.network.sent(PacketType::I2).remove(0);
+    let changed = changed_i2(&sim, &genuine, &[(ParamType::ESP_TRANSFORM, &[0, 0, 0, 7])]);
+    assert_eq!(sim.deliver(changed), Err(DropReason::NoCommonEspSuite));
 }
 
 #[test]
