@@ -12,6 +12,8 @@ mod kernel;
 mod keys;
 mod packet;
 mod requests;
+#[path = "../../crates/hip-service/src/seats.rs"]
+mod seats;
 mod stub;
 
 use self::requests::control_socket;

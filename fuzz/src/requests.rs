@@ -16,7 +16,7 @@ pub(crate) mod control_socket {
     include!(concat!(env!("OUT_DIR"), "/control_socket.rs"));
 
     pub(super) async fn serve_stranger(stream: UnixStream, calls: mpsc::Sender<Call>) {
-        serve(stream, false, calls, broadcast::channel(1).1).await.ok();
+        serve(stream, Seat::default(), false, calls, broadcast::channel(1).1).await.ok();
     }
 }
 

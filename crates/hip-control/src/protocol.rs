@@ -9,6 +9,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::text::Printable;
+
 /// The longest request that the daemon reads.
 pub const MAX_REQUEST_LEN: u64 = 4096;
 
@@ -78,6 +80,8 @@ pub struct Host {
     /// Ours as a gateway.
     pub inner_addresses: Vec<IpAddr>,
     pub policy: Option<PolicyStatus>,
+    #[serde(default)]
+    pub confinement: Confinement,
     pub warnings: Vec<String>,
 }
 
@@ -107,6 +111,8 @@ pub struct FirewallStatus {
     pub clients: Vec<String>,
     pub dmz: Option<String>,
     pub policy: PolicyStatus,
+    #[serde(default)]
+    pub confinement: Confinement,
     pub warnings: Vec<String>,
     /// Those that have been admitted since the start.
     pub subscribers: Vec<SubscriberStatus>,
@@ -312,14 +318,26 @@ fn read_labels<'de, D: Deserializer<'de>>(from: D) -> Result<Labels, D::Error> {
     Ok(BTreeMap::deserialize(from)?.into_iter().collect())
 }
 
+/// What a daemon has kept of its privileges.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Confinement {
+    pub uid: u32,
+    pub capabilities: Vec<String>,
+    pub landlock: bool,
+}
+
 /// Prometheus's text format. Label values are ours, or names and HITs, so none needs escaping.
 pub fn to_prometheus(metrics: &[Metric]) -> String {
+    let escape =
+        |value: &str| Printable(value).to_string().replace('\\', r"\\").replace('"', "\\\"");
     let mut text = String::new();
     for Metric { name, kind, help, samples } in metrics {
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         for Sample { labels, value } in samples {
-            let labels: Vec<_> =
-                labels.iter().map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+            let labels: Vec<_> = labels
+                .iter()
+                .map(|(label, value)| format!("{label}=\"{}\"", escape(value)))
+                .collect();
             let labels =
                 if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
             text += &format!("{name}{labels} {value}\n");
@@ -346,4 +364,17 @@ pub struct Move {
     pub local: Option<IpAddr>,
     pub remote: String,
     pub duration_ms: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_cannot_end_its_quotes_or_its_line() {
+        let labels = [("peer".into(), "a\"} 1\nb\\".into())].into();
+        let samples = vec![Sample { labels, value: 2 }];
+        let metric = Metric { name: "m".into(), kind: "gauge".into(), help: "h".into(), samples };
+        assert_eq!(to_prometheus(&[metric]).lines().last(), Some(r#"m{peer="a\"} 1\\nb\\"} 2"#));
+    }
 }

@@ -263,3 +263,23 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn allow_rules_are_read_as_people_write_them_and_shown_in_one_way() {
+    let parse =
+        |text: &str| text.parse::<hip_control::config::Ports>().map(|rule| rule.to_string());
+    for (text, shown) in [
+        ("tcp/22", "tcp/22"),
+        (" UDP / 5000 - 5010", "udp/5000-5010"),
+        ("tcp/1-65535", "tcp"),
+        ("ICMPv6", "icmp"),
+        ("ip/132", "ip/132"),
+    ] {
+        assert_eq!(parse(text).as_deref(), Ok(shown));
+    }
+    for text in
+        ["", "22", "22/tcp", "tcp/", "tcp/0", "tcp/9-8", "tcp/65536", "tcp/22,80", "icmp/8", "ip"]
+    {
+        assert!(parse(text).unwrap_err().contains("write it like"), "{text}");
+    }
+}

@@ -4,7 +4,6 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,9 +13,11 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{Semaphore, broadcast, mpsc, oneshot};
+use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
+
+use crate::seats::{Seat, Seats};
 
 /// For privileged clients, and as many again for the others, who thus cannot lock root out.
 pub const MAX_CLIENTS: usize = 64;
@@ -101,7 +102,7 @@ async fn accept(
     calls: mpsc::Sender<Call>,
     events: broadcast::Sender<Event>,
 ) {
-    let seats = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_CLIENTS)));
+    let mut seats = [(); 2].map(|()| Seats::new(MAX_CLIENTS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely; trying again at once would spin.
@@ -109,15 +110,17 @@ async fn accept(
             continue;
         };
         let is_privileged = is_privileged(&stream);
-        let Ok(seat) = seats[usize::from(is_privileged)].clone().try_acquire_owned() else {
+        let seats = &mut seats[usize::from(is_privileged)];
+        if !seats.make_room() {
             let refusal = format!(
                 "the daemon already has {MAX_CLIENTS} clients; try again when one has finished"
             );
             nix::unistd::write(&stream, to_line::<()>(&Err(refusal.into())).as_bytes()).ok();
             continue;
-        };
-        let client = serve(stream, is_privileged, calls.clone(), events.subscribe());
-        tokio::spawn(async move { (client.await.ok(), seat) });
+        }
+        seats
+            .serve(|seat| serve(stream, seat, is_privileged, calls.clone(), events.subscribe()))
+            .await;
     }
 }
 
@@ -131,6 +134,7 @@ fn is_privileged(stream: &UnixStream) -> bool {
 
 async fn serve(
     mut stream: UnixStream,
+    seat: Seat,
     is_privileged: bool,
     calls: mpsc::Sender<Call>,
     events: broadcast::Receiver<Event>,
@@ -145,15 +149,15 @@ async fn serve(
     let reply = Reply(sender);
     match serde_json::from_slice::<Request>(&line) {
         Err(error) => reply.refuse(format!("the request is not understood: {error}")),
-        Ok(Request::Events) => return follow(stream, events).await,
+        Ok(Request::Events) => return seat.hold(follow(stream, events)).await,
         Ok(request) if is_privileged || request.is_read_only() => {
-            calls.send(Call { request, reply }).await?
+            seat.hold(calls.send(Call { request, reply })).await?
         }
         Ok(_) => reply.refuse(
             "permission denied: only root and the daemon's group may do this; use sudo".to_owned(),
         ),
     }
-    write(&mut stream, &answer.await?).await
+    write(&mut stream, &seat.hold(answer).await?).await
 }
 
 async fn follow(mut stream: UnixStream, mut events: broadcast::Receiver<Event>) -> Result<()> {

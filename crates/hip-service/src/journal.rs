@@ -1,10 +1,12 @@
 //! What operators get to see: the log, the stream of events, and the hosts lately refused.
 
 use std::collections::VecDeque;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use hip_control::protocol::{Event, RefusedHost};
+use hip_control::text::Printable;
 use hip_wire::{Hit, Instant};
 use tokio::sync::broadcast;
 use tracing::{Level, debug, info, warn};
@@ -39,8 +41,22 @@ struct Refusal<Reason> {
     at: Instant,
 }
 
+/// Standard error, for one entry at each write. Nothing in it can steer a terminal or forge another.
+struct OneLine;
+
+impl Write for OneLine {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        let line = format!("{}\n", Printable(String::from_utf8_lossy(entry).trim_end()));
+        io::stderr().write_all(line.as_bytes()).map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn log_to_stderr(level: Level) {
-    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level);
+    let logger = tracing_subscriber::fmt().with_writer(|| OneLine).with_max_level(level);
     logger.with_target(false).log_internal_errors(false).init();
 }
 
@@ -50,7 +66,7 @@ pub fn event(kind: &str, host: Option<(Hit, Option<&str>)>, message: String) -> 
         event: kind.into(),
         name: host.and_then(|(_, name)| name).map(str::to_owned),
         hit: host.map(|(hit, _)| hit.to_string()),
-        message,
+        message: Printable(&message).to_string(),
         moved: None,
     }
 }

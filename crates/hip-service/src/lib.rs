@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "only the two daemons use it")]
 
 pub mod clock;
+pub mod confine;
 pub mod control_socket;
 pub mod feed;
 pub mod ip;
@@ -16,3 +17,5 @@ pub mod metrics;
 pub mod monitor;
 pub mod netlink;
 pub mod nftables;
+
+mod seats;

@@ -1,17 +1,17 @@
 //! Making metrics, and the small HTTP server that gives them to Prometheus.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hip_control::protocol::{self, Metric, Request, Response, Sample};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::control_socket::{CLIENT_PATIENCE, Call, Reply};
+use crate::seats::Seats;
 
 const MAX_SCRAPERS: usize = 16;
 const MAX_REQUEST_LEN: u64 = 8192;
@@ -56,16 +56,15 @@ impl Drop for MetricsServer {
 }
 
 async fn accept(listener: TcpListener, calls: mpsc::Sender<Call>) {
-    let seats = Arc::new(Semaphore::new(MAX_SCRAPERS));
+    let mut seats = Seats::new(MAX_SCRAPERS);
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        if let Ok(seat) = seats.clone().try_acquire_owned() {
-            let scraper = tokio::time::timeout(CLIENT_PATIENCE, serve(stream, calls.clone()));
-            tokio::spawn(async move { (scraper.await.ok(), seat) });
-        }
+        // No scraper holds its seat, so there is always room.
+        seats.make_room();
+        seats.serve(|_| tokio::time::timeout(CLIENT_PATIENCE, serve(stream, calls.clone()))).await;
     }
 }
 

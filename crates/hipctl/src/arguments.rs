@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use hip_control::config::{self, Address};
+use hip_control::config::{self, Address, Ports};
 use hip_crypto::KeyAlgorithm;
 use hip_wire::{Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
@@ -218,6 +218,9 @@ pub(crate) struct PeerKeys {
     /// What carries the exchanges that we begin: udp or raw
     #[arg(long, value_parser = config::parse_transport)]
     pub(crate) transport: Option<Transport>,
+    /// All that it may open towards us, such as tcp/22,udp/5000-5010,icmp; or everything, or nothing
+    #[arg(long, value_name = "RULE", num_args = 1.., value_delimiter = ',', value_parser = allowance)]
+    pub(crate) allow: Option<Vec<Allowance>>,
     /// Register with it, for rendezvous or relay; or off
     #[arg(long, value_name = "SERVICE", value_parser = config::parse_register)]
     pub(crate) register: Option<Register>,
@@ -240,6 +243,21 @@ pub(crate) struct PeerKeys {
 
 /// Named, so that clap does not take the flag's value for optional.
 type Register = Option<Service>;
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Allowance {
+    Everything,
+    Nothing,
+    Only(Ports),
+}
+
+fn allowance(text: &str) -> Result<Allowance, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "everything" | "all" => Ok(Allowance::Everything),
+        "nothing" | "none" => Ok(Allowance::Nothing),
+        _ => text.parse().map(Allowance::Only),
+    }
+}
 
 fn algorithms() -> impl TypedValueParser<Value = KeyAlgorithm> {
     PossibleValuesParser::new(KeyAlgorithm::ALL.iter().map(|algorithm| algorithm.name()))

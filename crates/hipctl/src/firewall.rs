@@ -2,15 +2,16 @@
 
 use hip_control::protocol::{FirewallStatus, SubscriberStatus};
 
-use crate::status::{render_policy, render_refused, render_warnings};
+use crate::status::{render_confinement, render_policy, render_refused, render_warnings};
 use crate::table::{self, bytes};
 
 pub(crate) fn render(status: &FirewallStatus) -> String {
     let legacy =
         status.dmz.as_ref().map_or("dropped".into(), |dmz| format!("to and from {dmz} only"));
     let summary = format!(
-        "Clients    {}\nNot HIP    {legacy}\n{}{}",
+        "Clients    {}\nNot HIP    {legacy}\n{}{}{}",
         status.clients.join(", "),
+        render_confinement(&status.confinement),
         render_policy(&status.policy),
         render_warnings(&status.warnings),
     );

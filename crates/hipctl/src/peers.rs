@@ -5,14 +5,14 @@ use clap::CommandFactory;
 use clap::error::ErrorKind;
 use hip_control::client::NotRunning;
 use hip_control::config::{
-    Address, Config, Editor, Peer, PeerChange, keepalive_name, transport_name,
+    Address, Config, Editor, Peer, PeerChange, Ports, keepalive_name, transport_name,
 };
 use hip_control::identity;
 use hip_control::protocol::{Host, Reloaded, Request};
 use hip_control::state::State;
 use serde_json::json;
 
-use crate::arguments::{Arguments, PeerKeys, PeerVerb, Target};
+use crate::arguments::{Allowance, Arguments, PeerKeys, PeerVerb, Target};
 use crate::context::Context;
 use crate::table;
 
@@ -47,6 +47,7 @@ impl From<PeerKeys> for PeerChange {
             persistent,
             keepalive,
             transport,
+            allow,
             register,
             via,
             dns,
@@ -59,6 +60,7 @@ impl From<PeerKeys> for PeerChange {
             persistent,
             keepalive,
             transport,
+            allow: allow.map(rules),
             register,
             via,
             dns,
@@ -68,6 +70,16 @@ impl From<PeerKeys> for PeerChange {
             ..Self::default()
         }
     }
+}
+
+/// `None` allows everything.
+fn rules(allowances: Vec<Allowance>) -> Option<Vec<Ports>> {
+    let rule = |allowance| match allowance {
+        Allowance::Everything => Some(None),
+        Allowance::Nothing => None,
+        Allowance::Only(ports) => Some(Some(ports)),
+    };
+    allowances.into_iter().filter_map(rule).collect()
 }
 
 fn edit(
@@ -114,6 +126,8 @@ fn list(context: &Context) -> Result<()> {
     let register = |peer: &Peer| peer.register.map(|service| service.to_string());
     let addresses = |peer: &Peer| peer.addresses.iter().map(Address::to_string).collect::<Vec<_>>();
     let routes = |peer: &Peer| peer.routes.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let allow =
+        |peer: &Peer| Some(peer.allow.as_ref()?.iter().map(Ports::to_string).collect::<Vec<_>>());
     let entry = |peer: &Peer| {
         json!({
             "name": peer.name,
@@ -122,6 +136,7 @@ fn list(context: &Context) -> Result<()> {
             "transport": transport_name(peer.transport),
             "persistent": peer.persistent,
             "keepalive": keepalive_name(peer.keepalive),
+            "allow": allow(peer),
             "register": register(peer),
             "via": peer.via,
             "dns": peer.dns,
@@ -141,6 +156,11 @@ fn list(context: &Context) -> Result<()> {
                 transport.into(),
                 persistent.into(),
                 keepalive,
+                match allow(peer) {
+                    None => "everything".into(),
+                    Some(rules) if rules.is_empty() => "nothing".into(),
+                    Some(rules) => rules.join(","),
+                },
                 register(peer).unwrap_or_default(),
                 peer.via.join(","),
                 peer.dns.clone().unwrap_or_default(),
@@ -154,6 +174,7 @@ fn list(context: &Context) -> Result<()> {
             "TRANSPORT",
             "PERSISTENT",
             "KEEPALIVE",
+            "ALLOW",
             "REGISTER",
             "VIA",
             "DNS",

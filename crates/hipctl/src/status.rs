@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use hip_control::protocol::{Host, PeerStatus, PolicyStatus, RefusedHost, Status};
+use hip_control::protocol::{Confinement, Host, PeerStatus, PolicyStatus, RefusedHost, Status};
 
 use crate::table::{self, bytes, seconds};
 
@@ -60,6 +60,15 @@ pub(crate) fn render_policy(policy: &PolicyStatus) -> String {
     format!("Policy     {list}\n{}", sources.collect::<String>())
 }
 
+pub(crate) fn render_confinement(
+    Confinement { uid, capabilities, landlock }: &Confinement,
+) -> String {
+    let capabilities =
+        if capabilities.is_empty() { "no capabilities".into() } else { capabilities.join(" and ") };
+    let landlock = if *landlock { "on" } else { "off" };
+    format!("Runs as    user {uid}, with {capabilities}; Landlock {landlock}\n")
+}
+
 fn list(addresses: &[IpAddr]) -> String {
     addresses.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
@@ -83,8 +92,12 @@ fn render_host(host: &Host) -> String {
     });
     let services = (!host.serve.is_empty())
         .then(|| format!("Serves     {}; clients: {}\n", host.serve.join(" and "), host.clients));
-    let options: String =
-        [alias, resolver, services, gateway, policy].into_iter().flatten().collect();
+    let puzzle = (host.puzzle > 0).then(|| format!("Puzzle     K = {}\n", host.puzzle));
+    let confinement = Some(render_confinement(&host.confinement));
+    let options: String = [confinement, puzzle, alias, resolver, services, gateway, policy]
+        .into_iter()
+        .flatten()
+        .collect();
     format!(
         "HIT        {}\nInterface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",
         host.hit, host.port

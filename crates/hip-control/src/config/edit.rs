@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use toml_edit::{Array, Table, Value};
 
 use super::table_file::{TableFile, set};
-use super::{Address, Config, keepalive_name, transport_name, unknown_peer};
+use super::{Address, Config, Ports, keepalive_name, transport_name, unknown_peer};
 
 /// The keys of a peer to write. `None` leaves a key as it is, and `Some(None)` removes it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,7 @@ pub struct PeerChange {
     pub persistent: Option<bool>,
     pub keepalive: Option<Keepalive>,
     pub transport: Option<Transport>,
+    pub allow: Option<Option<Vec<Ports>>>,
     pub register: Option<Option<Service>>,
     pub via: Option<Vec<String>>,
     pub dns: Option<Option<String>>,
@@ -103,13 +104,20 @@ impl PeerChange {
             .addresses
             .as_ref()
             .map(|all| all.iter().map(Address::to_string).collect::<Array>());
-        let values: [(&str, Option<Value>); 12] = [
+        let values: [(&str, Option<Value>); 13] = [
             ("name", self.name.as_ref().map(Value::from)),
             ("hit", self.hit.map(|hit| hit.to_string().into())),
             ("addresses", addresses.map(Value::from)),
             ("persistent", self.persistent.map(Value::from)),
             ("keepalive", self.keepalive.map(|keepalive| keepalive_name(keepalive).into())),
             ("transport", self.transport.map(|transport| transport_name(transport).into())),
+            (
+                "allow",
+                self.allow
+                    .clone()
+                    .flatten()
+                    .map(|all| all.iter().map(Ports::to_string).collect::<Array>().into()),
+            ),
             ("register", self.register.flatten().map(|service| service.to_string().into())),
             ("via", self.via.as_ref().map(|names| names.iter().collect::<Array>().into())),
             ("dns", self.dns.clone().flatten().map(Value::from)),
@@ -122,9 +130,11 @@ impl PeerChange {
             ("lease", self.lease.map(Value::from)),
             ("forward", self.forward.map(Value::from)),
         ];
-        for (key, is_removed) in
-            [("register", self.register == Some(None)), ("dns", self.dns == Some(None))]
-        {
+        for (key, is_removed) in [
+            ("allow", self.allow == Some(None)),
+            ("register", self.register == Some(None)),
+            ("dns", self.dns == Some(None)),
+        ] {
             if is_removed {
                 set(table, key, None);
             }

@@ -1,7 +1,6 @@
 //! hipfw's config file. docs/firewall.md describes every key.
 
 use std::net::SocketAddr;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,9 +9,9 @@ use hip_wire::UDP_PORT;
 
 use super::feed::{self, Feed};
 use super::parse::{file_path, listener};
-use super::read_text;
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
 use super::values::{Parsed, choose, parse_duration};
+use super::{Confine, Ports, confine, ports, read_text};
 
 pub const DEFAULT_FIREWALL_PATH: &str = "/etc/hipd/hipfw.toml";
 pub const DEFAULT_FIREWALL_SOCKET: &str = "/run/hipd/hipfw.sock";
@@ -39,6 +38,7 @@ pub struct FirewallConfig {
     pub idle_timeout: Duration,
     pub socket: PathBuf,
     pub metrics: Option<SocketAddr>,
+    pub confine: Confine,
     pub feed: Feed,
 }
 
@@ -48,13 +48,6 @@ pub enum Scrutiny {
     Hits,
     Signatures,
     Challenge,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ports {
-    Tcp(RangeInclusive<u16>),
-    Udp(RangeInclusive<u16>),
-    Icmp,
 }
 
 impl FirewallConfig {
@@ -72,22 +65,22 @@ impl FirewallConfig {
     pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
         let source = Source { text, path };
         let document = source.parse()?;
-        let keys = [&KEYS[..], &feed::KEYS].concat();
+        let keys = [&KEYS[..], &confine::KEYS, &feed::KEYS].concat();
         let top = Section::new(source, "", document.as_table(), None, &keys)?;
         top.require("clients", |_| Ok(()))?;
         let mut config = Self {
             clients: Vec::new(),
             dmz: legacy(&top)?,
-            allow: Vec::new(),
+            allow: ports::allow(&top)?.unwrap_or_default(),
             port: UDP_PORT,
             scrutiny: scrutiny(&top)?,
             idle_timeout: Duration::from_secs(20 * 60),
             socket: DEFAULT_FIREWALL_SOCKET.into(),
             metrics: top.get("metrics", listener)?,
+            confine: Confine::parse(&top)?,
             feed: Feed::parse(&top, path)?,
         };
         top.set_list("clients", &mut config.clients, 1..=32, interface)?;
-        top.set_list("allow", &mut config.allow, 0..=32, ports)?;
         top.set("port", &mut config.port, |value| integer(value, 1..=u16::MAX))?;
         top.set("idle_timeout", &mut config.idle_timeout, |value| parse_duration(string(value)?))?;
         top.set("socket", &mut config.socket, |value| file_path(value, path))?;
@@ -125,24 +118,4 @@ fn interface(text: &str) -> Parsed<String> {
         return Err(format!("{text:?} is not the name of one network interface, such as wlan0"));
     }
     Ok(name.to_owned())
-}
-
-fn ports(text: &str) -> Parsed<Ports> {
-    let parse = || {
-        let text = text.trim().to_ascii_lowercase();
-        let Some((protocol, range)) = text.split_once('/') else {
-            return (text == "icmp").then_some(Ports::Icmp);
-        };
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let range = Some(first.trim().parse().ok()?..=last.trim().parse().ok()?);
-        let range = range.filter(|range| !range.is_empty() && *range.start() != 0)?;
-        match protocol {
-            "tcp" => Some(Ports::Tcp(range)),
-            "udp" => Some(Ports::Udp(range)),
-            _ => None,
-        }
-    };
-    parse().ok_or_else(|| {
-        format!("{text:?} is not valid; write it like tcp/22, udp/5000-5010 or icmp")
-    })
 }

@@ -1,12 +1,14 @@
 //! The files that people write. This one is hipd's config, whose keys docs/configuration.md describes.
 
 mod aliases;
+mod confine;
 mod edit;
 mod feed;
 mod firewall;
 mod gateway;
 mod parse;
 mod peers;
+mod ports;
 mod roster;
 mod section;
 mod table_file;
@@ -24,12 +26,14 @@ use hip_wire::{Chacha20, Hit, Keepalive, Service, Transport, UDP_PORT};
 use ipnet::IpNet;
 
 pub use self::aliases::AliasRange;
+pub use self::confine::Confine;
 pub use self::edit::{Editor, PeerChange};
 pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
-    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Ports, Scrutiny,
+    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Scrutiny,
 };
 pub use self::gateway::{Gateway, is_ordinary, parse_network};
+pub use self::ports::Ports;
 pub use self::roster::{Roster, Subscriber, parse_date, parse_subscriber_name};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;
@@ -63,6 +67,9 @@ pub struct Config {
     pub resolver: bool,
     /// Of the data plane: a power of two. `None`: by the number of cores.
     pub threads: Option<usize>,
+    pub confine: Confine,
+    /// What hosts that are not peers may open towards us. `None`: everything.
+    pub allow: Option<Vec<Ports>>,
     pub offload: Offload,
     pub gateway: Option<Gateway>,
     pub policy: Option<Feed>,
@@ -86,6 +93,8 @@ pub struct Peer {
     pub persistent: bool,
     pub keepalive: Keepalive,
     pub transport: Transport,
+    /// What it may open towards us. `None`: everything.
+    pub allow: Option<Vec<Ports>>,
     pub register: Option<Service>,
     pub via: Vec<String>,
     /// The addresses of the peers in `via`.
@@ -118,6 +127,8 @@ impl Default for Config {
             aliases: None,
             resolver: true,
             threads: None,
+            confine: Confine::default(),
+            allow: None,
             offload: Offload { tun: true, udp: true },
             gateway: None,
             policy: None,

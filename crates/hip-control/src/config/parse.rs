@@ -9,8 +9,8 @@ use toml_edit::{DocumentMut, Item, Value};
 use super::section::{ConfigError, Section, Source, boolean, integer, string};
 use super::values::{self, Parsed, choose};
 use super::{
-    Config, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, chacha20_for_this_processor, feed,
-    gateway, peers,
+    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, chacha20_for_this_processor,
+    feed, gateway, peers, ports,
 };
 
 const TOP_KEYS: &[&str] = &[
@@ -22,6 +22,7 @@ const TOP_KEYS: &[&str] = &[
     "raw_ip",
     "mtu",
     "accept",
+    "allow",
     "max_per_source",
     "idle_timeout",
     "keylog",
@@ -33,6 +34,8 @@ const TOP_KEYS: &[&str] = &[
     "aliases",
     "resolver",
     "threads",
+    "user",
+    "landlock",
     "crypto",
     "offload",
     "uplinks",
@@ -87,6 +90,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         ];
         choose(&number_or_string(value)?, &choices)
     })?;
+    (config.confine, config.allow) = (Confine::parse(&top)?, ports::allow(&top)?);
     server(&top, &mut config)?;
 
     let protocol = &mut config.protocol;

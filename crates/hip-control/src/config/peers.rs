@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use hip_wire::{Keepalive, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, string};
-use super::{Address, AliasRange, Config, MAX_ADDRESSES, Peer, parse_network, values};
+use super::{Address, AliasRange, Config, MAX_ADDRESSES, Peer, parse_network, ports, values};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -14,6 +14,7 @@ pub(super) const KEYS: &[&str] = &[
     "persistent",
     "keepalive",
     "transport",
+    "allow",
     "register",
     "via",
     "dns",
@@ -78,6 +79,7 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
         persistent: false,
         keepalive: Keepalive::Auto,
         transport: Transport::Udp,
+        allow: ports::allow(section)?,
         register: None,
         via: Vec::new(),
         servers: Vec::new(),

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use hip_control::config::{Feed, ListSource};
 use hip_control::policy::{self, List};
 use hip_control::protocol::{Metric, PolicyStatus, SourceStatus};
+use hip_control::text::Printable;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -161,7 +162,8 @@ impl ListFeed {
 impl Shared {
     fn check(&self, index: usize) {
         let source = &self.settings.sources[index];
-        let error = self.fetch(source).err().map(|error| format!("{error:#}"));
+        let error =
+            self.fetch(source).err().map(|error| Printable(&format!("{error:#}")).to_string());
         self.state.send_modify(|state| {
             let before = state.checks[index].replace((Instant::now(), error.clone()));
             if let Some(error) =

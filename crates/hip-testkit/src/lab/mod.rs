@@ -2,6 +2,7 @@
 
 mod capture;
 pub mod crowd;
+pub mod flood;
 mod host;
 pub mod hotspot;
 mod process;
@@ -9,6 +10,7 @@ pub mod roaming;
 mod transfer;
 pub mod village;
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -55,6 +57,17 @@ pub fn cable(
     for (host, link) in [(a, a_link), (b, b_link)] {
         wait_for("the link", || host.sh(&format!("ip link show {link}")).contains("state UP"));
     }
+}
+
+/// Gives `site` all of 198.18.0.0/15, which `neighbour` then reaches through `gateway`.
+pub fn host_many_addresses(site: &Host, neighbour: &Host, gateway: &str) {
+    site.sh("ip route add local 198.18.0.0/15 dev lo");
+    neighbour.sh(&format!("ip route add 198.18.0.0/15 via {gateway}"));
+}
+
+/// One of the addresses of [`host_many_addresses`].
+pub fn many_addresses(number: u32) -> IpAddr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(198, 18, 0, 0).to_bits() + number).into()
 }
 
 /// `a` at 192.0.2.1 and 2001:db8::1, and `b` at the same with 2, both on `eth0`. No daemon runs yet.

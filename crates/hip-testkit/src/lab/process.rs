@@ -72,6 +72,24 @@ impl Process {
         wait_for(text, || self.output().contains(text));
     }
 
+    /// Its user and its capabilities, which all its threads must share and be unable to add to.
+    #[track_caller]
+    pub fn privileges(&self) -> (u64, u64) {
+        let of_thread = |thread: fs::DirEntry| {
+            let status = fs::read_to_string(thread.path().join("status")).ok()?;
+            let field = |name: &str, radix| {
+                let text = status.split(name).nth(1).unwrap().split_whitespace().next().unwrap();
+                u64::from_str_radix(text, radix).unwrap()
+            };
+            assert_eq!([field("NoNewPrivs:", 10), field("CapAmb:", 16)], [1, 0]);
+            Some((field("Uid:", 10), field("CapPrm:", 16)))
+        };
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
+        let all: Vec<_> = threads.flatten().filter_map(of_thread).collect();
+        assert!(all.len() > 1 && all.iter().all(|&one| one == all[0]), "{all:?}");
+        all[0]
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.id() as i32), signal).unwrap();
     }

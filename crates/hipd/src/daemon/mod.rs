@@ -40,6 +40,7 @@ use crate::dataplane::{AliasTable, Command, ControlPacket, DataPlane, Notice, Re
 use crate::kernel::interface::Interface;
 use crate::kernel::network::KernelNetwork;
 use hip_service::clock::{self, Alarm, ResumeWatch};
+use hip_service::confine::Confined;
 use hip_service::control_socket::{Call, ControlSocket};
 use hip_service::feed::ListFeed;
 use hip_service::journal::Journal;
@@ -63,6 +64,7 @@ struct Daemon {
     network: KernelNetwork,
     refresh: Refresh,
     interface: Option<Interface>,
+    confined: Confined,
     warnings: Vec<String>,
     peers: Peers,
     /// By name.

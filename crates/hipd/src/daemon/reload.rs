@@ -9,9 +9,9 @@ use hip_control::protocol::{Reloaded, Response};
 use hip_control::state::State;
 use hip_wire::Hit;
 
-use super::start::{install_guard, open_relay};
+use super::start::{install_guard, needs, open_relay};
 use super::{Daemon, KeyLog, ListFeed, MetricsServer, Unpinned};
-use crate::dataplane::Command;
+use crate::dataplane::{Command, Policy};
 use hip_service::clock;
 use hip_service::journal::Importance;
 
@@ -43,6 +43,7 @@ impl Daemon {
         let needs_restart = keep_fixed_settings(&self.config, &mut new);
 
         // Whatever can fail comes before anything is replaced.
+        self.confined.check(&needs(&self.config_path, &new))?;
         State::load(&new)?;
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
         let relay = open_relay(&mut new)?;
@@ -69,6 +70,7 @@ impl Daemon {
         // Peers and subscribers first, so that a guest who becomes one is never without a right to stay.
         let reloaded = self.apply_peers(std::mem::take(&mut new.peers));
         self.config = new;
+        self.refresh_policy();
         self.refresh_subscribers();
         self.endpoint.set_config(clock::now(), self.config.protocol.clone())?;
         self.config.interface.iter().for_each(|name| install_guard(name));
@@ -129,6 +131,15 @@ impl Daemon {
         reloaded
     }
 
+    /// Gives the data plane the `allow` rules. It must have a peer's before that peer's keys.
+    pub(super) fn refresh_policy(&mut self) {
+        let guests = self.config.allow.as_deref().map(Into::into);
+        let rules = |hit| Some((hit, self.peers.config(hit)?.allow.as_deref().map(Into::into)));
+        let peers = self.peers.named_hits().into_iter().filter_map(rules);
+        let peers = peers.filter(|(_, rules)| *rules != guests).collect();
+        self.dataplane.set_policy(Policy { peers, guests });
+    }
+
     pub(super) fn configure_peer(&mut self, hit: Hit, peer: Peer) {
         let config = self.peers.configure(hit, peer).endpoint_config();
         // The config's rules and our callers leave no cause for an error.
@@ -168,5 +179,7 @@ fn keep_fixed_settings(old: &Config, new: &mut Config) -> Vec<String> {
             .flatten(),
     ];
     (new.protocol.port, new.protocol.steering_bits) = (new.port, old.protocol.steering_bits);
-    changed.into_iter().flatten().collect()
+    let confinement =
+        old.confine.changes(&std::mem::replace(&mut new.confine, old.confine.clone()));
+    changed.into_iter().flatten().chain(confinement).collect()
 }

@@ -23,6 +23,7 @@ use crate::kernel::guard;
 use crate::kernel::interface::Interface;
 use crate::kernel::network::KernelNetwork;
 use hip_service::clock;
+use hip_service::confine::{self, Needs};
 use hip_service::control_socket::{self, ControlSocket};
 use hip_service::monitor::Monitor;
 
@@ -32,6 +33,7 @@ impl Daemon {
             std::path::absolute(config_path).context("the config file's path is not valid")?;
         let mut config = Config::load(&config_path)?;
         control_socket::ensure_vacant(&config.socket)?;
+        confine::find_user(&config.confine)?;
         let identity = load_or_make_identity(&config.identity)?;
         let hit = identity.hit();
         config.check_own_hit(hit)?;
@@ -41,9 +43,6 @@ impl Daemon {
         // Before anything changes on the host, see that the port is free.
         Sockets::open(&config, 1, &mut Vec::new())?;
         let (call_sender, calls) = mpsc::channel(control_socket::MAX_CLIENTS);
-        let keylog = config.keylog.as_deref().map(KeyLog::open).transpose()?;
-        let feed =
-            config.policy.as_ref().map(|settings| ListFeed::start(settings, None)).transpose()?;
         let metrics_server = config
             .metrics
             .map(|address| MetricsServer::start(address, call_sender.clone()))
@@ -79,6 +78,13 @@ impl Daemon {
             Resolver::open(hit, index).inspect_err(complain).ok()
         });
 
+        // Nothing before this may start a thread.
+        let confined =
+            confine::enter(&config.confine, &needs(&config_path, &config), interface.is_some())?;
+        let keylog = config.keylog.as_deref().map(KeyLog::open).transpose()?;
+        let feed =
+            config.policy.as_ref().map(|settings| ListFeed::start(settings, None)).transpose()?;
+
         let peers = std::mem::take(&mut config.peers);
         let mut daemon = Self {
             dataplane: DataPlane::start(hit, sockets, queues)?,
@@ -91,6 +97,7 @@ impl Daemon {
             network,
             refresh: Refresh::default(),
             interface,
+            confined,
             warnings,
             peers: Peers::default(),
             unpinned: BTreeMap::new(),
@@ -114,6 +121,7 @@ impl Daemon {
         };
         relay.into_iter().for_each(|sockets| daemon.dataplane.command(Command::OpenRelay(sockets)));
         daemon.apply_peers(peers);
+        daemon.refresh_policy();
         daemon.refresh_aliases();
         daemon.refresh_routes();
         daemon.refresh_subscribers();
@@ -133,6 +141,12 @@ impl Daemon {
         info!(%hit, interface = daemon.config.interface, port = daemon.config.port, "ready");
         Ok(daemon)
     }
+}
+
+/// The files that are opened after the start.
+pub(super) fn needs(config_path: &Path, config: &Config) -> Needs {
+    let needs = Needs::new(config_path, &config.socket, config.policy.as_ref());
+    config.keylog.iter().fold(needs.writing(&State::path(config)), |needs, log| needs.writing(log))
 }
 
 /// Opens the relay's ports if they are wanted and not open yet, and enters them in `config`.

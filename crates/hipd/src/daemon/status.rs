@@ -57,6 +57,7 @@ impl Daemon {
             serve: self.config.protocol.serve.iter().map(ToString::to_string).collect(),
             clients: self.endpoint.client_count(),
             inner_addresses: self.own_inner_addresses(),
+            confinement: self.confined.status.clone(),
             policy: self.feed.as_ref().map(ListFeed::status),
             warnings: self
                 .warnings

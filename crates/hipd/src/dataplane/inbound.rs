@@ -247,24 +247,30 @@ impl Worker {
         if opened.next_header == DUMMY {
             return Ok(None);
         }
+        let (peer, mut payload) = (sa.peer, &mut packet[opened.payload.clone()]);
+        let mut carried = None;
         if [IPV4_IN_IP, IPV6_IN_IP].contains(&opened.next_header) {
-            let whole = &mut packet[opened.payload.clone()];
-            let carried =
-                Carried::parse(whole).filter(|carried| carried.next_header() == opened.next_header);
-            let carried = carried.ok_or("malformed")?;
-            self.routes.admit(sa.peer, &carried)?;
-            carried.take_ecn(whole, arrival.traffic_class).ok_or("congested")?;
-            traffic.count(carried.len);
-            return Ok(Some(Inner::carried(
-                [sa.peer, self.hit],
-                &carried,
-                whole,
-                offset + opened.payload.start,
-            )));
+            let header =
+                Carried::parse(payload).filter(|header| header.next_header() == opened.next_header);
+            let header = carried.insert(header.ok_or("malformed")?);
+            self.routes.admit(peer, header)?;
+            payload = &mut payload[..header.len];
         }
-        traffic.count(beet::HEADER_LEN + opened.payload.len());
+        if let Some(rules) = &sa.rules
+            && let Err(denial) = self.filter.admit(peer, rules, opened.next_header, payload)
+        {
+            self.deny(denial, peer, opened.next_header, payload);
+            return Ok(None);
+        }
+        if let Some(carried) = carried {
+            carried.take_ecn(payload, arrival.traffic_class).ok_or("congested")?;
+            traffic.count(carried.len);
+            let start = offset + opened.payload.start;
+            return Ok(Some(Inner::carried([peer, self.hit], &carried, payload, start)));
+        }
+        traffic.count(beet::HEADER_LEN + payload.len());
         Ok(Some(Inner {
-            source: sa.peer,
+            source: peer,
             destination: self.hit,
             next_header: opened.next_header,
             // With one IP header, a congestion mark from the way is the packet's own.

@@ -7,6 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use hip_esp::{Opener, Sealer};
 use hip_wire::{Hit, Path, Received, Sent};
 
+use super::allow::{Policy, Rules};
 use super::{Report, Traffic, Way};
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub(super) struct Links {
 pub(super) struct Outbound {
     spi: u32,
     pub(super) sealer: Sealer,
+    pub(super) rules: Rules,
     /// `None` while the peer cannot be reached.
     pub(super) way: Option<Way>,
     mtu: u16,
@@ -42,6 +44,7 @@ pub(super) struct Outflow {
 pub(super) struct Inbound {
     pub(super) peer: Hit,
     pub(super) opener: Opener,
+    pub(super) rules: Rules,
     /// `Some` of no packets stands for dummies alone.
     pub(super) traffic: Option<Traffic>,
     /// Where the newest packet came from.
@@ -66,8 +69,8 @@ impl Unreported {
 }
 
 impl Links {
-    pub(super) fn install_inbound(&mut self, peer: Hit, spi: u32, opener: Opener) {
-        self.inbound.insert(spi, Inbound { peer, opener, traffic: None, source: None });
+    pub(super) fn install_inbound(&mut self, peer: Hit, spi: u32, opener: Opener, rules: Rules) {
+        self.inbound.insert(spi, Inbound { peer, opener, rules, traffic: None, source: None });
     }
 
     pub(super) fn remove_inbound(&mut self, spi: u32) {
@@ -76,12 +79,13 @@ impl Links {
             .extend(self.inbound.remove(&spi).and_then(|mut sa| sa.take_report(spi)));
     }
 
-    pub(super) fn install_outbound(&mut self, peer: Hit, spi: u32, sealer: Sealer) {
+    pub(super) fn install_outbound(&mut self, peer: Hit, spi: u32, sealer: Sealer, rules: Rules) {
         let link = match self.outbound.remove(&peer) {
             Some(old) => Outbound { spi, sealer, ..old },
             None => Outbound {
                 spi,
                 sealer,
+                rules,
                 way: None,
                 mtu: 0,
                 credit: None,
@@ -96,6 +100,11 @@ impl Links {
         self.unreported
             .leftovers
             .extend(self.outbound.remove(&peer).and_then(|mut link| link.take_report(peer)));
+    }
+
+    pub(super) fn apply(&mut self, policy: &Policy) {
+        self.inbound.values_mut().for_each(|sa| sa.rules = policy.rules_for(sa.peer));
+        self.outbound.iter_mut().for_each(|(&peer, link)| link.rules = policy.rules_for(peer));
     }
 
     /// The peer to which we send this SPI at this address.

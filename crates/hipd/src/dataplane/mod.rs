@@ -6,6 +6,7 @@
 //! invites their use goes out. No thread waits for the control plane.
 
 mod alias;
+mod allow;
 mod counters;
 mod crew;
 mod icmp;
@@ -23,7 +24,7 @@ mod waiting;
 mod worker;
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use hip_esp::{Opener, Sealer};
@@ -31,6 +32,7 @@ use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
 pub(crate) use self::alias::AliasTable;
+pub(crate) use self::allow::Policy;
 pub(crate) use self::counters::{Counters, Drops, Traffic};
 use self::crew::{Crew, FIRST};
 pub(crate) use self::rejection::Rejection;
@@ -93,6 +95,7 @@ enum Order {
     /// With the index of our interface.
     SetAliases(Option<AliasTable>, u32),
     Route(RouteChange),
+    SetPolicy(Arc<Policy>),
     /// Some thread is a relay, so ESP that nobody knows may be for that.
     ExpectRelaying,
     /// Answered once every earlier order has taken effect.
@@ -203,6 +206,11 @@ impl DataPlane {
     pub(crate) fn set_aliases(&mut self, table: Option<&AliasTable>, interface: u32) {
         (0..self.threads())
             .for_each(|thread| self.order(thread, Order::SetAliases(table.cloned(), interface)));
+    }
+
+    pub(crate) fn set_policy(&mut self, policy: Policy) {
+        let policy = Arc::new(policy);
+        (0..self.threads()).for_each(|thread| self.order(thread, Order::SetPolicy(policy.clone())));
     }
 
     pub(crate) fn route(&mut self, change: RouteChange) {

@@ -8,8 +8,9 @@ use hip_esp::{DUMMY, Error, beet};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 
 use super::alias::Untranslatable;
+use super::allow::Denial;
 use super::crew::Parcel;
-use super::offload::{Carried, Device, Segments, VIRTIO_HEADER_LEN};
+use super::offload::{Carried, Device, IPV4_IN_IP, IPV6_IN_IP, Segments, VIRTIO_HEADER_LEN};
 use super::send_queue::Outlet;
 use super::worker::Worker;
 use super::{Notice, Rejection};
@@ -170,6 +171,10 @@ impl Worker {
             return self.hold(peer, frame);
         }
 
+        if let Some(rules) = &link.rules {
+            let payload = &frame[VIRTIO_HEADER_LEN + stripped_len..];
+            self.filter.note_sent(peer, rules, next_header, payload);
+        }
         let sent = link.sent.get_or_insert_with(|| {
             self.links.unreported.senders.push(peer);
             Default::default()
@@ -250,6 +255,21 @@ impl Worker {
             }
             let (header, message) = answer.split_at(beet::HEADER_LEN);
             tun.write(&[&[0; VIRTIO_HEADER_LEN], header, message].map(IoSlice::new)).ok();
+        }
+    }
+
+    /// Drops a packet of a peer's that the rules keep out, and tells the peer so that it does not hang.
+    #[cold]
+    pub(super) fn deny(&mut self, denial: Denial, peer: Hit, next_header: u8, payload: &[u8]) {
+        self.counters.inbound_drops.count("not_allowed");
+        if denial != Denial::Closed || !self.denials_sent.allows() {
+            return;
+        }
+        let header = beet::header(peer, self.hit, next_header, payload.len() as u16, 0);
+        let is_carried = [IPV4_IN_IP, IPV6_IN_IP].contains(&next_header);
+        let packet = [if is_carried { &[] } else { &header[..] }, payload].concat();
+        if let Some(answer) = Rejection::Prohibited.answer(&packet, self.hit) {
+            self.send_frame(&[&[0; VIRTIO_HEADER_LEN], &answer[..]].concat());
         }
     }
 

@@ -15,6 +15,8 @@ const MAX_IPV6_QUOTE_LEN: usize = 1280 - 48;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Rejection {
     UnknownPeer,
+    /// By the `allow` rules.
+    Prohibited,
     Unreachable,
     ForeignSource,
     /// With the MTU that the application should use.
@@ -25,6 +27,7 @@ impl Rejection {
     pub(super) fn label(self) -> &'static str {
         match self {
             Self::UnknownPeer => "unknown_peer",
+            Self::Prohibited => "not_allowed",
             Self::Unreachable => "unreachable",
             Self::ForeignSource => "foreign_source",
             Self::TooBig(_) => "too_big",
@@ -40,7 +43,9 @@ impl Rejection {
                 V4::FragmentationNeeded { next_hop_mtu: mtu as u16 },
                 Icmpv6Type::PacketTooBig { mtu },
             ),
-            Self::UnknownPeer => (V4::FilterProhibited, unreachable(V6::Prohibited)),
+            Self::UnknownPeer | Self::Prohibited => {
+                (V4::FilterProhibited, unreachable(V6::Prohibited))
+            }
             Self::Unreachable => (V4::Host, unreachable(V6::Address)),
             Self::ForeignSource => {
                 (V4::FilterProhibited, unreachable(V6::SourceAddressFailedPolicy))

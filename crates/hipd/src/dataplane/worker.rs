@@ -10,6 +10,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use tokio::sync::mpsc::Sender;
 
 use super::alias::{AliasTable, Aliases};
+use super::allow::Filter;
 use super::crew::{Crew, Parcel};
 use super::inbound::ReceiveBuffers;
 use super::links::{Links, Outbound};
@@ -40,6 +41,7 @@ pub(super) struct Worker {
     pub(super) tun: Option<Tun>,
     pub(super) links: Links,
     pub(super) routes: Routes,
+    pub(super) filter: Filter,
     pub(super) relay: DataRelay,
     pub(super) waiting: Waiting,
     pub(super) send_queue: SendQueue,
@@ -49,6 +51,7 @@ pub(super) struct Worker {
     pub(super) icmp_sent: Budget,
     pub(super) icmp_heeded: Budget,
     pub(super) newcomers: Budget,
+    pub(super) denials_sent: Budget,
     pub(super) fragment_id: u32,
     report_at: Option<Instant>,
 }
@@ -72,6 +75,7 @@ impl Worker {
             tun,
             links: Links::default(),
             routes: Routes::default(),
+            filter: Filter::default(),
             relay: DataRelay::default(),
             waiting: Waiting::default(),
             send_queue: SendQueue::new(),
@@ -81,6 +85,7 @@ impl Worker {
             icmp_sent: Budget::per_second(20),
             icmp_heeded: Budget::per_second(100),
             newcomers: Budget::per_second(100),
+            denials_sent: Budget::per_second(100),
             fragment_id: 0,
             report_at: None,
         }
@@ -112,6 +117,9 @@ impl Worker {
                 Err(Errno::EINTR) => continue,
                 count => count?,
             };
+            if !self.filter.policy.is_empty() {
+                self.filter.now = clock::now();
+            }
             for event in &ready[..count] {
                 match event.data() {
                     DOORBELL if !self.take_orders(orders) => return Ok(()),
@@ -161,6 +169,10 @@ impl Worker {
                 Ok(Order::Command(command)) => self.obey(command),
                 Ok(Order::SetAliases(table, interface)) => self.set_aliases(table, interface),
                 Ok(Order::Route(change)) => self.routes.apply(change),
+                Ok(Order::SetPolicy(policy)) => {
+                    self.links.apply(&policy);
+                    (self.filter.policy, self.filter.now) = (policy, clock::now());
+                }
                 Ok(Order::ExpectRelaying) => self.crew_relays = true,
                 Ok(Order::Sync(reply)) => _ = reply.send(self.snapshot()),
                 Err(error) => return error == TryRecvError::Empty,
@@ -207,11 +219,11 @@ impl Worker {
         match command {
             Command::Transmit(transmit, interface) => self.transmit(transmit, interface),
             Command::InstallInbound { peer, spi, opener } => {
-                self.links.install_inbound(peer, spi, opener)
+                self.links.install_inbound(peer, spi, opener, self.filter.policy.rules_for(peer))
             }
             Command::RemoveInbound { spi } => self.links.remove_inbound(spi),
             Command::InstallOutbound { peer, spi, sealer } => {
-                self.links.install_outbound(peer, spi, sealer)
+                self.links.install_outbound(peer, spi, sealer, self.filter.policy.rules_for(peer))
             }
             Command::SetPath { peer, way, is_verified, mtu } => {
                 self.open_way(peer, |link| link.set_way(way, is_verified, mtu))

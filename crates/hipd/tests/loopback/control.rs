@@ -144,6 +144,7 @@ fn bad_packets_are_counted_by_reason_and_served_to_prometheus() {
     }
     assert_eq!(a.status_of(&b)["inbound_spi"], before["inbound_spi"]);
 
+    let _stalled = [(); 40].map(|()| TcpStream::connect(metrics).unwrap());
     let (mut scraper, mut response) = (TcpStream::connect(metrics).unwrap(), String::new());
     scraper.write_all(b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
     scraper.read_to_string(&mut response).unwrap();
@@ -156,11 +157,43 @@ fn bad_packets_are_counted_by_reason_and_served_to_prometheus() {
 #[test]
 fn a_client_that_talks_nonsense_or_nothing_blocks_no_other() {
     let (a, _b) = two_peers("");
-    let _silent = UnixStream::connect(a.path("run/hipd.sock")).unwrap();
+    let _silent = [(); 100].map(|()| UnixStream::connect(a.path("run/hipd.sock")).unwrap());
     let (mut babbler, mut answer) =
         (UnixStream::connect(a.path("run/hipd.sock")).unwrap(), String::new());
     babbler.write_all(b"\xff{]\n").unwrap();
     babbler.read_to_string(&mut answer).unwrap();
     assert!(answer.contains("not understood"));
     a.ctl("connect b").success();
+}
+
+#[test]
+fn one_client_too_many_is_told_so() {
+    let (a, _b) = two_peers("");
+    let follow = || {
+        let mut stream = UnixStream::connect(a.path("run/hipd.sock")).unwrap();
+        stream.write_all(b"{\"verb\":\"events\"}\n").ok();
+        stream
+    };
+    let mut followers = Vec::new();
+    wait_for("the refusal", || {
+        followers.push(follow());
+        followers.len() >= 64 && a.ctl("status").stderr.contains("already has 64 clients")
+    });
+    drop(followers);
+    wait_for("a free seat", || a.ctl("status").code == Some(0));
+}
+
+#[test]
+fn odd_text_reaches_the_log_and_the_events_as_escapes() {
+    let (a, _b) = two_peers("");
+    let events = a.spawn("exec hipctl --config hipd.toml events");
+    a.configure(r#"keylog = "hipd.toml/\u001b[2J\nforged\u202e""#);
+    wait_for("the event", || {
+        a.daemon().signal(Signal::SIGHUP);
+        events.output().contains("forged")
+    });
+    for output in [events.output(), a.daemon().output()] {
+        assert!(output.contains(r"\u{1b}[2J\nforged\u{202e}"), "{output}");
+        assert!(!output.contains(['\x1b', '\u{202e}']) && !output.contains("\nforged"));
+    }
 }

@@ -106,6 +106,7 @@ privileged! {
         let (mut a, mut b) = two_hosts();
         a.start(&format!("keylog = 'keys.jsonl'\n{}", b.as_peer(&["192.0.2.2"])));
         b.start("");
+        [&a, &b].into_iter().for_each(|host| Capture::unbatch(host, "eth0"));
         let capture = Capture::start(&a, "eth0");
         a.ctl("connect b").fails_with("not allowed");
         b.ctl(&format!("peer add a {}", a.hit)).success();

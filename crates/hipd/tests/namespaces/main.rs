@@ -10,12 +10,15 @@ macro_rules! privileged {
 }
 
 mod aliases;
+mod allow;
 mod applications;
+mod confinement;
 mod conformance;
 mod crowd;
 mod diagnosis;
 mod embedding;
 mod failures;
+mod floods;
 mod gateway;
 mod isolation;
 mod mobility;

@@ -14,6 +14,7 @@ use hip_control::config::FirewallConfig;
 use hip_control::{Verifier, policy};
 use hip_crypto::SystemRandom;
 use hip_service::clock::{self, Alarm};
+use hip_service::confine::{self, Confined, Needs};
 use hip_service::control_socket::{self, Call, ControlSocket};
 use hip_service::feed::ListFeed;
 use hip_service::journal::Journal;
@@ -34,6 +35,7 @@ use crate::kernel::resend::Resender;
 struct Daemon {
     config_path: PathBuf,
     config: FirewallConfig,
+    confined: Confined,
     judge: Judge,
     feed: ListFeed,
     filter: Filter,
@@ -70,14 +72,14 @@ async fn serve(config_path: &Path) -> Result<()> {
     // Before the tables are touched, since only one program can have the log.
     let log = Log::open().map_err(cannot_listen)?;
     let link_monitor = Monitor::of_links().context("cannot watch the interfaces")?;
+    let (call_sender, mut calls) = mpsc::channel::<Call>(control_socket::MAX_CLIENTS);
+    let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
+    let _metrics = config.metrics.map(start_metrics).transpose()?;
     let mut daemon = Daemon::new(config_path, config, resender)?;
     let table_monitor =
         Monitor::of_table("hipfw", daemon.filter.port()?).context("cannot watch nftables")?;
     daemon.install()?;
 
-    let (call_sender, mut calls) = mpsc::channel::<Call>(control_socket::MAX_CLIENTS);
-    let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
-    let _metrics = daemon.config.metrics.map(start_metrics).transpose()?;
     let _socket =
         ControlSocket::open(&daemon.config.socket, call_sender, daemon.journal.subscriptions())?;
     daemon.lenience().iter().for_each(|warning| warn!("{warning}"));
@@ -115,12 +117,15 @@ async fn serve(config_path: &Path) -> Result<()> {
 
 impl Daemon {
     fn new(config_path: PathBuf, config: FirewallConfig, resender: Resender) -> Result<Self> {
+        // Before the feed starts its threads.
+        let confined = confine::enter(&config.confine, &needs(&config_path, &config), true)?;
         let feed = ListFeed::start(&config.feed, None)?;
         let mut judge = Judge::new(Verifier, &mut SystemRandom::new()?)?;
         (judge.scrutiny, judge.list) = (config.scrutiny, feed.list());
         Ok(Self {
             config_path,
             config,
+            confined,
             judge,
             feed,
             filter: Filter::open().context("cannot open a netlink socket")?,
@@ -134,6 +139,10 @@ impl Daemon {
             dropped_earlier: 0,
         })
     }
+}
+
+fn needs(config_path: &Path, config: &FirewallConfig) -> Needs {
+    Needs::new(config_path, &config.socket, Some(&config.feed))
 }
 
 fn cannot_listen(error: io::Error) -> anyhow::Error {

@@ -10,7 +10,7 @@ use hip_service::feed::ListFeed;
 use hip_service::journal::Importance;
 use hip_service::metrics::{metric, sample};
 
-use super::Daemon;
+use super::{Daemon, needs};
 
 impl Daemon {
     pub(super) fn handle_call(&mut self, Call { request, reply }: Call) {
@@ -41,14 +41,20 @@ impl Daemon {
         let loaded = FirewallConfig::load(&self.config_path)?;
         let (socket, metrics) = (self.config.socket.clone(), self.config.metrics);
         let fixed = [("socket", loaded.socket != socket), ("metrics", loaded.metrics != metrics)];
+        self.confined.check(&needs(&self.config_path, &loaded))?;
+        let (confine, confinement) =
+            (self.config.confine.clone(), self.config.confine.changes(&loaded.confine));
         let feed = ListFeed::start(&loaded.feed, Some(&self.feed))?;
-        let old = std::mem::replace(&mut self.config, FirewallConfig { socket, metrics, ..loaded });
+        let old = std::mem::replace(
+            &mut self.config,
+            FirewallConfig { socket, metrics, confine, ..loaded },
+        );
         self.install().inspect_err(|_| self.config = old)?;
         (self.feed, self.judge.scrutiny) = (feed, self.config.scrutiny);
         self.sweep()?;
         let changed = fixed.into_iter().filter(|&(_, is_changed)| is_changed);
         Ok(Reloaded {
-            needs_restart: changed.map(|(key, _)| key.into()).collect(),
+            needs_restart: changed.map(|(key, _)| key.into()).chain(confinement).collect(),
             ..Reloaded::default()
         })
     }
@@ -69,6 +75,7 @@ impl Daemon {
             clients: self.config.clients.clone(),
             dmz: self.config.dmz.clone(),
             policy: self.feed.status(),
+            confinement: self.confined.status.clone(),
             warnings: self
                 .links
                 .warnings

@@ -206,6 +206,10 @@ fn local(allowed: &[Ports]) -> Vec<Rule> {
         let (protocol, range) = match ports {
             Ports::Tcp(range) => (IPPROTO_TCP, range),
             Ports::Udp(range) => (IPPROTO_UDP, range),
+            &Ports::Protocol(number) => {
+                rules.push(rule().protocol(number.into()));
+                continue;
+            }
             Ports::Icmp => {
                 rules.extend([rule().protocol(IPPROTO_ICMP), icmpv6(1, 129)]);
                 continue;

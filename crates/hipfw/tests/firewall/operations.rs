@@ -30,6 +30,23 @@ privileged! {
         wait_for("the web server", || alice.reaches_address(WEB[0]));
     }
 
+    fn it_keeps_one_capability_and_works_as_an_ordinary_user() {
+        let (mut hotspot, mut alice) = running(1, "");
+        assert_eq!(hotspot.routers[0].daemon().privileges(), (0, 1 << 12));
+        hotspot.web.sh("chmod a+x .");
+        hotspot.routers[0].launch("chown -R nobody .; sed -i '1i user = \"nobody\"' hipd.toml; exec hipfw --config hipd.toml");
+        let router = &hotspot.routers[0];
+        assert_eq!(router.daemon().privileges(), (65_534, 1 << 12));
+        assert_eq!(router.json("status")["confinement"]["landlock"], true);
+        hotspot.policy("add later 2001:22::1");
+        let before = router.metric("policy_subscribers");
+        router.ctl("reload").success();
+        assert_eq!(router.metric("policy_subscribers"), before + 1);
+        assert_eq!(router.json("status")["warnings"], serde_json::json!([]));
+        alice.start(&hotspot.gateway.as_peer(&GATEWAY[..1]));
+        alice.ping(&hotspot.gateway);
+    }
+
     fn what_is_idle_expires_and_its_counts_stay() {
         let (hotspot, mut alice) = running(1, "idle_timeout = '2s'");
         let router = &hotspot.routers[0];

@@ -6,6 +6,7 @@ use hickory_resolver::TokioResolver;
 use hickory_resolver::config::ResolveHosts;
 use hickory_resolver::net::NetError;
 use hickory_resolver::proto::rr::{Name, RData, RecordType};
+use hip_control::text::Printable;
 use hip_crypto::DefaultProvider;
 use hip_wire::{DnsRecord, Hit};
 
@@ -17,7 +18,8 @@ const MAX_SERVERS: usize = 8;
 pub(super) async fn fetch(name: &str, known: Option<Hit>) -> Result<(Hit, Vec<String>), String> {
     let records = match query(name).await {
         Err(error) if !error.is_no_records_found() => {
-            return Err(format!("cannot get the HIP record of {name}: {error}"));
+            let error = error.to_string();
+            return Err(format!("cannot get the HIP record of {name}: {}", Printable(&error)));
         }
         records => records.unwrap_or_default(),
     };

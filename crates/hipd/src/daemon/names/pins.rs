@@ -101,6 +101,7 @@ impl Daemon {
                     message,
                 );
                 self.configure_peer(hit, peer);
+                self.refresh_policy();
                 self.refresh_aliases();
                 waiters.into_iter().for_each(|reply| self.connect_for(hit, reply));
             }

@@ -5,6 +5,7 @@ mod message;
 use std::io;
 use std::net::IpAddr;
 
+use hip_wire::packet::{Packet, PacketType};
 use hip_wire::{Hint, Path, Transport};
 
 use self::message::{
@@ -66,10 +67,18 @@ impl Worker {
         }
     }
 
-    /// RFC 7401 §5.4.2.
+    /// RFC 7401 §5.4.4. For I1 it departs, so that the sender learns of its mistake.
     pub(super) fn report_wrong_hit(&mut self, packet: &ControlPacket) {
         let marker_len = if packet.path.transport == Transport::Udp { 4 } else { 0 };
-        self.send_parameter_problem(packet.path, &packet.payload, marker_len + RECEIVER_HIT_OFFSET);
+        let quoted = packet.payload.get(marker_len..).and_then(|bytes| Packet::parse(bytes).ok());
+        let deserving = [PacketType::I1, PacketType::UPDATE, PacketType::CLOSE];
+        if quoted.is_some_and(|quoted| deserving.contains(&quoted.kind())) {
+            self.send_parameter_problem(
+                packet.path,
+                &packet.payload,
+                marker_len + RECEIVER_HIT_OFFSET,
+            );
+        }
     }
 
     fn send_parameter_problem(&mut self, path: Path, payload: &[u8], offset: usize) {

@@ -1,0 +1,182 @@
+//! The `allow` rules: what a peer may open towards us. Replies to what we have opened pass too.
+
+mod flows;
+mod packet;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hip_control::config::Ports;
+use hip_wire::{Hit, Instant};
+
+use self::flows::{Flow, Flows, Phase};
+use self::packet::{Header, ICMP, ICMPV6, Inner, TCP, UDP};
+
+const FIN: u8 = 0x01;
+const SYN: u8 = 0x02;
+const RST: u8 = 0x04;
+const ACK: u8 = 0x10;
+/// Linux's, and below those of other systems.
+const FIRST_EPHEMERAL_PORT: u16 = 32_768;
+const MAX_FRAGMENTED: usize = 128;
+
+/// `None` allows everything.
+pub(crate) type Rules = Option<Arc<[Ports]>>;
+
+#[derive(Default)]
+pub(crate) struct Policy {
+    pub(crate) peers: HashMap<Hit, Rules>,
+    /// For all other hosts.
+    pub(crate) guests: Rules,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Denial {
+    /// No rule lets the peer open this.
+    Closed,
+    /// A packet that we cannot judge, or the stray part or echo of one.
+    Stray,
+}
+
+#[derive(Default)]
+pub(super) struct Filter {
+    pub(super) policy: Arc<Policy>,
+    /// The caller keeps it current.
+    pub(super) now: Instant,
+    flows: Flows,
+    /// The packets whose first fragment has passed, the latest first.
+    fragmented: VecDeque<(Hit, Option<[IpAddr; 2]>, u8, u32)>,
+}
+
+impl Policy {
+    pub(super) fn is_empty(&self) -> bool {
+        self.peers.is_empty() && self.guests.is_none()
+    }
+
+    pub(super) fn rules_for(&self, peer: Hit) -> Rules {
+        self.peers.get(&peer).unwrap_or(&self.guests).clone()
+    }
+}
+
+impl Filter {
+    /// Takes ESP's Next Header and payload, on their way to `peer`.
+    pub(super) fn note_sent(
+        &mut self,
+        peer: Hit,
+        rules: &[Ports],
+        next_header: u8,
+        payload: &[u8],
+    ) {
+        let Some(inner) = Inner::parse(next_header, payload) else { return };
+        let header = inner.transport.and_then(|bytes| Header::parse(inner.protocol, bytes, false));
+        let Some(flow) = header.and_then(|header| sent_flow(peer, &inner, header)) else { return };
+        if permits(rules, &flow) {
+            return;
+        }
+        let (phase, may_add) = match header {
+            Some(Header::Ports(_, flags)) if flow.protocol == TCP => {
+                // A connection may be older than we or the rules are. Its port tells that it is ours.
+                let seems_ours = flow.ports[0] >= FIRST_EPHEMERAL_PORT && flags & (SYN | RST) == 0;
+                match flags {
+                    _ if flags & (SYN | ACK) == SYN => (Phase::Opening, true),
+                    _ if flags & (FIN | RST) != 0 => (Phase::Closing, seems_ours),
+                    _ => (Phase::Connected, seems_ours),
+                }
+            }
+            _ => (Phase::Opening, true),
+        };
+        self.flows.note(self.now, flow, phase, may_add);
+    }
+
+    /// Takes ESP's Next Header and payload, from `peer`.
+    #[inline]
+    pub(super) fn admit(
+        &mut self,
+        peer: Hit,
+        rules: &[Ports],
+        next_header: u8,
+        payload: &[u8],
+    ) -> Result<(), Denial> {
+        let inner = Inner::parse(next_header, payload).ok_or(Denial::Stray)?;
+        let whole = inner.id.map(|id| (peer, inner.addresses, inner.protocol, id));
+        let Some(transport) = inner.transport else {
+            let is_known = whole.is_some_and(|whole| self.fragmented.contains(&whole));
+            return is_known.then_some(()).ok_or(Denial::Stray);
+        };
+        let header = Header::parse(inner.protocol, transport, false).ok_or(Denial::Stray)?;
+        self.judge(peer, rules, &inner, header)?;
+        if let Some(whole) = whole {
+            self.fragmented.truncate(MAX_FRAGMENTED - 1);
+            self.fragmented.push_front(whole);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn judge(
+        &mut self,
+        peer: Hit,
+        rules: &[Ports],
+        inner: &Inner<'_>,
+        header: Header<'_>,
+    ) -> Result<(), Denial> {
+        let addresses = inner.addresses.map(|[theirs, ours]| [ours, theirs]);
+        let flow = |ports| Flow { peer, addresses, protocol: inner.protocol, ports };
+        let (flow, may_be_reply, denial) = match header {
+            Header::Ports([theirs, ours], flags) => {
+                (flow([ours, theirs]), flags & (SYN | ACK) != SYN, Denial::Closed)
+            }
+            Header::EchoRequest(_) => (flow([0; 2]), false, Denial::Closed),
+            Header::EchoReply(id) => (flow([id, 0]), true, Denial::Stray),
+            Header::Error(quote) => {
+                (quoted_flow(peer, addresses, quote).ok_or(Denial::Stray)?, true, Denial::Stray)
+            }
+            // Redirects and neighbour discovery, which nothing in a tunnel needs.
+            Header::Other if matches!(inner.protocol, ICMP | ICMPV6) => return Err(Denial::Stray),
+            Header::Other => (flow([0; 2]), true, Denial::Closed),
+        };
+        let passes = permits(rules, &flow) || (may_be_reply && self.flows.refresh(self.now, flow));
+        passes.then_some(()).ok_or(denial)
+    }
+}
+
+#[inline]
+fn permits(rules: &[Ports], flow: &Flow) -> bool {
+    rules.iter().any(|rule| match (rule, flow.protocol) {
+        (Ports::Tcp(ports), TCP) | (Ports::Udp(ports), UDP) => ports.contains(&flow.ports[0]),
+        (Ports::Icmp, ICMP | ICMPV6) => true,
+        (&Ports::Protocol(number), protocol) => number == protocol,
+        _ => false,
+    })
+}
+
+/// `None` for what gets no reply.
+fn sent_flow(peer: Hit, inner: &Inner<'_>, header: Header<'_>) -> Option<Flow> {
+    let ports = match header {
+        Header::Ports(ports, _) => ports,
+        Header::EchoRequest(id) => [id, 0],
+        Header::Other if !matches!(inner.protocol, ICMP | ICMPV6) => [0; 2],
+        _ => return None,
+    };
+    Some(Flow { peer, addresses: inner.addresses, protocol: inner.protocol, ports })
+}
+
+/// The flow that an error is about, if the quote is of a packet that went the way the error came.
+#[cold]
+fn quoted_flow(peer: Hit, addresses: Option<[IpAddr; 2]>, quote: &[u8]) -> Option<Flow> {
+    let mut quoted = Inner::parse_ip(quote)?;
+    let [source, destination] = quoted.addresses?;
+    match addresses {
+        None if destination == IpAddr::V6(peer.into()) => quoted.addresses = None,
+        Some([ours, _]) if source == ours => {}
+        _ => return None,
+    }
+    match Header::parse(quoted.protocol, quoted.transport?, true)? {
+        // Our answer to the peer's own request.
+        Header::EchoReply(_) => sent_flow(peer, &quoted, Header::EchoRequest(0)),
+        header => sent_flow(peer, &quoted, header),
+    }
+}
