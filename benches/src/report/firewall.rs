@@ -169,7 +169,7 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     let hits: Vec<Hit> = crowds.iter().flat_map(Crowd::hits).collect();
     let signed = sign(&operator, &hits)?;
     policy::store(&hotspot.web.path("www/policy.signed"), &signed)?;
-    hotspot.gateway.start(&format!("[policy]\n{}", hotspot.list_in_file()));
+    hotspot.gateway.start(&format!("crypto.puzzle = 10\n[policy]\n{}", hotspot.list_in_file()));
     let server = hotspot.web.enter(|| TcpListener::bind((WEB[0], 80)))?;
     let list = hotspot.list_at(&format!("http://{}/", WEB[0]));
     hotspot.routers[0].start_firewall(&format!("clients = 'wlan0'\n{list}"));

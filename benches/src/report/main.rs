@@ -10,6 +10,7 @@ mod firewall;
 mod handover;
 mod in_memory;
 mod link;
+mod load;
 mod measure;
 mod output;
 mod plot;
@@ -37,7 +38,7 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 17] = [
+const STEPS: [(&str, u64, Step); 20] = [
     ("tunnels", 45, contest::run),
     ("stages", 1, in_memory::stages),
     ("puzzles", 1, in_memory::puzzles),
@@ -52,6 +53,9 @@ const STEPS: [(&str, u64, Step); 17] = [
     ("registrations", 3, scale::registrations),
     ("backends", 2, scale::backends),
     ("threads", 6, scale::threads),
+    ("floods", 14, load::floods),
+    ("cycles", 20, load::cycles),
+    ("allow", 4, load::allow),
     ("router", 14, firewall::modes),
     ("decisions", 1, firewall::decisions),
     ("subscribers", 1, firewall::memory),
@@ -80,7 +84,7 @@ struct Arguments {
     /// The hardest puzzle; the paper went up to 25
     #[arg(long, value_name = "K", default_value_t = 20, value_parser = clap::value_parser!(u8).range(0..=25))]
     max_puzzle: u8,
-    /// How many idle associations and registrations [default: 10000, or 1000 if quick]
+    /// How many idle associations and registrations; ten times as many hosts connect and close [default: 10000, or 1000 if quick]
     #[arg(long, value_name = "HOSTS", value_parser = clap::value_parser!(u64).range(100..=16_384))]
     crowd: Option<u64>,
     /// The length of each transfer [default: 5, or 2 if quick]

@@ -15,18 +15,21 @@ use crate::{HERE, Plan, measure, programs};
 
 /// So many hosts connect at a time.
 const BATCH: u64 = 100;
+const PAIR: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
+/// One thread solves the puzzles of a whole crowd, so they must not follow the load.
+const OPEN: &str = "accept = 'any'\ncrypto.puzzle = 10";
 const BUSY_PEERS: usize = 4;
 pub(crate) const ALONE: &str = "with none";
 pub(crate) const CROWDED: &str = "with the idle associations";
 pub(crate) const EACH_ASSOCIATION: &str = "each idle association";
 
-/// Has hosts at `site` connect to `server`, and then fall silent.
+/// Has hosts at `site`, whose address is `gateway`, connect to `server` and then fall silent.
 ///
 /// Keep the sockets that it returns: a closed port would tell the server that its hosts are gone.
 fn admit_crowd(
     site: &Host,
     server: &Host,
-    address: &str,
+    [gateway, address]: [&str; 2],
     count: u64,
     register: Option<Service>,
 ) -> Result<Vec<UdpSocket>> {
@@ -34,8 +37,10 @@ fn admit_crowd(
     (peer.addresses, peer.persistent, peer.register) =
         (vec![SocketAddr::new(address.parse()?, UDP_PORT)], true, register);
     let mut sockets = Vec::new();
+    lab::host_many_addresses(site, server, gateway);
     for first in (0..count).step_by(BATCH as usize) {
-        let socket = site.enter(|| UdpSocket::bind("0.0.0.0:0"))?;
+        let source = lab::many_addresses((first / BATCH) as u32 + 1);
+        let socket = site.enter(|| UdpSocket::bind((source, 0)))?;
         sockets.push(socket.try_clone()?);
         let mut crowd = Crowd::new(socket, first..count.min(first + BATCH));
         crowd.instruct(|endpoint| _ = endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()));
@@ -47,11 +52,11 @@ fn admit_crowd(
 }
 
 pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> {
-    let kind = Kind::Hip { settings: "accept = 'any'", transport: "udp" };
+    let kind = Kind::Hip { settings: OPEN, transport: "udp" };
     let [alone, crowded] = [(); 2].map(|()| Tunnel::up(&kind, true));
     let (count, daemon) = (plan.crowd, crowded.server.daemon().id());
     let before = measure::memory_mib(daemon, "VmRSS:")?;
-    let _sockets = admit_crowd(&crowded.client, &crowded.server, "192.0.2.2", count, None)?;
+    let _sockets = admit_crowd(&crowded.client, &crowded.server, PAIR, count, None)?;
     let each = (measure::memory_mib(daemon, "VmRSS:")? - before) * 1024.0 / count as f64;
     let figure = report.figure(
         "crowd-memory",
@@ -82,8 +87,14 @@ pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> 
 
 pub(crate) fn registrations(plan: &Plan, report: &mut Report) -> Result<()> {
     let mut village = Village::empty();
-    village.start_hub("accept = 'any'");
-    admit_crowd(&village.internet, &village.hub, HUB_ADDRESS, plan.crowd, Some(Service::Relay))?;
+    village.start_hub(OPEN);
+    admit_crowd(
+        &village.internet,
+        &village.hub,
+        ["203.0.113.1", HUB_ADDRESS],
+        plan.crowd,
+        Some(Service::Relay),
+    )?;
     let figure =
         report.figure("server", "A relay's memory", "MiB", "The peak of its resident size.");
     figure.add(
@@ -106,10 +117,10 @@ pub(crate) fn backends(plan: &Plan, report: &mut Report) -> Result<()> {
             continue;
         };
         let ((site, mut server), count) = (lab::two_hosts(), plan.crowd.min(2000));
-        server.configure("accept = 'any'");
+        server.configure(OPEN);
         programs::launch(&mut server, &program);
         let before = measure::cpu_seconds(&[server.daemon().id()])?;
-        admit_crowd(&site, &server, "192.0.2.2", count, None)?;
+        admit_crowd(&site, &server, PAIR, count, None)?;
         report.add(
             "backends",
             row,

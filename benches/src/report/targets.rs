@@ -2,8 +2,9 @@
 
 use crate::HERE;
 use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREGUARD};
-use crate::figure::{Report, number};
+use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, PRESENT};
+use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS, UNFILTERED};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
 
 enum Goal {
@@ -23,6 +24,17 @@ pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
     };
     let to_wireguard = |id, row| of_rows(id, [row, WIREGUARD], OFFLOADS);
     let solver = |hash| of_columns("solver", hash, ["solver", "plain loop"]);
+    let extreme = |id, rows: &[&str], sample: fn(&Series) -> f64, worse: fn(f64, f64) -> f64| {
+        let figure = report.figures.iter().find(|figure| figure.id == id)?;
+        rows.iter().filter_map(|row| figure.cell(row, HERE)).map(sample).reduce(worse)
+    };
+    let growth = |column| {
+        Some(
+            report.median("cycles", ALL_CYCLES, column)?
+                - report.median("cycles", FIRST_CYCLES, column)?,
+        )
+    };
+    let filtered = extreme("allow", &FILTERED, Series::median, f64::max);
     let targets = [
         ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.0)),
         ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
@@ -53,6 +65,30 @@ pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
             "relayed TCP, to direct",
             of_rows("relay", ["relayed", "direct"], HERE),
             AtLeast(1.0 / 3.0),
+        ),
+        (
+            "the longest base exchange under any flood, ms",
+            extreme("flood-connect", &FLOODS, |series| series.quantile(1.0), f64::max),
+            AtMost(1000.0),
+        ),
+        (
+            "TCP under the worst flood, to none",
+            extreme("flood-tcp", &FLOODS, Series::median, f64::min),
+            AtLeast(0.5),
+        ),
+        (
+            "MiB that the worst flood takes",
+            extreme("flood-memory", &FLOODS, |series| series.quantile(1.0), f64::max),
+            AtMost(5.0),
+        ),
+        ("MiB that many connections leave behind", growth("MiB"), AtMost(0.5)),
+        ("descriptors that they leave behind", growth("descriptors"), AtMost(0.0)),
+        (
+            "CPU time per GB with `allow`, to none",
+            filtered
+                .zip(report.median("allow", UNFILTERED, HERE))
+                .map(|(with, without)| with / without),
+            AtMost(1.05),
         ),
         (
             "TCP through hipfw, to plain forwarding",
