@@ -279,7 +279,9 @@ fn r2_answers_the_echo_in_i2_and_comes_again_whatever_a_middlebox_has_added() {
     let i2 = changed_i2(&sim, &genuine, &[(ParamType::ECHO_REQUEST_SIGNED, b"x")]);
     let (verdict, answers) = outcome(&mut sim, i2.clone());
     assert_eq!((verdict, only(&answers).require()), (Ok(()), Ok(EchoResponseSigned(b"x"))));
-    let amended = i2.packet().unwrap().amend().with(&EchoRequestUnsigned(b"y")).finish().unwrap();
+    let mut amended = Builder::new(PacketType::I2, sim[A].hit, sim[B].hit);
+    i2.packet().unwrap().tlvs().for_each(|tlv| _ = amended.push_raw(tlv.kind(), tlv.contents()));
+    let amended = amended.push(&EchoRequestUnsigned(b"y")).finish().unwrap();
     let (_, repeated) = outcome(&mut sim, i2.with_packet(&amended));
     assert_eq!(only(&repeated).bytes(), only(&answers).bytes());
 }
