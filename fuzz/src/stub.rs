@@ -88,7 +88,7 @@ impl Hash for StubHash {
     fn solve_puzzle(&self, _: &[u8], j: &mut [u8], difficulty: u8, _: u32) -> bool {
         let tail = j.last_chunk_mut::<TAIL_LEN>().unwrap();
         // A hard one takes a few calls.
-        *tail = if difficulty > 16 { [0, tail[0], tail[1], tail[2]] } else { [0; TAIL_LEN] };
+        *tail = if difficulty > 8 { [0, tail[0], tail[1], tail[2]] } else { [0; TAIL_LEN] };
         *tail == [0; TAIL_LEN]
     }
 }

@@ -4,6 +4,9 @@
 #[path = "../../../crates/hipd/src/dataplane/alias/mod.rs"]
 mod alias;
 #[allow(dead_code)]
+#[path = "../../../crates/hipd/src/dataplane/allow/mod.rs"]
+mod allow;
+#[allow(dead_code)]
 #[path = "../../../crates/hipd/src/dataplane/counters.rs"]
 mod counters;
 #[allow(dead_code)]
@@ -17,6 +20,7 @@ mod offload;
 mod rejection;
 
 mod cutting;
+mod filtering;
 mod translation;
 
 use etherparse::{Ipv4HeaderSlice, SlicedPacket};
@@ -39,6 +43,7 @@ pub(crate) fn run(bytes: &[u8]) {
         cutting::join,
         translation::run,
         crate::kernel::logged_packets,
+        filtering::run,
     ];
     input.pick(&parsers)(input)
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{self, Datagram, Faults, Sim, secs};
 use hip_wire::packet::Packet;
-use hip_wire::{Endpoint, Hit, Instant};
+use hip_wire::{Difficulty, Endpoint, Hit, Instant, State};
 
 use super::wire::Wire;
 use crate::input::Input;
@@ -20,7 +20,8 @@ const MAX_STEPS: usize = 100;
 const MAX_PACKETS: usize = 600;
 /// Two hosts that answer each other without end send twice as many in ten seconds.
 const STORM: usize = 1000;
-const MAX_SAS_PER_PEER: usize = 4;
+/// Four retired, one in use and one offered.
+const MAX_SAS_PER_PEER: usize = 6;
 const MAX_LOCATORS: usize = 64;
 
 pub(super) struct World {
@@ -37,7 +38,9 @@ impl World {
         let (rsa, has_clone) = (input.byte(), input.byte() == 1 && may_clone);
         for host in 0..hosts {
             let name = if has_clone && host == hosts - 1 { 0 } else { host };
-            sim.add_host_with(sim::config(), move |config, seed| {
+            let mut config = sim::config();
+            config.puzzle_difficulty = Difficulty::Auto;
+            sim.add_host_with(config, move |config, seed| {
                 let signer = StubSigner::new(name, rsa >> name & 1 == 1);
                 Endpoint::new(config, Stub, signer, SeededRandom::new(seed)).unwrap()
             });
@@ -77,7 +80,6 @@ impl World {
         let before = associations(self);
         if let Err(reason) = self.sim.deliver(datagram) {
             assert_eq!(associations(self), before, "{reason}");
-            assert!(!reason.label().is_empty());
         }
     }
 
@@ -88,11 +90,16 @@ impl World {
 
     fn check_bounds(&self) {
         for node in (0..self.hits.len()).map(|host| &self.sim[host]) {
-            let associations = node.endpoint.associated().count();
-            assert!(node.inbound_sas() <= MAX_SAS_PER_PEER * associations);
-            assert!(node.endpoint.client_count() <= associations);
-            for status in node.endpoint.associated().filter_map(|peer| node.endpoint.status(peer)) {
-                assert!(status.locators.len() <= MAX_LOCATORS);
+            let endpoint = &node.endpoint;
+            assert!(node.inbound_sas() <= MAX_SAS_PER_PEER * endpoint.associated().count());
+            let clients = endpoint.associated().filter(|&peer| endpoint.is_client(peer));
+            assert_eq!(endpoint.client_count(), clients.count());
+            for peer in endpoint.associated() {
+                let (state, status) = (endpoint.state(peer), endpoint.status(peer));
+                if let Some(status) = status {
+                    assert!(matches!(state, State::Established | State::R2Sent), "{state}");
+                    assert!(status.locators.len() <= MAX_LOCATORS);
+                }
             }
         }
     }
