@@ -60,6 +60,7 @@ mod keymat;
 mod network;
 mod path;
 mod relay;
+mod table;
 mod time;
 
 pub use dns::{DnsRecord, DnsRecordError};

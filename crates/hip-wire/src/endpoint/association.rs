@@ -172,7 +172,7 @@ impl Association {
     pub(super) fn establish(
         &mut self,
         host: &mut Host,
-        session: (Session, SaKeys),
+        session: (Box<Session>, SaKeys),
         last: &Packet<'_>,
         r2: Option<&[u8]>,
     ) {
@@ -194,7 +194,7 @@ impl Association {
         if let Ok(Some(set)) = read_locators(last) {
             session.take_first_locators(host, &set);
         }
-        self.session = Some(Box::new(session));
+        self.session = Some(session);
     }
 
     /// Ends the session or the attempt at one, and returns whether there was either.

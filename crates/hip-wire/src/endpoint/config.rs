@@ -13,6 +13,9 @@ pub(super) const MAX_OFFERS: usize = 6;
 /// Anything shorter would keep the timers spinning.
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The server's code is reached only where this holds, so that the linker can leave it out.
+pub(super) const CAN_SERVE: bool = cfg!(feature = "server");
+
 /// The settings of an [`Endpoint`](crate::Endpoint). Start from the default and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -49,7 +52,7 @@ pub struct Config {
     pub export_secrets: bool,
     /// The UDP port on which the caller receives, for peers' connectivity checks.
     pub port: u16,
-    /// What we offer to the hosts that `accept` admits.
+    /// What we offer to the hosts that `accept` admits. Needs the feature `server`.
     pub serve: Vec<Service>,
     /// Further UDP ports on which the caller receives, for a relay's clients. They share ports once
     /// each has a client. With none, a relay forwards no data.
@@ -121,6 +124,7 @@ impl Config {
             }),
             "one of esp_suites is not a standard suite that we know",
         )?;
+        require(CAN_SERVE || self.serve.is_empty(), "serve needs hip-wire's feature `server`")?;
         require(self.steering_bits <= 8, "steering_bits is over eight")?;
         require(self.rekey_interval >= MIN_INTERVAL, "rekey_interval is under a second")?;
         require(self.rekey_bytes > 0, "rekey_bytes is zero")?;
@@ -133,6 +137,10 @@ impl Config {
     /// The bound of a table that strangers can fill, and that a large host would hold to `most`.
     pub(super) fn table_len(&self, most: usize) -> usize {
         self.max_associations.clamp(8, most)
+    }
+
+    pub(super) fn serves(&self) -> bool {
+        CAN_SERVE && !self.serve.is_empty()
     }
 
     /// Whether presigned R1s made under `self` are still right under `other`.

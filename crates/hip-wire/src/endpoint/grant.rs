@@ -2,7 +2,6 @@
 //!
 //! A relay sends only to addresses that have sent to its client through it, so it is no open proxy.
 
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
@@ -14,6 +13,7 @@ use super::{Event, Service};
 use crate::packet::{Builder, PacketType};
 use crate::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
 use crate::relay::Rule;
+use crate::table::Table;
 use crate::time::earliest;
 use crate::{DropReason, Hit, Instant, Path, RegFailure, RegType, RelayRules, Transport};
 
@@ -106,7 +106,7 @@ impl Grant {
         };
         let has_room =
             host.registry.contains(client) || host.registry.len() < host.config.max_registrations;
-        let (mut granted, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut granted, mut refused) = (Vec::new(), Table::<_, Vec<_>>::new());
         // From the top, so that the relay wins if both it and rendezvous are asked for.
         for kind in (0..=u8::MAX).rev().map(RegType).filter(|kind| types.contains(kind)) {
             self.services.retain(|&(old, _)| old != kind);

@@ -1,7 +1,7 @@
 //! What every exchange needs of the local host: its keys, its settings and the way out.
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
@@ -15,6 +15,7 @@ use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
 use crate::packet::{Builder, Packet};
 use crate::param::{HostId, ParamType, Signature};
+use crate::table::Table;
 use crate::{DhGroup, Error, Hit, Instant, Network, Path, Secret, Source, Transmit, Transport};
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
@@ -39,7 +40,7 @@ pub(super) struct Host {
     pub(super) now: Instant,
     pub(super) events: VecDeque<Event>,
     /// The owner of each inbound SPI in use.
-    pub(super) spis: BTreeMap<u32, Hit>,
+    pub(super) spis: Table<u32, Hit>,
     /// The serial number of the latest puzzle handed out.
     pub(super) puzzle_serial: u64,
     /// Bounds the signatures that strangers can have us make or check for NOTIFY.
@@ -74,7 +75,7 @@ impl Host {
             resumes: 0,
             now: Instant::ZERO,
             events: VecDeque::new(),
-            spis: BTreeMap::new(),
+            spis: Table::new(),
             puzzle_serial: 0,
             notify_limit: RateLimit::new(Duration::from_millis(100), 20),
             keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),

@@ -25,7 +25,7 @@ mod session;
 mod timing;
 
 use alloc::boxed::Box;
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
@@ -44,6 +44,7 @@ use self::session::Session;
 use crate::crypto::{Provider, Random, Signer};
 use crate::packet::{PacketType, VERSION};
 use crate::param::{InnerAddresses, ParamType};
+use crate::table::Table;
 use crate::time::earliest;
 use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Transport};
 
@@ -63,10 +64,10 @@ const MAX_DEPARTED: usize = 256;
 pub struct Endpoint {
     host: Host,
     r1_pool: R1Pool,
-    peers: BTreeMap<Hit, Peer>,
+    peers: Table<Hit, Peer>,
     is_guest: Box<dyn Fn(Hit) -> bool + Send>,
-    associations: BTreeMap<Hit, Box<Association>>,
-    timers: BTreeSet<(Instant, Hit)>,
+    associations: Table<Hit, Box<Association>>,
+    timers: Table<(Instant, Hit), ()>,
     acquaintances: Acquaintances,
     /// The guests whose sessions ended last, the oldest first.
     departed: VecDeque<Hit>,
@@ -89,10 +90,10 @@ impl Endpoint {
         Ok(Self {
             r1_pool: R1Pool::new(&mut host)?,
             host,
-            peers: BTreeMap::new(),
+            peers: Table::new(),
             is_guest: Box::new(|_| false),
-            associations: BTreeMap::new(),
-            timers: BTreeSet::new(),
+            associations: Table::new(),
+            timers: Table::new(),
             acquaintances: Acquaintances::default(),
             departed: VecDeque::new(),
         })
@@ -258,7 +259,7 @@ impl Endpoint {
             return Err(DropReason::UnsupportedVersion(packet.version()));
         }
         kind.name().ok_or(DropReason::UnknownPacketType)?;
-        if packet.receiver() != self.host.hit && !self.host.config.serve.is_empty() {
+        if packet.receiver() != self.host.hit && self.host.config.serves() {
             return self.forward(&packet, arrival);
         }
         if packet.receiver() != self.host.hit || arrival.relay_port.is_some() {
@@ -347,7 +348,7 @@ impl Endpoint {
         self.advance(now);
         self.r1_pool.expire(&mut self.host);
         let due =
-            self.timers.iter().take_while(|(at, _)| *at <= self.host.now).take(TIMERS_PER_CALL);
+            self.timers.keys().take_while(|(at, _)| *at <= self.host.now).take(TIMERS_PER_CALL);
         for peer in due.map(|&(_, peer)| peer).collect::<Vec<_>>() {
             if self.host.events.len() >= MAX_EVENTS {
                 return;
@@ -358,7 +359,7 @@ impl Endpoint {
 
     /// When to call [`Endpoint::handle_timeout`] next. `None`: not until something else happens.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.timers.first().map(|&(at, _)| at), self.r1_pool.deadline()])
+        earliest([self.timers.keys().next().map(|&(at, _)| at), self.r1_pool.deadline()])
     }
 
     /// The next thing to do or to know.
@@ -407,7 +408,7 @@ impl Endpoint {
             if let Some(old) = association.scheduled.replace(self.host.now) {
                 self.timers.remove(&(old, peer));
             }
-            self.timers.insert((self.host.now, peer));
+            self.timers.insert((self.host.now, peer), ());
         }
     }
 
@@ -492,7 +493,7 @@ impl Endpoint {
             self.associations.remove(&peer);
         } else if let Some(deadline) = deadline {
             association.scheduled = Some(deadline);
-            self.timers.insert((deadline, peer));
+            self.timers.insert((deadline, peer), ());
         }
         let capacity = self.peers.len() + self.host.config.table_len(MAX_ACQUAINTANCES);
         self.acquaintances.trim(capacity, |hit| self.peers.contains_key(&hit));

@@ -136,7 +136,7 @@ impl Endpoint {
             // so the client must come back with ESP or a new exchange. A stub earns no answer.
             let has_signature =
                 packet.has(ParamType::HIP_SIGNATURE) && packet.bytes().len() >= MIN_KEEPALIVE_LEN;
-            if !self.host.config.serve.is_empty() && self.is_admitted(peer) && has_signature {
+            if self.host.config.serves() && self.is_admitted(peer) && has_signature {
                 let hint = Notification { kind: NotifyType::REG_REQUIRED, data: &[] };
                 send(&mut self.host, (peer, path), hint, false);
             }

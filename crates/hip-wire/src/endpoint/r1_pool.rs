@@ -1,6 +1,5 @@
 //! Presigned R1s and their puzzles: all that a Responder keeps before a valid I2.
 
-use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -19,6 +18,7 @@ use crate::param::{
     DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, I1Nonce,
     NatTraversalMode, ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
+use crate::table::Table;
 use crate::time::earliest;
 use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Transport};
 
@@ -40,7 +40,7 @@ pub(super) struct R1Pool {
     /// Those that still take I2s, the oldest first.
     retired: Vec<Generation>,
     /// How often each puzzle has led to public-key work in vain, by its serial number.
-    failures: BTreeMap<u64, u8>,
+    failures: Table<u64, u8>,
     /// Puzzles up to this one count as used up, since their failures are forgotten.
     worn_serial: u64,
 }
@@ -100,7 +100,7 @@ impl R1Pool {
     pub(super) fn new(host: &mut Host) -> Result<Self, Error> {
         let mut current = Generation::new(host, 1);
         current.presign_preferred(host)?;
-        Ok(Self { current, retired: Vec::new(), failures: BTreeMap::new(), worn_serial: 0 })
+        Ok(Self { current, retired: Vec::new(), failures: Table::new(), worn_serial: 0 })
     }
 
     /// The R1 for one Initiator. Only the first use of a variant in a generation costs a signature.
@@ -170,8 +170,9 @@ impl R1Pool {
     pub(super) fn note_failure(&mut self, host: &Host, solved: &Solved) {
         *self.failures.entry(solved.serial).or_default() += 1;
         if self.failures.len() > host.config.table_len(MAX_FAILED_PUZZLES)
-            && let Some((oldest, _)) = self.failures.pop_first()
+            && let Some(oldest) = self.failures.keys().next().copied()
         {
+            self.failures.remove(&oldest);
             self.worn_serial = oldest;
         }
     }
@@ -290,7 +291,7 @@ impl Generation {
         if let Some(offer) = host.config.chacha20.parameter() {
             r1.push(&offer);
         }
-        if !host.config.serve.is_empty() {
+        if host.config.serves() {
             r1.push(&Registry::offer(&host.config));
         }
         let bytes = r1.presign(&*host.signer, &mut *host.random)?.finish()?;

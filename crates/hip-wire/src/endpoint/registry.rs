@@ -1,12 +1,12 @@
 //! What a server's clients share: limits on their number and on I1s, and the relay's ports.
 
-use alloc::collections::BTreeMap;
 use core::net::IpAddr;
 use core::time::Duration;
 
 use super::Config;
 use super::timing::RateLimit;
 use crate::param::{RegInfo, RegLifetime};
+use crate::table::Table;
 use crate::{Hit, Instant};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
@@ -20,14 +20,14 @@ const I1_LIMIT_BITS: u32 = 12;
 #[derive(Default)]
 pub(super) struct Registry {
     /// Each with its relayed port.
-    clients: BTreeMap<Hit, Option<u16>>,
-    port_users: BTreeMap<u16, usize>,
+    clients: Table<Hit, Option<u16>>,
+    port_users: Table<u16, usize>,
     /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
     turn: usize,
     /// Counts the changes of what we offer.
     pub(super) offer_epoch: u64,
     /// By a hash of the source network, so that no flood can push an entry out.
-    i1_limits: BTreeMap<u64, RateLimit>,
+    i1_limits: Table<u64, RateLimit>,
 }
 
 impl Registry {

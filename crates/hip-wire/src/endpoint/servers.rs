@@ -1,12 +1,12 @@
 //! The servers that we register with: what each has granted, and what we let a relay forward.
 
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
 use super::{Registration, Service};
 use crate::param::{Permission, RegInfo, RegLifetime, RegRequest};
+use crate::table::Table;
 use crate::{Error, Hit, Instant, Path, RegFailure};
 
 const MAX_SERVERS: usize = 8;
@@ -18,7 +18,7 @@ const PERMISSIONS_PER_UPDATE: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Servers {
-    table: BTreeMap<Hit, Server>,
+    table: Table<Hit, Server>,
     /// Counts the changes that bear on our candidates.
     pub(super) epoch: u64,
     /// Counts the registrations. A relay that grants a new one has forgotten our peers.
@@ -36,7 +36,7 @@ pub(super) struct Server {
     /// The latest state of our network that the server has been told of.
     pub(super) network_epoch: u64,
     /// By peer.
-    permits: BTreeMap<Hit, Permit>,
+    permits: Table<Hit, Permit>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,7 +62,9 @@ impl Servers {
         if self.table.remove(&hit).is_none() && self.table.len() == MAX_SERVERS {
             return Err(Error::InvalidConfig("a host registers with at most eight servers"));
         }
-        self.table.extend(service.map(|service| (hit, Server::new(service))));
+        if let Some(service) = service {
+            self.table.insert(hit, Server::new(service));
+        }
         self.epoch += 1;
         Ok(())
     }
@@ -168,7 +170,7 @@ impl Server {
             refusal: None,
             renew_at: Instant::ZERO,
             network_epoch: 0,
-            permits: BTreeMap::new(),
+            permits: Table::new(),
         }
     }
 
@@ -204,7 +206,8 @@ impl Server {
     /// The permissions for the next UPDATE.
     pub(super) fn take_due_permissions(&mut self, now: Instant) -> Vec<Permission> {
         let mut due = Vec::new();
-        for permit in self.permits.values_mut() {
+        #[allow(clippy::for_kv_map, reason = "small tables have no values_mut")]
+        for (_, permit) in &mut self.permits {
             permit.is_sent =
                 due.len() < PERMISSIONS_PER_UPDATE && permit.refresh_at.is_none_or(|at| at <= now);
             due.extend(permit.is_sent.then_some(permit.permission));

@@ -1,16 +1,17 @@
 //! The little that is kept of a host after its session: where it was, and which puzzles it has spent.
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::VecDeque;
 use core::net::IpAddr;
 use core::time::Duration;
 
+use crate::table::Table;
 use crate::{Hit, Instant};
 
 const FAVOUR_LIFETIME: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
 pub(in crate::endpoint) struct Acquaintances {
-    hosts: BTreeMap<Hit, Acquaintance>,
+    hosts: Table<Hit, Acquaintance>,
     /// The oldest first.
     order: VecDeque<Hit>,
     /// The highest spent serial of any host that is no longer here. It stands in for them all.

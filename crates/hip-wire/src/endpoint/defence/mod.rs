@@ -5,7 +5,6 @@ mod pressure;
 mod r1_limits;
 mod repeats;
 
-use alloc::collections::BTreeMap;
 use core::time::Duration;
 
 pub(super) use self::acquaintances::Acquaintances;
@@ -15,6 +14,7 @@ pub(super) use self::r1_limits::{Applicant, Standing};
 use super::timing::{Debts, RateLimit, SourceKey};
 use super::{Config, Difficulty};
 use crate::crypto::Hash;
+use crate::table::Table;
 use crate::{DropReason, Hit, Instant};
 
 /// An account that owes more than this gets no public-key work.
@@ -53,7 +53,7 @@ pub(super) struct Defence {
     /// Anyone can become a guest, so under load they share a ration of easy puzzles.
     easy_guests: RateLimit,
     /// How many associations the guests of each source hold.
-    guests: BTreeMap<SourceKey, usize>,
+    guests: Table<SourceKey, usize>,
 }
 
 impl Defence {
@@ -64,7 +64,7 @@ impl Defence {
             accounts: Debts::default(),
             payer: None,
             easy_guests: RateLimit::new(Duration::from_millis(20), 200),
-            guests: BTreeMap::new(),
+            guests: Table::new(),
         }
     }
 

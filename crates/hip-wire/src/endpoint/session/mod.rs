@@ -38,6 +38,7 @@ use self::update::Inbox;
 use self::verification::Verification;
 pub(super) use self::verification::read_locators;
 use super::channel::Channel;
+use super::config::CAN_SERVE;
 use super::grant::Grant;
 use super::host::Host;
 use super::responder::CachedR2;
@@ -120,7 +121,7 @@ impl Session {
         agreement: Agreement,
         outbound_spi: u32,
         cached_r2: Option<CachedR2>,
-    ) -> Result<(Self, SaKeys), DropReason> {
+    ) -> Result<(Box<Self>, SaKeys), DropReason> {
         let Agreement { role, channel, path, keymat, keymat_index, esp_suite, inbound_spi, .. } =
             agreement;
         let peer = channel.peer;
@@ -167,7 +168,7 @@ impl Session {
             registered: None,
             committed_to: None,
         };
-        Ok((session, outbound))
+        Ok((Box::new(session), outbound))
     }
 
     pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
@@ -228,11 +229,12 @@ impl Session {
     }
 
     /// Removes the inbound keys. What remains can still protect CLOSE.
-    pub(super) fn end(self, host: &mut Host) -> Channel {
+    #[allow(clippy::boxed_local, reason = "unboxing would copy it to the stack")]
+    pub(super) fn end(self: Box<Self>, host: &mut Host) -> Channel {
         self.esp.release(host);
         self.end_lease(host);
         host.servers.permit(self.channel.peer, None);
-        if let Some(grant) = self.grant {
+        if CAN_SERVE && let Some(grant) = self.grant {
             grant.end(host, self.channel.peer, self.route.verified_path);
         }
         self.channel

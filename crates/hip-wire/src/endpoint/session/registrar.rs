@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::endpoint::config::CAN_SERVE;
 use crate::endpoint::grant::Grant;
 use crate::endpoint::host::Host;
 use crate::endpoint::registry::Registry;
@@ -42,6 +43,10 @@ impl Petition {
         grant: &mut Option<Box<Grant>>,
         reply: &mut Builder,
     ) {
+        // As a host that does not know RFC 8003: its parameters are not critical.
+        if !CAN_SERVE {
+            return;
+        }
         let decide =
             |request| grant.get_or_insert_default().decide(host, (client, arrival), request, reply);
         let mut responses: Vec<RegResponse> = self.requests.iter().map(decide).collect();
@@ -86,13 +91,15 @@ impl Session {
 
     pub(in crate::endpoint) fn publish_grant(&mut self, host: &mut Host) {
         let (client, path) = (self.channel.peer, self.route.verified_path);
-        self.grant.iter_mut().for_each(|grant| grant.publish(host, client, path));
+        if CAN_SERVE && let Some(grant) = &mut self.grant {
+            grant.publish(host, client, path);
+        }
     }
 
     /// Tells the peer when our offer has changed, and cancels what is no longer in it.
     pub(super) fn pursue_offer(&mut self, host: &mut Host) -> Result<(), Error> {
         let epoch = host.registry.offer_epoch;
-        if core::mem::replace(&mut self.offer_epoch, epoch) == epoch {
+        if !CAN_SERVE || core::mem::replace(&mut self.offer_epoch, epoch) == epoch {
             return Ok(());
         }
         let mut offer = Registry::offer(&host.config);
