@@ -65,7 +65,7 @@ pub fn group(name: &str) -> DhGroup {
 
 /// A private key that many endpoints can use in turn.
 #[derive(Clone)]
-pub struct Key(Arc<dyn Signer>);
+pub struct Key(Arc<dyn Signer + Sync>);
 
 impl Key {
     pub fn generate(name: &str) -> Self {

@@ -49,24 +49,32 @@ pub const DUMMY: u8 = 59;
 /// Why keys or a packet were refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum Error {
+    /// Unsupported suite, or keys of the wrong length.
     #[error("unsupported suite, or keys of the wrong length")]
     BadKeys,
+    /// The buffer is too small for the sealed packet.
     #[error("the buffer is too small for the sealed packet")]
     BufferTooSmall,
+    /// The sequence numbers are used up.
     #[error("the sequence numbers are used up")]
     Exhausted,
+    /// Malformed ESP packet.
     #[error("malformed ESP packet")]
     Malformed,
+    /// The packet has been seen before.
     #[error("seen before")]
     Replayed,
+    /// The packet is forged, damaged or older than the replay window.
     #[error("the packet is forged, damaged or older than the replay window")]
     BadIcv,
+    /// The bytes are not a whole IPv6 packet.
     #[error("not a whole IPv6 packet")]
     NotIpv6,
+    /// The source is not this host's HIT.
     #[error("the source is not this host's HIT")]
     ForeignSource,
+    /// The destination is not a HIT.
     #[error("the destination is not a HIT")]
     NotForHit,
 }

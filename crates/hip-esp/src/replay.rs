@@ -1,6 +1,6 @@
 //! The anti-replay window (RFC 4303 §3.4.3, Appendix A), as a ring of words that never shifts.
 
-/// How far behind the newest packet an older one is still accepted.
+/// How far behind the newest packet an older one is still accepted. A later release may differ.
 pub const REPLAY_WINDOW: u64 = (WORDS - 1) * 64;
 
 /// One word is spare, since the newest and the oldest are each only partly in the window.

@@ -83,7 +83,7 @@ pub trait DhKey: Send + Sync {
 }
 
 /// The holder of a host's private key, which may be a secure element.
-pub trait Signer: Send + Sync {
+pub trait Signer: Send {
     /// The public key.
     fn identity(&self) -> &HostIdentity;
 

@@ -30,18 +30,27 @@ pub struct DnsRecord {
 /// What is wrong with a HIP record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum DnsRecordError {
+    /// It is shorter than its lengths say.
     #[error("it is shorter than its lengths say")]
     Truncated,
+    /// Its HIT is not 16 bytes long.
     #[error("its HIT is not 16 bytes long")]
     BadHitLength,
+    /// Its key is not RSA, nor ECDSA on P-256 or P-384.
     #[error("its key is not RSA, nor ECDSA on P-256 or P-384")]
     UnsupportedKey,
+    /// A server's name is not a plain host name.
     #[error("a server's name is not a plain host name")]
     BadServerName,
+    /// Its HIT does not follow from its key.
     #[error("it gives the HIT {claimed}, but its key has the HIT {computed}")]
-    Mismatch { claimed: Hit, computed: Hit },
+    Mismatch {
+        /// The HIT that it gives.
+        claimed: Hit,
+        /// The HIT of its key.
+        computed: Hit,
+    },
 }
 
 impl DnsRecord {

@@ -6,84 +6,122 @@ use crate::param::ParamType;
 /// Why a received packet was dropped. One value feeds the log, the counter and NOTIFY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum DropReason {
+    /// Its structure is wrong.
     #[error("malformed packet: {0}")]
     Malformed(#[from] ParseError),
+    /// Wrong checksum.
     #[error("wrong checksum")]
     BadChecksum,
+    /// An outer address is a HIT, multicast or missing.
     #[error("an outer address is a HIT, multicast or missing")]
     BadAddress,
+    /// It is of this other version of HIP.
     #[error("HIP version {0} is not supported")]
     UnsupportedVersion(u8),
+    /// Unknown packet type.
     #[error("unknown packet type")]
     UnknownPacketType,
+    /// It has this critical parameter, which we do not know.
     #[error("unknown critical parameter {0}")]
     UnknownCritical(ParamType),
+    /// It asks for a HIT that is not this host's.
     #[error("it asks for a HIT that is not this host's")]
     WrongHit,
+    /// It comes from this host's own HIT.
     #[error("it comes from this host's own HIT")]
     OwnHit,
+    /// No association with the sender.
     #[error("no association with the sender")]
     NoAssociation,
+    /// It is not expected in this state.
     #[error("not expected in this state")]
     Unexpected,
+    /// Both hosts began an exchange, and this host's goes on.
     #[error("both hosts began an exchange, and this host's goes on")]
     Crossing,
+    /// It has been seen before.
     #[error("seen before")]
     Replayed,
+    /// The puzzle is not a current one of this host's.
     #[error("the puzzle is not a current one of this host's")]
     StalePuzzle,
+    /// The puzzle's solution is wrong.
     #[error("the puzzle's solution is wrong")]
     BadSolution,
+    /// The puzzle's difficulty is above [`Config::max_puzzle_difficulty`](crate::Config::max_puzzle_difficulty).
     #[error("the puzzle's difficulty, {0}, is above this host's limit")]
     PuzzleTooHard(u8),
+    /// The sender is not admitted.
     #[error("not a known peer")]
     NotAllowed,
+    /// The two hosts do not support each other's kind of identity.
     #[error("the two hosts do not support each other's kind of identity")]
     UnsupportedHitSuite,
+    /// The public key does not hash to the sender's HIT.
     #[error("the public key does not hash to the sender's HIT")]
     HitMismatch,
+    /// Wrong MAC.
     #[error("wrong MAC")]
     BadMac,
+    /// Wrong signature.
     #[error("wrong signature")]
     BadSignature,
+    /// Invalid Diffie-Hellman value.
     #[error("invalid Diffie-Hellman value")]
     BadDhValue,
+    /// The ENCRYPTED parameter does not decrypt.
     #[error("the ENCRYPTED parameter does not decrypt")]
     BadEncryption,
+    /// Invalid SPI or KEYMAT index.
     #[error("invalid SPI or KEYMAT index")]
     BadEspInfo,
+    /// The echo differs from the request.
     #[error("the echo differs from the request")]
     BadEcho,
+    /// A locator is multicast, broadcast, loopback, link-local or a HIT.
     #[error("a locator is multicast, broadcast, loopback, link-local or a HIT")]
     BadLocator,
+    /// The preferred locator is of an unsupported type.
     #[error("the preferred locator is of an unsupported type")]
     UnsupportedLocator,
+    /// Two hosts seem to share this identity, and the other is connected.
     #[error("two hosts seem to share this identity, and the other is connected")]
     Cloned,
+    /// No Diffie-Hellman group in common.
     #[error("no Diffie-Hellman group in common")]
     NoCommonDhGroup,
+    /// No HIP cipher in common.
     #[error("no HIP cipher in common")]
     NoCommonCipher,
+    /// No ESP suite in common.
     #[error("no ESP suite in common")]
     NoCommonEspSuite,
+    /// No NAT traversal mode in common.
     #[error("no NAT traversal mode in common")]
     NoCommonNatMode,
+    /// The Diffie-Hellman group is not the best common one, so I1 may have been altered.
     #[error("the Diffie-Hellman group is not the best common one, so I1 may have been altered")]
     Downgrade,
+    /// It is for or from a host that is not registered here.
     #[error("it is for or from a host that is not registered here")]
     NotRegistered,
+    /// No server of this host's vouches for its FROM or RELAY_FROM.
     #[error("no server of this host's vouches for its FROM or RELAY_FROM")]
     ForgedOrigin,
+    /// The relay may not forward between these addresses.
     #[error("the relay may not forward between these addresses")]
     NoPermission,
+    /// The client has spent its quota at this relay.
     #[error("the client has spent its quota at this relay")]
     QuotaSpent,
+    /// A table or queue is full.
     #[error("a table or queue is full")]
     Busy,
+    /// Too many packets of this kind.
     #[error("too many packets of this kind")]
     RateLimited,
+    /// The fault is ours: we could not answer.
     #[error("cannot answer: {0}")]
     Local(#[from] Error),
 }
@@ -144,20 +182,32 @@ impl From<CryptoError> for DropReason {
 /// Why an endpoint refused a configuration or a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum Error {
+    /// The settings break this rule.
     #[error("invalid configuration: {0}")]
     InvalidConfig(&'static str),
+    /// The host is not a known peer.
     #[error("not a known peer")]
     UnknownPeer,
+    /// No association with this peer.
     #[error("no association with this peer")]
     NotConnected,
+    /// The last exchange failed, and the next is not yet due.
     #[error("the last exchange failed, and the next is not yet due")]
     BackingOff,
-    #[error(transparent)]
-    TooLarge(#[from] TooLarge),
+    /// A packet would be longer than its header can state.
+    #[error("{}", TooLarge)]
+    TooLarge,
+    /// The provider or the signer refused.
     #[error(transparent)]
     Crypto(#[from] CryptoError),
+}
+
+#[doc(hidden)]
+impl From<TooLarge> for Error {
+    fn from(_: TooLarge) -> Self {
+        Self::TooLarge
+    }
 }
 
 /// Unauthenticated news about a peer, such as an ICMP error.
@@ -165,20 +215,26 @@ pub enum Error {
 /// A hint explains a failure, brings a check forward or lowers the path MTU. It ends nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum Hint {
+    /// Nothing listens for HIP at that address.
     #[error("nothing listens for HIP at that address")]
     PortClosed,
+    /// A firewall rejects the packets.
     #[error("a firewall rejects the packets")]
     Prohibited,
+    /// That address cannot be reached.
     #[error("that address cannot be reached")]
     NoRoute,
+    /// The host at that address has another HIT.
     #[error("the host at that address has another HIT")]
     WrongHit,
+    /// The peer does not know the association.
     #[error("the peer does not know the association")]
     StateLost,
+    /// The peer's name does not resolve.
     #[error("the peer's name does not resolve")]
     Unresolved,
+    /// The path carries packets of this many bytes at most.
     #[error("the path carries packets of {0} bytes at most")]
     TooBig(u16),
 }

@@ -167,7 +167,7 @@ registry! {
 
 impl HiAlgorithm {
     /// The suite whose hash turns such a key into a HIT.
-    pub const fn hit_suite(self) -> Option<HitSuite> {
+    pub(crate) const fn hit_suite(self) -> Option<HitSuite> {
         match self {
             Self::DSA | Self::RSA => Some(HitSuite::RSA_SHA256),
             Self::ECDSA => Some(HitSuite::ECDSA_SHA384),

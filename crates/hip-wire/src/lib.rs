@@ -39,6 +39,22 @@
 //! In the source tree, `docs/embedding.md` explains the whole loop, and `examples/` has programs
 //! and a firmware image that run it.
 //!
+//! # Features
+//!
+//! | Feature | Default | Does |
+//! |---|---|---|
+//! | `server` | yes | Lets the host be a rendezvous or relay server. It can use such servers without. |
+//! | `small-tables` | no | Keeps tables in sorted vectors: less code and memory, but slow with thousands of peers. |
+//!
+//! # Stability
+//!
+//! What these pages show follows semantic versioning. The packet codec and the other items that are
+//! hidden from them serve this project's own programs, and may change in any release.
+//!
+//! Types marked `#[non_exhaustive]` will grow, and so will the lists of known numbers such as
+//! [`DhGroup`]. A trait gains only methods that have a default. A new [`Event`] that a caller must
+//! act on comes only with a setting that the caller turns on, so unknown events may be ignored.
+//!
 //! [RFC 7401]: https://www.rfc-editor.org/rfc/rfc7401
 //! [RFC 7402]: https://www.rfc-editor.org/rfc/rfc7402
 
@@ -48,7 +64,9 @@
 extern crate alloc;
 
 pub mod crypto;
+#[doc(hidden)]
 pub mod packet;
+#[doc(hidden)]
 pub mod param;
 
 mod dns;
@@ -71,12 +89,17 @@ pub use endpoint::{
 };
 pub use error::{DropReason, Error, Failure, Hint};
 pub use hit::{Hit, HitError, HostIdentity};
-pub use ids::{
-    CandidateKind, DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NatMode, NotifyType,
-    RegFailure, RegType,
-};
-pub use keymat::{Keymat, SaKeys, Secret};
+#[doc(hidden)]
+pub use ids::{CandidateKind, NatMode, RegType};
+pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NotifyType, RegFailure};
+#[doc(hidden)]
+pub use keymat::Keymat;
+pub use keymat::{SaKeys, Secret};
 pub use network::{Network, Source};
+#[doc(inline)]
+pub use packet::ParseError;
+#[doc(inline)]
+pub use param::{InnerAddresses, ParamType};
 pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, UdpPayload};
 pub use relay::{DataRelay, RelayRules};
 pub use time::Instant;

@@ -70,26 +70,35 @@ impl FromStr for KeyAlgorithm {
 /// Why a key cannot be read or made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum KeyError {
+    /// The text is empty.
     #[error("it is empty")]
     Empty,
+    /// The text holds no private key in PEM form.
     #[error("it holds no private key in PEM form")]
     NoKey,
+    /// The text holds a public key or a certificate, and no private key.
     #[error("it holds a public key or a certificate, and no private key")]
     PublicOnly,
+    /// The text holds more than one private key.
     #[error("it holds more than one private key")]
     SeveralKeys,
+    /// The text is cut off: the END line is missing.
     #[error("it is cut off: the END line is missing")]
     Truncated,
+    /// The text is protected by a passphrase; `openssl pkey` writes a copy without one.
     #[error("it is protected by a passphrase; `openssl pkey` writes a copy without one")]
     Encrypted,
+    /// The key is damaged.
     #[error("the key in it is damaged")]
     Damaged,
+    /// The key is not ECDSA on P-256 or P-384, or RSA, in PKCS#8, SEC1 or PKCS#1 form.
     #[error("the key is not ECDSA on P-256 or P-384, or RSA, in PKCS#8, SEC1 or PKCS#1 form")]
     Unsupported,
+    /// An RSA key needs 2048 to 4096 bits, and has this many.
     #[error("an RSA key needs 2048 to 4096 bits, and this one has {0}")]
     RsaSize(u32),
+    /// This kind of key needs a feature of hip-crypto that this build leaves out.
     #[error("this kind of key needs a feature of hip-crypto that this build leaves out")]
     LeftOut,
 }

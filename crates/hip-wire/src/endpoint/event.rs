@@ -134,6 +134,7 @@ pub enum MoveCause {
 
 /// The states of an address of the peer (RFC 8046 §5.1). `Display` gives them in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum LocatorState {
     /// It has not answered yet.
     Unverified,
@@ -196,16 +197,23 @@ impl fmt::Display for CloseReason {
 
 /// The states of RFC 7401 §4.4.2. `Display` gives their names in lower case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the RFC defines them")]
 pub enum State {
+    /// There is no association.
     #[default]
     Unassociated,
+    /// We wait for R1, or solve its puzzle.
     I1Sent,
+    /// We wait for R2, or for a first path.
     I2Sent,
+    /// We have sent R2, and wait for a sign that it arrived.
     R2Sent,
+    /// Data can flow.
     Established,
+    /// We wait for CLOSE_ACK.
     Closing,
+    /// The peer has closed, and may repeat its CLOSE.
     Closed,
+    /// The exchange failed, or the peer has fallen silent.
     Failed,
 }
 

@@ -40,20 +40,26 @@ registry! {
 /// What is wrong with a packet's structure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message says what it is")]
 pub enum ParseError {
+    /// The four zero bytes that mark HIP in UDP are missing.
     #[error("the four zero bytes that mark HIP in UDP are missing")]
     NoMarker,
+    /// The packet is shorter than its header says, or than a header.
     #[error("shorter than its header says, or than a header")]
     Truncated,
+    /// This parameter runs past the end.
     #[error("parameter {0} runs past the end")]
     Overrun(ParamType),
+    /// This parameter is out of order.
     #[error("parameter {0} is out of order")]
     OutOfOrder(ParamType),
+    /// This parameter has invalid contents.
     #[error("parameter {0} has invalid contents")]
     Invalid(ParamType),
+    /// This parameter is missing.
     #[error("parameter {0} is missing")]
     Missing(ParamType),
+    /// This parameter appears twice.
     #[error("parameter {0} appears twice")]
     Repeated(ParamType),
 }

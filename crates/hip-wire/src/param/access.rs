@@ -58,7 +58,10 @@ impl<'a> Parameter<'a> for ChallengeResponse<'a> {
 }
 
 /// The addresses that a gateway gives a client, for ordinary IP inside the association.
+///
+/// Start from the default, or collect an iterator of addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct InnerAddresses {
     /// `None` where the gateway has none to give.
     pub ipv4: Option<Ipv4Addr>,
