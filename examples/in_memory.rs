@@ -3,16 +3,14 @@
 use std::error::Error;
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
-use hip_wire::{Config, Endpoint, Event, Instant, Path, PeerConfig, State, Transport};
+use hip_wire::{Config, Endpoint, Event, Instant, Path, PeerConfig, State};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let mut hosts = [endpoint()?, endpoint()?];
     let addresses = ["192.0.2.1:10500".parse()?, "192.0.2.2:10500".parse()?];
     let (alice, bob, now) = (hosts[0].hit(), hosts[1].hit(), Instant::ZERO);
 
-    let mut to_bob = PeerConfig::default();
-    to_bob.addresses.push(addresses[1]);
-    hosts[0].set_peer(now, bob, to_bob)?;
+    hosts[0].set_peer(now, bob, PeerConfig::at(addresses[1]))?;
     hosts[1].set_peer(now, alice, PeerConfig::default())?;
     hosts[0].connect(now, bob)?;
 
@@ -25,7 +23,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         while let Some(event) = hosts[from].poll_event() {
             if let Event::Transmit(transmit) = event {
                 println!("{} sends {} bytes", hosts[from].hit(), transmit.payload.len());
-                let path = Path::new(Transport::Udp, None, addresses[from]);
+                let path = Path::udp(addresses[from]);
                 hosts[to].handle_datagram(now, path, &transmit.payload)?;
             }
         }

@@ -8,9 +8,7 @@ use std::sync::mpsc::{self, Sender};
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::crypto::{CryptoError, Random, Signer};
-use hip_wire::{
-    Config, Endpoint, Event, HiAlgorithm, HostIdentity, Instant, Path, PeerConfig, State, Transport,
-};
+use hip_wire::{Config, Endpoint, Event, HostIdentity, Instant, Path, PeerConfig, State};
 use sha2::{Digest, Sha384};
 
 /// A digest to sign, and where to send r and s.
@@ -38,14 +36,14 @@ impl Signer for SecureElement {
     }
 }
 
-/// Returns the chip's bus and its public point: 0x04, x and y.
-fn power_up_chip() -> Result<(Sender<Command>, Vec<u8>), Box<dyn Error>> {
+/// Returns the chip's bus and its public point: x and y.
+fn power_up_chip() -> Result<(Sender<Command>, [u8; 64]), Box<dyn Error>> {
     use p256::ecdsa::signature::hazmat::PrehashSigner;
     use p256::ecdsa::{Signature, SigningKey};
     use p256::elliptic_curve::Generate;
 
     let key = SigningKey::try_generate()?;
-    let point = key.verifying_key().to_sec1_point(false).as_bytes().to_vec();
+    let point = key.verifying_key().to_sec1_point(false).as_bytes()[1..].try_into()?;
     let (bus, commands) = mpsc::channel::<Command>();
     std::thread::spawn(move || {
         for (digest, reply) in commands {
@@ -60,18 +58,15 @@ fn power_up_chip() -> Result<(Sender<Command>, Vec<u8>), Box<dyn Error>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (bus, point) = power_up_chip()?;
-    // The label of P-256 comes first (RFC 7401 §5.2.9).
-    let public = HostIdentity { algorithm: HiAlgorithm::ECDSA, key: [&[0, 1], &*point].concat() };
-    let chip = SecureElement { bus, public };
+    let chip = SecureElement { bus, public: HostIdentity::ecdsa_p256(&point) };
     let mut board = Endpoint::new(Config::default(), DefaultProvider, chip, SystemRandom::new()?)?;
 
     // An ordinary host connects to it, and so checks the chip's signatures on R1 and R2.
     let mut random = SystemRandom::new()?;
     let identity = Identity::generate(KeyAlgorithm::EcdsaP256, &mut random)?;
     let mut laptop = Endpoint::new(Config::default(), DefaultProvider, identity, random)?;
-    let (now, mut to_board) = (Instant::ZERO, PeerConfig::default());
-    to_board.addresses.push("192.0.2.1:10500".parse()?);
-    laptop.set_peer(now, board.hit(), to_board)?;
+    let now = Instant::ZERO;
+    laptop.set_peer(now, board.hit(), PeerConfig::at("192.0.2.1:10500".parse()?))?;
     board.set_peer(now, laptop.hit(), PeerConfig::default())?;
     laptop.connect(now, board.hit())?;
     for _ in 0..2 {
@@ -84,7 +79,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn deliver(from: &mut Endpoint, address: &str, to: &mut Endpoint) -> Result<(), Box<dyn Error>> {
-    let (now, path) = (Instant::ZERO, Path::new(Transport::Udp, None, address.parse()?));
+    let (now, path) = (Instant::ZERO, Path::udp(address.parse()?));
     while from.poll_timeout() == Some(now) {
         from.handle_timeout(now);
     }

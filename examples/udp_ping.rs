@@ -14,7 +14,8 @@ use etherparse::{IcmpEchoHeader, Icmpv6Header, Icmpv6Type};
 use hip_crypto::{DefaultProvider, Identity, SystemRandom};
 use hip_esp::{DUMMY, Opener, Sealer};
 use hip_wire::{
-    Config, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent, Transport, UdpPayload,
+    CloseReason, Config, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent,
+    UdpPayload,
 };
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -65,9 +66,7 @@ impl Ping {
         let mut config = Config::default();
         config.port = socket.local_addr()?.port();
         let mut endpoint = Endpoint::new(config, DefaultProvider, identity, SystemRandom::new()?)?;
-        let mut peer_config = PeerConfig::default();
-        peer_config.addresses.push(address);
-        endpoint.set_peer(Instant::ZERO, peer, peer_config)?;
+        endpoint.set_peer(Instant::ZERO, peer, PeerConfig::at(address))?;
         Ok(Self {
             endpoint,
             socket,
@@ -135,7 +134,7 @@ impl Ping {
                 Event::Failed { failure, .. } => return Err(failure.into()),
                 Event::Closed { reason, .. } => {
                     (self.sealer, self.next_echo) = (None, None);
-                    is_over = reason != hip_wire::CloseReason::Requested;
+                    is_over = reason != CloseReason::Requested;
                 }
                 Event::CloseFinished { acknowledged, .. } => {
                     println!("closed{}", if acknowledged { "" } else { ", with no answer" });
@@ -149,7 +148,7 @@ impl Ping {
 
     /// Anyone can send a datagram, so a bad one is dropped and ends nothing.
     fn receive(&mut self, from: SocketAddr, datagram: &mut [u8]) -> Result<()> {
-        let (now, path) = (self.now(), Path::new(Transport::Udp, None, from));
+        let (now, path) = (self.now(), Path::udp(from));
         if UdpPayload::classify(datagram) == UdpPayload::Control {
             if let Err(reason) = self.endpoint.handle_datagram(now, path, datagram) {
                 eprintln!("dropped a packet from {from}: {reason}");
@@ -186,9 +185,7 @@ impl Ping {
     /// No IPv6 header travels: the peer makes one from the two HITs.
     fn send(&mut self, protocol: u8, payload: &[u8]) -> Result<()> {
         let (Some(sealer), Some(path)) = (&mut self.sealer, self.path) else { return Ok(()) };
-        let mut packet = vec![0; sealer.layout().sealed_len(payload.len())];
-        packet[sealer.layout().header_len()..][..payload.len()].copy_from_slice(payload);
-        sealer.seal(&mut packet, payload.len(), protocol)?;
+        let packet = sealer.seal_to_vec(payload, protocol)?;
         self.socket.send_to(&packet, path.remote)?;
         if protocol != DUMMY {
             let ip_len = u16::try_from(path.overhead() + packet.len())?;

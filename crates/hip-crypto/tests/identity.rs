@@ -2,6 +2,7 @@
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, KeyError};
 use hip_testkit::{SeededRandom, key, key_text};
+use hip_wire::HostIdentity;
 use hip_wire::crypto::{CryptoError, Provider, Signer};
 
 #[test]
@@ -90,6 +91,7 @@ fn a_point_without_its_prefix_verifies_and_hashes_as_received() {
     let identity = key("p256.pem");
     let signature = identity.sign(b"message", &mut SeededRandom::new(3)).unwrap();
     let mut bare = identity.identity().clone();
+    assert_eq!(HostIdentity::ecdsa_p256(bare.key.last_chunk().unwrap()), bare);
     assert_eq!(bare.key.remove(2), 4);
     assert_eq!(DefaultProvider.verify(&bare, b"message", &signature), Ok(()));
     assert_ne!(bare.hit(&DefaultProvider), Ok(identity.hit()));

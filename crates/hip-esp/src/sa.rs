@@ -1,6 +1,8 @@
 //! The two ends of a security association.
 
 use alloc::boxed::Box;
+use alloc::vec;
+use alloc::vec::Vec;
 use core::fmt;
 use core::ops::Range;
 
@@ -98,6 +100,14 @@ impl Sealer {
             Transform::Cbc256(cbc) => cbc.seal(sequence, header, body),
         }?);
         Ok(len)
+    }
+
+    /// Like [`Sealer::seal`], but copies the payload into a new packet.
+    pub fn seal_to_vec(&mut self, payload: &[u8], next_header: u8) -> Result<Vec<u8>, Error> {
+        let mut packet = vec![0; self.layout.sealed_len(payload.len())];
+        packet[self.layout.header_len()..][..payload.len()].copy_from_slice(payload);
+        self.seal(&mut packet, payload.len(), next_header)?;
+        Ok(packet)
     }
 }
 

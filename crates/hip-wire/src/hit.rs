@@ -111,6 +111,14 @@ pub struct HostIdentity {
 }
 
 impl HostIdentity {
+    /// An ECDSA key on P-256, from the big-endian x and y of its point.
+    ///
+    /// It has the HIT that `hip-crypto` gives the same key.
+    pub fn ecdsa_p256(x_and_y: &[u8; 64]) -> Self {
+        // The curve's label, and SEC 1's mark of an uncompressed point.
+        Self { algorithm: HiAlgorithm::ECDSA, key: [&[0, 1, 4][..], x_and_y].concat() }
+    }
+
     /// Derives the HIT (RFC 7343 §2).
     pub fn hit(&self, provider: &dyn Provider) -> Result<Hit, CryptoError> {
         let suite = self.algorithm.hit_suite().ok_or(CryptoError::Unsupported)?;

@@ -16,10 +16,8 @@
 //! let mut endpoint = Endpoint::new(Config::default(), DefaultProvider, identity, random)?;
 //!
 //! let (peer, address): (Hit, _) = ("2001:22::2".parse()?, "192.0.2.2:10500".parse()?);
-//! let mut config = PeerConfig::default();
-//! config.addresses.push(address);
 //! let now = Instant::ZERO;
-//! endpoint.set_peer(now, peer, config)?;
+//! endpoint.set_peer(now, peer, PeerConfig::at(address))?;
 //! endpoint.connect(now, peer)?;
 //!
 //! // After each call, drain the events. One of these is I1, for the caller's UDP socket.

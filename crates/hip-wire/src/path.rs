@@ -54,6 +54,11 @@ impl Path {
         Self { transport, local, remote, beyond: None, relay_port: None }
     }
 
+    /// A path over UDP, for a socket that does not tell our own address.
+    pub fn udp(remote: SocketAddr) -> Self {
+        Self::new(Transport::Udp, None, remote)
+    }
+
     /// The far end, as nearly as we know it.
     pub(crate) fn origin(&self) -> SocketAddr {
         self.beyond.unwrap_or(self.remote)

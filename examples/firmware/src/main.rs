@@ -10,17 +10,13 @@ extern crate alloc;
 mod board;
 mod link;
 
-use alloc::vec;
 use alloc::vec::Vec;
 use core::net::Ipv6Addr;
 use core::time::Duration;
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
 use hip_esp::{DUMMY, Opener, Sealer};
-use hip_wire::{
-    Config, DhGroup, Endpoint, Event, Hit, Path, PeerConfig, Received, Role, Sent, Transport,
-    UdpPayload,
-};
+use hip_wire::{Config, Endpoint, Event, Hit, Path, PeerConfig, Received, Role, Sent, UdpPayload};
 use semihosting::println;
 
 use crate::board::{HostRandom, fail, now};
@@ -54,9 +50,8 @@ impl Host {
     fn new(role: Role) -> Self {
         // A real board makes its identity once, and keeps `to_scalar` in protected flash.
         let identity = Identity::generate(KeyAlgorithm::EcdsaP256, &mut HostRandom).unwrap();
-        let mut config = Config::default();
-        config.dh_groups = vec![DhGroup::P256];
-        let mut endpoint = Endpoint::new(config, DefaultProvider, identity, HostRandom).unwrap();
+        let mut endpoint =
+            Endpoint::new(Config::default(), DefaultProvider, identity, HostRandom).unwrap();
 
         // A real board is given its peer's HIT when it is set up, and never trusts the link for it.
         let (mut link, mut octets) = (Link::open(role), [0; 16]);
@@ -66,10 +61,8 @@ impl Host {
         }
         let peer = Hit::try_from(Ipv6Addr::from(octets)).unwrap();
 
-        let mut peer_config = PeerConfig::default();
-        peer_config.addresses.push(link.remote);
-        endpoint.set_peer(now(), peer, peer_config).unwrap();
-        let path = Path::new(Transport::Udp, None, link.remote);
+        endpoint.set_peer(now(), peer, PeerConfig::at(link.remote)).unwrap();
+        let path = Path::udp(link.remote);
         let (sealer, openers) = (None, Vec::new());
         Self { role, endpoint, link, peer, path, sealer, openers, has_message: false }
     }
@@ -154,9 +147,7 @@ impl Host {
 
     fn send(&mut self, protocol: u8, payload: &[u8]) {
         let Some(sealer) = &mut self.sealer else { return };
-        let mut datagram = vec![0; sealer.layout().sealed_len(payload.len())];
-        datagram[sealer.layout().header_len()..][..payload.len()].copy_from_slice(payload);
-        sealer.seal(&mut datagram, payload.len(), protocol).unwrap();
+        let datagram = sealer.seal_to_vec(payload, protocol).unwrap();
         self.link.send(&datagram);
         if protocol != DUMMY {
             let ip_len = (self.path.overhead() + datagram.len()) as u16;

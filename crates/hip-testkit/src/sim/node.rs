@@ -236,9 +236,7 @@ impl Node {
         if let Some(credit) = &mut link.credit {
             *credit = credit.checked_sub(ip_len as u64)?;
         }
-        let mut packet = vec![0; sealer.layout().sealed_len(payload.len())];
-        packet[sealer.layout().header_len()..][..payload.len()].copy_from_slice(payload);
-        sealer.seal(&mut packet, payload.len(), next_header).unwrap();
+        let packet = sealer.seal_to_vec(payload, next_header).unwrap();
         self.emit(now, path, false, packet);
         Some(ip_len)
     }

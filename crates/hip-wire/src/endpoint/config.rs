@@ -21,6 +21,8 @@ pub(super) const CAN_SERVE: bool = cfg!(feature = "server");
 #[non_exhaustive]
 pub struct Config {
     /// Diffie-Hellman groups, best first. The Responder's order decides.
+    ///
+    /// Those that the provider lacks are passed over, here and in `hip_ciphers`, but one must remain.
     pub dh_groups: Vec<DhGroup>,
     /// ESP suites, best first. The Responder's order decides.
     pub esp_suites: Vec<EspSuite>,
@@ -103,21 +105,26 @@ impl Default for Config {
     }
 }
 
+fn require(holds: bool, rule: &'static str) -> Result<(), Error> {
+    holds.then_some(()).ok_or(Error::InvalidConfig(rule))
+}
+
 impl Config {
-    pub(super) fn validate(&self, provider: &dyn Provider) -> Result<(), Error> {
-        let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::InvalidConfig(rule));
+    /// The settings that hold with this provider, so that the default suits a small one too.
+    pub(super) fn fitted_to(mut self, provider: &dyn Provider) -> Result<Self, Error> {
+        self.validate()?;
+        self.dh_groups.retain(|&id| provider.group(id).is_some());
+        self.hip_ciphers.retain(|&id| provider.cipher(id).is_some());
+        require(!self.dh_groups.is_empty(), "the provider has none of dh_groups")?;
+        require(!self.hip_ciphers.is_empty(), "the provider has none of hip_ciphers")?;
+        Ok(self)
+    }
+
+    fn validate(&self) -> Result<(), Error> {
         let offers = 1..=MAX_OFFERS;
         require((1..=32).contains(&self.dh_groups.len()), "dh_groups needs 1 to 32 entries")?;
         require(offers.contains(&self.esp_suites.len()), "esp_suites needs 1 to 6 entries")?;
         require(offers.contains(&self.hip_ciphers.len()), "hip_ciphers needs 1 to 6 entries")?;
-        require(
-            self.dh_groups.iter().all(|&id| provider.group(id).is_some()),
-            "the provider lacks one of dh_groups",
-        )?;
-        require(
-            self.hip_ciphers.iter().all(|&id| provider.cipher(id).is_some()),
-            "the provider lacks one of hip_ciphers",
-        )?;
         require(
             self.esp_suites.iter().all(|&suite| {
                 suite.key_lengths().is_some() && suite != EspSuite::CHACHA20_POLY1305
@@ -255,6 +262,13 @@ pub struct PeerConfig {
     pub register: Option<Service>,
     /// The rendezvous or relay servers with which this peer is registered.
     pub servers: Vec<SocketAddr>,
+}
+
+impl PeerConfig {
+    /// The default, with one address.
+    pub fn at(address: SocketAddr) -> Self {
+        Self { addresses: vec![address], ..Self::default() }
+    }
 }
 
 /// When an idle association sends packets to hold a NAT or firewall open.

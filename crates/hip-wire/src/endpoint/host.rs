@@ -58,7 +58,7 @@ impl Host {
         signer: Box<dyn Signer>,
         mut random: Box<dyn Random>,
     ) -> Result<Self, Error> {
-        config.validate(&*provider)?;
+        let config = config.fitted_to(&*provider)?;
         let hit = signer.identity().hit(&*provider)?;
         let mut filter_key = [0; 16];
         random.fill(&mut filter_key);

@@ -107,7 +107,7 @@ impl Endpoint {
     /// Changes the settings. Associations keep their algorithms; those no longer admitted close.
     pub fn set_config(&mut self, now: Instant, config: Config) -> Result<(), Error> {
         self.advance(now);
-        config.validate(&*self.host.provider)?;
+        let config = config.fitted_to(&*self.host.provider)?;
         let old = core::mem::replace(&mut self.host.config, config);
         if old == self.host.config {
             return Ok(());

@@ -15,6 +15,24 @@ fn the_first_message_waits_for_four_packets_and_arrives() {
 }
 
 #[test]
+fn a_group_that_the_provider_lacks_is_not_offered() {
+    let (mut config, lacking) = (config(), DhGroup(10));
+    config.dh_groups = vec![lacking, DhGroup::P384];
+    let mut sim = Sim::pair_with(1, config.clone(), config.clone());
+    sim.connect(A, B);
+    assert!(sim.run_until(secs(1), |sim| sim.agree(A, B)));
+    for kind in [PacketType::I1, PacketType::R1] {
+        let offer = sim.network.sent(kind)[0].packet().unwrap().require::<param::DhGroupList>();
+        assert_eq!(offer.unwrap().0, [DhGroup::P384]);
+    }
+    config.dh_groups = vec![lacking];
+    assert_eq!(
+        sim[A].endpoint.set_config(Instant::ZERO, config),
+        Err(Error::InvalidConfig("the provider has none of dh_groups"))
+    );
+}
+
+#[test]
 fn every_identity_group_cipher_suite_and_transport_connects() {
     let keys =
         ["p256.pem", "rsa2048.pem", "p384.pem", "rsa4096.pem", "rsa2048-e3.pem", "rsa3072.pem"];
