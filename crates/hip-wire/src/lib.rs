@@ -41,7 +41,8 @@
 //!
 //! | Feature | Default | Does |
 //! |---|---|---|
-//! | `server` | yes | Lets the host be a rendezvous or relay server. It can use such servers without. |
+//! | `server` | yes | Lets the host be a rendezvous or relay server. |
+//! | `traversal` | yes | Lets it register with such servers, and reach peers through a relay. |
 //! | `small-tables` | no | Keeps tables in sorted vectors: less code and memory, but slow with thousands of peers. |
 //!
 //! # Stability

@@ -60,7 +60,7 @@ pub fn fail(reason: &str) -> ! {
     process::exit(1)
 }
 
-/// Printing a panic's place and message would cost about 40 KiB of flash.
+/// Printing a panic's place and message would cost tens of kilobytes of flash.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
     fail("a panic, perhaps for want of heap")

@@ -15,6 +15,8 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The server's code is reached only where this holds, so that the linker can leave it out.
 pub(super) const CAN_SERVE: bool = cfg!(feature = "server");
+/// Likewise for the code of a server's client, and for connectivity checks.
+pub(super) const CAN_TRAVERSE: bool = cfg!(feature = "traversal");
 
 /// The settings of an [`Endpoint`](crate::Endpoint). Start from the default and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -259,6 +261,7 @@ pub struct PeerConfig {
     /// When to send keepalives.
     pub keepalive: Keepalive,
     /// What to register for with this peer, which makes it persistent. At most eight peers may.
+    /// Needs the feature `traversal`.
     pub register: Option<Service>,
     /// The rendezvous or relay servers with which this peer is registered.
     pub servers: Vec<SocketAddr>,

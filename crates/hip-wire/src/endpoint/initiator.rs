@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use super::challenges::Challenges;
 use super::channel::{Channel, Echoes, HipKeys};
-use super::config::MAX_OFFERS;
+use super::config::{CAN_TRAVERSE, MAX_OFFERS};
 use super::host::{Host, MIN_SPI};
 use super::session::{Agreement, Candidates, Ice, read_locators};
 use super::{Event, Role};
@@ -110,7 +110,7 @@ impl Offer {
             return Err(DropReason::UnsupportedHitSuite);
         }
         let choices = Choices::from_r1(host, r1, path)?;
-        let uses_ice = choices.nat_mode == Some(NatMode::ICE_HIP_UDP);
+        let uses_ice = CAN_TRAVERSE && choices.nat_mode == Some(NatMode::ICE_HIP_UDP);
         let puzzle: Puzzle<'_> = r1.require()?;
         if puzzle.i.len() != hash.output_len() {
             return Err(ParseError::Invalid(ParamType::PUZZLE).into());
@@ -186,7 +186,7 @@ impl Offer {
             i2.push(&NatTraversalMode(vec![mode]));
         }
         let mut hidden = Vec::new();
-        if let Some(ice) = &mut self.ice {
+        if CAN_TRAVERSE && let Some(ice) = &mut self.ice {
             i2.push(&ice.pacing());
             hidden = ice.offer(host, inbound_spi);
         }
@@ -252,8 +252,11 @@ impl Choices {
             return Err(DropReason::NoCommonEspSuite);
         }
         let usable: &[NatMode] = if r1.has(ParamType::RELAY_TO) {
-            &[NatMode::ICE_HIP_UDP]
-        } else if path.transport == Transport::Raw || host.servers.get(r1.sender()).is_some() {
+            CAN_TRAVERSE.then_some(&[NatMode::ICE_HIP_UDP]).ok_or(DropReason::NoCommonNatMode)?
+        } else if !CAN_TRAVERSE
+            || path.transport == Transport::Raw
+            || host.servers.get(r1.sender()).is_some()
+        {
             &[NatMode::UDP_ENCAPSULATION]
         } else {
             &[NatMode::ICE_HIP_UDP, NatMode::UDP_ENCAPSULATION]
@@ -318,7 +321,7 @@ impl SentI2 {
         {
             return Err(DropReason::BadEspInfo);
         }
-        if let Some(ice) = &mut agreement.ice {
+        if CAN_TRAVERSE && let Some(ice) = &mut agreement.ice {
             ice.learn(Candidates::decrypt(keys, r2, agreement.path)?, r2, agreement.path);
         }
         if index != agreement.keymat_index {

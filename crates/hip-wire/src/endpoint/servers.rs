@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
+use super::config::CAN_TRAVERSE;
 use super::{Registration, Service};
 use crate::param::{Permission, RegInfo, RegLifetime, RegRequest};
 use crate::table::Table;
@@ -56,6 +57,9 @@ struct Permit {
 
 impl Servers {
     pub(super) fn set(&mut self, hit: Hit, service: Option<Service>) -> Result<(), Error> {
+        if !CAN_TRAVERSE && service.is_some() {
+            return Err(Error::InvalidConfig("register needs hip-wire's feature `traversal`"));
+        }
         if self.get(hit).map(|server| server.service) == service {
             return Ok(());
         }
@@ -70,15 +74,18 @@ impl Servers {
     }
 
     pub(super) fn get(&self, hit: Hit) -> Option<&Server> {
-        self.table.get(&hit)
+        self.table.get(&hit).filter(|_| CAN_TRAVERSE)
     }
 
     pub(super) fn get_mut(&mut self, hit: Hit) -> Option<&mut Server> {
-        self.table.get_mut(&hit)
+        self.table.get_mut(&hit).filter(|_| CAN_TRAVERSE)
     }
 
     pub(super) fn offering(&self, service: Service) -> impl Iterator<Item = Hit> {
-        self.table.iter().filter(move |(_, server)| server.service == service).map(|(&hit, _)| hit)
+        self.table
+            .iter()
+            .filter(move |(_, server)| CAN_TRAVERSE && server.service == service)
+            .map(|(&hit, _)| hit)
     }
 
     pub(super) fn uses_relay(&self) -> bool {
@@ -125,6 +132,9 @@ impl Servers {
 
     /// Has the relay on `path`, and no other, forward the ESP of `peer` with these SPIs.
     pub(super) fn permit(&mut self, peer: Hit, wanted: Option<(Path, u32, u32)>) {
+        if !CAN_TRAVERSE {
+            return;
+        }
         for (&hit, server) in &mut self.table {
             let permission = wanted.and_then(|(path, inbound_spi, outbound_spi)| {
                 let relayed =

@@ -174,7 +174,7 @@ impl Session {
     pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
         let peer = self.channel.peer;
         host.emit(Event::InstallOutbound { peer, keys });
-        if self.ice.is_some() {
+        if self.uses_ice() {
             (self.route.stranded_since, self.liveness.has_revived) = (Some(host.now), true);
             if self.role == Role::Initiator {
                 host.emit(Event::Progress { peer, stage: Stage::Checking });
@@ -188,7 +188,7 @@ impl Session {
 
     /// For a LOCATOR_SET in I2 or R2 (RFC 8047 §4.2.8).
     pub(super) fn take_first_locators(&mut self, host: &mut Host, set: &LocatorSet<'_>) {
-        if self.ice.is_none()
+        if !self.uses_ice()
             && let Some(wanted) = self.take_locators(host, set, None, self.route.path)
         {
             // If the check cannot be made, the path of the exchange stays.
@@ -333,7 +333,7 @@ impl Session {
         }
         self.route.needs_survey |= self.locators.expire(now);
         let has_new_path =
-            if self.ice.is_some() { self.survey_candidates(host) } else { self.survey(host, peer) };
+            if self.uses_ice() { self.survey_candidates(host) } else { self.survey(host, peer) };
         if self.is_working() && is_due(self.esp.stall_deadline(), now) {
             return Some(Verdict::Stalled);
         }
@@ -370,7 +370,7 @@ impl Session {
     }
 
     fn send_what_is_due(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Error> {
-        if self.ice.is_some() {
+        if self.uses_ice() {
             self.pursue_ice(host)?
         } else {
             self.pursue_paths(host)?

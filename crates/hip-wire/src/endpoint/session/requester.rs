@@ -5,6 +5,7 @@ use core::time::Duration;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::servers::{Lease, Server};
 use crate::endpoint::timing::PATIENCE;
@@ -24,7 +25,7 @@ const RETRY_SOON: Duration = Duration::from_secs(2);
 
 impl Session {
     pub(in crate::endpoint) fn uses_ice(&self) -> bool {
-        self.ice.is_some()
+        CAN_TRAVERSE && self.ice.is_some()
     }
 
     pub(super) fn is_relay_client(&self) -> bool {
@@ -121,6 +122,9 @@ impl Session {
 
     /// Sends the cancellation, the request and the permissions that are due.
     pub(super) fn pursue_registration(&mut self, host: &mut Host) -> Result<(), Error> {
+        if !CAN_TRAVERSE {
+            return Ok(());
+        }
         let (now, hit, effort) = (host.now, self.channel.peer, Effort::Patience(PATIENCE));
         let wanted = host.servers.get(hit).map(|server| server.service);
         if let Some((_, types)) = self.registered.take_if(|(old, _)| Some(*old) != wanted) {

@@ -150,7 +150,7 @@ impl Session {
         {
             return Err(DropReason::HitMismatch);
         }
-        let locators = read_locators(update)?.filter(|_| self.ice.is_none());
+        let locators = read_locators(update)?.filter(|_| !self.uses_ice());
         let echoes = Echoes::requested_in(update)?;
         let traversal = self.read_traversal(update, arrival)?;
         let petition = Petition::read(update)?.admit(self.grant.as_deref())?;
@@ -243,7 +243,7 @@ impl Session {
         if echoes.is_nonce() {
             self.liveness.probed(host.now);
         }
-        if self.ice.is_none() {
+        if !self.uses_ice() {
             request.petition.answer(
                 host,
                 (self.channel.peer, arrival),

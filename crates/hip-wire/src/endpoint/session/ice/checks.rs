@@ -6,6 +6,7 @@ use core::time::Duration;
 use super::candidates::priority;
 use super::checklist::{Pair, PairState};
 use super::{ROUND_LIMIT, is_latest};
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::Session;
 use crate::endpoint::session::mtu::PathMtu;
@@ -37,6 +38,9 @@ pub(super) struct Round {
 
 impl Session {
     pub(in crate::endpoint) fn begin_round(&mut self, host: &Host) {
+        if !CAN_TRAVERSE {
+            return;
+        }
         let Some(ice) = &mut self.ice else { return };
         let (own, mut pairs) = (host.addresses(), Vec::new());
         for candidate in &ice.peer.for_data {
@@ -218,6 +222,9 @@ impl Session {
         host: &mut Host,
         path: Path,
     ) {
+        if !CAN_TRAVERSE {
+            return;
+        }
         if self.ice.as_ref().is_some_and(|ice| ice.nominee == Some(path)) || path != self.route.path
         {
             self.select(host, path);

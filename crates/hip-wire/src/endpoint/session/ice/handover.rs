@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::{Candidates, is_latest};
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::Session;
 use crate::endpoint::session::outbox::{Effort, Purpose};
@@ -188,6 +189,9 @@ impl Session {
 
     /// Every way on which a control packet may reach the peer when the path in use does not.
     pub(in crate::endpoint) fn signalling_paths(&self, host: &Host) -> Vec<Path> {
+        if !CAN_TRAVERSE {
+            return Vec::new();
+        }
         let Some(ice) = &self.ice else { return Vec::new() };
         let from_here = |path: Path| {
             if host.first_hop_mtu(path).is_some() {

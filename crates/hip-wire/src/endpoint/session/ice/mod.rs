@@ -157,7 +157,7 @@ impl Session {
         update: &Packet<'_>,
         arrival: Path,
     ) -> Result<Option<Traversal>, DropReason> {
-        if self.ice.is_none() {
+        if !self.uses_ice() {
             return if arrival.beyond.is_some() { Err(DropReason::Unexpected) } else { Ok(None) };
         }
         if update.has(ParamType::ENCRYPTED) {
