@@ -22,7 +22,6 @@ pub(crate) const FLOODS: [&str; 5] =
     ["I1s from one address", "I1s", "unsolved I2s", "solved, bad I2s", "junk ESP"];
 pub(crate) const FIRST_CYCLES: &str = "after the first hundredth";
 pub(crate) const ALL_CYCLES: &str = "after all";
-pub(crate) const UNFILTERED: &str = "no rules";
 pub(crate) const FILTERED: [&str; 2] = ["passed by the last of 16 rules", "passed as replies"];
 
 /// A server that accepts anyone, with a cable to each of the others.
@@ -166,33 +165,28 @@ pub(crate) fn cycles(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 pub(crate) fn allow(plan: &Plan, report: &mut Report) -> Result<()> {
-    let method = "Both hosts have the rules. Replies are the data of a transfer that the receiver has opened.";
-    report.figure("allow", "CPU time with `allow` rules", "s/GB", method);
+    let method = "Each sample compares two transfers of a second, of which the first has the rules every other time. Both hosts have them. Replies are the data of a transfer that the receiver has opened.";
+    let figure = report.figure("allow", "CPU time per GB with `allow` rules", "of that without", method);
     let kind = tunnel::Kind::Hip { settings: "", transport: "udp" };
     let Tunnel { client, server, target, process_ids, .. } = &Tunnel::up(&kind, true);
     let others: String = (1..16).map(|port| format!("'tcp/{port}', ")).collect();
     let rules = format!("allow = [{others}'tcp/5201']");
-    let turns = [
-        (UNFILTERED, "", ""),
-        (FILTERED[0], &rules[..], ""),
-        (FILTERED[1], &rules[..], "--reverse"),
-    ];
-    // Many short turns, since the machine's speed drifts by more than the rules cost.
-    for (row, rules, direction) in
-        (0..plan.rounds * plan.seconds / 2).flat_map(|_| turns).chain(turns)
-    {
+    let cost = |rules: &str, direction: &str| -> Result<f64> {
         for (host, peer, addresses) in [(client, server, &[ADDRESS][..]), (server, client, &[])] {
             host.configure(&(peer.as_peer(addresses) + rules));
             host.ctl("reload").success();
         }
         let before = measure::cpu_seconds(process_ids)?;
         let tcp = measure::tcp(client, server, &format!("{target} {direction}"), 1)?;
-        report.add(
-            "allow",
-            row,
-            HERE,
-            [(measure::cpu_seconds(process_ids)? - before) / tcp.gigabytes],
-        );
+        Ok((measure::cpu_seconds(process_ids)? - before) / tcp.gigabytes)
+    };
+    // Many short turns, since the machine's speed drifts by more than the rules cost.
+    for turn in 0..plan.rounds * plan.seconds {
+        for (row, direction) in FILTERED.into_iter().zip(["", "--reverse"]) {
+            let (with, without) = (|| cost(&rules, direction), || cost("", direction));
+            let ratio = if turn % 2 == 0 { with()? / without()? } else { without()?.recip() * with()? };
+            figure.add(row, HERE, [ratio]);
+        }
     }
     Ok(())
 }

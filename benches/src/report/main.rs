@@ -55,7 +55,7 @@ const STEPS: [(&str, u64, Step); 20] = [
     ("threads", 6, scale::threads),
     ("floods", 14, load::floods),
     ("cycles", 20, load::cycles),
-    ("allow", 4, load::allow),
+    ("allow", 8, load::allow),
     ("router", 14, firewall::modes),
     ("decisions", 1, firewall::decisions),
     ("subscribers", 1, firewall::memory),

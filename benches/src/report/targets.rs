@@ -4,7 +4,7 @@ use crate::HERE;
 use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREGUARD};
 use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, PRESENT};
-use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS, UNFILTERED};
+use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
 
 enum Goal {
@@ -34,7 +34,6 @@ pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
                 - report.median("cycles", FIRST_CYCLES, column)?,
         )
     };
-    let filtered = extreme("allow", &FILTERED, Series::median, f64::max);
     let targets = [
         ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.0)),
         ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
@@ -85,9 +84,7 @@ pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
         ("descriptors that they leave behind", growth("descriptors"), AtMost(0.0)),
         (
             "CPU time per GB with `allow`, to none",
-            filtered
-                .zip(report.median("allow", UNFILTERED, HERE))
-                .map(|(with, without)| with / without),
+            extreme("allow", &FILTERED, Series::median, f64::max),
             AtMost(1.05),
         ),
         (
