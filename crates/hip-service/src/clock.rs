@@ -92,8 +92,12 @@ impl ResumeWatch {
     }
 }
 
+pub(crate) fn time_awake() -> Duration {
+    nix::time::ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from)
+}
+
 fn time_asleep() -> Duration {
-    let awake = nix::time::ClockId::CLOCK_MONOTONIC.now().map_or(Duration::ZERO, Duration::from);
+    let awake = time_awake();
     (now() - Instant::ZERO).saturating_sub(awake)
 }
 

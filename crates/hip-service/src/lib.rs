@@ -17,5 +17,6 @@ pub mod metrics;
 pub mod monitor;
 pub mod netlink;
 pub mod nftables;
+pub mod supervisor;
 
 mod seats;

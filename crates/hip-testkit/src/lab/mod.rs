@@ -5,6 +5,7 @@ pub mod crowd;
 pub mod flood;
 mod host;
 pub mod hotspot;
+mod manager;
 mod process;
 pub mod roaming;
 mod transfer;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 
 pub use self::capture::Capture;
 pub use self::host::Host;
+pub use self::manager::Manager;
 pub use self::process::{Outcome, Process};
 pub use self::transfer::Transfer;
 

@@ -46,6 +46,7 @@ use hip_service::feed::ListFeed;
 use hip_service::journal::Journal;
 use hip_service::metrics::MetricsServer;
 use hip_service::monitor::Monitor;
+use hip_service::supervisor::Supervisor;
 
 const PACKETS_PER_TURN: usize = 32;
 
@@ -65,6 +66,7 @@ struct Daemon {
     refresh: Refresh,
     interface: Option<Interface>,
     confined: Confined,
+    supervisor: Supervisor,
     warnings: Vec<String>,
     peers: Peers,
     /// By name.
@@ -122,6 +124,7 @@ impl Daemon {
         let mut alarm = Alarm::new()?;
         let mut resume_watch = ResumeWatch::new()?;
         let mut shutdown: Option<Shutdown> = None;
+        self.supervisor.ready();
         loop {
             if let Some(error) = self.failure.take() {
                 return Err(error).context("the data plane has stopped");
@@ -137,10 +140,12 @@ impl Daemon {
                 return Ok(());
             }
             let exit_by = shutdown.as_ref().map(|shutdown| shutdown.deadline);
-            let deadline = [self.endpoint.poll_timeout(), self.refresh.deadline(), exit_by]
-                .into_iter()
-                .flatten()
-                .min();
+            let next_ping = self.supervisor.ping_if_due();
+            let deadline =
+                [self.endpoint.poll_timeout(), self.refresh.deadline(), exit_by, next_ping]
+                    .into_iter()
+                    .flatten()
+                    .min();
             tokio::select! {
                 rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,
                 Some(packet) = self.dataplane.control_packets.recv() => self.handle_control_packets(packet),

@@ -18,9 +18,11 @@ use hip_service::journal::Importance;
 impl Daemon {
     /// Returns once the data plane has the change too. After an error, the old config stays.
     pub(super) async fn reload(&mut self) -> Response<Reloaded> {
+        self.supervisor.reloading();
         let outcome =
             self.apply_file().map_err(|error| format!("{error:#}; the old config stays in force"));
         self.sync().await;
+        self.supervisor.ready();
         match &outcome {
             Ok(reloaded) => {
                 let importance = if reloaded.needs_restart.is_empty() {

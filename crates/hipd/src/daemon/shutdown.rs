@@ -20,6 +20,7 @@ pub(super) struct Shutdown {
 impl Daemon {
     pub(super) fn begin_shutdown(&mut self) -> Shutdown {
         info!("shutting down");
+        self.supervisor.stopping();
         self.control_socket = None;
         self.unpinned.clear();
         let (servers, others): (Vec<Hit>, Vec<Hit>) = self

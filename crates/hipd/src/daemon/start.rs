@@ -26,6 +26,7 @@ use hip_service::clock;
 use hip_service::confine::{self, Needs};
 use hip_service::control_socket::{self, ControlSocket};
 use hip_service::monitor::Monitor;
+use hip_service::supervisor::Supervisor;
 
 impl Daemon {
     pub(super) fn start(config_path: &Path) -> Result<Self> {
@@ -78,6 +79,7 @@ impl Daemon {
             Resolver::open(hit, index).inspect_err(complain).ok()
         });
 
+        let supervisor = Supervisor::connect();
         // Nothing before this may start a thread.
         let confined =
             confine::enter(&config.confine, &needs(&config_path, &config), interface.is_some())?;
@@ -98,6 +100,7 @@ impl Daemon {
             refresh: Refresh::default(),
             interface,
             confined,
+            supervisor,
             warnings,
             peers: Peers::default(),
             unpinned: BTreeMap::new(),

@@ -3,6 +3,7 @@
 mod control;
 mod serving;
 mod startup;
+mod supervised;
 
 use hip_testkit::lab::Host;
 

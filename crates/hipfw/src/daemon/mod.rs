@@ -20,6 +20,7 @@ use hip_service::feed::ListFeed;
 use hip_service::journal::Journal;
 use hip_service::metrics::MetricsServer;
 use hip_service::monitor::Monitor;
+use hip_service::supervisor::Supervisor;
 use hipfw::{Judge, Refusal, Time};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -36,6 +37,7 @@ struct Daemon {
     config_path: PathBuf,
     config: FirewallConfig,
     confined: Confined,
+    supervisor: Supervisor,
     judge: Judge,
     feed: ListFeed,
     filter: Filter,
@@ -90,18 +92,21 @@ async fn serve(config_path: &Path) -> Result<()> {
     );
 
     let (mut alarm, mut swept_at) = (Alarm::new()?, clock::now());
+    daemon.supervisor.ready();
     loop {
         // Here and not in a branch below, which a flood could starve.
         if clock::now() - swept_at >= daemon.sweep_interval() {
             swept_at = clock::now();
             daemon.sweep()?;
         }
+        let next_sweep = swept_at + daemon.sweep_interval();
+        let deadline = daemon.supervisor.ping_if_due().map_or(next_sweep, |at| at.min(next_sweep));
         tokio::select! {
             logged = log.next() => match logged {
                 Ok(all) => all.iter().try_for_each(|logged| daemon.handle_packet(logged))?,
                 Err(_) => daemon.count_drop("overflow"),
             },
-            rung = alarm.wait_until(Some(swept_at + daemon.sweep_interval())) => rung.context("the timer failed")?,
+            rung = alarm.wait_until(Some(deadline)) => rung.context("the timer failed")?,
             () = daemon.feed.refreshed() => daemon.sweep()?,
             _ = link_monitor.changed() => daemon.follow_links()?,
             news = table_monitor.changed() => daemon.defend_tables(news)?,
@@ -112,11 +117,13 @@ async fn serve(config_path: &Path) -> Result<()> {
         }
     }
     info!("shutting down; the rules stay, and pass no HIP");
+    daemon.supervisor.stopping();
     daemon.filter.close_all().context("cannot close the open flows")
 }
 
 impl Daemon {
     fn new(config_path: PathBuf, config: FirewallConfig, resender: Resender) -> Result<Self> {
+        let supervisor = Supervisor::connect();
         // Before the feed starts its threads.
         let confined = confine::enter(&config.confine, &needs(&config_path, &config), true)?;
         let feed = ListFeed::start(&config.feed, None)?;
@@ -126,6 +133,7 @@ impl Daemon {
             config_path,
             config,
             confined,
+            supervisor,
             judge,
             feed,
             filter: Filter::open().context("cannot open a netlink socket")?,

@@ -24,8 +24,10 @@ impl Daemon {
 
     /// Open flows stay. Lists in files are in force on return, and those on the web soon after.
     pub(super) fn reload(&mut self) -> Response<Reloaded> {
+        self.supervisor.reloading();
         let outcome =
             self.apply_file().map_err(|error| format!("{error:#}; the old config stays in force"));
+        self.supervisor.ready();
         match &outcome {
             Ok(reloaded) => {
                 self.journal.publish(Importance::Notable, "reloaded", None, reloaded.to_string())

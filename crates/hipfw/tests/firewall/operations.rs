@@ -1,7 +1,7 @@
 //! Restarts, crashes, other programs' rules, and mistakes.
 
 use hip_testkit::lab::hotspot::{GATEWAY, WEB};
-use hip_testkit::lab::{Host, Transfer, wait_for};
+use hip_testkit::lab::{Host, Manager, Transfer, wait_for};
 
 use crate::hotspot::{entry, expect_drops, is_admitted, running, wait_for_refusal};
 
@@ -45,6 +45,22 @@ privileged! {
         assert_eq!(router.json("status")["warnings"], serde_json::json!([]));
         alice.start(&hotspot.gateway.as_peer(&GATEWAY[..1]));
         alice.ping(&hotspot.gateway);
+    }
+
+    fn the_service_manager_hears_of_the_start_a_reload_and_the_stop_and_is_pinged() {
+        let (mut hotspot, _alice) = running(1, "");
+        let router = &mut hotspot.routers[0];
+        let manager = Manager::listen(router, "@notify");
+        router.launch(&format!("{} WATCHDOG_USEC=100000 exec hipfw --config hipd.toml", manager.variable));
+        assert_eq!(manager.next_state(), "READY=1");
+        let start = std::time::Instant::now();
+        manager.expect_pings(10);
+        assert!(start.elapsed().as_secs() < 8, "the pings wait for the sweep");
+        router.ctl("reload").success();
+        manager.expect_reloading();
+        assert_eq!(manager.next_state(), "READY=1");
+        router.stop();
+        assert_eq!(manager.next_state(), "STOPPING=1");
     }
 
     fn what_is_idle_expires_and_its_counts_stay() {
