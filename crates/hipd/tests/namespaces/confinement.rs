@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hip_testkit::lab::{Host, Transfer, program, two_hosts, two_peers};
+use hip_testkit::lab::{Host, Manager, Transfer, program, two_hosts, two_peers};
 
 const NET_ADMIN: u64 = 1 << 12;
 const DAC_OVERRIDE: u64 = 1 << 1;
@@ -69,6 +69,48 @@ privileged! {
         ));
         assert_eq!(a.daemon().privileges(), (NOBODY, NET_ADMIN));
         reload_and_move(&a, &b, "");
+    }
+
+    fn the_service_manager_hears_from_it_after_it_has_become_a_user() {
+        let (mut a, b) = two_hosts();
+        a.sh("chown nobody .");
+        b.sh("chmod 700 .");
+        a.configure("user = 'nobody'");
+        for name in [b.path("notify").to_str().unwrap(), "@notify"] {
+            let manager = Manager::listen(&a, name);
+            a.launch(&format!("{} WATCHDOG_USEC=100000 exec hipd --config hipd.toml", manager.variable));
+            assert_eq!(manager.next_state(), "READY=1");
+            manager.expect_pings(2);
+            assert_eq!(a.daemon().privileges(), (NOBODY, NET_ADMIN));
+            assert_eq!(a.json("status")["confinement"]["landlock"], true);
+            a.stop();
+            assert_eq!(manager.next_state(), "STOPPING=1");
+        }
+    }
+
+    fn a_container_needs_each_capability_of_its_recipe_and_no_other() {
+        let recipe = fs::read_to_string(hip_testkit::testdata("../packaging/Containerfile")).unwrap();
+        let named = recipe.split("--cap-add ").skip(1).filter_map(|rest| rest.split_whitespace().next());
+        let named: Vec<_> = named.map(str::to_lowercase).collect();
+        let contained = |left_out: &str| {
+            let caps: String = named.iter().filter(|&name| name != left_out).map(|name| format!(",+{name}")).collect();
+            format!(
+                "exec unshare --mount sh -ec 'mount --bind -o ro /proc/sys /proc/sys; exec setpriv --no-new-privs --bounding-set -all{caps} hipd --config hipd.toml'"
+            )
+        };
+        let (mut a, b) = unconnected();
+        a.configure(&format!("threads = 2\n{}transport = 'raw'", b.as_peer(&["192.0.2.2"])));
+        a.launch(&contained(""));
+        a.ping(&b);
+        assert_eq!(a.json("status")["warnings"], serde_json::json!([]));
+        a.stop();
+        a.configure("threads = 2");
+        a.try_sh(&contained("net_admin")).fails_with("CAP_NET_ADMIN");
+        for name in named.iter().filter(|&name| name != "net_admin") {
+            a.launch(&contained(name));
+            assert_ne!(a.json("status")["warnings"], serde_json::json!([]), "{name} is not needed");
+            a.stop();
+        }
     }
 
     fn root_can_still_reload_from_another_users_private_folder() {
