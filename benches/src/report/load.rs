@@ -166,7 +166,8 @@ pub(crate) fn cycles(plan: &Plan, report: &mut Report) -> Result<()> {
 
 pub(crate) fn allow(plan: &Plan, report: &mut Report) -> Result<()> {
     let method = "Each sample compares two transfers of a second, of which the first has the rules every other time. Both hosts have them. Replies are the data of a transfer that the receiver has opened.";
-    let figure = report.figure("allow", "CPU time per GB with `allow` rules", "of that without", method);
+    let figure =
+        report.figure("allow", "CPU time per GB with `allow` rules", "of that without", method);
     let kind = tunnel::Kind::Hip { settings: "", transport: "udp" };
     let Tunnel { client, server, target, process_ids, .. } = &Tunnel::up(&kind, true);
     let others: String = (1..16).map(|port| format!("'tcp/{port}', ")).collect();
@@ -184,7 +185,8 @@ pub(crate) fn allow(plan: &Plan, report: &mut Report) -> Result<()> {
     for turn in 0..plan.rounds * plan.seconds {
         for (row, direction) in FILTERED.into_iter().zip(["", "--reverse"]) {
             let (with, without) = (|| cost(&rules, direction), || cost("", direction));
-            let ratio = if turn % 2 == 0 { with()? / without()? } else { without()?.recip() * with()? };
+            let ratio =
+                if turn % 2 == 0 { with()? / without()? } else { without()?.recip() * with()? };
             figure.add(row, HERE, [ratio]);
         }
     }
