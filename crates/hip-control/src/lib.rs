@@ -10,6 +10,7 @@ pub mod config;
 pub mod identity;
 pub mod policy;
 pub mod protocol;
+pub mod random;
 pub mod state;
 pub mod text;
 

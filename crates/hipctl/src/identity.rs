@@ -7,14 +7,15 @@ use std::path::Path;
 use anyhow::Result;
 use hip_control::client::NotRunning;
 use hip_control::config::{self, Address, Config};
-use hip_control::identity;
 use hip_control::protocol::{Host, Request};
+use hip_control::{identity, random};
 use hip_crypto::KeyAlgorithm;
 use serde_json::json;
 
 use crate::context::Context;
 
 pub(crate) fn keygen(context: &Context, algorithm: KeyAlgorithm, out: &Path) -> Result<()> {
+    random::wait_until_ready(|reason| _ = writeln!(io::stderr(), "hipctl: {reason}"))?;
     print_hit(context, &identity::create(out, algorithm)?.hit().to_string())
 }
 

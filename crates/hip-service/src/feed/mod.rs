@@ -1,5 +1,6 @@
 //! Keeping the subscriber list fresh. Each source has a thread, so that a slow one holds up nothing.
 
+#[cfg(feature = "http")]
 mod web;
 
 use std::fs::File;
@@ -48,6 +49,7 @@ struct State {
 impl ListFeed {
     /// Returns with the newest list of the cache, the files and the feed that it replaces.
     pub fn start(settings: &Feed, earlier: Option<&Self>) -> Result<Self> {
+        settings.sources.iter().try_for_each(ensure_supported)?;
         let earlier = earlier.filter(|earlier| earlier.shared.settings.signer == settings.signer);
         let (mut list, mut cache_problem) = (earlier.map(Self::list).unwrap_or_default(), None);
         let mut cached = 0;
@@ -175,7 +177,7 @@ impl Shared {
     }
 
     fn fetch(&self, source: &ListSource) -> Result<()> {
-        let Feed { signer, token, cache, .. } = &self.settings;
+        let Feed { signer, cache, .. } = &self.settings;
         // While the cache is behind, the list in force is worth reading again.
         let serial = || {
             let state = self.state.borrow();
@@ -183,7 +185,12 @@ impl Shared {
         };
         let newer = match source {
             ListSource::File(path) => List::read(open(path)?, *signer, serial()),
-            ListSource::Web(url) => List::read(web::get(url, token.as_ref())?, *signer, serial()),
+            #[cfg(feature = "http")]
+            ListSource::Web(url) => {
+                List::read(web::get(url, self.settings.token.as_ref())?, *signer, serial())
+            }
+            #[cfg(not(feature = "http"))]
+            ListSource::Web(_) => return ensure_supported(source),
         };
         let _taking = self.taking.lock();
         let is_wanted = |(list, _): &(List, _)| list.serial > serial() && !self.state.is_closed();
@@ -208,6 +215,16 @@ impl Shared {
         });
         Ok(())
     }
+}
+
+fn ensure_supported(source: &ListSource) -> Result<()> {
+    let (feature, is_built) = match source {
+        ListSource::File(_) => return Ok(()),
+        ListSource::Web(url) if url.starts_with("https") => ("https", cfg!(feature = "https")),
+        ListSource::Web(_) => ("http", cfg!(feature = "http")),
+    };
+    ensure!(is_built, "the source {source} needs a build with the cargo feature `{feature}`");
+    Ok(())
 }
 
 /// Opening a pipe would wait for ever.

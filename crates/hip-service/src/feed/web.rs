@@ -60,7 +60,7 @@ fn ask(
         }
         Error::StatusCode(code) => anyhow!("the server answers {code}"),
         Error::TlsRequired => {
-            anyhow!("it needs TLS, and this program was built without its feature `ring`")
+            anyhow!("it needs TLS, and this program was built without its feature `https`")
         }
         // Their text would repeat the address, with its secrets.
         Error::BadUri(_) | Error::Http(_) => anyhow!("the address is not valid"),

@@ -26,7 +26,7 @@ use hip_control::state::State;
 use hip_wire::{DropReason, Endpoint, Error, Hit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use self::gateway::Tunnels;
 use self::keylog::KeyLog;
@@ -101,6 +101,8 @@ struct Signals {
 }
 
 pub(crate) fn run(config_path: &Path) -> Result<()> {
+    // Before signals are caught, so that SIGTERM ends the wait.
+    hip_control::random::wait_until_ready(|reason| warn!("{reason}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

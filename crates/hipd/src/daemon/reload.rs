@@ -10,7 +10,7 @@ use hip_control::state::State;
 use hip_wire::Hit;
 
 use super::start::{install_guard, needs, open_relay};
-use super::{Daemon, KeyLog, ListFeed, MetricsServer, Unpinned};
+use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, names};
 use crate::dataplane::{Command, Policy};
 use hip_service::clock;
 use hip_service::journal::Importance;
@@ -46,6 +46,7 @@ impl Daemon {
 
         // Whatever can fail comes before anything is replaced.
         self.confined.check(&needs(&self.config_path, &new))?;
+        names::ensure_supported(&new)?;
         State::load(&new)?;
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
         let relay = open_relay(&mut new)?;
@@ -81,7 +82,7 @@ impl Daemon {
         }
         self.refresh_aliases();
         self.refresh_routes();
-        self.resolver.iter_mut().for_each(|resolver| resolver.announcer.announce());
+        self.resolver.iter_mut().for_each(Resolver::announce);
         Ok(Reloaded { needs_restart, ..reloaded })
     }
 

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::{
     Daemon, Journal, KeyLog, ListFeed, Lookups, MetricsServer, Peers, Refresh, Resolver, Totals,
-    Tunnels,
+    Tunnels, names,
 };
 use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::guard;
@@ -33,6 +33,7 @@ impl Daemon {
         let config_path =
             std::path::absolute(config_path).context("the config file's path is not valid")?;
         let mut config = Config::load(&config_path)?;
+        names::ensure_supported(&config)?;
         control_socket::ensure_vacant(&config.socket)?;
         confine::find_user(&config.confine)?;
         let identity = load_or_make_identity(&config.identity)?;
@@ -72,7 +73,7 @@ impl Daemon {
         let network =
             KernelNetwork::read(&config, tunnel).context("cannot read the addresses and routes")?;
         endpoint.set_network(clock::now(), network.clone());
-        let resolver = tunnel.filter(|_| config.resolver).and_then(|index| {
+        let resolver = tunnel.filter(|_| config.resolver && names::HAS_DNS).and_then(|index| {
             let complain = |error: &_| {
                 warnings.push(format!("NAME.hip is not served: port 53: {error}; use `hipctl hosts`, and set resolver = false"))
             };
@@ -129,7 +130,7 @@ impl Daemon {
         daemon.refresh_routes();
         daemon.refresh_subscribers();
         daemon.dataplane.wake();
-        daemon.resolver.iter_mut().for_each(|resolver| resolver.announcer.announce());
+        daemon.resolver.iter_mut().for_each(Resolver::announce);
         daemon.control_socket = Some(ControlSocket::open(
             &daemon.config.socket,
             call_sender,

@@ -4,7 +4,7 @@ use hip_control::config::transport_name;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
 use hip_wire::{AssociationStatus, Hit, Network, Path, PathReason};
 
-use super::{Daemon, ListFeed, Unpinned, describe, keylog};
+use super::{Daemon, ListFeed, Resolver, Unpinned, describe, keylog};
 use crate::dataplane::Counters;
 use crate::kernel::guard;
 use hip_service::clock;
@@ -49,11 +49,11 @@ impl Daemon {
             addresses: self.network.addresses(),
             guard,
             alias: self.aliases.as_ref().map(|table| table.own),
-            resolver: self.resolver.as_ref().map(|resolver| resolver.address),
+            resolver: self.resolver.as_ref().map(Resolver::address),
             resolver_announced: self
                 .resolver
                 .as_ref()
-                .is_some_and(|resolver| resolver.announcer.is_done()),
+                .is_some_and(Resolver::is_announced),
             serve: self.config.protocol.serve.iter().map(ToString::to_string).collect(),
             clients: self.endpoint.client_count(),
             inner_addresses: self.own_inner_addresses(),

@@ -51,3 +51,17 @@ fn what_stands_in_the_way_is_named() {
         .fails_with("cannot listen on UDP");
     host.ctl("status").success();
 }
+
+#[test]
+#[ignore = "needs strace"]
+fn a_random_pool_that_is_not_ready_is_waited_for_and_named() {
+    let mut host = Host::on_loopback("a");
+    host.configure("");
+    // The C library's own first call does not mind.
+    let unready = "strace -D -o /dev/null -e trace=getrandom -e inject=getrandom:error=EAGAIN:when=1..CALLS";
+    host.launch(&format!("exec {unready} {HIPD} 2>log"));
+    assert!(host.sh("head -1 log").contains("waiting for the kernel's random pool"));
+    host.stop();
+    host.launch(&format!("exec {HIPD} 2>log"));
+    assert!(!host.sh("cat log").contains("random pool"));
+}

@@ -54,6 +54,8 @@ struct Daemon {
 }
 
 pub(crate) fn run(config_path: &Path) -> Result<()> {
+    // Before signals are caught, so that SIGTERM ends the wait.
+    hip_control::random::wait_until_ready(|reason| warn!("{reason}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the runtime")?.block_on(serve(config_path))
 }

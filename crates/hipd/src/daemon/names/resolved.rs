@@ -17,7 +17,7 @@ const RESOLVED: &str = "org.freedesktop.resolve1";
 const BUS: &str = "org.freedesktop.DBus";
 const TIMEOUT: Timeout = Timeout::Duration(Duration::from_secs(5));
 
-pub(in crate::daemon) struct Announcer {
+pub(super) struct Announcer {
     hit: Hit,
     interface: u32,
     is_done: Arc<AtomicBool>,
@@ -29,12 +29,12 @@ impl Announcer {
         Self { hit, interface, is_done: Arc::default(), attempt: None }
     }
 
-    pub(in crate::daemon) fn is_done(&self) -> bool {
+    pub(super) fn is_done(&self) -> bool {
         self.is_done.load(Relaxed)
     }
 
     /// Tries in the background, if systemd-resolved seems to run.
-    pub(in crate::daemon) fn announce(&mut self) {
+    pub(super) fn announce(&mut self) {
         let is_busy = self.attempt.as_ref().is_some_and(|attempt| !attempt.is_finished());
         if is_busy || !Path::new("/run/systemd/resolve").exists() {
             return;

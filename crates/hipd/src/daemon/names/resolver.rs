@@ -20,8 +20,8 @@ const MAX_QUERY_LEN: usize = 512;
 
 pub(in crate::daemon) struct Resolver {
     socket: UdpSocket,
-    pub(in crate::daemon) address: SocketAddr,
-    pub(in crate::daemon) announcer: Announcer,
+    address: SocketAddr,
+    announcer: Announcer,
 }
 
 impl Resolver {
@@ -36,6 +36,18 @@ impl Resolver {
             address,
             announcer: Announcer::new(hit, interface),
         })
+    }
+
+    pub(in crate::daemon) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub(in crate::daemon) fn announce(&mut self) {
+        self.announcer.announce();
+    }
+
+    pub(in crate::daemon) fn is_announced(&self) -> bool {
+        self.announcer.is_done()
     }
 
     /// Never returns if there is no resolver. Peers get no answer: our names are not their business.
