@@ -18,8 +18,15 @@ pub struct Confined {
     granted: Option<files::Granted>,
 }
 
-/// Looks the user up while an error can still leave the host as it was.
-pub fn find_user(settings: &Confine) -> Result<Option<User>> {
+/// For while an error can still leave the host as it was, and before any file is made: a folder that
+/// exists is not given to the user.
+pub fn prepare(settings: &Confine, needs: &Needs) -> Result<Option<User>> {
+    let user = find_user(settings)?;
+    needs.make_folders(user.as_ref());
+    Ok(user)
+}
+
+fn find_user(settings: &Confine) -> Result<Option<User>> {
     let Some(name) = &settings.user else { return Ok(None) };
     let user =
         name.parse().map_or_else(|_| User::from_name(name), |id: u32| User::from_uid(id.into()));
@@ -37,8 +44,7 @@ pub fn find_user(settings: &Confine) -> Result<Option<User>> {
 
 /// Keeps CAP_NET_ADMIN if the daemon `manages_network`, and access to the files that it `needs`.
 pub fn enter(settings: &Confine, needs: &Needs, manages_network: bool) -> Result<Confined> {
-    let user = find_user(settings)?;
-    needs.make_folders(user.as_ref());
+    let user = prepare(settings, needs)?;
     let capabilities = privileges::reduce(user.as_ref(), needs, manages_network)
         .context("cannot give up privileges")?;
     if let Some(user) = &user {

@@ -1,6 +1,7 @@
 //! Joins fragments, within bounds.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use etherparse::defrag::IpDefragBuf;
@@ -37,12 +38,39 @@ impl<Hosts: Copy + PartialEq> Reassembly<Hosts> {
         let (_, began, mut buffer) = known.unwrap_or_else(|| {
             (key, Instant::now(), IpDefragBuf::new(key.1, Vec::new(), Vec::new()))
         });
-        buffer.add(offset, has_more, data).ok().filter(|()| buffer.sections().len() <= MAX_GAPS)?;
+        // An overlap could rewrite what a filter has judged (RFC 5722). A mere copy is passed over.
+        let start = usize::from(offset.value()) * 8;
+        let end = start + data.len();
+        let mut held = buffer.sections().iter().map(|part| part.start.into()..part.end.into());
+        match held.find(|part: &Range<usize>| part.start < end && start < part.end) {
+            Some(part) => (part.start <= start && end <= part.end).then_some(())?,
+            None => buffer.add(offset, has_more, data).ok()?,
+        }
+        (buffer.sections().len() <= MAX_GAPS).then_some(())?;
         if buffer.is_complete() {
             return Some(buffer.take_bufs().0);
         }
         self.0.truncate(MAX_PACKETS - 1);
         self.0.push_front((key, began, buffer));
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn join(fragments: &[(u16, bool, &[u8])]) -> Option<Vec<u8>> {
+        let mut reassembly = Reassembly::default();
+        fragments.iter().find_map(|&(words, has_more, data)| {
+            reassembly.add(((), IpNumber::UDP, 1), words.try_into().unwrap(), has_more, data)
+        })
+    }
+
+    #[test]
+    fn no_fragment_overwrites_another() {
+        let (first, last) = ((0, true, &[1; 16][..]), (2, false, &[1; 4][..]));
+        assert_eq!(join(&[first, (1, true, &[2; 8]), last]), Some(vec![1; 20]));
+        assert_eq!(join(&[first, (1, false, &[2; 12]), last]), None);
     }
 }

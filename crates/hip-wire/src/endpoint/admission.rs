@@ -19,11 +19,13 @@ impl Endpoint {
     }
 
     pub(super) fn standing(&self, peer: Hit, address: IpAddr) -> Standing {
+        let is_favoured = || self.favoured_address(peer) == Some(address);
         match (self.is_known(peer), self.host.config.accept == Accept::Any) {
-            (false, false) => Standing::Unwelcome,
-            _ if self.favoured_address(peer) == Some(address) => Standing::Familiar,
+            (true, _) if is_favoured() => Standing::Familiar,
             (true, _) => Standing::Known,
+            (false, true) if is_favoured() => Standing::Returning,
             (false, true) => Standing::Stranger,
+            (false, false) => Standing::Unwelcome,
         }
     }
 
@@ -55,7 +57,10 @@ impl Endpoint {
         let payer = self.associations.get(&peer).and_then(|association| {
             let source = association.guest_of.filter(|_| !self.peers.contains_key(&peer))?;
             association.session.as_ref()?.channel.verify_mac(packet).ok()?;
-            Some(Account::Source { source, is_known: self.is_known(peer) })
+            Some(match self.is_known(peer) {
+                true => Account::Subscribers(source),
+                false => Account::Source { source, is_known: false },
+            })
         });
         payer.map_or(Ok(()), |payer| self.host.defence.admit_work(self.host.now, payer))
     }

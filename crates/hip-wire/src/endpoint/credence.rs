@@ -57,6 +57,10 @@ impl Inquiry {
 }
 
 impl Credence {
+    pub(super) fn is_proven(self) -> bool {
+        self.evidence == Evidence::RepeatsNonce
+    }
+
     pub(super) fn payer(self, peer: Hit) -> Account {
         match self.evidence {
             Evidence::RepeatsNonce => Account::R1From(peer),

@@ -12,7 +12,7 @@ use super::session::Agreement;
 use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use super::{Event, Stage, State, notify};
 use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{DhGroupList, I1Nonce};
+use crate::param::DhGroupList;
 use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path};
 
 /// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.
@@ -26,6 +26,8 @@ pub(super) struct Dial {
     phase: Phase,
     /// The paths of the latest attempt.
     tried: Vec<Path>,
+    /// How many I1s went out; they take the paths in turn.
+    i1s_sent: usize,
     inquiry: Inquiry,
     failures: u32,
     /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
@@ -35,19 +37,12 @@ pub(super) struct Dial {
 
 enum Phase {
     Idle,
-    AwaitingR1(Search),
+    AwaitingR1(Retry),
     Solving(Box<Offer>),
     AwaitingR2(Box<SentI2>, Retry),
     BackingOff(Instant),
     /// An attempt begins at this time, unless there is no need by then. Data may wait for it.
     Postponed(Instant),
-}
-
-struct Search {
-    paths: Vec<Path>,
-    /// How many I1s went out; they take the paths in turn.
-    sent: usize,
-    retry: Retry,
 }
 
 impl Dial {
@@ -56,6 +51,7 @@ impl Dial {
             peer,
             phase: Phase::Idle,
             tried: Vec::new(),
+            i1s_sent: 0,
             inquiry: Inquiry::default(),
             failures: 0,
             suspicion: None,
@@ -87,10 +83,9 @@ impl Dial {
     pub(super) fn is_on_course(&self, host: &Host, paths: &[Path]) -> bool {
         match &self.phase {
             Phase::Idle | Phase::Postponed(_) => true,
-            Phase::AwaitingR1(search) => search.paths == paths,
             Phase::Solving(offer) => host.first_hop_mtu(offer.path).is_some(),
             Phase::AwaitingR2(sent, _) => host.first_hop_mtu(sent.agreement.path).is_some(),
-            Phase::BackingOff(_) => self.tried == paths,
+            Phase::AwaitingR1(_) | Phase::BackingOff(_) => self.tried == paths,
         }
     }
 
@@ -110,7 +105,7 @@ impl Dial {
     /// Whether our I1 may be crossing the peer's. One that had to be sent again may never arrive,
     /// as when the peer is behind a NAT, and must not keep the peer's own exchange out.
     pub(super) fn has_fresh_i1(&self) -> bool {
-        matches!(&self.phase, Phase::AwaitingR1(search) if search.sent > 0 && search.retry.transmissions() == 1)
+        matches!(&self.phase, Phase::AwaitingR1(retry) if self.i1s_sent > 0 && retry.transmissions() == 1)
     }
 
     pub(super) fn sent_i2(&self) -> Option<&SentI2> {
@@ -135,7 +130,7 @@ impl Dial {
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.phase {
             Phase::Idle => None,
-            Phase::AwaitingR1(Search { retry, .. }) | Phase::AwaitingR2(_, retry) => {
+            Phase::AwaitingR1(retry) | Phase::AwaitingR2(_, retry) => {
                 Some(retry.deadline())
             }
             Phase::Solving(_) => Some(now),
@@ -155,18 +150,26 @@ impl Dial {
     }
 
     fn search(&mut self, host: &mut Host) {
-        let paths = self.tried.clone();
+        let paths = &self.tried;
         // A second way to the same address waits for a timeout, so that the first choice wins.
         let first_choices = paths.iter().enumerate().take_while(|&(at, path)| {
             paths[..at].iter().all(|earlier| earlier.remote != path.remote)
         });
         let parallel = first_choices.count().min(PARALLEL_I1S);
-        let mut search =
-            Search { paths, sent: 0, retry: Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE) };
-        for _ in 0..parallel {
-            search.send_i1(host, self.peer, self.inquiry.nonce);
+        self.i1s_sent = 0;
+        (0..parallel).for_each(|_| self.send_i1(host));
+        self.phase = Phase::AwaitingR1(Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE));
+    }
+
+    fn send_i1(&mut self, host: &mut Host) {
+        let Some(turn) = self.i1s_sent.checked_rem(self.tried.len()) else { return };
+        self.i1s_sent += 1;
+        let mut i1 = Builder::new(PacketType::I1, host.hit, self.peer);
+        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.inquiry.nonce);
+        // The config's limit on groups keeps this far below the greatest length.
+        if let Ok(i1) = i1.finish() {
+            host.send(self.peer, self.tried[turn], &i1);
         }
-        self.phase = Phase::AwaitingR1(search);
     }
 
     /// Drops the attempt or the back-off, and returns what was agreed if I2 had gone out.
@@ -291,18 +294,16 @@ impl Dial {
                 return;
             }
             Phase::Solving(_) => return self.solve(host),
-            Phase::AwaitingR1(search) => {
-                let step = search.step(host.now);
+            Phase::AwaitingR1(retry) => {
+                let (step, paths) = (retry.step(host.now), &self.tried);
+                let has_asked_all = self.i1s_sent >= paths.len();
+                // The back-off begins only once every address has had an I1.
+                if step == RetryStep::Resend && !has_asked_all {
+                    *retry = retry.restarted(host.now, INITIAL_TIMEOUT, PATIENCE);
+                }
                 // A hint about one address says nothing of the others.
-                let is_one_address =
-                    search.paths.iter().all(|path| path.remote == search.paths[0].remote);
-                (
-                    Stage::I1Sent,
-                    step,
-                    search.retry.transmissions() > 2
-                        && is_one_address
-                        && search.sent >= search.paths.len(),
-                )
+                let is_one_address = paths.iter().all(|path| path.remote == paths[0].remote);
+                (Stage::I1Sent, step, retry.transmissions() > 2 && is_one_address && has_asked_all)
             }
             Phase::AwaitingR2(_, retry) => {
                 (Stage::I2Sent, retry.step(host.now), retry.transmissions() > 2)
@@ -310,18 +311,20 @@ impl Dial {
         };
         match (step, self.suspicion, &mut self.phase) {
             (RetryStep::Wait, ..) => {}
-            (RetryStep::GiveUp, None, Phase::AwaitingR1(search)) if search.paths.is_empty() => {
+            (RetryStep::GiveUp, None, Phase::AwaitingR1(_)) if self.tried.is_empty() => {
                 self.fail(host, stage, Failure::NoAddress);
             }
             (RetryStep::GiveUp, cause, _) => {
                 self.fail(host, stage, cause.unwrap_or(Failure::Timeout))
             }
             (RetryStep::Resend, Some(cause), _) if conclusive => self.fail(host, stage, cause),
-            (RetryStep::Resend, _, Phase::AwaitingR1(search)) => {
-                search.send_i1(host, self.peer, self.inquiry.nonce)
-            }
+            (RetryStep::Resend, _, Phase::AwaitingR1(_)) => self.send_i1(host),
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
-                host.send(self.peer, sent.agreement.path, &sent.packet)
+                host.send(self.peer, sent.agreement.path, &sent.packet);
+                // Its R1 may have been a replay, and our I1 lost.
+                if !self.inquiry.least.is_proven() {
+                    self.send_i1(host);
+                }
             }
             (RetryStep::Resend, ..) => {}
         }
@@ -353,30 +356,5 @@ impl Dial {
     pub(super) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
         self.back_off(host);
         host.emit(Event::Failed { peer: self.peer, stage, failure });
-    }
-}
-
-impl Search {
-    /// The back-off begins only once every address has had an I1.
-    fn step(&mut self, now: Instant) -> RetryStep {
-        let step = self.retry.step(now);
-        if step == RetryStep::Resend && self.sent < self.paths.len() {
-            self.retry = self.retry.restarted(now, INITIAL_TIMEOUT, PATIENCE);
-        }
-        step
-    }
-
-    fn send_i1(&mut self, host: &mut Host, peer: Hit, nonce: I1Nonce) {
-        let Some(&path) =
-            self.sent.checked_rem(self.paths.len()).and_then(|turn| self.paths.get(turn))
-        else {
-            return;
-        };
-        self.sent += 1;
-        let mut i1 = Builder::new(PacketType::I1, host.hit, peer);
-        // The config's limit on groups keeps this far below the greatest length.
-        if let Ok(i1) = i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&nonce).finish() {
-            host.send(peer, path, &i1);
-        }
     }
 }

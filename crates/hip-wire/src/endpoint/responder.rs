@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use super::challenges::Challenges;
 use super::channel::{Channel, Echoes, HipKeys};
-use super::defence::{Account, Applicant, Standing};
+use super::defence::{Account, Applicant};
 use super::host::{Host, MIN_SPI};
 use super::r1_pool::{Solved, Variant};
 use super::session::{Agreement, Candidates, Ice, Petition, Session};
@@ -97,7 +97,7 @@ impl Endpoint {
             let source = is_guest.then_some(address.into());
             host.defence.move_guest(core::mem::replace(&mut association.guest_of, source), source);
             let is_favoured = solved.difficulty < host.defence.difficulty(&host.config, host.now);
-            let is_favoured = is_favoured && applicant.standing == Standing::Familiar;
+            let is_favoured = is_favoured && applicant.is_favoured();
             host.defence.note_exchange(&host.config, host.now, applicant, is_guest && is_favoured);
             Ok(())
         })
@@ -138,7 +138,7 @@ impl Endpoint {
 
     fn difficulty_for(&self, applicant: Applicant) -> u8 {
         let Host { defence, config, now, .. } = &self.host;
-        if applicant.standing == Standing::Familiar {
+        if applicant.is_favoured() {
             defence.favoured_difficulty(config, *now, self.peers.contains_key(&applicant.hit))
         } else {
             defence.difficulty(config, *now)

@@ -127,6 +127,18 @@ fn a_flood_that_asks_twice_does_not_keep_out_a_host_that_was_here_before() {
 }
 
 #[test]
+fn strangers_that_were_here_before_do_not_crowd_out_a_peer() {
+    let mut sim = open_host(22);
+    let mut connect = |seed| connected_guest(&mut sim, seed, address(0)).unwrap().hit();
+    let guests: Vec<Hit> = (0..40).map(&mut connect).collect();
+    sim.establish(A, B);
+    sim.command(A, B, Endpoint::close).unwrap();
+    sim.run_for(secs(60));
+    let answered = connect_under_i1s(&mut sim, |_, n| (guests[n as usize % 40], address(0)));
+    assert!(answered <= 2 * (200 + 2 * 20), "{answered}");
+}
+
+#[test]
 fn answered_r1s_do_not_count() {
     let mut sim = Sim::pair(4);
     sim.network.latency = millis(0);
@@ -361,6 +373,23 @@ fn the_coming_and_going_of_others_spoils_no_puzzle() {
     assert_eq!(sim.deliver(i2), Err(DropReason::BadMac));
 }
 
+#[test]
+fn a_guest_that_parts_again_is_not_the_next_to_be_forgotten() {
+    let mut sim = open_host(23);
+    sim.command(B, A, Endpoint::remove_peer);
+    sim.reconfigure(B, |config| config.max_associations = 8);
+    let come_and_go = |sim: &mut Sim, seed| {
+        let mut guest = connected_guest(sim, seed, address(0)).unwrap();
+        guest.close(sim.now, sim[B].hit).unwrap();
+        converse(sim, &mut guest, address(0)).unwrap();
+    };
+    (0..8).for_each(|seed| come_and_go(&mut sim, seed));
+    sim.run_for(secs(30));
+    let i2 = bad_i2(&mut sim, &Intruder::new(0), address(1));
+    [0, 8].into_iter().for_each(|seed| come_and_go(&mut sim, seed));
+    assert_eq!(sim.deliver(i2), Err(DropReason::BadMac));
+}
+
 /// A real R1 of [`B`]'s, which an attacker has fetched for itself and turned to [`A`].
 fn stolen_r1(sim: &mut Sim, source: SocketAddr) -> Datagram {
     let mut r1 = r1_for(sim, sim[A].hit, ELSEWHERE.parse().unwrap()).unwrap();
@@ -391,6 +420,17 @@ fn a_replayed_r1_gives_way_to_the_real_one() {
         assert_eq!(sim.deliver(replayed), Err(DropReason::Unexpected));
         assert!(sim.run_until(millis(50), |sim| sim.state(A, B) == State::Established));
     }
+}
+
+#[test]
+fn a_replayed_r1_does_not_stop_a_lost_i1_from_being_repeated() {
+    let mut sim = open_host(24);
+    let replayed = stolen_r1(&mut sim, ELSEWHERE.parse().unwrap());
+    sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::I1));
+    sim.connect(A, B);
+    sim.network.filter = None;
+    sim.deliver(replayed).unwrap();
+    assert!(sim.run_until(secs(1), |sim| sim.state(A, B) == State::Established));
 }
 
 /// Takes I1_NONCE out, so that [`B`] answers as a host that does not know it.

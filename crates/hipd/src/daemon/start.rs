@@ -35,7 +35,7 @@ impl Daemon {
         let mut config = Config::load(&config_path)?;
         names::ensure_supported(&config)?;
         control_socket::ensure_vacant(&config.socket)?;
-        confine::find_user(&config.confine)?;
+        confine::prepare(&config.confine, &needs(&config_path, &config))?;
         let identity = load_or_make_identity(&config.identity)?;
         let hit = identity.hit();
         config.check_own_hit(hit)?;

@@ -6,6 +6,7 @@ use hip_esp::{DUMMY, beet};
 use hip_sys::Incoming;
 use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload, packet};
 
+use super::allow::quoted_destination;
 use super::crew::{FIRST, Parcel};
 use super::offload::{Carried, Coalescer, IPV4_IN_IP, IPV6_IN_IP, Inner};
 use super::send_queue::Outlet;
@@ -255,6 +256,11 @@ impl Worker {
             let header = carried.insert(header.ok_or("malformed")?);
             self.routes.admit(peer, header)?;
             payload = &mut payload[..header.len];
+            // A rule for a port must not let a peer speak for the flows of others.
+            let about = sa.rules.as_ref().and_then(|_| quoted_destination(opened.next_header, payload));
+            if about.is_some_and(|address| self.routes.owner(address) != Some(peer)) {
+                return Err("not_allowed");
+            }
         }
         if let Some(rules) = &sa.rules
             && let Err(denial) = self.filter.admit(peer, rules, opened.next_header, payload)

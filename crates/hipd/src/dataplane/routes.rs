@@ -67,7 +67,7 @@ impl Routes {
     }
 
     #[inline]
-    fn owner(&self, address: IpAddr) -> Option<Hit> {
+    pub(super) fn owner(&self, address: IpAddr) -> Option<Hit> {
         let lengths = self.lengths[usize::from(address.is_ipv4())].keys().rev();
         let mut networks = lengths.filter_map(|&len| IpNet::new(address, len).ok());
         self.may_travel(address)

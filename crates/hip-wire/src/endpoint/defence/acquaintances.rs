@@ -34,9 +34,13 @@ impl Acquaintances {
         spent_serial: u64,
     ) {
         let acquaintance = Acquaintance { spent_serial, address, parted_at: now };
-        if self.hosts.insert(hit, acquaintance).is_none() {
-            self.order.push_back(hit);
+        // Were a recent serial forgotten, the open puzzles of all newcomers would count as spent.
+        if self.hosts.insert(hit, acquaintance).is_some()
+            && let Some(place) = self.order.iter().rposition(|&other| other == hit)
+        {
+            self.order.remove(place);
         }
+        self.order.push_back(hit);
     }
 
     /// Forgets the oldest guests. `capacity` must leave room for all peers.

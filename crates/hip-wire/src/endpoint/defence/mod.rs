@@ -31,12 +31,14 @@ const MAX_ACCOUNTS: usize = 256;
 /// for the two accounts that all unproven R1s share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Account {
-    /// I2s with a solved puzzle, and all that a guest sends later. Known HITs have their own account,
-    /// lest a stranger behind the same NAT shut them out.
+    /// I2s with a solved puzzle, and all that a stranger sends later. Those that claim a known HIT
+    /// have their own account, lest busy strangers behind the same NAT shut them out.
     Source {
         source: SourceKey,
         is_known: bool,
     },
+    /// What known guests send later. Its MAC is right, so no impostor can run this one up.
+    Subscribers(SourceKey),
     /// R1s that carry the nonce of our I1 to this peer.
     R1From(Hit),
     UnprovenR1 {

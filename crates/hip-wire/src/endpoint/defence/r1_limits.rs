@@ -18,13 +18,15 @@ const SOURCE_INTERVAL: Duration = Duration::from_millis(50);
 const SOURCE_BURST: u32 = 200;
 /// More sources than a lane can keep in debt.
 const MAX_DEBTORS: usize = 64;
-const REPEATED: usize = 3;
+const REPEATED: usize = 4;
 
 /// What an I1 claims to be. Nothing proves it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::endpoint) enum Standing {
-    /// A host at the address where it was lately verified.
+    /// A known host at the address where it was lately verified.
     Familiar,
+    /// Likewise a stranger. It can make any number of HITs, so its address counts.
+    Returning,
     /// A peer, or a host on the list of guests.
     Known,
     /// Admitted as anyone is.
@@ -40,8 +42,8 @@ pub(in crate::endpoint) struct Applicant {
 }
 
 pub(super) struct R1Limits {
-    /// Familiar hosts, known ones, the rest, and those that were refused and ask again.
-    lanes: [Lane; 4],
+    /// Familiar hosts, known ones, returning ones, the rest, and those that were refused and ask again.
+    lanes: [Lane; 5],
     refused: Repeats,
     /// So that nobody can aim at the filter's bits.
     filter_key: [u8; 16],
@@ -87,12 +89,17 @@ impl R1Limits {
 }
 
 impl Applicant {
+    pub(in crate::endpoint) fn is_favoured(self) -> bool {
+        matches!(self.standing, Standing::Familiar | Standing::Returning)
+    }
+
     fn place(self) -> (usize, SourceKey) {
         match self.standing {
             // It has shown that it is at this address, which others behind its NAT may share.
             Standing::Familiar => (0, self.hit.into()),
             Standing::Known => (1, self.address.into()),
-            Standing::Stranger | Standing::Unwelcome => (2, self.address.into()),
+            Standing::Returning => (2, self.address.into()),
+            Standing::Stranger | Standing::Unwelcome => (3, self.address.into()),
         }
     }
 }

@@ -61,7 +61,8 @@ impl Flows {
         true
     }
 
-    /// Drops the expired flows before the table grows, and at its limit the least lately used eighth.
+    /// Drops the expired flows before the table grows, and at its limit the least lately used
+    /// eighth. Connections come last, since they may rest for days.
     fn make_room(&mut self, now: Instant) {
         if self.all.len() < self.all.capacity().min(MAX_FLOWS) {
             return;
@@ -73,8 +74,9 @@ impl Flows {
             // Or the next few flows would bring the next sweep.
             return self.all.reserve(before / 8);
         }
-        let mut by_age: Vec<_> = self.all.iter().map(|(&flow, &(_, at))| (at, flow)).collect();
-        by_age.sort_unstable_by_key(|&(at, _)| at);
+        let worth = |&(phase, used_at)| (phase == Phase::Connected, used_at);
+        let mut by_age: Vec<_> = self.all.iter().map(|(&flow, state)| (worth(state), flow)).collect();
+        by_age.sort_unstable_by_key(|&(worth, _)| worth);
         by_age[..missing].iter().for_each(|(_, flow)| _ = self.all.remove(flow));
     }
 }

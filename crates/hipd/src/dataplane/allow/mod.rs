@@ -164,6 +164,16 @@ fn sent_flow(peer: Hit, inner: &Inner<'_>, header: Header<'_>) -> Option<Flow> {
     Some(Flow { peer, addresses: inner.addresses, protocol: inner.protocol, ports })
 }
 
+/// For an ICMP error: where the packet that it quotes was going.
+#[inline]
+pub(super) fn quoted_destination(next_header: u8, payload: &[u8]) -> Option<IpAddr> {
+    let inner = Inner::parse(next_header, payload)?;
+    let Header::Error(quote) = Header::parse(inner.protocol, inner.transport?, false)? else {
+        return None;
+    };
+    Some(Inner::parse_ip(quote)?.addresses?[1])
+}
+
 /// The flow that an error is about, if the quote is of a packet that went the way the error came.
 #[cold]
 fn quoted_flow(peer: Hit, addresses: Option<[IpAddr; 2]>, quote: &[u8]) -> Option<Flow> {

@@ -169,6 +169,8 @@ fn an_error_must_quote_a_flow_with_that_peer() {
     ] {
         assert_eq!(filter.take(packet.clone()), verdict, "{packet:?}");
     }
+    let (next, payload) = from_router(OURS, tcp(22, 9, ACK));
+    assert_eq!(quoted_destination(next, &payload), Some(THEIRS.into()));
     let redirect = ipv4(THEIRS, OURS, 0, icmp(ICMP, 5, 0, &[0; 28]));
     assert_eq!(filter.admit(PEER, &[Ports::Icmp], redirect.0, &redirect.1), Err(Stray));
 }
@@ -205,12 +207,13 @@ fn flows_expire_unless_used_or_connected() {
 #[test]
 fn a_full_table_gives_up_the_flows_that_were_used_least_lately() {
     let (mut filter, ports) = (Filter::default(), 10_000..=60_000);
-    filter.send(udp(1, 9));
+    [udp(1, 9), tcp(2, 9, SYN), tcp(2, 9, ACK)].into_iter().for_each(|packet| filter.send(packet));
     for port in ports.clone() {
         filter.now = filter.now + Duration::from_micros(1);
         filter.send(udp(port, 9));
         assert_eq!(filter.take(udp(9, 1)), Ok(()));
     }
+    assert_eq!(filter.take(tcp(9, 2, ACK)), Ok(()), "an idle connection outlasts them");
     let open: Vec<u16> = ports.filter(|&port| filter.take(udp(9, port)).is_ok()).collect();
     assert!((flows::MAX_FLOWS * 7 / 8..flows::MAX_FLOWS).contains(&open.len()));
     assert_eq!(usize::from(60_001 - open[0]), open.len());
