@@ -16,11 +16,14 @@ pub(crate) fn build(with_variants: bool) -> Result<()> {
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
         Command::new(&cargo).args(["build", "--locked", "--profile", profile]).args(flags).status()
     };
-    let variants = [(PORTABLE, "--no-default-features"), (AWS_LC, "--features=aws-lc")];
-    for (name, flag) in variants.into_iter().filter(|_| with_variants) {
+    let variants = [
+        (PORTABLE, &["--no-default-features", "--features=algorithms"][..]),
+        (AWS_LC, &["--features=aws-lc"]),
+    ];
+    for (name, flags) in variants.into_iter().filter(|_| with_variants) {
         // The report says which are missing.
         std::fs::remove_file(variant_path(name)?).ok();
-        if build(&["-p", "hipd", flag])?.success() {
+        if build(&[&["-p", "hipd"], flags].concat())?.success() {
             std::fs::copy(lab::program("hipd"), variant_path(name)?)?;
         }
     }

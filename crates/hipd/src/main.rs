@@ -5,6 +5,7 @@
 mod arguments;
 mod daemon;
 mod dataplane;
+#[cfg(feature = "demo")]
 mod demo;
 mod kernel;
 
@@ -18,7 +19,12 @@ use self::arguments::{Arguments, Command};
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = match arguments.command {
+        #[cfg(feature = "demo")]
         Some(Command::Demo) => demo::run(),
+        #[cfg(not(feature = "demo"))]
+        Some(Command::Demo) => {
+            Err(anyhow::anyhow!("it needs a build with the cargo feature `demo`"))
+        }
         None => {
             hip_service::journal::log_to_stderr(arguments.log_level);
             daemon::run(&arguments.config)

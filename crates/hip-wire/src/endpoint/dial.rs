@@ -130,9 +130,7 @@ impl Dial {
     pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.phase {
             Phase::Idle => None,
-            Phase::AwaitingR1(retry) | Phase::AwaitingR2(_, retry) => {
-                Some(retry.deadline())
-            }
+            Phase::AwaitingR1(retry) | Phase::AwaitingR2(_, retry) => Some(retry.deadline()),
             Phase::Solving(_) => Some(now),
             Phase::BackingOff(until) | Phase::Postponed(until) => Some(*until),
         }

@@ -50,10 +50,7 @@ impl Daemon {
             guard,
             alias: self.aliases.as_ref().map(|table| table.own),
             resolver: self.resolver.as_ref().map(Resolver::address),
-            resolver_announced: self
-                .resolver
-                .as_ref()
-                .is_some_and(Resolver::is_announced),
+            resolver_announced: self.resolver.as_ref().is_some_and(Resolver::is_announced),
             serve: self.config.protocol.serve.iter().map(ToString::to_string).collect(),
             clients: self.endpoint.client_count(),
             inner_addresses: self.own_inner_addresses(),

@@ -257,7 +257,8 @@ impl Worker {
             self.routes.admit(peer, header)?;
             payload = &mut payload[..header.len];
             // A rule for a port must not let a peer speak for the flows of others.
-            let about = sa.rules.as_ref().and_then(|_| quoted_destination(opened.next_header, payload));
+            let about =
+                sa.rules.as_ref().and_then(|_| quoted_destination(opened.next_header, payload));
             if about.is_some_and(|address| self.routes.owner(address) != Some(peer)) {
                 return Err("not_allowed");
             }

@@ -58,7 +58,8 @@ fn a_random_pool_that_is_not_ready_is_waited_for_and_named() {
     let mut host = Host::on_loopback("a");
     host.configure("");
     // The C library's own first call does not mind.
-    let unready = "strace -D -o /dev/null -e trace=getrandom -e inject=getrandom:error=EAGAIN:when=1..CALLS";
+    let unready =
+        "strace -D -o /dev/null -e trace=getrandom -e inject=getrandom:error=EAGAIN:when=1..2";
     host.launch(&format!("exec {unready} {HIPD} 2>log"));
     assert!(host.sh("head -1 log").contains("waiting for the kernel's random pool"));
     host.stop();

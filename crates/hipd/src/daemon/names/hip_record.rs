@@ -1,44 +1,19 @@
 //! Fetching a peer's HIP record (RFC 8005 §4).
 
-use std::time::Duration;
-
-use hickory_resolver::TokioResolver;
-use hickory_resolver::config::ResolveHosts;
-use hickory_resolver::net::NetError;
-use hickory_resolver::proto::rr::{Name, RData, RecordType};
 use hip_control::text::Printable;
 use hip_crypto::DefaultProvider;
 use hip_wire::{DnsRecord, Hit};
 
-/// Short enough for a second try within one base exchange.
-const TIMEOUT: Duration = Duration::from_secs(2);
+use super::stub;
+
 const MAX_SERVERS: usize = 8;
 
 /// The HIT and the servers' names. If `known` is given, only records with that HIT count.
 pub(super) async fn fetch(name: &str, known: Option<Hit>) -> Result<(Hit, Vec<String>), String> {
-    let records = match query(name).await {
-        Err(error) if !error.is_no_records_found() => {
-            let error = error.to_string();
-            return Err(format!("cannot get the HIP record of {name}: {}", Printable(&error)));
-        }
-        records => records.unwrap_or_default(),
-    };
+    let records = stub::query(name, DnsRecord::TYPE).await.map_err(|error| {
+        format!("cannot get the HIP record of {name}: {}", Printable(&format!("{error:#}")))
+    })?;
     choose(name, &records, known)
-}
-
-/// Reads resolv.conf each time, since a mobile host's changes.
-async fn query(name: &str) -> Result<Vec<Vec<u8>>, NetError> {
-    let mut builder = TokioResolver::builder_tokio()?;
-    let options = builder.options_mut();
-    (options.timeout, options.cache_size, options.use_hosts_file) =
-        (TIMEOUT, 0, ResolveHosts::Never);
-    let kind = RecordType::from(DnsRecord::TYPE);
-    let found = builder.build()?.lookup(Name::from_ascii(format!("{name}."))?, kind).await?;
-    let data = found.answers().iter().filter_map(|record| match &record.data {
-        RData::Unknown { code, rdata } if *code == kind => Some(rdata.anything.clone()),
-        _ => None,
-    });
-    Ok(data.collect())
 }
 
 fn choose(name: &str, data: &[Vec<u8>], known: Option<Hit>) -> Result<(Hit, Vec<String>), String> {

@@ -8,6 +8,8 @@ mod pins;
 mod resolved;
 #[cfg(feature = "dns")]
 mod resolver;
+#[cfg(feature = "dns")]
+mod stub;
 #[cfg(not(feature = "dns"))]
 mod without_dns;
 

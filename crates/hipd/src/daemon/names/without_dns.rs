@@ -31,7 +31,9 @@ impl Resolver {
         match *self {}
     }
 
-    pub(in crate::daemon) async fn next_query(_: Option<&Self>) -> Option<(Infallible, SocketAddr)> {
+    pub(in crate::daemon) async fn next_query(
+        _: Option<&Self>,
+    ) -> Option<(Infallible, SocketAddr)> {
         std::future::pending().await
     }
 }

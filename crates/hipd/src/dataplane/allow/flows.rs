@@ -75,7 +75,8 @@ impl Flows {
             return self.all.reserve(before / 8);
         }
         let worth = |&(phase, used_at)| (phase == Phase::Connected, used_at);
-        let mut by_age: Vec<_> = self.all.iter().map(|(&flow, state)| (worth(state), flow)).collect();
+        let mut by_age: Vec<_> =
+            self.all.iter().map(|(&flow, state)| (worth(state), flow)).collect();
         by_age.sort_unstable_by_key(|&(worth, _)| worth);
         by_age[..missing].iter().for_each(|(_, flow)| _ = self.all.remove(flow));
     }
