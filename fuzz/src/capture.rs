@@ -14,7 +14,7 @@ use crate::input::Input;
 pub(crate) fn run(bytes: &[u8]) {
     let input = &mut Input(bytes);
     let keys = KeyLog::read(input.chunk(), 0).ok();
-    let summary = Decoder::new(keys, Vec::new()).run(input.0, |output| {
+    let summary = Decoder::new(keys, Vec::new(), None).run(input.0, |output| {
         if let Output::Record(record) = output {
             check(record);
         }

@@ -6,27 +6,97 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
+use hip_crypto::{Identity, KeyAlgorithm, KeyError, Pem, SystemRandom};
+use hip_wire::Hit;
 use zeroize::Zeroizing;
 
 use crate::files;
 
 const MAX_FILE_LEN: u64 = 64 * 1024;
 
+/// A host's HIT, and the one that peers of version 1 know it by.
+#[derive(Clone, Copy)]
+pub struct OwnHits {
+    pub hit: Hit,
+    pub v1: Option<Hit>,
+}
+
+impl OwnHits {
+    #[inline]
+    pub fn facing(self, peer: Hit) -> Hit {
+        self.v1.filter(|_| peer.is_v1()).unwrap_or(self.hit)
+    }
+
+    /// The one that this IPv6 packet must come from.
+    #[inline]
+    pub fn source_for(self, packet: &[u8]) -> Hit {
+        let destination = packet.get(24..).and_then(<[u8]>::first_chunk);
+        destination.map_or(self.hit, |&octets| self.facing(Hit::from_octets(octets)))
+    }
+
+    pub fn all(self) -> impl Iterator<Item = Hit> {
+        [self.hit].into_iter().chain(self.v1)
+    }
+}
+
+impl From<Hit> for OwnHits {
+    fn from(hit: Hit) -> Self {
+        Self { hit, v1: None }
+    }
+}
+
 pub fn load(path: &Path) -> Result<Identity> {
-    let read = || -> Result<Identity> {
-        let bytes = Zeroizing::new(files::read_bounded(File::open(path)?, MAX_FILE_LEN)?);
-        Ok(Identity::from_pem(&Zeroizing::new(files::decode(&bytes)?))?)
-    };
-    read().with_context(|| format!("cannot use the identity {}", path.display()))
+    read(path, Identity::from_pem)
 }
 
 /// Like [`load`], for a key that is to be used: it must be private. `None` if there is no file.
 pub fn load_private(path: &Path) -> Result<Option<Identity>> {
+    read_private(path, Identity::from_pem)
+}
+
+pub fn create(path: &Path, algorithm: KeyAlgorithm) -> Result<Identity> {
+    ensure_absent(path)?;
+    let identity = Identity::generate(algorithm, &mut SystemRandom::new()?)?;
+    store(path, &identity.to_pem()?).map(|()| identity)
+}
+
+/// The same for keys of version 1.
+#[cfg(feature = "compat")]
+pub mod v1 {
+    use hip_crypto::v1::Identity;
+
+    use super::*;
+
+    pub fn load(path: &Path) -> Result<Identity> {
+        read(path, Identity::from_pem)
+    }
+
+    pub fn load_private(path: &Path) -> Result<Option<Identity>> {
+        read_private(path, Identity::from_pem)
+    }
+
+    pub fn create(path: &Path) -> Result<Identity> {
+        ensure_absent(path)?;
+        let identity = Identity::generate(&mut SystemRandom::new()?)?;
+        store(path, &identity.to_pem()?).map(|()| identity)
+    }
+}
+
+type Parser<T> = fn(&str) -> Result<T, KeyError>;
+
+fn read<T>(path: &Path, parse: Parser<T>) -> Result<T> {
+    let read = || -> Result<T> {
+        let bytes = Zeroizing::new(files::read_bounded(File::open(path)?, MAX_FILE_LEN)?);
+        Ok(parse(&Zeroizing::new(files::decode(&bytes)?))?)
+    };
+    read().with_context(|| format!("cannot use the identity {}", path.display()))
+}
+
+fn read_private<T>(path: &Path, parse: Parser<T>) -> Result<Option<T>> {
     if path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
         return Ok(None);
     }
-    let identity = load(path)?;
+    let identity = read(path, parse)?;
     let (mode, shown) = (path.metadata()?.permissions().mode() & 0o777, path.display());
     ensure!(
         mode & 0o077 == 0,
@@ -35,21 +105,22 @@ pub fn load_private(path: &Path) -> Result<Option<Identity>> {
     Ok(Some(identity))
 }
 
-/// Makes a key, and stores it whole or not at all, with mode 0600.
-pub fn create(path: &Path, algorithm: KeyAlgorithm) -> Result<Identity> {
+pub fn ensure_absent(path: &Path) -> Result<()> {
     if path.symlink_metadata().is_ok() {
         bail!(
             "{} already exists, and an identity is never replaced; choose another file",
             path.display()
         );
     }
-    let identity = Identity::generate(algorithm, &mut SystemRandom::new()?)?;
-    let pem = identity.to_pem()?;
+    Ok(())
+}
+
+/// Stores a key whole or not at all, with mode 0600.
+pub fn store(path: &Path, pem: &Pem) -> Result<()> {
     let store = || -> io::Result<()> {
         files::create_parent(path)?;
         files::stage(path, pem.as_bytes(), 0o600)?.persist_noclobber(path)?;
         files::sync_parent(path)
     };
-    store().with_context(|| format!("cannot write the identity {}", path.display()))?;
-    Ok(identity)
+    store().with_context(|| format!("cannot write the identity {}", path.display()))
 }

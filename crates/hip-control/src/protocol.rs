@@ -56,6 +56,8 @@ impl From<String> for Refusal {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Host {
     pub hit: String,
+    /// For peers of version 1.
+    pub hit_v1: Option<String>,
     pub version: String,
     pub config: PathBuf,
     pub interface: Option<String>,
@@ -159,6 +161,8 @@ pub struct PeerStatus {
     /// Null until DNS has given it.
     pub hit: Option<String>,
     pub alias: Option<Ipv4Addr>,
+    /// Its profile, which makes it weaker.
+    pub compat: Option<String>,
     pub state: String,
     pub remote: Option<String>,
     pub local: Option<IpAddr>,

@@ -24,12 +24,14 @@ mod puzzle {
 }
 
 #[cfg(feature = "rsa")]
-pub(crate) static SHA256: Sha2<sha2::Sha256> = Sha2(puzzle::skip_sha256, PhantomData);
-pub(crate) static SHA384: Sha2<Sha384> = Sha2(puzzle::skip_sha384, PhantomData);
+pub(crate) static SHA256: Suite<sha2::Sha256> = Suite(puzzle::skip_sha256, PhantomData);
+pub(crate) static SHA384: Suite<Sha384> = Suite(puzzle::skip_sha384, PhantomData);
+#[cfg(feature = "compat")]
+pub(crate) static SHA1: Suite<sha1::Sha1> = Suite(|_, _, _, _| 0, PhantomData);
 
-pub(crate) struct Sha2<D>(Shortcut, PhantomData<fn() -> D>);
+pub(crate) struct Suite<D>(Shortcut, PhantomData<fn() -> D>);
 
-impl<D: EagerHash + Digest + Clone> Hash for Sha2<D> {
+impl<D: EagerHash + Digest + Clone> Hash for Suite<D> {
     fn output_len(&self) -> usize {
         <D as Digest>::output_size()
     }

@@ -32,6 +32,7 @@
 //! | `pem` | yes | `Identity::from_pem` and `Identity::to_pem`. |
 //! | `std` | yes | `SystemRandom`, tables for P-256, and vector instructions for puzzles. |
 //! | `ring` | yes | Faster signatures, from C and assembly. |
+//! | `compat` | no | The module `v1`, for peers of HIP version 1. |
 //! | `aws-lc` | no | Faster elliptic curves still, at the price of a long build. |
 
 #![no_std]
@@ -52,6 +53,8 @@ mod modp;
 #[cfg(feature = "std")]
 mod puzzle;
 mod random;
+#[cfg(feature = "compat")]
+pub mod v1;
 
 use hip_wire::crypto::{Cipher, CryptoError, Group, Hash, Provider};
 use hip_wire::{DhGroup, HipCipher, HitSuite, HostIdentity};
@@ -110,5 +113,10 @@ impl Provider for DefaultProvider {
         signature: &[u8],
     ) -> Result<(), CryptoError> {
         identity::verify(signer, message, signature)
+    }
+
+    #[cfg(feature = "compat")]
+    fn v1(&self) -> Option<&dyn Provider> {
+        Some(&v1::Algorithms)
     }
 }

@@ -12,6 +12,7 @@ pub struct Layout {
     iv_len: usize,
     /// A power of two.
     pub(crate) alignment: usize,
+    pub(crate) icv_len: usize,
 }
 
 impl Layout {
@@ -19,13 +20,17 @@ impl Layout {
     pub const fn of(suite: EspSuite) -> Option<Self> {
         match suite {
             EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
-                Some(Self { iv_len: 8, alignment: 4 })
+                Some(Self { iv_len: 8, alignment: 4, icv_len: ICV_LEN })
             }
             EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => {
-                Some(Self { iv_len: 16, alignment: 16 })
+                Some(Self::cbc(ICV_LEN))
             }
             _ => None,
         }
+    }
+
+    pub(crate) const fn cbc(icv_len: usize) -> Self {
+        Self { iv_len: 16, alignment: 16, icv_len }
     }
 
     /// Where the payload begins.
@@ -39,13 +44,13 @@ impl Layout {
     pub const fn sealed_len(self, payload_len: usize) -> usize {
         let padded =
             payload_len.saturating_add(TRAILER_LEN + self.alignment - 1) & !(self.alignment - 1);
-        padded.saturating_add(self.header_len() + ICV_LEN)
+        padded.saturating_add(self.header_len() + self.icv_len)
     }
 
     /// The longest payload whose ESP packet fits in `sealed_len` bytes, or zero.
     #[inline]
     pub const fn max_payload(self, sealed_len: usize) -> usize {
-        let padded = sealed_len.saturating_sub(self.header_len() + ICV_LEN) & !(self.alignment - 1);
+        let padded = sealed_len.saturating_sub(self.header_len() + self.icv_len) & !(self.alignment - 1);
         padded.saturating_sub(TRAILER_LEN)
     }
 }

@@ -35,6 +35,8 @@ pub mod beet;
 
 mod aead;
 mod cbc_hmac;
+#[cfg(feature = "compat")]
+mod compat;
 mod layout;
 mod replay;
 mod sa;

@@ -11,15 +11,17 @@ use hip_wire::{EspSuite, SaKeys};
 
 use crate::aead::Aead;
 use crate::cbc_hmac::CbcHmac;
-use crate::layout::{FIXED_HEADER_LEN, ICV_LEN, TRAILER_LEN};
+use crate::layout::{FIXED_HEADER_LEN, TRAILER_LEN};
 use crate::replay::ReplayWindow;
 use crate::{Error, Layout};
 
 /// Boxed, so that moving an association leaves no copy of its keys behind.
-enum Transform {
+pub(crate) enum Transform {
     Aead(Box<Aead>),
     Cbc128(Box<CbcHmac<Aes128>>),
     Cbc256(Box<CbcHmac<Aes256>>),
+    #[cfg(feature = "compat")]
+    CbcSha1(Box<CbcHmac<Aes128, sha1::Sha1>>),
 }
 
 impl Transform {
@@ -27,6 +29,13 @@ impl Transform {
         let (encryption, authentication) = (keys.encryption.expose(), keys.authentication.expose());
         if keys.suite.key_lengths() != Some((encryption.len(), authentication.len())) {
             return Err(Error::BadKeys);
+        }
+        match keys.compat {
+            #[cfg(feature = "compat")]
+            Some(compat) => return crate::compat::transform(compat, keys),
+            #[cfg(not(feature = "compat"))]
+            Some(_) => return Err(Error::BadKeys),
+            None => {}
         }
         let transform = match keys.suite {
             EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
@@ -44,6 +53,11 @@ impl Transform {
     }
 }
 
+/// Without 64-bit numbers, an old packet could pass for one of the next round.
+fn last_sequence(keys: &SaKeys) -> u64 {
+    if keys.compat.is_some() { u32::MAX.into() } else { u64::MAX }
+}
+
 /// The SPI of an ESP packet, by which its [`Opener`] is found.
 #[inline]
 pub fn spi(packet: &[u8]) -> Option<u32> {
@@ -56,13 +70,14 @@ pub struct Sealer {
     layout: Layout,
     transform: Transform,
     sequence: u64,
+    last_sequence: u64,
 }
 
 impl Sealer {
     /// Consumes the keys: a second sealer with them would repeat nonces.
     pub fn new(keys: SaKeys) -> Result<Self, Error> {
         let (transform, layout) = Transform::new(&keys)?;
-        Ok(Self { spi: keys.spi, layout, transform, sequence: 0 })
+        Ok(Self { spi: keys.spi, layout, transform, sequence: 0, last_sequence: last_sequence(&keys) })
     }
 
     /// The sizes of this association's packets.
@@ -82,11 +97,14 @@ impl Sealer {
     ) -> Result<usize, Error> {
         let len = self.layout.sealed_len(payload_len);
         let packet = buffer.get_mut(..len).ok_or(Error::BufferTooSmall)?;
-        let sequence = self.sequence.checked_add(1).ok_or(Error::Exhausted)?;
-        self.sequence = sequence;
+        if self.sequence == self.last_sequence {
+            return Err(Error::Exhausted);
+        }
+        self.sequence += 1;
+        let sequence = self.sequence;
 
         let (header, rest) = packet.split_at_mut(self.layout.header_len());
-        let (body, icv) = rest.split_at_mut(rest.len() - ICV_LEN);
+        let (body, icv) = rest.split_at_mut(rest.len() - self.layout.icv_len);
         header[..4].copy_from_slice(&self.spi.to_be_bytes());
         header[4..FIXED_HEADER_LEN].copy_from_slice(&(sequence as u32).to_be_bytes());
         let padding_len = body.len() - payload_len - TRAILER_LEN;
@@ -94,11 +112,13 @@ impl Sealer {
         padding.iter_mut().zip(1..).for_each(|(byte, count)| *byte = count);
         trailer.copy_from_slice(&[padding_len as u8, next_header]);
 
-        icv.copy_from_slice(&match &self.transform {
-            Transform::Aead(aead) => aead.seal(sequence, header, body),
-            Transform::Cbc128(cbc) => cbc.seal(sequence, header, body),
-            Transform::Cbc256(cbc) => cbc.seal(sequence, header, body),
-        }?);
+        match &self.transform {
+            Transform::Aead(aead) => icv.copy_from_slice(&aead.seal(sequence, header, body)?),
+            Transform::Cbc128(cbc) => cbc.seal(sequence, header, body, icv)?,
+            Transform::Cbc256(cbc) => cbc.seal(sequence, header, body, icv)?,
+            #[cfg(feature = "compat")]
+            Transform::CbcSha1(cbc) => cbc.seal(sequence, header, body, icv)?,
+        }
         Ok(len)
     }
 
@@ -117,6 +137,7 @@ pub struct Opener {
     layout: Layout,
     transform: Transform,
     window: Box<ReplayWindow>,
+    last_sequence: u64,
 }
 
 /// Where an opened packet's payload lies, and what it is.
@@ -135,7 +156,8 @@ impl Opener {
     /// Consumes the keys: a second opener with them would accept replays.
     pub fn new(keys: SaKeys) -> Result<Self, Error> {
         let (transform, layout) = Transform::new(&keys)?;
-        Ok(Self { spi: keys.spi, layout, transform, window: Box::new(ReplayWindow::new()) })
+        let (window, last_sequence) = (Box::new(ReplayWindow::new()), last_sequence(&keys));
+        Ok(Self { spi: keys.spi, layout, transform, window, last_sequence })
     }
 
     /// Authenticates and decrypts an ESP packet in place.
@@ -145,7 +167,7 @@ impl Opener {
     pub fn open(&mut self, packet: &mut [u8]) -> Result<Opened, Error> {
         let header_len = self.layout.header_len();
         let (header, rest) = packet.split_at_mut_checked(header_len).ok_or(Error::Malformed)?;
-        let (body, icv) = rest.split_last_chunk_mut::<ICV_LEN>().ok_or(Error::Malformed)?;
+        let (body, icv) = rest.split_at_mut(rest.len().saturating_sub(self.layout.icv_len));
         if body.is_empty()
             || body.len() & (self.layout.alignment - 1) != 0
             || spi(header) != Some(self.spi)
@@ -154,13 +176,17 @@ impl Opener {
         }
         let low = u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
         let sequence = self.window.widen(low).ok_or(Error::Exhausted)?;
-        if !self.window.is_new(sequence) {
+        if sequence > self.last_sequence || !self.window.is_new(sequence) {
             return Err(Error::Replayed);
         }
         match &self.transform {
-            Transform::Aead(aead) => aead.open(sequence, header, body, *icv),
-            Transform::Cbc128(cbc) => cbc.open(sequence, header, body, *icv),
-            Transform::Cbc256(cbc) => cbc.open(sequence, header, body, *icv),
+            Transform::Aead(aead) => {
+                aead.open(sequence, header, body, *icv.first_chunk().ok_or(Error::Malformed)?)
+            }
+            Transform::Cbc128(cbc) => cbc.open(sequence, header, body, icv),
+            Transform::Cbc256(cbc) => cbc.open(sequence, header, body, icv),
+            #[cfg(feature = "compat")]
+            Transform::CbcSha1(cbc) => cbc.open(sequence, header, body, icv),
         }?;
         let is_newest = self.window.record(sequence);
 
@@ -217,6 +243,27 @@ mod tests {
                 assert_eq!(newcomer.is_ok(), sequence < 1 << 32);
                 opener.open(&mut packet[..len]).unwrap();
             }
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "compat")]
+    fn without_the_high_half_no_number_is_used_or_taken_twice() {
+        use hip_wire::Compat::{Cutehip, Hipv1};
+
+        for (compat, suite) in [(Hipv1, EspSuite::AES128_CBC_SHA1), (Cutehip, EspSuite::AES256_CBC_SHA256)] {
+            let [ours, theirs] = [(); 2].map(|()| {
+                let mut keys = keys(suite);
+                keys.compat = Some(compat);
+                keys
+            });
+            let (mut sealer, mut opener) = (Sealer::new(ours).unwrap(), Opener::new(theirs).unwrap());
+            let first = sealer.seal_to_vec(&[], 59).unwrap();
+            opener.open(&mut first.clone()).unwrap();
+            sealer.sequence = u64::from(u32::MAX) - 1;
+            opener.open(&mut sealer.seal_to_vec(&[], 59).unwrap()).unwrap();
+            assert_eq!(opener.open(&mut first.clone()), Err(Error::Replayed));
+            assert_eq!(sealer.seal_to_vec(&[], 59), Err(Error::Exhausted));
         }
     }
 

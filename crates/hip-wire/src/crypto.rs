@@ -23,6 +23,12 @@ pub trait Provider: Send + Sync {
         message: &[u8],
         signature: &[u8],
     ) -> Result<(), CryptoError>;
+
+    /// What [`Compat::Hipv1`](crate::Compat::Hipv1) needs: a provider whose hash is SHA-1 for every
+    /// suite, and which checks the signatures of RFC 5201 §5.2.11.
+    fn v1(&self) -> Option<&dyn Provider> {
+        None
+    }
 }
 
 /// A suite's hash and what is built on it. Where input comes in parts, they are concatenated.

@@ -195,6 +195,9 @@ pub enum Error {
     /// The last exchange failed, and the next is not yet due.
     #[error("the last exchange failed, and the next is not yet due")]
     BackingOff,
+    /// The peer's [`Compat`](crate::Compat) has no such thing.
+    #[error("this peer's profile has no such thing; close the association, and connect again")]
+    NotInProfile,
     /// A packet would be longer than its header can state.
     #[error("{}", TooLarge)]
     TooLarge,

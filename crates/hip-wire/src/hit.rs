@@ -7,7 +7,7 @@ use crate::crypto::{CryptoError, Provider};
 use crate::{HiAlgorithm, HitSuite};
 
 /// RFC 7401 §3.2.
-const ORCHID_CONTEXT: [u8; 16] = 0xF0EF_F02F_BFF4_3D0F_E793_0C3C_6E61_74EA_u128.to_be_bytes();
+pub(crate) const ORCHID_CONTEXT: [u8; 16] = 0xF0EF_F02F_BFF4_3D0F_E793_0C3C_6E61_74EA_u128.to_be_bytes();
 const ORCHID_HASH_LEN: usize = 12;
 
 /// A Host Identity Tag: the IPv6 address that is hashed from a host's public key (RFC 7343).
@@ -36,9 +36,15 @@ impl Hit {
         self.0
     }
 
-    /// The suite that made this HIT.
+    /// The suite that made this HIT, unless it [is of version 1](Hit::is_v1).
     pub const fn suite(self) -> HitSuite {
         HitSuite(self.0[3] & 0x0f)
+    }
+
+    /// Whether it is a HIT of HIP version 1.
+    #[inline]
+    pub fn is_v1(self) -> bool {
+        within(self.into(), Self::PREFIX_V1)
     }
 
     /// Whether `address` lies in a HIT prefix, and so can never be a locator.
@@ -47,6 +53,7 @@ impl Hit {
     }
 }
 
+#[inline]
 fn within(address: Ipv6Addr, prefix: Ipv6Addr) -> bool {
     (address.to_bits() ^ prefix.to_bits()) >> (128 - Hit::PREFIX_LEN) == 0
 }
@@ -61,7 +68,7 @@ impl TryFrom<Ipv6Addr> for Hit {
     type Error = HitError;
 
     fn try_from(address: Ipv6Addr) -> Result<Self, HitError> {
-        if within(address, Self::PREFIX) {
+        if Self::is_hit(address.into()) {
             Ok(Self(address.octets()))
         } else {
             Err(HitError::OutsidePrefix)
@@ -97,7 +104,7 @@ pub enum HitError {
     #[error("not an IPv6 address")]
     NotIpv6,
     /// The address is an ordinary one.
-    #[error("outside the HIT prefix 2001:20::/28")]
+    #[error("outside the HIT prefix 2001:20::/28, and version 1's 2001:10::/28")]
     OutsidePrefix,
 }
 

@@ -86,7 +86,9 @@ registry! {
     ///
     /// `CHACHA20_POLY1305` has no number at IANA, and never appears in ESP_TRANSFORM: see
     /// [`Config::chacha20`](crate::Config::chacha20).
+    /// `AES128_CBC_SHA1` serves version 1 alone.
     EspSuite(u16) {
+        AES128_CBC_SHA1 = 1, "aes128-cbc-sha1";
         AES128_CBC_SHA256 = 8, "aes128-cbc-sha256";
         AES256_CBC_SHA256 = 9, "aes256-cbc-sha256";
         AES128_GCM = 13, "aes128-gcm";
@@ -181,6 +183,7 @@ impl EspSuite {
     /// The KEYMAT bytes that one direction draws: for encryption, then for authentication.
     pub const fn key_lengths(self) -> Option<(usize, usize)> {
         match self {
+            Self::AES128_CBC_SHA1 => Some((16, 20)),
             Self::AES128_CBC_SHA256 => Some((16, 32)),
             Self::AES256_CBC_SHA256 => Some((32, 32)),
             // The key and a four-byte salt (RFC 4106 §8.1).

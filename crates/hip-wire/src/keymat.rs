@@ -5,7 +5,7 @@ use core::fmt;
 use zeroize::Zeroizing;
 
 use crate::crypto::{CryptoError, Hash};
-use crate::{EspSuite, Hit};
+use crate::{Compat, EspSuite, Hit, Profile};
 
 /// Key bytes that are wiped when dropped and hidden from `Debug`.
 #[derive(Clone)]
@@ -43,17 +43,20 @@ pub struct SaKeys {
     pub encryption: Secret,
     /// The HMAC's key; empty for an AEAD.
     pub authentication: Secret,
+    /// The peer's departures from RFC 4303, if any. Neither has 64-bit sequence numbers.
+    pub compat: Option<Compat>,
 }
 
 impl SaKeys {
     /// Bundles keys that come from elsewhere than an [`Endpoint`](crate::Endpoint).
     pub fn new(spi: u32, suite: EspSuite, encryption: Secret, authentication: Secret) -> Self {
-        Self { spi, suite, encryption, authentication }
+        Self { spi, suite, encryption, authentication, compat: None }
     }
 }
 
 /// The stream of key bytes that two hosts draw from (RFC 7401 §6.5).
 pub struct Keymat {
+    profile: Profile,
     hash: &'static dyn Hash,
     kij: Secret,
     salt: Vec<u8>,
@@ -65,7 +68,13 @@ impl Keymat {
     /// From the Responder's hash, the Diffie-Hellman secret, the puzzle and the HITs in any order.
     pub fn new(hash: &'static dyn Hash, kij: Secret, i: &[u8], j: &[u8], hits: [Hit; 2]) -> Self {
         let [a, b] = hits;
-        Self { hash, kij, salt: [i, j].concat(), lesser: a.min(b), greater: a.max(b) }
+        let profile = Profile::default();
+        Self { profile, hash, kij, salt: [i, j].concat(), lesser: a.min(b), greater: a.max(b) }
+    }
+
+    /// The stream that a peer of this profile makes of the same.
+    pub fn speaking(self, profile: Profile) -> Self {
+        Self { profile, ..self }
     }
 
     /// The stream after a new Diffie-Hellman exchange, which keeps I and J (RFC 7402 §6.10).
@@ -89,7 +98,7 @@ impl Keymat {
         let start = usize::from(index) + if sender == self.greater { 0 } else { pair_len };
         let mut stream = Zeroizing::new(vec![0; start + pair_len]);
         let info = [self.lesser.octets(), self.greater.octets()];
-        self.hash.hkdf(&self.salt, self.kij.expose(), info.as_flattened(), &mut stream)?;
+        self.profile.expand(self.hash, (self.kij.expose(), &self.salt, info.as_flattened()), &mut stream)?;
         let (encryption, integrity) = stream[start..].split_at(encryption_len);
         Ok((Secret::new(encryption), Secret::new(integrity)))
     }
@@ -104,7 +113,7 @@ impl Keymat {
     ) -> Result<SaKeys, CryptoError> {
         let lengths = suite.key_lengths().ok_or(CryptoError::Unsupported)?;
         let (encryption, authentication) = self.draw(index, lengths, sender)?;
-        Ok(SaKeys::new(spi, suite, encryption, authentication))
+        Ok(SaKeys { spi, suite, encryption, authentication, compat: self.profile.compat() })
     }
 
     /// The index that follows both directions' ESP keys, if the stream holds them at `index`.
@@ -113,6 +122,10 @@ impl Keymat {
         let pair_len = encryption_len + authentication_len;
         let end = u16::try_from(usize::from(index) + 2 * pair_len).ok();
         end.filter(|_| self.has_room(index, pair_len))
+    }
+
+    pub(crate) fn profile(&self) -> Profile {
+        self.profile
     }
 
     pub(crate) fn kij(&self) -> &Secret {

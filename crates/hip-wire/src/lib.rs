@@ -43,6 +43,7 @@
 //! |---|---|---|
 //! | `server` | yes | Lets the host be a rendezvous or relay server. |
 //! | `traversal` | yes | Lets it register with such servers, and reach peers through a relay. |
+//! | `compat` | no | Lets it talk to HIPv1 and cutehip: see [`Compat`]. |
 //! | `small-tables` | no | Keeps tables in sorted vectors: less code and memory, but slow with thousands of peers. |
 //!
 //! # Stability
@@ -68,6 +69,8 @@ pub mod packet;
 #[doc(hidden)]
 pub mod param;
 
+#[cfg(feature = "compat")]
+mod compat;
 mod dns;
 mod endpoint;
 mod error;
@@ -76,6 +79,7 @@ mod ids;
 mod keymat;
 mod network;
 mod path;
+mod profile;
 mod relay;
 mod table;
 mod time;
@@ -100,5 +104,8 @@ pub use packet::ParseError;
 #[doc(inline)]
 pub use param::{InnerAddresses, ParamType};
 pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, UdpPayload};
+pub use profile::Compat;
+#[doc(hidden)]
+pub use profile::{Dialect, Profile, Updates};
 pub use relay::{DataRelay, RelayRules};
 pub use time::Instant;

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use hip_control::config::{self, Address, Ports};
 use hip_crypto::KeyAlgorithm;
-use hip_wire::{Hit, Keepalive, Service, Transport};
+use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
 
 const EXAMPLES: &str = "\
@@ -50,7 +50,12 @@ pub(crate) enum Verb {
         /// Print the HIT of this key file instead; needs no daemon
         #[arg(long, value_name = "FILE")]
         key: Option<PathBuf>,
+        /// Print the HIT for peers of HIP version 1
+        #[arg(long)]
+        v1: bool,
     },
+    /// Ask an address for its HIT, and offer to add it as a peer; needs no daemon
+    Discover(Discover),
     /// Add, change, remove or list peers
     #[command(subcommand)]
     Peer(PeerVerb),
@@ -111,6 +116,21 @@ pub(crate) enum Verb {
 }
 
 #[derive(Args)]
+pub(crate) struct Discover {
+    /// An IP address or host name, with a port if it is not 10500. That host needs `opportunistic = true`
+    pub(crate) address: Address,
+    /// What to call the peer [default: ask, on a terminal]
+    #[arg(long, value_parser = config::parse_name)]
+    pub(crate) name: Option<String>,
+    /// Add it without asking
+    #[arg(long, short, requires = "name")]
+    pub(crate) yes: bool,
+    /// Ask in HIP version 1, which is weaker
+    #[arg(long)]
+    pub(crate) v1: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Decode {
     /// A pcap or pcapng file, or - for standard input
     pub(crate) capture: PathBuf,
@@ -123,6 +143,9 @@ pub(crate) struct Decode {
     /// UDP ports to read besides 10500; needed only where the capture has ESP and no HIP
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) port: Vec<u16>,
+    /// Judge packets of version 2 by cutehip's rules, and not by the RFCs
+    #[arg(long, value_name = "PROFILE", value_parser = config::parse_compat)]
+    pub(crate) compat: Option<Profile>,
 }
 
 #[derive(Subcommand)]
@@ -177,7 +200,7 @@ pub(crate) enum PeerVerb {
         #[arg(value_parser = config::parse_name)]
         name: String,
         /// What `hipctl id` prints on the peer. With --dns it may be left out
-        #[arg(value_parser = config::parse_hit, required_unless_present = "dns")]
+        #[arg(value_parser = config::parse_peer_hit, required_unless_present = "dns")]
         hit: Option<Hit>,
         /// An IP address or host name, with a port if it is not 10500. None: the peer connects to us
         address: Vec<Address>,
@@ -193,7 +216,7 @@ pub(crate) enum PeerVerb {
         #[arg(long, value_parser = config::parse_name)]
         name: Option<String>,
         /// A new HIT
-        #[arg(long, value_parser = config::parse_hit)]
+        #[arg(long, value_parser = config::parse_peer_hit)]
         hit: Option<Hit>,
         #[command(flatten)]
         keys: PeerKeys,
@@ -239,10 +262,14 @@ pub(crate) struct PeerKeys {
     /// Whether the hosts behind it may begin connections through this one
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
     pub(crate) forward: Option<bool>,
+    /// If it does not follow RFC 7401, and so is weaker: hipv1 or cutehip; or off
+    #[arg(long, value_name = "PROFILE", value_parser = config::parse_compat)]
+    pub(crate) compat: Option<Profile>,
 }
 
 /// Named, so that clap does not take the flag's value for optional.
 type Register = Option<Service>;
+type Profile = Option<Compat>;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Allowance {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::net::{Ipv6Addr, SocketAddr};
 
 use anyhow::Result;
-use hip_control::config::{Config, FirewallConfig};
+use hip_control::config::{Config, FirewallConfig, weakness};
 use hip_control::identity;
 use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
@@ -53,7 +53,14 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     config.check_own_hit(own()?.hit())?;
     State::load(config)?;
 
+    if let Some(path) = config.identity_v1.as_ref().filter(|path| File::open(path).is_ok()) {
+        identity::v1::load_private(path)?.iter().try_for_each(|v1| config.check_own_hit(v1.hit()))?;
+    }
+
     let mut warnings = Vec::new();
+    for (name, compat) in config.peers.iter().filter_map(|peer| Some((&peer.name, peer.compat?))) {
+        warnings.push(format!("the peer {name} has compat {compat}, which is {}", weakness(compat)));
+    }
     if config.keylog.is_some() {
         warnings
             .push("the key log is on: whoever reads it can decrypt this host's traffic".to_owned());

@@ -2,9 +2,9 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use hip_control::client::NotRunning;
 use hip_control::config::{self, Address, Config};
 use hip_control::protocol::{Host, Request};
@@ -36,6 +36,20 @@ pub(crate) fn id(context: &Context, key: Option<&Path>) -> Result<()> {
         writeln!(io::stderr(), "On the other host, run:\n  {}", invitation(&host))?;
     }
     Ok(())
+}
+
+pub(crate) fn id_v1(context: &Context, key: Option<PathBuf>) -> Result<()> {
+    let running = || context.ask::<Host>(&Request::Host).ok()?.hit_v1;
+    if let Some(hit) = key.is_none().then(running).flatten() {
+        return print_hit(context, &hit);
+    }
+    let named = || {
+        let path = Config::load(&context.config_path())?.identity_v1;
+        path.filter(|path| path.exists()).context(
+            "this host has no identity of version 1; name a file as `identity_v1` in the config, and restart hipd to make it",
+        )
+    };
+    print_hit(context, &identity::v1::load(&key.map_or_else(named, Ok)?)?.hit().to_string())
 }
 
 fn print_hit(context: &Context, hit: &str) -> Result<()> {

@@ -6,6 +6,7 @@ mod arguments;
 mod check;
 mod context;
 mod decode;
+mod discover;
 mod doctor;
 mod firewall;
 mod identity;
@@ -56,7 +57,9 @@ fn main() -> ExitCode {
 fn run(context: &Context, verb: Verb) -> Result<()> {
     match verb {
         Verb::Keygen { algorithm, out } => identity::keygen(context, algorithm, &out),
-        Verb::Id { key } => identity::id(context, key.as_deref()),
+        Verb::Id { key, v1: false } => identity::id(context, key.as_deref()),
+        Verb::Id { key, v1: true } => identity::id_v1(context, key),
+        Verb::Discover(arguments) => discover::run(context, arguments),
         Verb::Peer(verb) => peers::run(context, verb),
         Verb::Status => context.relay(&Request::Status, |status| match status {
             EitherStatus::Host(host) => status::render(host),

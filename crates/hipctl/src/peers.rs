@@ -54,6 +54,7 @@ impl From<PeerKeys> for PeerChange {
             routes,
             lease,
             forward,
+            compat,
         } = keys;
         Self {
             addresses,
@@ -67,6 +68,7 @@ impl From<PeerKeys> for PeerChange {
             routes,
             lease,
             forward,
+            compat,
             ..Self::default()
         }
     }
@@ -124,6 +126,7 @@ fn list(context: &Context) -> Result<()> {
     let (peers, state) = (&config.peers, State::load(&config)?);
     let hit = |peer: &Peer| state.hit_of(peer).map(|hit| hit.to_string());
     let register = |peer: &Peer| peer.register.map(|service| service.to_string());
+    let compat = |peer: &Peer| peer.compat.map(|compat| compat.to_string());
     let addresses = |peer: &Peer| peer.addresses.iter().map(Address::to_string).collect::<Vec<_>>();
     let routes = |peer: &Peer| peer.routes.iter().map(ToString::to_string).collect::<Vec<_>>();
     let allow =
@@ -143,6 +146,7 @@ fn list(context: &Context) -> Result<()> {
             "routes": routes(peer),
             "lease": peer.lease,
             "forward": peer.forward,
+            "compat": compat(peer),
         })
     };
     context.report(&json!({ "peers": peers.iter().map(entry).collect::<Vec<_>>() }), |_| {
@@ -154,6 +158,7 @@ fn list(context: &Context) -> Result<()> {
                 peer.name.clone(),
                 hit(peer).unwrap_or_default(),
                 transport.into(),
+                compat(peer).unwrap_or_default(),
                 persistent.into(),
                 keepalive,
                 match allow(peer) {
@@ -172,6 +177,7 @@ fn list(context: &Context) -> Result<()> {
             "NAME",
             "HIT",
             "TRANSPORT",
+            "COMPAT",
             "PERSISTENT",
             "KEEPALIVE",
             "ALLOW",

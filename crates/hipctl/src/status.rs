@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use hip_control::config::{parse_compat, weakness};
 use hip_control::protocol::{Confinement, Host, PeerStatus, PolicyStatus, RefusedHost, Status};
 
 use crate::table::{self, bytes, seconds};
@@ -98,15 +99,18 @@ fn render_host(host: &Host) -> String {
         .into_iter()
         .flatten()
         .collect();
+    let v1 = host.hit_v1.as_ref().map(|hit| format!("HIT, v1    {hit}\n")).unwrap_or_default();
     format!(
-        "HIT        {}\nInterface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",
+        "HIT        {}\n{v1}Interface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",
         host.hit, host.port
     )
 }
 
 fn remarks(peer: &PeerStatus) -> impl Iterator<Item = String> {
     let path = peer.path.as_ref().zip(peer.path_reason.as_ref());
+    let compat = peer.compat.as_deref().and_then(|name| parse_compat(name).ok()?);
     let remarks = [
+        compat.map(|compat| format!("compat {compat} is {}", weakness(compat))),
         path.map(|(path, reason)| format!("{path}: {reason}")),
         peer.relay_quota_left.map(|left| format!("{} of its relay quota is left", bytes(left))),
         peer.last_error.clone(),

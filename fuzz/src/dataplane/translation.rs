@@ -16,7 +16,7 @@ const PEER_ALIAS: [u8; 4] = [198, 19, 0, 2];
 
 pub(super) fn run(input: &mut Input<'_>) {
     let table = AliasTable { own: OWN_ALIAS.into(), peers: [(PEER, PEER_ALIAS.into())].into() };
-    let mut aliases = Aliases::new(OWN, table, Some(SocketTable));
+    let mut aliases = Aliases::new(OWN.into(), table, Some(SocketTable));
     while !input.is_empty() {
         match input.flag() {
             true => send(&mut aliases, input.chunk()),

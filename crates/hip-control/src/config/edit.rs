@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use hip_wire::{Hit, Keepalive, Service, Transport};
+use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
 use toml_edit::{Array, Table, Value};
 
@@ -26,6 +26,7 @@ pub struct PeerChange {
     pub routes: Option<Vec<IpNet>>,
     pub lease: Option<bool>,
     pub forward: Option<bool>,
+    pub compat: Option<Option<Compat>>,
 }
 
 /// One edit. Other editors of the same folder wait until this one is dropped.
@@ -104,7 +105,7 @@ impl PeerChange {
             .addresses
             .as_ref()
             .map(|all| all.iter().map(Address::to_string).collect::<Array>());
-        let values: [(&str, Option<Value>); 13] = [
+        let values: [(&str, Option<Value>); 14] = [
             ("name", self.name.as_ref().map(Value::from)),
             ("hit", self.hit.map(|hit| hit.to_string().into())),
             ("addresses", addresses.map(Value::from)),
@@ -129,11 +130,13 @@ impl PeerChange {
             ),
             ("lease", self.lease.map(Value::from)),
             ("forward", self.forward.map(Value::from)),
+            ("compat", self.compat.flatten().map(|compat| compat.to_string().into())),
         ];
         for (key, is_removed) in [
             ("allow", self.allow == Some(None)),
             ("register", self.register == Some(None)),
             ("dns", self.dns == Some(None)),
+            ("compat", self.compat == Some(None)),
         ] {
             if is_removed {
                 set(table, key, None);

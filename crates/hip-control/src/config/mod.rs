@@ -22,7 +22,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use hip_wire::{Chacha20, Hit, Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Chacha20, Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 use ipnet::IpNet;
 
 pub use self::aliases::AliasRange;
@@ -38,7 +38,7 @@ pub use self::roster::{Roster, Subscriber, parse_date, parse_subscriber_name};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;
 pub use self::values::{
-    Address, keepalive_name, parse_hit, parse_host_name, parse_keepalive, parse_name,
+    Address, keepalive_name, parse_compat, parse_peer_hit, weakness, parse_hit, parse_host_name, parse_keepalive, parse_name,
     parse_register, parse_transport, transport_name,
 };
 use crate::files;
@@ -52,6 +52,7 @@ const MAX_FILE_LEN: u64 = 32 << 20;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub identity: PathBuf,
+    pub identity_v1: Option<PathBuf>,
     pub socket: PathBuf,
     pub interface: Option<String>,
     pub port: u16,
@@ -93,6 +94,7 @@ pub struct Peer {
     pub persistent: bool,
     pub keepalive: Keepalive,
     pub transport: Transport,
+    pub compat: Option<Compat>,
     /// What it may open towards us. `None`: everything.
     pub allow: Option<Vec<Ports>>,
     pub register: Option<Service>,
@@ -114,6 +116,7 @@ impl Default for Config {
         protocol.chacha20 = chacha20_for_this_processor();
         Self {
             identity: "/var/lib/hipd/identity.pem".into(),
+            identity_v1: None,
             socket: DEFAULT_SOCKET.into(),
             interface: Some("hip0".into()),
             port: UDP_PORT,
@@ -175,7 +178,7 @@ impl Config {
 
     /// Finds a peer by its name or its HIT.
     pub fn peer(&self, name_or_hit: &str) -> Option<&Peer> {
-        let hit = parse_hit(name_or_hit).ok();
+        let hit = parse_peer_hit(name_or_hit).ok();
         self.peers.iter().find(|peer| {
             (hit.is_some() && peer.hit == hit) || peer.name.eq_ignore_ascii_case(name_or_hit.trim())
         })

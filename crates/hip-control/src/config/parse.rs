@@ -15,6 +15,7 @@ use super::{
 
 const TOP_KEYS: &[&str] = &[
     "identity",
+    "identity_v1",
     "socket",
     "interface",
     "port",
@@ -22,6 +23,7 @@ const TOP_KEYS: &[&str] = &[
     "raw_ip",
     "mtu",
     "accept",
+    "opportunistic",
     "allow",
     "max_per_source",
     "idle_timeout",
@@ -61,6 +63,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     let top = Section::new(source, "", document.as_table(), None, TOP_KEYS)?;
     let mut config = Config::default();
     top.set("identity", &mut config.identity, |value| file_path(value, path))?;
+    config.identity_v1 = top.get("identity_v1", |value| file_path(value, path))?;
     top.set("socket", &mut config.socket, |value| file_path(value, path))?;
     top.set("interface", &mut config.interface, interface)?;
     top.set("port", &mut config.port, |value| integer(value, 1..=u16::MAX))?;
@@ -99,6 +102,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     top.set("accept", &mut protocol.accept, |value| {
         choose(string(value)?, &[("known", Accept::Known), ("any", Accept::Any)])
     })?;
+    top.set("opportunistic", &mut protocol.opportunistic, boolean)?;
     top.set("max_per_source", &mut protocol.max_guests_per_source, |value| {
         integer(value, 1..=1_000_000)
     })?;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use hip_wire::{Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, string};
 use super::{Address, AliasRange, Config, MAX_ADDRESSES, Peer, parse_network, ports, values};
@@ -21,6 +21,7 @@ pub(super) const KEYS: &[&str] = &[
     "routes",
     "lease",
     "forward",
+    "compat",
 ];
 const MAX_ROUTES: usize = 256;
 const MAX_SERVERS: usize = 8;
@@ -71,14 +72,16 @@ pub(super) fn parse(sections: &[Section<'_>], config: &Config) -> Result<Vec<Pee
 }
 
 fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError> {
+    let compat = section.get("compat", |value| values::parse_compat(string(value)?))?.flatten();
     let mut peer = Peer {
         name: section.require("name", |value| values::parse_name(string(value)?))?,
-        hit: section.get("hit", |value| values::parse_hit(string(value)?))?,
+        hit: section.get("hit", |value| values::parse_peer_hit(string(value)?))?,
         dns: section.get("dns", |value| values::parse_host_name(string(value)?))?,
         addresses: Vec::new(),
         persistent: false,
         keepalive: Keepalive::Auto,
-        transport: Transport::Udp,
+        transport: if compat == Some(Compat::Cutehip) { Transport::Raw } else { Transport::Udp },
+        compat,
         allow: ports::allow(section)?,
         register: None,
         via: Vec::new(),
@@ -137,13 +140,37 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
             "a relay is reached over udp only",
         ),
     ];
-    match mistakes.into_iter().find(|&(is_made, ..)| is_made) {
+    match mistakes.into_iter().chain(mistakes_of_profile(&peer, config)).find(|&(is_made, ..)| is_made) {
         Some((_, key, message)) => Err(section.error(key, message.into())),
         None => Ok(peer),
     }
 }
 
+/// Whether each is made, its key, and what to say.
+fn mistakes_of_profile(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static str); 5] {
+    let (is_v1, has_v1_hit) = (peer.compat == Some(Compat::Hipv1), peer.hit.is_some_and(Hit::is_v1));
+    let has_extras = peer.register.is_some() || !peer.via.is_empty() || peer.dns.is_some() || !peer.routes.is_empty();
+    [
+        (has_v1_hit && !is_v1, "hit", "this HIT is of version 1, which is weaker; to talk to it, give the peer compat = \"hipv1\""),
+        (is_v1 && !has_v1_hit, "compat", "hipv1 needs the peer's version 1 HIT, from 2001:10::/28"),
+        (
+            is_v1 && config.identity_v1.is_none(),
+            "compat",
+            "hipv1 needs a line such as identity_v1 = \"/var/lib/hipd/v1.pem\" at the top of the file, and then a restart of hipd",
+        ),
+        (peer.compat.is_some() && has_extras, "compat", "such a peer has no register, via, dns or routes"),
+        (
+            peer.compat == Some(Compat::Cutehip) && peer.transport != Transport::Raw,
+            "transport",
+            "cutehip speaks raw IP only",
+        ),
+    ]
+}
+
 fn server_addresses(server: &Peer) -> Result<Vec<Address>, String> {
+    if server.compat.is_some() {
+        return Err(format!("{} has compat, and so cannot be a server", server.name));
+    }
     let by_name = server.dns.clone().map(|dns| Address::Name(dns, UDP_PORT));
     let addresses: Vec<Address> = server.addresses.iter().cloned().chain(by_name).collect();
     if addresses.is_empty() {

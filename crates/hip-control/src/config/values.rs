@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use hip_wire::{Hit, Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
 /// The error says what is wrong and what would be right.
 pub(super) type Parsed<T> = Result<T, String>;
@@ -121,11 +121,30 @@ pub fn parse_host_name(text: &str) -> Parsed<String> {
     Ok(name.trim_end_matches('.').to_ascii_lowercase())
 }
 
+/// Of version 2.
 pub fn parse_hit(text: &str) -> Parsed<Hit> {
+    let hit = parse_peer_hit(text)?;
+    (!hit.is_v1()).then_some(hit).ok_or_else(|| format!("{hit} is a HIT of version 1, which cannot stand here"))
+}
+
+/// Of either version.
+pub fn parse_peer_hit(text: &str) -> Parsed<Hit> {
     let hit = unbracket(text).parse();
     hit.map_err(|error| {
         format!("{text:?} is not a HIT: it is {error}; `hipctl id` on the peer prints its HIT")
     })
+}
+
+pub fn parse_compat(text: &str) -> Parsed<Option<Compat>> {
+    choose(text, &[("hipv1", Some(Compat::Hipv1)), ("cutehip", Some(Compat::Cutehip)), ("off", None)])
+}
+
+/// What a profile gives up.
+pub fn weakness(compat: Compat) -> &'static str {
+    match compat {
+        Compat::Hipv1 => "weaker, since HIP version 1 rests on SHA-1, and takes 1024-bit keys and a 1536-bit group",
+        _ => "weaker, since cutehip takes replayed packets and forged R2 signatures, and cannot rekey or move",
+    }
 }
 
 pub fn parse_transport(text: &str) -> Parsed<Transport> {

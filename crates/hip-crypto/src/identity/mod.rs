@@ -2,9 +2,9 @@
 
 mod ecdsa;
 #[cfg(feature = "pem")]
-mod pem;
+pub(crate) mod pem;
 #[cfg(feature = "rsa")]
-mod rsa;
+pub(crate) mod rsa;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -98,6 +98,9 @@ pub enum KeyError {
     /// An RSA key needs 2048 to 4096 bits, and has this many.
     #[error("an RSA key needs 2048 to 4096 bits, and this one has {0}")]
     RsaSize(u32),
+    /// The key is not RSA of 1024 to 4096 bits or DSA of 1024, in PKCS#8 or PKCS#1 form.
+    #[error("the key is not RSA of 1024 to 4096 bits or DSA of 1024, in PKCS#8 or PKCS#1 form")]
+    UnsupportedForV1,
     /// This kind of key needs a feature of hip-crypto that this build leaves out.
     #[error("this kind of key needs a feature of hip-crypto that this build leaves out")]
     LeftOut,
@@ -174,7 +177,7 @@ impl Identity {
             }
             #[cfg(feature = "rsa")]
             PrivateKey::Rsa(key) => {
-                HostIdentity { algorithm: HiAlgorithm::RSA, key: key.public_field() }
+                HostIdentity { algorithm: HiAlgorithm::RSA, key: rsa::public_field(&key.key) }
             }
         };
         let hit = public.hit(&DefaultProvider).map_err(|_| KeyError::Unsupported)?;

@@ -16,10 +16,10 @@ use super::{EcdsaKey, KeyError, PrivateKey};
 
 /// RFC 5480 §2.1.1.1 and RFC 8017 §A.1. A build without these algorithms still knows their keys.
 const P384_OID: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.132.0.34");
-const RSA_OID: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
+pub(crate) const RSA_OID: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 
 /// The text of a private key, which is wiped when dropped and hidden from `Debug`.
-pub struct Pem(Zeroizing<String>);
+pub struct Pem(pub(crate) Zeroizing<String>);
 
 impl Deref for Pem {
     type Target = str;
@@ -61,7 +61,7 @@ pub(super) fn decode(text: &str) -> Result<PrivateKey, KeyError> {
 }
 
 /// The label and body of the only private key. `openssl ecparam` puts another block before it.
-fn find_private_block(text: &str) -> Result<(&str, &str), KeyError> {
+pub(crate) fn find_private_block(text: &str) -> Result<(&str, &str), KeyError> {
     let blocks = text
         .split("-----BEGIN ")
         .skip(1)
@@ -84,7 +84,7 @@ fn find_private_block(text: &str) -> Result<(&str, &str), KeyError> {
 }
 
 /// Takes any line length and line ending, since editors and pasting change both.
-fn decode_body(body: &str) -> Result<Zeroizing<Vec<u8>>, KeyError> {
+pub(crate) fn decode_body(body: &str) -> Result<Zeroizing<Vec<u8>>, KeyError> {
     if body.contains("Proc-Type:") {
         return Err(KeyError::Encrypted);
     }

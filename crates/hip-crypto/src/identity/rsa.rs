@@ -49,13 +49,6 @@ impl RsaKey {
         })
     }
 
-    /// The exponent's length, the exponent and the modulus (RFC 3110 §2).
-    pub(super) fn public_field(&self) -> Vec<u8> {
-        let exponent = self.key.e_bytes();
-        // The rsa crate takes no exponent that would need the three-byte length.
-        [&[exponent.len() as u8], &*exponent, &*self.key.n_bytes()].concat()
-    }
-
     pub(super) fn sign(
         &self,
         message: &[u8],
@@ -80,11 +73,15 @@ impl RsaKey {
     }
 }
 
-pub(super) fn verify(
-    public_field: &[u8],
-    message: &[u8],
-    signature: &[u8],
-) -> Result<(), CryptoError> {
+/// The exponent's length, the exponent and the modulus (RFC 3110 §2).
+pub(crate) fn public_field(key: &rsa::PrivateKey) -> Vec<u8> {
+    let exponent = key.e_bytes();
+    // The rsa crate takes no exponent that would need the three-byte length.
+    [&[exponent.len() as u8], &*exponent, &*key.n_bytes()].concat()
+}
+
+/// The exponent and the modulus.
+pub(crate) fn split_field(public_field: &[u8]) -> Result<[&[u8]; 2], CryptoError> {
     let (exponent, modulus) = match public_field {
         [0, high, low, rest @ ..] => {
             rest.split_at_checked(u16::from_be_bytes([*high, *low]).into())
@@ -97,6 +94,15 @@ pub(super) fn verify(
     if [exponent, modulus].iter().any(|number| number.first().is_none_or(|&byte| byte == 0)) {
         return Err(CryptoError::InvalidKey);
     }
+    Ok([exponent, modulus])
+}
+
+pub(super) fn verify(
+    public_field: &[u8],
+    message: &[u8],
+    signature: &[u8],
+) -> Result<(), CryptoError> {
+    let [exponent, modulus] = split_field(public_field)?;
     if !MODULUS_BITS.contains(&bit_length(modulus)) {
         return Err(CryptoError::Unsupported);
     }
@@ -117,7 +123,7 @@ fn verify_pss(e: &[u8], n: &[u8], message: &[u8], signature: &[u8]) -> Option<()
 }
 
 /// Of a big-endian number with no leading zero bytes.
-fn bit_length(number: &[u8]) -> u32 {
+pub(crate) fn bit_length(number: &[u8]) -> u32 {
     let bits = u32::try_from(number.len()).unwrap_or(u32::MAX).saturating_mul(8);
     bits - number.first().map_or(0, |byte| byte.leading_zeros())
 }

@@ -11,7 +11,9 @@ use crate::{DropReason, Hit};
 
 impl Endpoint {
     pub(super) fn is_admitted(&self, peer: Hit) -> bool {
-        self.host.config.accept == Accept::Any || self.is_known(peer)
+        // Only a peer's own config turns version 1 on.
+        let is_guest = || self.host.config.accept == Accept::Any || (self.is_guest)(peer);
+        self.peers.contains_key(&peer) || (!peer.is_v1() && is_guest())
     }
 
     pub(super) fn is_known(&self, peer: Hit) -> bool {

@@ -21,7 +21,7 @@ use crate::packet::{Packet, PacketType};
 use crate::param::Notification;
 use crate::time::{earliest, is_due};
 use crate::{
-    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, NotifyType, Path, SaKeys,
+    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, NotifyType, Path, Profile, SaKeys,
     Transport, UDP_PORT,
 };
 
@@ -108,6 +108,11 @@ impl Association {
         session.or(closing).or(self.dial.peer_identity())
     }
 
+    /// That of the session that is being closed, which the config may no longer name.
+    pub(super) fn closing_profile(&self) -> Option<Profile> {
+        self.closing.as_ref().map(|closing| closing.channel.profile())
+    }
+
     /// Begins an exchange, unless one is under way or not needed.
     pub(super) fn connect(&mut self, host: &mut Host, despite_backoff: bool) -> Result<(), Error> {
         if self.working_session().is_some() {
@@ -139,7 +144,7 @@ impl Association {
         let committed_to = self.session.as_ref().and_then(|session| session.committed_to);
         let cannot_register = config.register.is_some()
             && self.session.as_ref().is_some_and(|session| session.uses_ice());
-        if cannot_register || committed_to.zip(config.register).is_some_and(|(old, new)| old != new)
+        if cannot_register || self.config.compat != config.compat || committed_to.zip(config.register).is_some_and(|(old, new)| old != new)
         {
             self.close(host, CloseReason::Requested);
         }
@@ -327,15 +332,15 @@ impl Association {
             Some(Verdict::Retrying) => self.dial.postpone(host, REVIVAL_PAUSE),
             Some(Verdict::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
             Some(Verdict::Unresponsive) => {}
-            Some(Verdict::Stalled) => {
-                self.end_session(host, CloseReason::Lost);
+            Some(Verdict::Replace(reason)) => {
+                self.end_session(host, reason);
                 self.start_dial(host);
             }
             Some(Verdict::NoPath) => {
                 if let Some(session) = &self.session {
                     let failed =
                         Notification { kind: NotifyType::CONNECTIVITY_CHECKS_FAILED, data: &[] };
-                    notify::send(host, (self.peer, session.verified_path()), failed, false);
+                    notify::send(host, (self.peer, session.verified_path()), failed);
                 }
                 self.close(host, CloseReason::NoPath);
             }
@@ -350,6 +355,7 @@ impl Association {
         let paths = self.dial_paths(host);
         let lacks_route = paths.is_empty() && self.dial_targets().next().is_some();
         self.network_epoch = host.network_epoch;
+        self.dial.profile = Profile::of(self.config.compat);
         self.dial.start(host, paths, self.config.await_addresses || lacks_route);
         if lacks_route {
             self.dial.suspect(Failure::Unreachable(Hint::NoRoute));

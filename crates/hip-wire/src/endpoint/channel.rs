@@ -9,10 +9,11 @@ use crate::param::{
     self, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned,
     Encrypted,
 };
-use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Secret};
+use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Profile, Secret};
 
 /// The four HIP keys at the start of KEYMAT (RFC 7401 §6.5).
 pub(super) struct HipKeys {
+    pub(super) profile: Profile,
     /// RHASH: the Responder's hash.
     pub(super) hash: &'static dyn Hash,
     cipher: &'static dyn Cipher,
@@ -32,7 +33,17 @@ impl HipKeys {
         let lengths = (cipher.key_len(), hash.output_len());
         let (encrypt, send_mac) = keymat.draw(0, lengths, own)?;
         let (decrypt, receive_mac) = keymat.draw(0, lengths, peer)?;
-        Ok(Self { hash, cipher, encrypt, decrypt, send_mac, receive_mac })
+        Ok(Self { profile: keymat.profile(), hash, cipher, encrypt, decrypt, send_mac, receive_mac })
+    }
+
+    /// The key for the MAC of such a packet of ours.
+    pub(super) fn sending(&self, packet: PacketType) -> &[u8] {
+        if self.profile.swaps_mac_keys(packet) { &self.receive_mac } else { &self.send_mac }.expose()
+    }
+
+    /// Likewise for one of the peer's.
+    pub(super) fn receiving(&self, packet: PacketType) -> &[u8] {
+        if self.profile.swaps_mac_keys(packet) { &self.send_mac } else { &self.receive_mac }.expose()
     }
 
     /// The first KEYMAT byte that is free for ESP.
@@ -81,18 +92,26 @@ pub(super) struct Channel {
 }
 
 impl Channel {
+    pub(super) fn profile(&self) -> Profile {
+        self.keys.profile
+    }
+
+    pub(super) fn own_hit(&self, host: &Host) -> Hit {
+        host.hit_in(self.profile())
+    }
+
     pub(super) fn start(&self, host: &Host, kind: PacketType) -> Builder {
-        Builder::new(kind, host.hit, self.peer)
+        host.start(self.profile(), kind, self.peer)
     }
 
     /// Adds the MAC and the signature.
     pub(super) fn seal(&self, host: &mut Host, packet: &mut Builder) -> Result<Vec<u8>, Error> {
-        packet.mac(self.keys.hash, self.keys.send_mac.expose())?;
+        packet.mac(self.keys.hash, self.keys.sending(packet.kind))?;
         host.sign(packet)
     }
 
     pub(super) fn verify_mac(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
-        packet.verify_mac(self.keys.hash, self.keys.receive_mac.expose())
+        packet.verify_mac(self.keys.hash, self.keys.receiving(packet.kind()))
     }
 
     /// Checks the MAC, which is cheap, and then the signature.

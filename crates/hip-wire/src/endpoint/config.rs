@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use crate::crypto::Provider;
 use crate::param::EspChacha20;
-use crate::{DhGroup, Error, EspSuite, HipCipher, RegType, Transport, UDP_PORT};
+use crate::{Compat, DhGroup, Error, EspSuite, HipCipher, Hit, RegType, Transport, UDP_PORT};
 
 /// HIP_CIPHER, ESP_TRANSFORM and NAT_TRAVERSAL_MODE hold no more (RFC 7401 §5.2.8).
 pub(super) const MAX_OFFERS: usize = 6;
@@ -40,6 +40,8 @@ pub struct Config {
     pub encrypt_identity: bool,
     /// Who may connect.
     pub accept: Accept,
+    /// Whether an I1 that names no Responder gets an R1, which tells anyone our HIT (RFC 7401 §4.1.8).
+    pub opportunistic: bool,
     /// Hosts that are not peers are refused while this many associations exist.
     ///
     /// The tables that a flood fills shrink with it, so a small device should lower it.
@@ -91,6 +93,7 @@ impl Default for Config {
             max_puzzle_difficulty: 22,
             encrypt_identity: false,
             accept: Accept::Known,
+            opportunistic: false,
             max_associations: 32_768,
             max_guests_per_source: 1024,
             rekey_interval: Duration::from_secs(3600),
@@ -129,7 +132,8 @@ impl Config {
         require(offers.contains(&self.hip_ciphers.len()), "hip_ciphers needs 1 to 6 entries")?;
         require(
             self.esp_suites.iter().all(|&suite| {
-                suite.key_lengths().is_some() && suite != EspSuite::CHACHA20_POLY1305
+                let is_special = [EspSuite::CHACHA20_POLY1305, EspSuite::AES128_CBC_SHA1].contains(&suite);
+                suite.key_lengths().is_some() && !is_special
             }),
             "one of esp_suites is not a standard suite that we know",
         )?;
@@ -265,9 +269,25 @@ pub struct PeerConfig {
     pub register: Option<Service>,
     /// The rendezvous or relay servers with which this peer is registered.
     pub servers: Vec<SocketAddr>,
+    /// How it departs from RFC 7401. Nothing but this turns a departure on. It then has no servers,
+    /// and its profile decides over the algorithms in [`Config`].
+    pub compat: Option<Compat>,
 }
 
 impl PeerConfig {
+    pub(super) fn validate(&self, peer: Hit, has_v1: bool) -> Result<(), Error> {
+        let (is_standard, is_v1) = (self.compat.is_none(), self.compat == Some(Compat::Hipv1));
+        let is_raw_relay = (self.register, self.transport) == (Some(Service::Relay), Transport::Raw);
+        require(!is_raw_relay, "a relay is reached over UDP only")?;
+        require(is_standard || cfg!(feature = "compat"), "compat needs hip-wire's feature `compat`")?;
+        require(is_v1 == peer.is_v1(), "a version 1 HIT and the profile hipv1 need each other")?;
+        require(has_v1 || !is_v1, "the profile hipv1 needs an identity of version 1")?;
+        require(
+            is_standard || (self.register.is_none() && self.servers.is_empty()),
+            "a peer with compat is neither a server nor reached through one",
+        )
+    }
+
     /// The default, with one address.
     pub fn at(address: SocketAddr) -> Self {
         Self { addresses: vec![address], ..Self::default() }

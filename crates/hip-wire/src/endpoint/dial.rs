@@ -11,18 +11,20 @@ use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::session::Agreement;
 use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use super::{Event, Stage, State, notify};
-use crate::packet::{Builder, Packet, PacketType};
+use crate::packet::{Packet, PacketType};
 use crate::param::DhGroupList;
-use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path};
+use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile};
 
 /// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.
 const PARALLEL_I1S: usize = 3;
+const SLOW_TRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// Short enough that a peer which comes back is found within 15 s.
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 pub(super) struct Dial {
     peer: Hit,
+    pub(super) profile: Profile,
     phase: Phase,
     /// The paths of the latest attempt.
     tried: Vec<Path>,
@@ -49,6 +51,7 @@ impl Dial {
     pub(super) fn new(peer: Hit) -> Self {
         Self {
             peer,
+            profile: Profile::default(),
             phase: Phase::Idle,
             tried: Vec::new(),
             i1s_sent: 0,
@@ -156,13 +159,20 @@ impl Dial {
         let parallel = first_choices.count().min(PARALLEL_I1S);
         self.i1s_sent = 0;
         (0..parallel).for_each(|_| self.send_i1(host));
-        self.phase = Phase::AwaitingR1(Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE));
+        self.phase = Phase::AwaitingR1(self.schedule(host.now));
+    }
+
+    fn schedule(&self, now: Instant) -> Retry {
+        match self.profile.slow_timeout() {
+            Some(timeout) => Retry::steady(now, timeout, SLOW_TRIES),
+            None => Retry::new(now, INITIAL_TIMEOUT, PATIENCE),
+        }
     }
 
     fn send_i1(&mut self, host: &mut Host) {
         let Some(turn) = self.i1s_sent.checked_rem(self.tried.len()) else { return };
         self.i1s_sent += 1;
-        let mut i1 = Builder::new(PacketType::I1, host.hit, self.peer);
+        let mut i1 = host.start(self.profile, PacketType::I1, self.peer);
         i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.inquiry.nonce);
         // The config's limit on groups keeps this far below the greatest length.
         if let Ok(i1) = i1.finish() {
@@ -320,7 +330,7 @@ impl Dial {
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
                 host.send(self.peer, sent.agreement.path, &sent.packet);
                 // Its R1 may have been a replay, and our I1 lost.
-                if !self.inquiry.least.is_proven() {
+                if !self.inquiry.least.is_proven() && self.profile == Profile::default() {
                     self.send_i1(host);
                 }
             }
@@ -333,7 +343,7 @@ impl Dial {
         if offer.expires <= host.now {
             return self.fail(host, Stage::Solving, Failure::PuzzleTimeout);
         }
-        if !offer.solve_some(host.hit) {
+        if !offer.solve_some(host) {
             self.phase = Phase::Solving(offer);
             return;
         }
@@ -342,10 +352,7 @@ impl Dial {
                 self.suspicion = None;
                 host.send(self.peer, sent.agreement.path, &sent.packet);
                 host.emit(Event::Progress { peer: self.peer, stage: Stage::I2Sent });
-                self.phase = Phase::AwaitingR2(
-                    Box::new(sent),
-                    Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE),
-                );
+                self.phase = Phase::AwaitingR2(Box::new(sent), self.schedule(host.now));
             }
             Err(reason) => self.fail(host, Stage::Solving, Failure::Rejected(reason)),
         }

@@ -180,6 +180,8 @@ pub enum CloseReason {
     Lost,
     /// Connectivity checks found no path for data.
     NoPath,
+    /// The peer's profile has no rekey or move, so a new exchange takes its place.
+    Renewed,
 }
 
 impl fmt::Display for CloseReason {
@@ -191,6 +193,7 @@ impl fmt::Display for CloseReason {
             Self::Removed => "no longer admitted",
             Self::Lost => "the peer stayed silent",
             Self::NoPath => "no path for data",
+            Self::Renewed => "a new exchange takes its place",
         })
     }
 }

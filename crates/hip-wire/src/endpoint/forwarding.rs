@@ -125,7 +125,7 @@ impl Endpoint {
             let prohibited =
                 Notification { kind: NotifyType::RVS_HMAC_PROHIBITED_WITH_RELAY, data: &[] };
             let relay = relay.peer;
-            notify::send(&mut self.host, (relay, arrival), prohibited, false);
+            notify::send(&mut self.host, (relay, arrival), prohibited);
             return Err(DropReason::ForgedOrigin);
         }
         let (service, mac_type, address) = match (packet.get()?, packet.get()?) {

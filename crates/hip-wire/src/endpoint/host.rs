@@ -13,14 +13,16 @@ use super::servers::Servers;
 use super::timing::{RateLimit, SourceLimit};
 use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
-use crate::packet::{Builder, Packet};
-use crate::param::{HostId, ParamType, Signature};
+use crate::packet::{Builder, Packet, PacketType};
+use crate::param::{self, HostId, ParamType, Signature};
 use crate::table::Table;
-use crate::{DhGroup, Error, Hit, Instant, Network, Path, Secret, Source, Transmit, Transport};
+use crate::{DhGroup, DropReason, Error, Hit, Instant, Network, Path, Profile, Secret, Source, Transmit, Transport};
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
 pub(super) const MIN_SPI: u32 = 256;
 pub(super) const ETHERNET_MTU: u16 = 1500;
+/// Each fails once in 256 times at most.
+const MAX_DH_TRIES: usize = 8;
 
 pub(super) struct Host {
     pub(super) hit: Hit,
@@ -28,7 +30,9 @@ pub(super) struct Host {
     pub(super) hash: &'static dyn Hash,
     pub(super) config: Config,
     pub(super) provider: Box<dyn Provider>,
-    pub(super) signer: Box<dyn Signer>,
+    signer: Box<dyn Signer>,
+    /// Who we are to peers of version 1.
+    pub(super) v1: Option<(Hit, Box<dyn Signer>)>,
     pub(super) random: Box<dyn Random>,
     /// The length of our latest signature.
     pub(super) signature_len: usize,
@@ -68,6 +72,7 @@ impl Host {
             config,
             provider,
             signer,
+            v1: None,
             random,
             signature_len: 0,
             network: None,
@@ -95,11 +100,33 @@ impl Host {
         self.emit(Event::Transmit(Transmit::new(peer, path, packet)));
     }
 
+    /// Our HIT, as peers of this profile know it.
+    pub(super) fn hit_in(&self, profile: Profile) -> Hit {
+        self.v1.as_ref().filter(|_| profile.version() == 1).map_or(self.hit, |(hit, _)| *hit)
+    }
+
+    /// RHASH where we are the Responder.
+    pub(super) fn hash_in(&self, profile: Profile) -> &'static dyn Hash {
+        profile.hash(&*self.provider, self.hit).unwrap_or(self.hash)
+    }
+
+    pub(super) fn start(&self, profile: Profile, kind: PacketType, peer: Hit) -> Builder {
+        Builder::speaking(profile, kind, self.hit_in(profile), peer)
+    }
+
     pub(super) fn sign(&mut self, packet: &mut Builder) -> Result<Vec<u8>, Error> {
-        let bytes = packet.sign(&*self.signer, &mut *self.random)?.finish()?;
-        let signature = Packet::parse(&bytes).and_then(|packet| packet.require::<Signature<'_>>());
-        self.signature_len = signature.map_or(0, |signature| signature.signature.len());
+        let signer = signer_in(packet.profile, &*self.signer, &self.v1);
+        let bytes = packet.sign(signer, &mut *self.random)?.finish()?;
+        if packet.profile == Profile::default() {
+            let signature = Packet::parse(&bytes).and_then(|packet| packet.require::<Signature<'_>>());
+            self.signature_len = signature.map_or(0, |signature| signature.signature.len());
+        }
         Ok(bytes)
+    }
+
+    pub(super) fn presign(&mut self, r1: &mut Builder) -> Result<Vec<u8>, Error> {
+        let signer = signer_in(r1.profile, &*self.signer, &self.v1);
+        Ok(r1.presign(signer, &mut *self.random)?.finish()?)
     }
 
     pub(super) fn addresses(&self) -> Vec<IpAddr> {
@@ -129,19 +156,42 @@ impl Host {
         network.first_hop_mtu(path.local.or_else(|| self.source_for(path.remote)?)?, path.remote)
     }
 
-    pub(super) fn host_id(&self) -> HostId<'_> {
-        self.signer.identity().into()
+    pub(super) fn host_id(&self, profile: Profile) -> HostId<'_> {
+        signer_in(profile, &*self.signer, &self.v1).identity().into()
+    }
+
+    /// The whole parameter, as it goes out in R1.
+    pub(super) fn host_id_tlv(&self, profile: Profile) -> Vec<u8> {
+        let tlv = param::encode(&self.host_id(profile));
+        profile.outgoing(PacketType::R1, ParamType::HOST_ID, tlv).unwrap_or_default()
     }
 
     /// Adds HOST_ID for those who lack our key, unless we hide it from observers.
     pub(super) fn introduce(&self, packet: &mut Builder) {
         if !self.config.encrypt_identity && !packet.has(ParamType::HOST_ID) {
-            packet.push(&self.host_id());
+            packet.push(&self.host_id(packet.profile));
         }
     }
 
     pub(super) fn generate_dh(&mut self, group: DhGroup) -> Result<Box<dyn DhKey>, CryptoError> {
         self.provider.group(group).ok_or(CryptoError::Unsupported)?.generate(&mut *self.random)
+    }
+
+    /// A new key, and its Kij with `peer_value`. Peers of the profile all read that Kij alike.
+    pub(super) fn agree_anew(
+        &mut self,
+        profile: Profile,
+        group: DhGroup,
+        peer_value: &[u8],
+    ) -> Result<(Box<dyn DhKey>, Secret), DropReason> {
+        for _ in 0..MAX_DH_TRIES {
+            let key = self.generate_dh(group)?;
+            let kij = key.agree(peer_value).map_err(|_| DropReason::BadDhValue)?;
+            if let (kij, None) = profile.kij_forms(kij) {
+                return Ok((key, kij));
+            }
+        }
+        Err(DropReason::BadDhValue)
     }
 
     pub(super) fn export_secret(&mut self, initiator: Hit, responder: Hit, kij: &Secret) {
@@ -188,4 +238,12 @@ impl Host {
             self.emit(Event::RemoveInbound { peer, spi });
         }
     }
+}
+
+fn signer_in<'a>(
+    profile: Profile,
+    usual: &'a dyn Signer,
+    v1: &'a Option<(Hit, Box<dyn Signer>)>,
+) -> &'a dyn Signer {
+    v1.as_ref().filter(|_| profile.version() == 1).map_or(usual, |(_, signer)| &**signer)
 }

@@ -13,15 +13,15 @@ use super::session::{Agreement, Candidates, Ice, read_locators};
 use super::{Event, Role};
 use crate::crypto::{CryptoError, Hash};
 use crate::network::is_locator;
-use crate::packet::{Builder, Packet, PacketType, ParseError};
+use crate::packet::{Packet, PacketType, ParseError};
 use crate::param::{
-    self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList,
+    DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList,
     HitSuiteList, HostId, LocatorSet, LocatorValue, NatTraversalMode, ParamType, Puzzle, RegInfo,
     RegLifetime, Solution, TransportFormatList,
 };
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
-    Transport,
+    Profile, Transport,
 };
 
 /// About a millisecond of hashing on a desktop, so that a hard puzzle holds up nothing else.
@@ -31,6 +31,7 @@ const MAX_EARLY_CHECKS: usize = 8;
 /// A verified R1, what we chose from it, and the search for its puzzle's solution.
 pub(super) struct Offer {
     peer: Hit,
+    profile: Profile,
     pub(super) identity: HostIdentity,
     /// HIP_MAC_2 covers the parameter byte for byte.
     host_id_tlv: Vec<u8>,
@@ -104,15 +105,15 @@ impl Offer {
         identity: HostIdentity,
         path: Path,
     ) -> Result<Self, DropReason> {
-        let peer = r1.sender();
-        let hash = host.provider.hash(peer.suite()).ok_or(DropReason::UnsupportedHitSuite)?;
+        let (peer, profile) = (r1.sender(), r1.profile());
+        let hash = profile.hash(&*host.provider, peer).ok_or(DropReason::UnsupportedHitSuite)?;
         if !r1.require::<HitSuiteList>()?.0.contains(&host.hit.suite()) {
             return Err(DropReason::UnsupportedHitSuite);
         }
         let choices = Choices::from_r1(host, r1, path)?;
         let uses_ice = CAN_TRAVERSE && choices.nat_mode == Some(NatMode::ICE_HIP_UDP);
         let puzzle: Puzzle<'_> = r1.require()?;
-        if puzzle.i.len() != hash.output_len() {
+        if puzzle.i.len() != profile.puzzle_len(hash) {
             return Err(ParseError::Invalid(ParamType::PUZZLE).into());
         }
         if puzzle.difficulty > host.config.max_puzzle_difficulty {
@@ -122,8 +123,9 @@ impl Offer {
         let lifetime = Duration::from_secs(1 << (puzzle.lifetime.clamp(32, 38) - 32));
         Ok(Self {
             peer,
+            profile,
             identity,
-            host_id_tlv: r1.require_tlv(ParamType::HOST_ID)?.1.bytes().to_vec(),
+            host_id_tlv: r1.untranslated().require_tlv(ParamType::HOST_ID)?.1.bytes().to_vec(),
             path: if uses_ice { path } else { preferred_path(host, r1, path)?.unwrap_or(path) },
             ice: uses_ice.then(|| Ice::new(host, r1, path)).transpose()?,
             services: r1.get()?,
@@ -136,7 +138,7 @@ impl Offer {
             difficulty: puzzle.difficulty,
             opaque: puzzle.opaque,
             i: puzzle.i.to_vec(),
-            j: host.random_vec(hash.output_len()),
+            j: host.random_vec(puzzle.i.len()),
             expires: host.now + lifetime,
         })
     }
@@ -146,25 +148,35 @@ impl Offer {
     }
 
     /// Works on the puzzle for one slice, and returns whether it is solved.
-    pub(super) fn solve_some(&mut self, own: Hit) -> bool {
-        let prefix = [&self.i[..], &own.octets(), &self.peer.octets()].concat();
-        self.hash.solve_puzzle(&prefix, &mut self.j, self.difficulty, TRIES_PER_SLICE)
+    pub(super) fn solve_some(&mut self, host: &Host) -> bool {
+        let Self { profile, hash, difficulty, .. } = *self;
+        let prefix = profile.puzzle_prefix(&self.i, host.hit_in(profile), self.peer);
+        if !hash.solve_puzzle(&prefix, &mut self.j, difficulty, TRIES_PER_SLICE) {
+            return false;
+        }
+        let (digest, most) = (hash.digest(&[&prefix, &self.j]), host.config.max_puzzle_difficulty);
+        let is_sure = profile.is_sure_solution(&digest, difficulty, most);
+        if !is_sure {
+            // The search goes on from a J that it has not met.
+            self.j.copy_from_slice(&digest[..self.i.len()]);
+        }
+        is_sure
     }
 
     /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
     pub(super) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
-        let Self { peer, hash, .. } = self;
+        let Self { peer, profile, hash, .. } = self;
+        let own = host.hit_in(profile);
         let Choices { dh_group, cipher: cipher_id, esp_suite: standard_suite, chacha20, nat_mode } =
             self.choices;
         let esp_suite = chacha20.map_or(standard_suite, |_| EspSuite::CHACHA20_POLY1305);
-        let dh_key = host.generate_dh(dh_group)?;
-        let kij = dh_key.agree(&self.peer_dh_value).map_err(|_| DropReason::BadDhValue)?;
-        let keymat = Keymat::new(hash, kij, &self.i, &self.j, [host.hit, peer]);
+        let (dh_key, kij) = host.agree_anew(profile, dh_group, &self.peer_dh_value)?;
+        let keymat = Keymat::new(hash, kij, &self.i, &self.j, [own, peer]).speaking(profile);
         let cipher = host.provider.cipher(cipher_id).ok_or(CryptoError::Unsupported)?;
-        let keys = HipKeys::draw(&keymat, hash, cipher, (host.hit, peer))?;
+        let keys = HipKeys::draw(&keymat, hash, cipher, (own, peer))?;
         let (keymat_index, inbound_spi) = (keys.end_index(), host.free_spi(peer));
 
-        let mut i2 = Builder::new(PacketType::I2, host.hit, peer);
+        let mut i2 = host.start(profile, PacketType::I2, peer);
         i2.push(&EspInfo { keymat_index, old_spi: 0, new_spi: inbound_spi })
             .push(&Solution {
                 difficulty: self.difficulty,
@@ -190,10 +202,10 @@ impl Offer {
             i2.push(&ice.pacing());
             hidden = ice.offer(host, inbound_spi);
         }
-        if host.config.encrypt_identity {
-            hidden.extend(param::encode(&host.host_id()));
+        if host.config.encrypt_identity && profile.can_hide_identity() {
+            hidden.extend(host.host_id_tlv(profile));
         } else {
-            i2.push(&host.host_id());
+            i2.push(&host.host_id(profile));
         }
         if !hidden.is_empty() {
             keys.encrypt(host, hidden, &mut i2)?;
@@ -215,7 +227,7 @@ impl Offer {
         let packet = channel.seal(host, &mut i2)?;
 
         let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
-        host.export_secret(host.hit, peer, keymat.kij());
+        host.export_secret(own, peer, keymat.kij());
         host.claim_spi(inbound_spi, peer);
         host.emit(Event::InstallInbound { peer, keys });
         let agreement = Agreement {
@@ -241,9 +253,9 @@ impl Choices {
         fn first_common<T: Copy + PartialEq>(theirs: &[T], limit: usize, ours: &[T]) -> Option<T> {
             theirs.iter().take(limit).copied().find(|id| ours.contains(id))
         }
-        let config = &host.config;
+        let (config, profile) = (&host.config, r1.profile());
         // I1 is unsigned, so only the signed list shows what the group should have been (§4.1.7).
-        let dh_group = first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, &config.dh_groups)
+        let dh_group = first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, profile.dh_groups(config))
             .ok_or(DropReason::NoCommonDhGroup)?;
         if r1.require::<DiffieHellman<'_>>()?.group != dh_group {
             return Err(DropReason::Downgrade);
@@ -277,16 +289,16 @@ impl Choices {
             cipher: first_common(
                 &r1.require::<HipCipherList>()?.0,
                 MAX_OFFERS,
-                &config.hip_ciphers,
+                profile.hip_ciphers(config),
             )
             .ok_or(DropReason::NoCommonCipher)?,
             esp_suite: first_common(
                 &r1.require::<EspTransform>()?.0,
                 usize::MAX,
-                &config.esp_suites,
+                profile.esp_suites(config),
             )
             .ok_or(DropReason::NoCommonEspSuite)?,
-            chacha20: config.chacha20.parameter().filter(is_wanted),
+            chacha20: config.chacha20.parameter().filter(|own| is_wanted(own) && profile == Profile::default()),
             nat_mode: nat_mode.transpose()?,
         })
     }
@@ -311,7 +323,7 @@ impl SentI2 {
     ) -> Result<u32, DropReason> {
         let agreement = &mut self.agreement;
         let Channel { peer, identity, keys } = &agreement.channel;
-        r2.verify_mac_2(keys.hash, keys.receive_mac.expose(), &self.host_id_tlv)?;
+        r2.verify_mac_2(keys.hash, keys.receiving(PacketType::R2), &self.host_id_tlv)?;
         r2.verify_signature(&*host.provider, identity)?;
         let info: EspInfo = r2.require()?;
         let index = info.keymat_index.max(agreement.keymat_index);

@@ -42,11 +42,11 @@ use self::host::Host;
 use self::r1_pool::R1Pool;
 use self::session::Session;
 use crate::crypto::{Provider, Random, Signer};
-use crate::packet::{PacketType, VERSION};
+use crate::packet::{Packet, PacketType};
 use crate::param::{InnerAddresses, ParamType};
 use crate::table::Table;
 use crate::time::earliest;
-use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Transport};
+use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Profile};
 
 /// Datagrams are refused and timers wait while this many events have not been drained.
 const MAX_EVENTS: usize = 1024;
@@ -104,6 +104,18 @@ impl Endpoint {
         self.host.hit
     }
 
+    /// Gives the host a second key, RSA or DSA, for peers with [`Compat::Hipv1`](crate::Compat::Hipv1).
+    /// Returns its HIT. It can be set once.
+    #[cfg(feature = "compat")]
+    pub fn set_identity_v1(&mut self, signer: impl Signer + 'static) -> Result<Hit, Error> {
+        if self.host.v1.is_some() {
+            return Err(Error::InvalidConfig("there is an identity of version 1 already"));
+        }
+        let hit = Profile::of(Some(crate::Compat::Hipv1)).hit(&*self.host.provider, signer.identity())?;
+        self.host.v1 = Some((hit, Box::new(signer)));
+        Ok(hit)
+    }
+
     /// Changes the settings. Associations keep their algorithms; those no longer admitted close.
     pub fn set_config(&mut self, now: Instant, config: Config) -> Result<(), Error> {
         self.advance(now);
@@ -148,8 +160,8 @@ impl Endpoint {
         self.wake_all();
     }
 
-    /// Adds a peer, or changes it. Only a change of transport, or from one service to the other,
-    /// ends its association.
+    /// Adds a peer, or changes it. Only a change of transport or profile, or from one service to the
+    /// other, ends its association.
     pub fn set_peer(
         &mut self,
         now: Instant,
@@ -157,12 +169,10 @@ impl Endpoint {
         mut config: PeerConfig,
     ) -> Result<(), Error> {
         self.advance(now);
-        if peer == self.host.hit {
+        if peer == self.host.hit_in(Profile::of(config.compat)) {
             return Err(Error::InvalidConfig("a host cannot be its own peer"));
         }
-        if (config.register, config.transport) == (Some(Service::Relay), Transport::Raw) {
-            return Err(Error::InvalidConfig("a relay is reached over UDP only"));
-        }
+        config.validate(peer, self.host.v1.is_some())?;
         self.set_server(peer, config.register)?;
         config.persistent |= config.register.is_some();
         let same_transport =
@@ -253,24 +263,41 @@ impl Endpoint {
             return Err(DropReason::Busy);
         }
         let arrival = Path { beyond: None, ..path };
-        let packet = arrival.unframe(payload)?;
-        let (kind, peer) = (packet.kind(), packet.sender());
-        if packet.version() != VERSION {
-            return Err(DropReason::UnsupportedVersion(packet.version()));
+        let wire = arrival.unframe(payload)?;
+        let profile = self.profile_for(&wire);
+        if wire.version() != profile.version() {
+            return Err(DropReason::UnsupportedVersion(wire.version()));
         }
+        let (kind, peer, own) = (wire.kind(), wire.sender(), self.host.hit_in(profile));
         kind.name().ok_or(DropReason::UnknownPacketType)?;
-        if packet.receiver() != self.host.hit && self.host.config.serves() {
-            return self.forward(&packet, arrival);
+        let is_for_anyone = (kind, wire.receiver()) == (PacketType::I1, Hit::NULL);
+        let is_for_us = wire.receiver() == own || (is_for_anyone && self.host.config.opportunistic);
+        if !is_for_us && self.host.config.serves() && profile == Profile::default() {
+            return self.forward(&wire, arrival);
         }
-        if packet.receiver() != self.host.hit || arrival.relay_port.is_some() {
+        if !is_for_us || arrival.relay_port.is_some() {
             if kind == PacketType::I1 {
                 self.host.emit(Event::Refused { peer, path, reason: DropReason::WrongHit });
             }
             return Err(DropReason::WrongHit);
         }
-        if peer == self.host.hit {
+        if peer == own {
             return Err(DropReason::OwnHit);
         }
+        let translation = profile.translate(&wire)?;
+        self.handle_packet(wire.speaking(profile, translation.as_deref())?, arrival)
+    }
+
+    /// The sender's config decides, and nothing in the packet.
+    fn profile_for(&self, packet: &Packet<'_>) -> Profile {
+        let peer = packet.sender();
+        let closing = || self.associations.get(&peer)?.closing_profile();
+        let closing = (packet.kind() == PacketType::CLOSE_ACK).then(closing).flatten();
+        closing.unwrap_or_else(|| Profile::of(self.peers.get(&peer).and_then(|peer| peer.config.compat)))
+    }
+
+    fn handle_packet(&mut self, packet: Packet<'_>, arrival: Path) -> Result<(), DropReason> {
+        let (kind, peer) = (packet.kind(), packet.sender());
         // I2 and UPDATE check this later, when their sender has earned a NOTIFY.
         if let Some(parameter) = packet
             .unknown_critical()

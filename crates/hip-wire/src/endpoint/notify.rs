@@ -4,9 +4,9 @@ use alloc::vec::Vec;
 
 use super::host::Host;
 use super::{Endpoint, Event};
-use crate::packet::{Builder, Packet, PacketType, ParseError};
+use crate::packet::{Packet, PacketType, ParseError};
 use crate::param::{HostId, Notification, ParamType};
-use crate::{DropReason, Failure, Hint, Hit, HostIdentity, NotifyType, Path};
+use crate::{DropReason, Failure, Hint, Hit, HostIdentity, NotifyType, Path, Profile};
 
 /// Bounds the events that one packet can cause.
 const MAX_NOTIFICATIONS: usize = 4;
@@ -23,11 +23,17 @@ pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, re
         }
         _ => &[],
     };
-    send(host, (cause.sender(), path), Notification { kind, data }, cause.kind() == PacketType::R1);
+    let (to, with_key) = ((cause.sender(), path), cause.kind() == PacketType::R1);
+    send_in(cause.profile(), host, to, Notification { kind, data }, with_key);
 }
 
 /// What is reported stands whether or not this gets out.
-pub(super) fn send(
+pub(super) fn send(host: &mut Host, to: (Hit, Path), notification: Notification<'_>) {
+    send_in(Profile::default(), host, to, notification, false);
+}
+
+fn send_in(
+    profile: Profile,
     host: &mut Host,
     (peer, path): (Hit, Path),
     notification: Notification<'_>,
@@ -36,7 +42,7 @@ pub(super) fn send(
     if !host.notify_limit.allows(host.now) {
         return;
     }
-    let mut packet = Builder::new(PacketType::NOTIFY, host.hit, peer);
+    let mut packet = host.start(profile, PacketType::NOTIFY, peer);
     packet.push(&notification);
     if with_key {
         host.introduce(&mut packet);
@@ -138,7 +144,7 @@ impl Endpoint {
                 packet.has(ParamType::HIP_SIGNATURE) && packet.bytes().len() >= MIN_KEEPALIVE_LEN;
             if self.host.config.serves() && self.is_admitted(peer) && has_signature {
                 let hint = Notification { kind: NotifyType::REG_REQUIRED, data: &[] };
-                send(&mut self.host, (peer, path), hint, false);
+                send(&mut self.host, (peer, path), hint);
             }
             return Err(DropReason::NoAssociation);
         };

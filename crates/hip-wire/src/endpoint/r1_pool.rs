@@ -12,15 +12,15 @@ use zeroize::Zeroizing;
 use super::host::Host;
 use super::registry::Registry;
 use super::session::PACING;
-use crate::crypto::{DhKey, ends_in_zero_bits};
-use crate::packet::{Builder, Packet, PacketType, RECEIVER_FIELD};
+use crate::crypto::DhKey;
+use crate::packet::{Packet, PacketType, RECEIVER_FIELD};
 use crate::param::{
     DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, I1Nonce,
     NatTraversalMode, ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
 use crate::table::Table;
 use crate::time::earliest;
-use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Transport};
+use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Profile, Transport};
 
 /// How long a generation is handed out, from its first use.
 const GENERATION_LIFETIME: Duration = Duration::from_secs(120);
@@ -59,6 +59,7 @@ struct Generation {
 /// What sets one signed R1 of a generation apart from the others.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Variant {
+    pub(super) profile: Profile,
     pub(super) group: DhGroup,
     pub(super) transport: Transport,
     pub(super) difficulty: u8,
@@ -72,6 +73,7 @@ struct Template {
 
 /// All that a puzzle's I vouches for.
 struct Terms {
+    profile: Profile,
     serial: u64,
     nonce: I1Nonce,
     difficulty: u8,
@@ -119,9 +121,9 @@ impl R1Pool {
         }
         host.puzzle_serial = host.puzzle_serial.wrapping_add(1);
         let opaque = ((host.now - generation.first_used).as_secs() as u16).to_be_bytes();
-        let (serial, difficulty) = (host.puzzle_serial, variant.difficulty);
+        let (serial, Variant { profile, difficulty, .. }) = (host.puzzle_serial, variant);
         let i = generation
-            .challenge(host, &Terms { serial, nonce, difficulty, opaque, initiator, source });
+            .challenge(host, &Terms { profile, serial, nonce, difficulty, opaque, initiator, source });
         let template = generation.template(host, variant)?;
         let mut r1 = template.bytes.clone();
         r1[RECEIVER_FIELD].copy_from_slice(&initiator.octets());
@@ -138,21 +140,20 @@ impl R1Pool {
         i2: &Packet<'_>,
         source: IpAddr,
     ) -> Result<Solved, DropReason> {
-        let R1Counter(counter) = i2.require()?;
+        let (profile, initiator) = (i2.profile(), i2.sender());
+        let counter = profile.echoes_r1_counter().then(|| i2.require::<R1Counter>()).transpose()?;
         let Solution { difficulty, opaque, i, j } = i2.require()?;
+        let serial = profile.serial_in(i, host.puzzle_serial).ok_or(DropReason::StalePuzzle)?;
+        let nonce = I1Nonce::repeated_in(i).unwrap_or_default();
+        let terms = Terms { profile, serial, nonce, difficulty, opaque, initiator, source };
+        let is_ours = |generation: &&Generation| {
+            counter.is_none_or(|counter| counter.0 == generation.counter)
+                && generation.challenge(host, &terms).ct_eq(i).into()
+        };
         let mut generations = self.retired.iter().chain([&self.current]);
-        let generation = generations.find(|generation| generation.counter == counter);
-        let ((generation, &serial), nonce) = generation
-            .zip(i.first_chunk())
-            .zip(I1Nonce::repeated_in(i))
-            .ok_or(DropReason::StalePuzzle)?;
-        let (serial, initiator) = (u64::from_be_bytes(serial), i2.sender());
-        let terms = Terms { serial, nonce, difficulty, opaque, initiator, source };
-        if !bool::from(generation.challenge(host, &terms).ct_eq(i)) {
-            return Err(DropReason::StalePuzzle);
-        }
-        let digest = host.hash.digest(&[i, &initiator.octets(), &host.hit.octets(), j]);
-        if !ends_in_zero_bits(&digest, difficulty) {
+        let generation = generations.find(is_ours).ok_or(DropReason::StalePuzzle)?;
+        let prefix = profile.puzzle_prefix(i, initiator, i2.receiver());
+        if !profile.is_solved(&host.hash_in(profile).digest(&[&prefix, j]), difficulty) {
             return Err(DropReason::BadSolution);
         }
         let issued_at =
@@ -231,14 +232,14 @@ impl Generation {
             ],
         );
         i[..open.len()].copy_from_slice(&open);
-        i
+        terms.profile.shorten_i(i)
     }
 
     fn presign_preferred(&mut self, host: &mut Host) -> Result<(), Error> {
         let (group, difficulty) =
             (host.config.dh_groups[0], host.defence.difficulty(&host.config, host.now));
         for transport in [Transport::Udp, Transport::Raw] {
-            self.template(host, Variant { group, transport, difficulty })?;
+            self.template(host, Variant { profile: Profile::default(), group, transport, difficulty })?;
         }
         Ok(())
     }
@@ -256,7 +257,7 @@ impl Generation {
     }
 
     fn presign(&mut self, host: &mut Host, variant: Variant) -> Result<Template, Error> {
-        let Variant { group, transport, difficulty } = variant;
+        let Variant { profile, group, transport, difficulty } = variant;
         let key = match key_of(&self.keys, group) {
             Some(key) => key.clone(),
             None => {
@@ -266,8 +267,8 @@ impl Generation {
             }
         };
         let suites = (1..16).map(HitSuite).filter(|&suite| host.provider.hash(suite).is_some());
-        let blank = vec![0; host.hash.output_len()];
-        let mut r1 = Builder::new(PacketType::R1, host.hit, Hit::NULL);
+        let blank = vec![0; profile.puzzle_len(host.hash)];
+        let mut r1 = host.start(profile, PacketType::R1, Hit::NULL);
         r1.push(&R1Counter(self.counter))
             .push(&Puzzle {
                 difficulty,
@@ -275,13 +276,13 @@ impl Generation {
                 opaque: [0; 2],
                 i: &blank,
             })
-            .push(&DhGroupList(host.config.dh_groups.clone()))
+            .push(&DhGroupList(profile.groups_in_r1(&host.config, group)))
             .push(&DiffieHellman { group, public_value: key.public_value() })
-            .push(&HipCipherList(host.config.hip_ciphers.clone()))
-            .push(&host.host_id())
+            .push(&HipCipherList(profile.hip_ciphers(&host.config).to_vec()))
+            .push(&host.host_id(profile))
             .push(&HitSuiteList(suites.collect()))
             .push(&TransportFormatList(vec![ParamType::ESP_TRANSFORM]))
-            .push(&EspTransform(host.config.esp_suites.clone()));
+            .push(&EspTransform(profile.esp_suites(&host.config).to_vec()));
         if transport == Transport::Udp && host.servers.uses_relay() {
             r1.push(&NatTraversalMode(vec![NatMode::ICE_HIP_UDP, NatMode::UDP_ENCAPSULATION]))
                 .push(&PACING);
@@ -294,7 +295,7 @@ impl Generation {
         if host.config.serves() {
             r1.push(&Registry::offer(&host.config));
         }
-        let bytes = r1.presign(&*host.signer, &mut *host.random)?.finish()?;
+        let bytes = host.presign(&mut r1)?;
         // Type, length, K and lifetime come before Opaque and I.
         let opaque_offset = r1.offset_of(ParamType::PUZZLE) + 6;
         Ok(Template { variant, bytes, opaque_offset })

@@ -15,9 +15,9 @@ use crate::crypto::{CryptoError, DhKey};
 use crate::packet::{Packet, PacketType, ParseError};
 use crate::param::{
     self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
-    NatTraversalMode, ParamType, Solution, TransportFormatList,
+    NatTraversalMode, ParamType, Parameter, Solution, TransportFormatList,
 };
-use crate::{DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Transport};
+use crate::{DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Secret, Transport};
 
 /// The R2 that answered an I2, kept in case that I2 comes again.
 pub(super) struct CachedR2 {
@@ -27,10 +27,10 @@ pub(super) struct CachedR2 {
 
 impl Endpoint {
     pub(super) fn handle_i1(&mut self, i1: &Packet<'_>, path: Path) -> Result<(), DropReason> {
-        let initiator = i1.sender();
+        let (initiator, profile) = (i1.sender(), i1.profile());
         let DhGroupList(offered) = i1.require()?;
         // When both hosts begin, the greater HIT becomes the Responder (§6.7).
-        if self.host.hit < initiator
+        if self.host.hit_in(profile) < initiator
             && self.associations.get(&initiator).is_some_and(|a| a.dial.has_fresh_i1())
         {
             return Err(DropReason::Crossing);
@@ -38,10 +38,11 @@ impl Endpoint {
         let (applicant, host) = (self.applicant(initiator, path), &mut self.host);
         host.defence.admit_r1(&host.config, host.now, host.hash, applicant)?;
 
-        let groups = &self.host.config.dh_groups;
+        let groups = profile.dh_groups(&self.host.config);
         let group =
             groups.iter().copied().find(|group| offered.contains(group)).unwrap_or(groups[0]);
         let variant = Variant {
+            profile,
             group,
             transport: path.transport,
             difficulty: self.difficulty_for(applicant),
@@ -75,7 +76,7 @@ impl Endpoint {
             }
             return Err(DropReason::Replayed);
         }
-        if self.host.hit < peer && association.is_some_and(|a| a.dial.awaits_r2()) {
+        if i2.receiver() < peer && association.is_some_and(|a| a.dial.awaits_r2()) {
             return Err(DropReason::Crossing);
         }
         let applicant = self.applicant(peer, path);
@@ -167,10 +168,11 @@ impl<'a> Proposal<'a> {
         if let Some(kind) = i2.unknown_critical() {
             return Err(DropReason::UnknownCritical(kind));
         }
-        host.provider.hash(i2.sender().suite()).ok_or(DropReason::UnsupportedHitSuite)?;
+        i2.profile().hash(&*host.provider, i2.sender()).ok_or(DropReason::UnsupportedHitSuite)?;
         let (cipher, esp_suite) = check_choices(host, i2)?;
         let dh: DiffieHellman<'_> = i2.require()?;
-        let dh_key = solved.dh_key(dh.group).filter(|_| host.config.dh_groups.contains(&dh.group));
+        let groups = i2.profile().dh_groups(&host.config);
+        let dh_key = solved.dh_key(dh.group).filter(|_| groups.contains(&dh.group));
         let esp_info: EspInfo = i2.require()?;
         if esp_info.old_spi != 0 || esp_info.new_spi < MIN_SPI {
             return Err(DropReason::BadEspInfo);
@@ -199,19 +201,19 @@ fn accept(
     path: Path,
     Proposal { cipher, esp_suite, esp_info, mut ice, petition, dh, dh_key }: Proposal<'_>,
 ) -> Result<(Agreement, u32, CachedR2), DropReason> {
-    let (peer, solution) = (i2.sender(), i2.require::<Solution<'_>>()?);
+    let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
     let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
-    let keymat = Keymat::new(host.hash, kij, solution.i, solution.j, [host.hit, peer]);
-    let cipher = host.provider.cipher(cipher).ok_or(CryptoError::Unsupported)?;
-    let keys = HipKeys::draw(&keymat, host.hash, cipher, (host.hit, peer))?;
-    i2.verify_mac(host.hash, keys.receive_mac.expose())?;
+    let (kij, other_form) = profile.kij_forms(kij);
+    let (keymat, keys) = prove_keys(host, i2, cipher, kij)
+        .or_else(|reason| prove_keys(host, i2, cipher, other_form.ok_or(reason)?))?;
     let hidden = i2.has(ParamType::ENCRYPTED).then(|| keys.decrypt(i2)).transpose()?;
     let identity = match i2.get::<HostId<'_>>()? {
         Some(host_id) => host_id.into(),
         None => {
             let hidden = hidden.ok_or(ParseError::Missing(ParamType::HOST_ID))?;
-            let identity =
-                param::find::<HostId<'_>>(&hidden)?.ok_or(DropReason::BadEncryption)?.into();
+            let tlv = param::locate(&hidden, ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
+            let contents = profile.incoming(ParamType::HOST_ID, tlv.contents()).unwrap_or_default();
+            let identity = HostId::read(&contents).ok_or(ParseError::Invalid(ParamType::HOST_ID))?.into();
             i2.verify_sender(&*host.provider, &identity)?;
             identity
         }
@@ -238,10 +240,10 @@ fn accept(
     }
     Echoes::requested_in(i2)?.answer_in(&mut r2);
     Challenges::posed_in(i2).answer_in(host, &mut r2);
-    r2.mac_2(host.hash, channel.keys.send_mac.expose(), &param::encode(&host.host_id()))?;
+    r2.mac_2(channel.keys.hash, channel.keys.sending(PacketType::R2), &host.host_id_tlv(profile))?;
     let cached = CachedR2 { r2: host.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
 
-    host.export_secret(peer, host.hit, keymat.kij());
+    host.export_secret(peer, own, keymat.kij());
     let agreement = Agreement {
         role: Role::Responder,
         channel,
@@ -259,6 +261,22 @@ fn accept(
     Ok((agreement, esp_info.new_spi, cached))
 }
 
+/// The keys that follow from `kij`, if the MAC of I2 is made with them.
+fn prove_keys(
+    host: &Host,
+    i2: &Packet<'_>,
+    cipher: HipCipher,
+    kij: Secret,
+) -> Result<(Keymat, HipKeys), DropReason> {
+    let (Solution { i, j, .. }, hits) = (i2.require()?, [i2.receiver(), i2.sender()]);
+    let hash = host.hash_in(i2.profile());
+    let keymat = Keymat::new(hash, kij, i, j, hits).speaking(i2.profile());
+    let cipher = host.provider.cipher(cipher).ok_or(CryptoError::Unsupported)?;
+    let keys = HipKeys::draw(&keymat, hash, cipher, hits.into())?;
+    i2.verify_mac(hash, keys.receiving(PacketType::I2))?;
+    Ok((keymat, keys))
+}
+
 /// I2 must pick exactly one of each thing that R1 offered.
 fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), DropReason> {
     fn only<T: Copy + PartialEq>(chosen: &[T], offered: &[T]) -> Option<T> {
@@ -270,9 +288,9 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
     if !i2.require::<TransportFormatList>()?.0.contains(&ParamType::ESP_TRANSFORM) {
         return Err(DropReason::NoCommonEspSuite);
     }
-    let cipher = only(&i2.require::<HipCipherList>()?.0, &host.config.hip_ciphers)
+    let cipher = only(&i2.require::<HipCipherList>()?.0, i2.profile().hip_ciphers(&host.config))
         .ok_or(DropReason::NoCommonCipher)?;
-    let standard = only(&i2.require::<EspTransform>()?.0, &host.config.esp_suites);
+    let standard = only(&i2.require::<EspTransform>()?.0, i2.profile().esp_suites(&host.config));
     let suite = match i2.get::<EspChacha20>()? {
         Some(_) => {
             standard.and(host.config.chacha20.parameter()).map(|_| EspSuite::CHACHA20_POLY1305)

@@ -1,7 +1,7 @@
 use alloc::vec::Vec;
 
-use super::{HEADER_LEN, MAX_LEN, PacketType, VERSION};
-use crate::Hit;
+use super::{HEADER_LEN, MAX_LEN, PacketType};
+use crate::{Hit, Profile};
 use crate::param::{self, ParamType, Parameter};
 
 const NO_NEXT_HEADER: u8 = 59;
@@ -14,7 +14,8 @@ pub struct TooLarge;
 /// Assembles a packet. Parameters may be pushed in any order: they are kept sorted by type.
 #[derive(Clone, Debug)]
 pub struct Builder {
-    kind: PacketType,
+    pub(crate) profile: Profile,
+    pub(crate) kind: PacketType,
     sender: Hit,
     receiver: Hit,
     tlvs: Vec<(ParamType, Vec<u8>)>,
@@ -23,7 +24,12 @@ pub struct Builder {
 impl Builder {
     /// Starts a packet with no parameters.
     pub fn new(kind: PacketType, sender: Hit, receiver: Hit) -> Self {
-        Self { kind, sender, receiver, tlvs: Vec::new() }
+        Self::speaking(Profile::default(), kind, sender, receiver)
+    }
+
+    /// Likewise for a peer of this profile, which may change or leave out what is pushed.
+    pub fn speaking(profile: Profile, kind: PacketType, sender: Hit, receiver: Hit) -> Self {
+        Self { profile, kind, sender, receiver, tlvs: Vec::new() }
     }
 
     /// Adds a parameter, after any others of its type.
@@ -57,7 +63,7 @@ impl Builder {
         let len = HEADER_LEN + tlvs.clone().map(|(_, tlv)| tlv.len()).sum::<usize>();
         let words = u8::try_from(len / 8 - 1).map_err(|_| TooLarge)?;
         let mut bytes = Vec::with_capacity(len);
-        bytes.extend([NO_NEXT_HEADER, words, self.kind.0 & 0x7f, VERSION << 4 | 1, 0, 0, 0, 0]);
+        bytes.extend([NO_NEXT_HEADER, words, self.kind.0 & 0x7f, self.profile.version() << 4 | 1, 0, 0, 0, 0]);
         bytes.extend(self.sender.octets());
         bytes.extend(self.receiver.octets());
         tlvs.for_each(|(_, tlv)| bytes.extend_from_slice(tlv));
@@ -65,6 +71,8 @@ impl Builder {
     }
 
     fn insert(&mut self, kind: ParamType, tlv: Vec<u8>) -> &mut Self {
+        let Some(tlv) = self.profile.outgoing(self.kind, kind, tlv) else { return self };
+        let kind = ParamType(u16::from_be_bytes([tlv[0], tlv[1]]));
         let position = self.tlvs.partition_point(|(other, _)| *other <= kind);
         self.tlvs.insert(position, (kind, tlv));
         self

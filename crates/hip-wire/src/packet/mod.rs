@@ -11,14 +11,13 @@ pub use builder::{Builder, TooLarge};
 
 use crate::ids::registry;
 use crate::param::{self, ParamType, Parameter, Tlv, Tlvs};
-use crate::{HIP_PROTOCOL, Hit};
+use crate::{HIP_PROTOCOL, Hit, Profile};
 
 /// The length of the fixed header.
 pub const HEADER_LEN: usize = 40;
 /// The greatest length that the header can state.
 pub const MAX_LEN: usize = 2048;
 
-pub(crate) const VERSION: u8 = 2;
 pub(crate) const CHECKSUM_FIELD: Range<usize> = 4..6;
 const SENDER_FIELD: Range<usize> = 8..24;
 pub(crate) const RECEIVER_FIELD: Range<usize> = 24..40;
@@ -69,7 +68,11 @@ pub enum ParseError {
 /// It borrows the bytes as they arrived, because MACs and signatures cover those.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
+    /// In RFC 7401's form.
     bytes: &'a [u8],
+    /// The same, unless the profile has translated them.
+    wire: &'a [u8],
+    profile: Profile,
 }
 
 impl<'a> Packet<'a> {
@@ -85,7 +88,23 @@ impl<'a> Packet<'a> {
             }
             previous = kind;
         }
-        Ok(Self { bytes })
+        Ok(Self { bytes, wire: bytes, profile: Profile::default() })
+    }
+
+    /// The packet as a peer of this profile means it. `translation` is what the profile made of it.
+    pub fn speaking(self, profile: Profile, translation: Option<&'a [u8]>) -> Result<Self, ParseError> {
+        let bytes = translation.map_or(Ok(self), Self::parse)?.bytes;
+        Ok(Self { bytes, profile, ..self })
+    }
+
+    /// The profile by which it is read.
+    pub fn profile(&self) -> Profile {
+        self.profile
+    }
+
+    /// The packet with its parameters as they came.
+    pub fn untranslated(&self) -> Self {
+        Self { bytes: self.wire, ..*self }
     }
 
     /// The whole packet.

@@ -6,7 +6,7 @@ use subtle::ConstantTimeEq;
 
 use super::{Builder, CHECKSUM_FIELD, Packet, PacketType, ParseError, RECEIVER_FIELD};
 use crate::crypto::{CryptoError, Hash, Provider, Random, Signer};
-use crate::param::{ParamType, Signature, Signature2};
+use crate::param::{ParamType, Parameter, Signature, Signature2};
 use crate::{DropReason, Error, HostIdentity};
 
 impl Packet<'_> {
@@ -33,15 +33,15 @@ impl Packet<'_> {
         provider: &dyn Provider,
         signer: &HostIdentity,
     ) -> Result<(), DropReason> {
-        let (covered, algorithm, signature) = if self.kind() == PacketType::R1 {
-            let (offset, tlv) = self.require_tlv(ParamType::HIP_SIGNATURE_2)?;
-            let Signature2 { algorithm, signature } = tlv.parse()?;
-            (self.covered_in_r1(offset)?, algorithm, signature)
-        } else {
-            let (offset, tlv) = self.require_tlv(ParamType::HIP_SIGNATURE)?;
-            let Signature { algorithm, signature } = tlv.parse()?;
-            (covered(&self.bytes[..offset], &[]), algorithm, signature)
+        let (wire, kind) = (self.untranslated(), self.profile.signature_type(self.kind()));
+        let (offset, _) = wire.require_tlv(kind)?;
+        let Signature { algorithm, signature } =
+            Signature::read(self.require_tlv(kind)?.1.contents()).ok_or(ParseError::Invalid(kind))?;
+        let covered = match self.kind() {
+            PacketType::R1 => wire.covered_in_r1(offset)?,
+            _ => covered(&wire.bytes[..offset], &[]),
         };
+        let provider = self.profile.provider(provider).ok_or(DropReason::UnsupportedHitSuite)?;
         if algorithm != signer.algorithm {
             return Err(DropReason::BadSignature);
         }
@@ -57,7 +57,7 @@ impl Packet<'_> {
         provider: &dyn Provider,
         identity: &HostIdentity,
     ) -> Result<(), DropReason> {
-        match identity.hit(provider) {
+        match self.profile.hit(provider, identity) {
             Ok(hit) if hit == self.sender() => Ok(()),
             Ok(_) => Err(DropReason::HitMismatch),
             Err(_) => Err(DropReason::UnsupportedHitSuite),
@@ -71,8 +71,8 @@ impl Packet<'_> {
         key: &[u8],
         suffix: &[u8],
     ) -> Result<(), DropReason> {
-        let (offset, tlv) = self.require_tlv(kind)?;
-        let expected = hash.hmac(key, &[&covered(&self.bytes[..offset], suffix)]);
+        let (offset, tlv) = self.untranslated().require_tlv(kind)?;
+        let expected = hash.hmac(key, &[&covered(&self.wire[..offset], suffix)]);
         if expected.ct_eq(tlv.contents()).into() { Ok(()) } else { Err(DropReason::BadMac) }
     }
 

@@ -178,8 +178,11 @@ impl<'a> Iterator for Tlvs<'a> {
 /// A parameter among decrypted ones. Some senders leave aligned plaintext unpadded, so the
 /// parameters themselves say where they end.
 pub(crate) fn find<'a, P: Parameter<'a>>(plaintext: &'a [u8]) -> Result<Option<P>, ParseError> {
-    let mut tlvs = Tlvs::new(plaintext).map_while(Result::ok);
-    tlvs.find(|tlv| tlv.kind() == P::TYPE).map(|tlv| tlv.parse()).transpose()
+    locate(plaintext, P::TYPE).map(|tlv| tlv.parse()).transpose()
+}
+
+pub(crate) fn locate(plaintext: &[u8], kind: ParamType) -> Option<Tlv<'_>> {
+    Tlvs::new(plaintext).map_while(Result::ok).find(|tlv| tlv.kind() == kind)
 }
 
 /// The first critical parameter that this crate does not know (RFC 7401 §5.2.1).

@@ -16,7 +16,7 @@ use crate::context::{Context, ReaderGone, Reported};
 
 pub(crate) fn run(
     context: &Context,
-    Decode { capture, keylog, esp_sa, port }: Decode,
+    Decode { capture, keylog, esp_sa, port, compat }: Decode,
 ) -> Result<()> {
     let is_stdin = capture == Path::new("-");
     let name = if is_stdin { "standard input".into() } else { capture.display().to_string() };
@@ -30,7 +30,7 @@ pub(crate) fn run(
     let mut table = esp_sa.as_deref().map(SaTable::create).transpose()?;
 
     let mut failed = 0;
-    let decoded = Decoder::new(keys, port).run(input, |output| match output {
+    let decoded = Decoder::new(keys, port, compat.flatten()).run(input, |output| match output {
         Output::Record(record) => {
             failed += u64::from(record.has_failed());
             match context.report(record, ToString::to_string) {

@@ -85,7 +85,7 @@ impl Daemon {
             Event::Failed { peer, stage, failure, .. } => {
                 self.totals.failed += 1;
                 let Some(record) = self.peers.get_mut(peer) else { return };
-                let message = describe::failure(record, stage, failure, self.endpoint.hit());
+                let message = describe::failure(record, stage, failure, self.own.facing(peer));
                 // A peer that stays down must not fill the log.
                 let error = Some(format!("failed {message}"));
                 let is_news = std::mem::replace(&mut record.last_error, error.clone()) != error;
@@ -138,7 +138,7 @@ impl Daemon {
                 )
             }
             Event::Notified { peer, kind, .. } => {
-                let message = describe::notification(kind, self.endpoint.hit());
+                let message = describe::notification(kind, self.own.facing(peer));
                 let record = self
                     .peers
                     .get_mut(peer)

@@ -1,6 +1,7 @@
 //! The control plane: one task that owns the endpoint, and the tasks that talk to clients.
 
 mod aliases;
+mod compat;
 mod describe;
 mod events;
 mod gateway;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hip_control::config::Config;
+use hip_control::identity::OwnHits;
 use hip_control::protocol::PublicKey;
 use hip_control::state::State;
 use hip_wire::{DropReason, Endpoint, Error, Hit};
@@ -55,6 +57,7 @@ struct Daemon {
     /// The settings in force. Its peers are in `peers`.
     config: Config,
     endpoint: Endpoint,
+    own: OwnHits,
     public_key: PublicKey,
     dataplane: DataPlane,
     /// Why the data plane has stopped.

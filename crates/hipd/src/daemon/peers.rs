@@ -63,7 +63,7 @@ impl Peers {
     }
 
     pub(super) fn find(&self, name_or_hit: &str) -> Result<Hit, String> {
-        let hit = config::parse_hit(name_or_hit).ok().filter(|hit| self.records.contains_key(hit));
+        let hit = config::parse_peer_hit(name_or_hit).ok().filter(|hit| self.records.contains_key(hit));
         let named = || self.named(&name_or_hit.trim().to_ascii_lowercase());
         hit.or_else(named).ok_or_else(|| config::unknown_peer(name_or_hit))
     }
@@ -113,6 +113,7 @@ impl Record {
         (config.await_addresses, config.register) = (Lookup::is_needed(peer), peer.register);
         (config.transport, config.persistent, config.keepalive) =
             (peer.transport, peer.persistent, peer.keepalive);
+        config.compat = peer.compat;
         config
     }
 }

@@ -10,7 +10,7 @@ use hip_control::state::State;
 use hip_wire::Hit;
 
 use super::start::{install_guard, needs, open_relay};
-use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, names};
+use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, compat, names};
 use crate::dataplane::{Command, Policy};
 use hip_service::clock;
 use hip_service::journal::Importance;
@@ -41,12 +41,13 @@ impl Daemon {
 
     fn apply_file(&mut self) -> Result<Reloaded> {
         let mut new = Config::load(&self.config_path)?;
-        new.check_own_hit(self.endpoint.hit())?;
+        self.own.all().try_for_each(|hit| new.check_own_hit(hit))?;
         let needs_restart = keep_fixed_settings(&self.config, &mut new);
 
         // Whatever can fail comes before anything is replaced.
         self.confined.check(&needs(&self.config_path, &new))?;
         names::ensure_supported(&new)?;
+        compat::ensure_supported(&new, &self.config)?;
         State::load(&new)?;
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
         let relay = open_relay(&mut new)?;
@@ -169,6 +170,7 @@ fn keep_fixed_settings(old: &Config, new: &mut Config) -> Vec<String> {
     }
     let changed = [
         keep("identity", &old.identity, &mut new.identity),
+        keep("identity_v1", &old.identity_v1, &mut new.identity_v1),
         keep("socket", &old.socket, &mut new.socket),
         keep("interface", &old.interface, &mut new.interface),
         keep("port", &old.port, &mut new.port),

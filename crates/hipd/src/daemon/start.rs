@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hip_control::config::Config;
-use hip_control::identity;
+use hip_control::identity::{self, OwnHits};
 use hip_control::protocol::PublicKey;
 use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::{
     Daemon, Journal, KeyLog, ListFeed, Lookups, MetricsServer, Peers, Refresh, Resolver, Totals,
-    Tunnels, names,
+    Tunnels, compat, names,
 };
 use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::guard;
@@ -34,14 +34,19 @@ impl Daemon {
             std::path::absolute(config_path).context("the config file's path is not valid")?;
         let mut config = Config::load(&config_path)?;
         names::ensure_supported(&config)?;
+        compat::ensure_supported(&config, &config)?;
         control_socket::ensure_vacant(&config.socket)?;
         confine::prepare(&config.confine, &needs(&config_path, &config))?;
         let identity = load_or_make_identity(&config.identity)?;
         let hit = identity.hit();
-        config.check_own_hit(hit)?;
         let public = identity.identity();
         let public_key = PublicKey { algorithm: public.algorithm.0, key: public.key.clone() };
         let (state, relay) = (State::load(&config)?, open_relay(&mut config)?);
+        let mut endpoint =
+            Endpoint::new(config.protocol.clone(), DefaultProvider, identity, SystemRandom::new()?)?;
+        let add_v1 = |path| compat::add_identity(&mut endpoint, path);
+        let own = OwnHits { hit, v1: config.identity_v1.as_deref().map(add_v1).transpose()? };
+        own.all().try_for_each(|hit| config.check_own_hit(hit))?;
         // Before anything changes on the host, see that the port is free.
         Sockets::open(&config, 1, &mut Vec::new())?;
         let (call_sender, calls) = mpsc::channel(control_socket::MAX_CLIENTS);
@@ -54,7 +59,7 @@ impl Daemon {
         let monitor = Monitor::of_network().context("cannot watch the network")?;
         let (mut interface, mut queues) = (None, Vec::new());
         if let Some(name) = &config.interface {
-            let (made, devices) = Interface::create(name, hit, &config, || install_guard(name))?;
+            let (made, devices) = Interface::create(name, own, &config, || install_guard(name))?;
             (interface, queues) = (Some(made), devices.into_iter().map(Tun::new).collect());
         }
         let (threads, mut warnings) = (queues.len().max(1), Vec::new());
@@ -63,12 +68,7 @@ impl Daemon {
         }
         let sockets = Sockets::open(&config, threads, &mut warnings)?;
         config.protocol.steering_bits = threads.ilog2() as u8;
-        let mut endpoint = Endpoint::new(
-            config.protocol.clone(),
-            DefaultProvider,
-            identity,
-            SystemRandom::new()?,
-        )?;
+        endpoint.set_config(clock::now(), config.protocol.clone())?;
         let tunnel = interface.as_ref().map(|interface| interface.index);
         let network =
             KernelNetwork::read(&config, tunnel).context("cannot read the addresses and routes")?;
@@ -90,11 +90,12 @@ impl Daemon {
 
         let peers = std::mem::take(&mut config.peers);
         let mut daemon = Self {
-            dataplane: DataPlane::start(hit, sockets, queues)?,
+            dataplane: DataPlane::start(own, sockets, queues)?,
             failure: None,
             config_path,
             config,
             endpoint,
+            own,
             monitor,
             table_monitor: tunnel.and_then(|_| Monitor::of_table("hipd", 0).ok()),
             network,

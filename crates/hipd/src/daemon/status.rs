@@ -39,6 +39,7 @@ impl Daemon {
         let passing = passing.chain(tunnel).chain(self.feed.iter().flat_map(ListFeed::warnings));
         Host {
             hit: self.endpoint.hit().to_string(),
+            hit_v1: self.own.v1.map(|hit| hit.to_string()),
             version: env!("CARGO_PKG_VERSION").into(),
             config: self.config_path.clone(),
             interface: self.config.interface.clone(),
@@ -87,6 +88,7 @@ impl Daemon {
             name: self.peers.name(hit).map(str::to_owned),
             hit: Some(hit.to_string()),
             alias: self.alias_of(hit),
+            compat: self.peers.config(hit).and_then(|peer| Some(peer.compat?.to_string())),
             state: self.endpoint.state(hit).to_string(),
             remote: association.map(|a| describe::remote(&a.path)),
             local: association.and_then(|a| a.path.local),

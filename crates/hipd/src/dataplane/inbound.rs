@@ -273,12 +273,12 @@ impl Worker {
             carried.take_ecn(payload, arrival.traffic_class).ok_or("congested")?;
             traffic.count(carried.len);
             let start = offset + opened.payload.start;
-            return Ok(Some(Inner::carried([peer, self.hit], &carried, payload, start)));
+            return Ok(Some(Inner::carried([peer, self.own.hit], &carried, payload, start)));
         }
         traffic.count(beet::HEADER_LEN + payload.len());
         Ok(Some(Inner {
             source: peer,
-            destination: self.hit,
+            destination: self.own.facing(peer),
             next_header: opened.next_header,
             // With one IP header, a congestion mark from the way is the packet's own.
             traffic_class: arrival.traffic_class,

@@ -28,6 +28,7 @@ use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use hip_esp::{Opener, Sealer};
+use hip_control::identity::OwnHits;
 use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
@@ -147,7 +148,7 @@ pub(crate) struct DataPlane {
 
 impl DataPlane {
     /// Starts a thread for each set of sockets. There are as many queues, or none.
-    pub(crate) fn start(hit: Hit, sockets: Vec<Sockets>, queues: Vec<Tun>) -> Result<Self> {
+    pub(crate) fn start(own: OwnHits, sockets: Vec<Sockets>, queues: Vec<Tun>) -> Result<Self> {
         let (notice_sender, notices) = tokio_mpsc::channel(MAX_NOTICES);
         let (packet_sender, control_packets) = tokio_mpsc::channel(MAX_CONTROL_PACKETS);
         let (crew, parcels) = Crew::new(sockets.len())?;
@@ -157,7 +158,7 @@ impl DataPlane {
             orders.push((sender, false));
             let (notices, seat) = (notice_sender.clone(), (crew.clone(), number));
             let worker = Worker::new(
-                hit,
+                own,
                 seat,
                 sockets,
                 queues.next(),

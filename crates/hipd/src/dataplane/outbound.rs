@@ -86,7 +86,7 @@ impl Worker {
 
     pub(super) fn send_frame(&mut self, frame: &[u8]) {
         let Some((virtio_header, packet)) = frame.split_first_chunk() else { return };
-        let error = match beet::strip(packet, self.hit) {
+        let error = match beet::strip(packet, self.own.source_for(packet)) {
             Ok(outgoing) => {
                 let departure = Departure {
                     peer: outgoing.peer,
@@ -248,7 +248,7 @@ impl Worker {
     pub(super) fn reject(&mut self, frame: &[u8], rejection: Rejection) {
         self.counters.outbound_drops.count(rejection.label());
         let answer =
-            frame.get(VIRTIO_HEADER_LEN..).and_then(|packet| rejection.answer(packet, self.hit));
+            frame.get(VIRTIO_HEADER_LEN..).and_then(|packet| rejection.answer(packet, self.own.source_for(packet)));
         if let (Some(answer), Some(tun)) = (answer, &mut self.tun) {
             if answer[0] >> 4 == 4 {
                 return tun.write_ipv4(&answer);
@@ -265,10 +265,11 @@ impl Worker {
         if denial != Denial::Closed || !self.denials_sent.allows() {
             return;
         }
-        let header = beet::header(peer, self.hit, next_header, payload.len() as u16, 0);
+        let own = self.own.facing(peer);
+        let header = beet::header(peer, own, next_header, payload.len() as u16, 0);
         let is_carried = [IPV4_IN_IP, IPV6_IN_IP].contains(&next_header);
         let packet = [if is_carried { &[] } else { &header[..] }, payload].concat();
-        if let Some(answer) = Rejection::Prohibited.answer(&packet, self.hit) {
+        if let Some(answer) = Rejection::Prohibited.answer(&packet, own) {
             self.send_frame(&[&[0; VIRTIO_HEADER_LEN], &answer[..]].concat());
         }
     }

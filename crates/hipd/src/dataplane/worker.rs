@@ -4,6 +4,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
+use hip_control::identity::OwnHits;
 use hip_wire::{DataRelay, Hint, Hit, Transmit};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -31,7 +32,7 @@ const DOORBELL: u64 = u64::MAX;
 const TUN: u64 = u64::MAX - 1;
 
 pub(super) struct Worker {
-    pub(super) hit: Hit,
+    pub(super) own: OwnHits,
     pub(super) crew: Crew,
     /// Our place in the crew.
     pub(super) number: usize,
@@ -58,7 +59,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(
-        hit: Hit,
+        own: OwnHits,
         (crew, number): (Crew, usize),
         sockets: Sockets,
         tun: Option<Tun>,
@@ -66,7 +67,7 @@ impl Worker {
         control_packets: Sender<ControlPacket>,
     ) -> Self {
         Self {
-            hit,
+            own,
             crew,
             number,
             crew_relays: false,
@@ -198,7 +199,7 @@ impl Worker {
     fn set_aliases(&mut self, table: Option<AliasTable>, interface: u32) {
         let Some(tun) = &mut self.tun else { return };
         let new =
-            table.map(|table| Aliases::new(self.hit, table, SocketTable::open(interface).ok()));
+            table.map(|table| Aliases::new(self.own, table, SocketTable::open(interface).ok()));
         tun.aliases = match (new, tun.aliases.take()) {
             (Some(new), Some(old)) => Some(new.keep_flows_of(old)),
             (new, _) => new,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hip_control::config::Config;
+use hip_control::identity::OwnHits;
 use hip_esp::{Layout, beet};
 use hip_sys::TunSteering;
 use hip_wire::Hit;
@@ -28,7 +29,7 @@ const MAX_AUTO_THREADS: usize = 8;
 
 pub(crate) struct Interface {
     name: String,
-    hit: Hit,
+    own: OwnHits,
     routing: Routing,
     pub(crate) index: u32,
     pub(crate) mtu: u16,
@@ -42,7 +43,7 @@ impl Interface {
     /// `protect` runs once the name is ours, and before any application can use the HIT.
     pub(crate) fn create(
         name: &str,
-        hit: Hit,
+        own: OwnHits,
         config: &Config,
         protect: impl FnOnce(),
     ) -> Result<(Self, Vec<SyncDevice>)> {
@@ -60,7 +61,7 @@ impl Interface {
         protect();
         let mut interface = Self {
             name: name.into(),
-            hit,
+            own,
             routing,
             index: queues[0].if_index()?,
             mtu: 0,
@@ -76,7 +77,7 @@ impl Interface {
             .routing
             .set_link_up(interface.index)
             .with_context(|| format!("cannot bring {name} up"))?;
-        interface.add_hit_and_routes()?;
+        own.all().try_for_each(|hit| interface.add_hit_and_routes(hit))?;
         // A daemon that was killed may have left its tables and rules.
         guard::uncover_aliases();
         tunnel::clean_up();
@@ -89,9 +90,10 @@ impl Interface {
         self.fit_mtu(inventory, config)
             .with_context(|| format!("cannot set the MTU of {}", self.name))?;
         let is_up = inventory.link(self.index).is_some_and(|link| link.is_running);
-        if is_up && inventory.owner(IpAddr::V6(self.hit.into())).is_none() {
+        let is_lost = |&hit: &Hit| is_up && inventory.owner(IpAddr::V6(hit.into())).is_none();
+        for hit in self.own.all().filter(is_lost) {
             self.enable_ipv6();
-            self.add_hit_and_routes()?;
+            self.add_hit_and_routes(hit)?;
         }
         if is_up {
             self.maintain_aliases(config);
@@ -117,21 +119,22 @@ impl Interface {
         }
     }
 
-    fn add_hit_and_routes(&mut self) -> Result<()> {
-        let Self { name, hit, routing, index, .. } = self;
-        routing.add_address(*index, IpAddr::V6((*hit).into()), 128).with_context(|| {
+    fn add_hit_and_routes(&mut self, hit: Hit) -> Result<()> {
+        let Self { name, routing, index, .. } = self;
+        routing.add_address(*index, IpAddr::V6(hit.into()), 128).with_context(|| {
             format!("cannot give {name} the HIT; IPv6 must be in the kernel, and enabled by net.ipv6.conf.default.disable_ipv6=0")
         })?;
-        wait_until_bindable((*hit).into()).context("the HIT does not become usable")?;
+        wait_until_bindable(hit.into()).context("the HIT does not become usable")?;
         for prefix in [Hit::PREFIX, Hit::PREFIX_V1] {
             routing
                 .route_hits_nowhere(prefix)
                 .context("cannot add the unreachable route for HITs")?;
         }
-        match routing.route_hits_to(Hit::PREFIX, *index, *hit) {
+        let prefix = if hit.is_v1() { Hit::PREFIX_V1 } else { Hit::PREFIX };
+        match routing.route_hits_to(prefix, *index, hit) {
             Err(_)
                 if routing
-                    .lookup(Hit::PREFIX.into(), None, None)
+                    .lookup(prefix.into(), None, None)
                     .is_some_and(|route| route.interface == *index) =>
             {
                 Ok(())

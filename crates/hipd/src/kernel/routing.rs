@@ -151,6 +151,7 @@ impl Routing {
     }
 
     /// Makes a cable from this namespace to another, with the same name at both ends.
+    #[cfg(feature = "demo")]
     pub(crate) fn add_veth(
         &mut self,
         name: &str,

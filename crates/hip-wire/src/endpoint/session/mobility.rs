@@ -19,7 +19,7 @@ use crate::network::{is_locator, is_private};
 use crate::packet::PacketType;
 use crate::param::{Locator, LocatorSet, LocatorValue};
 use crate::time::is_due;
-use crate::{Error, Instant, Path, Transport};
+use crate::{Error, Instant, Path, Transport, Updates};
 
 const MAX_CANDIDATES: usize = 10;
 const MAX_BETTER_PATHS: usize = 3;
@@ -61,6 +61,10 @@ impl Mobility {
             returned_at: None,
             overruled_at: None,
         }
+    }
+
+    pub(super) fn owes_move(&self) -> bool {
+        self.owed == Some(true)
     }
 
     /// The peer has moved us off a path that worked. Returns whether we had chosen that path.
@@ -287,6 +291,7 @@ impl Session {
 
     /// The address in use is always among them, whatever the host would like to announce.
     fn own_addresses(&self, host: &Host) -> Vec<IpAddr> {
+        let most = if self.updates() == Updates::All { MAX_ANNOUNCED } else { 1 };
         let mut addresses: Vec<IpAddr> = Vec::new();
         for address in self
             .route
@@ -297,7 +302,7 @@ impl Session {
             .filter(|&address| is_locator(address))
         {
             if let (Err(at), true) =
-                (addresses.binary_search(&address), addresses.len() < MAX_ANNOUNCED)
+                (addresses.binary_search(&address), addresses.len() < most)
             {
                 addresses.insert(at, address);
             }
@@ -309,6 +314,11 @@ impl Session {
         let is_move =
             is_move || self.outbox.has(|purpose| purpose == Purpose::Announce { is_move: true });
         self.outbox.cancel(|purpose| matches!(purpose, Purpose::Announce { .. }));
+        match self.updates() {
+            Updates::All => {}
+            Updates::Rekeys => self.rekey(host, false)?,
+            Updates::Bare => return Ok(()),
+        }
         let (path, spi) = (self.route.path, self.esp.newest_inbound_spi());
         self.mobility.announced = self.own_addresses(host);
         let locator = |&address: &IpAddr| {

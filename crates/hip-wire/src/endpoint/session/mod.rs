@@ -50,7 +50,7 @@ use super::{
 use crate::crypto::DhKey;
 use crate::param::LocatorSet;
 use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys};
+use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys, Updates};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
 const EXCHANGE_COMPLETE: Duration = Duration::from_secs(8);
@@ -107,8 +107,8 @@ pub(super) enum Verdict {
     Unresponsive,
     /// We are on a new path, where the old keys may still serve: hold a new exchange back.
     Retrying,
-    /// The keys cannot be replaced: drop them, and begin a new exchange.
-    Stalled,
+    /// The keys cannot be replaced or moved: drop them, and begin a new exchange.
+    Replace(CloseReason),
     /// The first connectivity checks have all failed.
     NoPath,
     Expired(CloseReason),
@@ -127,7 +127,7 @@ impl Session {
         let peer = channel.peer;
         let next_index =
             keymat.index_after_esp(keymat_index, esp_suite).ok_or(DropReason::BadEspInfo)?;
-        let outbound = keymat.draw_esp(keymat_index, esp_suite, host.hit, outbound_spi)?;
+        let outbound = keymat.draw_esp(keymat_index, esp_suite, channel.own_hit(host), outbound_spi)?;
         if role == Role::Responder {
             let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
             host.claim_spi(inbound_spi, peer);
@@ -335,7 +335,11 @@ impl Session {
         let has_new_path =
             if self.uses_ice() { self.survey_candidates(host) } else { self.survey(host, peer) };
         if self.is_working() && is_due(self.esp.stall_deadline(), now) {
-            return Some(Verdict::Stalled);
+            return Some(Verdict::Replace(CloseReason::Lost));
+        }
+        let needs_update = || self.mobility.owes_move() || is_due(self.esp.rekey_deadline(host), now);
+        if self.updates() == Updates::Bare && needs_update() {
+            return Some(Verdict::Replace(CloseReason::Renewed));
         }
         self.r2_sent_until.take_if(|until| *until <= now);
         self.retire_old_keys(host);
@@ -363,6 +367,10 @@ impl Session {
             host.emit(Event::Established { peer: self.channel.peer, role: self.role });
         }
         (has_new_path && !self.is_responsive()).then_some(Verdict::Retrying)
+    }
+
+    fn updates(&self) -> Updates {
+        self.channel.profile().updates()
     }
 
     fn is_working(&self) -> bool {

@@ -12,7 +12,7 @@ use crate::endpoint::host::{ETHERNET_MTU, Host};
 use crate::packet::{HEADER_LEN, PacketType};
 use crate::param::EchoRequestSigned;
 use crate::time::is_due;
-use crate::{Error, Instant};
+use crate::{Error, Instant, Updates};
 
 /// What every path is taken to carry.
 const FLOOR: u16 = 576;
@@ -157,6 +157,7 @@ impl Session {
     pub(super) fn probe_mtu(&mut self, host: &mut Host) -> Result<(), Error> {
         let is_idle = !self.mtu.is_wanted && self.mtu.search.is_none();
         if is_idle
+            || self.updates() != Updates::All
             || !self.route.is_verified()
             || self.esp.is_rekeying()
             || self.outbox.has(|purpose| matches!(purpose, Purpose::Mtu(_)))

@@ -9,7 +9,7 @@ use crate::endpoint::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use crate::endpoint::{Event, MoveCause, PeerConfig};
 use crate::packet::Builder;
 use crate::param::{EchoRequestSigned, Seq};
-use crate::{Error, Instant, Path, Transmit};
+use crate::{Error, Instant, Path, Transmit, Updates};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_OUTSTANDING: usize = 24;
@@ -84,6 +84,10 @@ impl Outbox {
         self.outstanding.iter().any(|update| matches(update.purpose))
     }
 
+    pub(super) fn offers_rekey(&self) -> bool {
+        self.outstanding.iter().any(|update| update.offered_spi.is_some())
+    }
+
     pub(super) fn awaits(&self, id: u32, echo: Option<&[u8]>, arrival: Path) -> bool {
         self.outstanding.iter().any(|update| {
             // The answer to a check must come the same way (RFC 9028 §4.6.2).
@@ -147,6 +151,8 @@ impl Session {
                 | Purpose::HandoverEcho
         )
         .then(|| host.random_array());
+        // Such a peer echoes nothing, so no new address of its is ever verified.
+        let nonce = nonce.filter(|_| purpose != Purpose::Probe || self.updates() != Updates::Bare);
         if let Some(nonce) = &nonce {
             update.push(&EchoRequestSigned(nonce));
         }

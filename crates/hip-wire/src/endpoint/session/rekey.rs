@@ -16,7 +16,7 @@ use crate::endpoint::{Config, Event, Received, Role};
 use crate::packet::{Builder, Packet, PacketType};
 use crate::param::{DiffieHellman, EspInfo};
 use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, SaKeys};
+use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, Profile, SaKeys, Updates};
 
 /// How long old inbound keys stay once the new carry traffic, for packets that were overtaken.
 const OVERLAP: Duration = Duration::from_secs(2);
@@ -33,6 +33,18 @@ pub(super) struct KeySource {
     /// Each side's latest value stands in when only the other sends a new one.
     pub(super) dh_key: Arc<dyn DhKey>,
     pub(super) peer_dh_value: Vec<u8>,
+}
+
+impl KeySource {
+    fn new_key(&self, host: &mut Host, peer_value: Option<&[u8]>) -> Result<Box<dyn DhKey>, Error> {
+        let (profile, peer_value) = (self.keymat.profile(), peer_value.unwrap_or(&self.peer_dh_value));
+        // Choosing a key costs an agreement, and a bad value of the peer's is reported later.
+        let chosen = (profile != Profile::default()).then(|| host.agree_anew(profile, self.dh_group, peer_value));
+        match chosen {
+            Some(Ok((key, _))) => Ok(key),
+            _ => Ok(host.generate_dh(self.dh_group)?),
+        }
+    }
 }
 
 pub(super) struct EspState {
@@ -130,7 +142,7 @@ impl EspState {
         }
     }
 
-    fn rekey_deadline(&self, host: &Host) -> Option<Instant> {
+    pub(super) fn rekey_deadline(&self, host: &Host) -> Option<Instant> {
         let overdue = self.dh_wanted || self.sent.max(self.received) >= host.config.rekey_bytes;
         self.rekey.is_none().then(|| if overdue { host.now } else { self.expiry(&host.config) })
     }
@@ -141,11 +153,18 @@ impl EspState {
     }
 
     /// Our half of a rekey. Without `new_dh` it still takes one if KEYMAT is used up.
-    fn offer(&self, host: &mut Host, peer: Hit, new_dh: bool, index: u16) -> Result<Rekey, Error> {
+    /// `peer_value` is the peer's new one, if it has sent any.
+    fn offer(
+        &self,
+        host: &mut Host,
+        peer: Hit,
+        (new_dh, peer_value): (bool, Option<&[u8]>),
+        index: u16,
+    ) -> Result<Rekey, Error> {
         let index = index.max(self.source.next_index);
         let is_used_up = self.source.keymat.index_after_esp(index, self.suite).is_none();
         let new_dh = new_dh || is_used_up || self.dh_key_is_spent;
-        let dh_key = new_dh.then(|| host.generate_dh(self.source.dh_group)).transpose()?;
+        let dh_key = new_dh.then(|| self.source.new_key(host, peer_value)).transpose()?;
         let offer = EspInfo {
             keymat_index: if new_dh { 0 } else { index },
             old_spi: self.inbound_spi,
@@ -188,11 +207,14 @@ impl Session {
         host: &mut Host,
         new_dh: bool,
     ) -> Result<(), Error> {
+        if self.updates() == Updates::Bare {
+            return Err(Error::NotInProfile);
+        }
         if let Some(running) = &self.esp.rekey {
             self.esp.dh_wanted |= new_dh && running.dh_key.is_none();
             return Ok(());
         }
-        let rekey = self.esp.offer(host, self.channel.peer, new_dh, 0)?;
+        let rekey = self.esp.offer(host, self.channel.peer, (new_dh, None), 0)?;
         host.claim_spi(rekey.offer.new_spi, self.channel.peer);
         self.esp.rekey = Some(Box::new(rekey));
         Ok(())
@@ -204,7 +226,11 @@ impl Session {
             self.rekey(host, true)?;
         }
         let is_unheard = self.esp.rekey.as_ref().is_some_and(|rekey| rekey.acknowledged.is_none());
-        if is_unheard && !self.outbox.has(|purpose| purpose == Purpose::Rekey) {
+        let is_on_its_way = match self.updates() {
+            Updates::All => self.outbox.has(|purpose| purpose == Purpose::Rekey),
+            _ => self.outbox.offers_rekey(),
+        };
+        if is_unheard && !is_on_its_way {
             let mut update = self.channel.start(host, PacketType::UPDATE);
             self.send_reliably(host, &mut update, Purpose::Rekey, Effort::Patience(PATIENCE))?;
         }
@@ -259,7 +285,7 @@ impl Session {
             return agreed.map(|()| false);
         }
         let mut rekey =
-            self.esp.offer(host, self.channel.peer, dh.is_some(), theirs.keymat_index)?;
+            self.esp.offer(host, self.channel.peer, (dh.is_some(), peer_value), theirs.keymat_index)?;
         self.agree(host, &mut rekey, theirs, peer_value)?;
         self.esp.rekey = Some(Box::new(rekey));
         Ok(true)
@@ -274,7 +300,7 @@ impl Session {
         peer_value: Option<&[u8]>,
     ) -> Result<(), DropReason> {
         let (peer, source, suite) = (self.channel.peer, &self.esp.source, self.esp.suite);
-        let mut renewed = None;
+        let (own, mut renewed) = (self.channel.own_hit(host), None);
         if rekey.dh_key.is_some() || peer_value.is_some() {
             let key = rekey.dh_key.as_deref().unwrap_or(&*source.dh_key);
             let kij = key
@@ -291,12 +317,12 @@ impl Session {
         };
         let next_index = keymat.index_after_esp(index, suite).ok_or(DropReason::BadEspInfo)?;
         let inbound = keymat.draw_esp(index, suite, peer, rekey.offer.new_spi)?;
-        let outbound = keymat.draw_esp(index, suite, host.hit, theirs.new_spi)?;
+        let outbound = keymat.draw_esp(index, suite, own, theirs.new_spi)?;
 
         if let Some(keymat) = &renewed {
             match self.role {
-                Role::Initiator => host.export_secret(host.hit, peer, keymat.kij()),
-                Role::Responder => host.export_secret(peer, host.hit, keymat.kij()),
+                Role::Initiator => host.export_secret(own, peer, keymat.kij()),
+                Role::Responder => host.export_secret(peer, own, keymat.kij()),
             }
         }
         host.claim_spi(inbound.spi, peer);

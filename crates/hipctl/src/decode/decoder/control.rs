@@ -1,10 +1,9 @@
 //! Verifies HIP packets.
 
 use hip_crypto::DefaultProvider;
-use hip_wire::crypto::{Provider, ends_in_zero_bits};
 use hip_wire::packet::{self, HEADER_LEN, Packet, PacketType, ParseError};
 use hip_wire::param::{HostId, ParamType, Parameter as _, Puzzle, Solution};
-use hip_wire::{DropReason, Hit, HostIdentity};
+use hip_wire::{Compat, DropReason, Hit, HostIdentity, Profile};
 
 use super::esp::Sas;
 use super::exchange::{Exchange, Exchanges};
@@ -20,6 +19,8 @@ const MAX_PADDING: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Control {
+    /// For packets of version 2.
+    profile: Profile,
     /// Only keys that hash to their HIT.
     identities: Recent<Hit, HostIdentity>,
     /// The whole parameter, from the host's last R1 that verified.
@@ -32,24 +33,38 @@ pub(super) struct Control {
 }
 
 impl Control {
+    pub(super) fn new(compat: Option<Compat>) -> Self {
+        Self { profile: Profile::of(compat.filter(|&compat| compat != Compat::Hipv1)), ..Self::default() }
+    }
+
     pub(super) fn read(
         &mut self,
         captured: &Captured<'_>,
         keys: Option<&KeyLog>,
         sas: &mut Sas,
     ) -> Record {
-        let (mut hip, invalid) = outline(captured.bytes);
+        let is_v1 = captured.bytes.get(3).is_some_and(|byte| byte >> 4 == 1);
+        let profile = if is_v1 { Profile::of(Some(Compat::Hipv1)) } else { self.profile };
+        let (mut hip, invalid) = outline(captured.bytes, profile);
         let mut repeat_of = None;
         let checks = match (hip.version, Packet::parse(captured.bytes), captured.shortfall) {
-            (Some(2), Ok(packet), _) => {
-                repeat_of = self.sightings.repeat_of(signed_part(&packet), captured.envelope.frame);
-                let structure = invalid.map_or(Ok(()), |kind| Err(ParseError::Invalid(kind)));
-                let mut checks =
-                    vec![Check::of("structure", structure), checksum(&packet, captured)];
-                checks.extend(self.verify(&packet, captured, &mut hip.parameters, keys, sas));
+            (Some(1 | 2), Ok(wire), _) => {
+                repeat_of = self.sightings.repeat_of(signed_part(&wire), captured.envelope.frame);
+                let translation = profile.translate(&wire);
+                let packet = translation.as_ref().map_err(|&reason| reason).and_then(|translation| {
+                    Ok(wire.speaking(profile, translation.as_deref())?)
+                });
+                let structure = match invalid {
+                    Some(kind) => Check::failed("structure", ParseError::Invalid(kind)),
+                    None => Check::of("structure", packet.map(drop)),
+                };
+                let mut checks = vec![structure, checksum(&wire, captured)];
+                if let Ok(packet) = packet {
+                    checks.extend(self.verify(&packet, captured, &mut hip.parameters, keys, sas));
+                }
                 checks
             }
-            (Some(version), ..) if version != 2 => {
+            (Some(version), ..) if !(1..=2).contains(&version) => {
                 vec![Check::unchecked(
                     "structure",
                     format!("HIP version {version} is not supported"),
@@ -62,7 +77,7 @@ impl Control {
         Record { repeat_of, ..record }
     }
 
-    /// The checks of version 2 that follow from the kind of packet.
+    /// The checks that follow from the kind of packet.
     fn verify(
         &mut self,
         packet: &Packet<'_>,
@@ -103,7 +118,7 @@ impl Control {
     }
 
     fn note_r1(&mut self, r1: &Packet<'_>) {
-        if let Some(host_id) = r1.tlvs().find(|tlv| tlv.kind() == ParamType::HOST_ID) {
+        if let Some(host_id) = r1.untranslated().tlvs().find(|tlv| tlv.kind() == ParamType::HOST_ID) {
             self.r1_host_ids.insert(r1.sender(), host_id.bytes().to_vec());
         }
         if let Ok(Puzzle { difficulty, i, .. }) = r1.require() {
@@ -117,21 +132,21 @@ impl Control {
             Ok(solution) => solution,
             Err(error) => return Check::failed("puzzle", error),
         };
-        let (initiator, responder) = (i2.sender(), i2.receiver());
-        let Some(hash) = DefaultProvider.hash(responder.suite()) else {
+        let (initiator, responder, profile) = (i2.sender(), i2.receiver(), i2.profile());
+        let Some(hash) = profile.hash(&DefaultProvider, responder) else {
             return Check::unchecked(
                 "puzzle",
                 format!("HIT suite {} is not supported", responder.suite()),
             );
         };
         let solves = |first: Hit, second: Hit| {
-            ends_in_zero_bits(&hash.digest(&[i, &first.octets(), &second.octets(), j]), difficulty)
+            profile.is_solved(&hash.digest(&[&profile.puzzle_prefix(i, first, second), j]), difficulty)
         };
         let fault = match self.puzzles.get(&(responder, i.to_vec())) {
             Some(&mut asked) if asked != difficulty => {
                 format!("K is {difficulty}, but R1 asked for {asked}")
             }
-            _ if i.len() != hash.output_len() => {
+            _ if i.len() != profile.puzzle_len(hash) => {
                 "I and J are not as long as the Responder's hash".into()
             }
             _ if solves(initiator, responder) => return Check::passed("puzzle"),
@@ -157,14 +172,15 @@ impl Control {
                 _ => None,
             };
         };
-        let identity = HostIdentity::from(HostId::read(&host_id.contents.0)?);
-        let (algorithm, suite) = (identity.algorithm, packet.sender().suite());
+        let contents = packet.profile().incoming(ParamType::HOST_ID, &host_id.contents.0)?;
+        let identity = HostIdentity::from(HostId::read(&contents)?);
+        let (algorithm, hash) = (identity.algorithm, packet.profile().hash(&DefaultProvider, packet.sender()));
         Some(match packet.verify_sender(&DefaultProvider, &identity) {
             Ok(()) => {
                 self.identities.insert(packet.sender(), identity);
                 Check::passed("hit")
             }
-            Err(DropReason::UnsupportedHitSuite) if DefaultProvider.hash(suite).is_none() => {
+            Err(DropReason::UnsupportedHitSuite) if hash.is_none() => {
                 Check::unchecked("hit", format!("keys of algorithm {algorithm} are not supported"))
             }
             Err(_) => Check::failed("hit", DropReason::HitMismatch),
@@ -172,9 +188,9 @@ impl Control {
     }
 
     fn signature(&mut self, packet: &Packet<'_>) -> Check {
-        let (due, other) = match packet.kind() {
-            PacketType::R1 => (ParamType::HIP_SIGNATURE_2, ParamType::HIP_SIGNATURE),
-            _ => (ParamType::HIP_SIGNATURE, ParamType::HIP_SIGNATURE_2),
+        let (due, other) = match packet.profile().signature_type(packet.kind()) {
+            due @ ParamType::HIP_SIGNATURE_2 => (due, ParamType::HIP_SIGNATURE),
+            due => (due, ParamType::HIP_SIGNATURE_2),
         };
         match [due, other].map(|kind| packet.tlvs().any(|tlv| tlv.kind() == kind)) {
             [true, _] => {}
@@ -199,7 +215,7 @@ impl Control {
 }
 
 /// Whatever can be read, even of a cut or malformed packet, and the first invalid parameter.
-fn outline(bytes: &[u8]) -> (Hip, Option<ParamType>) {
+fn outline(bytes: &[u8], profile: Profile) -> (Hip, Option<ParamType>) {
     let hit = |at: usize| Some(Hit::from_octets(*bytes.get(at..)?.first_chunk()?));
     let &[_, words, kind, version, ..] = bytes else { return (Hip::default(), None) };
     let (kind, version) = (PacketType(kind & 0x7f), version >> 4);
@@ -208,7 +224,7 @@ fn outline(bytes: &[u8]) -> (Hip, Option<ParamType>) {
     let (mut parameters, mut invalid) = (Vec::new(), None);
     while let Some((kind, contents)) = parameters::take(&mut rest) {
         let explained = match version {
-            2 => parameters::explain(kind, contents),
+            1 | 2 => parameters::explain(profile, kind, contents),
             _ => Some(parameters::opaque(kind, contents)),
         };
         invalid = invalid.or(explained.is_none().then_some(kind));
@@ -259,7 +275,7 @@ fn decrypt(
         let (mut rest, mut inner) = (&plaintext[..], Vec::new());
         while let Some((kind @ ParamType(1..), contents)) = parameters::take(&mut rest) {
             let explained =
-                parameters::explain(kind, contents).ok_or("it holds an invalid parameter")?;
+                parameters::explain(packet.profile(), kind, contents).ok_or("it holds an invalid parameter")?;
             inner.push(Parameter { encrypted: true, ..explained });
         }
         if rest.len() > MAX_PADDING { Err("it does not decrypt to parameters") } else { Ok(inner) }

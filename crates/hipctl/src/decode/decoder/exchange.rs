@@ -10,7 +10,7 @@ use hip_crypto::DefaultProvider;
 use hip_wire::crypto::{Cipher, Hash, Provider};
 use hip_wire::packet::{Packet, PacketType};
 use hip_wire::param::{Encrypted, EspInfo, EspTransform, HipCipherList, ParamType, Solution};
-use hip_wire::{EspSuite, HipCipher, Hit, Keymat, Secret};
+use hip_wire::{EspSuite, HipCipher, Hit, Keymat, Profile, Secret};
 
 use super::esp::Draw;
 use super::keylog::{self, KeyLog, pair};
@@ -27,6 +27,7 @@ pub(super) type Kij = Rc<OnceCell<Secret>>;
 /// What an I2 settles.
 #[derive(PartialEq)]
 pub(super) struct Terms {
+    pub(super) profile: Profile,
     initiator: Hit,
     responder: Hit,
     i: Vec<u8>,
@@ -56,6 +57,7 @@ impl Exchange {
             false => i2.require().ok().and_then(|EspTransform(suites)| suites.first().copied()),
         };
         let terms = Terms {
+            profile: i2.profile(),
             initiator: i2.sender(),
             responder: i2.receiver(),
             i: i.to_vec(),
@@ -66,7 +68,7 @@ impl Exchange {
         };
         Some(Self {
             terms,
-            hash: DefaultProvider.hash(i2.receiver().suite())?,
+            hash: i2.profile().hash(&DefaultProvider, i2.receiver())?,
             cipher: DefaultProvider.cipher(cipher)?,
             kij: Kij::default(),
             latest_draw: RefCell::default(),
@@ -76,7 +78,7 @@ impl Exchange {
 
     pub(super) fn keymat(&self, kij: &Secret) -> Keymat {
         let Terms { initiator, responder, i, j, .. } = &self.terms;
-        Keymat::new(self.hash, kij.clone(), i, j, [*initiator, *responder])
+        Keymat::new(self.hash, kij.clone(), i, j, [*initiator, *responder]).speaking(self.terms.profile)
     }
 
     /// The encryption and integrity keys of the control packets that `sender` sends.
@@ -147,6 +149,8 @@ impl Exchanges {
                 .chain(unproven)
                 .find(|exchange| exchange.fits(candidates, owner, is_right))
         };
+        let is_swapped = packet.profile().swaps_mac_keys(packet.kind());
+        let (owner, other) = if is_swapped { (receiver, sender) } else { (sender, receiver) };
         let kind = if is_r2 { ParamType::HIP_MAC_2 } else { ParamType::HIP_MAC };
 
         let (check, exchange) = match keylog::candidates(keys, sender, receiver) {
@@ -162,12 +166,13 @@ impl Exchanges {
                 Check::unchecked("mac", "it covers the HOST_ID of R1, and no R1 has verified"),
                 None,
             ),
-            Ok(candidates) => match fitting(candidates, sender) {
+            Ok(candidates) => match fitting(candidates, owner) {
                 Some(exchange) => (Check::passed("mac"), Some(exchange)),
-                None => match fitting(candidates, receiver) {
+                None => match fitting(candidates, other) {
                     None => (misfit("mac", &exchanges), None),
                     exchange => {
-                        (Check::failed("mac", "the MAC is made with the receiver's key"), exchange)
+                        let whose = if is_swapped { "sender" } else { "receiver" };
+                        (Check::failed("mac", format!("the MAC is made with the {whose}'s key")), exchange)
                     }
                 },
             },

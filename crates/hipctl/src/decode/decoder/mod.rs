@@ -21,6 +21,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 
 use anyhow::Result;
+use hip_wire::Compat;
 
 pub(crate) use self::capture::NoCapture;
 use self::capture::{Ending, Frame};
@@ -55,14 +56,14 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    /// `ports` are UDP ports that carry HIP, besides the usual one.
-    pub(crate) fn new(keys: Option<KeyLog>, ports: Vec<u16>) -> Self {
+    /// `ports` are UDP ports that carry HIP, besides the usual one. `compat` is for version 2.
+    pub(crate) fn new(keys: Option<KeyLog>, ports: Vec<u16>, compat: Option<Compat>) -> Self {
         let warnings = keys.iter().flat_map(KeyLog::warning).collect();
         Self {
             keys,
             fragments: Fragments::default(),
             flows: Flows::new(ports),
-            control: Control::default(),
+            control: Control::new(compat),
             sas: Sas::default(),
             held: VecDeque::new(),
             summary: Summary { warnings, ..Summary::default() },

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::net::Ipv6Addr;
 
 use hip_control::text::Printable;
+use hip_wire::Profile;
 use hip_wire::param::{self, LocatorValue, ParamType};
 
 use super::report::{Hex, Parameter};
@@ -32,8 +33,21 @@ pub(super) fn opaque(kind: ParamType, contents: &[u8]) -> Parameter {
 }
 
 /// `None` if the contents are invalid.
-pub(super) fn explain(kind: ParamType, contents: &[u8]) -> Option<Parameter> {
-    Some(Parameter { description: describe(kind, contents)?, ..opaque(kind, contents) })
+pub(super) fn explain(profile: Profile, kind: ParamType, contents: &[u8]) -> Option<Parameter> {
+    let (name, description) = match (profile.version(), kind.0) {
+        (1, 128) => (Some("R1_COUNTER"), describe(ParamType::R1_COUNTER, contents)?),
+        (1, 577) => (Some("HIP_TRANSFORM"), list(contents.as_chunks().0.iter().map(suite_of_v1))),
+        (1, 4095) => (kind.name(), list(contents.get(2..)?.as_chunks().0.iter().map(suite_of_v1))),
+        _ => (kind.name(), describe(kind, &profile.incoming(kind, contents)?)?),
+    };
+    Some(Parameter { name, description, ..opaque(kind, contents) })
+}
+
+/// RFC 5201 §5.2.7.
+fn suite_of_v1(id: &[u8; 2]) -> String {
+    let names = ["aes128-cbc-sha1", "3des-sha1", "3des-md5", "blowfish-sha1", "null-sha1", "null-md5"];
+    let id = usize::from(u16::from_be_bytes(*id));
+    names.get(id.wrapping_sub(1)).map_or(id.to_string(), |&name| name.into())
 }
 
 fn describe(kind: ParamType, contents: &[u8]) -> Option<String> {

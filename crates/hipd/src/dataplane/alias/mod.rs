@@ -12,6 +12,7 @@ mod to_ipv4;
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
+use hip_control::identity::OwnHits;
 use hip_wire::Hit;
 
 use self::flows::Flows;
@@ -37,7 +38,7 @@ pub(crate) struct AliasTable {
 }
 
 pub(super) struct Aliases {
-    hit: Hit,
+    own: OwnHits,
     table: AliasTable,
     hits: HashMap<Ipv4Addr, Hit>,
     flows: Flows,
@@ -49,9 +50,9 @@ pub(super) struct Aliases {
 
 impl Aliases {
     /// Without a socket table, only the answers to IPv4 packets arrive as IPv4.
-    pub(super) fn new(hit: Hit, table: AliasTable, sockets: Option<SocketTable>) -> Self {
+    pub(super) fn new(own: OwnHits, table: AliasTable, sockets: Option<SocketTable>) -> Self {
         Self {
-            hit,
+            own,
             hits: table.peers.iter().map(|(&hit, &alias)| (alias, hit)).collect(),
             table,
             flows: Flows::new(sockets),

@@ -53,7 +53,7 @@ impl Aliases {
             return Ok(());
         };
         let ip =
-            beet::header(peer, self.hit, header.next_header.0, whole.len() as u16, traffic_class);
+            beet::header(peer, self.own.facing(peer), header.next_header.0, whole.len() as u16, traffic_class);
         write_whole(self, &[parts[0], IoSlice::new(&ip), IoSlice::new(&whole)])
     }
 
@@ -76,7 +76,7 @@ impl Aliases {
             (self.table.peers.get(&peer)?, Flow::new(peer, protocol, payload)?.reversed());
         let is_new = protocol == TCP && payload.get(TCP_FLAGS)? & SYN_AND_ACK == SYN;
         let is_ipv4 = self.flows.is_ipv4(flow).filter(|_| !is_new).unwrap_or_else(|| {
-            let hits = [self.hit, peer].map(|hit| Ipv6Addr::from(hit).into());
+            let hits = [self.own.facing(peer), peer].map(|hit| Ipv6Addr::from(hit).into());
             self.flows.ask_kernel(flow, hits, [self.table.own, alias].map(IpAddr::V4))
         });
         let offset = is_ipv4.then_some(offload::checksum_offset(protocol))?;
@@ -115,7 +115,7 @@ impl Aliases {
         let mut payload: Vec<u8> =
             quote[beet::HEADER_LEN..].iter().take(MAX_QUOTED_PAYLOAD).copied().collect();
         // A peer speaks only of its own flows.
-        let may_say = [peer, self.hit].contains(&sender);
+        let may_say = [peer, self.own.facing(peer)].contains(&sender);
         self.flows
             .is_ipv4(Flow::new(peer, protocol, &payload)?)
             .filter(|&is_ipv4| is_ipv4 && may_say)?;

@@ -43,7 +43,7 @@ impl Worker {
             return;
         }
         match quoted {
-            Quoted::Control { sender, receiver } if sender == self.hit => {
+            Quoted::Control { sender, receiver } if sender == self.own.facing(receiver) => {
                 self.notices.try_send(Notice::Hint(receiver, hint)).ok();
             }
             Quoted::Control { .. } => {}

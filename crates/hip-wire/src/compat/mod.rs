@@ -1,0 +1,19 @@
+//! How the other implementations differ from RFC 7401. docs/interoperability.md has the evidence.
+
+mod cutehip;
+mod hipv1;
+mod hipv1_format;
+
+use crate::Compat;
+use crate::profile::Dialect;
+
+pub(crate) fn dialect(compat: Compat) -> &'static dyn Dialect {
+    match compat {
+        Compat::Hipv1 => &hipv1::Hipv1,
+        Compat::Cutehip => &cutehip::Cutehip,
+    }
+}
+
+fn without_leading_zeros(number: &[u8]) -> &[u8] {
+    &number[number.iter().take_while(|&&byte| byte == 0).count()..]
+}
