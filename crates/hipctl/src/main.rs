@@ -8,6 +8,7 @@ mod context;
 mod decode;
 mod discover;
 mod doctor;
+mod edit;
 mod firewall;
 mod identity;
 mod names;

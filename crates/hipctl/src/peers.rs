@@ -1,19 +1,17 @@
 //! `peer add`, `set`, `remove` and `list`.
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use hip_control::client::NotRunning;
 use hip_control::config::{
     Address, Config, Editor, Peer, PeerChange, Ports, keepalive_name, transport_name,
 };
-use hip_control::identity;
-use hip_control::protocol::{Host, Reloaded, Request};
 use hip_control::state::State;
 use serde_json::json;
 
 use crate::arguments::{Allowance, Arguments, PeerKeys, PeerVerb, Target};
 use crate::context::Context;
+use crate::edit::Edit;
 use crate::table;
 
 pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
@@ -91,31 +89,9 @@ fn edit(
     change: impl FnOnce(&mut Editor) -> Result<()>,
 ) -> Result<()> {
     let path = context.config_path();
-    let daemon = match context.ask::<Host>(&Request::Host) {
-        Err(error) if error.is::<NotRunning>() => None,
-        host => Some(host?),
-    };
-    let mut editor = Editor::open(&path)?;
-    change(&mut editor)?;
-    let stored_hit =
-        || identity::load(&editor.config().identity).ok().map(|identity| identity.hit());
-    if let Some(own) = stored_hit().or(daemon.as_ref().and_then(|host| host.hit.parse().ok())) {
-        editor.config().check_own_hit(own)?;
-    }
-    editor.save()?;
-
-    let (applied, note) = match daemon {
-        None => (false, " hipd is not running; it will read this when it starts.".into()),
-        Some(host) if host.config.canonicalize().ok() != path.canonicalize().ok() => {
-            (false, format!(" The running hipd reads {} instead.", host.config.display()))
-        }
-        Some(_) => {
-            let _: Reloaded = context
-                .ask(&Request::Reload)
-                .with_context(|| format!("{} is changed, but not applied", path.display()))?;
-            (true, String::new())
-        }
-    };
+    let mut edit = Edit::open(context, &path)?;
+    change(&mut edit.editor)?;
+    let (applied, note) = edit.apply(context)?;
     context.report(&json!({ "peer": peer, "config": path, "applied": applied }), |_| {
         format!("{done} the peer {peer} in {}.{note}", path.display())
     })
