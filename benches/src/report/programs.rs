@@ -17,7 +17,7 @@ pub(crate) fn build(with_variants: bool) -> Result<()> {
         Command::new(&cargo).args(["build", "--locked", "--profile", profile]).args(flags).status()
     };
     let variants = [
-        (PORTABLE, &["--no-default-features", "--features=algorithms"][..]),
+        (PORTABLE, &["--no-default-features", "--features=algorithms,fast"][..]),
         (AWS_LC, &["--features=aws-lc"]),
     ];
     for (name, flags) in variants.into_iter().filter(|_| with_variants) {

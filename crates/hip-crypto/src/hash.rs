@@ -6,14 +6,14 @@ use hkdf::Hkdf;
 use hmac::{EagerHash, Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha384};
 
-#[cfg(feature = "std")]
+#[cfg(feature = "fast")]
 use crate::puzzle;
 
 /// Counts `j` up past at most `limit` values that are no solution, and returns how many.
 pub(crate) type Shortcut = fn(prefix: &[u8], j: &mut [u8], difficulty: u8, limit: u32) -> u32;
 
 /// A board has little flash and no vector instructions, so it tries every value.
-#[cfg(not(feature = "std"))]
+#[cfg(not(feature = "fast"))]
 mod puzzle {
     #[cfg(feature = "rsa")]
     pub(super) use self::skip_sha384 as skip_sha256;

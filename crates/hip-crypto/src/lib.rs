@@ -30,7 +30,8 @@
 //! | `p521` | yes | Group 9. |
 //! | `modp` | yes | Groups 3, 4 and 11. |
 //! | `pem` | yes | `Identity::from_pem` and `Identity::to_pem`. |
-//! | `std` | yes | `SystemRandom`, tables for P-256, and vector instructions for puzzles. |
+//! | `std` | yes | `SystemRandom`. |
+//! | `fast` | yes | Tables for P-256, and vector instructions for puzzles. It turns `std` on. |
 //! | `ring` | yes | Faster signatures, from C and assembly. |
 //! | `compat` | no | The module `v1`, for peers of HIP version 1. |
 //! | `aws-lc` | no | Faster elliptic curves still, at the price of a long build. |
@@ -50,7 +51,7 @@ mod hash;
 mod identity;
 #[cfg(feature = "modp")]
 mod modp;
-#[cfg(feature = "std")]
+#[cfg(feature = "fast")]
 mod puzzle;
 mod random;
 #[cfg(feature = "compat")]

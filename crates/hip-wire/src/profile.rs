@@ -80,7 +80,7 @@ struct Rfc7401;
 
 impl Dialect for Rfc7401 {}
 
-/// What an Initiator may do with UPDATE, beyond a bare SEQ or ACK.
+/// What a peer takes in UPDATE, beyond a bare SEQ or ACK.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Updates {
     /// Several locators, moves without a rekey, and padded probes of the path MTU.

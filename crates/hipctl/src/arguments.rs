@@ -59,6 +59,8 @@ pub(crate) enum Verb {
     /// Add, change, remove or list peers
     #[command(subcommand)]
     Peer(PeerVerb),
+    /// Take over the peers of HIPL, cutehip or OpenHIP, or OpenHIP's identity
+    Import(Import),
     /// Show this host, each peer, and the hosts lately refused
     Status,
     /// Connect to a peer now, and print the time of each stage
@@ -128,6 +130,21 @@ pub(crate) struct Discover {
     /// Ask in HIP version 1, which is weaker
     #[arg(long)]
     pub(crate) v1: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Import {
+    /// A hosts file of HIPL or cutehip, known_host_identities.xml or my_host_identities.xml
+    pub(crate) file: PathBuf,
+    /// Report what would be done, and write nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Write the identity here, and leave the config file alone [default: its `identity_v1`]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) out: Option<PathBuf>,
+    /// The name or HIT of the identity to take, if the file has several
+    #[arg(long, value_name = "IDENTITY")]
+    pub(crate) select: Option<String>,
 }
 
 #[derive(Args)]

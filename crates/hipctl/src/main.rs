@@ -11,6 +11,7 @@ mod doctor;
 mod edit;
 mod firewall;
 mod identity;
+mod import;
 mod names;
 mod peers;
 mod policy;
@@ -62,6 +63,7 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Id { key, v1: true } => identity::id_v1(context, key),
         Verb::Discover(arguments) => discover::run(context, arguments),
         Verb::Peer(verb) => peers::run(context, verb),
+        Verb::Import(arguments) => import::run(context, &arguments),
         Verb::Status => context.relay(&Request::Status, |status| match status {
             EitherStatus::Host(host) => status::render(host),
             EitherStatus::Firewall(firewall) => firewall::render(firewall),

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
-use toml_edit::{Array, Table, Value};
+use toml_edit::{Array, DocumentMut, Table, Value};
 
 use super::table_file::{TableFile, set};
 use super::{Address, Config, Ports, keepalive_name, transport_name, unknown_peer};
@@ -61,6 +61,13 @@ impl Editor {
 
     pub fn remove_peer(&mut self, name_or_hit: &str) -> Result<()> {
         self.replace(self.file.without(self.index_of(name_or_hit)?)?)
+    }
+
+    pub fn set_identity_v1(&mut self, path: &Path) -> Result<()> {
+        let path = path.to_str().context("the path of the identity is not UTF-8 text")?;
+        let mut document: DocumentMut = self.file.text.parse()?;
+        set(document.as_table_mut(), "identity_v1", Some(path.into()));
+        self.replace(document.to_string())
     }
 
     pub fn save(&self) -> Result<()> {

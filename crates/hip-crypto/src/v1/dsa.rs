@@ -30,7 +30,8 @@ pub(super) fn from_parts([p, q, g]: [&[u8]; 3], x: &[u8]) -> Option<SigningKey> 
 /// RFC 3279 §2.3.2.
 pub(super) fn from_pkcs8(info: PrivateKeyInfoRef<'_>) -> Option<SigningKey> {
     info.algorithm.assert_algorithm_oid(dsa::OID).ok()?;
-    let parameters: [UintRef<'_>; 3] = info.algorithm.parameters?.decode_as().ok()?;
+    let parameters: Vec<UintRef<'_>> = info.algorithm.parameters?.decode_as().ok()?;
+    let parameters: [UintRef<'_>; 3] = parameters.try_into().ok()?;
     let x = UintRef::from_der(info.private_key.as_bytes()).ok()?;
     from_parts(parameters.map(|number| number.as_bytes()), x.as_bytes())
 }

@@ -167,7 +167,7 @@ impl Provider for Algorithms {
 /// RFC 3110 §3.
 fn verify_rsa(public_field: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     let [e, n] = split_field(public_field)?.map(BoxedUint::from_be_slice_vartime);
-    let key = rsa::PublicKey::new(n, e).ok().filter(|key| MODULUS_BITS.contains(&key.n().bits()));
+    let key = rsa::PublicKey::new(n, e).ok().filter(|key| MODULUS_BITS.contains(&key.n().bit_width()));
     let key = key.ok_or(CryptoError::Unsupported)?;
     key.pkcs1v15_verify::<Sha1>(message, signature).map_err(|_| CryptoError::InvalidSignature)
 }

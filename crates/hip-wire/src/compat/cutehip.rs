@@ -1,4 +1,4 @@
-//! cutehip. Its two departures in ESP are in hip-esp's module of the same name as this one's parent.
+//! cutehip. Its two departures in ESP are in hip-esp.
 
 use alloc::vec;
 use alloc::vec::Vec;

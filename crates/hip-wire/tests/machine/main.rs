@@ -6,6 +6,7 @@ mod chacha20;
 mod chaos;
 mod checks;
 mod close;
+mod compat;
 mod flood;
 mod forgery;
 mod liveness;

@@ -2,12 +2,13 @@
 
 use hip_testkit::vectors;
 
-use crate::{ENCRYPTED, REKEY, Sample, list, text};
+use crate::{ENCRYPTED, REKEY, Report, Sample, list, text};
 
 #[test]
-fn conformant_exchanges_verify_and_decrypt_to_the_noted_payloads() {
-    for vector in vectors::conformant() {
-        let report = Sample::vector(&vector.name).decode();
+fn exchanges_verify_by_their_profiles_and_decrypt_to_the_noted_payloads() {
+    for vector in vectors::load(&["ref-", "cutehipfixed-", "cutehip-", "openhip1-"]) {
+        let compat = if vector.name.starts_with("cutehip-") { "cutehip" } else { "off" };
+        let report = Report::from(Sample::vector(&vector.name).run(&["--json", "--compat", compat]));
         report.assert_all_passed();
         assert_eq!(report.packets.len(), vector.packets.len());
         let ours: Vec<_> =

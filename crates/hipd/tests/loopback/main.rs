@@ -1,6 +1,7 @@
 //! The real programs without a TUN device, which needs no privileges.
 
 mod control;
+mod discovery;
 mod serving;
 mod startup;
 mod supervised;

@@ -12,6 +12,7 @@ macro_rules! privileged {
 mod aliases;
 mod allow;
 mod applications;
+mod compat;
 mod confinement;
 mod conformance;
 mod crowd;
