@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use hip_esp::{Error, Opener, REPLAY_WINDOW, Sealer, beet};
-use hip_wire::{EspSuite, Hit, SaKeys, Secret};
+use hip_wire::{Compat, EspSuite, Hit, SaKeys, Secret};
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 
 use crate::input::Input;
 
 const SPI: u32 = 0x1234;
-const SUITES: [EspSuite; 4] = [
-    EspSuite::AES128_GCM,
-    EspSuite::CHACHA20_POLY1305,
-    EspSuite::AES128_CBC_SHA256,
-    EspSuite::AES256_CBC_SHA256,
+const SUITES: [(EspSuite, Option<Compat>); 6] = [
+    (EspSuite::AES128_GCM, None),
+    (EspSuite::CHACHA20_POLY1305, None),
+    (EspSuite::AES128_CBC_SHA256, None),
+    (EspSuite::AES256_CBC_SHA256, None),
+    (EspSuite::AES128_CBC_SHA1, Some(Compat::Hipv1)),
+    (EspSuite::AES256_CBC_SHA256, Some(Compat::Cutehip)),
 ];
 
 pub(crate) fn run(bytes: &[u8]) {
@@ -30,8 +32,10 @@ fn keys_of(suite: EspSuite, (encryption, authentication): (usize, usize)) -> SaK
     )
 }
 
-fn keys(suite: EspSuite) -> SaKeys {
-    keys_of(suite, suite.key_lengths().unwrap())
+fn keys((suite, compat): (EspSuite, Option<Compat>)) -> SaKeys {
+    let mut keys = keys_of(suite, suite.key_lengths().unwrap());
+    keys.compat = compat;
+    keys
 }
 
 /// Packets come in any order and any number of times. Each opens once, and none with a change.
@@ -74,8 +78,7 @@ fn stream(input: &mut Input<'_>) {
 /// A peer that has the keys sends any plaintext under any number. It is sealed here, by RFC 4106.
 fn authentic(input: &mut Input<'_>) {
     let key = LessSafeKey::new(UnboundKey::new(&AES_128_GCM, &[1; 16]).unwrap());
-    let (mut opener, mut seen) =
-        (Opener::new(keys(EspSuite::AES128_GCM)).unwrap(), BTreeSet::from([0u64]));
+    let (mut opener, mut seen) = (Opener::new(keys(SUITES[0])).unwrap(), BTreeSet::from([0u64]));
     while !input.is_empty() {
         let highest = *seen.last().unwrap();
         let sequence = highest
@@ -117,8 +120,9 @@ fn header(input: &mut Input<'_>) {
 
 fn odd_keys(input: &mut Input<'_>) {
     let (suite, lengths) = (EspSuite(input.word()), (input.below(64), input.below(64)));
-    let is_right = suite.key_lengths() == Some(lengths);
+    let due = suite.key_lengths().filter(|_| suite != EspSuite::AES128_CBC_SHA1);
+    let is_right = due == Some(lengths);
     assert_eq!(Sealer::new(keys_of(suite, lengths)).is_ok(), is_right);
     assert_eq!(Opener::new(keys_of(suite, lengths)).is_ok(), is_right);
-    assert_eq!(hip_esp::Layout::of(suite).is_some(), suite.key_lengths().is_some());
+    assert_eq!(hip_esp::Layout::of(suite).is_some(), due.is_some());
 }

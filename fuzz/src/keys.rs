@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use hip_control::policy::{self, Denial, List};
-use hip_crypto::{DefaultProvider, Identity};
+use hip_crypto::{DefaultProvider, Identity, v1};
 use hip_testkit::SeededRandom;
 use hip_wire::crypto::{DhKey, Provider, Signer};
 use hip_wire::{DhGroup, HiAlgorithm, Hit, HostIdentity};
@@ -17,9 +17,17 @@ pub(crate) fn run(bytes: &[u8]) {
     input.pick(&[pem, public_key, public_value, list, signed_entries])(input)
 }
 
-/// A key that loads keeps its HIT when stored again.
+/// A key that loads keeps its HIT when stored again. The text may also be a file to import.
 fn pem(input: &mut Input<'_>) {
-    if let Ok(identity) = Identity::from_pem(&String::from_utf8_lossy(input.0)) {
+    let text = String::from_utf8_lossy(input.0);
+    crate::import::run(&text);
+    if let Ok(identity) = v1::Identity::from_pem(&text) {
+        assert_eq!(
+            v1::Identity::from_pem(&identity.to_pem().unwrap()).unwrap().hit(),
+            identity.hit()
+        );
+    }
+    if let Ok(identity) = Identity::from_pem(&text) {
         assert_eq!(Identity::from_pem(&identity.to_pem().unwrap()).unwrap().hit(), identity.hit());
     }
 }
@@ -30,6 +38,8 @@ fn public_key(input: &mut Input<'_>) {
         HostIdentity { algorithm: HiAlgorithm(input.byte().into()), key: input.chunk().into() };
     let fits = |message: &[u8]| DefaultProvider.verify(&key, message, input.0).is_ok();
     assert!(!(fits(b"one") && fits(b"other")));
+    // DSA's parameters are the sender's own, and can be chosen so that all fits.
+    DefaultProvider.v1().unwrap().verify(&key, b"one", input.0).ok();
 }
 
 /// Whatever the peer sends, the secret is at full width and is not zero or one.

@@ -7,6 +7,7 @@ mod config;
 mod dataplane;
 mod endpoints;
 mod esp;
+mod import;
 mod input;
 mod kernel;
 mod keys;

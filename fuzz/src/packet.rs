@@ -2,7 +2,7 @@
 
 use hip_wire::packet::{Builder, HEADER_LEN, Packet};
 use hip_wire::param::*;
-use hip_wire::{DnsRecord, DnsRecordError, HostIdentity, UdpPayload};
+use hip_wire::{Compat, DnsRecord, DnsRecordError, HostIdentity, Profile, UdpPayload};
 
 use crate::input::Input;
 use crate::stub::Stub;
@@ -35,9 +35,13 @@ fn packet(bytes: &[u8]) {
     if let Ok(longer) = packet.with_challenge(&challenge) {
         assert_eq!(Packet::parse(&longer).unwrap().all().last(), Some(Ok(challenge)));
     }
-    if let Ok(Some(host_id)) = packet.get::<HostId<'_>>() {
-        packet.verify_signature(&Stub, &host_id.into()).ok();
-        packet.verify_sender(&Stub, &host_id.into()).ok();
+    for profile in [None, Some(Compat::Hipv1), Some(Compat::Cutehip)].map(Profile::of) {
+        let Ok(translation) = profile.translate(&packet) else { continue };
+        let packet = packet.speaking(profile, translation.as_deref()).unwrap();
+        if let Ok(Some(host_id)) = packet.get::<HostId<'_>>() {
+            packet.verify_signature(&Stub, &host_id.into()).ok();
+            packet.verify_sender(&Stub, &host_id.into()).ok();
+        }
     }
 }
 

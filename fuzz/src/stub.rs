@@ -15,6 +15,7 @@ const PUBLIC_VALUE_LEN: usize = 16;
 const TAIL_LEN: usize = 4;
 
 pub(crate) struct Stub;
+struct StubV1;
 struct StubHash(usize);
 struct StubKey(Vec<u8>);
 pub(crate) struct StubSigner(HostIdentity);
@@ -47,6 +48,28 @@ impl Provider for Stub {
 
     fn verify(&self, signer: &HostIdentity, _: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
         (signature == signer.key).then_some(()).ok_or(CryptoError::InvalidSignature)
+    }
+
+    fn v1(&self) -> Option<&dyn Provider> {
+        Some(&StubV1)
+    }
+}
+
+impl Provider for StubV1 {
+    fn hash(&self, _: HitSuite) -> Option<&'static dyn Hash> {
+        Some(&StubHash(20))
+    }
+
+    fn cipher(&self, id: HipCipher) -> Option<&'static dyn Cipher> {
+        Stub.cipher(id)
+    }
+
+    fn group(&self, id: DhGroup) -> Option<&'static dyn Group> {
+        Stub.group(id)
+    }
+
+    fn verify(&self, signer: &HostIdentity, _: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+        Stub.verify(signer, &[], signature)
     }
 }
 

@@ -290,7 +290,7 @@ impl fmt::Display for Reloaded {
             }
         }
         if !self.needs_restart.is_empty() {
-            write!(f, "; restart it to change {}", self.needs_restart.join(", "))?;
+            write!(f, "; restart the daemon to change {}", self.needs_restart.join(", "))?;
         }
         Ok(())
     }

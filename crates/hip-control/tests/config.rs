@@ -141,7 +141,11 @@ fn an_error_has_the_file_the_line_the_key_and_the_choices() {
     for (from, to, expected) in [
         ("\"any\"", "\"all\"", "2: accept: \"all\" is not valid; the choices are known, any"),
         ("\"any\"", "any", "2: accept: not valid TOML"),
-        ("accept", "acept", "2: acept: unknown key; the keys at the top are identity, socket,"),
+        (
+            "accept",
+            "acept",
+            "2: acept: unknown key; the keys at the top are identity, identity_v1, socket,",
+        ),
         (
             "\"p256\"",
             "\n\"x25519\"",

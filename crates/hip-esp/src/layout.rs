@@ -22,9 +22,7 @@ impl Layout {
             EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
                 Some(Self { iv_len: 8, alignment: 4, icv_len: ICV_LEN })
             }
-            EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => {
-                Some(Self::cbc(ICV_LEN))
-            }
+            EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => Some(Self::cbc(ICV_LEN)),
             _ => None,
         }
     }
@@ -50,7 +48,8 @@ impl Layout {
     /// The longest payload whose ESP packet fits in `sealed_len` bytes, or zero.
     #[inline]
     pub const fn max_payload(self, sealed_len: usize) -> usize {
-        let padded = sealed_len.saturating_sub(self.header_len() + self.icv_len) & !(self.alignment - 1);
+        let padded =
+            sealed_len.saturating_sub(self.header_len() + self.icv_len) & !(self.alignment - 1);
         padded.saturating_sub(TRAILER_LEN)
     }
 }

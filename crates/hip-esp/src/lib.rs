@@ -24,7 +24,8 @@
 //! # Features
 //!
 //! `ring`, on by default, takes AES-GCM and ChaCha20-Poly1305 from that crate's assembly. Without
-//! it the crate is pure Rust, and has the same suites.
+//! it the crate is pure Rust, and has the same suites. `compat`, off by default, adds ESP for peers
+//! with a [`Compat`](hip_wire::Compat).
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -77,7 +77,13 @@ impl Sealer {
     /// Consumes the keys: a second sealer with them would repeat nonces.
     pub fn new(keys: SaKeys) -> Result<Self, Error> {
         let (transform, layout) = Transform::new(&keys)?;
-        Ok(Self { spi: keys.spi, layout, transform, sequence: 0, last_sequence: last_sequence(&keys) })
+        Ok(Self {
+            spi: keys.spi,
+            layout,
+            transform,
+            sequence: 0,
+            last_sequence: last_sequence(&keys),
+        })
     }
 
     /// The sizes of this association's packets.
@@ -251,13 +257,16 @@ mod tests {
     fn without_the_high_half_no_number_is_used_or_taken_twice() {
         use hip_wire::Compat::{Cutehip, Hipv1};
 
-        for (compat, suite) in [(Hipv1, EspSuite::AES128_CBC_SHA1), (Cutehip, EspSuite::AES256_CBC_SHA256)] {
+        for (compat, suite) in
+            [(Hipv1, EspSuite::AES128_CBC_SHA1), (Cutehip, EspSuite::AES256_CBC_SHA256)]
+        {
             let [ours, theirs] = [(); 2].map(|()| {
                 let mut keys = keys(suite);
                 keys.compat = Some(compat);
                 keys
             });
-            let (mut sealer, mut opener) = (Sealer::new(ours).unwrap(), Opener::new(theirs).unwrap());
+            let (mut sealer, mut opener) =
+                (Sealer::new(ours).unwrap(), Opener::new(theirs).unwrap());
             let first = sealer.seal_to_vec(&[], 59).unwrap();
             opener.open(&mut first.clone()).unwrap();
             sealer.sequence = u64::from(u32::MAX) - 1;

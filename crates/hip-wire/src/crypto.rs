@@ -26,6 +26,7 @@ pub trait Provider: Send + Sync {
 
     /// What [`Compat::Hipv1`](crate::Compat::Hipv1) needs: a provider whose hash is SHA-1 for every
     /// suite, and which checks the signatures of RFC 5201 §5.2.11.
+    #[doc(hidden)]
     fn v1(&self) -> Option<&dyn Provider> {
         None
     }

@@ -7,7 +7,8 @@ use crate::crypto::{CryptoError, Provider};
 use crate::{HiAlgorithm, HitSuite};
 
 /// RFC 7401 §3.2.
-pub(crate) const ORCHID_CONTEXT: [u8; 16] = 0xF0EF_F02F_BFF4_3D0F_E793_0C3C_6E61_74EA_u128.to_be_bytes();
+pub(crate) const ORCHID_CONTEXT: [u8; 16] =
+    0xF0EF_F02F_BFF4_3D0F_E793_0C3C_6E61_74EA_u128.to_be_bytes();
 const ORCHID_HASH_LEN: usize = 12;
 
 /// A Host Identity Tag: the IPv6 address that is hashed from a host's public key (RFC 7343).

@@ -98,7 +98,11 @@ impl Keymat {
         let start = usize::from(index) + if sender == self.greater { 0 } else { pair_len };
         let mut stream = Zeroizing::new(vec![0; start + pair_len]);
         let info = [self.lesser.octets(), self.greater.octets()];
-        self.profile.expand(self.hash, (self.kij.expose(), &self.salt, info.as_flattened()), &mut stream)?;
+        self.profile.expand(
+            self.hash,
+            (self.kij.expose(), &self.salt, info.as_flattened()),
+            &mut stream,
+        )?;
         let (encryption, integrity) = stream[start..].split_at(encryption_len);
         Ok((Secret::new(encryption), Secret::new(integrity)))
     }

@@ -18,7 +18,7 @@ use crate::{Config, DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity,
 #[non_exhaustive]
 pub enum Compat {
     /// HIP version 1 (RFC 5201, 5202 and 5206), as OpenHIP 0.9 speaks it. The peer has a version 1
-    /// HIT, and we need [one too](crate::Endpoint::set_identity_v1).
+    /// HIT, and we need one too, from `Endpoint::set_identity_v1`.
     Hipv1,
     /// Version 2 as cutehip speaks it.
     Cutehip,
@@ -87,7 +87,7 @@ pub enum Updates {
     All,
     /// Rekeys, and moves that carry one. Each ESP_INFO begins a rekey, so none may be repeated.
     Rekeys,
-    /// Nothing. New keys or a new address take a new base exchange.
+    /// Nothing, and ids of one byte. New keys or a new address take a new base exchange.
     Bare,
 }
 
@@ -211,6 +211,11 @@ pub trait Dialect: Sync {
         stream: &mut [u8],
     ) -> Result<(), CryptoError> {
         rhash.hkdf(salt, kij, hits, stream)
+    }
+
+    /// The highest KEYMAT index that the peer takes in a rekey.
+    fn last_keymat_index(&self) -> u16 {
+        u16::MAX
     }
 
     /// What the peer understands after the base exchange.

@@ -54,12 +54,15 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     State::load(config)?;
 
     if let Some(path) = config.identity_v1.as_ref().filter(|path| File::open(path).is_ok()) {
-        identity::v1::load_private(path)?.iter().try_for_each(|v1| config.check_own_hit(v1.hit()))?;
+        identity::v1::load_private(path)?
+            .iter()
+            .try_for_each(|v1| config.check_own_hit(v1.hit()))?;
     }
 
     let mut warnings = Vec::new();
     for (name, compat) in config.peers.iter().filter_map(|peer| Some((&peer.name, peer.compat?))) {
-        warnings.push(format!("the peer {name} has compat {compat}, which is {}", weakness(compat)));
+        warnings
+            .push(format!("the peer {name} has compat {compat}, which is {}", weakness(compat)));
     }
     if config.keylog.is_some() {
         warnings

@@ -21,7 +21,8 @@ use crate::edit::Edit;
 const TRIES: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MARKER: [u8; 4] = [0; 4];
-const CAUTION: &str = "Anyone on the path could have answered. Compare it with `hipctl id` on that host.";
+const CAUTION: &str =
+    "Anyone on the path could have answered. Compare it with `hipctl id` on that host.";
 
 pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discover) -> Result<()> {
     let compat = v1.then_some(Compat::Hipv1);
@@ -47,7 +48,9 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
         return context.report(&report, |_| match known {
             Some(name) => format!("{address} has the HIT {hit}, which is that of the peer {name}."),
             None if may_ask => "Not added.".into(),
-            None => format!("{address} has the HIT {hit}.\n{CAUTION}\nTo add it, give --name NAME --yes."),
+            None => format!(
+                "{address} has the HIT {hit}.\n{CAUTION}\nTo add it, give --name NAME --yes."
+            ),
         });
     };
     let change = PeerChange {
@@ -62,7 +65,9 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
     edit.editor.add_peer(&change)?;
     let (applied, note) = edit.apply(context)?;
     let report = json!({ "hit": hit.to_string(), "peer": name, "added": true, "applied": applied });
-    context.report(&report, |_| format!("Added the peer {name}, with the HIT {hit}, in {}.{note}", path.display()))
+    context.report(&report, |_| {
+        format!("Added the peer {name}, with the HIT {hit}, in {}.{note}", path.display())
+    })
 }
 
 fn resolve(address: &Address) -> Result<Vec<SocketAddr>> {
@@ -88,7 +93,8 @@ fn sender(context: &Context, is_v1: bool) -> Result<Hit> {
 }
 
 fn ask(address: SocketAddr, profile: Profile, sender: Hit) -> Result<Hit> {
-    let any: IpAddr = if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
     socket.connect(address)?;
     let mut i1 = Builder::speaking(profile, PacketType::I1, sender, Hit::NULL);
@@ -98,7 +104,9 @@ fn ask(address: SocketAddr, profile: Profile, sender: Hit) -> Result<Hit> {
     for _ in 0..TRIES {
         socket.send(&[&MARKER, &i1[..]].concat())?;
         let deadline = Instant::now() + TIMEOUT;
-        while let Some(left) = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero()) {
+        while let Some(left) =
+            deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero())
+        {
             socket.set_read_timeout(Some(left))?;
             match socket.recv(&mut datagram).map(|len| &datagram[..len]) {
                 Ok(payload) if UdpPayload::classify(payload) != UdpPayload::Control => {}
@@ -111,7 +119,9 @@ fn ask(address: SocketAddr, profile: Profile, sender: Hit) -> Result<Hit> {
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 // ICMP's parameter problem, from a host that answers only to its own HIT.
-                Err(error) if error.raw_os_error() == Some(nix::libc::EPROTO) => return Err(unanswered()),
+                Err(error) if error.raw_os_error() == Some(nix::libc::EPROTO) => {
+                    return Err(unanswered());
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -120,7 +130,9 @@ fn ask(address: SocketAddr, profile: Profile, sender: Hit) -> Result<Hit> {
 }
 
 fn unanswered() -> anyhow::Error {
-    anyhow!("it does not answer; that host needs `opportunistic = true`, or take the HIT from `hipctl id` there")
+    anyhow!(
+        "it does not answer; that host needs `opportunistic = true`, and for version 1 must have us as a peer; `hipctl id` there prints its HIT"
+    )
 }
 
 /// The HIT of the key that has signed an R1 for us.
@@ -149,6 +161,12 @@ fn confirm(address: &Address, hit: Hit, name: Option<String>) -> Result<Option<S
     if !["y", "yes"].contains(&&*prompt("Add it as a peer? [y/N]")?) {
         return Ok(None);
     }
-    let ask_name = || config::parse_name(&prompt("Its name:")?).map_err(anyhow::Error::msg);
+    let ask_name = || loop {
+        let answer = prompt("Its name:")?;
+        match config::parse_name(&answer) {
+            Err(fault) if !answer.is_empty() => writeln!(io::stderr(), "{fault}")?,
+            name => return name.map_err(anyhow::Error::msg),
+        }
+    };
     name.map_or_else(ask_name, Ok).map(Some)
 }

@@ -26,21 +26,30 @@ impl Edit {
         Ok(Self { editor: Editor::open(path)?, path: path.into(), daemon })
     }
 
-    pub(crate) fn own_hit(&self) -> Option<Hit> {
-        let stored = identity::load(&self.editor.config().identity).ok();
-        stored.map(|identity| identity.hit()).or_else(|| self.daemon.as_ref()?.hit.parse().ok())
+    pub(crate) fn own_hits(&self) -> Vec<Hit> {
+        let config = self.editor.config();
+        let stored = identity::load(&config.identity).ok().map(|identity| identity.hit());
+        let v1 = config.identity_v1.as_ref().and_then(|path| identity::v1::load(path).ok());
+        let running = self.daemon.iter().flat_map(|host| [Some(&host.hit), host.hit_v1.as_ref()]);
+        let running = running.filter_map(|hit| hit?.parse().ok()).filter(|_| stored.is_none());
+        stored.into_iter().chain(v1.map(|identity| identity.hit())).chain(running).collect()
     }
 
     /// Saves it. Gives whether the daemon has applied it, and if not, a sentence on why.
     pub(crate) fn apply(self, context: &Context) -> Result<(bool, String)> {
-        if let Some(own) = self.own_hit() {
+        for own in self.own_hits() {
             self.editor.config().check_own_hit(own)?;
         }
         self.editor.save()?;
+        let needs_v1 =
+            self.editor.config().peers.iter().any(|peer| peer.hit.is_some_and(Hit::is_v1));
         Ok(match &self.daemon {
             None => (false, " hipd is not running; it will read this when it starts.".into()),
             Some(host) if host.config.canonicalize().ok() != self.path.canonicalize().ok() => {
                 (false, format!(" The running hipd reads {} instead.", host.config.display()))
+            }
+            Some(host) if needs_v1 && host.hit_v1.is_none() => {
+                (false, " Restart hipd, which was started without `identity_v1`.".into())
             }
             Some(_) => {
                 let _: Reloaded = context.ask(&Request::Reload).with_context(|| {

@@ -62,9 +62,7 @@ fn hipl_peers_are_added_once_and_bad_lines_are_numbered() {
         "\u{feff}# HITs\r\n2001:1e::1 ann.example.org ann\r\n1.0.0.2 ann\r\n2001:1e::2 bob\r\n";
     Host::new(CONFIG).import(hosts, "").fails_with("need `identity_v1`");
     let text = host.import(hosts, "").success();
-    for expected in
-        ["line 3: skipped: 1.0.0.2 is an LSI", "weaker", "Added 2 peers"]
-    {
+    for expected in ["line 3: skipped: 1.0.0.2 is an LSI", "weaker", "Added 2 peers"] {
         assert!(text.contains(expected), "{text}");
     }
     let config = host.config();
@@ -123,13 +121,14 @@ fn openhip_peers_leave_out_our_own_version_1_hit() {
 
 #[test]
 fn a_peer_that_the_config_cannot_hold_stops_them_all() {
-    let host = Host::new("raw_ip = false\n");
+    let config = [V1, "raw_ip = false\n"].concat();
+    let host = Host::new(&config);
     let known = "<known_host_identities>
         <host_identity><addr>192.0.2.1</addr><HIT>2001:14::1</HIT></host_identity>
         <host_identity><addr>2001:db8::1</addr><HIT>2001:14::2</HIT></host_identity>
         </known_host_identities>";
     host.import(known, "").fails_with("nothing is imported, because of line 3");
-    assert_eq!(host.config(), "raw_ip = false\n");
+    assert_eq!(host.config(), config);
 }
 
 #[test]
@@ -158,7 +157,11 @@ fn files_that_cannot_be_used_change_nothing() {
 fn a_dry_run_writes_nothing() {
     let host = Host::new(CONFIG);
     let run = || {
-        assert!(host.import("2001:14::1 bob", "--dry-run").success().contains("Would add 1 peer "));
+        assert!(
+            host.import("2001:21::b 192.0.2.1", "--dry-run")
+                .success()
+                .contains("Would add 1 peer ")
+        );
         assert_eq!(host.report(RSA, "--dry-run --out v1.pem")["dry_run"], true);
         assert!(!host.path("v1.pem").exists());
     };
@@ -180,7 +183,7 @@ fn an_identity_keeps_its_hit_and_is_never_replaced() {
         let pem = fs::read_to_string(&key).unwrap();
         assert!(pem.starts_with("-----BEGIN PRIVATE KEY-----"));
         assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
-        assert_eq!(identity::load_v1(&key).unwrap().hit().to_string(), hit);
+        assert_eq!(identity::v1::load(&key).unwrap().hit().to_string(), hit);
         let config = host.config();
         assert!(config.starts_with("# Ours.\n") && config.contains("/etc/keys/v1.pem\"\n"));
 

@@ -46,7 +46,7 @@ fn peers_are_edited_while_the_daemon_is_down() {
     let list: Value = serde_json::from_str(&hipctl(&folder, "peer list --json").success()).unwrap();
     let hub = json!({
         "name": "hub", "hit": "2001:22::ab", "addresses": ["192.0.2.1", "[2001:db8::1]:7"],
-        "transport": "raw", "allow": null, "register": null, "via": [], "dns": null, "routes": [], "lease": true, "forward": true, "persistent": true, "keepalive": "60s",
+        "transport": "raw", "compat": null, "allow": null, "register": null, "via": [], "dns": null, "routes": [], "lease": true, "forward": true, "persistent": true, "keepalive": "60s",
     });
     assert_eq!(list, json!({ "peers": [hub] }));
     assert!(hipctl(&folder, "check").success().contains("is valid"));

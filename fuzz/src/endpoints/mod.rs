@@ -15,12 +15,13 @@ use self::wall::Wall;
 use self::world::World;
 use crate::input::Input;
 
-/// Two hosts that know each other, and a third that may have the first one's identity.
+/// Two hosts that know each other, and a third that may have the first one's identity. Or all
+/// three have a profile.
 pub(crate) fn host(bytes: &[u8]) {
     let input = &mut Input(bytes);
     let mut world = World::new(input, 3, true);
     for (host, peer) in [(A, B), (B, A), (2, B)] {
-        world.sim.introduce(host, peer, |_| {});
+        world.introduce(host, peer, |_| {});
     }
     world.play(input);
 }

@@ -12,7 +12,7 @@ use crate::input::Input;
 
 /// Changes one setting.
 pub(super) fn change(config: &mut Config, input: &mut Input<'_>) {
-    match input.below(18) {
+    match input.below(19) {
         0 => config.dh_groups = offer(input, &[DhGroup::P256, DhGroup::P384, DhGroup::MODP1536]),
         1 => config.esp_suites = offer(input, &[EspSuite::AES128_GCM, EspSuite::AES256_CBC_SHA256]),
         2 => config.hip_ciphers = offer(input, &[HipCipher::AES128_CBC, HipCipher::AES256_CBC]),
@@ -34,6 +34,7 @@ pub(super) fn change(config: &mut Config, input: &mut Input<'_>) {
         14 => config.max_registrations = input.below(3),
         15 => config.relay_quota = input.pick(&[None, Some(0), Some(3000), Some(1 << 20)]),
         16 => config.max_guests_per_source = 1 + input.below(2),
+        18 => config.opportunistic ^= true,
         _ => config.steering_bits = input.pick(&[0, 2, 8]),
     }
 }

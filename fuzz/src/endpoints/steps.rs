@@ -169,8 +169,7 @@ impl World {
             _ if self.offline[peer] || self.hits[host] == self.hits[peer] => {}
             _ => {
                 let others = [(); 2].map(|()| SocketAddr::new(self.pick_address(input), UDP_PORT));
-                self.sim
-                    .introduce(host, peer, |config| settings::choose_peer(config, others, input));
+                self.introduce(host, peer, |config| settings::choose_peer(config, others, input));
             }
         }
     }

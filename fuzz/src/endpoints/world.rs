@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{self, Datagram, Faults, Sim, secs};
+use hip_wire::crypto::Signer;
 use hip_wire::packet::Packet;
-use hip_wire::{Difficulty, Endpoint, Hit, Instant, State};
+use hip_wire::{Compat, Difficulty, Endpoint, Hit, Instant, PeerConfig, Profile, State};
 
 use super::wire::Wire;
 use crate::input::Input;
@@ -30,26 +31,49 @@ pub(super) struct World {
     pub(super) hits: Vec<Hit>,
     /// The hosts that have no address at present.
     pub(super) offline: Vec<bool>,
+    /// That of every peer.
+    compat: Option<Compat>,
 }
 
 impl World {
-    pub(super) fn new(input: &mut Input<'_>, hosts: u8, may_clone: bool) -> Self {
+    pub(super) fn new(input: &mut Input<'_>, hosts: u8, has_variants: bool) -> Self {
         let mut sim = Sim::new(0);
-        let (rsa, has_clone) = (input.byte(), input.byte() == 1 && may_clone);
+        let (rsa, variant) = (input.byte(), input.byte() * u8::from(has_variants));
+        let compat =
+            [Compat::Hipv1, Compat::Cutehip].get(usize::from(variant).wrapping_sub(2)).copied();
         for host in 0..hosts {
-            let name = if has_clone && host == hosts - 1 { 0 } else { host };
+            let name = if variant == 1 && host == hosts - 1 { 0 } else { host };
             let mut config = sim::config();
             config.puzzle_difficulty = Difficulty::Auto;
-            sim.add_host_with(config, move |config, seed| {
-                let signer = StubSigner::new(name, rsa >> name & 1 == 1);
-                Endpoint::new(config, Stub, signer, SeededRandom::new(seed)).unwrap()
+            let signer = move || StubSigner::new(name, rsa >> name & 1 == 1);
+            let host = sim.add_host_with(config, move |config, seed| {
+                let mut endpoint =
+                    Endpoint::new(config, Stub, signer(), SeededRandom::new(seed)).unwrap();
+                endpoint.set_identity_v1(signer()).unwrap();
+                endpoint
             });
+            sim[host].hit = Profile::of(compat).hit(&Stub, signer().identity()).unwrap();
         }
         let wire = Rc::new(RefCell::new(Wire::default()));
         let shared = wire.clone();
         sim.network.filter = Some(Box::new(move |datagram| shared.borrow_mut().passes(datagram)));
         let hits = (0..hosts).map(|host| sim[host.into()].hit).collect();
-        Self { sim, wire, hits, offline: vec![false; hosts.into()] }
+        Self { sim, wire, hits, offline: vec![false; hosts.into()], compat }
+    }
+
+    pub(super) fn introduce(
+        &mut self,
+        host: usize,
+        peer: usize,
+        adjust: impl FnOnce(&mut PeerConfig),
+    ) {
+        let compat = self.compat;
+        self.sim.introduce(host, peer, |config| {
+            adjust(config);
+            if compat.is_some() {
+                (config.compat, config.register, config.servers) = (compat, None, Vec::new());
+            }
+        });
     }
 
     pub(super) fn play(mut self, input: &mut Input<'_>) {

@@ -38,8 +38,8 @@ pub use self::roster::{Roster, Subscriber, parse_date, parse_subscriber_name};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;
 pub use self::values::{
-    Address, keepalive_name, parse_compat, parse_peer_hit, weakness, parse_hit, parse_host_name, parse_keepalive, parse_name,
-    parse_register, parse_transport, transport_name,
+    Address, keepalive_name, parse_compat, parse_hit, parse_host_name, parse_keepalive, parse_name,
+    parse_peer_hit, parse_register, parse_transport, transport_name, weakness,
 };
 use crate::files;
 

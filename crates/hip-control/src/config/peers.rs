@@ -140,7 +140,11 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
             "a relay is reached over udp only",
         ),
     ];
-    match mistakes.into_iter().chain(mistakes_of_profile(&peer, config)).find(|&(is_made, ..)| is_made) {
+    match mistakes
+        .into_iter()
+        .chain(mistakes_of_profile(&peer, config))
+        .find(|&(is_made, ..)| is_made)
+    {
         Some((_, key, message)) => Err(section.error(key, message.into())),
         None => Ok(peer),
     }
@@ -148,17 +152,29 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
 
 /// Whether each is made, its key, and what to say.
 fn mistakes_of_profile(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static str); 5] {
-    let (is_v1, has_v1_hit) = (peer.compat == Some(Compat::Hipv1), peer.hit.is_some_and(Hit::is_v1));
-    let has_extras = peer.register.is_some() || !peer.via.is_empty() || peer.dns.is_some() || !peer.routes.is_empty();
+    let (is_v1, has_v1_hit) =
+        (peer.compat == Some(Compat::Hipv1), peer.hit.is_some_and(Hit::is_v1));
+    let has_extras = peer.register.is_some()
+        || !peer.via.is_empty()
+        || peer.dns.is_some()
+        || !peer.routes.is_empty();
     [
-        (has_v1_hit && !is_v1, "hit", "this HIT is of version 1, which is weaker; to talk to it, give the peer compat = \"hipv1\""),
+        (
+            has_v1_hit && !is_v1,
+            "hit",
+            "this HIT is of version 1, which is weaker; to talk to it, give the peer compat = \"hipv1\"",
+        ),
         (is_v1 && !has_v1_hit, "compat", "hipv1 needs the peer's version 1 HIT, from 2001:10::/28"),
         (
             is_v1 && config.identity_v1.is_none(),
             "compat",
             "hipv1 needs a line such as identity_v1 = \"/var/lib/hipd/v1.pem\" at the top of the file, and then a restart of hipd",
         ),
-        (peer.compat.is_some() && has_extras, "compat", "such a peer has no register, via, dns or routes"),
+        (
+            peer.compat.is_some() && has_extras,
+            "compat",
+            "such a peer has no register, via, dns or routes",
+        ),
         (
             peer.compat == Some(Compat::Cutehip) && peer.transport != Transport::Raw,
             "transport",

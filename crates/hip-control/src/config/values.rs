@@ -124,7 +124,9 @@ pub fn parse_host_name(text: &str) -> Parsed<String> {
 /// Of version 2.
 pub fn parse_hit(text: &str) -> Parsed<Hit> {
     let hit = parse_peer_hit(text)?;
-    (!hit.is_v1()).then_some(hit).ok_or_else(|| format!("{hit} is a HIT of version 1, which cannot stand here"))
+    (!hit.is_v1())
+        .then_some(hit)
+        .ok_or_else(|| format!("{hit} is a HIT of version 1, which cannot stand here"))
 }
 
 /// Of either version.
@@ -136,14 +138,21 @@ pub fn parse_peer_hit(text: &str) -> Parsed<Hit> {
 }
 
 pub fn parse_compat(text: &str) -> Parsed<Option<Compat>> {
-    choose(text, &[("hipv1", Some(Compat::Hipv1)), ("cutehip", Some(Compat::Cutehip)), ("off", None)])
+    choose(
+        text,
+        &[("hipv1", Some(Compat::Hipv1)), ("cutehip", Some(Compat::Cutehip)), ("off", None)],
+    )
 }
 
 /// What a profile gives up.
 pub fn weakness(compat: Compat) -> &'static str {
     match compat {
-        Compat::Hipv1 => "weaker, since HIP version 1 rests on SHA-1, and takes 1024-bit keys and a 1536-bit group",
-        _ => "weaker, since cutehip takes replayed packets and forged R2 signatures, and cannot rekey or move",
+        Compat::Hipv1 => {
+            "weaker, since HIP version 1 rests on SHA-1, and takes 1024-bit keys and a 1536-bit group"
+        }
+        _ => {
+            "weaker, since cutehip takes replayed packets and forged R2 signatures, and cannot rekey or move"
+        }
     }
 }
 

@@ -46,8 +46,13 @@ pub(super) fn sign(key: &SigningKey, message: &[u8]) -> Option<Vec<u8>> {
     Some(encode(&[(signature.r(), SHORT), (signature.s(), SHORT)]))
 }
 
-pub(super) fn verify(public_field: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
-    let [q, p, g, y] = decode(public_field, [SHORT, LONG, LONG, LONG]).ok_or(CryptoError::Unsupported)?;
+pub(super) fn verify(
+    public_field: &[u8],
+    message: &[u8],
+    signature: &[u8],
+) -> Result<(), CryptoError> {
+    let [q, p, g, y] =
+        decode(public_field, [SHORT, LONG, LONG, LONG]).ok_or(CryptoError::Unsupported)?;
     let check = || {
         let components = components(p, q, g).filter(|_| y < p)?;
         let key = VerifyingKey::from_components(components, number(y, LONG)?).ok()?;
@@ -59,7 +64,8 @@ pub(super) fn verify(public_field: &[u8], message: &[u8], signature: &[u8]) -> R
 
 /// The dsa crate trusts the numbers to have their full size.
 fn components(p: &[u8], q: &[u8], g: &[u8]) -> Option<Components> {
-    let is_full = |number: &[u8], len| number.len() == len && number[0] >= 0x80 && number[len - 1] & 1 == 1;
+    let is_full =
+        |number: &[u8], len| number.len() == len && number[0] >= 0x80 && number[len - 1] & 1 == 1;
     (is_full(p, LONG) && is_full(q, SHORT)).then_some(())?;
     Components::from_components(number(p, LONG)?, number(q, SHORT)?, number(g, LONG)?).ok()
 }
@@ -78,6 +84,8 @@ fn encode(numbers: &[(&BoxedUint, usize)]) -> Vec<u8> {
 }
 
 fn decode<const N: usize>(encoded: &[u8], lengths: [usize; N]) -> Option<[&[u8]; N]> {
-    let mut rest = encoded.strip_prefix(&[SIZE_CODE]).filter(|rest| rest.len() == lengths.iter().sum())?;
+    let mut rest = encoded
+        .strip_prefix(&[SIZE_CODE])
+        .filter(|rest| rest.len() == lengths.iter().sum::<usize>())?;
     Some(lengths.map(|len| rest.split_off(..len).unwrap_or_default()))
 }

@@ -39,7 +39,9 @@ enum PrivateKey {
 impl Identity {
     /// Makes an RSA key of 2048 bits, the most that OpenHIP takes. It can take seconds.
     pub fn generate(random: &mut dyn Random) -> Result<Self, KeyError> {
-        Self::of_rsa(rsa::PrivateKey::new(&mut Rng(random), 2048).map_err(|_| KeyError::Unsupported)?)
+        Self::of_rsa(
+            rsa::PrivateKey::new(&mut Rng(random), 2048).map_err(|_| KeyError::Unsupported)?,
+        )
     }
 
     /// Reads PKCS#8 or PKCS#1 PEM.
@@ -48,17 +50,28 @@ impl Identity {
         let der = decode_body(body)?;
         match label {
             "RSA PRIVATE KEY" => Self::from_pkcs1(&der),
-            "PRIVATE KEY" => match PrivateKeyInfoRef::from_der(&der).map_err(|_| KeyError::Damaged)? {
-                info if info.algorithm.oid == RSA_OID => Self::from_pkcs1(info.private_key.as_bytes()),
-                info => Self::of_dsa(dsa::from_pkcs8(info)),
-            },
+            "PRIVATE KEY" => {
+                match PrivateKeyInfoRef::from_der(&der).map_err(|_| KeyError::Damaged)? {
+                    info if info.algorithm.oid == RSA_OID => {
+                        Self::from_pkcs1(info.private_key.as_bytes())
+                    }
+                    info => Self::of_dsa(dsa::from_pkcs8(info)),
+                }
+            }
             "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
             _ => Err(KeyError::UnsupportedForV1),
         }
     }
 
     /// Takes the big-endian numbers of an RSA key.
-    pub fn from_rsa_parts(n: &[u8], e: &[u8], d: &[u8], p: &[u8], q: &[u8]) -> Result<Self, KeyError> {
+    #[doc(hidden)]
+    pub fn from_rsa_parts(
+        n: &[u8],
+        e: &[u8],
+        d: &[u8],
+        p: &[u8],
+        q: &[u8],
+    ) -> Result<Self, KeyError> {
         let numbers = [n, e, d, p, q].map(significant);
         if !MODULUS_BITS.contains(&bit_length(numbers[0])) {
             return Err(KeyError::UnsupportedForV1);
@@ -72,6 +85,7 @@ impl Identity {
     }
 
     /// Takes the big-endian numbers of a DSA key.
+    #[doc(hidden)]
     pub fn from_dsa_parts(p: &[u8], q: &[u8], g: &[u8], x: &[u8]) -> Result<Self, KeyError> {
         Self::of_dsa(dsa::from_parts([p, q, g].map(significant), significant(x)))
     }
@@ -126,7 +140,9 @@ impl Signer for Identity {
 
     fn sign(&self, message: &[u8], random: &mut dyn Random) -> Result<Vec<u8>, CryptoError> {
         let signature = match &self.key {
-            PrivateKey::Rsa(key) => key.pkcs1v15_sign_with_rng::<Sha1, _>(&mut Rng(random), message).ok(),
+            PrivateKey::Rsa(key) => {
+                key.pkcs1v15_sign_with_rng::<Sha1, _>(&mut Rng(random), message).ok()
+            }
             PrivateKey::Dsa(key) => dsa::sign(key, message),
         };
         signature.ok_or(CryptoError::SigningFailed)
@@ -155,7 +171,12 @@ impl Provider for Algorithms {
         DefaultProvider.group(id)
     }
 
-    fn verify(&self, signer: &HostIdentity, message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+    fn verify(
+        &self,
+        signer: &HostIdentity,
+        message: &[u8],
+        signature: &[u8],
+    ) -> Result<(), CryptoError> {
         match signer.algorithm {
             HiAlgorithm::RSA => verify_rsa(&signer.key, message, signature),
             HiAlgorithm::DSA => dsa::verify(&signer.key, message, signature),
@@ -167,7 +188,8 @@ impl Provider for Algorithms {
 /// RFC 3110 §3.
 fn verify_rsa(public_field: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     let [e, n] = split_field(public_field)?.map(BoxedUint::from_be_slice_vartime);
-    let key = rsa::PublicKey::new(n, e).ok().filter(|key| MODULUS_BITS.contains(&key.n().bit_width()));
+    let key =
+        rsa::PublicKey::new(n, e).ok().filter(|key| MODULUS_BITS.contains(&key.n().bit_width()));
     let key = key.ok_or(CryptoError::Unsupported)?;
     key.pkcs1v15_verify::<Sha1>(message, signature).map_err(|_| CryptoError::InvalidSignature)
 }

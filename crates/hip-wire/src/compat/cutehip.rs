@@ -26,10 +26,14 @@ impl Dialect for Cutehip {
             (PacketType::I1, _) => kind == P::DH_GROUP_LIST,
             (PacketType::R1, P::PUZZLE | P::DH_GROUP_LIST | P::HIT_SUITE_LIST) => true,
             (PacketType::I2, P::ESP_INFO | P::SOLUTION) | (PacketType::R2, P::ESP_INFO) => true,
-            (PacketType::R1 | PacketType::I2, _) => {
-                [P::DIFFIE_HELLMAN, P::HIP_CIPHER, P::HOST_ID, P::TRANSPORT_FORMAT_LIST, P::ESP_TRANSFORM]
-                    .contains(&kind)
-            }
+            (PacketType::R1 | PacketType::I2, _) => [
+                P::DIFFIE_HELLMAN,
+                P::HIP_CIPHER,
+                P::HOST_ID,
+                P::TRANSPORT_FORMAT_LIST,
+                P::ESP_TRANSFORM,
+            ]
+            .contains(&kind),
             (PacketType::R2, _) => false,
             (PacketType::UPDATE, _) => [P::SEQ, P::ACK].contains(&kind),
             _ => true,

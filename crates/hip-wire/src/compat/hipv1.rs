@@ -31,9 +31,11 @@ impl Dialect for Hipv1 {
     /// The middle 100 bits of SHA-1 (RFC 4843 §2).
     fn hit(&self, provider: &dyn Provider, identity: &HostIdentity) -> Result<Hit, CryptoError> {
         let sha1 = provider.v1().and_then(|v1| v1.hash(Hit::NULL.suite()));
-        let digest = sha1.ok_or(CryptoError::Unsupported)?.digest(&[&ORCHID_CONTEXT, &identity.key]);
+        let digest =
+            sha1.ok_or(CryptoError::Unsupported)?.digest(&[&ORCHID_CONTEXT, &identity.key]);
         let bits_16_to_144 = digest.get(2..).and_then(<[u8]>::first_chunk);
-        let middle = u128::from_be_bytes(*bits_16_to_144.ok_or(CryptoError::Unsupported)?) << 14 >> 28;
+        let middle =
+            u128::from_be_bytes(*bits_16_to_144.ok_or(CryptoError::Unsupported)?) << 14 >> 28;
         Ok(Hit::from_octets((Hit::PREFIX_V1.to_bits() | middle).to_be_bytes()))
     }
 
@@ -108,6 +110,11 @@ impl Dialect for Hipv1 {
             block.copy_from_slice(&previous[..block.len()]);
         }
         Ok(())
+    }
+
+    /// Beyond it OpenHIP brings a Diffie-Hellman value of its own, and so a Kij that we have not chosen.
+    fn last_keymat_index(&self) -> u16 {
+        672
     }
 
     fn updates(&self) -> Updates {

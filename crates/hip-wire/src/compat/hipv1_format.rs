@@ -49,7 +49,8 @@ pub(super) fn translate(packet: &Packet<'_>) -> Result<Vec<u8>, DropReason> {
         match kind {
             R1_COUNTER => _ = out.push_raw(ParamType::R1_COUNTER, contents),
             HIP_TRANSFORM => {
-                let cipher = |&id| if id == AES_CBC_SHA1 { HipCipher::AES128_CBC } else { HipCipher(0) };
+                let cipher =
+                    |&id| if id == AES_CBC_SHA1 { HipCipher::AES128_CBC } else { HipCipher(0) };
                 out.push(&HipCipherList(contents.as_chunks().0.iter().map(cipher).collect()));
             }
             _ if SHARED.contains(&kind) => {
@@ -77,7 +78,8 @@ pub(super) fn translate(packet: &Packet<'_>) -> Result<Vec<u8>, DropReason> {
 pub(super) fn incoming(kind: ParamType, contents: &[u8]) -> Option<Vec<u8>> {
     match kind {
         ParamType::HOST_ID => {
-            let (&[high, low, domain @ .., _, _, _, algorithm], rest) = contents.split_first_chunk::<8>()?;
+            let (&[high, low, domain @ .., _, _, _, algorithm], rest) =
+                contents.split_first_chunk::<8>()?;
             let key_len = u16::from_be_bytes([high, low]).checked_sub(4)?;
             Some([&key_len.to_be_bytes(), &domain, &[0, algorithm], rest].concat())
         }
@@ -90,7 +92,8 @@ pub(super) fn incoming(kind: ParamType, contents: &[u8]) -> Option<Vec<u8>> {
 /// There may be two (§5.2.6).
 fn best_value(contents: &[u8]) -> Option<&[u8]> {
     let &[_, high, low] = contents.first_chunk()?;
-    let (first, second) = contents.split_at_checked(3 + usize::from(u16::from_be_bytes([high, low])))?;
+    let (first, second) =
+        contents.split_at_checked(3 + usize::from(u16::from_be_bytes([high, low])))?;
     let strength = |value: &&[u8]| {
         DiffieHellman::read(value).and_then(|dh| GROUPS.iter().position(|&group| group == dh.group))
     };
@@ -99,7 +102,8 @@ fn best_value(contents: &[u8]) -> Option<&[u8]> {
 
 pub(super) fn outgoing(packet: PacketType, kind: ParamType, tlv: Vec<u8>) -> Option<Vec<u8>> {
     let contents = Tlvs::new(&tlv).next()?.ok()?.contents();
-    let encode = |kind, parts: &[&[u8]]| Some(param::encode_with(kind, |out| out.extend(parts.concat())));
+    let encode =
+        |kind, parts: &[&[u8]]| Some(param::encode_with(kind, |out| out.extend(parts.concat())));
     match (packet, kind) {
         // OpenHIP knows no HOST_ID here, and begins a rekey at an ESP_INFO that changes nothing.
         (PacketType::UPDATE | PacketType::NOTIFY, ParamType::HOST_ID) => None,
@@ -113,7 +117,9 @@ pub(super) fn outgoing(packet: PacketType, kind: ParamType, tlv: Vec<u8>) -> Opt
             let len = u16::try_from(key.len() + 4).ok()?.to_be_bytes();
             encode(kind, &[&len, &[0, 0], &RDATA_START, &[algorithm.0 as u8], key])
         }
-        (_, ParamType::HIP_SIGNATURE | ParamType::HIP_SIGNATURE_2) => encode(kind, &[contents.get(1..)?]),
+        (_, ParamType::HIP_SIGNATURE | ParamType::HIP_SIGNATURE_2) => {
+            encode(kind, &[contents.get(1..)?])
+        }
         _ => SHARED.contains(&kind).then_some(tlv),
     }
 }

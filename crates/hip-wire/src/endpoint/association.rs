@@ -21,8 +21,8 @@ use crate::packet::{Packet, PacketType};
 use crate::param::Notification;
 use crate::time::{earliest, is_due};
 use crate::{
-    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, NotifyType, Path, Profile, SaKeys,
-    Transport, UDP_PORT,
+    DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, NotifyType, Path, Profile,
+    SaKeys, Transport, UDP_PORT,
 };
 
 /// How long an association with nothing to do remembers its failures.
@@ -144,7 +144,9 @@ impl Association {
         let committed_to = self.session.as_ref().and_then(|session| session.committed_to);
         let cannot_register = config.register.is_some()
             && self.session.as_ref().is_some_and(|session| session.uses_ice());
-        if cannot_register || self.config.compat != config.compat || committed_to.zip(config.register).is_some_and(|(old, new)| old != new)
+        if cannot_register
+            || self.config.compat != config.compat
+            || committed_to.zip(config.register).is_some_and(|(old, new)| old != new)
         {
             self.close(host, CloseReason::Requested);
         }

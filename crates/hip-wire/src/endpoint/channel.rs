@@ -33,17 +33,27 @@ impl HipKeys {
         let lengths = (cipher.key_len(), hash.output_len());
         let (encrypt, send_mac) = keymat.draw(0, lengths, own)?;
         let (decrypt, receive_mac) = keymat.draw(0, lengths, peer)?;
-        Ok(Self { profile: keymat.profile(), hash, cipher, encrypt, decrypt, send_mac, receive_mac })
+        Ok(Self {
+            profile: keymat.profile(),
+            hash,
+            cipher,
+            encrypt,
+            decrypt,
+            send_mac,
+            receive_mac,
+        })
     }
 
     /// The key for the MAC of such a packet of ours.
     pub(super) fn sending(&self, packet: PacketType) -> &[u8] {
-        if self.profile.swaps_mac_keys(packet) { &self.receive_mac } else { &self.send_mac }.expose()
+        if self.profile.swaps_mac_keys(packet) { &self.receive_mac } else { &self.send_mac }
+            .expose()
     }
 
     /// Likewise for one of the peer's.
     pub(super) fn receiving(&self, packet: PacketType) -> &[u8] {
-        if self.profile.swaps_mac_keys(packet) { &self.send_mac } else { &self.receive_mac }.expose()
+        if self.profile.swaps_mac_keys(packet) { &self.send_mac } else { &self.receive_mac }
+            .expose()
     }
 
     /// The first KEYMAT byte that is free for ESP.

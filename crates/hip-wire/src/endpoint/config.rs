@@ -132,7 +132,8 @@ impl Config {
         require(offers.contains(&self.hip_ciphers.len()), "hip_ciphers needs 1 to 6 entries")?;
         require(
             self.esp_suites.iter().all(|&suite| {
-                let is_special = [EspSuite::CHACHA20_POLY1305, EspSuite::AES128_CBC_SHA1].contains(&suite);
+                let is_special =
+                    [EspSuite::CHACHA20_POLY1305, EspSuite::AES128_CBC_SHA1].contains(&suite);
                 suite.key_lengths().is_some() && !is_special
             }),
             "one of esp_suites is not a standard suite that we know",
@@ -277,9 +278,13 @@ pub struct PeerConfig {
 impl PeerConfig {
     pub(super) fn validate(&self, peer: Hit, has_v1: bool) -> Result<(), Error> {
         let (is_standard, is_v1) = (self.compat.is_none(), self.compat == Some(Compat::Hipv1));
-        let is_raw_relay = (self.register, self.transport) == (Some(Service::Relay), Transport::Raw);
+        let is_raw_relay =
+            (self.register, self.transport) == (Some(Service::Relay), Transport::Raw);
         require(!is_raw_relay, "a relay is reached over UDP only")?;
-        require(is_standard || cfg!(feature = "compat"), "compat needs hip-wire's feature `compat`")?;
+        require(
+            is_standard || cfg!(feature = "compat"),
+            "compat needs hip-wire's feature `compat`",
+        )?;
         require(is_v1 == peer.is_v1(), "a version 1 HIT and the profile hipv1 need each other")?;
         require(has_v1 || !is_v1, "the profile hipv1 needs an identity of version 1")?;
         require(

@@ -156,7 +156,8 @@ impl Dial {
         let first_choices = paths.iter().enumerate().take_while(|&(at, path)| {
             paths[..at].iter().all(|earlier| earlier.remote != path.remote)
         });
-        let parallel = first_choices.count().min(PARALLEL_I1S);
+        let most = if self.profile.slow_timeout().is_some() { 1 } else { PARALLEL_I1S };
+        let parallel = first_choices.count().min(most);
         self.i1s_sent = 0;
         (0..parallel).for_each(|_| self.send_i1(host));
         self.phase = Phase::AwaitingR1(self.schedule(host.now));
@@ -306,7 +307,10 @@ impl Dial {
                 let (step, paths) = (retry.step(host.now), &self.tried);
                 let has_asked_all = self.i1s_sent >= paths.len();
                 // The back-off begins only once every address has had an I1.
-                if step == RetryStep::Resend && !has_asked_all {
+                if step == RetryStep::Resend
+                    && !has_asked_all
+                    && self.profile.slow_timeout().is_none()
+                {
                     *retry = retry.restarted(host.now, INITIAL_TIMEOUT, PATIENCE);
                 }
                 // A hint about one address says nothing of the others.

@@ -16,7 +16,10 @@ use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
 use crate::packet::{Builder, Packet, PacketType};
 use crate::param::{self, HostId, ParamType, Signature};
 use crate::table::Table;
-use crate::{DhGroup, DropReason, Error, Hit, Instant, Network, Path, Profile, Secret, Source, Transmit, Transport};
+use crate::{
+    DhGroup, DropReason, Error, Hit, Instant, Network, Path, Profile, Secret, Source, Transmit,
+    Transport,
+};
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
 pub(super) const MIN_SPI: u32 = 256;
@@ -118,7 +121,8 @@ impl Host {
         let signer = signer_in(packet.profile, &*self.signer, &self.v1);
         let bytes = packet.sign(signer, &mut *self.random)?.finish()?;
         if packet.profile == Profile::default() {
-            let signature = Packet::parse(&bytes).and_then(|packet| packet.require::<Signature<'_>>());
+            let signature =
+                Packet::parse(&bytes).and_then(|packet| packet.require::<Signature<'_>>());
             self.signature_len = signature.map_or(0, |signature| signature.signature.len());
         }
         Ok(bytes)

@@ -15,9 +15,9 @@ use crate::crypto::{CryptoError, Hash};
 use crate::network::is_locator;
 use crate::packet::{Packet, PacketType, ParseError};
 use crate::param::{
-    DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList,
-    HitSuiteList, HostId, LocatorSet, LocatorValue, NatTraversalMode, ParamType, Puzzle, RegInfo,
-    RegLifetime, Solution, TransportFormatList,
+    DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HitSuiteList,
+    HostId, LocatorSet, LocatorValue, NatTraversalMode, ParamType, Puzzle, RegInfo, RegLifetime,
+    Solution, TransportFormatList,
 };
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
@@ -26,6 +26,7 @@ use crate::{
 
 /// About a millisecond of hashing on a desktop, so that a hard puzzle holds up nothing else.
 const TRIES_PER_SLICE: u32 = 2048;
+const LAST_MOMENT: Duration = Duration::from_secs(3);
 const MAX_EARLY_CHECKS: usize = 8;
 
 /// A verified R1, what we chose from it, and the search for its puzzle's solution.
@@ -154,7 +155,10 @@ impl Offer {
         if !hash.solve_puzzle(&prefix, &mut self.j, difficulty, TRIES_PER_SLICE) {
             return false;
         }
-        let (digest, most) = (hash.digest(&[&prefix, &self.j]), host.config.max_puzzle_difficulty);
+        // With little time left, a solution that may do is better than none.
+        let has_time = self.expires - host.now > LAST_MOMENT;
+        let most = if has_time { host.config.max_puzzle_difficulty } else { 0 };
+        let digest = hash.digest(&[&prefix, &self.j]);
         let is_sure = profile.is_sure_solution(&digest, difficulty, most);
         if !is_sure {
             // The search goes on from a J that it has not met.
@@ -255,8 +259,9 @@ impl Choices {
         }
         let (config, profile) = (&host.config, r1.profile());
         // I1 is unsigned, so only the signed list shows what the group should have been (§4.1.7).
-        let dh_group = first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, profile.dh_groups(config))
-            .ok_or(DropReason::NoCommonDhGroup)?;
+        let dh_group =
+            first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, profile.dh_groups(config))
+                .ok_or(DropReason::NoCommonDhGroup)?;
         if r1.require::<DiffieHellman<'_>>()?.group != dh_group {
             return Err(DropReason::Downgrade);
         }
@@ -298,7 +303,10 @@ impl Choices {
                 profile.esp_suites(config),
             )
             .ok_or(DropReason::NoCommonEspSuite)?,
-            chacha20: config.chacha20.parameter().filter(|own| is_wanted(own) && profile == Profile::default()),
+            chacha20: config
+                .chacha20
+                .parameter()
+                .filter(|own| is_wanted(own) && profile == Profile::default()),
             nat_mode: nat_mode.transpose()?,
         })
     }

@@ -105,13 +105,14 @@ impl Endpoint {
     }
 
     /// Gives the host a second key, RSA or DSA, for peers with [`Compat::Hipv1`](crate::Compat::Hipv1).
-    /// Returns its HIT. It can be set once.
+    /// Returns its HIT. It can be set once, and the provider must be hip-crypto's, with its `compat`.
     #[cfg(feature = "compat")]
     pub fn set_identity_v1(&mut self, signer: impl Signer + 'static) -> Result<Hit, Error> {
         if self.host.v1.is_some() {
             return Err(Error::InvalidConfig("there is an identity of version 1 already"));
         }
-        let hit = Profile::of(Some(crate::Compat::Hipv1)).hit(&*self.host.provider, signer.identity())?;
+        let hit =
+            Profile::of(Some(crate::Compat::Hipv1)).hit(&*self.host.provider, signer.identity())?;
         self.host.v1 = Some((hit, Box::new(signer)));
         Ok(hit)
     }
@@ -293,7 +294,9 @@ impl Endpoint {
         let peer = packet.sender();
         let closing = || self.associations.get(&peer)?.closing_profile();
         let closing = (packet.kind() == PacketType::CLOSE_ACK).then(closing).flatten();
-        closing.unwrap_or_else(|| Profile::of(self.peers.get(&peer).and_then(|peer| peer.config.compat)))
+        closing.unwrap_or_else(|| {
+            Profile::of(self.peers.get(&peer).and_then(|peer| peer.config.compat))
+        })
     }
 
     fn handle_packet(&mut self, packet: Packet<'_>, arrival: Path) -> Result<(), DropReason> {

@@ -122,8 +122,10 @@ impl R1Pool {
         host.puzzle_serial = host.puzzle_serial.wrapping_add(1);
         let opaque = ((host.now - generation.first_used).as_secs() as u16).to_be_bytes();
         let (serial, Variant { profile, difficulty, .. }) = (host.puzzle_serial, variant);
-        let i = generation
-            .challenge(host, &Terms { profile, serial, nonce, difficulty, opaque, initiator, source });
+        let i = generation.challenge(
+            host,
+            &Terms { profile, serial, nonce, difficulty, opaque, initiator, source },
+        );
         let template = generation.template(host, variant)?;
         let mut r1 = template.bytes.clone();
         r1[RECEIVER_FIELD].copy_from_slice(&initiator.octets());
@@ -239,7 +241,10 @@ impl Generation {
         let (group, difficulty) =
             (host.config.dh_groups[0], host.defence.difficulty(&host.config, host.now));
         for transport in [Transport::Udp, Transport::Raw] {
-            self.template(host, Variant { profile: Profile::default(), group, transport, difficulty })?;
+            self.template(
+                host,
+                Variant { profile: Profile::default(), group, transport, difficulty },
+            )?;
         }
         Ok(())
     }

@@ -17,7 +17,9 @@ use crate::param::{
     self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Parameter, Solution, TransportFormatList,
 };
-use crate::{DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Secret, Transport};
+use crate::{
+    DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Profile, Secret, Transport,
+};
 
 /// The R2 that answered an I2, kept in case that I2 comes again.
 pub(super) struct CachedR2 {
@@ -211,9 +213,11 @@ fn accept(
         Some(host_id) => host_id.into(),
         None => {
             let hidden = hidden.ok_or(ParseError::Missing(ParamType::HOST_ID))?;
-            let tlv = param::locate(&hidden, ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
+            let tlv =
+                param::locate(&hidden, ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
             let contents = profile.incoming(ParamType::HOST_ID, tlv.contents()).unwrap_or_default();
-            let identity = HostId::read(&contents).ok_or(ParseError::Invalid(ParamType::HOST_ID))?.into();
+            let identity =
+                HostId::read(&contents).ok_or(ParseError::Invalid(ParamType::HOST_ID))?.into();
             i2.verify_sender(&*host.provider, &identity)?;
             identity
         }
@@ -293,7 +297,9 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
     let standard = only(&i2.require::<EspTransform>()?.0, i2.profile().esp_suites(&host.config));
     let suite = match i2.get::<EspChacha20>()? {
         Some(_) => {
-            standard.and(host.config.chacha20.parameter()).map(|_| EspSuite::CHACHA20_POLY1305)
+            let offer =
+                host.config.chacha20.parameter().filter(|_| i2.profile() == Profile::default());
+            standard.and(offer).map(|_| EspSuite::CHACHA20_POLY1305)
         }
         None => standard,
     };

@@ -1,8 +1,8 @@
 use alloc::vec::Vec;
 
 use super::{HEADER_LEN, MAX_LEN, PacketType};
-use crate::{Hit, Profile};
 use crate::param::{self, ParamType, Parameter};
+use crate::{Hit, Profile};
 
 const NO_NEXT_HEADER: u8 = 59;
 
@@ -63,7 +63,16 @@ impl Builder {
         let len = HEADER_LEN + tlvs.clone().map(|(_, tlv)| tlv.len()).sum::<usize>();
         let words = u8::try_from(len / 8 - 1).map_err(|_| TooLarge)?;
         let mut bytes = Vec::with_capacity(len);
-        bytes.extend([NO_NEXT_HEADER, words, self.kind.0 & 0x7f, self.profile.version() << 4 | 1, 0, 0, 0, 0]);
+        bytes.extend([
+            NO_NEXT_HEADER,
+            words,
+            self.kind.0 & 0x7f,
+            self.profile.version() << 4 | 1,
+            0,
+            0,
+            0,
+            0,
+        ]);
         bytes.extend(self.sender.octets());
         bytes.extend(self.receiver.octets());
         tlvs.for_each(|(_, tlv)| bytes.extend_from_slice(tlv));

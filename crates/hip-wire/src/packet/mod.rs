@@ -92,7 +92,11 @@ impl<'a> Packet<'a> {
     }
 
     /// The packet as a peer of this profile means it. `translation` is what the profile made of it.
-    pub fn speaking(self, profile: Profile, translation: Option<&'a [u8]>) -> Result<Self, ParseError> {
+    pub fn speaking(
+        self,
+        profile: Profile,
+        translation: Option<&'a [u8]>,
+    ) -> Result<Self, ParseError> {
         let bytes = translation.map_or(Ok(self), Self::parse)?.bytes;
         Ok(Self { bytes, profile, ..self })
     }

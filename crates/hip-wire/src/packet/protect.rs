@@ -36,7 +36,8 @@ impl Packet<'_> {
         let (wire, kind) = (self.untranslated(), self.profile.signature_type(self.kind()));
         let (offset, _) = wire.require_tlv(kind)?;
         let Signature { algorithm, signature } =
-            Signature::read(self.require_tlv(kind)?.1.contents()).ok_or(ParseError::Invalid(kind))?;
+            Signature::read(self.require_tlv(kind)?.1.contents())
+                .ok_or(ParseError::Invalid(kind))?;
         let covered = match self.kind() {
             PacketType::R1 => wire.covered_in_r1(offset)?,
             _ => covered(&wire.bytes[..offset], &[]),

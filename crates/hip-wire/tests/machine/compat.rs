@@ -5,13 +5,13 @@ use hip_testkit::sim::{A, B, Datagram, Sim, config, millis, secs};
 use hip_testkit::{SeededRandom, flood, key, key_text};
 use hip_wire::crypto::{Provider, ends_in_zero_bits};
 use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{ParamType, Solution};
+use hip_wire::param::{ParamType, Seq, Solution};
 use hip_wire::*;
 
 /// Hosts that go by their version 1 HITs.
 fn v1_hosts(seed: u64, keys: [&'static str; 2], config: Config) -> Sim {
     let mut sim = Sim::new(seed);
-    for (name, usual) in keys.into_iter().zip(["p256", "p384"]) {
+    for (name, usual) in keys.into_iter().zip(["p256.pem", "p384.pem"]) {
         let identity = move || v1::Identity::from_pem(&key_text(name)).unwrap();
         let host = sim.add_host_with(config.clone(), move |config, seed| {
             let random = SeededRandom::new(seed);
@@ -38,7 +38,7 @@ fn easy() -> Config {
 }
 
 fn v1_pair(seed: u64) -> Sim {
-    introduce(v1_hosts(seed, ["rsa1024", "dsa1024"], easy()), Compat::Hipv1, Transport::Udp)
+    introduce(v1_hosts(seed, ["rsa1024.pem", "dsa1024.pem"], easy()), Compat::Hipv1, Transport::Udp)
 }
 
 fn cutehip_pair(seed: u64, config: Config) -> Sim {
@@ -59,8 +59,8 @@ fn secrets(sim: &Sim, host: usize) -> impl Iterator<Item = &[u8]> {
 #[test]
 fn version_1_connects_rekeys_moves_and_closes_with_rsa_and_dsa() {
     for (keys, transport, hides) in [
-        (["rsa1024", "dsa1024"], Transport::Udp, false),
-        (["dsa1024", "rsa2048"], Transport::Raw, true),
+        (["rsa1024.pem", "dsa1024.pem"], Transport::Udp, false),
+        (["dsa1024.pem", "rsa2048.pem"], Transport::Raw, true),
     ] {
         let mut config = easy();
         config.encrypt_identity = hides;
@@ -80,10 +80,13 @@ fn version_1_connects_rekeys_moves_and_closes_with_rsa_and_dsa() {
 
         sim.command(A, B, Endpoint::remove_peer);
         sim.run_for(millis(100));
-        let is_acknowledged = |event: &Event| matches!(event, Event::CloseFinished { acknowledged: true, .. });
+        let is_acknowledged =
+            |event: &Event| matches!(event, Event::CloseFinished { acknowledged: true, .. });
         assert_eq!(sim[A].count(is_acknowledged), 1);
         assert_eq!(sim.network.sent(PacketType::I1).len(), 1);
-        assert!(sim.network.log.iter().filter_map(Datagram::packet).all(|packet| packet.version() == 1));
+        assert!(
+            sim.network.log.iter().filter_map(Datagram::packet).all(|packet| packet.version() == 1)
+        );
     }
 }
 
@@ -93,7 +96,8 @@ fn version_1_sends_the_parameters_of_rfc_5201_and_one_esp_info_for_a_move() {
     sim.establish(A, B);
     sim.set_addresses(A, &["198.51.100.7"]);
     sim.run_for(secs(1));
-    let sent: Vec<_> = sim.network.log.iter().filter(|datagram| datagram.is_control).map(types).collect();
+    let sent: Vec<_> =
+        sim.network.log.iter().filter(|datagram| datagram.is_control).map(types).collect();
     let expected: [&[u16]; 7] = [
         &[],
         &[128, 257, 513, 577, 705, 4095, 61633],
@@ -111,7 +115,11 @@ fn a_solution_suits_both_readings_unless_that_is_past_the_limit() {
     for (most, suits_both) in [(14, true), (13, false)] {
         let mut config = easy();
         (config.puzzle_difficulty, config.max_puzzle_difficulty) = (Difficulty::Fixed(7), most);
-        let mut sim = introduce(v1_hosts(3, ["rsa1024", "dsa1024"], config), Compat::Hipv1, Transport::Udp);
+        let mut sim = introduce(
+            v1_hosts(3, ["rsa1024.pem", "dsa1024.pem"], config),
+            Compat::Hipv1,
+            Transport::Udp,
+        );
         sim.establish(A, B);
         let i2 = sim.network.sent(PacketType::I2).remove(0);
         let Solution { i, j, .. } = i2.packet().unwrap().require().unwrap();
@@ -153,7 +161,8 @@ fn cutehip_gets_only_the_parameters_that_it_expects() {
     sim.run_for(secs(6));
     sim.command(A, B, Endpoint::close).unwrap();
     sim.run_for(secs(1));
-    let sent: Vec<_> = sim.network.log.iter().filter(|datagram| datagram.is_control).map(types).collect();
+    let sent: Vec<_> =
+        sim.network.log.iter().filter(|datagram| datagram.is_control).map(types).collect();
     let expected: [&[u16]; 8] = [
         &[511],
         &[257, 511, 513, 579, 705, 715, 2049, 4095, 61633],
@@ -172,19 +181,62 @@ fn for_cutehip_a_new_exchange_stands_in_for_a_rekey_and_a_move() {
     let mut sim = cutehip_pair(5, easy());
     sim.reconfigure(A, |config| config.rekey_interval = secs(60));
     sim.establish(A, B);
-    assert_eq!(sim.command(A, B, |endpoint, now, peer| endpoint.rekey(now, peer, true)), Err(Error::NotInProfile));
+    assert_eq!(
+        sim.command(A, B, |endpoint, now, peer| endpoint.rekey(now, peer, true)),
+        Err(Error::NotInProfile)
+    );
     sim.run_for(secs(61));
     sim.set_addresses(A, &["198.51.100.7"]);
-    assert!(sim.traffic_flows(A, B, secs(1)));
-    assert_eq!(sim[A].count(|event| matches!(event, Event::Closed { reason: CloseReason::Renewed, .. })), 2);
+    sim.run_for(millis(100));
+    assert!(sim.traffic_flows(A, B, millis(100)));
+    assert_eq!(
+        sim[A].count(|event| matches!(event, Event::Closed { reason: CloseReason::Renewed, .. })),
+        2
+    );
     assert_eq!(sim.network.sent(PacketType::R2).len(), 3);
+}
+
+#[test]
+fn cutehip_gets_one_i1_at_a_time_and_no_update_id_above_a_byte() {
+    let mut sim = cutehip_pair(11, easy());
+    let spare = "198.51.100.7:0".parse().unwrap();
+    sim.introduce(A, B, |peer| {
+        (peer.compat, peer.transport) = (Some(Compat::Cutehip), Transport::Raw);
+        peer.addresses.insert(0, spare);
+    });
+    sim.connect(A, B);
+    sim.run_for(secs(5));
+    let times: Vec<_> =
+        sim.network.sent(PacketType::I1).iter().map(|i1| i1.sent_at - Instant::ZERO).collect();
+    assert_eq!(times, [secs(0), secs(4)]);
+    sim.introduce(A, B, |peer| {
+        (peer.compat, peer.transport) = (Some(Compat::Cutehip), Transport::Raw)
+    });
+    for _ in 0..260 {
+        sim.send(A, B);
+        sim.run_for(secs(6));
+    }
+    let id = |update: &Datagram| update.packet().unwrap().get::<Seq>().unwrap().map(|seq| seq.0);
+    assert_eq!(sim.network.sent(PacketType::UPDATE).iter().filter_map(id).max(), Some(255));
+}
+
+#[test]
+fn version_1_takes_a_new_secret_before_openhips_keymat_ends() {
+    let mut sim = v1_pair(12);
+    sim.establish(A, B);
+    for _ in 0..9 {
+        assert_eq!(secrets(&sim, A).count(), 1);
+        sim.rekey(A, B, false);
+        sim.run_for(secs(1));
+    }
+    assert_eq!(secrets(&sim, A).count(), 2);
 }
 
 #[test]
 fn no_packet_turns_version_1_on() {
     let mut config = easy();
     config.accept = Accept::Any;
-    let mut sim = v1_hosts(6, ["rsa1024", "dsa1024"], config);
+    let mut sim = v1_hosts(6, ["rsa1024.pem", "dsa1024.pem"], config);
     sim.introduce(A, B, |peer| peer.compat = Some(Compat::Hipv1));
     sim.connect(A, B);
     sim.run_for(secs(10));
@@ -193,8 +245,12 @@ fn no_packet_turns_version_1_on() {
 
     let mut sim = Sim::connected(7);
     let i1 = sim.network.sent(PacketType::I1).remove(0);
-    let lowered = Builder::speaking(Profile::of(Some(Compat::Hipv1)), PacketType::I1, sim[A].hit, sim[B].hit);
-    assert_eq!(sim.deliver(i1.with_packet(&lowered.finish().unwrap())), Err(DropReason::UnsupportedVersion(1)));
+    let lowered =
+        Builder::speaking(Profile::of(Some(Compat::Hipv1)), PacketType::I1, sim[A].hit, sim[B].hit);
+    assert_eq!(
+        sim.deliver(i1.with_packet(&lowered.finish().unwrap())),
+        Err(DropReason::UnsupportedVersion(1))
+    );
 }
 
 #[test]
@@ -204,7 +260,10 @@ fn cutehips_departures_are_refused_from_any_other_peer() {
         sim.introduce(A, B, |peer| peer.compat = Some(Compat::Cutehip));
         sim.connect(initiator, responder);
         sim.run_for(secs(20));
-        assert!(sim.network.sent(PacketType::R2).is_empty() && !sim.network.sent(PacketType::I2).is_empty());
+        assert!(
+            sim.network.sent(PacketType::R2).is_empty()
+                && !sim.network.sent(PacketType::I2).is_empty()
+        );
     }
 }
 
@@ -216,7 +275,9 @@ fn a_change_of_profile_ends_the_association_and_a_wrong_one_is_refused() {
     assert_eq!((sim.state(A, B), sim.state(B, A)), (State::Unassociated, State::Closed));
 
     let (v1_hit, v2_hit) = ("2001:10::1".parse().unwrap(), sim[B].hit);
-    for (hit, compat) in [(v1_hit, None), (v2_hit, Some(Compat::Hipv1)), (v1_hit, Some(Compat::Hipv1))] {
+    for (hit, compat) in
+        [(v1_hit, None), (v2_hit, Some(Compat::Hipv1)), (v1_hit, Some(Compat::Hipv1))]
+    {
         let mut peer = PeerConfig::default();
         peer.compat = compat;
         let outcome = sim.command(A, A, |endpoint, now, _| endpoint.set_peer(now, hit, peer));
@@ -233,6 +294,9 @@ fn an_i1_for_anyone_is_answered_only_in_opportunistic_mode() {
     sim.reconfigure(B, |config| config.opportunistic = true);
     sim.deliver(i1).unwrap();
     let r1 = sim.network.log.last().unwrap().packet().unwrap();
-    assert_eq!((r1.kind(), r1.sender(), r1.receiver()), (PacketType::R1, sim[B].hit, flood::hit(1)));
+    assert_eq!(
+        (r1.kind(), r1.sender(), r1.receiver()),
+        (PacketType::R1, sim[B].hit, flood::hit(1))
+    );
     assert!(r1.tlvs().any(|tlv| tlv.kind() == ParamType::HOST_ID));
 }

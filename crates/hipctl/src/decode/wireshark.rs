@@ -44,7 +44,9 @@ impl SaTable {
         let (cipher, mac) = match keys.suite {
             EspSuite::AES128_GCM => ("AES-GCM with 16 octet ICV [RFC4106]", "NULL"),
             EspSuite::AES128_CBC_SHA1 => ("AES-CBC [RFC3602]", "HMAC-SHA-1-96 [RFC2404]"),
-            _ if keys.compat.is_some() => ("AES-CBC [RFC3602]", "ANY 256 bit authentication [no checking]"),
+            _ if keys.compat.is_some() => {
+                ("AES-CBC [RFC3602]", "ANY 256 bit authentication [no checking]")
+            }
             EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => {
                 ("AES-CBC [RFC3602]", "HMAC-SHA-256-128 [RFC4868]")
             }

@@ -3,9 +3,9 @@
 mod host;
 mod peer;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use hip_control::client::NotRunning;
-use hip_control::config::Config;
+use hip_control::config::{Config, FirewallConfig};
 use hip_control::protocol::{Request, Status};
 use serde::Serialize;
 use serde_json::json;
@@ -46,6 +46,10 @@ impl Findings {
 pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
     let mut findings = Findings::default();
     let path = context.config_path();
+    ensure!(
+        !FirewallConfig::is_in(&path),
+        "doctor is for hipd; for hipfw, use `check` and `status`"
+    );
     let config = Config::load(&path);
     match config.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(check::warnings) {
         Ok(warnings) => {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use hip_control::config::{Address, PeerChange, transport_name, weakness};
-use hip_control::identity;
 use hip_wire::{Compat, Transport};
 use serde::Serialize;
 
@@ -59,8 +58,7 @@ pub(super) fn import(
     let mut edit = Edit::open(context, &opened)?;
 
     let config = edit.editor.config();
-    let own_v1 = config.identity_v1.as_ref().and_then(|path| identity::v1::load(path).ok());
-    let own: Vec<_> = edit.own_hit().into_iter().chain(own_v1.map(|key| key.hit())).collect();
+    let own = edit.own_hits();
     let configured: Vec<_> = config.peers.iter().map(|peer| (&*peer.name, peer.hit)).collect();
     let Plan { new, present, skipped } = Plan::new(entries, &configured, &own);
     let warnings = warnings(format, &new);
@@ -108,7 +106,11 @@ pub(super) fn import(
 }
 
 fn compat(format: Format, entry: &Entry) -> Option<Compat> {
-    if entry.hit.is_v1() { Some(Compat::Hipv1) } else { (format == Format::Cutehip).then_some(Compat::Cutehip) }
+    if entry.hit.is_v1() {
+        Some(Compat::Hipv1)
+    } else {
+        (format == Format::Cutehip).then_some(Compat::Cutehip)
+    }
 }
 
 /// Of these stacks, only OpenHIP always listens on HIP's UDP port, and only over IPv4.
@@ -119,7 +121,8 @@ fn transport(format: Format, entry: &Entry) -> Transport {
 }
 
 fn warnings(format: Format, new: &[Entry]) -> Vec<String> {
-    let is_used = |&profile: &Compat| new.iter().any(|entry| compat(format, entry) == Some(profile));
+    let is_used =
+        |&profile: &Compat| new.iter().any(|entry| compat(format, entry) == Some(profile));
     let used = [Compat::Hipv1, Compat::Cutehip].into_iter().filter(is_used);
     let general = used.map(|compat| format!("compat {compat} is {}", weakness(compat)));
     let servers =

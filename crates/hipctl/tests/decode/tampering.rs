@@ -97,13 +97,13 @@ fn a_forged_copy_spoils_nothing_for_the_true_packets() {
 }
 
 #[test]
-fn version_1_is_named_and_left_unchecked() {
-    let sample = flip(&Sample::vector(REKEY), 2, 3, 0x30);
+fn another_version_is_named_and_left_unchecked() {
+    let sample = flip(&Sample::vector(REKEY), 2, 3, 0x10);
     let report = sample.decode();
     report.assert_none_failed();
-    assert_eq!(report.packets[1]["version"], 1);
-    assert_eq!(report.checks("unchecked")[0], "2 structure: HIP version 1 is not supported");
-    assert!(sample.run(&[]).success().contains("R1 (version 1)"));
+    assert_eq!(report.packets[1]["version"], 3);
+    assert_eq!(report.checks("unchecked")[0], "2 structure: HIP version 3 is not supported");
+    assert!(sample.run(&[]).success().contains("R1 (version 3)"));
 }
 
 #[test]

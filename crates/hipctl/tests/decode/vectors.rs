@@ -1,6 +1,8 @@
 //! Exchanges of other implementations.
 
-use hip_testkit::vectors;
+use std::fs;
+
+use hip_testkit::{testdata, vectors};
 
 use crate::{ENCRYPTED, REKEY, Report, Sample, list, text};
 
@@ -8,7 +10,8 @@ use crate::{ENCRYPTED, REKEY, Report, Sample, list, text};
 fn exchanges_verify_by_their_profiles_and_decrypt_to_the_noted_payloads() {
     for vector in vectors::load(&["ref-", "cutehipfixed-", "cutehip-", "openhip1-"]) {
         let compat = if vector.name.starts_with("cutehip-") { "cutehip" } else { "off" };
-        let report = Report::from(Sample::vector(&vector.name).run(&["--json", "--compat", compat]));
+        let report =
+            Report::from(Sample::vector(&vector.name).run(&["--json", "--compat", compat]));
         report.assert_all_passed();
         assert_eq!(report.packets.len(), vector.packets.len());
         let ours: Vec<_> =
@@ -117,5 +120,17 @@ fn a_packet_seen_twice_verifies_twice_and_names_its_first_frame() {
             );
             assert_eq!(second["sequence"], first["sequence"]);
         }
+    }
+}
+
+#[test]
+fn our_runs_with_openhip_and_cutehip_verify() {
+    let runs =
+        ["openhip-rsa-raw", "openhip-dsa-udp", "cutehip-rsa", "cutehip-ecdsa", "cutehip-p521"];
+    for run in runs {
+        let path = |ending| testdata("live").join(format!("{run}.{ending}"));
+        let keylog = fs::read_to_string(path("keys.jsonl")).ok();
+        let sample = Sample { capture: fs::read(path("pcap")).unwrap(), keylog };
+        Report::from(sample.run(&["--json", "--compat", "cutehip"])).assert_all_passed();
     }
 }

@@ -24,7 +24,8 @@ pub(super) fn ensure_supported(config: &Config, running: &Config) -> Result<()> 
 pub(super) fn add_identity(endpoint: &mut Endpoint, path: &Path) -> Result<Hit> {
     use hip_control::identity::v1;
 
-    let make = || v1::create(path).inspect(|_| tracing::info!("made the identity {}", path.display()));
+    let make =
+        || v1::create(path).inspect(|_| tracing::info!("made the identity {}", path.display()));
     Ok(endpoint.set_identity_v1(v1::load_private(path)?.map_or_else(make, Ok)?)?)
 }
 

@@ -63,7 +63,8 @@ impl Peers {
     }
 
     pub(super) fn find(&self, name_or_hit: &str) -> Result<Hit, String> {
-        let hit = config::parse_peer_hit(name_or_hit).ok().filter(|hit| self.records.contains_key(hit));
+        let hit =
+            config::parse_peer_hit(name_or_hit).ok().filter(|hit| self.records.contains_key(hit));
         let named = || self.named(&name_or_hit.trim().to_ascii_lowercase());
         hit.or_else(named).ok_or_else(|| config::unknown_peer(name_or_hit))
     }

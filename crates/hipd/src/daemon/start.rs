@@ -42,8 +42,12 @@ impl Daemon {
         let public = identity.identity();
         let public_key = PublicKey { algorithm: public.algorithm.0, key: public.key.clone() };
         let (state, relay) = (State::load(&config)?, open_relay(&mut config)?);
-        let mut endpoint =
-            Endpoint::new(config.protocol.clone(), DefaultProvider, identity, SystemRandom::new()?)?;
+        let mut endpoint = Endpoint::new(
+            config.protocol.clone(),
+            DefaultProvider,
+            identity,
+            SystemRandom::new()?,
+        )?;
         let add_v1 = |path| compat::add_identity(&mut endpoint, path);
         let own = OwnHits { hit, v1: config.identity_v1.as_deref().map(add_v1).transpose()? };
         own.all().try_for_each(|hit| config.check_own_hit(hit))?;

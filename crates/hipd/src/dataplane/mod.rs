@@ -27,8 +27,8 @@ use std::io;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
-use hip_esp::{Opener, Sealer};
 use hip_control::identity::OwnHits;
+use hip_esp::{Opener, Sealer};
 use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 

@@ -247,8 +247,9 @@ impl Worker {
     /// Drops a frame, and tells the application so that it does not hang.
     pub(super) fn reject(&mut self, frame: &[u8], rejection: Rejection) {
         self.counters.outbound_drops.count(rejection.label());
-        let answer =
-            frame.get(VIRTIO_HEADER_LEN..).and_then(|packet| rejection.answer(packet, self.own.source_for(packet)));
+        let answer = frame
+            .get(VIRTIO_HEADER_LEN..)
+            .and_then(|packet| rejection.answer(packet, self.own.source_for(packet)));
         if let (Some(answer), Some(tun)) = (answer, &mut self.tun) {
             if answer[0] >> 4 == 4 {
                 return tun.write_ipv4(&answer);

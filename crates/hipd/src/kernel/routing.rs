@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+#[cfg(feature = "demo")]
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::kernel::message::Message;

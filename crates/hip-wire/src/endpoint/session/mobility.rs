@@ -301,9 +301,7 @@ impl Session {
             .chain(host.addresses())
             .filter(|&address| is_locator(address))
         {
-            if let (Err(at), true) =
-                (addresses.binary_search(&address), addresses.len() < most)
-            {
+            if let (Err(at), true) = (addresses.binary_search(&address), addresses.len() < most) {
                 addresses.insert(at, address);
             }
         }

@@ -50,7 +50,9 @@ use super::{
 use crate::crypto::DhKey;
 use crate::param::LocatorSet;
 use crate::time::{earliest, is_due};
-use crate::{DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys, Updates};
+use crate::{
+    DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys, Updates,
+};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
 const EXCHANGE_COMPLETE: Duration = Duration::from_secs(8);
@@ -127,7 +129,8 @@ impl Session {
         let peer = channel.peer;
         let next_index =
             keymat.index_after_esp(keymat_index, esp_suite).ok_or(DropReason::BadEspInfo)?;
-        let outbound = keymat.draw_esp(keymat_index, esp_suite, channel.own_hit(host), outbound_spi)?;
+        let outbound =
+            keymat.draw_esp(keymat_index, esp_suite, channel.own_hit(host), outbound_spi)?;
         if role == Role::Responder {
             let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
             host.claim_spi(inbound_spi, peer);
@@ -337,7 +340,11 @@ impl Session {
         if self.is_working() && is_due(self.esp.stall_deadline(), now) {
             return Some(Verdict::Replace(CloseReason::Lost));
         }
-        let needs_update = || self.mobility.owes_move() || is_due(self.esp.rekey_deadline(host), now);
+        let needs_update = || {
+            self.mobility.owes_move()
+                || self.outbox.has_used_ids_of_one_byte()
+                || is_due(self.esp.rekey_deadline(host), now)
+        };
         if self.updates() == Updates::Bare && needs_update() {
             return Some(Verdict::Replace(CloseReason::Renewed));
         }

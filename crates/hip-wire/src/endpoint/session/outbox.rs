@@ -84,6 +84,10 @@ impl Outbox {
         self.outstanding.iter().any(|update| matches(update.purpose))
     }
 
+    pub(super) fn has_used_ids_of_one_byte(&self) -> bool {
+        self.next_id > u8::MAX.into() && self.outstanding.is_empty()
+    }
+
     pub(super) fn offers_rekey(&self) -> bool {
         self.outstanding.iter().any(|update| update.offered_spi.is_some())
     }

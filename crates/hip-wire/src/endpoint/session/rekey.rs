@@ -37,9 +37,11 @@ pub(super) struct KeySource {
 
 impl KeySource {
     fn new_key(&self, host: &mut Host, peer_value: Option<&[u8]>) -> Result<Box<dyn DhKey>, Error> {
-        let (profile, peer_value) = (self.keymat.profile(), peer_value.unwrap_or(&self.peer_dh_value));
+        let (profile, peer_value) =
+            (self.keymat.profile(), peer_value.unwrap_or(&self.peer_dh_value));
         // Choosing a key costs an agreement, and a bad value of the peer's is reported later.
-        let chosen = (profile != Profile::default()).then(|| host.agree_anew(profile, self.dh_group, peer_value));
+        let chosen = (profile != Profile::default())
+            .then(|| host.agree_anew(profile, self.dh_group, peer_value));
         match chosen {
             Some(Ok((key, _))) => Ok(key),
             _ => Ok(host.generate_dh(self.dh_group)?),
@@ -162,7 +164,9 @@ impl EspState {
         index: u16,
     ) -> Result<Rekey, Error> {
         let index = index.max(self.source.next_index);
-        let is_used_up = self.source.keymat.index_after_esp(index, self.suite).is_none();
+        let keymat = &self.source.keymat;
+        let is_used_up = keymat.index_after_esp(index, self.suite).is_none()
+            || index > keymat.profile().last_keymat_index();
         let new_dh = new_dh || is_used_up || self.dh_key_is_spent;
         let dh_key = new_dh.then(|| self.source.new_key(host, peer_value)).transpose()?;
         let offer = EspInfo {
@@ -284,8 +288,12 @@ impl Session {
             self.esp.rekey = Some(rekey);
             return agreed.map(|()| false);
         }
-        let mut rekey =
-            self.esp.offer(host, self.channel.peer, (dh.is_some(), peer_value), theirs.keymat_index)?;
+        let mut rekey = self.esp.offer(
+            host,
+            self.channel.peer,
+            (dh.is_some(), peer_value),
+            theirs.keymat_index,
+        )?;
         self.agree(host, &mut rekey, theirs, peer_value)?;
         self.esp.rekey = Some(Box::new(rekey));
         Ok(true)
@@ -359,9 +367,10 @@ impl Session {
         let Rekey { offer, dh_key, agreed: Some(agreed), .. } = *rekey else { return };
         let new_dh = agreed.renewed.is_some();
         if let Some(keymat) = agreed.renewed {
+            // Crossing rekeys can give a Kij that the peer may read otherwise.
+            esp.dh_wanted = keymat.profile().kij_forms(keymat.kij().clone()).1.is_some();
             esp.source.keymat = keymat;
             esp.keyed_at = host.now;
-            esp.dh_wanted = false;
             esp.dh_key_is_spent = dh_key.is_none();
         }
         if let Some(key) = dh_key {

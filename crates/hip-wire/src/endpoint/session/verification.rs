@@ -102,7 +102,8 @@ impl Session {
         let is_by_choice =
             self.locators.is_active(source.remote) || source.local != route.path.local;
         let ours_works = route.doubt.is_none() && !self.liveness.has_revived;
-        let is_for_peer_to_follow = is_by_choice && ours_works && self.channel.own_hit(host) > self.channel.peer;
+        let is_for_peer_to_follow =
+            is_by_choice && ours_works && self.channel.own_hit(host) > self.channel.peer;
         let is_moving = self.outbox.has(|purpose| match purpose {
             Purpose::Check(path, cause) => path == source && cause.is_some(),
             other => other == Purpose::Announce { is_move: true },

@@ -34,7 +34,10 @@ pub(super) struct Control {
 
 impl Control {
     pub(super) fn new(compat: Option<Compat>) -> Self {
-        Self { profile: Profile::of(compat.filter(|&compat| compat != Compat::Hipv1)), ..Self::default() }
+        Self {
+            profile: Profile::of(compat.filter(|&compat| compat != Compat::Hipv1)),
+            ..Self::default()
+        }
     }
 
     pub(super) fn read(
@@ -51,9 +54,10 @@ impl Control {
             (Some(1 | 2), Ok(wire), _) => {
                 repeat_of = self.sightings.repeat_of(signed_part(&wire), captured.envelope.frame);
                 let translation = profile.translate(&wire);
-                let packet = translation.as_ref().map_err(|&reason| reason).and_then(|translation| {
-                    Ok(wire.speaking(profile, translation.as_deref())?)
-                });
+                let packet = translation
+                    .as_ref()
+                    .map_err(|&reason| reason)
+                    .and_then(|translation| Ok(wire.speaking(profile, translation.as_deref())?));
                 let structure = match invalid {
                     Some(kind) => Check::failed("structure", ParseError::Invalid(kind)),
                     None => Check::of("structure", packet.map(drop)),
@@ -118,7 +122,8 @@ impl Control {
     }
 
     fn note_r1(&mut self, r1: &Packet<'_>) {
-        if let Some(host_id) = r1.untranslated().tlvs().find(|tlv| tlv.kind() == ParamType::HOST_ID) {
+        if let Some(host_id) = r1.untranslated().tlvs().find(|tlv| tlv.kind() == ParamType::HOST_ID)
+        {
             self.r1_host_ids.insert(r1.sender(), host_id.bytes().to_vec());
         }
         if let Ok(Puzzle { difficulty, i, .. }) = r1.require() {
@@ -140,7 +145,8 @@ impl Control {
             );
         };
         let solves = |first: Hit, second: Hit| {
-            profile.is_solved(&hash.digest(&[&profile.puzzle_prefix(i, first, second), j]), difficulty)
+            profile
+                .is_solved(&hash.digest(&[&profile.puzzle_prefix(i, first, second), j]), difficulty)
         };
         let fault = match self.puzzles.get(&(responder, i.to_vec())) {
             Some(&mut asked) if asked != difficulty => {
@@ -174,7 +180,8 @@ impl Control {
         };
         let contents = packet.profile().incoming(ParamType::HOST_ID, &host_id.contents.0)?;
         let identity = HostIdentity::from(HostId::read(&contents)?);
-        let (algorithm, hash) = (identity.algorithm, packet.profile().hash(&DefaultProvider, packet.sender()));
+        let (algorithm, hash) =
+            (identity.algorithm, packet.profile().hash(&DefaultProvider, packet.sender()));
         Some(match packet.verify_sender(&DefaultProvider, &identity) {
             Ok(()) => {
                 self.identities.insert(packet.sender(), identity);
@@ -274,8 +281,8 @@ fn decrypt(
     let inner = plaintext.and_then(|plaintext| {
         let (mut rest, mut inner) = (&plaintext[..], Vec::new());
         while let Some((kind @ ParamType(1..), contents)) = parameters::take(&mut rest) {
-            let explained =
-                parameters::explain(packet.profile(), kind, contents).ok_or("it holds an invalid parameter")?;
+            let explained = parameters::explain(packet.profile(), kind, contents)
+                .ok_or("it holds an invalid parameter")?;
             inner.push(Parameter { encrypted: true, ..explained });
         }
         if rest.len() > MAX_PADDING { Err("it does not decrypt to parameters") } else { Ok(inner) }

@@ -252,7 +252,8 @@ impl Sa {
         let candidates = keylog::candidates(keys, self.sender, self.receiver).map_err(unchecked)?;
         let (exchange, draw) = self.origin.as_ref().ok_or_else(|| unchecked(NO_I2))?;
         let suite = self.suite().filter(|&suite| {
-            suite.key_lengths().is_some() && (suite == EspSuite::AES128_CBC_SHA1) == (exchange.terms.profile.version() == 1)
+            suite.key_lengths().is_some()
+                && (suite == EspSuite::AES128_CBC_SHA1) == (exchange.terms.profile.version() == 1)
         });
         let suite = suite.ok_or_else(|| unchecked("I2 names no ESP suite that is supported"))?;
         let mut draw = draw.borrow_mut();
@@ -347,7 +348,8 @@ fn diagnose(keys: &SaKeys, packet: &[u8]) -> &'static str {
 }
 
 fn copy(keys: &SaKeys) -> SaKeys {
-    let mut copy = SaKeys::new(keys.spi, keys.suite, keys.encryption.clone(), keys.authentication.clone());
+    let mut copy =
+        SaKeys::new(keys.spi, keys.suite, keys.encryption.clone(), keys.authentication.clone());
     copy.compat = keys.compat;
     copy
 }

@@ -78,7 +78,8 @@ impl Exchange {
 
     pub(super) fn keymat(&self, kij: &Secret) -> Keymat {
         let Terms { initiator, responder, i, j, .. } = &self.terms;
-        Keymat::new(self.hash, kij.clone(), i, j, [*initiator, *responder]).speaking(self.terms.profile)
+        Keymat::new(self.hash, kij.clone(), i, j, [*initiator, *responder])
+            .speaking(self.terms.profile)
     }
 
     /// The encryption and integrity keys of the control packets that `sender` sends.
@@ -172,7 +173,10 @@ impl Exchanges {
                     None => (misfit("mac", &exchanges), None),
                     exchange => {
                         let whose = if is_swapped { "sender" } else { "receiver" };
-                        (Check::failed("mac", format!("the MAC is made with the {whose}'s key")), exchange)
+                        (
+                            Check::failed("mac", format!("the MAC is made with the {whose}'s key")),
+                            exchange,
+                        )
                     }
                 },
             },

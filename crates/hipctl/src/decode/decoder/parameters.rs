@@ -45,7 +45,8 @@ pub(super) fn explain(profile: Profile, kind: ParamType, contents: &[u8]) -> Opt
 
 /// RFC 5201 §5.2.7.
 fn suite_of_v1(id: &[u8; 2]) -> String {
-    let names = ["aes128-cbc-sha1", "3des-sha1", "3des-md5", "blowfish-sha1", "null-sha1", "null-md5"];
+    let names =
+        ["aes128-cbc-sha1", "3des-sha1", "3des-md5", "blowfish-sha1", "null-sha1", "null-md5"];
     let id = usize::from(u16::from_be_bytes(*id));
     names.get(id.wrapping_sub(1)).map_or(id.to_string(), |&name| name.into())
 }

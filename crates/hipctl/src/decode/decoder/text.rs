@@ -5,7 +5,6 @@ use std::net::{IpAddr, SocketAddr};
 
 use hip_control::text::Printable;
 use hip_wire::Hit;
-use hip_wire::param::ParamType;
 
 use super::report::{Body, Envelope, Esp, Hip, Record, Summary, Verdict};
 
@@ -29,7 +28,8 @@ impl Display for Record {
             separator = "\n    ";
             for parameter in &hip.parameters {
                 let indent = if parameter.encrypted { "  " } else { "" };
-                let name = format!("{indent}{}", ParamType(parameter.kind));
+                let name = parameter.name.map_or(parameter.kind.to_string(), Into::into);
+                let name = format!("{indent}{name}");
                 write!(f, "{separator}{name:22}  {}", parameter.description)?;
             }
             let passed = self.checks.iter().filter(|check| check.result == Verdict::Passed);

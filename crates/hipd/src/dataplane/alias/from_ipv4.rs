@@ -84,7 +84,13 @@ impl Aliases {
         let (virtio, is_partial) =
             offload::change_version(virtio, HEADER_LEN as i16 - header.slice().len() as i16);
         let traffic_class = header.slice()[1];
-        let ipv6 = beet::header(self.own.facing(peer), peer, protocol, payload.len() as u16, traffic_class);
+        let ipv6 = beet::header(
+            self.own.facing(peer),
+            peer,
+            protocol,
+            payload.len() as u16,
+            traffic_class,
+        );
         let mut frame = [&virtio[..], &ipv6, payload].concat();
         let payload = &mut frame[VIRTIO_HEADER_LEN + HEADER_LEN..];
         mend(protocol, payload, is_partial, &header.slice()[12..20], &ipv6[8..])
@@ -107,7 +113,13 @@ impl Aliases {
         self.packet_id = self.packet_id.wrapping_add(1);
         fragment::split(protocol, payload, FRAGMENT_LEN, self.packet_id, |next_header, parts| {
             let piece = parts.concat();
-            let ipv6 = beet::header(self.own.facing(peer), peer, next_header, piece.len() as u16, traffic_class);
+            let ipv6 = beet::header(
+                self.own.facing(peer),
+                peer,
+                next_header,
+                piece.len() as u16,
+                traffic_class,
+            );
             frames.push([&[0; VIRTIO_HEADER_LEN][..], &ipv6, &piece].concat());
         });
         frames

@@ -17,7 +17,11 @@ const ALIASES: [[u8; 4]; 2] = [[198, 19, 0, 1], [198, 19, 0, 7]];
 
 fn aliases() -> Aliases {
     let peers = [(Hit::from_octets(HITS[1]), ALIASES[1].into())].into();
-    Aliases::new(Hit::from_octets(HITS[0]).into(), AliasTable { own: ALIASES[0].into(), peers }, None)
+    Aliases::new(
+        Hit::from_octets(HITS[0]).into(),
+        AliasTable { own: ALIASES[0].into(), peers },
+        None,
+    )
 }
 
 /// A frame of TCP, UDP or an echo, from host 0 or 1 to the other.

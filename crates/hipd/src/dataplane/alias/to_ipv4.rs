@@ -52,8 +52,13 @@ impl Aliases {
         else {
             return Ok(());
         };
-        let ip =
-            beet::header(peer, self.own.facing(peer), header.next_header.0, whole.len() as u16, traffic_class);
+        let ip = beet::header(
+            peer,
+            self.own.facing(peer),
+            header.next_header.0,
+            whole.len() as u16,
+            traffic_class,
+        );
         write_whole(self, &[parts[0], IoSlice::new(&ip), IoSlice::new(&whole)])
     }
 
