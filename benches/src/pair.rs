@@ -4,13 +4,15 @@ use std::hint::black_box;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant as Clock};
 
+use hip_crypto::DefaultProvider;
 use hip_esp::{Opener, Sealer};
 use hip_wire::{
-    Accept, Config, Difficulty, Endpoint, Event, Instant, Network, Path, PeerConfig, Received,
-    Source, State, Transmit, Transport, UDP_PORT,
+    Accept, Compat, Config, Difficulty, Endpoint, Event, Hit, Instant, Network, Path, PeerConfig,
+    Received, Source, State, Transmit, Transport, UDP_PORT,
 };
 
-use crate::algorithms::{self, Key, MeasuringProvider, Suite, random};
+use crate::algorithms::{self, DEFAULT_SUITE, Key, MeasuringProvider, Suite, random};
+use crate::weak::rsa;
 
 const INITIATOR: usize = 0;
 const RESPONDER: usize = 1;
@@ -39,6 +41,7 @@ impl Stages {
 
 pub struct Pair {
     ends: [Endpoint; 2],
+    hits: [Hit; 2],
     now: Instant,
     moves: u8,
 }
@@ -75,20 +78,47 @@ pub fn endpoint(key: Key, group: &str, difficulty: u8) -> Endpoint {
 
 impl Pair {
     pub fn new((identity, group): Suite, difficulty: u8) -> Self {
+        let ends = Key::pair(identity).clone().map(|key| endpoint(key, group, difficulty));
+        let hits = ends.each_ref().map(Endpoint::hit);
+        Self::join(ends, hits, None)
+    }
+
+    /// The papers' own set-up: HIP version 1, RSA-1024 and MODP-1536. With `for_openhip`, each solution
+    /// also suits OpenHIP's reading of the puzzle, as hipd's do.
+    pub fn of_version_1(difficulty: u8, for_openhip: bool) -> Self {
+        let mut config = Config::default();
+        config.puzzle_difficulty = Difficulty::Fixed(difficulty);
+        config.max_puzzle_difficulty = if for_openhip { 2 * difficulty } else { difficulty };
+        let mut ends = Key::pair(DEFAULT_SUITE.0).clone().map(|key| {
+            Endpoint::new(config.clone(), DefaultProvider, key, random())
+                .expect("the config is valid")
+        });
+        let hits = ends
+            .each_mut()
+            .map(|end| end.set_identity_v1(rsa::key_of_version_1()).expect("it has none"));
+        Self::join(ends, hits, Some(Compat::Hipv1))
+    }
+
+    fn join(mut ends: [Endpoint; 2], hits: [Hit; 2], compat: Option<Compat>) -> Self {
         let now = Instant::ZERO;
-        let mut ends = Key::pair(identity).clone().map(|key| endpoint(key, group, difficulty));
         ends[INITIATOR].set_network(now, At(address(1)));
         ends[RESPONDER].set_network(now, At(address(200)));
-        let (mut peer, responder) = (PeerConfig::default(), ends[RESPONDER].hit());
+        let mut peer = PeerConfig::default();
+        peer.compat = compat;
+        if compat.is_some() {
+            ends[RESPONDER]
+                .set_peer(now, hits[INITIATOR], peer.clone())
+                .expect("the peer is valid");
+        }
         peer.addresses.push((address(200), UDP_PORT).into());
-        ends[INITIATOR].set_peer(now, responder, peer).expect("the peer is valid");
-        Self { ends, now, moves: 0 }
+        ends[INITIATOR].set_peer(now, hits[RESPONDER], peer).expect("the peer is valid");
+        Self { ends, hits, now, moves: 0 }
     }
 
     /// One base exchange, and its CLOSE.
     pub fn exchange(&mut self) -> Stages {
         let (t, _) = self.connect();
-        let (now, responder) = (self.now, self.ends[RESPONDER].hit());
+        let (now, responder) = (self.now, self.hits[RESPONDER]);
         self.ends[INITIATOR].close(now, responder).expect("it is connected");
         let ([_, close, _], _) = self.volley();
         Stages { t, close }
@@ -98,7 +128,7 @@ impl Pair {
     pub fn connect(&mut self) -> ([Duration; 4], Vec<Vec<u8>>) {
         // So that the Responder's limit for one source is never reached.
         self.now = self.now + Duration::from_millis(1);
-        let (now, responder) = (self.now, self.ends[RESPONDER].hit());
+        let (now, responder) = (self.now, self.hits[RESPONDER]);
         self.ends[INITIATOR].connect(now, responder).expect("the peer is known");
         let ([_, times @ ..], packets) = self.volley::<5>();
         let status = self.ends[INITIATOR].status(responder).expect("the exchange succeeds");
@@ -110,7 +140,7 @@ impl Pair {
         );
         self.ends[RESPONDER].record_received(now, Received::new(status.outbound_spi, 0, arrival));
         self.turn(RESPONDER, &[]);
-        assert_eq!(self.ends[RESPONDER].state(self.ends[INITIATOR].hit()), State::Established);
+        assert_eq!(self.ends[RESPONDER].state(self.hits[INITIATOR]), State::Established);
         (times, packets)
     }
 
@@ -121,8 +151,7 @@ impl Pair {
         self.ends[INITIATOR].set_network(self.now, At(new));
         let noticing = start.elapsed();
         let (mut times, _) = self.volley::<4>();
-        let seen =
-            self.ends[RESPONDER].status(self.ends[INITIATOR].hit()).expect("it is connected");
+        let seen = self.ends[RESPONDER].status(self.hits[INITIATOR]).expect("it is connected");
         assert_eq!(seen.path.remote.ip(), new);
         times[0] += noticing;
         times

@@ -10,7 +10,7 @@ use hip_bench::pair::{self, Pair, Stages};
 use hip_bench::primitives;
 use hip_wire::HitSuite;
 
-use crate::figure::Report;
+use crate::figure::{Figure, Report};
 use crate::{HERE, Plan};
 
 const PAPERS_PUZZLE: u8 = 10;
@@ -48,14 +48,7 @@ pub(crate) fn stages(plan: &Plan, report: &mut Report) -> Result<()> {
     let figure = report.figure("stages", "Stages of the base exchange", "ms", method);
     for suite @ (identity, group) in [TABLET_SUITE, DEFAULT_SUITE] {
         let (runs, column) = (exchanges(suite, PAPERS_PUZZLE, plan.runs(50)), name(suite));
-        for stage in 0..4 {
-            figure.add(
-                &format!("T{}", stage + 1),
-                &column,
-                runs.iter().map(|stages| millis(stages.t[stage])),
-            );
-        }
-        figure.add("whole", &column, runs.iter().map(|stages| millis(stages.whole())));
+        add_stages(figure, &column, &runs);
         let key = &Key::pair(identity)[0];
         figure.add(
             "start-up",
@@ -79,6 +72,34 @@ pub(crate) fn stages(plan: &Plan, report: &mut Report) -> Result<()> {
         }
     }
     Ok(())
+}
+
+pub(crate) fn version_1(plan: &Plan, report: &mut Report) -> Result<()> {
+    let method = "The 2007 paper's exact set-up, in memory: HIPv1, RSA-1024 with SHA-1, MODP-1536 and K = 10. \
+                  A solution that also suits OpenHIP takes 2^20 hashes. The paper's whole includes the network.";
+    let figure = report.figure("hipv1", "The base exchange of HIP version 1", "ms", method);
+    for (column, for_openhip, runs) in
+        [("RFC 5201's puzzle", false, 50), ("OpenHIP's too", true, 20)]
+    {
+        let mut pair = Pair::of_version_1(PAPERS_PUZZLE, for_openhip);
+        add_stages(
+            figure,
+            column,
+            &(0..plan.runs(runs)).map(|_| pair.exchange()).collect::<Vec<_>>(),
+        );
+    }
+    Ok(())
+}
+
+fn add_stages(figure: &mut Figure, column: &str, runs: &[Stages]) {
+    for stage in 0..4 {
+        figure.add(
+            &format!("T{}", stage + 1),
+            column,
+            runs.iter().map(|stages| millis(stages.t[stage])),
+        );
+    }
+    figure.add("whole", column, runs.iter().map(|stages| millis(stages.whole())));
 }
 
 pub(crate) fn puzzles(plan: &Plan, report: &mut Report) -> Result<()> {

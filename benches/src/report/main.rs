@@ -38,9 +38,10 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 20] = [
+const STEPS: [(&str, u64, Step); 21] = [
     ("tunnels", 45, contest::run),
     ("stages", 1, in_memory::stages),
+    ("hipv1", 1, in_memory::version_1),
     ("puzzles", 1, in_memory::puzzles),
     ("groups", 1, in_memory::groups),
     ("signatures", 4, in_memory::signatures),

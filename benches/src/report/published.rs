@@ -19,6 +19,8 @@ type Column = (&'static str, &'static str, &'static [(&'static str, f64)]);
 const COLUMNS: &[Column] = &[
     ("stages", TABLET, &[("T2", 1200.0), ("whole", 1400.0)]),
     ("stages", LAPTOP, &[("T2", 140.0)]),
+    ("hipv1", TABLET, &[("T2", 1200.0), ("whole", 1400.0)]),
+    ("hipv1", LAPTOP, &[("T2", 140.0)]),
     ("puzzle", TABLET, &[("5", 1030.0), ("10", 1190.0), ("15", 1410.0), ("20", 12_200.0)]),
     ("puzzle", LAPTOP, &[("5", 140.0), ("10", 140.0), ("15", 180.0), ("20", 1200.0)]),
     ("groups", TABLET, &[("MODP-384", 130.0), ("MODP-768", 234.0), ("MODP-1536", 1000.0), ("MODP-3072", 5000.0), ("MODP-6144", 35_000.0)]),

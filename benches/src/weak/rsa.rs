@@ -1,7 +1,9 @@
 //! RSA with 1024 bits, which ring refuses, from the rsa crate.
 
+use hip_crypto::v1;
 use hip_wire::crypto::{CryptoError, Random, Signer};
 use hip_wire::{HiAlgorithm, HostIdentity};
+use rsa::pkcs8::{EncodePrivateKey, LineEnding};
 use rsa::traits::PublicKeyParts;
 use rsa::{BoxedUint, PrivateKey, PublicKey};
 use sha2::Sha256;
@@ -19,6 +21,11 @@ impl Key {
         let public = [&[3], &*key.e_bytes(), &*key.n_bytes()].concat();
         Self(key, HostIdentity { algorithm: HiAlgorithm::RSA, key: public })
     }
+}
+
+pub(crate) fn key_of_version_1() -> v1::Identity {
+    let pem = Key::generate().0.to_pkcs8_pem(LineEnding::LF).expect("the key is valid");
+    v1::Identity::from_pem(&pem).expect("the key is valid")
 }
 
 impl Signer for Key {
