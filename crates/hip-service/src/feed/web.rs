@@ -75,8 +75,25 @@ fn ask(
 fn tls() -> ureq::tls::TlsConfig {
     let found = rustls_native_certs::load_native_certs().certs;
     let roots = found.iter().map(|root| ureq::tls::Certificate::from_der(root).to_owned());
+    let provider = rustls::crypto::ring::default_provider();
+    let provider = rustls::crypto::CryptoProvider { key_provider: &NoKeys, ..provider };
     ureq::tls::TlsConfig::builder()
         .root_certs(roots.into())
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
+        .unversioned_rustls_crypto_provider(provider.into())
         .build()
+}
+
+/// We show no certificate, so the code that would sign with one stays out of the program.
+#[cfg(feature = "https")]
+#[derive(Debug)]
+struct NoKeys;
+
+#[cfg(feature = "https")]
+impl rustls::crypto::KeyProvider for NoKeys {
+    fn load_private_key(
+        &self,
+        _: rustls::pki_types::PrivateKeyDer<'static>,
+    ) -> Result<std::sync::Arc<dyn rustls::sign::SigningKey>, rustls::Error> {
+        Err(rustls::Error::General("no client certificate is used".into()))
+    }
 }

@@ -1,4 +1,4 @@
-//! The Internet checksum (RFC 1071), summed in host byte order so that it vectorises.
+//! The Internet checksum (RFC 1071), summed in host byte order.
 
 /// A sum that is not yet folded.
 #[derive(Clone, Copy, Default)]
@@ -14,11 +14,22 @@ impl Sum {
     #[inline]
     #[allow(clippy::should_implement_trait, reason = "it adds bytes, not another sum")]
     pub fn add(self, bytes: &[u8]) -> Self {
+        // Unrolled by hand, since a build for size neither unrolls nor vectorises.
+        let widen = |word: &[u8; 8]| u128::from(u64::from_ne_bytes(*word));
         let (words, rest) = bytes.as_chunks();
-        let mut last = [0; 4];
+        let (blocks, odd_words) = words.as_chunks();
+        let mut last = [0; 8];
         last[..rest.len()].copy_from_slice(rest);
-        let widen = |word: &[u8; 4]| u64::from(u32::from_ne_bytes(*word));
-        Self(self.0 + words.iter().map(widen).sum::<u64>() + widen(&last))
+        let (mut left, mut right) = (u128::from(self.0), widen(&last));
+        for [a, b, c, d] in blocks {
+            (left, right) = (left + widen(a) + widen(b), right + widen(c) + widen(d));
+        }
+        for word in odd_words {
+            left += widen(word);
+        }
+        let total = left + right;
+        let (sum, carry) = (total as u64).overflowing_add((total >> 64) as u64);
+        Self(sum + u64::from(carry))
     }
 
     /// What the field holds when the kernel is to finish the checksum.
@@ -35,6 +46,25 @@ impl Sum {
         match self.partial() {
             [0xff, 0xff] => [0xff, 0xff],
             [a, b] => [!a, !b],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(hip_testkit::proptest_config())]
+
+        #[test]
+        fn it_agrees_with_etherparse(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 255u8..], 0..200)) {
+            let theirs = etherparse::checksum::Sum16BitWords::new().add_slice(&bytes);
+            let (start, end) = bytes.split_at(bytes.len() / 4 * 2);
+            let ours = Sum::default().add(start).add(end).finish();
+            prop_assert_eq!(ours, theirs.to_ones_complement_with_no_zero().to_ne_bytes());
         }
     }
 }
