@@ -1,0 +1,1 @@
+../hipd/build.rs
