@@ -75,12 +75,12 @@ fn assert_converges(seeds: impl Iterator<Item = u64>) {
 
 #[test]
 fn even_seeds_converge_once_the_network_heals() {
-    assert_converges((0..RUNS).step_by(2));
+    assert_converges((0..crate::seeds(RUNS)).step_by(2));
 }
 
 #[test]
 fn odd_seeds_converge_once_the_network_heals() {
-    assert_converges((1..RUNS).step_by(2));
+    assert_converges((1..crate::seeds(RUNS)).step_by(2));
 }
 
 #[test]

@@ -20,3 +20,8 @@ mod relay_abuse;
 mod rendezvous;
 mod rfc7401;
 mod traversal;
+
+/// How many seeds a random test runs. A tenth will do under an emulator, or with another backend.
+fn seeds(all: u64) -> u64 {
+    if std::env::var_os("FEW_SEEDS").is_some() { all.div_ceil(10) } else { all }
+}

@@ -281,7 +281,7 @@ fn close_takes_the_relay_when_the_direct_path_is_dead() {
 
 #[test]
 fn random_moves_rekeys_and_crashes_end_on_the_best_path() {
-    for seed in 0..150 {
+    for seed in 0..crate::seeds(150) {
         let mut sim = village(seed, [RandomisingNat; 2]);
         let mut sites = [RandomisingNat; 2];
         let loss = sim.random.f64() * 0.3;
