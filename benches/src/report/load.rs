@@ -45,7 +45,8 @@ impl Siege {
         }
         lab::host_many_addresses(&site, &server, "192.0.4.1");
         client.configure(&server.as_peer(&[ADDRESS]));
-        Self { server, client, newcomer, site, newcomers: 0 }
+        // Small seeds give the identities of the hosts above.
+        Self { server, client, newcomer, site, newcomers: 1 << 32 }
     }
 
     /// The rate of a transfer, and the milliseconds that new hosts take to connect meanwhile.
