@@ -300,3 +300,16 @@ fn only_a_notify_every_15_seconds_holds_the_way_to_a_relay_open() {
     let kinds: Vec<_> = sim.network.log.iter().map(Datagram::kind).collect();
     assert_eq!(kinds, [Some(PacketType::NOTIFY); 6]);
 }
+
+#[test]
+fn a_renewal_that_gets_through_on_no_path_ends_in_a_new_exchange() {
+    let mut sim = Sim::with_hub(1);
+    sim.set_addresses(HUB, &["198.18.0.3", "198.51.100.3"]);
+    sim.register(A, HUB, Service::Rendezvous);
+    sim.network.lose_all(|datagram| {
+        datagram.kind() == Some(PacketType::UPDATE)
+            && datagram.packet().is_some_and(|update| update.all::<RegRequest>().count() > 0)
+    });
+    assert!(sim.run_until(secs(86_400), |sim| requests(sim).len() > 1));
+    assert!(sim.run_until(secs(10), |sim| sim.network.sent(PacketType::I2).len() == 2));
+}

@@ -14,6 +14,8 @@ use crate::{Error, Instant, Path, Transmit, Updates};
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_OUTSTANDING: usize = 24;
 const MAX_SERVERS_TRIED: usize = 4;
+/// A peer that refuses one UPDATE, and answers the others, must not keep us moving for ever.
+const MAX_RESTARTS: u8 = 4;
 
 /// Why an UPDATE was sent. A new one replaces any other of equal purpose.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,6 +79,7 @@ pub(super) struct Outstanding {
     packet: Vec<u8>,
     pub(super) sent_at: Instant,
     retry: Retry,
+    restarts: u8,
 }
 
 impl Outbox {
@@ -126,8 +129,11 @@ impl Outbox {
     /// For a new path: what is outstanding goes out again now, with its full patience.
     pub(super) fn restart(&mut self, now: Instant, matches: impl Fn(Purpose) -> bool) {
         let timeout = self.timeout();
-        for update in self.outstanding.iter_mut().filter(|update| matches(update.purpose)) {
-            update.retry = update.retry.restarted(now, timeout, PATIENCE).due(now);
+        for update in &mut self.outstanding {
+            if matches(update.purpose) && update.restarts < MAX_RESTARTS {
+                update.restarts += 1;
+                update.retry = update.retry.restarted(now, timeout, PATIENCE).due(now);
+            }
         }
     }
 
@@ -192,6 +198,7 @@ impl Session {
             packet: packet.clone(),
             sent_at: host.now,
             retry,
+            restarts: 0,
         };
         self.outbox.outstanding.push(update);
         Ok(packet)
