@@ -132,7 +132,8 @@ impl World {
     fn check_calm(&mut self) {
         self.wire.borrow_mut().traps.clear();
         self.sim.network.faults = Faults::default();
-        assert!(!self.is_stormy(secs(10)), "a storm");
+        // Giving up on what was under way can take one burst.
+        assert!((0..2).any(|_| !self.is_stormy(secs(10))), "a storm");
     }
 
     fn is_stormy(&mut self, span: Duration) -> bool {
