@@ -35,6 +35,14 @@ for option, header in [(54, '0000010400000000'), (59, '0000010400000000'), (None
             s.sendto(bytes(size), (sys.argv[1], port))
 ";
 
+/// Tells the first address that its TCP from port 443 has not reached the second.
+const UNREACHABLE: &str = "
+import socket, struct, sys
+source, destination = map(socket.inet_aton, sys.argv[1:])
+quote = bytes.fromhex('450000280000000040060000') + source + destination + struct.pack('!HHI', 443, 40000, 1)
+socket.socket(socket.AF_INET, socket.SOCK_RAW, 1).sendto(bytes([3, 1, 0, 0, 0, 0, 0, 0]) + quote, (sys.argv[1], 0))
+";
+
 privileged! {
     fn a_peer_opens_only_what_is_allowed_and_answers_whatever_we_open() {
         let (a, b) = two_peers("");
@@ -92,6 +100,22 @@ privileged! {
             wait_for("a long ping", || client.try_sh(&format!("ping -n -c1 -W1 -M dont -s 3000 {web}")).code == Some(0));
             let lease = ip(client.status_of(&hotspot.gateway)["leased_from"][version].as_str().unwrap());
             assert!(!opens(&hotspot.gateway, &client, lease, 443));
+        }
+    }
+
+    fn a_tunnelled_error_passes_only_if_it_is_about_the_peers_own_address() {
+        let mut hotspot = Hotspot::new(1);
+        let mut client = hotspot.client("client", 10);
+        hotspot.gateway.start(&format!("{POOL}{}allow = ['tcp/443', 'icmp']", client.as_peer(&[])));
+        client.start(&format!("{}{EVERYTHING}", hotspot.gateway.as_peer(&GATEWAY)));
+        let lease = || client.status_of(&hotspot.gateway)["leased_from"][0].as_str().map(String::from);
+        let is_answered = || client.try_sh(&format!("ping -n -c1 -W1 {}", WEB[0])).code == Some(0);
+        wait_for("the tunnel", || lease().is_some() && is_answered());
+        std::fs::write(client.path("unreachable.py"), UNREACHABLE).unwrap();
+        for (about, refused) in [(lease().unwrap(), 0), ("10.139.255.254".into(), 1)] {
+            client.sh(&format!("/usr/bin/python3 unreachable.py {} {about}", WEB[0]));
+            wait_for("a ping behind the error", is_answered);
+            assert_eq!(hotspot.gateway.metric("reason=\"not_allowed"), refused, "about {about}");
         }
     }
 }
