@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use super::hipv1::GROUPS;
 use crate::packet::{Builder, Packet, PacketType, ParseError};
 use crate::param::{
-    self, DhGroupList, DiffieHellman, EspInfo, HipCipherList, HitSuiteList, HostId, ParamType,
-    Parameter, Tlvs, TransportFormatList,
+    self, DhGroupList, DiffieHellman, EspInfo, HipCipherList, HitSuiteList, HostId, LocatorSet,
+    ParamType, Parameter, Tlvs, TransportFormatList,
 };
 use crate::{DhGroup, DropReason, HipCipher, HitSuite};
 
@@ -17,6 +17,8 @@ const HIP_TRANSFORM: ParamType = ParamType(577);
 const AES_CBC_SHA1: [u8; 2] = [0, 1];
 /// The flags and protocol of a key's DNS record. OpenHIP computes HMAC_2 with these, whatever came.
 const RDATA_START: [u8; 3] = [0x02, 0x02, 0xff];
+/// OpenHIP reads a greater one as negative, and then checks the address again and again.
+const MAX_LOCATOR_LIFETIME: u32 = i32::MAX as u32;
 
 /// These have the same number and meaning in both versions.
 const SHARED: [ParamType; 20] = [
@@ -109,6 +111,13 @@ pub(super) fn outgoing(packet: PacketType, kind: ParamType, tlv: Vec<u8>) -> Opt
         (PacketType::UPDATE | PacketType::NOTIFY, ParamType::HOST_ID) => None,
         (_, ParamType::ESP_INFO) => {
             EspInfo::read(contents).is_some_and(|info| info.old_spi != info.new_spi).then_some(tlv)
+        }
+        (_, ParamType::LOCATOR_SET) => {
+            let mut locators = LocatorSet::read(contents)?;
+            for locator in &mut locators.0 {
+                locator.lifetime = locator.lifetime.min(MAX_LOCATOR_LIFETIME);
+            }
+            Some(param::encode_with(kind, |out| locators.write(out)))
         }
         (_, ParamType::R1_COUNTER) => encode(R1_COUNTER, &[contents]),
         (_, ParamType::HIP_CIPHER) => encode(HIP_TRANSFORM, &[&AES_CBC_SHA1]),
