@@ -17,7 +17,7 @@ mod requests;
 mod seats;
 mod stub;
 
-use self::requests::control_socket;
+use self::requests::{control_socket, metrics};
 
 pub type Target = fn(&[u8]);
 

@@ -21,7 +21,7 @@ pub(crate) mod control_socket {
 }
 
 #[allow(dead_code)]
-mod metrics {
+pub(crate) mod metrics {
     include!(concat!(env!("OUT_DIR"), "/metrics.rs"));
 
     pub(super) async fn serve_scraper(stream: TcpStream, calls: mpsc::Sender<Call>) {
@@ -68,7 +68,7 @@ fn converse(
     let daemon = async {
         while let Some(Call { request, reply }) = calls.recv().await {
             requests.push(request);
-            reply.send(Ok(Vec::<Metric>::new()));
+            reply.send_metrics(Vec::new());
         }
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();

@@ -2,7 +2,7 @@
 
 use std::hint::black_box;
 use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::{Duration, Instant as Clock};
 
 use anyhow::{Result, ensure};
@@ -26,7 +26,8 @@ pub(crate) const FIREWALL: &str = "firewall";
 const PROXY: &str = "proxy";
 pub(crate) const FEW: &str = "10 subscribers";
 pub(crate) const MANY: &str = "100,000 subscribers";
-pub(crate) const PRESENT: &str = "all connected";
+pub(crate) const REPORTING: &str = "at the peak, reporting on all";
+const METRICS: &str = "127.0.0.1:9000";
 const SUBSCRIBERS: u64 = 1000;
 /// So many connect from one address, which hipfw's rate limit allows.
 const BATCH: u64 = 40;
@@ -172,7 +173,7 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     hotspot.gateway.start(&format!("crypto.puzzle = 10\n[policy]\n{}", hotspot.list_in_file()));
     let server = hotspot.web.enter(|| TcpListener::bind((WEB[0], 80)))?;
     let list = hotspot.list_at(&format!("http://{}/", WEB[0]));
-    hotspot.routers[0].start_firewall(&format!("clients = 'wlan0'\n{list}"));
+    hotspot.routers[0].start_firewall(&format!("clients = 'wlan0'\nmetrics = '{METRICS}'\n{list}"));
     serve_once(&server, &signed)?;
     let router = &hotspot.routers[0];
     wait_for("the list", || router.metric("policy_subscribers") == count);
@@ -192,9 +193,16 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
         });
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));
     }
-    note(PRESENT, "VmRSS:")?;
+    note("all connected", "VmRSS:")?;
     ensure!(router.metric("subscribers_present") == count, "not all subscribers were admitted");
-    note("at the peak, reporting on all", "VmHWM:")
+    let scraped = scrape(router.enter(|| TcpStream::connect(METRICS))?)?;
+    ensure!(scraped.matches("hit=").count() as u64 == 4 * count, "the metrics lack subscribers");
+    note(REPORTING, "VmHWM:")
+}
+
+fn scrape(mut server: TcpStream) -> Result<String> {
+    server.write_all(b"GET /metrics HTTP/1.1\r\n\r\n")?;
+    Ok(std::io::read_to_string(server)?)
 }
 
 fn serve_once(server: &TcpListener, body: &[u8]) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::HERE;
 use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREGUARD};
 use crate::figure::{Report, Series, number};
-use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, PRESENT};
+use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
 use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
 
@@ -104,8 +104,8 @@ pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
         ),
         ("the same on I2", of_columns("decision", "I2", [MANY, FEW]), AtMost(2.0)),
         (
-            "hipfw's MiB with its subscribers connected",
-            report.median("router-memory", PRESENT, HERE),
+            "hipfw's peak MiB with its subscribers connected",
+            report.median("router-memory", REPORTING, HERE),
             AtMost(6.0),
         ),
     ];

@@ -297,11 +297,11 @@ impl fmt::Display for Reloaded {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Metric {
+pub struct Metric<S = Vec<Sample>> {
     pub name: String,
     pub kind: String,
     pub help: String,
-    pub samples: Vec<Sample>,
+    pub samples: S,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -330,18 +330,19 @@ pub struct Confinement {
     pub landlock: bool,
 }
 
-/// Prometheus's text format. Label values are ours, or names and HITs, so none needs escaping.
-pub fn to_prometheus(metrics: &[Metric]) -> String {
+/// Prometheus's text format.
+pub fn to_prometheus(metrics: Vec<Metric<impl IntoIterator<Item = Sample>>>) -> String {
     let escape =
         |value: &str| Printable(value).to_string().replace('\\', r"\\").replace('"', "\\\"");
     let mut text = String::new();
     for Metric { name, kind, help, samples } in metrics {
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         for Sample { labels, value } in samples {
-            let labels: Vec<_> = labels
+            let mut labels: Vec<_> = labels
                 .iter()
                 .map(|(label, value)| format!("{label}=\"{}\"", escape(value)))
                 .collect();
+            labels.sort_unstable();
             let labels =
                 if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
             text += &format!("{name}{labels} {value}\n");
@@ -379,6 +380,6 @@ mod tests {
         let labels = [("peer".into(), "a\"} 1\nb\\".into())].into();
         let samples = vec![Sample { labels, value: 2 }];
         let metric = Metric { name: "m".into(), kind: "gauge".into(), help: "h".into(), samples };
-        assert_eq!(to_prometheus(&[metric]).lines().last(), Some(r#"m{peer="a\"} 1\\nb\\"} 2"#));
+        assert_eq!(to_prometheus(vec![metric]).lines().last(), Some(r#"m{peer="a\"} 1\\nb\\"} 2"#));
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use hip_control::protocol::{Event, MAX_REQUEST_LEN, Refusal, Request, Response};
+use hip_control::protocol::{self, Event, MAX_REQUEST_LEN, Metric, Refusal, Request, Response};
 use nix::unistd::{getegid, geteuid};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -17,6 +17,7 @@ use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::metrics::Samples;
 use crate::seats::{Seat, Seats};
 
 /// For privileged clients, and as many again for the others, who thus cannot lock root out.
@@ -29,13 +30,24 @@ pub struct Call {
     pub reply: Reply,
 }
 
-/// Takes the answer as a line of JSON.
-pub struct Reply(pub(super) oneshot::Sender<String>);
+/// Takes the answer as a line of JSON, or for a scraper the metrics as Prometheus's text.
+pub struct Reply {
+    pub(super) sender: oneshot::Sender<String>,
+    pub(super) is_for_scraper: bool,
+}
 
 impl Reply {
     pub fn send<T: Serialize>(self, response: Response<T>) {
         // The client may have gone.
-        self.0.send(to_line(&response)).ok();
+        self.sender.send(to_line(&response)).ok();
+    }
+
+    pub fn send_metrics(self, metrics: Vec<Metric<Samples<'_>>>) {
+        if self.is_for_scraper {
+            self.sender.send(protocol::to_prometheus(metrics)).ok();
+        } else {
+            self.send(Ok(metrics));
+        }
     }
 
     pub fn refuse(self, refusal: impl Into<Refusal>) {
@@ -146,7 +158,7 @@ async fn serve(
     )
     .await??;
     let (sender, answer) = oneshot::channel();
-    let reply = Reply(sender);
+    let reply = Reply { sender, is_for_scraper: false };
     match serde_json::from_slice::<Request>(&line) {
         Err(error) => reply.refuse(format!("the request is not understood: {error}")),
         Ok(Request::Events) => return seat.hold(follow(stream, events)).await,

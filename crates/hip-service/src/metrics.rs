@@ -1,10 +1,12 @@
 //! Making metrics, and the small HTTP server that gives them to Prometheus.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_control::protocol::{self, Metric, Request, Response, Sample};
+use hip_control::protocol::{Metric, Request, Sample};
+use serde::{Serialize, Serializer};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
@@ -16,6 +18,23 @@ use crate::seats::Seats;
 const MAX_SCRAPERS: usize = 16;
 const MAX_REQUEST_LEN: u64 = 8192;
 
+/// Made one by one as they are written, once. A list of them would be the peak of a router's memory.
+pub struct Samples<'a>(RefCell<Box<dyn Iterator<Item = Sample> + 'a>>);
+
+impl Iterator for Samples<'_> {
+    type Item = Sample;
+
+    fn next(&mut self) -> Option<Sample> {
+        self.0.get_mut().next()
+    }
+}
+
+impl Serialize for Samples<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(&mut *self.0.borrow_mut())
+    }
+}
+
 pub fn sample<const N: usize>(labels: [(&'static str, &str); N], value: u64) -> Sample {
     Sample {
         labels: labels.into_iter().map(|(label, text)| (label.into(), text.into())).collect(),
@@ -24,13 +43,17 @@ pub fn sample<const N: usize>(labels: [(&'static str, &str); N], value: u64) -> 
 }
 
 /// A name that ends in `_total` is a counter's.
-pub fn metric(name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) -> Metric {
+pub fn metric<'a>(
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = Sample> + 'a,
+) -> Metric<Samples<'a>> {
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     Metric {
         name: name.into(),
         kind: kind.into(),
         help: help.into(),
-        samples: samples.into_iter().collect(),
+        samples: Samples(RefCell::new(Box::new(samples.into_iter()))),
     }
 }
 
@@ -73,12 +96,12 @@ async fn serve(mut stream: TcpStream, calls: mpsc::Sender<Call>) -> Result<()> {
     let request_line = lines.next_line().await?.unwrap_or_default();
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
 
-    let (status, body) = match request_line.split([' ', '?']).collect::<Vec<_>>()[..] {
+    let (status, mut body) = match request_line.split([' ', '?']).collect::<Vec<_>>()[..] {
         ["GET", "/" | "/metrics", ..] => {
             let (sender, answer) = oneshot::channel();
-            calls.send(Call { request: Request::Metrics, reply: Reply(sender) }).await?;
-            let metrics: Response<Vec<Metric>> = serde_json::from_str(&answer.await?)?;
-            ("200 OK", protocol::to_prometheus(&metrics?))
+            let reply = Reply { sender, is_for_scraper: true };
+            calls.send(Call { request: Request::Metrics, reply }).await?;
+            ("200 OK", answer.await?)
         }
         _ => ("404 Not Found", "only GET /metrics is served\n".into()),
     };
@@ -86,5 +109,6 @@ async fn serve(mut stream: TcpStream, calls: mpsc::Sender<Call>) -> Result<()> {
         "Content-Type: text/plain; version=0.0.4\r\nContent-Length: {}\r\nConnection: close",
         body.len()
     );
-    Ok(stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes()).await?)
+    body.insert_str(0, &format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n"));
+    Ok(stream.write_all(body.as_bytes()).await?)
 }

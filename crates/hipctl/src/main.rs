@@ -98,8 +98,9 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
         Verb::Decode(arguments) => decode::run(context, arguments),
         Verb::Hosts => names::hosts(context),
         Verb::Events => follow_events(context),
-        Verb::Metrics => context
-            .relay(&Request::Metrics, |metrics: &Vec<Metric>| protocol::to_prometheus(metrics)),
+        Verb::Metrics => context.relay(&Request::Metrics, |metrics: &Vec<Metric>| {
+            protocol::to_prometheus(metrics.clone())
+        }),
     }
 }
 

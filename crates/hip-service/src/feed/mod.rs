@@ -17,7 +17,7 @@ use hip_control::text::Printable;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use crate::metrics::{metric, sample};
+use crate::metrics::{Samples, metric, sample};
 
 /// Strangers can cause no more than one fetch in this time.
 const HURRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -143,7 +143,7 @@ impl ListFeed {
         state.cache_problem.clone().into_iter().chain(clock).collect()
     }
 
-    pub fn metrics(&self, daemon: &str) -> [Metric; 3] {
+    pub fn metrics<'a>(&self, daemon: &str) -> [Metric<Samples<'a>>; 3] {
         let status = self.status();
         let failing = status.sources.iter().filter(|source| source.error.is_some()).count();
         [

@@ -1,7 +1,8 @@
 //! The counters.
 
-use hip_control::protocol::{Metric, Sample};
+use hip_control::protocol::Sample;
 use hip_service::clock;
+use hip_service::control_socket::Reply;
 use hip_service::metrics::{metric, sample};
 use hip_wire::Hit;
 
@@ -27,7 +28,7 @@ fn directions(sent: u64, received: u64) -> [Sample; 2] {
 }
 
 impl Daemon {
-    pub(super) async fn metrics(&mut self) -> Vec<Metric> {
+    pub(super) async fn send_metrics(&mut self, reply: Reply) {
         let counters = self.sync().await;
         let totals = &self.totals;
         let drops = [
@@ -124,6 +125,7 @@ impl Daemon {
             ),
             metric("hipd_peer_bytes_total", "Applications' bytes for each peer.", peer_bytes),
         ];
-        own.into_iter().chain(self.feed.iter().flat_map(|feed| feed.metrics("hipd"))).collect()
+        let of_list = self.feed.iter().flat_map(|feed| feed.metrics("hipd"));
+        reply.send_metrics(own.into_iter().chain(of_list).collect());
     }
 }

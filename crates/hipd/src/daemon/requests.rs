@@ -32,7 +32,7 @@ impl Daemon {
             Request::Host => return reply.send(Ok(self.host())),
             Request::PublicKey => return reply.send(Ok(&self.public_key)),
             Request::Status => return reply.send(Ok(self.status().await)),
-            Request::Metrics => return reply.send(Ok(self.metrics().await)),
+            Request::Metrics => return self.send_metrics(reply).await,
             Request::Reload => return reply.send(self.reload().await),
             Request::Events => return,
             Request::Connect { peer } => (peer, Goal::Connect([None; 3])),

@@ -152,6 +152,11 @@ fn bad_packets_are_counted_by_reason_and_served_to_prometheus() {
         response.starts_with("HTTP/1.1 200") && response.contains("\nhipd_peer_up{peer=\"b\"} 1\n"),
         "{response}"
     );
+    let series = |text: &str| -> Vec<String> {
+        text.lines().filter_map(|line| Some(line.rsplit_once(' ')?.0.into())).collect()
+    };
+    let (_, body) = response.split_once("\r\n\r\n").unwrap();
+    assert_eq!(series(body), series(&a.ctl("metrics").success()));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The flows that are open in the kernel, and what each subscriber has sent and received on them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 use hip_control::protocol::{OpenPath, SubscriberStatus};
@@ -99,6 +99,17 @@ impl Ledger {
     /// The list thus bounds the accounts.
     pub(super) fn forget_unless(&mut self, is_listed: impl Fn(Hit) -> bool) {
         self.accounts.retain(|&hit, account| account.flows > 0 || is_listed(hit));
+    }
+
+    /// What each subscriber has sent and received.
+    pub(super) fn totals(&self) -> impl Iterator<Item = (Hit, [Count; 2])> {
+        self.accounts.iter().map(|(&hit, account)| (hit, [account.sent, account.received]))
+    }
+
+    /// How many subscribers may send.
+    pub(super) fn present(&self) -> usize {
+        let senders = self.flows.keys().map(|&(_, [sender, _])| sender);
+        senders.filter(|&(_, is_client)| is_client).collect::<HashSet<_>>().len()
     }
 
     pub(super) fn subscribers(&self) -> Vec<SubscriberStatus> {

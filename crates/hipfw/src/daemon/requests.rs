@@ -2,13 +2,12 @@
 
 use anyhow::Result;
 use hip_control::config::{FirewallConfig, Scrutiny};
-use hip_control::protocol::{
-    FirewallStatus, Metric, Reloaded, Request, Response, SubscriberStatus,
-};
-use hip_service::control_socket::Call;
+use hip_control::protocol::{FirewallStatus, Reloaded, Request, Response};
+use hip_service::control_socket::{Call, Reply};
 use hip_service::feed::ListFeed;
 use hip_service::journal::Importance;
 use hip_service::metrics::{metric, sample};
+use hip_service::nftables::Count;
 
 use super::{Daemon, needs};
 
@@ -16,7 +15,7 @@ impl Daemon {
     pub(super) fn handle_call(&mut self, Call { request, reply }: Call) {
         match request {
             Request::Status => reply.send(Ok(self.status())),
-            Request::Metrics => reply.send(Ok(self.metrics())),
+            Request::Metrics => self.send_metrics(reply),
             Request::Reload => reply.send(self.reload()),
             _ => reply.refuse("this is hipfw, which has no identity and no peers; it knows status, metrics, events and reload".to_owned()),
         }
@@ -91,23 +90,22 @@ impl Daemon {
         }
     }
 
-    fn metrics(&mut self) -> Vec<Metric> {
+    fn send_metrics(&mut self, reply: Reply) {
         self.read_counts(None);
-        let subscribers = self.ledger.subscribers();
-        let each = |counts: fn(&SubscriberStatus) -> [u64; 2]| {
-            subscribers.iter().flat_map(move |one| {
-                let both = ["tx", "rx"].into_iter().zip(counts(one));
-                both.map(|(way, count)| sample([("hit", &one.hit), ("direction", way)], count))
-            })
-        };
         let in_kernel = ("not_admitted", self.dropped_earlier + self.filter.dropped());
         let drops = self.dropped.iter().map(|(&reason, &count)| (reason, count)).chain([in_kernel]);
-        let present = subscribers.iter().filter(|one| !one.paths.is_empty()).count();
+        let each = |part: fn(Count) -> u64| {
+            self.ledger.totals().flat_map(move |(hit, [sent, received])| {
+                let hit = hit.to_string();
+                [("tx", sent), ("rx", received)]
+                    .map(|(way, count)| sample([("hit", &hit), ("direction", way)], part(count)))
+            })
+        };
         let own = [
             metric(
                 "hipfw_subscribers_present",
                 "Subscribers whose ESP passes.",
-                [sample([], present as u64)],
+                [sample([], self.ledger.present() as u64)],
             ),
             metric(
                 "hipfw_control_packets_total",
@@ -119,17 +117,13 @@ impl Daemon {
                 "Dropped packets by reason.",
                 drops.map(|(reason, count)| sample([("reason", reason)], count)),
             ),
-            metric(
-                "hipfw_subscriber_packets_total",
-                "ESP packets.",
-                each(|one| [one.tx_packets, one.rx_packets]),
-            ),
+            metric("hipfw_subscriber_packets_total", "ESP packets.", each(|count| count.packets)),
             metric(
                 "hipfw_subscriber_bytes_total",
                 "Their bytes, with IP headers.",
-                each(|one| [one.tx_bytes, one.rx_bytes]),
+                each(|count| count.bytes),
             ),
         ];
-        own.into_iter().chain(self.feed.metrics("hipfw")).collect()
+        reply.send_metrics(own.into_iter().chain(self.feed.metrics("hipfw")).collect());
     }
 }

@@ -72,6 +72,8 @@ privileged! {
         let counts = entry(router, &alice);
         assert!((16_000..20_000).contains(&counts["tx_bytes"].as_u64().unwrap()), "{counts}");
         assert_eq!(counts["rx_packets"], router.metric(&format!("packets_total{{direction=\"rx\",hit=\"{}\"", alice.hit)));
+        assert_eq!(counts["tx_bytes"], router.metric(&format!("bytes_total{{direction=\"tx\",hit=\"{}\"", alice.hit)));
+        assert_eq!(router.metric("subscribers_present"), 0);
     }
 
     fn it_leaves_other_tables_alone_and_puts_its_own_back() {
@@ -83,6 +85,7 @@ privileged! {
         alice.start(&hotspot.gateway.as_peer(&GATEWAY[..1]));
         alice.ping(&hotspot.gateway);
         assert!(router.sh("nft list ruleset").contains(&others));
+        assert_eq!(router.metric("subscribers_present"), 1);
 
         for (count, harm) in (1..).zip(["flush ruleset", "flush chain inet hipfw forward", "flush set inet hipfw esp4", "table inet hipfw { flags dormant; }"]) {
             router.nft(harm);
