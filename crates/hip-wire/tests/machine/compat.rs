@@ -108,14 +108,8 @@ fn version_1_sends_the_parameters_of_rfc_5201_and_one_esp_info_for_a_move() {
         &[449, 961, 61505, 61697],
     ];
     assert_eq!(sent, expected);
-}
 
-#[test]
-fn a_version_1_locator_has_a_lifetime_that_is_long_also_as_a_signed_number() {
-    let mut sim = v1_pair(2);
-    sim.establish(A, B);
-    sim.set_addresses(A, &["198.51.100.7"]);
-    sim.run_for(secs(1));
+    // OpenHIP reads the lifetime as a signed number.
     let update = sim.network.sent(PacketType::UPDATE).remove(0);
     let LocatorSet(locators) = update.packet().unwrap().require().unwrap();
     assert_eq!(locators.iter().map(|one| one.lifetime as i32).collect::<Vec<_>>(), [i32::MAX]);
