@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use hip_sys::Readable;
+use hip_syscalls::Readable;
 use hip_wire::Instant;
 use nix::sys::time::TimeSpec;
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};

@@ -141,7 +141,7 @@ fn is_privileged(stream: &UnixStream) -> bool {
     let group = getegid().as_raw();
     [0, geteuid().as_raw()].contains(&client.uid())
         || client.gid() == group
-        || hip_sys::peer_groups(stream).is_ok_and(|groups| groups.contains(&group))
+        || hip_syscalls::peer_groups(stream).is_ok_and(|groups| groups.contains(&group))
 }
 
 async fn serve(

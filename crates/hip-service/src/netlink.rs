@@ -57,7 +57,8 @@ impl Netlink {
         }
         if datagram.len() > SURELY_FITS {
             let len = i32::try_from(datagram.len()).unwrap_or(i32::MAX);
-            let set = |option| hip_sys::set_option(&self.socket, libc::SOL_SOCKET, option, len);
+            let set =
+                |option| hip_syscalls::set_option(&self.socket, libc::SOL_SOCKET, option, len);
             set(libc::SO_SNDBUFFORCE).or_else(|_| set(libc::SO_SNDBUF))?;
         }
         self.socket.send(&datagram, 0)?;

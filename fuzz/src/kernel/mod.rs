@@ -1,7 +1,7 @@
 //! What the kernel tells the daemons.
 
 #[allow(dead_code)]
-#[path = "../../../crates/hip-sys/src/control_message.rs"]
+#[path = "../../../crates/hip-syscalls/src/control_message.rs"]
 mod control_message;
 #[allow(dead_code)]
 #[path = "../../../crates/hipfw/src/kernel/datagram.rs"]

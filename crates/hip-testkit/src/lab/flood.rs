@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hip_sys::{MAX_BATCH, Outgoing};
+use hip_syscalls::{MAX_BATCH, Outgoing};
 use hip_wire::packet::Packet;
 use hip_wire::{Hit, UDP_PORT};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -106,7 +106,7 @@ impl Sender {
             payload,
         });
         // What the kernel does not take shows in the victim's counters.
-        hip_sys::send_batch(&self.socket, messages).ok();
+        hip_syscalls::send_batch(&self.socket, messages).ok();
     }
 
     fn packet(&mut self, number: u64) -> (IpAddr, Vec<u8>) {
@@ -135,7 +135,7 @@ impl Sender {
 
     fn take_r1s(&mut self, buffer: &mut [u8]) {
         let mut arrivals = Vec::new();
-        hip_sys::receive_batch(&self.socket, buffer, SLOT_LEN, &mut arrivals).ok();
+        hip_syscalls::receive_batch(&self.socket, buffer, SLOT_LEN, &mut arrivals).ok();
         for arrival in arrivals {
             let r1 = buffer[arrival.start..][..arrival.len].get(4..).map(Packet::parse);
             let r1 = r1.and_then(Result::ok).filter(|r1| r1.receiver() == self.intruder.hit());

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hip_esp::{DUMMY, beet};
-use hip_sys::Incoming;
+use hip_syscalls::Incoming;
 use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload, packet};
 
 use super::allow::quoted_destination;
@@ -44,7 +44,7 @@ impl ReceiveBuffers {
     pub(super) fn new() -> Self {
         Self {
             bytes: vec![0; UDP_SLOTS * UDP_SLOT_LEN],
-            messages: Vec::with_capacity(hip_sys::MAX_BATCH),
+            messages: Vec::with_capacity(hip_syscalls::MAX_BATCH),
             coalescer: Coalescer::default(),
         }
     }
@@ -60,11 +60,11 @@ impl Worker {
         } else {
             (Transport::Raw, RAW_SLOT_LEN)
         };
-        if hip_sys::receive_batch(socket, bytes, slot_len, messages).is_err() {
+        if hip_syscalls::receive_batch(socket, bytes, slot_len, messages).is_err() {
             return;
         }
         let (mut packets, is_full) =
-            (0, messages.len() == (bytes.len() / slot_len).min(hip_sys::MAX_BATCH));
+            (0, messages.len() == (bytes.len() / slot_len).min(hip_syscalls::MAX_BATCH));
         for message in messages.iter() {
             let mut path = Path::new(transport, message.destination, message.source);
             path.relay_port = relay_port;

@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 
 use hip_esp::Sealer;
-use hip_sys::{MAX_BATCH, Outgoing};
+use hip_syscalls::{MAX_BATCH, Outgoing};
 use hip_wire::{Path, Transport};
 
 use super::sockets::{Kind, Sockets};
@@ -180,7 +180,7 @@ fn send<'a>(
     messages: impl Iterator<Item = Outgoing<'a>>,
 ) -> io::Result<usize> {
     let kind = if path.transport == Transport::Udp { Kind::Udp } else { Kind::Esp };
-    hip_sys::send_batch(sockets.find(kind, path)?, messages)
+    hip_syscalls::send_batch(sockets.find(kind, path)?, messages)
 }
 
 /// Segmentation can pass detection and still fail, by the driver or the route. Returns whether the
@@ -270,7 +270,8 @@ mod tests {
     fn a_refused_offload_loses_nothing_and_is_turned_off() {
         // Without checksums the kernel answers a segmented send with EINVAL.
         let disable_checksums = |sockets: &Sockets| {
-            hip_sys::set_option(&sockets.all()[0], libc::SOL_SOCKET, libc::SO_NO_CHECK, 1).unwrap()
+            hip_syscalls::set_option(&sockets.all()[0], libc::SOL_SOCKET, libc::SO_NO_CHECK, 1)
+                .unwrap()
         };
         assert!(!deliver(&[1400; 60], disable_checksums));
     }

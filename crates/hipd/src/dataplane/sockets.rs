@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail, ensure};
 use hip_control::config::Config;
-use hip_sys::{Outgoing, set_option};
+use hip_syscalls::{Outgoing, set_option};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -102,8 +102,8 @@ impl Sockets {
             let this = Self::open_one(config, true, &mut Vec::new())?;
             for socket in &this.sockets {
                 match socket.kind {
-                    Kind::Udp => hip_sys::steer_by_spi(socket, threads)?,
-                    Kind::Esp => hip_sys::keep_spis(
+                    Kind::Udp => hip_syscalls::steer_by_spi(socket, threads)?,
+                    Kind::Esp => hip_syscalls::keep_spis(
                         socket,
                         socket.bound.is_ipv4(),
                         threads as u32 - 1,
@@ -111,7 +111,7 @@ impl Sockets {
                     )?,
                     // The others only send on these: nothing ends in 1 under an empty mask.
                     Kind::Hip | Kind::Icmp if thread > 0 => {
-                        hip_sys::keep_spis(socket, false, 0, 1)?
+                        hip_syscalls::keep_spis(socket, false, 0, 1)?
                     }
                     Kind::Hip | Kind::Icmp => {}
                 }
@@ -217,7 +217,7 @@ impl Sockets {
             segment_len: None,
             payload,
         };
-        hip_sys::send_batch(self.find(kind, &path)?, [message]).map(drop)
+        hip_syscalls::send_batch(self.find(kind, &path)?, [message]).map(drop)
     }
 }
 

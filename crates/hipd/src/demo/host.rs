@@ -69,7 +69,7 @@ impl Host {
         self.namespace.join()?;
         let mut command = Command::new("/proc/self/exe");
         command.arg0("hipd").arg("--config").arg(config).stderr(File::create(&log)?);
-        let daemon = self.daemon.insert(hip_sys::kill_with_parent(&mut command).spawn()?);
+        let daemon = self.daemon.insert(hip_syscalls::kill_with_parent(&mut command).spawn()?);
         for _ in 0..3000 {
             if self.folder.join("hipd.sock").exists() {
                 return Ok(());

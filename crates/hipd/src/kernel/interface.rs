@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use hip_control::config::Config;
 use hip_control::identity::OwnHits;
 use hip_esp::{Layout, beet};
-use hip_sys::TunSteering;
+use hip_syscalls::TunSteering;
 use hip_wire::Hit;
 use tun_rs::{DeviceBuilder, SyncDevice};
 

@@ -69,7 +69,7 @@ privileged! {
         let (a, b) = two_peers("");
         let (sender, receiver) = (a.enter(|| UdpSocket::bind("[::]:0").unwrap()), b.enter(|| UdpSocket::bind(b.at_hit(7)).unwrap()));
         receiver.set_read_timeout(Some(PATIENCE)).unwrap();
-        hip_sys::set_option(&sender, libc::SOL_UDP, libc::UDP_SEGMENT, 1000).unwrap();
+        hip_syscalls::set_option(&sender, libc::SOL_UDP, libc::UDP_SEGMENT, 1000).unwrap();
         let message: Vec<u8> = (0..20_500).map(|at| (at % 251) as u8).collect();
         sender.send_to(&message, b.at_hit(7)).unwrap();
         for expected in message.chunks(1000) {

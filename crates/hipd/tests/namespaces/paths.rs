@@ -72,12 +72,12 @@ privileged! {
             let sender = lab.client.enter(|| UdpSocket::bind("[::]:0").unwrap());
             let receiver = lab.server.enter(|| UdpSocket::bind(lab.server.at_hit(7)).unwrap());
             receiver.set_read_timeout(Some(PATIENCE)).unwrap();
-            hip_sys::set_option(&receiver, libc::IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1).unwrap();
-            hip_sys::set_option(&sender, libc::IPPROTO_IPV6, libc::IPV6_TCLASS, 0xb8 | 2).unwrap();
+            hip_syscalls::set_option(&receiver, libc::IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1).unwrap();
+            hip_syscalls::set_option(&sender, libc::IPPROTO_IPV6, libc::IPV6_TCLASS, 0xb8 | 2).unwrap();
             let arrives_as = || {
                 let mut found = Vec::new();
                 sender.send_to(b"x", lab.server.at_hit(7)).and_then(|_| receiver.peek(&mut [0])).unwrap();
-                hip_sys::receive_batch(&receiver, &mut [0; 8], 8, &mut found).unwrap();
+                hip_syscalls::receive_batch(&receiver, &mut [0; 8], 8, &mut found).unwrap();
                 found[0].traffic_class
             };
             assert_eq!(arrives_as(), 0xb8 | 2);

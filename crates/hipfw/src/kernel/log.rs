@@ -4,7 +4,7 @@ use std::io;
 
 use hip_service::netlink::{self, Netlink};
 use hip_service::nftables::{Attributes, Message};
-use hip_sys::Readable;
+use hip_syscalls::Readable;
 use libc::{NFULA_CFG_CMD, NFULA_CFG_MODE, NFULA_CFG_QTHRESH};
 use netlink_packet_core::{NLM_F_ACK, NetlinkPayload};
 use netlink_sys::Socket;
@@ -70,7 +70,7 @@ impl Log {
         netlink.request([(Message { kind, family: 0, resource: GROUP, attributes }, NLM_F_ACK)])?;
         let socket = netlink.into_socket();
         socket.set_non_blocking(true)?;
-        hip_sys::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, QUEUE_LEN).ok();
+        hip_syscalls::set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, QUEUE_LEN).ok();
         Ok(Self { readable: Readable::new(&socket)?, socket })
     }
 

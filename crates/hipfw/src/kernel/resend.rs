@@ -50,7 +50,7 @@ impl Resender {
             let destination = SocketAddr::new(datagram.addresses[1], 0);
             let missing = || io::Error::from(io::ErrorKind::Unsupported);
             if let Some(Bridged { port, header }) = bridged {
-                return hip_sys::send_frame(
+                return hip_syscalls::send_frame(
                     self.link.as_ref().ok_or_else(missing)?,
                     *port,
                     &[header, packet].concat(),

@@ -22,7 +22,7 @@ pub(super) fn pass_only_errors(socket: &socket2::Socket, is_ipv4: bool) -> io::R
     const FILTER: i32 = 1;
     let mut blocked = [u32::MAX; 8];
     if is_ipv4 {
-        hip_sys::set_option_words(
+        hip_syscalls::set_option_words(
             socket,
             libc::SOL_RAW,
             FILTER,
@@ -30,7 +30,7 @@ pub(super) fn pass_only_errors(socket: &socket2::Socket, is_ipv4: bool) -> io::R
         )
     } else {
         blocked[0] = !(1 << V6_UNREACHABLE | 1 << V6_TOO_BIG | 1 << V6_PARAMETER_PROBLEM);
-        hip_sys::set_option_words(socket, libc::IPPROTO_ICMPV6, FILTER, &blocked)
+        hip_syscalls::set_option_words(socket, libc::IPPROTO_ICMPV6, FILTER, &blocked)
     }
 }
 
