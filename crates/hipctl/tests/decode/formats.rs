@@ -90,6 +90,42 @@ fn pcapng_with_several_sections_and_interfaces() {
     assert_eq!(report.packets[1]["time"], 1.5);
 }
 
+fn option(order: Order, code: u32, value: &[u8]) -> Vec<u8> {
+    let mut option = [&order(halves(order, code, value.len() as u32))[..], value].concat();
+    option.resize(option.len().next_multiple_of(4), 0);
+    option
+}
+
+#[test]
+fn pcapng_options_and_blocks_that_are_not_needed_stop_nothing() {
+    let sample = Sample::vector(REKEY);
+    for order in ORDERS {
+        let latin1 = [1, 2, 3].map(|code| option(order, code, b"caf\xe9")).concat();
+        let wrong_sizes = [4, 8, 13, 2988].map(|code| option(order, code, &[1; 3])).concat();
+        let overlong = order(halves(order, 1, 999)).to_vec();
+        for options in [latin1, wrong_sizes, overlong] {
+            let header = [0x1a2b_3c4d, halves(order, 1, 0), !0, !0];
+            let mut file = block(order, 0x0a0d_0d0a, &header, &options);
+            // Picoseconds, from an offset.
+            let offset = if order(1)[0] == 1 { [SECONDS, 0] } else { [0, SECONDS] }.map(order);
+            let clock = [option(order, 9, &[12]), option(order, 14, &offset.concat())].concat();
+            let link = [halves(order, ETHERNET, 7), 0];
+            file.extend(block(order, 1, &link, &[&clock[..], &options].concat()));
+            // Names, statistics, and another protocol's secrets.
+            for (kind, len) in [(4, 3), (5, 0), (10, 2 << 20)] {
+                file.extend(block(order, kind, &[], &vec![0xe9; len]));
+            }
+            for (mut frame, kind) in sample.frames().into_iter().zip([6, 2].into_iter().cycle()) {
+                let len = frame.len() as u32;
+                frame.resize(frame.len().next_multiple_of(4), 0);
+                let words = [0, 58, 891_896_832, len, len];
+                file.extend(block(order, kind, &words, &[&frame[..], &options].concat()));
+            }
+            assert_eq!(assert_same(&sample, file).packets[0]["time"], f64::from(SECONDS) + 0.25);
+        }
+    }
+}
+
 #[test]
 fn every_link_type() {
     for sample in [REKEY, RAW].map(Sample::vector) {

@@ -36,6 +36,22 @@ fn their_pcapng_and_nanosecond_pcap_read_the_same() {
     }
 }
 
+#[test]
+#[ignore = "needs tshark"]
+fn the_documented_tshark_commands_show_each_packet_as_what_it_is() {
+    let (sample, folder) = (Sample::vector(REKEY), tempfile::tempdir().unwrap());
+    fs::create_dir(folder.path().join("profile")).unwrap();
+    let report = Report::from(sample.run_in(&folder, &["--json", "--esp-sa", "profile/esp_sa"]));
+    fs::write(folder.path().join("hip.pcap"), &sample.capture).unwrap();
+    let commands = include_str!("../../../../docs/decode.md").lines();
+    let commands = commands.filter(|line| line.contains("tshark -r"));
+    let shown: String = commands.map(|line| run(&folder, line)).collect();
+    assert!(!shown.contains("Malformed") && !shown.contains("ISAKMP"), "{shown}");
+    let count = |protocol| shown.lines().filter(|line| line.contains(protocol)).count();
+    assert_eq!(report.summary["hip"], count(" HIP "), "{shown}");
+    assert_eq!(report.summary["esp"], count(" ICMPv6 "), "{shown}");
+}
+
 fn decrypted_by_tshark(sample: &Sample) -> (Report, String) {
     let folder = tempfile::tempdir().unwrap();
     let report = Report::from(sample.run_in(&folder, &["--json", "--esp-sa", "esp_sa"]));

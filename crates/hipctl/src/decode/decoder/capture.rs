@@ -9,16 +9,11 @@ use std::time::Duration;
 use anyhow::Result;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapReader, PcapTsResolution};
-use pcap_file::pcapng::blocks::{
-    ENHANCED_PACKET_BLOCK, INTERFACE_DESCRIPTION_BLOCK, PACKET_BLOCK, SECTION_HEADER_BLOCK,
-    SIMPLE_PACKET_BLOCK,
-};
-use pcap_file::pcapng::{Block, PcapNgReader};
+
+use super::pcapng;
 
 /// Four times the longest frame that tcpdump writes.
-const MAX_RECORD_LEN: usize = 1 << 20;
-/// The reader keeps the descriptions of a section's interfaces.
-const MAX_INTERFACE_BYTES: u64 = 1 << 20;
+pub(super) const MAX_RECORD_LEN: usize = 1 << 20;
 
 pub(super) struct Frame<'a> {
     /// Since 1970.
@@ -55,7 +50,7 @@ pub(super) fn read(
     let input = Watched { input: magic.chain(input), has_ended: &has_ended };
     let refusal = |cause: &str| Err(NoCapture(cause.into()).into());
     let ending = match magic[..] {
-        [0x0a, 0x0d, 0x0d, 0x0a] => read_pcapng(input, each)?,
+        [0x0a, 0x0d, 0x0d, 0x0a] => pcapng::read(input, each)?,
         [0xa1, 0xb2, 0xc3, 0xd4] | [0xa1, 0xb2, 0x3c, 0x4d] => read_pcap(input, each)?,
         [0xd4, 0xc3, 0xb2, 0xa1] | [0x4d, 0x3c, 0xb2, 0xa1] => read_pcap(input, each)?,
         [] => return refusal("it is empty"),
@@ -65,7 +60,7 @@ pub(super) fn read(
         _ => return refusal("it is neither pcap nor pcapng"),
     };
     Ok(match ending {
-        // The readers say the same of a full buffer as of the end of the input.
+        // The pcap reader says the same of a full buffer as of the end of the input.
         Ending::CutOff if !has_ended.get() => {
             Ending::Damaged("a record is longer than 1 MiB".into())
         }
@@ -94,44 +89,6 @@ fn read_pcap(input: impl Read, mut each: impl FnMut(Frame<'_>) -> Result<()>) ->
         let fraction = Duration::from_nanos(u64::from(packet.ts_frac) * nanos);
         let time = Some(Duration::from_secs(packet.ts_sec.into()) + fraction);
         each(Frame { time, link, bytes: &packet.data })?;
-    }
-    Ok(Ending::Whole)
-}
-
-fn read_pcapng(input: impl Read, mut each: impl FnMut(Frame<'_>) -> Result<()>) -> Result<Ending> {
-    let mut reader = match PcapNgReader::with_capacity(input, MAX_RECORD_LEN) {
-        Ok(reader) => reader,
-        Err(error) => return Ok(ending(error)),
-    };
-    let mut interface_bytes = 0;
-    // Raw, so that a fault in a block that we have no use for stops nothing.
-    while let Some(block) = reader.next_raw_block() {
-        let (block, state) = match block {
-            Ok(block) => block,
-            Err(error) => return Ok(ending(error)),
-        };
-        match block.type_ {
-            SECTION_HEADER_BLOCK => interface_bytes = 0,
-            INTERFACE_DESCRIPTION_BLOCK => interface_bytes += u64::from(block.initial_len),
-            _ => {}
-        }
-        if interface_bytes > MAX_INTERFACE_BYTES {
-            return Ok(Ending::Damaged("it describes too many interfaces".into()));
-        }
-        if ![ENHANCED_PACKET_BLOCK, SIMPLE_PACKET_BLOCK, PACKET_BLOCK].contains(&block.type_) {
-            continue;
-        }
-        let (interface, time, bytes) = match block.try_into_block(state) {
-            Ok(Block::EnhancedPacket(p)) => (p.interface_id, Some(p.timestamp), p.data),
-            Ok(Block::Packet(p)) => (p.interface_id.into(), Some(p.timestamp), p.data),
-            Ok(Block::SimplePacket(p)) => (0, None, p.data),
-            Ok(_) => continue,
-            Err(error) => return Ok(ending(error)),
-        };
-        let Some(interface) = state.interfaces().get(interface as usize) else {
-            return Ok(Ending::Damaged("a frame's interface is not described".into()));
-        };
-        each(Frame { time, link: interface.linktype, bytes: &bytes })?;
     }
     Ok(Ending::Whole)
 }

@@ -12,6 +12,7 @@ mod fragments;
 mod inner;
 mod keylog;
 mod parameters;
+mod pcapng;
 mod recent;
 mod relayed;
 mod report;
