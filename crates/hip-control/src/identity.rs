@@ -87,7 +87,8 @@ type Parser<T> = fn(&str) -> Result<T, KeyError>;
 fn read<T>(path: &Path, parse: Parser<T>) -> Result<T> {
     let read = || -> Result<T> {
         let bytes = Zeroizing::new(files::read_bounded(File::open(path)?, MAX_FILE_LEN)?);
-        Ok(parse(&Zeroizing::new(files::decode(&bytes)?))?)
+        let key = || Ok(parse(&Zeroizing::new(files::decode(&bytes)?))?);
+        key().map_err(|error| crate::key_format::explain(error, &bytes, path))
     };
     read().with_context(|| format!("cannot use the identity {}", path.display()))
 }

@@ -8,6 +8,7 @@
 pub mod client;
 pub mod config;
 pub mod identity;
+mod key_format;
 pub mod policy;
 pub mod protocol;
 pub mod random;

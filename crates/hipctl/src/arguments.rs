@@ -134,7 +134,7 @@ pub(crate) struct Discover {
 
 #[derive(Args)]
 pub(crate) struct Import {
-    /// A hosts file of HIPL or cutehip, known_host_identities.xml or my_host_identities.xml
+    /// A hosts file of HIPL or cutehip, a key of HIPL, known_host_identities.xml or my_host_identities.xml
     pub(crate) file: PathBuf,
     /// Report what would be done, and write nothing
     #[arg(long)]

@@ -12,6 +12,8 @@ use tempfile::TempDir;
 
 const RSA: &str = include_str!("../../../testdata/import/openhip-rsa.xml");
 const DSA: &str = include_str!("../../../testdata/import/openhip-dsa.xml");
+const HIPL_RSA: &str = include_str!("../../../testdata/import/hipl-rsa.pem");
+const HIPL_DSA: &str = include_str!("../../../testdata/import/hipl-dsa.pem");
 const CONFIG: &str =
     "# Ours.\nidentity = \"keys/identity.pem\"\n\n[[peer]]\nname = \"ann\"\nhit = \"2001:21::a\"\n";
 const V1: &str = "identity_v1 = \"v1.pem\"\n";
@@ -190,6 +192,39 @@ fn an_identity_keeps_its_hit_and_is_never_replaced() {
         host.import(xml, "").fails_with("never replaced");
         assert_eq!((fs::read_to_string(&key).unwrap(), host.config()), (pem, config));
     }
+}
+
+#[test]
+fn a_key_of_hipl_keeps_its_hit_and_its_peers_can_move_to_its_udp_port() {
+    for (pem, hit) in [
+        (HIPL_RSA, "2001:1f:4b44:e13a:c700:44fb:cd1a:b86b"),
+        (HIPL_DSA, "2001:1a:7d:d6c:8d2:c014:dd37:d359"),
+    ] {
+        let host = Host::new(CONFIG);
+        assert_eq!(host.report(pem, "")["hit"], hit);
+        let stored = identity::v1::load(&host.path("etc/keys/v1.pem")).unwrap();
+        assert_eq!(stored.hit().to_string(), hit);
+
+        let report = host.report(&format!("{hit} self\n2001:1e::2 bob.example.org"), "");
+        assert_eq!(report["skipped"][0]["reason"], "this is this host's own HIT");
+        assert_eq!(report["added"][0]["transport"], "raw");
+        host.hipctl("peer set bob --transport udp --addresses bob.example.org:50500").success();
+        assert!(host.config().contains("bob.example.org:50500"));
+    }
+}
+
+#[test]
+fn a_key_file_that_cannot_be_used_is_refused_with_the_cause() {
+    let host = Host::new(CONFIG);
+    let mut other_secret = HIPL_DSA.as_bytes().to_vec();
+    let in_secret = HIPL_DSA.find("\n-----END").unwrap() - 8;
+    other_secret[in_secret] = if other_secret[in_secret] == b'A' { b'B' } else { b'A' };
+    host.import(other_secret, "").fails_with("is damaged");
+    host.import(&HIPL_RSA[..200], "").fails_with("cut off");
+    host.import(hip_testkit::key_text("public.pem"), "").fails_with("no private key");
+    host.import(hip_testkit::key_text("p256.pem"), "").fails_with("not RSA of 1024");
+    host.import(HIPL_RSA, "--select a").fails_with("needs no --select");
+    assert!(host.config() == CONFIG && !host.path("etc/keys").exists());
 }
 
 #[test]

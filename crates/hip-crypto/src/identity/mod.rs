@@ -89,6 +89,12 @@ pub enum KeyError {
     /// The text is protected by a passphrase; `openssl pkey` writes a copy without one.
     #[error("it is protected by a passphrase; `openssl pkey` writes a copy without one")]
     Encrypted,
+    /// The key is in OpenSSH's own format.
+    #[error("it is in OpenSSH's format")]
+    OpenSsh,
+    /// The key has explicit curve parameters in place of the curve's name.
+    #[error("the key has explicit curve parameters in place of the curve's name")]
+    ExplicitCurve,
     /// The key is damaged.
     #[error("the key in it is damaged")]
     Damaged,
@@ -98,8 +104,10 @@ pub enum KeyError {
     /// An RSA key needs 2048 to 4096 bits, and has this many.
     #[error("an RSA key needs 2048 to 4096 bits, and this one has {0}")]
     RsaSize(u32),
-    /// The key is not RSA of 1024 to 4096 bits or DSA of 1024, in PKCS#8 or PKCS#1 form.
-    #[error("the key is not RSA of 1024 to 4096 bits or DSA of 1024, in PKCS#8 or PKCS#1 form")]
+    /// The key is not RSA of 1024 to 4096 bits or DSA of 1024, in PKCS#8 or traditional form.
+    #[error(
+        "the key is not RSA of 1024 to 4096 bits or DSA of 1024, in PKCS#8 or traditional form"
+    )]
     UnsupportedForV1,
     /// This kind of key needs a feature of hip-crypto that this build leaves out.
     #[error("this kind of key needs a feature of hip-crypto that this build leaves out")]

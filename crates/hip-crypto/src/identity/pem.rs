@@ -7,8 +7,8 @@ use core::fmt;
 use core::ops::Deref;
 
 use base64ct::{Base64, Encoding};
-use pkcs8::der::Decode;
 use pkcs8::der::oid::{AssociatedOid, ObjectIdentifier};
+use pkcs8::der::{AnyRef, Decode, Tag, Tagged};
 use pkcs8::{EncodePrivateKey, LineEnding, PrivateKeyInfoRef};
 use zeroize::Zeroizing;
 
@@ -56,8 +56,22 @@ pub(super) fn decode(text: &str) -> Result<PrivateKey, KeyError> {
         "EC PRIVATE KEY" => from_sec1(&decode_body(body)?),
         "RSA PRIVATE KEY" => from_pkcs1(&decode_body(body)?),
         "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
+        "OPENSSH PRIVATE KEY" => {
+            let kinds = ["ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ssh-rsa"];
+            Err(refuse_openssh(&decode_body(body)?, &kinds).unwrap_or(KeyError::Unsupported))
+        }
         _ => Err(KeyError::Unsupported),
     }
+}
+
+/// `None` if the key is of none of these kinds, so that converting it would not help. The kind is in
+/// clear even under a passphrase, after its length.
+pub(crate) fn refuse_openssh(key: &[u8], kinds: &[&str]) -> Option<KeyError> {
+    let is_named = |kind: &&str| {
+        let field = [&[0, 0, 0, kind.len() as u8], kind.as_bytes()].concat();
+        key.windows(field.len()).any(|window| window == field)
+    };
+    kinds.iter().any(is_named).then_some(KeyError::OpenSsh)
 }
 
 /// The label and body of the only private key. `openssl ecparam` puts another block before it.
@@ -100,6 +114,11 @@ fn from_pkcs8(der: &[u8]) -> Result<PrivateKey, KeyError> {
     if info.algorithm.oid == RSA_OID {
         return from_pkcs1(info.private_key.as_bytes());
     }
+    if info.algorithm.oid == p256::elliptic_curve::ALGORITHM_OID
+        && info.algorithm.parameters.is_some_and(|curve| curve.tag() == Tag::Sequence)
+    {
+        return Err(KeyError::ExplicitCurve);
+    }
     let key = match info.algorithm.parameters_oid() {
         Ok(p256::NistP256::OID) => info.try_into().map(EcdsaKey::P256),
         #[cfg(not(feature = "p384"))]
@@ -122,6 +141,14 @@ fn from_pkcs1(_: &[u8]) -> Result<PrivateKey, KeyError> {
 }
 
 fn from_sec1(der: &[u8]) -> Result<PrivateKey, KeyError> {
+    // The third field is the curve (RFC 5915 §3), and a name would be an OID.
+    let curve = Vec::<AnyRef<'_>>::from_der(der).ok().and_then(|fields| fields.get(2).copied());
+    if curve
+        .and_then(|curve| AnyRef::from_der(curve.value()).ok())
+        .is_some_and(|curve| curve.tag() == Tag::Sequence)
+    {
+        return Err(KeyError::ExplicitCurve);
+    }
     let fields = sec1::EcPrivateKey::from_der(der).map_err(|_| KeyError::Damaged)?;
     let key = match fields.parameters.and_then(|parameters| parameters.named_curve()) {
         Some(p256::NistP256::OID) => {

@@ -14,6 +14,8 @@ use pkcs8::der::Decode;
 use pkcs8::der::asn1::UintRef;
 use sha1::{Digest, Sha1};
 
+use crate::KeyError;
+
 /// T, which stands for 64 + 8 T bytes.
 const SIZE_CODE: u8 = 8;
 const LONG: usize = 128;
@@ -34,6 +36,17 @@ pub(super) fn from_pkcs8(info: PrivateKeyInfoRef<'_>) -> Option<SigningKey> {
     let parameters: [UintRef<'_>; 3] = parameters.try_into().ok()?;
     let x = UintRef::from_der(info.private_key.as_bytes()).ok()?;
     from_parts(parameters.map(|number| number.as_bytes()), x.as_bytes())
+}
+
+/// OpenSSL's own form: a sequence of the version, p, q, g, y and x.
+pub(super) fn from_traditional(der: &[u8]) -> Result<SigningKey, KeyError> {
+    let numbers = Vec::<UintRef<'_>>::from_der(der).ok().and_then(|all| all.try_into().ok());
+    let numbers: [UintRef<'_>; 6] = numbers.ok_or(KeyError::Damaged)?;
+    let [_, p, q, g, y, x] = numbers.map(|number| number.as_bytes());
+    let key = from_parts([p, q, g], x).ok_or(KeyError::UnsupportedForV1)?;
+    // A damaged x would otherwise give another HIT without a word.
+    let is_whole = number(y, LONG).is_some_and(|y| y == **key.verifying_key().y());
+    is_whole.then_some(key).ok_or(KeyError::Damaged)
 }
 
 pub(super) fn public_field(key: &SigningKey) -> Vec<u8> {

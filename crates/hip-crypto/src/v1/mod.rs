@@ -17,7 +17,7 @@ use rsa::BoxedUint;
 use rsa::traits::PublicKeyParts;
 use sha1::Sha1;
 
-use crate::identity::pem::{RSA_OID, decode_body, find_private_block};
+use crate::identity::pem::{RSA_OID, decode_body, find_private_block, refuse_openssh};
 use crate::identity::rsa::{bit_length, public_field, split_field};
 use crate::random::Rng;
 use crate::{DefaultProvider, KeyError, Pem};
@@ -44,12 +44,13 @@ impl Identity {
         )
     }
 
-    /// Reads PKCS#8 or PKCS#1 PEM.
+    /// Reads PEM: PKCS#8, or OpenSSL's traditional form of an RSA or DSA key.
     pub fn from_pem(text: &str) -> Result<Self, KeyError> {
         let (label, body) = find_private_block(text)?;
         let der = decode_body(body)?;
         match label {
             "RSA PRIVATE KEY" => Self::from_pkcs1(&der),
+            "DSA PRIVATE KEY" => Self::of_dsa(Some(dsa::from_traditional(&der)?)),
             "PRIVATE KEY" => {
                 match PrivateKeyInfoRef::from_der(&der).map_err(|_| KeyError::Damaged)? {
                     info if info.algorithm.oid == RSA_OID => {
@@ -59,6 +60,10 @@ impl Identity {
                 }
             }
             "ENCRYPTED PRIVATE KEY" => Err(KeyError::Encrypted),
+            "OPENSSH PRIVATE KEY" => {
+                Err(refuse_openssh(&der, &["ssh-rsa", "ssh-dss"])
+                    .unwrap_or(KeyError::UnsupportedForV1))
+            }
             _ => Err(KeyError::UnsupportedForV1),
         }
     }

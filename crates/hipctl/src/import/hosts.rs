@@ -22,7 +22,7 @@ pub(super) fn parse(text: &str) -> Result<Contents> {
         .collect();
     ensure!(
         !after_hits.is_empty(),
-        "no line begins with a HIT; expected a hosts file of HIPL or cutehip, or OpenHIP's known_host_identities.xml or my_host_identities.xml"
+        "no line begins with a HIT; expected a hosts file of HIPL or cutehip, a key in PEM form such as HIPL's, or OpenHIP's known_host_identities.xml or my_host_identities.xml"
     );
     check_count(lines.len())?;
     let with_address = after_hits.iter().flatten().filter(|field| is_ipv4(field)).count();

@@ -1,4 +1,4 @@
-//! Taking over OpenHIP's private key, as this host's identity for HIP version 1.
+//! Taking over the private key of OpenHIP or HIPL, as this host's identity for HIP version 1.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, lchown};
@@ -17,23 +17,20 @@ const WEAKER: &str = "this identity is weaker: HIP version 1 rests on SHA-1";
 
 pub(super) fn import(
     context: &Context,
-    stored: Vec<Result<StoredIdentity, Unusable>>,
-    Import { file, dry_run, out, select }: &Import,
+    identity: &Identity,
+    Import { dry_run, out, .. }: &Import,
 ) -> Result<()> {
-    let identity = choose(stored, select.as_deref())
-        .and_then(|chosen| rebuild(&chosen))
-        .with_context(|| format!("cannot import {}", file.display()))?;
     let (key, config) = match out {
         Some(out) => {
             check_absent(out)?;
             if !dry_run {
-                store(&identity, out, None)?;
+                store(identity, out, None)?;
             }
             (out.clone(), None)
         }
         None => {
             let path = context.config_path();
-            (install(&identity, &path, *dry_run)?, Some(path))
+            (install(identity, &path, *dry_run)?, Some(path))
         }
     };
 
@@ -56,10 +53,10 @@ pub(super) fn import(
 }
 
 /// Never guesses: the HIT is what other hosts know this one by.
-fn choose(
+pub(super) fn select(
     stored: Vec<Result<StoredIdentity, Unusable>>,
     wanted: Option<&str>,
-) -> Result<StoredIdentity> {
+) -> Result<Identity> {
     let describe = |one: &Result<StoredIdentity, Unusable>| match one {
         Ok(StoredIdentity { name, hit, .. }) => format!("{} ({hit})", quote(name)),
         Err(Unusable { line, reason }) => format!("an unusable one (line {line}: {reason})"),
@@ -74,7 +71,7 @@ fn choose(
     });
     match (matching.next(), matching.next()) {
         (Some(one), None) => {
-            one.map_err(|Unusable { line, reason }| anyhow!("line {line}: {reason}"))
+            rebuild(&one.map_err(|Unusable { line, reason }| anyhow!("line {line}: {reason}"))?)
         }
         _ => bail!("--select must give the name or HIT of just one of its identities: {all}"),
     }

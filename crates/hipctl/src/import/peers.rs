@@ -65,7 +65,8 @@ pub(super) fn import(
     ensure!(
         config.identity_v1.is_some() || !new.iter().any(|entry| entry.hit.is_v1()),
         "nothing is imported: peers of version 1 need `identity_v1`; first import OpenHIP's \
-         my_host_identities.xml, or name a key file under that key in {}",
+         my_host_identities.xml or HIPL's hip_host_rsa_key_pub, \
+         or name a key file under that key in {}",
         path.display()
     );
 
