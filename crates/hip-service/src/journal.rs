@@ -10,6 +10,8 @@ use hip_control::text::Printable;
 use hip_wire::{Hit, Instant};
 use tokio::sync::broadcast;
 use tracing::{Level, debug, info, warn};
+use tracing_subscriber::filter::filter_fn;
+use tracing_subscriber::prelude::*;
 
 use crate::clock::{self, Budget};
 
@@ -57,7 +59,9 @@ impl Write for OneLine {
 
 pub fn log_to_stderr(level: Level) {
     let logger = tracing_subscriber::fmt().with_writer(|| OneLine).with_max_level(level);
-    logger.with_target(false).log_internal_errors(false).init();
+    // The DNS library warns of each stray reply, with no limit on the rate.
+    let is_ours = filter_fn(|event| !event.target().starts_with("hickory"));
+    logger.with_target(false).log_internal_errors(false).finish().with(is_ours).init();
 }
 
 pub fn event(kind: &str, host: Option<(Hit, Option<&str>)>, message: String) -> Event {

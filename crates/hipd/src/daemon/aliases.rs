@@ -19,6 +19,7 @@ impl Daemon {
         let Some(interface) = &self.interface else { return };
         let range = interface.aliases.range().filter(|&range| Some(range) == self.config.aliases);
         let index = interface.index;
+        self.resolver.iter_mut().for_each(|resolver| resolver.set_aliases(range));
         let table = range.map(|range| {
             let (hits, before) = (self.peers.named_hits(), self.state.clone());
             self.state.assign_aliases(range, &hits);

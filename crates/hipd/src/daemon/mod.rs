@@ -136,6 +136,7 @@ impl Daemon {
             }
             // Here and not in a branch below, which a busy source could starve.
             self.refresh_network_if_due();
+            self.expire_names_if_due();
             if self.endpoint.poll_timeout().is_some_and(|at| at <= clock::now()) {
                 self.endpoint.handle_timeout(clock::now());
             }
@@ -150,6 +151,7 @@ impl Daemon {
                 [self.endpoint.poll_timeout(), self.refresh.deadline(), exit_by, next_ping]
                     .into_iter()
                     .flatten()
+                    .chain(self.lookups.deadline())
                     .min();
             tokio::select! {
                 rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,

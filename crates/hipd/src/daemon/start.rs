@@ -81,7 +81,8 @@ impl Daemon {
             let complain = |error: &_| {
                 warnings.push(format!("NAME.hip is not served: port 53: {error}; use `hipctl hosts`, and set resolver = false"))
             };
-            Resolver::open(hit, index).inspect_err(complain).ok()
+            let aliases = interface.as_ref().and_then(|interface| interface.aliases.range());
+            Resolver::open(hit, index, aliases).inspect_err(complain).ok()
         });
 
         let supervisor = Supervisor::connect();

@@ -23,6 +23,7 @@ mod floods;
 mod gateway;
 mod isolation;
 mod mobility;
+mod name_server;
 mod names;
 mod operations;
 mod paths;

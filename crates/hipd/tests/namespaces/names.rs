@@ -1,9 +1,14 @@
-//! HIP records from a real BIND, and `NAME.hip` through a real systemd-resolved.
+//! HIP records from a real BIND and from a faulty server, and `NAME.hip` through a real systemd-resolved.
 
 use std::fs;
+use std::time::Duration;
 
 use hip_testkit::lab::village::{HUB_ADDRESS, Site, Village};
 use hip_testkit::lab::{Host, Process, two_hosts, two_peers, wait_for};
+
+use crate::name_server::{A, Fault, HIP, NameServer};
+
+const PTR: u16 = 12;
 
 /// Serves example.org with these records, and talks to nobody else.
 fn serve_zone(host: &Host, records: &str) -> Process {
@@ -18,16 +23,38 @@ fn serve_zone(host: &Host, records: &str) -> Process {
     server
 }
 
+/// More lines of resolv.conf may follow `server`.
 fn start_with_dns(host: &mut Host, server: &str, config: &str) {
     host.configure(config);
-    host.sh(&format!("echo nameserver {server} > resolv.conf"));
+    fs::write(host.path("resolv.conf"), format!("nameserver {server}\n")).unwrap();
     host.launch("exec unshare -m sh -ec 'mount --bind resolv.conf /etc/resolv.conf; exec hipd --config hipd.toml'");
 }
 
 const BY_DNS: &str = "[[peer]]\nname = 'b'\ndns = 'b.example.org'\n";
 
+/// `b` runs, and serves its own HIP record and address. `a` has yet to start.
+fn b_in_dns(ttl: u32) -> (Host, Host, NameServer) {
+    let (a, mut b) = two_hosts();
+    b.start(&format!("resolver = false\n{}", a.as_peer(&[])));
+    let server = NameServer::start(&b, "::");
+    server.add_host("b.example.org", ttl, &b, "");
+    server.add_address("b.example.org", ttl, "192.0.2.2");
+    (a, b, server)
+}
+
+fn finds_b_despite(faults: &[Fault], resolv_conf: &str) {
+    for &fault in faults {
+        let (mut a, b, server) = b_in_dns(60);
+        server.set_fault(fault);
+        start_with_dns(&mut a, resolv_conf, BY_DNS);
+        wait_for(&format!("the pin despite {fault:?}"), || a.status_of(&b).is_object());
+        wait_for(&format!("the address despite {fault:?}"), || a.ctl("connect b").code == Some(0));
+    }
+}
+
 /// A system bus and systemd-resolved, in a mount namespace of their own that `then` runs in too.
-fn with_resolved(host: &Host, then: &str) -> String {
+/// A line written to the pipe `restart` replaces systemd-resolved with one that remembers nothing.
+fn with_resolved(host: &Host, upstream: &str, then: &str) -> String {
     let resolved =
         std::env::var("SYSTEMD_RESOLVED").unwrap_or("/lib/systemd/systemd-resolved".into());
     let bus = "<busconfig><listen>unix:path=/run/dbus/system_bus_socket</listen><policy context='default'>
@@ -39,9 +66,13 @@ fn with_resolved(host: &Host, then: &str) -> String {
          mount --bind passwd /etc/passwd; mount --bind resolv.conf /etc/resolv.conf
          mount -t tmpfs tmpfs /run; mkdir /run/dbus /run/systemd
          dbus-daemon --config-file bus.xml --fork
-         {resolved} &
+         mkdir /run/systemd/resolved.conf.d; mkfifo restart
+         printf '[Resolve]\\nDNS={upstream}\\nLLMNR=no\\nDNSSEC=no\\n' > /run/systemd/resolved.conf.d/test.conf
+         {resolved} & first=$!
+         (read _ < restart; kill -9 $first; while dbus-send --system --print-reply --dest=org.freedesktop.resolve1 / org.freedesktop.DBus.Peer.Ping; do :; done
+          rm -rf /run/systemd/resolve/netif; touch restarted; exec {resolved}) &
          until dbus-send --system --print-reply --dest=org.freedesktop.resolve1 / org.freedesktop.DBus.Peer.Ping
-         do kill -0 $!; sleep 0.02; done >/dev/null 2>&1
+         do kill -0 $first; sleep 0.02; done >/dev/null 2>&1
          {then}"
     );
     fs::write(host.path("boot.sh"), script).unwrap();
@@ -129,6 +160,122 @@ privileged! {
         assert!(!a.path("identity.pem.state").exists());
     }
 
+    fn a_slow_name_server_gets_the_time_that_resolv_conf_gives_it() {
+        finds_b_despite(&[Fault::AnswersAfter(Duration::from_secs(6))], "192.0.2.2\noptions timeout:20");
+    }
+
+    fn a_name_server_without_edns_is_asked_again_without_it() {
+        finds_b_despite(&[Fault::RejectsEdns, Fault::RejectsEdnsWithBareHeader], "192.0.2.2\noptions timeout:30");
+        finds_b_despite(&[Fault::IgnoresEdns], "192.0.2.2\noptions timeout:1 edns0");
+    }
+
+    fn a_truncated_reply_leads_to_tcp_wherever_it_is_cut() {
+        finds_b_despite(&[Fault::CutsAfterQuestion, Fault::CutsInsideRecord, Fault::CutsAfterHeader], "192.0.2.2");
+    }
+
+    fn the_next_name_server_is_asked_after_a_silent_one_and_may_be_link_local() {
+        let (mut a, b, _server) = b_in_dns(60);
+        b.sh("ip address flush dev eth0 to fe80::/64; ip address add fe80::53/64 dev eth0");
+        start_with_dns(&mut a, "192.0.2.3\nnameserver 127.0.0.1\nnameserver fe80::53%eth0\noptions timeout:1", BY_DNS);
+        wait_for("the pin", || a.status_of(&b).is_object());
+    }
+
+    fn addresses_do_not_wait_for_a_hip_record_and_follow_the_search_list_and_the_hosts_file() {
+        let (mut a, b, server) = b_in_dns(60);
+        server.set_fault(Fault::IgnoresHipQueries);
+        let resolv_conf = "192.0.2.2\nsearch example.net example.org\noptions timeout:30";
+        for config in [format!("{}dns = 'b.example.org'", b.as_peer(&[])), b.as_peer(&["b"])] {
+            start_with_dns(&mut a, resolv_conf, &config);
+            a.ctl("connect b").success();
+            a.stop();
+        }
+        server.add_address("listed.example.org", 60, "192.0.2.3");
+        a.configure(&b.as_peer(&["listed.example.org"]));
+        a.sh("echo 192.0.2.2 other Listed.example.org > hosts");
+        a.launch("exec unshare -m sh -ec 'for f in hosts resolv.conf; do mount --bind $f /etc/$f; done; exec hipd --config hipd.toml'");
+        a.ctl("connect b").success();
+        assert!(server.askers("listed.example.org", A).is_empty());
+    }
+
+    fn an_answer_is_used_until_its_ttl_ends_and_no_longer() {
+        std::thread::scope(|scope| for (record_ttl, address_ttl) in [(1, 3600), (3600, 1), (3600, 3600)] {
+            scope.spawn(move || {
+                // No hipd runs at the address of the record's server, so each exchange fails.
+                let (mut a, b) = two_hosts();
+                b.configure("");
+                let (server, i1s) = (NameServer::start(&b, "192.0.2.2"), b.count_arrivals("udp dport 10500"));
+                server.add_host("b.example.org", record_ttl, &b, "--servers rvs.example.org");
+                server.add_address("rvs.example.org", address_ttl, "192.0.2.2");
+                start_with_dns(&mut a, "192.0.2.2", BY_DNS);
+                a.ctl("connect b").fails_with("nothing listens");
+                a.wait_for_state(&b, "unassociated");
+                server.set_fault(Fault::Fails);
+                // The short TTL passes.
+                std::thread::sleep(Duration::from_secs(3));
+                let before = i1s();
+                a.ctl("connect b").fails_with("Server Failure");
+                assert_eq!(i1s() > before, record_ttl == address_ttl, "TTLs {record_ttl} and {address_ttl}");
+            });
+        });
+    }
+
+    fn an_association_renews_its_answers_and_a_ttl_of_zero_serves_one_exchange() {
+        let (mut a, b, server) = b_in_dns(0);
+        start_with_dns(&mut a, "192.0.2.2", BY_DNS);
+        a.ctl("connect b").success();
+        let asked = || [HIP, A].map(|kind| server.askers("b.example.org", kind).len());
+        let before = asked();
+        wait_for("new queries", || asked().iter().zip(before).all(|(&now, before)| now > before + 1));
+        a.ping(&b);
+        assert_eq!(a.metric("established"), 1);
+    }
+
+    fn systemd_resolved_keeps_reverse_lookups_of_hits_and_aliases_on_this_host() {
+        let (mut a, b) = two_hosts();
+        let upstream = NameServer::start(&b, "192.0.2.2");
+        // This bus has no polkit, so only root may change the zones.
+        let configure = |a: &Host, range: &str| a.configure(&format!("user = 'root'\naliases = '{range}'\n{}", b.as_peer(&[])));
+        configure(&a, "198.19.2.0/23");
+        a.launch(&with_resolved(&a, "192.0.2.2", "exec hipd --config hipd.toml"));
+        let name_of = |address: &str| a.try_sh(&format!("dig @127.0.0.53 +short +tries=1 +time=1 -x {address}")).stdout;
+        let leaks = |address: &str| {
+            let before = upstream.askers("arpa", PTR).len();
+            name_of(address);
+            upstream.askers("arpa", PTR).len() > before
+        };
+        let alias = || a.status_of(&b)["alias"].as_str().unwrap().to_owned();
+        wait_for("the alias's name", || name_of(&alias()) == "b.hip.\n");
+        assert_eq!(name_of(&b.hit.to_string()), "b.hip.\n");
+        let inside = ["2001:2f::1", "2001:10::1", "198.19.2.0", "198.19.3.255"];
+        let outside = ["2001:30::1", "2001:f::1", "198.19.1.255", "198.19.4.0"];
+        assert_eq!((inside.map(leaks), outside.map(leaks)), ([false; 4], [true; 4]));
+
+        configure(&a, "198.19.8.128/25");
+        a.ctl("reload").success();
+        wait_for("the new alias's name", || name_of(&alias()) == "b.hip.\n");
+        assert_eq!(["198.19.8.255", "198.19.8.127", "198.19.3.1"].map(leaks), [false, true, true]);
+
+        a.sh("echo > restart");
+        wait_for("the restart", || a.path("restarted").exists());
+        wait_for("the alias's name again", || name_of(&alias()) == "b.hip.\n");
+    }
+
+    fn the_zones_are_announced_before_root_is_given_up_and_a_later_refusal_is_reported() {
+        let mut host = Host::new("a");
+        host.sh("chown nobody .");
+        host.configure("user = 'nobody'\naliases = '198.19.0.0/24'");
+        host.launch(&with_resolved(&host, "192.0.2.2", "exec hipd --config hipd.toml"));
+        let answer = host.sh("dig @127.0.0.53 +tries=1 -x 198.19.0.9");
+        assert!(answer.contains("NXDOMAIN"), "{answer}");
+        assert_eq!(host.json("status")["resolver_announced"], true);
+        // This bus has no polkit.
+        host.configure("user = 'nobody'\naliases = '198.19.1.0/24'");
+        host.ctl("reload").success();
+        host.daemon().wait_for_output("needs hipd's polkit rule");
+        assert_eq!(host.json("status")["resolver_announced"], false);
+        assert_eq!(host.daemon().output().matches("cannot give systemd-resolved").count(), 1);
+    }
+
     fn the_resolver_answers_this_host_alone() {
         let (a, b) = two_peers("aliases = '198.19.0.0/24'");
         let alias = a.status_of(&b)["alias"].as_str().unwrap().to_owned();
@@ -155,7 +302,7 @@ privileged! {
         let (mut a, mut b) = two_hosts();
         b.start(&a.as_peer(&[]));
         a.configure(&b.as_peer(&["192.0.2.2"]));
-        a.launch(&with_resolved(&a, "stat -c '%i %z' resolv.conf > before; exec hipd --config hipd.toml"));
+        a.launch(&with_resolved(&a, "192.0.2.2", "stat -c '%i %z' resolv.conf > before; exec hipd --config hipd.toml"));
         wait_for("the announcement", || a.json("status")["resolver_announced"] == true);
         let ping = a.sh("unshare -m sh -ec 'mount --bind resolv.conf /etc/resolv.conf; ping -n -c1 -W30 b.hip'");
         assert!(ping.contains(&format!("bytes from {}", b.hit)));
@@ -166,7 +313,7 @@ privileged! {
     fn the_systemd_resolved_of_another_network_namespace_is_left_alone() {
         let mut host = Host::new("a");
         host.configure("");
-        host.launch(&with_resolved(&host, "exec unshare --net hipd --config hipd.toml"));
+        host.launch(&with_resolved(&host, "192.0.2.2", "exec unshare --net hipd --config hipd.toml"));
         host.daemon().wait_for_output("does not seem to run in this network namespace");
     }
 }

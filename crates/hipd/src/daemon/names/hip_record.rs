@@ -4,16 +4,22 @@ use hip_control::text::Printable;
 use hip_crypto::DefaultProvider;
 use hip_wire::{DnsRecord, Hit};
 
-use super::stub;
+use super::{Expiring, Route, client};
 
 const MAX_SERVERS: usize = 8;
 
 /// The HIT and the servers' names. If `known` is given, only records with that HIT count.
-pub(super) async fn fetch(name: &str, known: Option<Hit>) -> Result<(Hit, Vec<String>), String> {
-    let records = stub::query(name, DnsRecord::TYPE).await.map_err(|error| {
-        format!("cannot get the HIP record of {name}: {}", Printable(&format!("{error:#}")))
-    })?;
-    choose(name, &records, known)
+pub(super) async fn fetch(
+    name: &str,
+    known: Option<Hit>,
+    route: Route,
+) -> Result<(Hit, Expiring<Vec<String>>), String> {
+    let records =
+        Box::pin(client::records(name, DnsRecord::TYPE, route)).await.map_err(|error| {
+            format!("cannot get the HIP record of {name}: {}", Printable(&format!("{error:#}")))
+        })?;
+    let (hit, servers) = choose(name, &records.value, known)?;
+    Ok((hit, Expiring { value: servers, expires: records.expires }))
 }
 
 fn choose(name: &str, data: &[Vec<u8>], known: Option<Hit>) -> Result<(Hit, Vec<String>), String> {

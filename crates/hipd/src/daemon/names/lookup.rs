@@ -1,28 +1,34 @@
 //! Looking up peers' host names and HIP records, away from the main task.
 
 use std::io;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hip_control::config::{Address, Peer};
-use hip_wire::{Hint, Hit, Instant, UDP_PORT};
+use hip_wire::{Hint, Hit, Instant, State, UDP_PORT};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 
-use super::hip_record;
+use super::{Expiring, Route, addresses, hip_record};
 use crate::daemon::Daemon;
 use hip_service::clock;
 use hip_service::journal::Importance;
 
 const MAX_LOOKUPS: usize = 8;
-const MAX_ADDRESSES_PER_FAMILY: usize = 4;
-/// How old an answer may be when an exchange begins, and while data flows. An idle peer's stays.
+/// How old an answer may be, whatever its TTL, when an exchange begins and while data flows.
 pub(in crate::daemon) const BEFORE_EXCHANGE: Duration = Duration::from_secs(1);
 pub(in crate::daemon) const WHILE_IN_USE: Duration = Duration::from_secs(60);
+/// The least pause between the lookups that a short TTL causes during an association.
+const AFTER_EXPIRY: Duration = Duration::from_secs(5);
+/// How often to see whether an association still holds an expired answer.
+const EXPIRY_RECHECK: Duration = Duration::from_secs(1);
 
 pub(in crate::daemon) struct Lookups {
     turns: Arc<Semaphore>,
+    /// Apart, so that lookups which wait for a tunnel do not hold up those which bring it up.
+    bypass_turns: Arc<Semaphore>,
+    next_expiry: Option<Instant>,
     sender: mpsc::Sender<Answer>,
     pub(in crate::daemon) answers: mpsc::Receiver<Answer>,
 }
@@ -33,22 +39,28 @@ pub(in crate::daemon) enum Answer {
     Identity(Box<Peer>, Result<Hit, String>),
 }
 
+/// The addresses of a peer's own names, or else its HIP record and the addresses of the servers in it.
 pub(in crate::daemon) struct Places {
     asked_for: Peer,
-    record_servers: Vec<Address>,
-    record_error: Option<String>,
-    results: Vec<(Address, io::Result<Vec<SocketAddr>>)>,
+    record: Option<Result<Expiring<Vec<Address>>, String>>,
+    results: Vec<(Address, io::Result<Expiring<Vec<SocketAddr>>>)>,
 }
 
-/// What the lookups for one peer have given. Each good answer stays until there is a newer one.
+/// What the lookups for one peer have given. A good answer stays until it expires or is replaced.
 #[derive(Default)]
 pub(in crate::daemon) struct Lookup {
-    answers: Vec<(Address, Vec<SocketAddr>)>,
-    record_servers: Vec<Address>,
+    names: Vec<Resolved>,
+    record_servers: Expiring<Vec<Address>>,
     answered_at: Option<Instant>,
-    is_running: bool,
+    running: u8,
     pub(in crate::daemon) error: Option<String>,
     pub(in crate::daemon) record_error: Option<String>,
+}
+
+struct Resolved {
+    name: Address,
+    sockets: Expiring<Vec<SocketAddr>>,
+    error: Option<String>,
 }
 
 impl Lookup {
@@ -59,13 +71,13 @@ impl Lookup {
     pub(in crate::daemon) fn outdate(&mut self, peer: &Peer) {
         self.answered_at = None;
         if peer.dns.is_none() {
-            (self.record_servers, self.record_error) = (Vec::new(), None);
+            (self.record_servers, self.record_error) = (Expiring::default(), None);
         }
     }
 
     /// The peer's own addresses and its servers', as they are written.
     pub(in crate::daemon) fn places(&self, peer: &Peer) -> [Vec<Address>; 2] {
-        places(peer, &self.record_servers)
+        places(peer, &self.record_servers.value)
     }
 
     pub(in crate::daemon) fn sockets(&self, addresses: &[Address]) -> Vec<SocketAddr> {
@@ -74,10 +86,48 @@ impl Lookup {
             if let Address::Socket(socket) = address {
                 sockets.push(*socket);
             }
-            let answer = self.answers.iter().find(|(name, _)| name == address);
-            sockets.extend(answer.into_iter().flat_map(|(_, found)| found));
+            let answer = self.names.iter().find(|known| known.name == *address);
+            sockets.extend(answer.into_iter().flat_map(|known| &known.sockets.value));
         }
         sockets
+    }
+
+    fn expiry(&self) -> Option<Instant> {
+        let names = self.names.iter().filter_map(|known| known.sockets.expires);
+        names.chain(self.record_servers.expires).min()
+    }
+
+    /// RFC 8005 §4.2.
+    fn delete_expired(&mut self, now: Instant) {
+        self.record_servers.clear_if_expired(now);
+        self.names.iter_mut().for_each(|known| known.sockets.clear_if_expired(now));
+        self.answered_at = None;
+    }
+
+    fn update(&mut self, Places { asked_for, record, results }: Places, now: Instant) {
+        match record {
+            Some(Ok(servers)) => (self.record_servers, self.record_error) = (servers, None),
+            Some(Err(error)) => {
+                self.record_servers.clear_if_expired(now);
+                self.record_error = Some(error);
+            }
+            None => {}
+        }
+        for (name, result) in results {
+            let old = self.names.extract_if(.., |known| known.name == name).next();
+            let error =
+                result.as_ref().err().map(|error| format!("cannot resolve {name}: {error}"));
+            let sockets = result.unwrap_or_else(|_| {
+                let mut sockets = old.map(|old| old.sockets).unwrap_or_default();
+                sockets.clear_if_expired(now);
+                sockets
+            });
+            self.names.push(Resolved { name, sockets, error });
+        }
+        let wanted = self.places(&asked_for).concat();
+        self.names.retain(|known| wanted.contains(&known.name));
+        self.error = self.names.iter().find_map(|known| known.error.clone());
+        self.answered_at = Some(now);
     }
 }
 
@@ -96,15 +146,27 @@ fn places(peer: &Peer, record_servers: &[Address]) -> [Vec<Address>; 2] {
 impl Lookups {
     pub(in crate::daemon) fn new() -> Self {
         let (sender, answers) = mpsc::channel(MAX_LOOKUPS);
-        Self { turns: Arc::new(Semaphore::new(MAX_LOOKUPS)), sender, answers }
+        let [turns, bypass_turns] = [(); 2].map(|()| Arc::new(Semaphore::new(MAX_LOOKUPS)));
+        Self { turns, bypass_turns, next_expiry: None, sender, answers }
+    }
+
+    /// When to call [`Daemon::expire_names_if_due`].
+    pub(in crate::daemon) fn deadline(&self) -> Option<Instant> {
+        self.next_expiry
+    }
+
+    fn check_expiry_at(&mut self, time: Option<Instant>) {
+        self.next_expiry = self.next_expiry.into_iter().chain(time).min();
     }
 
     pub(super) fn start(
         &self,
         delay: Duration,
+        route: Route,
         lookup: impl Future<Output = Answer> + Send + 'static,
     ) -> AbortHandle {
-        let (turns, sender) = (self.turns.clone(), self.sender.clone());
+        let turns = if route == Route::Bypass { &self.bypass_turns } else { &self.turns };
+        let (turns, sender) = (turns.clone(), self.sender.clone());
         let task = tokio::spawn(async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
@@ -116,52 +178,91 @@ impl Lookups {
     }
 }
 
-async fn find_places(hit: Hit, peer: Peer, mut record_servers: Vec<Address>) -> Answer {
-    let mut record_error = None;
-    if let Some(name) = &peer.dns {
-        let address = |name: String| Address::Name(name.trim_end_matches('.').into(), UDP_PORT);
-        match hip_record::fetch(name, Some(hit)).await {
-            Ok((_, names)) => record_servers = names.into_iter().map(address).collect(),
-            Err(error) => record_error = Some(error),
-        }
-    }
-    let names = places(&peer, &record_servers).concat().into_iter().filter(is_name);
-    let look_up_all = move || names.map(|name| (name.clone(), look_up(name))).collect();
-    let results = tokio::task::spawn_blocking(look_up_all).await.unwrap_or_default();
-    Answer::Places(hit, Box::new(Places { asked_for: peer, record_servers, record_error, results }))
+async fn find_own_names(hit: Hit, peer: Peer, route: Route) -> Answer {
+    let results = resolve_all(&places(&peer, &[]).concat(), route).await;
+    Answer::Places(hit, Box::new(Places { asked_for: peer, record: None, results }))
 }
 
-fn look_up(address: Address) -> io::Result<Vec<SocketAddr>> {
-    let Address::Name(name, port) = address else { return Ok(Vec::new()) };
-    let found = (name, port).to_socket_addrs()?;
-    let usable = found.filter(|socket| {
-        !Hit::is_hit(socket.ip()) && !socket.ip().is_multicast() && !socket.ip().is_unspecified()
+async fn find_servers(hit: Hit, peer: Peer, known: Vec<Address>, route: Route) -> Answer {
+    let address = |name: String| Address::Name(name.trim_end_matches('.').into(), UDP_PORT);
+    let name = peer.dns.as_deref().unwrap_or_default();
+    let record = hip_record::fetch(name, Some(hit), route).await.map(|(_, servers)| Expiring {
+        value: servers.value.into_iter().map(address).collect::<Vec<_>>(),
+        expires: servers.expires,
     });
-    let mut sockets: Vec<_> = usable.collect();
-    // A server that rotates its answers must not look like a peer that has moved.
-    sockets.sort_unstable_by_key(|socket| (socket.is_ipv4(), *socket));
-    let first_v4 = sockets.partition_point(SocketAddr::is_ipv6);
-    sockets.truncate(first_v4 + MAX_ADDRESSES_PER_FAMILY);
-    sockets.drain(MAX_ADDRESSES_PER_FAMILY.min(first_v4)..first_v4);
-    if sockets.is_empty() {
-        Err(io::Error::other("it has only a HIT, and no ordinary address"))
-    } else {
-        Ok(sockets)
+    let results = resolve_all(record.as_ref().map_or(&known, |new| &new.value), route).await;
+    Answer::Places(hit, Box::new(Places { asked_for: peer, record: Some(record), results }))
+}
+
+async fn resolve_all(
+    places: &[Address],
+    route: Route,
+) -> Vec<(Address, io::Result<Expiring<Vec<SocketAddr>>>)> {
+    let mut results = Vec::new();
+    for place in places {
+        if let Address::Name(name, port) = place {
+            // Boxed, so that a lookup which waits for its turn takes little memory.
+            results.push((place.clone(), Box::pin(addresses::find(name, *port, route)).await));
+        }
     }
+    results
 }
 
 impl Daemon {
-    /// Looks a peer's names up, unless that was just done. Only one lookup runs for each peer.
+    /// A tunnel cannot carry the lookups that bring it up: those of its peer, with that peer's servers,
+    /// and those of the servers through which that peer may have to reach us.
+    pub(super) fn lookup_route(&self, peer: &Peer) -> Route {
+        let has_routes = |hit| self.peers.config(hit).is_some_and(|peer| !peer.routes.is_empty());
+        let serves_tunnels =
+            peer.register.is_some() && self.peers.named_hits().into_iter().any(has_routes);
+        if !peer.routes.is_empty() || serves_tunnels { Route::Bypass } else { Route::Ordinary }
+    }
+
+    /// Looks a peer's names up, unless that was just done or is being done.
     pub(in crate::daemon) fn refresh_names(&mut self, hit: Hit, max_age: Duration) {
-        let Some(record) = self.peers.get_mut(hit) else { return };
-        let (Some(peer), lookup) = (&record.config, &mut record.lookup) else { return };
+        let Some(record) = self.peers.get(hit) else { return };
+        let (Some(peer), lookup) = (&record.config, &record.lookup) else { return };
         let is_fresh = || lookup.answered_at.is_some_and(|at| clock::now() - at < max_age);
-        if Lookup::is_needed(peer) && !is_fresh() && !lookup.is_running {
-            lookup.is_running = true;
+        if !Lookup::is_needed(peer) || is_fresh() || lookup.running > 0 {
+            return;
+        }
+        let (route, has_record) = (self.lookup_route(peer), peer.dns.is_some());
+        self.lookups.start(Duration::ZERO, route, find_own_names(hit, peer.clone(), route));
+        // Apart, so that a name server which ignores HIP queries does not delay the addresses.
+        if has_record {
+            let known = lookup.record_servers.value.clone();
             self.lookups.start(
                 Duration::ZERO,
-                find_places(hit, peer.clone(), lookup.record_servers.clone()),
+                route,
+                find_servers(hit, peer.clone(), known, route),
             );
+        }
+        if let Some(record) = self.peers.get_mut(hit) {
+            record.lookup.running = 1 + u8::from(has_record);
+        }
+    }
+
+    /// Deletes an idle peer's expired answers. Those of an exchange or an association are looked up
+    /// again, and go if that fails: to take them away meanwhile would restart the exchange.
+    pub(in crate::daemon) fn expire_names_if_due(&mut self) {
+        let now = clock::now();
+        if self.lookups.next_expiry.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        for hit in self.peers.named_hits() {
+            let Some(record) = self.peers.get_mut(hit) else { continue };
+            let mut next = record.lookup.expiry();
+            if next.is_some_and(|at| at <= now) {
+                if self.endpoint.state(hit) == State::Unassociated {
+                    record.lookup.delete_expired(now);
+                    next = record.lookup.expiry();
+                    self.endpoint.set_peer(now, hit, record.endpoint_config()).ok();
+                } else {
+                    next = Some(now + EXPIRY_RECHECK);
+                    self.refresh_names(hit, AFTER_EXPIRY);
+                }
+            }
+            self.lookups.check_expiry_at(next);
         }
     }
 
@@ -173,37 +274,24 @@ impl Daemon {
     }
 
     fn handle_places(&mut self, hit: Hit, places: Places) {
-        let Places { asked_for, record_servers, record_error, results } = places;
         let Some(record) = self.peers.get_mut(hit) else { return };
         let lookup = &mut record.lookup;
-        lookup.is_running = false;
-        if record.config.as_ref() != Some(&asked_for) {
+        lookup.running = lookup.running.saturating_sub(1);
+        if record.config.as_ref() != Some(&places.asked_for) {
             // A reload changed the peer meanwhile.
             return self.refresh_names(hit, Duration::ZERO);
         }
-        if let Some(error) = record_error.clone().filter(|_| record_error != lookup.record_error) {
-            self.journal.publish(
-                Importance::Trouble,
-                "dns-failed",
-                Some((hit, Some(&asked_for.name))),
-                error,
-            );
+        if let Some(Err(error)) = &places.record
+            && lookup.record_error.as_ref() != Some(error)
+        {
+            let peer = Some((hit, Some(places.asked_for.name.as_str())));
+            self.journal.publish(Importance::Trouble, "dns-failed", peer, error.clone());
         }
-        (lookup.record_servers, lookup.record_error, lookup.error) =
-            (record_servers, record_error, None);
-        let mut old = std::mem::take(&mut lookup.answers);
-        for (name, result) in results {
-            match result {
-                Ok(sockets) => lookup.answers.push((name, sockets)),
-                Err(error) => {
-                    lookup.error = Some(format!("cannot resolve {name}: {error}"));
-                    lookup.answers.extend(old.extract_if(.., |(known, _)| *known == name));
-                }
-            }
-        }
-        lookup.answered_at = Some(clock::now());
+        lookup.update(places, clock::now());
+        self.lookups.check_expiry_at(lookup.expiry());
+        let is_finished = lookup.running == 0;
         let config = record.endpoint_config();
-        if config.addresses.is_empty() && config.servers.is_empty() {
+        if is_finished && config.addresses.is_empty() && config.servers.is_empty() {
             self.endpoint.handle_hint(clock::now(), hit, Hint::Unresolved);
         }
         self.endpoint.set_peer(clock::now(), hit, config).ok();

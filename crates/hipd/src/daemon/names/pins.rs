@@ -59,14 +59,15 @@ impl Daemon {
         delay: Duration,
         waiter: Option<Reply>,
     ) {
-        let Some(unpinned) = self.unpinned.get_mut(name) else { return };
+        let route = self.unpinned.get(name).map(|unpinned| self.lookup_route(&unpinned.peer));
+        let (Some(unpinned), Some(route)) = (self.unpinned.get_mut(name), route) else { return };
         unpinned.waiters.extend(waiter);
         let (peer, pinned) = (unpinned.peer.clone(), self.state.hit_of(&unpinned.peer));
-        let lookup = self.lookups.start(delay, async move {
+        let lookup = self.lookups.start(delay, route, async move {
             let found = match pinned {
                 // It clashes with another peer's, and DNS has no say in that.
                 Some(hit) => Ok(hit),
-                None => hip_record::fetch(peer.dns.as_deref().unwrap_or_default(), None)
+                None => hip_record::fetch(peer.dns.as_deref().unwrap_or_default(), None, route)
                     .await
                     .map(|(hit, _)| hit),
             };

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{Name, RData, Record, RecordType};
+use hip_control::config::AliasRange;
 use hip_wire::Hit;
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
@@ -25,7 +26,11 @@ pub(in crate::daemon) struct Resolver {
 }
 
 impl Resolver {
-    pub(in crate::daemon) fn open(hit: Hit, interface: u32) -> io::Result<Self> {
+    pub(in crate::daemon) fn open(
+        hit: Hit,
+        interface: u32,
+        aliases: Option<AliasRange>,
+    ) -> io::Result<Self> {
         let address = SocketAddr::from((Ipv6Addr::from(hit), PORT));
         // A DNS server that has the port keeps it, and one that starts later can still bind it.
         let socket = Socket::new(Domain::IPV6, Type::DGRAM.nonblocking(), None)?;
@@ -34,7 +39,7 @@ impl Resolver {
         Ok(Self {
             socket: UdpSocket::from_std(socket.into())?,
             address,
-            announcer: Announcer::new(hit, interface),
+            announcer: Announcer::new(hit, interface, aliases),
         })
     }
 
@@ -44,6 +49,10 @@ impl Resolver {
 
     pub(in crate::daemon) fn announce(&mut self) {
         self.announcer.announce();
+    }
+
+    pub(in crate::daemon) fn set_aliases(&mut self, range: Option<AliasRange>) {
+        self.announcer.set_aliases(range);
     }
 
     pub(in crate::daemon) fn is_announced(&self) -> bool {
