@@ -1,15 +1,41 @@
 //! Reading small text files, and writing them so that a power cut leaves the old or the new.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
+use zeroize::Zeroizing;
 
-pub(crate) fn read_bounded(file: File, limit: u64) -> io::Result<Vec<u8>> {
+/// A pipe tells no length. No file with a key is longer than this.
+const PIPE_BUFFER_LEN: u64 = 1 << 20;
+
+/// Reads UTF-8, or UTF-16 that has a byte-order mark, and leaves no copy of it in memory.
+pub(crate) fn read_text(file: File, limit: u64) -> io::Result<Zeroizing<String>> {
+    decode(&read_bounded(file, limit)?)
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> io::Result<Zeroizing<String>> {
+    let (text, is_damaged) = decode_lossy(bytes);
+    if is_damaged {
+        let intact = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        let line = intact.split('\n').count();
+        return Err(io::Error::other(format!("line {line} is not UTF-8 text")));
+    }
+    Ok(text)
+}
+
+/// Like [`read_text`], but a damaged character becomes U+FFFD.
+pub fn read_text_lossy(file: File, limit: u64) -> io::Result<Zeroizing<String>> {
+    Ok(decode_lossy(&read_bounded(file, limit)?).0)
+}
+
+pub(crate) fn read_bounded(file: File, limit: u64) -> io::Result<Zeroizing<Vec<u8>>> {
+    let metadata = file.metadata()?;
+    let expected = if metadata.is_file() { metadata.len() } else { PIPE_BUFFER_LEN };
     // Sized ahead, so that growing leaves no copy of a key behind.
-    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize + 1);
+    let mut bytes = Zeroizing::new(Vec::with_capacity(expected.min(limit) as usize + 1));
     file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
         return Err(io::Error::other(format!("it is larger than {} KiB", limit / 1024)));
@@ -17,23 +43,13 @@ pub(crate) fn read_bounded(file: File, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Decodes UTF-8, or the UTF-16 that Windows marks as such, without the byte-order mark.
-pub(crate) fn decode(bytes: &[u8]) -> io::Result<String> {
-    let utf16 = |units: &[u8], read: fn([u8; 2]) -> u16| {
-        let text = char::decode_utf16(units.as_chunks().0.iter().copied().map(read));
-        text.collect::<Result<String, _>>()
-            .map_err(|_| io::Error::other("it is damaged UTF-16 text"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(str::to_owned).map_err(|error| {
-                let line = rest[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                io::Error::other(format!("line {line} is not UTF-8 text"))
-            })
-        }
-    }
+/// Also tells whether a character was damaged.
+fn decode_lossy(bytes: &[u8]) -> (Zeroizing<String>, bool) {
+    let mut decoder = encoding_rs::UTF_8.new_decoder();
+    let capacity = decoder.max_utf8_buffer_length(bytes.len()).expect("the length is bounded");
+    let mut text = Zeroizing::new(String::with_capacity(capacity));
+    let (_, _, is_damaged) = decoder.decode_to_string(bytes, &mut text, true);
+    (text, is_damaged)
 }
 
 pub(crate) fn parent(path: &Path) -> &Path {
@@ -48,7 +64,7 @@ pub fn create_parent(path: &Path) -> io::Result<()> {
     }
     create_parent(folder)?;
     match fs::DirBuilder::new().mode(0o755).create(folder) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
         made => made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755))),
     }
 }
@@ -62,10 +78,45 @@ pub(crate) fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<Named
     Ok(file)
 }
 
-/// Replaces a file that holds no secret, in one step.
+/// Replaces a file that holds no secret, in one step. A link to it stays a link.
 pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    stage(path, contents, 0o644)?.persist(path)?;
-    sync_parent(path)
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    install(&target, contents, stage(&target, contents, 0o644))
+}
+
+/// Replaces a file in one step, with its mode and owner. A new one gets `mode`.
+pub(crate) fn update(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
+    let old = path.metadata().ok();
+    let staged = stage(path, contents, old.as_ref().map_or(mode, |old| old.mode() & 0o777));
+    if let (Ok(staged), Some(old)) = (&staged, old) {
+        // Only root can give a file away; anyone else becomes its owner.
+        fchown(staged.as_file(), Some(old.uid()), Some(old.gid())).ok();
+    }
+    install(path, contents, staged)
+}
+
+/// A bind mount cannot be renamed over, and its folder may take no new file. It is written in place.
+fn install(path: &Path, contents: &[u8], staged: io::Result<NamedTempFile>) -> io::Result<()> {
+    use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    let Err(error) = staged.and_then(|staged| Ok(staged.persist(path)?)) else {
+        return sync_parent(path);
+    };
+    match error.kind() {
+        ResourceBusy | ReadOnlyFilesystem | PermissionDenied if path.is_file() => {
+            overwrite(&File::options().write(true).open(path)?, contents)
+        }
+        _ => Err(error),
+    }
+}
+
+/// The file grows first, so that a full disk leaves the old contents.
+fn overwrite(file: &File, contents: &[u8]) -> io::Result<()> {
+    let old_len = file.metadata()?.len();
+    let (head, tail) = contents.split_at(old_len.min(contents.len() as u64) as usize);
+    file.write_all_at(tail, old_len).inspect_err(|_| _ = file.set_len(old_len))?;
+    file.write_all_at(head, 0)?;
+    file.set_len(contents.len() as u64)?;
+    file.sync_all()
 }
 
 /// Makes a rename in the folder of `path` last.

@@ -8,7 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use hip_crypto::{Identity, KeyAlgorithm, KeyError, Pem, SystemRandom};
 use hip_wire::Hit;
-use zeroize::Zeroizing;
 
 use crate::files;
 
@@ -86,8 +85,8 @@ type Parser<T> = fn(&str) -> Result<T, KeyError>;
 
 fn read<T>(path: &Path, parse: Parser<T>) -> Result<T> {
     let read = || -> Result<T> {
-        let bytes = Zeroizing::new(files::read_bounded(File::open(path)?, MAX_FILE_LEN)?);
-        let key = || Ok(parse(&Zeroizing::new(files::decode(&bytes)?))?);
+        let bytes = files::read_bounded(File::open(path)?, MAX_FILE_LEN)?;
+        let key = || Ok(parse(&files::decode(&bytes)?)?);
         key().map_err(|error| crate::key_format::explain(error, &bytes, path))
     };
     read().with_context(|| format!("cannot use the identity {}", path.display()))

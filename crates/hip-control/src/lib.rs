@@ -18,5 +18,5 @@ pub mod text;
 mod files;
 mod verifier;
 
-pub use files::create_parent;
+pub use files::{create_parent, read_text_lossy};
 pub use verifier::Verifier;

@@ -44,7 +44,9 @@ impl State {
     fn read(path: &Path) -> Result<Self> {
         let read = || match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            file => Self::parse(&files::decode(&files::read_bounded(file?, MAX_FILE_LEN)?)?),
+            // A bind mount needs a file to exist before there is anything to keep in it.
+            Ok(file) if file.metadata()?.len() == 0 => Ok(Self::default()),
+            file => Self::parse(&files::read_text(file?, MAX_FILE_LEN)?),
         };
         read().with_context(|| {
             format!(

@@ -96,8 +96,7 @@ impl Token {
             Self::InFile(path) => path,
         };
         let read = || -> anyhow::Result<_> {
-            let bytes = Zeroizing::new(files::read_bounded(File::open(path)?, MAX_TOKEN_LEN)?);
-            token(&Zeroizing::new(files::decode(&bytes)?)).map_err(anyhow::Error::msg)
+            token(&files::read_text(File::open(path)?, MAX_TOKEN_LEN)?).map_err(anyhow::Error::msg)
         };
         read().with_context(|| format!("cannot use the token in {}", path.display()))
     }

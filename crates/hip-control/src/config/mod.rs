@@ -24,6 +24,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use hip_wire::{Chacha20, Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 use ipnet::IpNet;
+use zeroize::Zeroizing;
 
 pub use self::aliases::AliasRange;
 pub use self::confine::Confine;
@@ -34,7 +35,7 @@ pub use self::firewall::{
 };
 pub use self::gateway::{Gateway, is_ordinary, parse_network};
 pub use self::ports::Ports;
-pub use self::roster::{Roster, Subscriber, parse_date, parse_subscriber_name};
+pub use self::roster::{Roster, Subscriber, parse_date, parse_lifetime, parse_subscriber_name};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;
 pub use self::values::{
@@ -148,7 +149,7 @@ impl Config {
             Err(error)
                 if error.kind() == io::ErrorKind::NotFound && path == Path::new(DEFAULT_PATH) =>
             {
-                String::new()
+                Zeroizing::default()
             }
             text => {
                 text.with_context(|| format!("cannot read the config file {}", path.display()))?
@@ -203,6 +204,6 @@ pub fn unknown_peer(name_or_hit: &str) -> String {
     )
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
-    files::decode(&files::read_bounded(File::open(path)?, MAX_FILE_LEN)?)
+fn read_text(path: &Path) -> io::Result<Zeroizing<String>> {
+    files::read_text(File::open(path)?, MAX_FILE_LEN)
 }

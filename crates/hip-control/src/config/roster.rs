@@ -11,7 +11,7 @@ use toml_edit::{Array, Table, Value};
 use super::read_text;
 use super::section::{ConfigError, Section, Source, string};
 use super::table_file::{TableFile, set};
-use super::values::{Parsed, parse_hit};
+use super::values::{Parsed, parse_duration, parse_hit};
 use crate::policy::{MAX_DESTINATIONS, Subscription, format_date};
 
 const KIND: &str = "policy file";
@@ -132,6 +132,11 @@ pub fn parse_subscriber_name(text: &str) -> Parsed<String> {
         return Err(format!("{text:?} is not a name of 1 to 128 printable characters"));
     }
     Ok(name.to_owned())
+}
+
+/// How long a signed list is valid, in seconds.
+pub fn parse_lifetime(text: &str) -> Parsed<u64> {
+    parse_duration(text).map(|lifetime| lifetime.as_secs())
 }
 
 /// In seconds since 1970. A day without a time lasts to its end.

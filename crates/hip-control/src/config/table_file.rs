@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
@@ -34,7 +33,7 @@ impl TableFile {
             .and_then(|folder| folder.lock().map(|()| folder))
             .map_err(|error| cannot_write(kind, path, error))?;
         let text = match read_text(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Default::default(),
             text => text.with_context(|| format!("cannot read the {kind} {}", path.display()))?,
         };
         let (uses_crlf, text) = (text.contains("\r\n"), text.replace("\r\n", "\n"));
@@ -86,21 +85,11 @@ impl TableFile {
         Ok(document.to_string())
     }
 
-    /// Replaces the file in one step, with its mode and owner. A new one gets `mode`.
+    /// Keeps the file's mode and owner. A new one gets `mode`.
     pub(super) fn save(&self, mode: u32) -> Result<()> {
         let text = if self.uses_crlf { self.text.replace('\n', "\r\n") } else { self.text.clone() };
-        let write = || -> io::Result<()> {
-            let old = self.target.metadata().ok();
-            let mode = old.as_ref().map_or(mode, |old| old.mode() & 0o777);
-            let staged = files::stage(&self.target, text.as_bytes(), mode)?;
-            if let Some(old) = old {
-                // Only root can give a file away; anyone else becomes its owner.
-                fchown(staged.as_file(), Some(old.uid()), Some(old.gid())).ok();
-            }
-            staged.persist(&self.target)?;
-            files::sync_parent(&self.target)
-        };
-        write().map_err(|error| cannot_write(self.kind, &self.target, error))
+        files::update(&self.target, text.as_bytes(), mode)
+            .map_err(|error| cannot_write(self.kind, &self.target, error))
     }
 
     /// A list of inline tables is rewritten as `[[key]]` tables.
