@@ -67,7 +67,7 @@ fn list(input: &mut Input<'_>) {
 /// The entries are read only under a right signature, so one is made as docs/subscribers.md has it.
 fn signed_entries(input: &mut Input<'_>) {
     static START: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let empty = policy::sign(&OPERATOR, (1, 1000), Vec::new()).unwrap();
+        let empty = policy::sign(&OPERATOR, 1, 1000..u64::MAX, Vec::new()).unwrap();
         // Less the entries' length, the signature's length and the signature.
         empty[..empty.len() - 4 - 2 - 64].to_vec()
     });

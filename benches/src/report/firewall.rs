@@ -112,7 +112,12 @@ fn random_hits(count: usize) -> Result<Vec<Hit>> {
 }
 
 fn sign(operator: &Identity, hits: &[Hit]) -> Result<Vec<u8>> {
-    policy::sign(operator, (1, 0), hits.iter().map(|&hit| (hit, Subscription::default())).collect())
+    policy::sign(
+        operator,
+        1,
+        0..u64::MAX,
+        hits.iter().map(|&hit| (hit, Subscription::default())).collect(),
+    )
 }
 
 pub(crate) fn decisions(plan: &Plan, report: &mut Report) -> Result<()> {

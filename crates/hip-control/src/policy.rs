@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroU32;
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -18,8 +19,10 @@ pub const MAX_LEN: usize = 16 << 20;
 pub const MAX_DESTINATIONS: usize = 64;
 /// The last second of the year 9999, beyond which no date can be written.
 const MAX_TIME: u64 = 253_402_300_799;
+/// The start of 2025, before there was any list. A clock that shows less was never set.
+pub const EARLIEST_DATE: u64 = 1_735_689_600;
 const MAGIC: &[u8; 8] = b"HIP-LIST";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 /// No HIP packet begins like this, so a host's key can sign lists too.
 const CONTEXT: &[u8] = b"HIP subscriber list\0";
 const START_LEN: usize = 18;
@@ -35,18 +38,21 @@ pub struct Subscription {
 }
 
 /// A list whose signature has been checked, or the empty one that stands in for none.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct List {
     /// Zero for none.
     pub serial: u64,
+    pub version: u16,
     pub signed_at: u64,
+    /// From then on it admits nobody. Version 1 states none, and its holder sets one.
+    pub expires: Option<u64>,
     subscriptions: HashMap<Hit, Terms>,
     /// Each different list of destinations, since most subscribers have the same.
     destinations: Vec<Box<[Hit]>>,
 }
 
 /// Small, so that a long list stays in the processor's cache.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Terms {
     /// An expiry beyond the year 2105 counts as none.
     expires: Option<NonZeroU32>,
@@ -59,6 +65,8 @@ pub enum Denial {
     NotSubscribed,
     #[error("the subscription has expired")]
     Expired,
+    #[error("the subscriber list has expired")]
+    ListExpired,
     #[error("the other host is not among the subscriber's destinations")]
     Destination,
 }
@@ -78,9 +86,13 @@ impl List {
 
     /// A clock that was never set is behind the list's own date, which then stands in for it.
     pub fn check(&self, subscriber: Hit, other: Hit, date: u64) -> Result<(), Denial> {
+        let date = date.max(self.signed_at);
+        if self.expires.is_some_and(|expires| expires <= date) {
+            return Err(Denial::ListExpired);
+        }
         let Terms { expires, destinations } =
             self.subscriptions.get(&subscriber).ok_or(Denial::NotSubscribed)?;
-        if expires.is_some_and(|expires| u64::from(expires.get()) <= date.max(self.signed_at)) {
+        if expires.is_some_and(|expires| u64::from(expires.get()) <= date) {
             return Err(Denial::Expired);
         }
         let destinations = &self.destinations[*destinations as usize];
@@ -92,7 +104,7 @@ impl List {
     pub fn read(mut source: impl Read, signer: Hit, known: u64) -> Result<Option<(Self, Vec<u8>)>> {
         let mut bytes = Vec::new();
         (&mut source).take(START_LEN as u64).read_to_end(&mut bytes)?;
-        let serial = read_start(&mut Reader(&bytes))?;
+        let (_, serial) = read_start(&mut Reader(&bytes))?;
         if serial == known {
             return Ok(None);
         }
@@ -107,7 +119,8 @@ impl List {
 
     pub fn verify(bytes: &[u8], signer: Hit) -> Result<Self> {
         let mut r = Reader(bytes);
-        let (serial, signed_at) = (read_start(&mut r)?, u64::from_be_bytes(r.array()?));
+        let ((version, serial), signed_at) = (read_start(&mut r)?, u64::from_be_bytes(r.array()?));
+        let expires = if version == 1 { None } else { Some(u64::from_be_bytes(r.array()?)) };
         let algorithm = HiAlgorithm(u16::from_be_bytes(r.array()?));
         let key = HostIdentity { algorithm, key: r.counted::<2>()?.to_vec() };
         let mut entries = Reader(r.counted::<4>()?);
@@ -120,7 +133,8 @@ impl List {
             .verify(&key, &[CONTEXT, signed].concat(), signature)
             .map_err(|_| anyhow!("its signature is wrong"))?;
 
-        let (mut list, mut known) = (Self { serial, signed_at, ..Self::default() }, HashMap::new());
+        let mut list = Self { serial, version, signed_at, expires, ..Self::default() };
+        let mut known = HashMap::new();
         while !entries.0.is_empty() {
             let (hit, expires) = (entries.array()?, u64::from_be_bytes(entries.array()?));
             let [count] = entries.array()?;
@@ -140,7 +154,8 @@ impl List {
 /// Sorts the entries, so that their order does not tell who subscribed when.
 pub fn sign(
     operator: &Identity,
-    (serial, signed_at): (u64, u64),
+    serial: u64,
+    validity: Range<u64>,
     mut subscriptions: Vec<(Hit, Subscription)>,
 ) -> Result<Vec<u8>> {
     subscriptions.sort_by_key(|&(hit, _)| hit);
@@ -156,7 +171,8 @@ pub fn sign(
         &MAGIC[..],
         &VERSION.to_be_bytes(),
         &serial.to_be_bytes(),
-        &signed_at.to_be_bytes(),
+        &validity.start.to_be_bytes(),
+        &validity.end.to_be_bytes(),
         &algorithm.0.to_be_bytes(),
         &u16::try_from(key.len())?.to_be_bytes(),
         key,
@@ -178,7 +194,7 @@ pub fn serial_in(path: &Path) -> Result<u64> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
         file => file?.take(START_LEN as u64).read_to_end(&mut start)?,
     };
-    if start.is_empty() { Ok(0) } else { read_start(&mut Reader(&start)) }
+    if start.is_empty() { Ok(0) } else { Ok(read_start(&mut Reader(&start))?.1) }
 }
 
 pub fn store(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -198,17 +214,17 @@ pub fn format_date(seconds: u64) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-/// Gives the serial number.
-fn read_start(r: &mut Reader<'_>) -> Result<u64> {
+/// Gives the version and the serial number.
+fn read_start(r: &mut Reader<'_>) -> Result<(u16, u64)> {
     ensure!(MAGIC.starts_with(&r.0[..r.0.len().min(MAGIC.len())]), "it is not a signed list");
     r.array::<8>()?;
     let (version, serial) = (u16::from_be_bytes(r.array()?), u64::from_be_bytes(r.array()?));
     ensure!(
-        version == VERSION,
-        "its format is version {version}, and this program reads {VERSION}"
+        (1..=VERSION).contains(&version),
+        "its format is version {version}, and this program reads 1 to {VERSION}"
     );
     ensure!(serial != 0, "its serial number is zero");
-    Ok(serial)
+    Ok((version, serial))
 }
 
 struct Reader<'a>(&'a [u8]);

@@ -93,6 +93,8 @@ pub struct PolicyStatus {
     /// Null while there is no list.
     pub serial: Option<u64>,
     pub signed_at: Option<String>,
+    /// When the list stops admitting anyone.
+    pub expires: Option<String>,
     pub subscribers: usize,
     pub sources: Vec<SourceStatus>,
 }

@@ -14,7 +14,7 @@ fn signed(key: &str) -> (Vec<u8>, Hit) {
     let operator = hip_testkit::key(key);
     let limited = Subscription { expires: Some(2000), destinations: [hit("2001:22::9")].into() };
     let entries = vec![(hit("2001:22::2"), limited), (hit("2001:22::1"), Subscription::default())];
-    (policy::sign(&operator, (7, 1000), entries).unwrap(), operator.hit())
+    (policy::sign(&operator, 7, 1000..5000, entries).unwrap(), operator.hit())
 }
 
 #[test]
@@ -28,6 +28,17 @@ fn a_stored_list_of_version_1_opens_whole() {
     assert_eq!(list.check(limited, gateway, 2000), Err(Denial::Expired));
     assert_eq!(list.check(limited, free, 0), Err(Denial::Destination));
     assert_eq!(list.check(gateway, free, 0), Err(Denial::NotSubscribed));
+}
+
+#[test]
+fn a_stored_list_of_version_2_admits_nobody_from_its_end_on() {
+    let bytes = std::fs::read(hip_testkit::testdata("policy/v2.signed")).unwrap();
+    let list = List::verify(&bytes, hip_testkit::key("p256.pem").hit()).unwrap();
+    let [free, limited, gateway] = ["2001:22::1", "2001:22::2", "2001:22::9"].map(hit);
+    assert_eq!((list.serial, list.signed_at, list.expires, list.len()), (7, 1000, Some(5000), 2));
+    assert_eq!([0, 4999].map(|date| list.check(free, gateway, date)), [Ok(()); 2]);
+    assert_eq!(list.check(limited, gateway, 2000), Err(Denial::Expired));
+    assert_eq!(list.check(free, gateway, 5000), Err(Denial::ListExpired));
     let before_signature = bytes.len() - 64;
     assert_eq!(signed("p256.pem").0[..before_signature], bytes[..before_signature]);
 }

@@ -200,6 +200,9 @@ pub(crate) enum PolicyVerb {
         /// Routers take only a higher one than they have [default: from the clock, and above that of --out]
         #[arg(long, value_parser = clap::value_parser!(u64).range(1..1 << 53))]
         serial: Option<u64>,
+        /// After this time, up to 365d, the list admits nobody; sign a new one before then
+        #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = config::parse_lifetime)]
+        valid_for: u64,
     },
 }
 

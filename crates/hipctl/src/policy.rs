@@ -21,7 +21,9 @@ pub(crate) fn run(context: &Context, file: &Path, verb: PolicyVerb) -> Result<()
         }
         PolicyVerb::Remove { subscriber } => ("Removed", Roster::remove(file, &subscriber)?),
         PolicyVerb::List => return list(context, &Roster::load(file)?),
-        PolicyVerb::Sign { key, out, serial } => return sign(context, file, &key, &out, serial),
+        PolicyVerb::Sign { key, out, serial, valid_for } => {
+            return sign(context, file, &key, &out, serial, valid_for);
+        }
     };
     context.report(&describe(&subscriber), |_| {
         let (name, file) = (&subscriber.name, file.display());
@@ -65,8 +67,20 @@ fn list(context: &Context, Roster(all): &Roster) -> Result<()> {
     })
 }
 
-fn sign(context: &Context, file: &Path, key: &Path, out: &Path, serial: Option<u64>) -> Result<()> {
+fn sign(
+    context: &Context,
+    file: &Path,
+    key: &Path,
+    out: &Path,
+    serial: Option<u64>,
+    valid_for: u64,
+) -> Result<()> {
     let (Roster(all), date, shown) = (Roster::load(file)?, policy::date(), out.display());
+    ensure!(
+        date >= policy::EARLIEST_DATE,
+        "the clock shows {}, so the list would have expired already; set the clock",
+        format_date(date)
+    );
     let operator = identity::load_private(key)?.with_context(|| {
         format!("there is no key {0}; `hipctl keygen --out {0}` makes one", key.display())
     })?;
@@ -78,10 +92,10 @@ fn sign(context: &Context, file: &Path, key: &Path, out: &Path, serial: Option<u
 
     let (count, signer) = (all.len(), operator.hit());
     let entries = all.into_iter().map(|one| (one.hit, one.subscription)).collect();
-    policy::store(out, &policy::sign(&operator, (serial, date), entries)?)?;
-    let report =
-        json!({ "out": out, "signer": signer.to_string(), "serial": serial, "subscribers": count });
+    policy::store(out, &policy::sign(&operator, serial, date..date + valid_for, entries)?)?;
+    let expires = format_date(date + valid_for);
+    let report = json!({ "out": out, "signer": signer.to_string(), "serial": serial, "subscribers": count, "expires": expires });
     context.report(&report, |_| {
-        format!("Wrote {shown}; serial: {serial}, subscribers: {count}.\nsigner = \"{signer}\"")
+        format!("Wrote {shown}; serial: {serial}, subscribers: {count}. Sign again before {expires}, when it expires.\nsigner = \"{signer}\"")
     })
 }

@@ -48,7 +48,9 @@ pub(crate) fn render_warnings(warnings: &[String]) -> String {
 pub(crate) fn render_policy(policy: &PolicyStatus) -> String {
     let list = match (policy.serial, &policy.signed_at) {
         (Some(serial), Some(date)) => {
-            format!("serial {serial} of {date}; subscribers: {}", policy.subscribers)
+            let end =
+                policy.expires.as_ref().map(|end| format!(", until {end}")).unwrap_or_default();
+            format!("serial {serial} of {date}{end}; subscribers: {}", policy.subscribers)
         }
         _ => "none yet, so no subscriber is admitted".into(),
     };

@@ -124,6 +124,13 @@ fn the_signed_list_has_no_names_a_rising_serial_and_replaces_nothing_else() {
         (&second["serial"], &second["subscribers"]),
         (&json!(9_000_000_000_000_001u64), &json!(1))
     );
+    for (flag, days) in [("", 90), (" --valid-for 7d", 7)] {
+        let expires = report(&format!("{sign} list{flag}"))["expires"].clone();
+        let signer = second["signer"].as_str().unwrap().parse().unwrap();
+        let list = hip_control::policy::List::verify(&read("list"), signer).unwrap();
+        assert_eq!(list.expires, Some(list.signed_at + days * 86_400));
+        assert_eq!(expires, hip_control::policy::format_date(list.expires.unwrap()));
+    }
     run(&format!("{sign} list --serial 5")).fails_with("routers would refuse it");
     run(&format!("{sign} operator.pem")).fails_with("will not replace");
     assert!(read("policy.toml").starts_with(b"# Paid by the year.\n"));

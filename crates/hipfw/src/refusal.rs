@@ -26,6 +26,7 @@ impl Refusal {
         match self {
             Self::Denied(_, Denial::NotSubscribed) => "not_subscribed",
             Self::Denied(_, Denial::Expired) => "expired",
+            Self::Denied(_, Denial::ListExpired) => "list_expired",
             Self::Denied(_, Denial::Destination) => "wrong_destination",
             Self::EncryptedIdentity => "encrypted_identity",
             Self::UnknownKey => "unknown_key",

@@ -31,7 +31,7 @@ static LISTS: LazyLock<[Arc<List>; 4]> = LazyLock::new(|| {
     let list = |subscribers: &[Hit], terms: Subscription| {
         let operator = hip_testkit::key("p256.pem");
         let entries = subscribers.iter().map(|&hit| (hit, terms.clone())).collect();
-        let signed = policy::sign(&operator, (1, 0), entries).unwrap();
+        let signed = policy::sign(&operator, 1, 0..u64::MAX, entries).unwrap();
         Arc::new(List::verify(&signed, operator.hit()).unwrap())
     };
     [

@@ -1,5 +1,10 @@
 //! Keeping the subscriber list fresh. Each source has a thread, so that a slow one holds up nothing.
 
+mod expiry;
+#[cfg(feature = "http")]
+mod proxy;
+#[cfg(feature = "https")]
+mod tls;
 #[cfg(feature = "http")]
 mod web;
 
@@ -17,10 +22,15 @@ use hip_control::text::Printable;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
+pub use self::expiry::ListClock;
+use self::expiry::{VERSION_1_LIFETIME, Version1Start};
 use crate::metrics::{Samples, metric, sample};
 
 /// Strangers can cause no more than one fetch in this time.
 const HURRY_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The wait for a list's end sees neither a suspend nor a change of the date, so it is cut this short.
+const REVIEW_INTERVAL: u64 = 10;
 
 /// Its threads end when it is dropped.
 pub struct ListFeed {
@@ -28,6 +38,9 @@ pub struct ListFeed {
     state: watch::Receiver<State>,
     nudges: Vec<mpsc::SyncSender<()>>,
     hurried_at: Option<Instant>,
+    review_at: Instant,
+    /// The last warning of the list's end that was logged.
+    logged: Option<String>,
 }
 
 struct Shared {
@@ -39,6 +52,10 @@ struct Shared {
 
 struct State {
     list: Arc<List>,
+    clock: ListClock,
+    version_1: Version1Start,
+    /// Why the start of version 1's lifetime is not stored.
+    version_1_problem: Option<String>,
     /// For each source: when it was last asked, and what went wrong.
     checks: Vec<Option<(Instant, Option<String>)>>,
     /// The serial number of the list in the cache.
@@ -60,7 +77,8 @@ impl ListFeed {
                     list = stored.into();
                 }
             }
-            Err(error) if settings.cache.exists() => {
+            // An empty one is a bind mount that has not been written yet.
+            Err(error) if settings.cache.metadata().is_ok_and(|cache| cache.len() > 0) => {
                 let problem =
                     format!("the cache {} is not used: {error:#}", settings.cache.display());
                 warn!("{problem}");
@@ -73,7 +91,25 @@ impl ListFeed {
                 .get_or_insert("the cache is behind; a restart would take an older list".into());
         }
         let checks = vec![None; settings.sources.len()];
-        let (sender, state) = watch::channel(State { list, checks, cached, cache_problem });
+        let (clock, version_1) = {
+            let before = earlier.map(|earlier| earlier.state.borrow());
+            let same = before.as_ref().filter(|before| before.list.serial == list.serial);
+            (
+                same.map_or_else(|| ListClock::starting_at(&list), |same| same.clock),
+                Version1Start::load(&settings.cache, before.as_ref().map(|old| &old.version_1)),
+            )
+        };
+        let mut state = State {
+            list,
+            clock,
+            version_1,
+            version_1_problem: None,
+            checks,
+            cached,
+            cache_problem,
+        };
+        state.bound_version_1();
+        let (sender, state) = watch::channel(state);
         let shared =
             Arc::new(Shared { settings: settings.clone(), state: sender, taking: Mutex::new(()) });
 
@@ -96,17 +132,53 @@ impl ListFeed {
             let thread = std::thread::Builder::new().name(format!("hip-list-{index}"));
             thread.spawn(keep_checking).context("cannot start a thread")?;
         }
-        Ok(Self { shared, state, nudges, hurried_at: None })
+        Ok(Self {
+            shared,
+            state,
+            nudges,
+            hurried_at: None,
+            review_at: Instant::now(),
+            logged: None,
+        })
     }
 
     pub fn list(&self) -> Arc<List> {
         self.state.borrow().list.clone()
     }
 
-    /// Returns after each check of a source. Even with no new list, entries may have expired.
+    /// Gives the date by which to judge [`Self::list`].
+    pub fn clock(&self) -> ListClock {
+        self.state.borrow().clock
+    }
+
+    /// Returns after each check of a source, and when the list ends. Even with no new list, entries
+    /// may have expired.
     pub async fn refreshed(&mut self) {
-        // We hold the sender too, so this cannot fail.
-        self.state.changed().await.ok();
+        loop {
+            // We hold the sender too, so only the time can run out.
+            let changed = tokio::time::timeout_at(self.review_at.into(), self.state.changed());
+            let is_checked = changed.await.is_ok();
+            if self.review() || is_checked {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether the list has come nearer to its end.
+    fn review(&mut self) -> bool {
+        self.shared.state.send_if_modified(|state| {
+            state.bound_version_1();
+            false
+        });
+        let (list, date) = (self.list(), self.clock().date());
+        let left = list.expires.map(|end| end.saturating_sub(date)).filter(|&left| left > 0);
+        let wait = left.unwrap_or(REVIEW_INTERVAL).min(REVIEW_INTERVAL);
+        self.review_at = Instant::now() + Duration::from_secs(wait);
+        let warning = expiry::warning(&list, date);
+        let is_news = warning != self.logged;
+        warning.iter().filter(|_| is_news).for_each(|warning| warn!("{warning}"));
+        self.logged = warning;
+        is_news
     }
 
     /// For when an unknown host asks: it may have just subscribed.
@@ -130,6 +202,7 @@ impl ListFeed {
             signer: settings.signer.to_string(),
             serial: list.map(|list| list.serial),
             signed_at: list.map(|list| policy::format_date(list.signed_at)),
+            expires: state.list.expires.map(policy::format_date),
             subscribers: state.list.len(),
             sources: sources.collect(),
         }
@@ -137,16 +210,31 @@ impl ListFeed {
 
     pub fn warnings(&self) -> Vec<String> {
         let state = self.state.borrow();
-        // A day allows for the signer's own clock.
-        let clock = (policy::date() + 86_400 < state.list.signed_at)
-            .then(|| "the clock is behind the list's date, so subscriptions expire only with a newer list".into());
-        state.cache_problem.clone().into_iter().chain(clock).collect()
+        let clock = (state.list.serial != 0 && expiry::is_clock_unset(&state.list)).then(|| {
+            "the clock is behind the list's date, so the list and its subscriptions expire late"
+                .into()
+        });
+        let end = expiry::warning(&state.list, state.clock.date());
+        let all = [end, state.cache_problem.clone(), state.version_1_problem.clone(), clock];
+        all.into_iter().flatten().collect()
     }
 
-    pub fn metrics<'a>(&self, daemon: &str) -> [Metric<Samples<'a>>; 3] {
+    pub fn metrics<'a>(&self, daemon: &str) -> [Metric<Samples<'a>>; 5] {
         let status = self.status();
         let failing = status.sources.iter().filter(|source| source.error.is_some()).count();
+        let (list, date) = (self.list(), self.clock().date());
+        let unbounded = if list.version == 1 { VERSION_1_LIFETIME } else { 0 };
         [
+            (
+                "seconds_left",
+                "The time until the list admits nobody.",
+                list.expires.map_or(unbounded, |end| end.saturating_sub(date)),
+            ),
+            (
+                "expiring",
+                "Whether the list is due to be replaced, or has expired.",
+                expiry::is_ending(&list, date).into(),
+            ),
             ("serial", "The serial number of the list in force.", status.serial.unwrap_or(0)),
             ("subscribers", "Its entries.", status.subscribers as u64),
             (
@@ -158,6 +246,21 @@ impl ListFeed {
         .map(|(name, help, value)| {
             metric(&format!("{daemon}_policy_{name}"), help, [sample([], value)])
         })
+    }
+}
+
+impl State {
+    fn bound_version_1(&mut self) {
+        if self.list.version != 1 {
+            self.version_1_problem = None;
+            return;
+        }
+        let end = self.version_1.end_of(&self.list);
+        if self.list.expires != end {
+            Arc::make_mut(&mut self.list).expires = end;
+        }
+        let describe = |error| format!("{error:#}; a restart would put off the list's end");
+        self.version_1_problem = self.version_1.store().err().map(describe);
     }
 }
 
@@ -205,6 +308,7 @@ impl Shared {
                     subscribers = list.len(),
                     "took the list from {source}"
                 );
+                state.clock = ListClock::starting_at(&list);
             }
             match &problem {
                 None => state.cached = list.serial,
@@ -212,6 +316,7 @@ impl Shared {
                 Some(_) => {}
             }
             (state.list, state.cache_problem) = (list.into(), problem);
+            state.bound_version_1();
         });
         Ok(())
     }

@@ -1,6 +1,5 @@
 //! Admitting the hosts on the operator's list.
 
-use hip_control::policy;
 use hip_service::clock;
 use hip_service::feed::ListFeed;
 use hip_wire::Hit;
@@ -9,7 +8,8 @@ use super::Daemon;
 
 impl Daemon {
     pub(super) fn is_subscriber(&self, peer: Hit) -> bool {
-        let check = |feed: &ListFeed| feed.list().check(peer, self.endpoint.hit(), policy::date());
+        let check =
+            |feed: &ListFeed| feed.list().check(peer, self.endpoint.hit(), feed.clock().date());
         self.feed.as_ref().is_some_and(|feed| check(feed).is_ok())
     }
 
@@ -17,8 +17,9 @@ impl Daemon {
     pub(super) fn refresh_subscribers(&mut self) {
         let (list, own) =
             (self.feed.as_ref().map(ListFeed::list).unwrap_or_default(), self.endpoint.hit());
+        let list_clock = self.feed.as_ref().map(ListFeed::clock).unwrap_or_default();
         self.endpoint
-            .set_guests(clock::now(), move |peer| list.check(peer, own, policy::date()).is_ok());
+            .set_guests(clock::now(), move |peer| list.check(peer, own, list_clock.date()).is_ok());
         self.drain_events();
         self.review_leases();
     }

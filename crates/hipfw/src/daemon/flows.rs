@@ -10,7 +10,7 @@ use hipfw::Change;
 
 use tracing::warn;
 
-use super::{Daemon, time};
+use super::Daemon;
 use crate::kernel::filter::Key;
 use crate::kernel::links::Links;
 
@@ -59,7 +59,7 @@ impl Daemon {
     pub(super) fn sweep(&mut self) -> Result<()> {
         self.read_counts(None);
         self.judge.list = self.feed.list();
-        self.judge.sweep(time(), self.config.idle_timeout);
+        self.judge.sweep(self.time(), self.config.idle_timeout);
         self.apply_changes()?;
         self.ledger.forget_unless(|hit| self.judge.list.contains(hit));
         self.filter.renew().or_else(|_| self.install())

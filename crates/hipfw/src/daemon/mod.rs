@@ -10,8 +10,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
+use hip_control::Verifier;
 use hip_control::config::FirewallConfig;
-use hip_control::{Verifier, policy};
 use hip_crypto::SystemRandom;
 use hip_service::clock::{self, Alarm};
 use hip_service::confine::{self, Confined, Needs};
@@ -58,10 +58,6 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
     hip_control::random::wait_until_ready(|reason| warn!("{reason}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the runtime")?.block_on(serve(config_path))
-}
-
-fn time() -> Time {
-    Time { now: clock::now(), date: policy::date() }
 }
 
 async fn serve(config_path: &Path) -> Result<()> {
@@ -124,6 +120,10 @@ async fn serve(config_path: &Path) -> Result<()> {
 }
 
 impl Daemon {
+    fn time(&self) -> Time {
+        Time { now: clock::now(), date: self.feed.clock().date() }
+    }
+
     fn new(config_path: PathBuf, config: FirewallConfig, resender: Resender) -> Result<Self> {
         let supervisor = Supervisor::connect();
         // Before the feed starts its threads.

@@ -7,7 +7,7 @@ use hip_wire::packet::Packet;
 use hipfw::{Refusal, Side};
 use tracing::debug;
 
-use super::{Daemon, time};
+use super::Daemon;
 use crate::kernel::datagram::Datagram;
 use crate::kernel::log::Logged;
 
@@ -27,7 +27,7 @@ impl Daemon {
         let is_client = logged.direction.clients();
         let crossing =
             [0, 1].map(|end| Side { address: datagram.addresses[end], is_client: is_client[end] });
-        let verdict = self.judge.judge(time(), crossing, &packet);
+        let verdict = self.judge.judge(self.time(), crossing, &packet);
         let Ok(passage) = verdict.inspect_err(|&refusal| self.refuse(datagram, &packet, refusal))
         else {
             return Ok(());
@@ -51,7 +51,10 @@ impl Daemon {
 
     fn refuse(&mut self, datagram: &Datagram, packet: &Packet<'_>, refusal: Refusal) {
         self.count_drop(refusal.label());
-        if matches!(refusal, Refusal::Denied(_, Denial::NotSubscribed | Denial::Expired)) {
+        if matches!(
+            refusal,
+            Refusal::Denied(_, Denial::NotSubscribed | Denial::Expired | Denial::ListExpired)
+        ) {
             self.feed.hurry();
         }
         let is_receiver = matches!(refusal, Refusal::Denied(hit, _) if hit != packet.sender());

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use crate::hotspot::running;
 
-fn policy(host: &Host) -> Value {
+pub(crate) fn policy(host: &Host) -> Value {
     host.json("status")["policy"].clone()
 }
 
-fn wait_for_error(host: &Host, cause: &str) {
+pub(crate) fn wait_for_error(host: &Host, cause: &str) {
     wait_for(cause, || {
         policy(host)["sources"][0]["error"].as_str().is_some_and(|error| error.contains(cause))
     });

@@ -10,6 +10,8 @@ macro_rules! privileged {
 }
 
 mod bridged;
+mod expiry;
+mod fetching;
 mod forgery;
 mod hotspot;
 mod lists;

@@ -23,7 +23,8 @@ fn side(address: IpAddr) -> Side {
 
 pub(crate) fn list(entries: Vec<(Hit, Subscription)>) -> List {
     let operator = hip_testkit::key("p256.pem");
-    List::verify(&policy::sign(&operator, (1, 1000), entries).unwrap(), operator.hit()).unwrap()
+    List::verify(&policy::sign(&operator, 1, 1000..u64::MAX, entries).unwrap(), operator.hit())
+        .unwrap()
 }
 
 pub(crate) struct State {
