@@ -330,6 +330,9 @@ pub struct Confinement {
     pub uid: u32,
     pub capabilities: Vec<String>,
     pub landlock: bool,
+    /// Whether its memory is kept out of swap.
+    #[serde(default)]
+    pub memory_locked: bool,
 }
 
 /// Prometheus's text format.

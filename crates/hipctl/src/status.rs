@@ -64,12 +64,13 @@ pub(crate) fn render_policy(policy: &PolicyStatus) -> String {
 }
 
 pub(crate) fn render_confinement(
-    Confinement { uid, capabilities, landlock }: &Confinement,
+    Confinement { uid, capabilities, landlock, memory_locked }: &Confinement,
 ) -> String {
     let capabilities =
         if capabilities.is_empty() { "no capabilities".into() } else { capabilities.join(" and ") };
     let landlock = if *landlock { "on" } else { "off" };
-    format!("Runs as    user {uid}, with {capabilities}; Landlock {landlock}\n")
+    let memory = if *memory_locked { "locked" } else { "not locked" };
+    format!("Runs as    user {uid}, with {capabilities}; Landlock {landlock}; memory {memory}\n")
 }
 
 fn list(addresses: &[IpAddr]) -> String {

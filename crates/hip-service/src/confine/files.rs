@@ -1,184 +1,162 @@
-//! The files that a daemon keeps, and Landlock to keep it from all others.
+//! The files that a daemon keeps, and whether their owners and modes let it.
 
-use std::os::unix::fs::chown;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
 use hip_control::config::{Feed, ListSource, Token};
-use landlock::{
-    ABI, Access, AccessFs, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetStatus, Scope, make_bitflags,
-};
-use nix::unistd::User;
-use rustix::fs::{Access as Mode, AtFlags, CWD, accessat};
+use nix::fcntl::AtFlags;
+use nix::unistd::fchownat;
+use rustix::fs::{Access, CWD, accessat};
 use rustix::io::Errno;
 
-/// For the C library's name services, and TLS's certificates.
-const SYSTEM: [&str; 9] = [
-    "/etc",
-    "/usr",
-    "/lib",
-    "/lib64",
-    "/nix/store",
-    "/gnu/store",
-    "/proc",
-    "/dev/urandom",
-    "/run/systemd/resolve",
-];
-const SYSCTLS: &str = "/proc/sys/net";
-/// Nobody else uses these, so they are handed to `user` even if they exist already.
-const OWN_FOLDERS: [&str; 2] = ["/run/hipd", "/var/lib/hipd"];
+use super::account::STATE_FOLDER;
+use super::{Account, links};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Use {
+/// Nobody else uses these, so they are handed to the daemon's user even if they exist already.
+const OWN_FOLDERS: [&str; 2] = ["/run/hipd", STATE_FOLDER];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Use {
     Read,
-    Write,
+    Replace,
+    Append,
     Socket,
 }
 
 /// Files are replaced by renaming, so each stands for its whole folder.
 #[derive(Default)]
-pub struct Needs(Vec<(PathBuf, Use)>);
-
-pub(super) struct Granted {
-    places: Vec<(PathBuf, Use)>,
-    /// procfs makes new inodes for what is not held open, and a rule knows only the old one.
-    _sysctls: Option<PathFd>,
+pub struct Needs {
+    files: Vec<(PathBuf, Use)>,
+    uses_tls: bool,
 }
 
 impl Needs {
     pub fn new(config: &Path, socket: &Path, feed: Option<&Feed>) -> Self {
-        let mut needs = Self(vec![(config.into(), Use::Read), (socket.into(), Use::Socket)]);
+        let mut needs = Self::default().with(config, Use::Read).with(socket, Use::Socket);
         let Some(feed) = feed else { return needs };
         for source in &feed.sources {
-            if let ListSource::File(path) = source {
-                needs.0.push((path.clone(), Use::Read));
+            match source {
+                ListSource::File(path) => needs = needs.with(path, Use::Read),
+                ListSource::Web(url) => needs.uses_tls |= url.starts_with("https"),
             }
         }
         if let Some(Token::InFile(path)) = &feed.token {
-            needs.0.push((path.clone(), Use::Read));
+            needs = needs.with(path, Use::Read);
         }
         needs.writing(&feed.cache)
     }
 
-    pub fn writing(mut self, file: &Path) -> Self {
-        self.0.push((file.into(), Use::Write));
+    /// A file that is replaced as a whole.
+    pub fn writing(self, file: &Path) -> Self {
+        self.with(file, Use::Replace)
+    }
+
+    /// A log, which may also be a device or a pipe.
+    pub fn appending(self, file: &Path) -> Self {
+        self.with(file, Use::Append)
+    }
+
+    fn with(mut self, file: &Path, usage: Use) -> Self {
+        self.files.push((file.into(), usage));
         self
     }
 
-    /// A folder that cannot be made or given away shows when it is used.
-    pub(super) fn make_folders(&self, user: Option<&User>) {
-        for (file, _) in self.0.iter().filter(|(_, usage)| *usage != Use::Read) {
+    pub(super) fn files(&self) -> impl Iterator<Item = (&Path, Use)> {
+        self.files.iter().map(|(file, usage)| (file.as_path(), *usage))
+    }
+
+    /// What cannot be made or given away shows when it is used.
+    pub(super) fn make_folders(&self, account: Option<&Account>) {
+        for (file, _) in self.files().filter(|&(_, usage)| usage != Use::Read) {
             let Some(folder) = file.parent() else { continue };
             let is_ours = !folder.exists() || OWN_FOLDERS.map(Path::new).contains(&folder);
             hip_control::create_parent(file).ok();
-            if let Some(user) = user.filter(|_| is_ours) {
-                chown(folder, Some(user.uid.as_raw()), Some(user.gid.as_raw())).ok();
+            let Some(account) = account else { continue };
+            if is_ours {
+                give_folder(folder, account).ok();
             }
+            give_file(file, account).ok();
         }
+    }
+
+    /// The first denial that is a reason not to start. A log that exists can do without its folder.
+    pub(super) fn obstacle(&self) -> Option<(PathBuf, &'static str)> {
+        let files = self.files().map(|(file, usage)| (file.to_owned(), usage));
+        let is_open_to_us = |(file, usage): &(PathBuf, Use)| {
+            *usage == Use::Append && file.is_file() && !is_denied(file, Access::WRITE_OK)
+        };
+        let files = files.filter(|need| !is_open_to_us(need)).collect();
+        Self { files, uses_tls: false }.denied().next()
     }
 
     /// The paths that file permissions keep from us.
-    pub(super) fn denied(&self) -> impl Iterator<Item = (&Path, &'static str)> {
-        self.0.iter().filter_map(|(file, usage)| {
-            let (path, mode, verb) = match usage {
-                Use::Read => (file.as_path(), Mode::READ_OK, "read"),
-                Use::Write if is_special(file) => (file.as_path(), Mode::WRITE_OK, "write to"),
-                _ => (file.parent()?, Mode::WRITE_OK | Mode::EXEC_OK, "write to"),
-            };
-            (accessat(CWD, path, mode, AtFlags::EACCESS) == Err(Errno::ACCESS))
-                .then_some((path, verb))
+    pub(super) fn denied(&self) -> impl Iterator<Item = (PathBuf, &'static str)> {
+        let certificates = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter(|_| self.uses_tls);
+        let certificates = certificates.filter_map(std::env::var_os).flat_map(|paths| {
+            std::env::split_paths(&paths).map(|path| (path, Access::READ_OK)).collect::<Vec<_>>()
+        });
+        let all = self.files().flat_map(|(file, usage)| accesses(file, usage)).chain(certificates);
+        all.filter(|(path, access)| is_denied(path, *access)).map(|(path, access)| {
+            (path, if access == Access::READ_OK { "read" } else { "write to" })
         })
-    }
-
-    pub(super) fn check_access(&self) -> Result<()> {
-        match self.denied().next() {
-            Some((path, verb)) => {
-                bail!("cannot {verb} {}; change its owner or mode", path.display())
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn places(&self) -> impl Iterator<Item = (PathBuf, Use)> {
-        self.0.iter().flat_map(|(file, usage)| places_of(file).map(|place| (place, *usage)))
     }
 }
 
+fn is_denied(path: &Path, access: Access) -> bool {
+    accessat(CWD, path, access, rustix::fs::AtFlags::EACCESS) == Err(Errno::ACCESS)
+}
+
+fn accesses(file: &Path, usage: Use) -> Vec<(PathBuf, Access)> {
+    // A folder that is missing has to be made in the nearest one above it.
+    let folder_of = |file: &Path| {
+        let nearest = file.ancestors().skip(1).find(|above| above.is_dir());
+        (nearest.unwrap_or(file).into(), Access::WRITE_OK | Access::EXEC_OK)
+    };
+    let target = links::chain(file).last().unwrap_or_else(|| file.into());
+    let (read, write) = ((file.into(), Access::READ_OK), (file.into(), Access::WRITE_OK));
+    match usage {
+        Use::Read => vec![read],
+        Use::Append if is_special(file) => vec![write],
+        Use::Append => vec![folder_of(&target), write],
+        Use::Replace if is_mount(&target) => vec![read, write],
+        Use::Replace => vec![folder_of(&target), read],
+        Use::Socket => vec![folder_of(file)],
+    }
+}
+
+/// A bind mount is written in place.
+fn is_mount(file: &Path) -> bool {
+    use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
+    statx(CWD, file, AtFlags::empty(), StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
 /// A device or a pipe, as a key log may be.
-fn is_special(file: &Path) -> bool {
-    use std::os::unix::fs::FileTypeExt;
+pub(super) fn is_special(file: &Path) -> bool {
     let kind = file.metadata().map(|metadata| metadata.file_type());
     kind.is_ok_and(|kind| kind.is_char_device() || kind.is_fifo())
 }
 
-/// The folder of a file, and that of its target if it is a link. For one that is yet to be made, the
-/// nearest above it.
-fn places_of(file: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let folder =
-        |file: &Path| file.ancestors().skip(1).find(|above| above.is_dir())?.canonicalize().ok();
-    let dangling = || Some(file.parent()?.join(file.read_link().ok()?));
-    let target = file.canonicalize().ok().or_else(dangling);
-    let places = match target {
-        target if is_special(file) => [target, None],
-        target => [folder(file), target.as_deref().and_then(folder)],
-    };
-    places.into_iter().flatten()
+/// A folder of the service's own user is not taken from it, since the other daemon may run as that.
+fn give_folder(folder: &Path, account: &Account) -> io::Result<()> {
+    let folder = File::open(folder)?;
+    if account.is_named || folder.metadata()?.uid() == 0 {
+        std::os::unix::fs::fchown(folder, Some(account.uid.as_raw()), Some(account.gid.as_raw()))?;
+    }
+    Ok(())
 }
 
-/// `None` if the kernel has no Landlock.
-pub(super) fn restrict(needs: &Needs, sets_sysctls: bool) -> Result<Option<Granted>> {
-    let certificates = std::env::var_os("SSL_CERT_DIR").unwrap_or_default();
-    let linked = ["/etc/resolv.conf", "/etc/hosts"].map(PathBuf::from).into_iter();
-    let linked = linked.chain(std::env::var_os("SSL_CERT_FILE").map(PathBuf::from));
-    let system = SYSTEM.map(PathBuf::from).into_iter().chain(std::env::split_paths(&certificates));
-    let system = system.filter_map(|path| path.canonicalize().ok());
-    let system = system.chain(linked.flat_map(|file| places_of(&file)));
-    let places: Vec<_> = system.map(|path| (path, Use::Read)).chain(needs.places()).collect();
-
-    let mut ruleset = Ruleset::default()
-        .handle_access(AccessFs::from_all(ABI::V5))?
-        .scope(Scope::Signal)?
-        .create()?;
-    for (place, usage) in &places {
-        if let Ok(opened) = PathFd::new(place) {
-            ruleset = ruleset.add_rule(PathBeneath::new(opened, usage.rights()))?;
-        }
+/// Gives away what an earlier run left as root or with a spare id. A link could lead to any file, and is
+/// not followed.
+fn give_file(file: &Path, account: &Account) -> io::Result<()> {
+    let file =
+        File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(file)?;
+    let found = file.metadata()?;
+    let is_plain = (found.is_file() || found.file_type().is_socket()) && found.nlink() == 1;
+    if is_plain && Account::is_former_owner(found.uid()) {
+        fchownat(&file, "", Some(account.uid), Some(account.gid), AtFlags::AT_EMPTY_PATH)?;
     }
-    let sysctls = PathFd::new(SYSCTLS).ok().filter(|_| sets_sysctls);
-    if let Some(opened) = &sysctls {
-        let rights = make_bitflags!(AccessFs::{WriteFile | Truncate});
-        ruleset = ruleset.add_rule(PathBeneath::new(opened, rights))?;
-    }
-    let is_enforced = ruleset.restrict_self()?.ruleset != RulesetStatus::NotEnforced;
-    Ok(is_enforced.then_some(Granted { places, _sysctls: sysctls }))
-}
-
-impl Use {
-    fn rights(self) -> BitFlags<AccessFs> {
-        match self {
-            Self::Read => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
-            Self::Write => make_bitflags!(AccessFs::{
-                ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile
-            }),
-            Self::Socket => make_bitflags!(AccessFs::{MakeSock | RemoveFile}),
-        }
-    }
-}
-
-impl Granted {
-    pub(super) fn check(&self, needs: &Needs) -> Result<()> {
-        let is_granted = |(place, usage): &(PathBuf, Use)| {
-            let mut above = self.places.iter().filter(|(granted, _)| place.starts_with(granted));
-            above.any(|(_, granted)| granted.rights().contains(usage.rights()))
-        };
-        let mut needed = needs.places().filter(|(_, usage)| *usage != Use::Socket);
-        match needed.find(|need| !is_granted(need)) {
-            Some((place, _)) => bail!(
-                "{} is outside the folders that the daemon confined itself to at its start; restart it",
-                place.display()
-            ),
-            None => Ok(()),
-        }
-    }
+    Ok(())
 }

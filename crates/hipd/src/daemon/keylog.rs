@@ -18,7 +18,8 @@ impl KeyLog {
         let open = || -> io::Result<File> {
             hip_control::create_parent(path)?;
             let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-            if file.metadata()?.is_file() {
+            let found = file.metadata()?;
+            if found.is_file() && found.permissions().mode() & 0o077 != 0 {
                 file.set_permissions(PermissionsExt::from_mode(0o600))?;
             }
             Ok(file)

@@ -156,7 +156,10 @@ impl Daemon {
 /// The files that are opened after the start.
 pub(super) fn needs(config_path: &Path, config: &Config) -> Needs {
     let needs = Needs::new(config_path, &config.socket, config.policy.as_ref());
-    config.keylog.iter().fold(needs.writing(&State::path(config)), |needs, log| needs.writing(log))
+    config
+        .keylog
+        .iter()
+        .fold(needs.writing(&State::path(config)), |needs, log| needs.appending(log))
 }
 
 /// Opens the relay's ports if they are wanted and not open yet, and enters them in `config`.

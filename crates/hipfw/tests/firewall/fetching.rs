@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use hip_testkit::lab::hotspot::{Hotspot, WEB};
 use hip_testkit::lab::{Host, Process, wait_for};
 
-use crate::lists::policy;
+use crate::lists::{policy, wait_for_error};
 
 const TLS: &str = "listen 443 ssl; ssl_certificate tls.pem; ssl_certificate_key tls.key;";
 
@@ -102,5 +102,26 @@ privileged! {
             let error = fetch(&mut hotspot.web, &format!("env SSL_CERT_FILE=tls.pem {variables}"), &keys);
             expect(error, cause, &format!("{variables} {source}"));
         }
+    }
+
+    fn certificates_are_read_wherever_etc_ssl_links_to() {
+        let (mut hotspot, _nginx) = serving();
+        let keys = hotspot.list_at(&format!("https://{}/public", WEB[0])) + "refresh = '1s'";
+        let [store, later] = [&hotspot.gateway, &hotspot.web].map(|host| host.path("pem").display().to_string());
+        hotspot.web.sh(&format!("mkdir {store} {later}; cp tls.pem {store}; cp tls.pem {later}"));
+        let router = &mut hotspot.routers[0];
+        let with = |links: &str| {
+            format!("env -u SSL_CERT_FILE -u SSL_CERT_DIR unshare -m sh -ec 'mount -t tmpfs tmpfs /etc/ssl; {links}; exec \"$@\"' -")
+        };
+        for links in [
+            format!("ln -s {store} /etc/ssl/certs"),
+            format!("ln -s {store}/tls.pem /etc/ssl/ca-bundle.pem"),
+            format!("mkdir /etc/ssl/certs; ln -s {store}/tls.pem /etc/ssl/certs"),
+        ] {
+            expect(fetch(router, &with(&links), &keys), None, &links);
+        }
+        router.sh(&format!("nsenter -t {} -m ln -sf {later}/tls.pem /etc/ssl/certs", router.daemon().id()));
+        wait_for_error(router, "Permission denied (os error 13) at '/etc/ssl/certs/tls.pem'");
+        expect(fetch(router, &with("true"), &keys), Some("no trusted certificates"), "none");
     }
 }
