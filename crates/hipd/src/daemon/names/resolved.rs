@@ -31,7 +31,7 @@ pub(super) struct Announcer {
     is_done: Arc<AtomicBool>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Link {
     hit: Hit,
     interface: u32,
@@ -43,8 +43,12 @@ impl Announcer {
     /// since the bus would go on taking it for root's.
     pub(super) fn new(hit: Hit, interface: u32, aliases: Option<AliasRange>) -> Self {
         let link = Link { hit, interface, aliases };
-        // A failure shows in the next attempt.
-        let is_done = nix::unistd::geteuid().is_root() && seems_to_run() && announce(link).is_ok();
+        // The next attempt may not reach the bus, and would then hide this cause.
+        let complain =
+            |error: &_| tracing::warn!("systemd-resolved does not take NAME.hip: {error}");
+        let is_done = nix::unistd::geteuid().is_root()
+            && seems_to_run()
+            && announce(link).inspect_err(complain).is_ok();
         Self { link: watch::Sender::new(link), is_done: Arc::new(is_done.into()) }
     }
 
@@ -72,6 +76,7 @@ fn seems_to_run() -> bool {
 
 async fn keep_announced(mut link: watch::Receiver<Link>, is_done: Arc<AtomicBool>) {
     let (_, mut starts) = mpsc::channel(1);
+    let told_as_root = Some(*link.borrow()).filter(|_| is_done.load(Relaxed));
     loop {
         if starts.is_closed()
             && rustbus::get_system_bus_path().is_ok()
@@ -80,7 +85,10 @@ async fn keep_announced(mut link: watch::Receiver<Link>, is_done: Arc<AtomicBool
             starts = watched;
         }
         let wanted = *link.borrow_and_update();
-        if seems_to_run() {
+        // The bus refuses a user id that has no account, and what root said then stands.
+        if starts.is_closed() && told_as_root == Some(wanted) {
+            is_done.store(true, Relaxed);
+        } else if seems_to_run() {
             let Ok(outcome) = spawn_blocking(move || announce(wanted)).await else { return };
             is_done.store(outcome.is_ok(), Relaxed);
             if let Err(error) = outcome {
