@@ -9,6 +9,7 @@ pub mod client;
 pub mod config;
 pub mod identity;
 mod key_format;
+pub mod leases;
 pub mod policy;
 pub mod protocol;
 pub mod random;

@@ -85,6 +85,9 @@ pub struct Host {
     #[serde(default)]
     pub confinement: Confinement,
     pub warnings: Vec<String>,
+    /// What hipd could not set up in the kernel.
+    #[serde(default)]
+    pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -287,3 +287,53 @@ fn allow_rules_are_read_as_people_write_them_and_shown_in_one_way() {
         assert!(parse(text).unwrap_err().contains("write it like"), "{text}");
     }
 }
+
+#[test]
+fn an_allow_rule_can_name_a_destination() {
+    let shown =
+        |text: &str| text.parse::<hip_control::config::AllowRule>().map(|rule| rule.to_string());
+    for (text, expected) in [
+        ("TCP / 22", "tcp/22"),
+        (" Any ", "any"),
+        ("Everything", "everything"),
+        ("tcp/22  TO 192.168.7.0/24", "tcp/22 to 192.168.7.0/24"),
+        ("udp to fd00::53", "udp to fd00::53/128"),
+        ("any to Internet", "any to internet"),
+        ("icmp to LAN", "icmp to lan"),
+    ] {
+        assert_eq!(shown(text).as_deref(), Ok(expected));
+    }
+    for (text, cause) in [
+        ("192.168.7.0/24", "write \"any to 192.168.7.0/24\""),
+        ("to lan", "names no ports"),
+        ("tcp/22 to 192.168.7.1/24", "write 192.168.7.0/24"),
+        ("tcp/22 to", "is not valid"),
+        ("ssh to lan", "is not valid"),
+    ] {
+        assert!(shown(text).unwrap_err().contains(cause), "{text}");
+    }
+}
+
+#[test]
+fn servers_exits_and_peers_known_only_by_dns_may_open_nothing_by_default() {
+    let allow = |keys: &str| {
+        let text = format!("[[peer]]\nname = 'a'\naddresses = '192.0.2.1'\n{keys}");
+        let config = Config::parse(&text, std::path::Path::new("hipd.toml")).unwrap();
+        let rules = config.peers[0].allow.as_ref()?;
+        Some(rules.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+    };
+    assert_eq!(allow("dns = 'a.example'").as_deref(), Some(""));
+    for (keys, expected) in [
+        ("", None),
+        ("dns = 'a.example'", None),
+        ("routes = ['10.0.0.0/8', 'fc00::/7']", None),
+        ("register = 'relay'", Some("")),
+        ("[[peer]]\nname = 'b'\nhit = '2001:22::2'\nvia = 'a'", Some("")),
+        ("routes = '128.0.0.0/1'", Some("")),
+        ("routes = '2000::/3'", Some("")),
+        ("routes = '::/0'\nforward = true", Some("any to lan")),
+        ("register = 'relay'\nallow = 'tcp/22'", Some("tcp/22")),
+    ] {
+        assert_eq!(allow(&format!("hit = '2001:22::1'\n{keys}")).as_deref(), expected, "{keys}");
+    }
+}

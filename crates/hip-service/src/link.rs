@@ -3,7 +3,7 @@
 
 use std::io;
 
-use netlink_packet_core::{NLM_F_DUMP, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
+use netlink_packet_core::{NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
 
 use crate::netlink::Netlink;
 use crate::nftables::Attributes;
@@ -23,11 +23,20 @@ pub struct LinkMessage {
 
 impl LinkMessage {
     pub fn read_all(netlink: &mut Netlink) -> io::Result<Vec<Self>> {
-        netlink.request([(Self { kind: libc::RTM_GETLINK, ..Self::default() }, NLM_F_DUMP)])
+        // Only a request with a mask makes the kernel size its buffer for the longest link.
+        let mask = (libc::RTEXT_FILTER_SKIP_STATS as u32).to_ne_bytes();
+        let attributes = Attributes::default().bytes(libc::IFLA_EXT_MASK, &mask);
+        netlink.dump(Self { kind: libc::RTM_GETLINK, attributes, ..Self::default() }, Vec::push)
     }
 
     pub fn name(&self) -> String {
         self.attributes.get(libc::IFLA_IFNAME).unwrap_or_default().to_text()
+    }
+
+    /// Such as `bridge`. Empty for hardware.
+    pub fn link_kind(&self) -> String {
+        let info = self.attributes.get(libc::IFLA_LINKINFO).unwrap_or_default();
+        info.get(libc::IFLA_INFO_KIND).unwrap_or_default().to_text()
     }
 
     pub fn number(&self, kind: u16) -> Option<u32> {

@@ -14,7 +14,7 @@ use netlink_sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE};
 use crate::netlink;
 use crate::nftables::Message;
 
-const NETWORK_GROUPS: [u32; 7] = [
+const NETWORK_GROUPS: [u32; 9] = [
     RTNLGRP_LINK,
     RTNLGRP_IPV4_IFADDR,
     RTNLGRP_IPV6_IFADDR,
@@ -22,6 +22,8 @@ const NETWORK_GROUPS: [u32; 7] = [
     RTNLGRP_IPV6_ROUTE,
     RTNLGRP_IPV4_RULE,
     RTNLGRP_IPV6_RULE,
+    libc::RTNLGRP_IPV4_NETCONF,
+    libc::RTNLGRP_IPV6_NETCONF,
 ];
 const MESSAGES_PER_TURN: usize = 1024;
 
@@ -40,7 +42,7 @@ pub enum News {
 }
 
 impl Monitor {
-    /// Links, addresses, routes and rules.
+    /// Links, addresses, routes, rules, and the sysctls for forwarding and reverse paths.
     pub fn of_network() -> io::Result<Self> {
         Self::open(NETLINK_ROUTE, &NETWORK_GROUPS, None)
     }

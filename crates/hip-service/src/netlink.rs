@@ -3,13 +3,14 @@
 use std::io;
 
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NetlinkMessage, NetlinkPayload,
-    NetlinkSerializable,
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader,
+    NetlinkMessage, NetlinkPayload, NetlinkSerializable,
 };
 use netlink_sys::{Socket, SocketAddr};
 
 /// The kernel refuses a datagram that is longer than the send buffer, which has at least this.
 const SURELY_FITS: usize = 64 * 1024;
+const DUMP_ATTEMPTS: usize = 8;
 
 pub struct Netlink {
     socket: Socket,
@@ -40,6 +41,34 @@ impl Netlink {
     where
         T: NetlinkSerializable + NetlinkDeserializable,
     {
+        let mut replies = Vec::new();
+        self.exchange(messages, |reply| replies.push(reply)).map(|_| replies)
+    }
+
+    /// Folds a dump into a value, without holding all its messages. A dump during which the kernel's
+    /// list changed may lack entries, so it is made again.
+    pub fn dump<T, V: Default>(&mut self, query: T, mut add: impl FnMut(&mut V, T)) -> io::Result<V>
+    where
+        T: NetlinkSerializable + NetlinkDeserializable + Clone,
+    {
+        for _ in 0..DUMP_ATTEMPTS {
+            let mut value = V::default();
+            if self.exchange([(query.clone(), NLM_F_DUMP)], |reply| add(&mut value, reply))? {
+                return Ok(value);
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::Interrupted, "the kernel's list keeps changing"))
+    }
+
+    /// Returns whether the replies are consistent with each other.
+    fn exchange<T>(
+        &mut self,
+        messages: impl IntoIterator<Item = (T, u16)>,
+        mut take: impl FnMut(T),
+    ) -> io::Result<bool>
+    where
+        T: NetlinkSerializable + NetlinkDeserializable,
+    {
         let first = self.sequence + 1;
         let (mut datagram, mut last_acknowledged) = (Vec::new(), None);
         for (message, flags) in messages {
@@ -63,18 +92,22 @@ impl Netlink {
         }
         self.socket.send(&datagram, 0)?;
 
-        let mut replies = Vec::new();
+        let mut is_consistent = true;
         loop {
             let (datagram, _) = self.socket.recv_from_full()?;
             for reply in split(&datagram).filter(|reply| reply.header.sequence_number >= first) {
+                is_consistent &= reply.header.flags & NLM_F_DUMP_INTR == 0;
                 match reply.payload {
-                    NetlinkPayload::InnerMessage(inner) => replies.push(inner),
+                    NetlinkPayload::InnerMessage(inner) => take(inner),
+                    NetlinkPayload::Done(done) if done.code < 0 => {
+                        return Err(io::Error::from_raw_os_error(done.code.saturating_neg()));
+                    }
                     NetlinkPayload::Error(error) if error.code.is_some() => {
                         return Err(error.to_io());
                     }
                     NetlinkPayload::Error(_)
                         if Some(reply.header.sequence_number) != last_acknowledged => {}
-                    _ => return Ok(replies),
+                    _ => return Ok(is_consistent),
                 }
             }
         }

@@ -6,6 +6,7 @@ mod control_message;
 mod datagram;
 mod readable;
 mod steering;
+mod tun;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -15,6 +16,7 @@ use std::process::Command;
 pub use datagram::{Incoming, MAX_BATCH, Outgoing, receive_batch, send_batch};
 pub use readable::Readable;
 pub use steering::{TunSteering, keep_spis, steer_by_spi};
+pub use tun::create_persistent_tun;
 
 /// Sets a socket option whose value is an `int`.
 pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> io::Result<()> {

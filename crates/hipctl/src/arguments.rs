@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use hip_control::config::{self, Address, Ports};
+use hip_control::config::{self, Address, AllowRule};
 use hip_crypto::KeyAlgorithm;
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
@@ -84,6 +84,8 @@ pub(crate) enum Verb {
     },
     /// Apply the changes in the config file
     Reload,
+    /// With hipd stopped, remove the routes, rules and tables that keep its traffic from leaving in clear
+    Cleanup,
     /// Follow events as they come
     Events,
     /// Print the counters in Prometheus's format
@@ -261,7 +263,7 @@ pub(crate) struct PeerKeys {
     /// What carries the exchanges that we begin: udp or raw
     #[arg(long, value_parser = config::parse_transport)]
     pub(crate) transport: Option<Transport>,
-    /// All that it may open towards us, such as tcp/22,udp/5000-5010,icmp; or everything, or nothing
+    /// All that it may open towards us, such as tcp/22,udp/5000-5010,icmp or "tcp/80 to 192.168.7.0/24"; or everything, or nothing
     #[arg(long, value_name = "RULE", num_args = 1.., value_delimiter = ',', value_parser = allowance)]
     pub(crate) allow: Option<Vec<Allowance>>,
     /// Register with it, for rendezvous or relay; or off
@@ -295,7 +297,7 @@ type Profile = Option<Compat>;
 pub(crate) enum Allowance {
     Everything,
     Nothing,
-    Only(Ports),
+    Only(AllowRule),
 }
 
 fn allowance(text: &str) -> Result<Allowance, String> {

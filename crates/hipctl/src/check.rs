@@ -78,8 +78,8 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     if is_open_relay {
         warnings.push("with accept = \"any\", anyone who knows this host's HIT may use its relay, and each new identity gets a fresh quota".to_owned());
     }
-    if config.protocol.accept == Accept::Any && config.interface.is_some() && config.allow.is_none()
-    {
+    let is_open = config.interface.is_some() && config.allow.is_none() && config.gateway.is_none();
+    if config.protocol.accept == Accept::Any && is_open {
         warnings.push("with accept = \"any\" and no `allow` at the top of the file, anyone may reach every port of this host".to_owned());
     }
     for &group in &config.protocol.dh_groups {

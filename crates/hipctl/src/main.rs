@@ -4,6 +4,7 @@
 
 mod arguments;
 mod check;
+mod cleanup;
 mod context;
 mod decode;
 mod discover;
@@ -88,6 +89,7 @@ fn run(context: &Context, verb: Verb) -> Result<()> {
             })
         }
         Verb::Check => check::run(context),
+        Verb::Cleanup => cleanup::run(context),
         Verb::Doctor { peer } => doctor::run(context, peer.as_deref()),
         Verb::Reload => {
             context.relay(&Request::Reload, |reloaded: &Reloaded| format!("Reloaded; {reloaded}."))

@@ -4,9 +4,10 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 use hip_control::config::{
-    Address, Config, Editor, Peer, PeerChange, Ports, keepalive_name, transport_name,
+    Address, AllowRule, Config, Editor, Peer, PeerChange, keepalive_name, transport_name,
 };
 use hip_control::state::State;
+use hip_linux::{Coverage, Inventory, Settings};
 use serde_json::json;
 
 use crate::arguments::{Allowance, Arguments, PeerKeys, PeerVerb, Target};
@@ -73,7 +74,7 @@ impl From<PeerKeys> for PeerChange {
 }
 
 /// `None` allows everything.
-fn rules(allowances: Vec<Allowance>) -> Option<Vec<Ports>> {
+fn rules(allowances: Vec<Allowance>) -> Option<Vec<AllowRule>> {
     let rule = |allowance| match allowance {
         Allowance::Everything => Some(None),
         Allowance::Nothing => None,
@@ -91,9 +92,20 @@ fn edit(
     let path = context.config_path();
     let mut edit = Edit::open(context, &path)?;
     change(&mut edit.editor)?;
+    let warnings = overlaps(edit.editor.config());
     let (applied, note) = edit.apply(context)?;
-    context.report(&json!({ "peer": peer, "config": path, "applied": applied }), |_| {
-        format!("{done} the peer {peer} in {}.{note}", path.display())
+    let report = json!({ "peer": peer, "config": path, "applied": applied, "warnings": warnings });
+    context.report(&report, |_| {
+        let warnings: String = warnings.iter().map(|text| format!("\nWarning: {text}.")).collect();
+        format!("{done} the peer {peer} in {}.{note}{warnings}", path.display())
+    })
+}
+
+/// Where routes and aliases overlap the networks that this host is on.
+fn overlaps(config: &Config) -> Vec<String> {
+    let inputs = Settings::new(config).zip(Inventory::read(config.interface.as_deref()).ok());
+    inputs.map_or_else(Vec::new, |(settings, inventory)| {
+        Coverage::new(&settings, &inventory).warnings().to_vec()
     })
 }
 
@@ -105,8 +117,9 @@ fn list(context: &Context) -> Result<()> {
     let compat = |peer: &Peer| peer.compat.map(|compat| compat.to_string());
     let addresses = |peer: &Peer| peer.addresses.iter().map(Address::to_string).collect::<Vec<_>>();
     let routes = |peer: &Peer| peer.routes.iter().map(ToString::to_string).collect::<Vec<_>>();
-    let allow =
-        |peer: &Peer| Some(peer.allow.as_ref()?.iter().map(Ports::to_string).collect::<Vec<_>>());
+    let allow = |peer: &Peer| {
+        Some(peer.allow.as_ref()?.iter().map(AllowRule::to_string).collect::<Vec<_>>())
+    };
     let entry = |peer: &Peer| {
         json!({
             "name": peer.name,
@@ -138,6 +151,9 @@ fn list(context: &Context) -> Result<()> {
                 persistent.into(),
                 keepalive,
                 match allow(peer) {
+                    None if config.gateway.is_some() && peer.gets_lease() => {
+                        "our HIT, internet".into()
+                    }
                     None => "everything".into(),
                     Some(rules) if rules.is_empty() => "nothing".into(),
                     Some(rules) => rules.join(","),

@@ -85,7 +85,8 @@ fn render_host(host: &Host) -> String {
         _ => "none".into(),
     };
     let addresses = if host.addresses.is_empty() { "none".into() } else { list(&host.addresses) };
-    let warnings = render_warnings(&host.warnings);
+    let problems = host.problems.iter().map(|problem| format!("Problem    {problem}\n"));
+    let warnings = problems.collect::<String>() + &render_warnings(&host.warnings);
     let gateway = (!host.inner_addresses.is_empty())
         .then(|| format!("Gateway    {}\n", list(&host.inner_addresses)));
     let policy = host.policy.as_ref().map(render_policy);

@@ -28,4 +28,11 @@ pub(crate) struct Arguments {
 pub(crate) enum Command {
     /// Run two hosts on this machine, in namespaces of their own, and show them talking
     Demo,
+    /// Keep the traffic for HITs, aliases and routed networks from leaving in clear, and exit; for use
+    /// at boot, before the network starts
+    Block {
+        /// The config file
+        #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
+        config: PathBuf,
+    },
 }

@@ -25,6 +25,7 @@ fn main() -> ExitCode {
         Some(Command::Demo) => {
             Err(anyhow::anyhow!("it needs a build with the cargo feature `demo`"))
         }
+        Some(Command::Block { config }) => daemon::block_for(&config),
         None => {
             hip_service::journal::log_to_stderr(arguments.log_level);
             daemon::run(&arguments.config)

@@ -3,7 +3,7 @@
 #[allow(dead_code, unused_imports)]
 #[path = "../../../crates/hipd/src/dataplane/alias/mod.rs"]
 mod alias;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../../crates/hipd/src/dataplane/allow/mod.rs"]
 mod allow;
 #[allow(dead_code)]
@@ -15,6 +15,9 @@ mod icmp;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../crates/hipd/src/dataplane/offload/mod.rs"]
 mod offload;
+#[allow(dead_code)]
+#[path = "../../../crates/hipd/src/dataplane/prefix_map.rs"]
+mod prefix_map;
 #[allow(dead_code)]
 #[path = "../../../crates/hipd/src/dataplane/rejection.rs"]
 mod rejection;

@@ -7,16 +7,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
+use super::is_private;
 use super::values::Parsed;
-
-/// No host on the Internet has these addresses, so an alias hides none.
-const LOCAL_NETWORKS: [([u8; 4], u8); 5] = [
-    ([10, 0, 0, 0], 8),
-    ([100, 64, 0, 0], 10),
-    ([172, 16, 0, 0], 12),
-    ([192, 168, 0, 0], 16),
-    ([198, 18, 0, 0], 15),
-];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct AliasRange {
@@ -36,10 +28,6 @@ impl AliasRange {
 
     pub fn mask(self) -> u32 {
         mask(self.prefix_len)
-    }
-
-    pub fn overlaps(self, network: Ipv4Addr, prefix_len: u8) -> bool {
-        (self.network.to_bits() ^ network.to_bits()) & mask(self.prefix_len.min(prefix_len)) == 0
     }
 
     pub(crate) fn for_peers(self) -> RangeInclusive<u32> {
@@ -67,7 +55,7 @@ impl FromStr for AliasRange {
         if aligned != range {
             return Err(format!("{range} is not the start of a network; write {aligned}"));
         }
-        if !LOCAL_NETWORKS.iter().any(|&(network, len)| range.overlaps(network.into(), len)) {
+        if !is_private(range.as_network()) {
             return Err(format!(
                 "{range} is not for local use; take a part of 198.18.0.0/15, 100.64.0.0/10 or a private network"
             ));

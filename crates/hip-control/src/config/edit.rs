@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use toml_edit::{Array, DocumentMut, Table, Value};
 
 use super::table_file::{TableFile, set};
-use super::{Address, Config, Ports, keepalive_name, transport_name, unknown_peer};
+use super::{Address, AllowRule, Config, keepalive_name, transport_name, unknown_peer};
 
 /// The keys of a peer to write. `None` leaves a key as it is, and `Some(None)` removes it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,7 +19,7 @@ pub struct PeerChange {
     pub persistent: Option<bool>,
     pub keepalive: Option<Keepalive>,
     pub transport: Option<Transport>,
-    pub allow: Option<Option<Vec<Ports>>>,
+    pub allow: Option<Option<Vec<AllowRule>>>,
     pub register: Option<Option<Service>>,
     pub via: Option<Vec<String>>,
     pub dns: Option<Option<String>>,
@@ -50,12 +50,27 @@ impl Editor {
 
     pub fn add_peer(&mut self, change: &PeerChange) -> Result<()> {
         self.check_unique(change, None)?;
-        self.replace(self.file.with_added(|table| change.write_to(table))?)
+        self.replace(self.file.with_added(|table| change.write_to(table))?)?;
+        self.spell_out_everything(self.config.peers.len() - 1, change)
     }
 
     pub fn set_peer(&mut self, name_or_hit: &str, change: &PeerChange) -> Result<()> {
         let index = self.index_of(name_or_hit)?;
         self.check_unique(change, Some(index))?;
+        self.replace(self.file.with_changed(index, |table| change.write_to(table))?)?;
+        self.spell_out_everything(index, change)
+    }
+
+    /// Removing `allow` is meant to allow everything, which for some peers is not the default.
+    fn spell_out_everything(&mut self, index: usize, change: &PeerChange) -> Result<()> {
+        let peer = &self.config.peers[index];
+        let is_limited =
+            peer.allow.is_some() || (self.config.gateway.is_some() && peer.gets_lease());
+        if change.allow != Some(None) || !is_limited {
+            return Ok(());
+        }
+        let allow = Some(Some(vec![AllowRule::EVERYTHING]));
+        let change = PeerChange { allow, ..PeerChange::default() };
         self.replace(self.file.with_changed(index, |table| change.write_to(table))?)
     }
 
@@ -124,7 +139,7 @@ impl PeerChange {
                 self.allow
                     .clone()
                     .flatten()
-                    .map(|all| all.iter().map(Ports::to_string).collect::<Array>().into()),
+                    .map(|all| all.iter().map(AllowRule::to_string).collect::<Array>().into()),
             ),
             ("register", self.register.flatten().map(|service| service.to_string().into())),
             ("via", self.via.as_ref().map(|names| names.iter().collect::<Array>().into())),

@@ -1,6 +1,6 @@
 //! The networks that travel inside associations: `[gateway]`, and the peers' `routes`.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use hip_wire::Hit;
 use ipnet::IpNet;
@@ -11,6 +11,18 @@ use super::{AliasRange, Config};
 
 pub(super) const KEYS: &[&str] = &["pool", "masquerade"];
 
+/// No host on the Internet has these addresses.
+pub const PRIVATE_NETWORKS: [IpNet; 8] = [
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(10, 0, 0, 0)), 8),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(100, 64, 0, 0)), 10),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(172, 16, 0, 0)), 12),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 0, 0, 0)), 24),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(192, 168, 0, 0)), 16),
+    IpNet::new_assert(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 0)), 15),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfc00, 0, 0, 0, 0, 0, 0, 0)), 7),
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfec0, 0, 0, 0, 0, 0, 0, 0)), 10),
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gateway {
     /// At most one of each IP version.
@@ -19,6 +31,14 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// The first of each pool.
+    pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.pool.iter().map(|pool| match pool.addr() {
+            IpAddr::V4(v4) => Ipv4Addr::from_bits(v4.to_bits() + 1).into(),
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() + 1).into(),
+        })
+    }
+
     pub(super) fn parse(section: &Section<'_>, config: &Config) -> Result<Self, ConfigError> {
         let mut gateway = Self { pool: Vec::new(), masquerade: true };
         section.require("pool", |_| Ok(()))?;
@@ -42,9 +62,7 @@ fn pool(text: &str, aliases: Option<AliasRange>) -> Parsed<IpNet> {
         return Err(format!("{pool} is not a network from /{least} to /{most}"));
     }
     match aliases.map(AliasRange::as_network) {
-        Some(aliases) if aliases.contains(&pool) || pool.contains(&aliases) => {
-            Err(format!("{pool} overlaps the aliases"))
-        }
+        Some(aliases) if overlap(aliases, pool) => Err(format!("{pool} overlaps the aliases")),
         _ => Ok(pool),
     }
 }
@@ -79,4 +97,17 @@ pub fn is_ordinary(address: IpAddr) -> bool {
                 && !Hit::is_hit(address)
         }
     }
+}
+
+pub fn is_private(network: IpNet) -> bool {
+    PRIVATE_NETWORKS.iter().any(|private| private.contains(&network))
+}
+
+/// Whether a route is a default route or a part of one, such as 128.0.0.0/1 or 2000::/3.
+pub fn is_internet_route(network: IpNet) -> bool {
+    network.prefix_len() < 8 && !is_private(network)
+}
+
+pub fn overlap(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b) || b.contains(&a)
 }

@@ -1,6 +1,8 @@
 //! The files that people write. This one is hipd's config, whose keys docs/configuration.md describes.
 
 mod aliases;
+mod allow;
+mod blocked;
 mod confine;
 mod edit;
 mod feed;
@@ -27,13 +29,16 @@ use ipnet::IpNet;
 use zeroize::Zeroizing;
 
 pub use self::aliases::AliasRange;
+pub use self::allow::{AllowRule, Destination};
 pub use self::confine::Confine;
 pub use self::edit::{Editor, PeerChange};
 pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
     DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Scrutiny,
 };
-pub use self::gateway::{Gateway, is_ordinary, parse_network};
+pub use self::gateway::{
+    Gateway, PRIVATE_NETWORKS, is_internet_route, is_ordinary, is_private, overlap, parse_network,
+};
 pub use self::ports::Ports;
 pub use self::roster::{Roster, Subscriber, parse_date, parse_lifetime, parse_subscriber_name};
 pub use self::section::ConfigError;
@@ -71,7 +76,7 @@ pub struct Config {
     pub threads: Option<usize>,
     pub confine: Confine,
     /// What hosts that are not peers may open towards us. `None`: everything.
-    pub allow: Option<Vec<Ports>>,
+    pub allow: Option<Vec<AllowRule>>,
     pub offload: Offload,
     pub gateway: Option<Gateway>,
     pub policy: Option<Feed>,
@@ -96,8 +101,8 @@ pub struct Peer {
     pub keepalive: Keepalive,
     pub transport: Transport,
     pub compat: Option<Compat>,
-    /// What it may open towards us. `None`: everything.
-    pub allow: Option<Vec<Ports>>,
+    /// What it may open towards us. `None`: everything, or from a lease of ours the Internet.
+    pub allow: Option<Vec<AllowRule>>,
     pub register: Option<Service>,
     pub via: Vec<String>,
     /// The addresses of the peers in `via`.
@@ -109,6 +114,13 @@ pub struct Peer {
     pub forward: bool,
     /// A gateway takes one only from its uplink: any address that it took would be lost to its clients.
     pub takes_lease: bool,
+}
+
+impl Peer {
+    /// Whether it may have an address from our pool, if we have one.
+    pub fn gets_lease(&self) -> bool {
+        self.lease && self.forward
+    }
 }
 
 impl Default for Config {

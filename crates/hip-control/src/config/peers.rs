@@ -1,11 +1,14 @@
 //! From the `[[peer]]` tables to [`Peer`]s, with the rules that hold between them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, string};
-use super::{Address, AliasRange, Config, MAX_ADDRESSES, Peer, parse_network, ports, values};
+use super::{
+    Address, AliasRange, AllowRule, Config, Destination, MAX_ADDRESSES, Peer, is_internet_route,
+    parse_network, ports, values,
+};
 
 pub(super) const KEYS: &[&str] = &[
     "name",
@@ -68,7 +71,22 @@ pub(super) fn parse(sections: &[Section<'_>], config: &Config) -> Result<Vec<Pee
         let servers: Result<Vec<_>, _> = peers[index].via.iter().map(addresses_of).collect();
         peers[index].servers = servers.map_err(|message| section.error("via", message))?.concat();
     }
+
+    let servers: HashSet<String> = peers.iter().flat_map(|peer| peer.via.clone()).collect();
+    for (peer, section) in peers.iter_mut().zip(sections) {
+        // To use a host as a server or an exit is not to trust it, and anyone can forge a DNS answer.
+        let is_server = peer.register.is_some() || servers.contains(&peer.name);
+        if peer.allow.is_none() && (is_server || is_exit(peer) || peer.hit.is_none()) {
+            let forwards = section.get("forward", boolean)? == Some(true);
+            peer.allow =
+                Some(forwards.then_some(AllowRule::any(Destination::Lan)).into_iter().collect());
+        }
+    }
     Ok(peers)
+}
+
+fn is_exit(peer: &Peer) -> bool {
+    peer.routes.iter().copied().any(is_internet_route)
 }
 
 fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError> {
@@ -94,7 +112,7 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
     section.set_list("routes", &mut peer.routes, 0..=MAX_ROUTES, parse_network)?;
     section.set("lease", &mut peer.lease, boolean)?;
     // A default route leads to the Internet, which is not to reach the networks behind us.
-    peer.forward = peer.routes.iter().all(|route| route.prefix_len() > 1);
+    peer.forward = !is_exit(&peer);
     section.set("forward", &mut peer.forward, boolean)?;
     peer.takes_lease =
         peer.lease && !peer.routes.is_empty() && (config.gateway.is_none() || !peer.forward);

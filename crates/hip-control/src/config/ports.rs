@@ -63,7 +63,9 @@ impl fmt::Display for Ports {
 }
 
 /// `None` if the key is absent.
-pub(super) fn allow(section: &Section<'_>) -> Result<Option<Vec<Ports>>, ConfigError> {
+pub(super) fn allow<T: FromStr<Err = String> + PartialEq>(
+    section: &Section<'_>,
+) -> Result<Option<Vec<T>>, ConfigError> {
     let mut rules = section.get("allow", |_| Ok(Vec::new()))?;
     if let Some(rules) = &mut rules {
         section.set_list("allow", rules, 0..=MAX_RULES, str::parse)?;

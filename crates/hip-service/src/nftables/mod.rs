@@ -4,13 +4,15 @@ mod message;
 mod rule;
 
 use std::io;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP};
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
 pub use self::message::{Attributes, Message};
-pub use self::rule::{Field, Rule, octets};
+pub use self::rule::{Direction, Field, Rule, octets};
 use self::rule::{data, expression};
 use crate::netlink::Netlink;
 
@@ -99,6 +101,36 @@ impl Table {
         (message, NLM_F_CREATE)
     }
 
+    /// A set of addresses of one IP version. The ranges must not overlap.
+    pub fn address_set(
+        self,
+        name: &str,
+        is_ipv4: bool,
+        ranges: &[RangeInclusive<IpAddr>],
+    ) -> Vec<Change> {
+        let (key_type, key_len) = if is_ipv4 { (7, 4) } else { (8, 16) };
+        let set = self.message(libc::NFT_MSG_NEWSET, |table| {
+            let flagged = table.text(2, name).number(3, libc::NFT_SET_INTERVAL as u32);
+            flagged.number(4, key_type).number(5, key_len).number(10, 0)
+        });
+        let key = |address| Attributes::default().nested(1, data(&octets(address)));
+        // A range ends with an element for the first address after it, if there is one.
+        let bounds = |list: Attributes, range: &RangeInclusive<IpAddr>| {
+            let after: Option<IpAddr> = match *range.end() {
+                IpAddr::V4(v4) => v4.to_bits().checked_add(1).map(|bits| bits.to_be_bytes().into()),
+                IpAddr::V6(v6) => v6.to_bits().checked_add(1).map(|bits| bits.to_be_bytes().into()),
+            };
+            let end =
+                after.map(|after| key(after).number(3, libc::NFT_SET_ELEM_INTERVAL_END as u32));
+            [key(*range.start())].into_iter().chain(end).fold(list, |list, one| list.nested(1, one))
+        };
+        let elements = ranges.chunks(ELEMENTS_PER_MESSAGE).map(|ranges| {
+            let list = ranges.iter().fold(Attributes::default(), bounds);
+            self.message(libc::NFT_MSG_NEWSETELEM, |table| table.text(2, name).nested(3, list))
+        });
+        [set].into_iter().chain(elements).map(|message| (message, NLM_F_CREATE)).collect()
+    }
+
     pub fn add_elements(self, set: Set, keys: &[Vec<u8>]) -> Vec<Change> {
         self.elements(libc::NFT_MSG_NEWSETELEM, set, keys).map(|add| (add, NLM_F_CREATE)).collect()
     }
@@ -156,6 +188,17 @@ impl Nftables {
 
     pub fn has(&mut self, table: Table) -> bool {
         self.0.request([(table.message(libc::NFT_MSG_GETTABLE, |table| table), NLM_F_ACK)]).is_ok()
+    }
+
+    /// Folds the chains (`NFT_MSG_GETCHAIN`) or the rules (`NFT_MSG_GETRULE`) of all tables.
+    pub fn dump<V: Default>(
+        &mut self,
+        kind: i32,
+        add: impl FnMut(&mut V, Message),
+    ) -> io::Result<V> {
+        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16;
+        self.0
+            .dump(Message { kind, family: 0, resource: 0, attributes: Attributes::default() }, add)
     }
 
     /// For each rule of a table: its count, if it has a counter.

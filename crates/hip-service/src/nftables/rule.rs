@@ -17,11 +17,21 @@ const NAME_LEN: usize = libc::IFNAMSIZ;
 #[derive(Clone, Copy)]
 pub enum Field {
     Meta(i32),
+    /// An `NFT_CT_` constant. A rule that reads one does not match an untracked packet.
+    Connection(i32),
     Network(u32, u32),
     Transport(u32, u32),
 }
 
+/// Which end of a tracked connection has sent a packet.
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Original,
+    Reply,
+}
+
 impl Field {
+    pub const CONNECTION_MARK: Self = Self::Connection(libc::NFT_CT_MARK);
     pub const MARK: Self = Self::Meta(libc::NFT_META_MARK);
     pub const SOURCE_PORT: Self = Self::Transport(0, 2);
     pub const DESTINATION_PORT: Self = Self::Transport(2, 2);
@@ -66,6 +76,11 @@ impl Rule {
 
     pub fn to_link(self, name: &str) -> Self {
         self.is(Field::Meta(libc::NFT_META_OIFNAME), &padded(name))
+    }
+
+    /// For a packet after routing: this host has sent it, and has not forwarded it.
+    pub fn is_local(self) -> Self {
+        self.is(Field::Meta(libc::NFT_META_IIF), &[0; 4])
     }
 
     pub fn ether_type(self, kind: i32) -> Self {
@@ -116,7 +131,7 @@ impl Rule {
         for &field in fields {
             rule = rule.load(field, register);
             register += match field {
-                Field::Meta(_) => 1,
+                Field::Meta(_) | Field::Connection(_) => 1,
                 Field::Network(_, len) | Field::Transport(_, len) => len.div_ceil(4),
             };
         }
@@ -126,10 +141,20 @@ impl Rule {
     /// Of a connection that has been answered, or an ICMP error about one.
     pub fn is_established(self) -> Self {
         const ESTABLISHED_OR_RELATED: u32 = 0b110;
-        let state = self.with("ct", new().number(1, REGISTER).number(2, libc::NFT_CT_STATE as u32));
-        state
-            .bitwise(&ESTABLISHED_OR_RELATED.to_ne_bytes(), &[0; 4])
-            .compare(libc::NFT_CMP_NEQ, &[0; 4])
+        self.has_any_bit(
+            Field::Connection(libc::NFT_CT_STATE),
+            &ESTABLISHED_OR_RELATED.to_ne_bytes(),
+        )
+    }
+
+    /// Of a connection that has not been answered.
+    pub fn is_new(self) -> Self {
+        const NEW: u32 = 0b1000;
+        self.has_any_bit(Field::Connection(libc::NFT_CT_STATE), &NEW.to_ne_bytes())
+    }
+
+    pub fn direction(self, direction: Direction) -> Self {
+        self.is(Field::Connection(libc::NFT_CT_DIRECTION), &[direction as u8])
     }
 
     /// Matches so many packets a second, and as many in a burst.
@@ -185,6 +210,12 @@ impl Rule {
         marked.with("meta", new().number(2, libc::NFT_META_MARK as u32).number(3, REGISTER))
     }
 
+    pub fn add_connection_mark(self, bits: u32) -> Self {
+        let loaded = self.load(Field::CONNECTION_MARK, REGISTER);
+        let marked = loaded.bitwise(&(!bits).to_ne_bytes(), &bits.to_ne_bytes());
+        marked.with("ct", new().number(2, libc::NFT_CT_MARK as u32).number(4, REGISTER))
+    }
+
     pub fn no_tracking(self) -> Self {
         self.with("notrack", new())
     }
@@ -229,6 +260,7 @@ impl Rule {
         let destination = new().number(1, register);
         let (base, offset, len) = match field {
             Field::Meta(key) => return self.with("meta", destination.number(2, key as u32)),
+            Field::Connection(key) => return self.with("ct", destination.number(2, key as u32)),
             Field::Network(offset, len) => (libc::NFT_PAYLOAD_NETWORK_HEADER, offset, len),
             Field::Transport(offset, len) => (libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, len),
         };

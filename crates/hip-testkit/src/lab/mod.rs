@@ -5,6 +5,7 @@ pub mod crowd;
 pub mod flood;
 mod host;
 pub mod hotspot;
+pub mod internet;
 mod manager;
 mod process;
 pub mod roaming;

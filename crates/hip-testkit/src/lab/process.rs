@@ -62,6 +62,11 @@ impl Process {
         self.child.id()
     }
 
+    /// The file that takes its output, and that outlives it.
+    pub fn log(&self) -> PathBuf {
+        self.log.clone()
+    }
+
     /// Standard output and standard error so far.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()

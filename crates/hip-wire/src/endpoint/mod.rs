@@ -134,6 +134,11 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Tells whether [`Endpoint::set_config`] would take these settings, and changes nothing.
+    pub fn check_config(&self, config: &Config) -> Result<(), Error> {
+        config.clone().fitted_to(&*self.host.provider).map(drop)
+    }
+
     /// Admits the hosts for which `is_guest` holds, beside those that [`Config::accept`] does.
     ///
     /// Call it again when the answers change: associations that are no longer admitted then close.

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use hip_control::config::Config;
 use hip_control::protocol::Host;
+use hip_linux::Inventory;
 use hip_wire::Hit;
 
 use super::{Findings, Verdict};
@@ -83,7 +84,13 @@ pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
         format!("hipd {} runs with the HIT {}", host.version, host.hit),
     );
     host.warnings.iter().for_each(|warning| findings.add("daemon", Verdict::Warning, warning));
-    if host.addresses.is_empty() {
+    host.problems.iter().for_each(|problem| findings.add("kernel", Verdict::Problem, problem));
+    let inventory = Inventory::read(host.interface.as_deref()).unwrap_or_default();
+    let link_local: Vec<&str> = inventory.link_local_links().collect();
+    if host.addresses.is_empty() && !link_local.is_empty() {
+        let links = link_local.join(", ");
+        findings.add("uplink", Verdict::Ok, format!("only link-local addresses, on {links}"));
+    } else if host.addresses.is_empty() {
         findings.add(
             "uplink",
             Verdict::Problem,
@@ -93,17 +100,28 @@ pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
         let addresses: Vec<_> = host.addresses.iter().map(IpAddr::to_string).collect();
         findings.add("uplink", Verdict::Ok, addresses.join(", "));
     }
-    let is_multihomed = host.addresses.iter().filter(|address| address.is_ipv4()).count() > 1;
-    if is_multihomed && sysctl("ipv4/conf/all/rp_filter").as_deref() == Some("1") {
-        let message = "strict reverse-path filtering drops what arrives on a spare uplink; set net.ipv4.conf.all.rp_filter=2";
+    // The higher of the two settings holds, and 1 is the strict one.
+    let mode = |link: &str| sysctl(&format!("ipv4/conf/{link}/rp_filter"));
+    let is_strict = |link: &&str| mode("all").max(mode(link)).as_deref() == Some("1");
+    let uplinks: Vec<&str> = inventory.ipv4_uplinks().collect();
+    if let Some(link) = uplinks.iter().copied().find(is_strict).filter(|_| uplinks.len() > 1) {
+        let message = format!(
+            "strict reverse-path filtering on {link} drops what arrives while it is the spare uplink; \
+             set net.ipv4.conf.all.rp_filter=2"
+        );
         findings.add("uplink", Verdict::Warning, message);
     }
     if let (Some(interface), Ok(hit)) = (&host.interface, host.hit.parse()) {
         findings.judge("interface", examine_interface(interface, hit));
-        findings.judge("guard", match host.guard {
-            true => Ok("nftables keeps HITs off the other interfaces".into()),
-            false => Err("the nftables table is missing, so a plain packet can pose as a peer; `hipctl reload` puts it back".into()),
-        });
+        findings.judge(
+            "guard",
+            match host.guard {
+                true => Ok("nftables keeps HITs off the other interfaces".into()),
+                false => {
+                    Err("nftables refuses our tables, so a plain packet can pose as a peer".into())
+                }
+            },
+        );
     }
 }
 

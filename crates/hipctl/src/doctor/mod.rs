@@ -1,5 +1,6 @@
 //! `doctor`: finds what is wrong with this host and with a peer, with the daemon up or down.
 
+mod firewall;
 mod host;
 mod peer;
 
@@ -66,6 +67,7 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
     match &status {
         Ok(status) => {
             host::examine_running(&mut findings, &status.host);
+            firewall::examine(&mut findings, &config, &status.host);
             status.peers.iter().for_each(|peer| peer::examine_registration(&mut findings, peer));
         }
         Err(error) => {

@@ -1,5 +1,6 @@
 //! Giving peers their IPv4 aliases, and keeping those in the state file.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use hip_control::state::State;
@@ -16,33 +17,36 @@ impl Daemon {
 
     /// For whenever the peers or the range in use may have changed.
     pub(super) fn refresh_aliases(&mut self) {
-        let Some(interface) = &self.interface else { return };
-        let range = interface.aliases.range().filter(|&range| Some(range) == self.config.aliases);
-        let index = interface.index;
-        self.resolver.iter_mut().for_each(|resolver| resolver.set_aliases(range));
-        let table = range.map(|range| {
+        let mut peers = HashMap::new();
+        if let Some(range) = self.config.aliases.filter(|_| self.kernel.is_some()) {
             let (hits, before) = (self.peers.named_hits(), self.state.clone());
             self.state.assign_aliases(range, &hits);
             if self.state != before {
                 self.save_state();
             }
-            let mut peers = self.state.aliases(range);
-            peers.retain(|&hit, _| self.peers.config(hit).is_some());
-            AliasTable { own: range.own(), peers }
-        });
+            peers = self.state.aliases(range);
+        }
+        let Some(kernel) = &mut self.kernel else { return };
+        kernel.settings_mut().set_assigned_aliases(peers.values().copied().collect());
+        peers.retain(|&hit, _| self.peers.config(hit).is_some());
+        self.resolver.iter_mut().for_each(|resolver| resolver.set_aliases(kernel.aliases()));
+        let table = kernel.aliases().map(|range| AliasTable { own: range.own(), peers });
+        if table.is_none() && self.config.aliases.is_some() {
+            // Only the assigned ones are blocked now.
+            self.refresh.request();
+        }
         if table != self.aliases {
-            self.dataplane.set_aliases(table.as_ref(), index);
+            self.dataplane.set_aliases(table.as_ref(), kernel.tunnel().index);
             self.aliases = table;
         }
     }
 
-    pub(super) fn alias_warnings(&self) -> impl Iterator<Item = String> {
+    pub(super) fn alias_warning(&self) -> Option<String> {
         let lacking =
             self.aliases.as_ref().map(|table| self.peers.named_hits().len() - table.peers.len());
-        let full = lacking.filter(|&count| count > 0).map(|count| {
-            format!("the range in `aliases` is full; peers without an alias: {count}")
-        });
-        self.interface.iter().filter_map(|interface| interface.aliases.problem.clone()).chain(full)
+        lacking
+            .filter(|&count| count > 0)
+            .map(|count| format!("the range in `aliases` is full; peers without an alias: {count}"))
     }
 
     /// If that fails, the state lives on in memory, and the next change or reload tries again.

@@ -5,11 +5,13 @@ mod compat;
 mod describe;
 mod events;
 mod gateway;
+mod kernel;
 mod keylog;
 mod metrics;
 mod names;
 mod network;
 mod peers;
+mod policy;
 mod reload;
 mod requests;
 mod shutdown;
@@ -31,6 +33,8 @@ use tokio::sync::mpsc;
 use tracing::{debug, warn};
 
 use self::gateway::Tunnels;
+use self::kernel::Kernel;
+pub(crate) use self::kernel::block_for;
 use self::keylog::KeyLog;
 use self::metrics::Totals;
 use self::names::{Lookups, Resolver, Unpinned};
@@ -39,8 +43,7 @@ use self::peers::Peers;
 use self::requests::Waiter;
 use self::shutdown::Shutdown;
 use crate::dataplane::{AliasTable, Command, ControlPacket, DataPlane, Notice, Rejection, Report};
-use crate::kernel::interface::Interface;
-use crate::kernel::network::KernelNetwork;
+use hip_linux::KernelNetwork;
 use hip_service::clock::{self, Alarm, ResumeWatch};
 use hip_service::confine::Confined;
 use hip_service::control_socket::{Call, ControlSocket};
@@ -63,11 +66,10 @@ struct Daemon {
     /// Why the data plane has stopped.
     failure: Option<std::io::Error>,
     monitor: Monitor,
-    /// `None` without the privileges for nftables.
-    table_monitor: Option<Monitor>,
     network: KernelNetwork,
     refresh: Refresh,
-    interface: Option<Interface>,
+    /// `None` without an interface.
+    kernel: Option<Kernel>,
     confined: Confined,
     supervisor: Supervisor,
     warnings: Vec<String>,
@@ -157,7 +159,7 @@ impl Daemon {
                 rung = alarm.wait_until(deadline) => rung.context("the timer failed")?,
                 Some(packet) = self.dataplane.control_packets.recv() => self.handle_control_packets(packet),
                 _ = self.monitor.changed() => self.refresh.request(),
-                () = network::table_changed(self.table_monitor.as_ref()), if self.tunnels.is_in_use() => self.refresh_routes(),
+                () = Kernel::tables_changed(self.kernel.as_mut()) => self.refresh.request(),
                 () = resume_watch.resumed() => self.handle_resume(),
                 _ = signals.thaw.recv() => self.handle_resume(),
                 Some(notice) = self.dataplane.notices.recv() => self.handle_notice(notice),

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hip_control::config::{Config, Peer};
+use hip_control::leases::LeaseFile;
 use hip_control::protocol::{Reloaded, Response};
 use hip_control::state::State;
 use hip_wire::Hit;
 
-use super::start::{install_guard, needs, open_relay};
-use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, compat, names};
-use crate::dataplane::{Command, Policy};
+use super::start::{needs, open_relay};
+use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, compat, kernel, names};
+use crate::dataplane::Command;
 use hip_service::clock;
 use hip_service::journal::Importance;
 
@@ -51,6 +52,12 @@ impl Daemon {
         State::load(&new)?;
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
         let relay = open_relay(&mut new)?;
+        self.endpoint.check_config(&new.protocol)?;
+        let is_new_gateway = new.gateway.is_some() && self.config.gateway.is_none();
+        let leases = is_new_gateway.then(|| LeaseFile::load(&new)).transpose()?;
+        if new.gateway != self.config.gateway {
+            kernel::ensure_pool_is_free(&new)?;
+        }
         let keylog = new.keylog.as_deref().map(KeyLog::open).transpose()?;
         let restart_feed = |settings| ListFeed::start(settings, self.feed.as_ref());
         let feed = new.policy.as_ref().map(restart_feed).transpose()?;
@@ -58,11 +65,14 @@ impl Daemon {
         let metrics_server = moved_metrics
             .map(|address| MetricsServer::start(address, self.call_sender.clone()))
             .transpose()?;
+        if let Some(kernel) = &mut self.kernel {
+            kernel
+                .reconfigure(&new, &self.state, |peer| self.tunnels.lease_from(peer).into_iter())?;
+        }
 
-        let old = &self.config;
-        let is_network_affected = (&old.uplinks, old.mtu, &old.protocol.esp_suites)
-            != (&new.uplinks, new.mtu, &new.protocol.esp_suites)
-            || old.aliases.or(new.aliases).is_some();
+        // From here on nothing fails.
+        kernel::store_blocked(&new);
+        let is_network_affected = self.config.uplinks != new.uplinks;
         relay.into_iter().for_each(|sockets| self.dataplane.command(Command::OpenRelay(sockets)));
         if new.aliases.is_some() || new.peers.iter().any(|peer| peer.dns.is_some()) {
             self.save_state();
@@ -74,10 +84,10 @@ impl Daemon {
         // Peers and subscribers first, so that a guest who becomes one is never without a right to stay.
         let reloaded = self.apply_peers(std::mem::take(&mut new.peers));
         self.config = new;
+        self.restore_leases(leases);
         self.refresh_policy();
         self.refresh_subscribers();
-        self.endpoint.set_config(clock::now(), self.config.protocol.clone())?;
-        self.config.interface.iter().for_each(|name| install_guard(name));
+        self.endpoint.set_config(clock::now(), self.config.protocol.clone()).ok();
         if is_network_affected && self.refresh_network().is_err() {
             self.refresh.request();
         }
@@ -133,15 +143,6 @@ impl Daemon {
         }
         reloaded.removed.extend(old.into_keys());
         reloaded
-    }
-
-    /// Gives the data plane the `allow` rules. It must have a peer's before that peer's keys.
-    pub(super) fn refresh_policy(&mut self) {
-        let guests = self.config.allow.as_deref().map(Into::into);
-        let rules = |hit| Some((hit, self.peers.config(hit)?.allow.as_deref().map(Into::into)));
-        let peers = self.peers.named_hits().into_iter().filter_map(rules);
-        let peers = peers.filter(|(_, rules)| *rules != guests).collect();
-        self.dataplane.set_policy(Policy { peers, guests });
     }
 
     pub(super) fn configure_peer(&mut self, hit: Hit, peer: Peer) {

@@ -23,6 +23,7 @@ impl Daemon {
         self.supervisor.stopping();
         self.control_socket = None;
         self.unpinned.clear();
+        self.tunnels.stop_storing();
         let (servers, others): (Vec<Hit>, Vec<Hit>) = self
             .peers
             .hits()

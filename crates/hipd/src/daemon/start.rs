@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use hip_control::config::Config;
 use hip_control::identity::{self, OwnHits};
+use hip_control::leases::LeaseFile;
 use hip_control::protocol::PublicKey;
 use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
@@ -15,13 +16,12 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::{
-    Daemon, Journal, KeyLog, ListFeed, Lookups, MetricsServer, Peers, Refresh, Resolver, Totals,
-    Tunnels, compat, names,
+    Daemon, Journal, Kernel, KeyLog, ListFeed, Lookups, MetricsServer, Peers, Refresh, Resolver,
+    Totals, Tunnels, compat, kernel, names,
 };
 use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
-use crate::kernel::guard;
-use crate::kernel::interface::Interface;
-use crate::kernel::network::KernelNetwork;
+use crate::kernel::interface;
+use hip_linux::KernelNetwork;
 use hip_service::clock;
 use hip_service::confine::{self, Needs};
 use hip_service::control_socket::{self, ControlSocket};
@@ -53,6 +53,8 @@ impl Daemon {
         own.all().try_for_each(|hit| config.check_own_hit(hit))?;
         // Before anything changes on the host, see that the port is free.
         Sockets::open(&config, 1, &mut Vec::new())?;
+        kernel::ensure_pool_is_free(&config)?;
+        let leases = config.gateway.as_ref().map(|_| LeaseFile::load(&config)).transpose()?;
         let (call_sender, calls) = mpsc::channel(control_socket::MAX_CLIENTS);
         let metrics_server = config
             .metrics
@@ -61,38 +63,40 @@ impl Daemon {
 
         // Before the first look at the network, so that no change falls between.
         let monitor = Monitor::of_network().context("cannot watch the network")?;
-        let (mut interface, mut queues) = (None, Vec::new());
+        let (mut kernel, mut queues) = (None, Vec::new());
         if let Some(name) = &config.interface {
-            let (made, devices) = Interface::create(name, own, &config, || install_guard(name))?;
-            (interface, queues) = (Some(made), devices.into_iter().map(Tun::new).collect());
+            let (index, devices) = interface::create(name, &config)?;
+            kernel = Some(Kernel::start(&config, &state, own, index)?);
+            queues = devices.into_iter().map(Tun::new).collect();
         }
         let (threads, mut warnings) = (queues.len().max(1), Vec::new());
-        if interface.is_some() && config.threads.is_some_and(|wanted| wanted != threads) {
+        if kernel.is_some() && config.threads.is_some_and(|wanted| wanted != threads) {
             warnings.push("the data plane has one thread: more need CAP_BPF and Linux 4.16".into());
         }
         let sockets = Sockets::open(&config, threads, &mut warnings)?;
         config.protocol.steering_bits = threads.ilog2() as u8;
         endpoint.set_config(clock::now(), config.protocol.clone())?;
-        let tunnel = interface.as_ref().map(|interface| interface.index);
+        let tunnel = kernel.as_ref().map(|kernel| kernel.tunnel().index);
         let network =
-            KernelNetwork::read(&config, tunnel).context("cannot read the addresses and routes")?;
+            KernelNetwork::read(&config).context("cannot read the addresses and routes")?;
         endpoint.set_network(clock::now(), network.clone());
         let resolver = tunnel.filter(|_| config.resolver && names::HAS_DNS).and_then(|index| {
             let complain = |error: &_| {
                 warnings.push(format!("NAME.hip is not served: port 53: {error}; use `hipctl hosts`, and set resolver = false"))
             };
-            let aliases = interface.as_ref().and_then(|interface| interface.aliases.range());
+            let aliases = kernel.as_ref().and_then(Kernel::aliases);
             Resolver::open(hit, index, aliases).inspect_err(complain).ok()
         });
 
         let supervisor = Supervisor::connect();
         // Nothing before this may start a thread.
         let confined =
-            confine::enter(&config.confine, &needs(&config_path, &config), interface.is_some())?;
+            confine::enter(&config.confine, &needs(&config_path, &config), kernel.is_some())?;
         let keylog = config.keylog.as_deref().map(KeyLog::open).transpose()?;
         let feed =
             config.policy.as_ref().map(|settings| ListFeed::start(settings, None)).transpose()?;
 
+        kernel::store_blocked(&config);
         let peers = std::mem::take(&mut config.peers);
         let mut daemon = Self {
             dataplane: DataPlane::start(own, sockets, queues)?,
@@ -102,10 +106,9 @@ impl Daemon {
             endpoint,
             own,
             monitor,
-            table_monitor: tunnel.and_then(|_| Monitor::of_table("hipd", 0).ok()),
             network,
             refresh: Refresh::default(),
-            interface,
+            kernel,
             confined,
             supervisor,
             warnings,
@@ -130,6 +133,7 @@ impl Daemon {
             control_socket: None,
         };
         relay.into_iter().for_each(|sockets| daemon.dataplane.command(Command::OpenRelay(sockets)));
+        daemon.restore_leases(leases);
         daemon.apply_peers(peers);
         daemon.refresh_policy();
         daemon.refresh_aliases();
@@ -146,7 +150,7 @@ impl Daemon {
             .warnings
             .iter()
             .cloned()
-            .chain(daemon.alias_warnings())
+            .chain(daemon.alias_warning())
             .for_each(|warning| warn!("{warning}"));
         info!(%hit, interface = daemon.config.interface, port = daemon.config.port, "ready");
         Ok(daemon)
@@ -170,14 +174,6 @@ pub(super) fn open_relay(config: &mut Config) -> Result<Option<RelaySockets>> {
     let sockets = RelaySockets::open(config)?;
     config.protocol.relay_ports = sockets.ports();
     Ok(Some(sockets))
-}
-
-pub(super) fn install_guard(interface: &str) {
-    if let Err(error) = guard::install(interface) {
-        warn!(
-            "nftables is not available ({error}), so a plain packet from the local network can pose as a peer"
-        );
-    }
 }
 
 fn load_or_make_identity(path: &Path) -> Result<Identity> {

@@ -4,9 +4,8 @@ use hip_control::config::transport_name;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
 use hip_wire::{AssociationStatus, Hit, Network, Path, PathReason};
 
-use super::{Daemon, ListFeed, Resolver, Unpinned, describe, keylog};
+use super::{Daemon, Kernel, ListFeed, Resolver, Unpinned, describe, keylog};
 use crate::dataplane::Counters;
-use crate::kernel::guard;
 use hip_service::clock;
 
 impl Daemon {
@@ -25,30 +24,29 @@ impl Daemon {
     }
 
     pub(super) fn host(&self) -> Host {
-        let guard = self.interface.is_some() && guard::is_installed();
-        let unguarded = (self.interface.is_some() && !guard)
-            .then(|| "the guard is off, so a plain packet can pose as a peer".into());
+        let report = self.kernel.as_ref().map(Kernel::report).cloned().unwrap_or_default();
         let keylog = self.keylog.as_ref().map(|_| keylog::WARNING.into());
         let records = self
             .peers
             .named_hits()
             .into_iter()
             .filter_map(|hit| self.peers.get(hit)?.lookup.record_error.clone());
-        let passing = self.alias_warnings().chain(self.unsaved_state.clone()).chain(records);
-        let tunnel = self.interface.as_ref().and_then(|interface| interface.tunnel.problem.clone());
-        let passing = passing.chain(tunnel).chain(self.feed.iter().flat_map(ListFeed::warnings));
+        let unsaved = self.unsaved_state.clone().into_iter().chain(self.tunnels.problem());
+        let passing = report.warnings.into_iter().chain(self.alias_warning()).chain(unsaved);
+        let passing = passing.chain(records).chain(self.feed.iter().flat_map(ListFeed::warnings));
         Host {
             hit: self.endpoint.hit().to_string(),
             hit_v1: self.own.v1.map(|hit| hit.to_string()),
             version: env!("CARGO_PKG_VERSION").into(),
             config: self.config_path.clone(),
             interface: self.config.interface.clone(),
-            mtu: self.interface.as_ref().map(|interface| interface.mtu),
+            mtu: self.kernel.as_ref().map(|kernel| kernel.tunnel().mtu),
             port: self.config.port,
             puzzle: self.endpoint.puzzle_difficulty(clock::now()),
             threads: self.dataplane.threads(),
             addresses: self.network.addresses(),
-            guard,
+            guard: self.kernel.as_ref().is_some_and(Kernel::is_guarded),
+            problems: report.problems,
             alias: self.aliases.as_ref().map(|table| table.own),
             resolver: self.resolver.as_ref().map(Resolver::address),
             resolver_announced: self.resolver.as_ref().is_some_and(Resolver::is_announced),
@@ -57,14 +55,7 @@ impl Daemon {
             inner_addresses: self.own_inner_addresses(),
             confinement: self.confined.status.clone(),
             policy: self.feed.as_ref().map(ListFeed::status),
-            warnings: self
-                .warnings
-                .iter()
-                .cloned()
-                .chain(unguarded)
-                .chain(keylog)
-                .chain(passing)
-                .collect(),
+            warnings: self.warnings.iter().cloned().chain(keylog).chain(passing).collect(),
         }
     }
 

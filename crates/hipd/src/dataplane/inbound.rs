@@ -263,8 +263,8 @@ impl Worker {
                 return Err("not_allowed");
             }
         }
-        if let Some(rules) = &sa.rules
-            && let Err(denial) = self.filter.admit(peer, rules, opened.next_header, payload)
+        if let Err(denial) =
+            self.filter.admit(peer, sa.rules.as_deref(), opened.next_header, payload)
         {
             self.deny(denial, peer, opened.next_header, payload);
             return Ok(None);

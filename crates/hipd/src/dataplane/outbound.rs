@@ -171,10 +171,8 @@ impl Worker {
             return self.hold(peer, frame);
         }
 
-        if let Some(rules) = &link.rules {
-            let payload = &frame[VIRTIO_HEADER_LEN + stripped_len..];
-            self.filter.note_sent(peer, rules, next_header, payload);
-        }
+        let payload = &frame[VIRTIO_HEADER_LEN + stripped_len..];
+        self.filter.note_sent(peer, link.rules.as_deref(), next_header, payload);
         let sent = link.sent.get_or_insert_with(|| {
             self.links.unreported.senders.push(peer);
             Default::default()

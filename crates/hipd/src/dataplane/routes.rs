@@ -1,7 +1,6 @@
 //! Which peer each ordinary address lies behind. It decides both where a packet goes and whether
 //! one may come in.
 
-use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
 use hip_control::config::is_ordinary;
@@ -9,6 +8,7 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 
 use super::offload::Carried;
+use super::prefix_map::PrefixMap;
 
 #[derive(Clone, Copy)]
 pub(crate) enum RouteChange {
@@ -20,25 +20,17 @@ pub(crate) enum RouteChange {
 
 #[derive(Default)]
 pub(super) struct Routes {
-    owners: HashMap<IpNet, Hit>,
-    /// How many networks have each prefix length: for IPv6, and for IPv4.
-    lengths: [BTreeMap<u8, usize>; 2],
+    owners: PrefixMap<Hit>,
     aliases: Option<IpNet>,
 }
 
 impl Routes {
     pub(super) fn apply(&mut self, change: RouteChange) {
-        let (network, before, after) = match change {
-            RouteChange::Set(network, peer) => {
-                (network, self.owners.insert(network, peer), Some(peer))
-            }
-            RouteChange::Remove(network) => (network, self.owners.remove(&network), None),
-            RouteChange::Aliases(range) => return self.aliases = range,
-        };
-        let lengths = &mut self.lengths[usize::from(network.addr().is_ipv4())];
-        let count = lengths.entry(network.prefix_len()).or_default();
-        *count = *count + usize::from(after.is_some()) - usize::from(before.is_some());
-        lengths.retain(|_, count| *count > 0);
+        match change {
+            RouteChange::Set(network, peer) => self.owners.set(network, Some(peer)),
+            RouteChange::Remove(network) => self.owners.set(network, None),
+            RouteChange::Aliases(range) => self.aliases = range,
+        }
     }
 
     /// The peer for an application's packet, if that is for an ordinary address that we route.
@@ -68,10 +60,7 @@ impl Routes {
 
     #[inline]
     pub(super) fn owner(&self, address: IpAddr) -> Option<Hit> {
-        let lengths = self.lengths[usize::from(address.is_ipv4())].keys().rev();
-        let mut networks = lengths.filter_map(|&len| IpNet::new(address, len).ok());
-        self.may_travel(address)
-            .then(|| networks.find_map(|network| self.owners.get(&network.trunc()).copied()))?
+        self.may_travel(address).then(|| self.owners.get(address))?
     }
 }
 

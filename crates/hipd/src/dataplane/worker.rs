@@ -118,9 +118,7 @@ impl Worker {
                 Err(Errno::EINTR) => continue,
                 count => count?,
             };
-            if !self.filter.policy.is_empty() {
-                self.filter.now = clock::now();
-            }
+            self.filter.now = clock::now();
             for event in &ready[..count] {
                 match event.data() {
                     DOORBELL if !self.take_orders(orders) => return Ok(()),
@@ -172,7 +170,7 @@ impl Worker {
                 Ok(Order::Route(change)) => self.routes.apply(change),
                 Ok(Order::SetPolicy(policy)) => {
                     self.links.apply(&policy);
-                    (self.filter.policy, self.filter.now) = (policy, clock::now());
+                    self.filter.set_policy(policy);
                 }
                 Ok(Order::ExpectRelaying) => self.crew_relays = true,
                 Ok(Order::Sync(reply)) => _ = reply.send(self.snapshot()),
@@ -220,11 +218,11 @@ impl Worker {
         match command {
             Command::Transmit(transmit, interface) => self.transmit(transmit, interface),
             Command::InstallInbound { peer, spi, opener } => {
-                self.links.install_inbound(peer, spi, opener, self.filter.policy.rules_for(peer))
+                self.links.install_inbound(peer, spi, opener, self.filter.rules_for(peer))
             }
             Command::RemoveInbound { spi } => self.links.remove_inbound(spi),
             Command::InstallOutbound { peer, spi, sealer } => {
-                self.links.install_outbound(peer, spi, sealer, self.filter.policy.rules_for(peer))
+                self.links.install_outbound(peer, spi, sealer, self.filter.rules_for(peer))
             }
             Command::SetPath { peer, way, is_verified, mtu } => {
                 self.open_way(peer, |link| link.set_way(way, is_verified, mtu))

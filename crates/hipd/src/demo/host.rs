@@ -12,12 +12,13 @@ use anyhow::{Result, bail};
 use hip_control::protocol::Request;
 use hip_control::{client, identity};
 use hip_crypto::KeyAlgorithm;
+use hip_linux::Routing;
 use hip_wire::Hit;
+use ipnet::IpNet;
 use nix::net::if_::if_nametoindex;
 use serde::de::DeserializeOwned;
 
 use super::sandbox::Namespace;
-use crate::kernel::routing::Routing;
 
 const CABLE: &str = "eth0";
 
@@ -44,7 +45,7 @@ impl Host {
                 let (mut routing, cable) = (Routing::open()?, if_nametoindex(CABLE)?);
                 routing.set_link_up(if_nametoindex("lo")?)?;
                 routing.set_link_up(cable)?;
-                Ok(routing.add_address(cable, host.address.into(), 24)?)
+                Ok(routing.join_network(cable, IpNet::new(host.address.into(), 24)?)?)
             })
         })
     }
@@ -53,8 +54,8 @@ impl Host {
     pub(super) fn move_to(&self, address: Ipv4Addr) -> Result<()> {
         self.namespace.run(|| {
             let (mut routing, cable) = (Routing::open()?, if_nametoindex(CABLE)?);
-            routing.remove_address(cable, self.address.into(), 24)?;
-            Ok(routing.add_address(cable, address.into(), 24)?)
+            routing.leave_network(cable, IpNet::new(self.address.into(), 24)?)?;
+            Ok(routing.join_network(cable, IpNet::new(address.into(), 24)?)?)
         })
     }
 

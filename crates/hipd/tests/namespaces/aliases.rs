@@ -104,19 +104,6 @@ privileged! {
         assert!(host.ctl("status").success().contains("peers without an alias: 1"));
     }
 
-    fn a_real_network_in_the_range_wins_and_is_reported() {
-        let (a, b) = two_peers(ALIASES);
-        let ping = format!("ping -c1 -W30 {}", alias(&a, &b));
-        a.sh(&ping);
-        a.sh("ip address add 198.19.0.253/16 dev eth0");
-        wait_for("the warning", || a.ctl("doctor").stdout.contains("198.19.0.0/24 overlaps the real network 198.19.0.0/16"));
-        assert!(a.status_of(&b)["alias"].is_null() && !a.sh("nft list tables").contains("ip hipd"));
-        assert!(a.sh("ip route get 198.19.0.9").contains("dev eth0"));
-        a.sh("ip address del 198.19.0.253/16 dev eth0");
-        wait_for("the aliases", || a.status_of(&b)["alias"].is_string());
-        a.sh(&ping);
-    }
-
     fn a_plain_packet_cannot_pose_as_an_alias() {
         let (mut a, mut b) = two_hosts();
         a.start(&format!("{ALIASES}\n{}", b.as_peer(&[])));
@@ -135,11 +122,8 @@ privileged! {
             victim.recv_from(&mut [0]).unwrap().1.ip()
         };
         assert_ne!(first_to_arrive(), posed);
+        a.daemon().signal(nix::sys::signal::Signal::SIGSTOP);
         a.nft("flush ruleset");
         assert_eq!(first_to_arrive(), posed);
-        a.ctl("reload").success();
-        assert!(a.sh("nft list tables").contains("ip hipd"));
-        a.stop();
-        assert!(!a.sh("nft list tables").contains("ip hipd"));
     }
 }

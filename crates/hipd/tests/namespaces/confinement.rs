@@ -56,7 +56,7 @@ fn reload_and_move(a: &Host, b: &Host, settings: &str) {
     let more = "aliases = '198.19.0.0/24'\nkeylog = 'keys'\ngateway.pool = '10.139.0.0/16'";
     a.configure(&format!("{settings}\n{more}\n{}", b.as_peer(&["192.0.2.2"])));
     assert_eq!(a.json("reload")["needs_restart"], serde_json::json!([]));
-    assert_eq!(a.sh("cat /proc/sys/net/ipv4/ip_forward"), "1\n");
+    assert_eq!(a.sh("cat /proc/sys/net/ipv4/conf/eth0/forwarding"), "1\n");
     let transfer = Transfer::start(a, b);
     a.sh("ip -6 address flush dev eth0; ip address del 192.0.2.1/24 dev eth0; ip address add 192.0.2.3/24 dev eth0");
     transfer.advance();

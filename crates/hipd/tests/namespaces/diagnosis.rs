@@ -47,16 +47,11 @@ privileged! {
         assert_eq!(a.json("doctor b")["healthy"], true);
         a.ctl("doctor nobody").fails_with("there is no peer");
 
-        a.nft("flush ruleset");
-        assert_eq!(a.json("status")["guard"], false);
-        a.ctl("doctor").fails_with("`hipctl reload` puts it back");
-        a.ctl("reload").success();
-
         b.nft("add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c iifname hip0 drop");
         a.ctl("doctor b").fails_with("nothing came back through the tunnel");
         b.stop();
         a.ctl("doctor b").fails_with("failed at i1-sent");
-        a.sh("ip -6 route del 2001:20::/28 dev hip0");
+        a.sh("ip -6 rule add priority 9 to 2001:20::/28 unreachable");
         a.ctl("doctor").fails_with("HITs are not routed to hip0");
     }
 

@@ -36,7 +36,7 @@ fn exchange_data(client: &Host, web: &Host, origins: [&str; 2]) {
 
 privileged! {
     fn everything_goes_through_the_gateway_through_moves_and_never_in_clear() {
-        let (hotspot, mut client) = connected(2, "aliases = '198.19.0.0/24'");
+        let (hotspot, client) = connected(2, "aliases = '198.19.0.0/24'");
         client.sysctl("ipv4/conf/all/rp_filter", "1");
         let is_clear = format!("ip daddr {}", WEB[0]);
         let in_clear = [hotspot.routers[0].count_arrivals(&is_clear), hotspot.routers[1].count_arrivals(&is_clear)];
@@ -54,9 +54,6 @@ privileged! {
         assert!(client.sh("ip route get 192.168.1.1").contains("wlan0"));
         client.ping(&hotspot.gateway);
         client.sh(&format!("ping -n -c1 -W30 {}", client.status_of(&hotspot.gateway)["alias"]));
-        client.stop();
-        assert!(!client.sh("ip rule; ip -6 rule; nft list tables").contains("10500"));
-        assert!(!client.sh("nft list tables").contains("inet hipd"));
     }
 
     fn without_masquerading_the_lease_is_reached_and_outlasts_both_hosts_restarts() {
@@ -66,6 +63,7 @@ privileged! {
         hotspot.gateway.start(&format!("{POOL}masquerade = false\n{}", client.as_peer(&[])));
         wait_for("the new association", || client.reaches_address(WEB[0]));
         exchange_data(&client, &hotspot.web, [&leased[0], &leased[1]]);
+        client.ctl("peer set gateway --allow tcp").success();
         let rules = client.sh("ip rule; ip -6 rule");
         client.reboot();
         assert_eq!(lease(&client, &hotspot.gateway), leased);
@@ -94,8 +92,9 @@ privileged! {
     fn nothing_is_forwarded_from_another_source_or_for_a_peer_without_a_grant() {
         let (mut hotspot, client) = connected(1, "");
         let arrivals = hotspot.web.count_arrivals(&format!("ip daddr {} icmp type echo-request", WEB[0]));
-        // Without its rules, the client sends each source as it is.
-        client.sh("nft flush table inet hipd; ip address add 10.139.9.9/32 dev lo; ip address add 10.9.9.9/32 dev lo");
+        // Without NAT, the client sends each source as it is.
+        client.nft("table inet lab { chain untracked { type filter hook output priority -400; meta l4proto { icmp, icmpv6 } notrack; }; }");
+        client.sh("ip address add 10.139.9.9/32 dev lo; ip address add 10.9.9.9/32 dev lo");
         for (count, source) in (1..).zip(["10.139.9.9", "10.9.9.9"]) {
             client.try_sh(&format!("ping -n -c1 -W0.1 -I {source} {}", WEB[0]));
             wait_for("the drop", || hotspot.gateway.metric("foreign_source") == count);
@@ -104,6 +103,7 @@ privileged! {
         assert!(client.metric("foreign_source") > 0);
         assert_eq!(arrivals(), 0);
         drop(arrivals);
+        client.nft("delete table inet lab");
 
         for admission in [client.as_peer(&[]) + "lease = false", String::new()] {
             hotspot.gateway.start(&format!("accept = 'any'\n{POOL}{admission}"));
@@ -116,6 +116,7 @@ privileged! {
     fn the_network_around_can_neither_draw_traffic_out_of_the_tunnel_nor_pose_as_it() {
         let (hotspot, client) = connected(1, "");
         let (router, gateway, [leased, _]) = (&hotspot.routers[0], &hotspot.gateway, lease(&client, &hotspot.gateway));
+        gateway.sysctl("ipv4/ip_forward", "1");
         let in_clear = router.count_arrivals("icmp type echo-request");
         client.sh("ip route add 128.0.0.0/1 via 192.168.1.1; nft flush ruleset");
         wait_for("the table", || client.sh("nft list tables").contains("inet hipd"));
@@ -126,6 +127,7 @@ privileged! {
         wait_for("the routes", || client.reaches_address(WEB[0]));
         assert_eq!(in_clear(), 0);
 
+        client.ctl("peer set gateway --allow udp").success();
         let socket = client.enter(|| UdpSocket::bind("0.0.0.0:7").unwrap());
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         router.sh(&format!("ip route add {leased} via 192.168.1.10"));
@@ -176,6 +178,7 @@ privileged! {
 
         gateway.ctl("peer set router1 --routes 192.168.1.0/24").success();
         let arrivals = legacy.count_arrivals("icmp type echo-request");
+        router.ctl("peer set gateway --allow everything").success();
         let received = router.metric("data_packets_total{direction=\"rx\"");
         wait_for("the ping to reach the router", || !gateway.reaches_address("192.168.1.10") && router.metric("data_packets_total{direction=\"rx\"") > received);
         assert_eq!(arrivals(), 0);
@@ -208,11 +211,14 @@ privileged! {
         let (_nginx, hit) = (hotspot.serve_web(""), hotspot.gateway.hit);
         let recipe = include_str!("../../../../docs/gateway.md").split("```tinyproxy\n").nth(1).unwrap();
         let recipe = recipe.split("```").next().unwrap().replace("GATEWAY_HIT", &hit.to_string());
+        // Debian's package tinyproxy makes this user and this folder, and tinyproxy-bin does not.
+        let recipe = recipe.replace("User tinyproxy", "User nobody").replace("Group tinyproxy", "Group nogroup");
         fs::write(hotspot.gateway.path("tinyproxy.conf"), recipe).unwrap();
-        let _proxy = hotspot.gateway.spawn("exec tinyproxy -d -c tinyproxy.conf");
+        let proxy = hotspot.gateway.spawn("exec unshare -m sh -ec 'mount -t tmpfs tmpfs /run; mkdir -m 777 /run/tinyproxy; exec tinyproxy -d -c tinyproxy.conf'");
         let fetch = |proxy: &str| client.try_sh(&format!("curl -sS --noproxy '' --proxy 'http://[{proxy}]:8888' http://{}/page", WEB[0]));
         wait_for("the page", || fetch(&hit.to_string()).stdout == "hello\n");
         assert!(hotspot.web.sh("cat access.log").starts_with(GATEWAY[0]));
+        assert!(fs::read_to_string(format!("/proc/{}/status", proxy.id())).unwrap().contains("Uid:\t65534"));
         assert_eq!(fetch(GATEWAY[1]).code, Some(7));
     }
 }

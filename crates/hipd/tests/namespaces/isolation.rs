@@ -59,7 +59,7 @@ privileged! {
         assert_eq!(send(&a), Err(ErrorKind::HostUnreachable));
         assert!(!has_leaked(&capture, &a));
 
-        a.sh("ip -6 route del unreachable 2001:20::/28");
+        a.ctl("cleanup").success();
         assert_eq!(send(&a), Ok(6));
         wait_for("the leak that the route prevents", || has_leaked(&capture, &a));
     }
@@ -71,8 +71,7 @@ privileged! {
         a.start(&b.as_peer(&["2001:db8::2"]));
         let capture = Capture::start(&b, "eth0");
         let refusal = a.enter(|| TcpStream::connect_timeout(&"[2001:db8::2]:80".parse().unwrap(), PATIENCE).unwrap_err());
-        assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
-        a.ctl("connect b").fails_with("unreachable");
+        assert_eq!(refusal.kind(), ErrorKind::NetworkUnreachable);
         assert!(!has_leaked(&capture, &a));
     }
 

@@ -2,20 +2,38 @@
 
 use std::net::IpAddr;
 
+use hip_control::config::Gateway;
+use hip_control::leases::LeaseFile;
+use hip_linux::conntrack;
 use hip_service::clock;
 use hip_service::journal::Importance;
 use hip_wire::param::InnerAddresses;
 use hip_wire::{Hit, State};
 use ipnet::IpNet;
 
-use super::{list, pool};
+use super::list;
+use super::pool::Pool;
 use crate::daemon::Daemon;
 use crate::dataplane::RouteChange;
-use crate::kernel::tunnel::forget_connections_of;
 
 impl Daemon {
     pub(in crate::daemon) fn own_inner_addresses(&self) -> Vec<IpAddr> {
-        self.pool_networks().into_iter().map(pool::first_address).collect()
+        self.config.gateway.iter().flat_map(Gateway::own_addresses).collect()
+    }
+
+    /// For when the host becomes a gateway. The next review drops what the config no longer grants.
+    pub(in crate::daemon) fn restore_leases(&mut self, file: Option<LeaseFile>) {
+        let (Some(file), pools) = (file, self.pool_networks()) else { return };
+        let given = &mut self.tunnels.given;
+        *given = Pool::restore(file, &pools);
+        for peer in given.holders() {
+            let routes =
+                given.get(peer).iter().map(|address| RouteChange::Set(address.into(), peer));
+            routes.for_each(|change| self.dataplane.route(change));
+        }
+        let is_free =
+            |address| pools.iter().any(|pool| pool.contains(&address)) && !given.is_taken(address);
+        conntrack::forget(is_free).ok();
     }
 
     /// For whenever the pool, or who may have an address from it, may have changed.
@@ -38,11 +56,11 @@ impl Daemon {
                 self.announce_lease(peer);
             }
         }
-        forget_connections_of(&lost).ok();
+        forget_connections_of(&lost);
     }
 
     pub(super) fn give_lease(&mut self, peer: Hit, wish: InnerAddresses) {
-        forget_connections_of(&self.supply(peer, wish)).ok();
+        forget_connections_of(&self.supply(peer, wish));
         self.announce_lease(peer);
     }
 
@@ -61,7 +79,7 @@ impl Daemon {
     /// `accept = "any"` alone grants none, or we would be an open proxy.
     fn networks_for(&self, peer: Hit) -> Vec<IpNet> {
         let is_granted = match self.peers.config(peer) {
-            Some(peer) => peer.lease && peer.forward,
+            Some(peer) => peer.gets_lease(),
             None => self.is_subscriber(peer),
         };
         if is_granted { self.pool_networks() } else { Vec::new() }
@@ -123,5 +141,11 @@ impl Daemon {
         };
         let message = format!("it has {} from us{cause}", list(lease));
         self.journal.publish(importance, "leased", Some((peer, self.peers.name(peer))), message);
+    }
+}
+
+fn forget_connections_of(lost: &[IpAddr]) {
+    if !lost.is_empty() {
+        conntrack::forget(|address| lost.contains(&address)).ok();
     }
 }

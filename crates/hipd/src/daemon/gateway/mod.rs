@@ -3,9 +3,9 @@
 mod giving;
 mod pool;
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use hip_control::config::{AliasRange, is_ordinary};
 use hip_service::clock;
@@ -13,12 +13,10 @@ use hip_service::journal::Importance;
 use hip_wire::param::InnerAddresses;
 use hip_wire::{Event, Hit};
 use ipnet::IpNet;
-use tracing::warn;
 
 use self::pool::Pool;
 use super::Daemon;
-use crate::dataplane::RouteChange;
-use crate::kernel::tunnel::{Plan, Route};
+use crate::dataplane::{PrefixMap, RouteChange, Zone};
 
 #[derive(Default)]
 pub(super) struct Tunnels {
@@ -30,19 +28,33 @@ pub(super) struct Tunnels {
     /// What the data plane has, beside the leases that we have given.
     routed: HashMap<IpNet, Hit>,
     aliases: Option<IpNet>,
+    zones: Arc<PrefixMap<Zone>>,
 }
 
 impl Tunnels {
-    pub(super) fn is_in_use(&self) -> bool {
-        !self.routed.is_empty()
+    pub(super) fn lease_from(&self, peer: Hit) -> Vec<IpAddr> {
+        self.taken.get(&peer).into_iter().flat_map(|lease| lease.iter()).collect()
+    }
+
+    pub(super) fn zones(&self) -> Arc<PrefixMap<Zone>> {
+        self.zones.clone()
+    }
+
+    /// Why the stored leases lag behind.
+    pub(super) fn problem(&self) -> Option<String> {
+        self.given.problem()
+    }
+
+    /// For the shutdown, in which clients lose their right to a lease and must yet find it again.
+    pub(super) fn stop_storing(&mut self) {
+        self.given.stop_storing();
     }
 }
 
 impl Daemon {
     /// What we have given a peer, and what it has given us.
     pub(super) fn leases_with(&self, peer: Hit) -> [Vec<IpAddr>; 2] {
-        let taken = self.tunnels.taken.get(&peer).copied().unwrap_or_default();
-        [self.tunnels.given.get(peer), taken].map(|lease| lease.iter().collect())
+        [self.tunnels.given.get(peer).iter().collect(), self.tunnels.lease_from(peer)]
     }
 
     pub(super) fn follow_leases(&mut self, event: &Event) {
@@ -68,14 +80,20 @@ impl Daemon {
     fn take_lease(&mut self, peer: Hit, addresses: InnerAddresses) {
         let ours: Vec<IpNet> =
             self.pool_networks().into_iter().chain(self.tunnels.aliases).collect();
-        let is_usable = |address: &IpAddr| {
-            is_ordinary(*address) && !ours.iter().any(|own| own.contains(address))
+        // Plain packets for a lease are dropped, so the host's own outer address would cut it off.
+        let is_usable = |&address: &IpAddr| {
+            is_ordinary(address)
+                && !ours.iter().any(|own| own.contains(&address))
+                && !self.network.inventory().is_outer_address(address)
         };
         let lease: InnerAddresses = addresses.iter().filter(is_usable).collect();
         if self.peers.config(peer).is_some_and(|peer| peer.takes_lease)
             && self.tunnels.taken.insert(peer, lease) != Some(lease)
         {
-            self.refresh_routes();
+            if let Some(kernel) = &mut self.kernel {
+                kernel.settings_mut().set_leases(|peer| self.tunnels.lease_from(peer).into_iter());
+            }
+            self.reconcile();
             let message = format!("we have {} from it", list(lease));
             self.journal.publish(
                 Importance::Notable,
@@ -86,12 +104,20 @@ impl Daemon {
         }
     }
 
-    /// For whenever the config, our leases or the host's network may have changed.
+    /// Tells the data plane where each ordinary address lies, as the kernel has it now.
     pub(super) fn refresh_routes(&mut self) {
         self.tunnels
             .taken
             .retain(|&peer, _| self.peers.config(peer).is_some_and(|peer| peer.takes_lease));
-        let (plan, routed) = self.plan_routes();
+        let Some(kernel) = &self.kernel else { return };
+        // A wide route covers our own networks and addresses too, and its peer must not speak for those.
+        let coverage = kernel.coverage();
+        let own = self.network.inventory().own_addresses().filter(|&own| coverage.is_routed(own));
+        let local = coverage.bypassed().iter().copied().chain(own.map(IpNet::from));
+        let routes = kernel.settings().routes().map(|(to, peer)| (to, peer.unwrap_or(Hit::NULL)));
+        let routed: HashMap<IpNet, Hit> = local.map(|to| (to, Hit::NULL)).chain(routes).collect();
+        let range = kernel.aliases().map(AliasRange::as_network);
+
         let Tunnels { routed: old, aliases, .. } = &mut self.tunnels;
         let gone = old
             .keys()
@@ -99,73 +125,18 @@ impl Daemon {
             .map(|&network| RouteChange::Remove(network));
         let come = routed.iter().filter(|(network, peer)| old.get(network) != Some(peer));
         let come = come.map(|(&network, &peer)| RouteChange::Set(network, peer));
-        let aliased = (std::mem::replace(aliases, plan.aliases) != plan.aliases)
-            .then_some(RouteChange::Aliases(plan.aliases));
-        gone.chain(come).chain(aliased).for_each(|change| self.dataplane.route(change));
+        let aliased =
+            (std::mem::replace(aliases, range) != range).then_some(RouteChange::Aliases(range));
+        let changes: Vec<RouteChange> = gone.chain(come).chain(aliased).collect();
         *old = routed;
+        // A peer must meet the rules for a network no later than it can send there.
+        let zones = self.zones();
+        if zones != *self.tunnels.zones {
+            self.tunnels.zones = zones.into();
+            self.refresh_policy();
+        }
+        changes.into_iter().for_each(|change| self.dataplane.route(change));
         self.dataplane.wake();
-
-        let Some(interface) = &mut self.interface else { return };
-        let known = interface.tunnel.problem.clone();
-        interface.maintain_tunnel(plan);
-        if let Some(problem) =
-            interface.tunnel.problem.as_ref().filter(|&new| Some(new) != known.as_ref())
-        {
-            warn!("{problem}");
-        }
-    }
-
-    fn plan_routes(&self) -> (Plan, HashMap<IpNet, Hit>) {
-        let own: InnerAddresses = self.own_inner_addresses().into_iter().collect();
-        let route = |network: IpNet, peer: Hit, forwards| {
-            let fitting = |all: InnerAddresses| {
-                all.iter().find(|one| one.is_ipv4() == network.addr().is_ipv4())
-            };
-            let lease = self.tunnels.taken.get(&peer).copied().and_then(fitting);
-            (
-                Route {
-                    network,
-                    source: lease.or(fitting(own)),
-                    is_leased: lease.is_some(),
-                    forwards,
-                },
-                peer,
-            )
-        };
-        let mut routes: Vec<(Route, Hit)> =
-            self.pool_networks().into_iter().map(|pool| route(pool, Hit::NULL, true)).collect();
-        for hit in self.peers.named_hits() {
-            let Some(peer) = self.peers.config(hit) else { continue };
-            routes.extend(peer.routes.iter().map(|&network| route(network, hit, peer.forward)));
-        }
-        routes.sort_by_key(|(route, _)| (Reverse(route.network.prefix_len()), route.network));
-        let mut addresses: Vec<IpAddr> =
-            routes.iter().filter_map(|(route, _)| route.source).collect();
-        addresses.sort_unstable();
-        addresses.dedup();
-        let relays = !self.config.protocol.relay_ports.is_empty();
-        let plan = Plan {
-            addresses,
-            routes: routes.iter().map(|&(route, _)| route).collect(),
-            gateway: self.config.gateway.clone(),
-            aliases: self
-                .interface
-                .as_ref()
-                .and_then(|interface| interface.aliases.range())
-                .map(AliasRange::as_network),
-            ports: [self.config.port..=self.config.port]
-                .into_iter()
-                .chain(relays.then(|| self.config.relay_ports.clone()))
-                .collect(),
-        };
-        // A wide route covers our own networks too, and its peer must not speak for those.
-        let is_covered = |local: &IpNet| {
-            let enclosing = routes.iter().find(|(route, _)| route.network.contains(local));
-            enclosing.is_some_and(|&(_, peer)| peer != Hit::NULL)
-        };
-        let locals =
-            self.network.inventory().networks().filter(is_covered).map(|local| (local, Hit::NULL));
-        (plan, locals.chain(routes.iter().map(|&(route, peer)| (route.network, peer))).collect())
     }
 }
 

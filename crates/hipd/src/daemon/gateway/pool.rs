@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use hip_control::leases::LeaseFile;
 use hip_wire::Hit;
 use hip_wire::param::InnerAddresses;
 use ipnet::IpNet;
+use tracing::warn;
 
 /// As many as there can be threads.
 const STRIDE: u128 = 16;
@@ -17,11 +19,9 @@ pub(super) struct Pool {
     /// Also for those who asked and got nothing, so that a later change reaches them.
     leases: HashMap<Hit, InnerAddresses>,
     taken: HashSet<IpAddr>,
-}
-
-/// The gateway's own.
-pub(super) fn first_address(network: IpNet) -> IpAddr {
-    nth(network, 1)
+    file: Option<LeaseFile>,
+    /// Why the file lags behind.
+    problem: Option<String>,
 }
 
 fn nth(network: IpNet, offset: u128) -> IpAddr {
@@ -32,6 +32,39 @@ fn nth(network: IpNet, offset: u128) -> IpAddr {
 }
 
 impl Pool {
+    /// Takes the stored leases that lie in `networks`.
+    pub(super) fn restore(file: LeaseFile, networks: &[IpNet]) -> Self {
+        let mut pool = Self::default();
+        for (peer, addresses) in file.leases() {
+            let is_valid = |address: &IpAddr| networks.iter().any(|&it| pool.is_free(*address, it));
+            let lease: InnerAddresses = addresses.iter().copied().filter(is_valid).collect();
+            pool.taken.extend(lease.iter());
+            pool.leases.insert(peer, lease);
+        }
+        // The file must not keep a claim on an address that someone else may get.
+        let stored = |(peer, addresses): (Hit, &[IpAddr])| (peer, addresses.len());
+        let counts: Vec<(Hit, usize)> = file.leases().map(stored).collect();
+        pool.file = Some(file);
+        for (peer, count) in counts {
+            if count != pool.get(peer).iter().count() {
+                pool.store(peer);
+            }
+        }
+        pool
+    }
+
+    pub(super) fn stop_storing(&mut self) {
+        self.file = None;
+    }
+
+    pub(super) fn problem(&self) -> Option<String> {
+        self.problem.clone()
+    }
+
+    pub(super) fn is_taken(&self, address: IpAddr) -> bool {
+        self.taken.contains(&address)
+    }
+
     pub(super) fn len(&self) -> usize {
         self.leases.len()
     }
@@ -45,6 +78,27 @@ impl Pool {
     }
 
     pub(super) fn release(&mut self, peer: Hit) -> InnerAddresses {
+        let lease = self.remove(peer);
+        if lease != InnerAddresses::default() {
+            self.store(peer);
+        }
+        lease
+    }
+
+    fn store(&mut self, peer: Hit) {
+        let addresses = self.get(peer).iter().collect();
+        let error = self.file.as_mut().and_then(|file| file.set(peer, addresses).err());
+        let problem = error.map(|error| format!("{error:#}; a restart forgets new leases"));
+        problem.iter().filter(|_| problem != self.problem).for_each(|problem| warn!("{problem}"));
+        self.problem = problem;
+    }
+
+    /// The first address of a network is the gateway's own.
+    fn is_free(&self, address: IpAddr, network: IpNet) -> bool {
+        (nth(network, 2)..network.broadcast()).contains(&address) && !self.is_taken(address)
+    }
+
+    fn remove(&mut self, peer: Hit) -> InnerAddresses {
         let lease = self.leases.remove(&peer).unwrap_or_default();
         lease.iter().for_each(|address| _ = self.taken.remove(&address));
         lease
@@ -57,17 +111,17 @@ impl Pool {
         wish: InnerAddresses,
         networks: &[IpNet],
     ) -> InnerAddresses {
-        let held = self.release(peer);
+        let held = self.remove(peer);
         let choose = |&network: &IpNet| {
-            let is_free = |address: &IpAddr| {
-                (nth(network, 2)..network.broadcast()).contains(address)
-                    && !self.taken.contains(address)
-            };
+            let is_free = |&address: &IpAddr| self.is_free(address, network);
             held.iter().chain(wish.iter()).chain(self.candidates(peer, network)).find(is_free)
         };
         let lease: InnerAddresses = networks.iter().filter_map(choose).collect();
         self.taken.extend(lease.iter());
         self.leases.insert(peer, lease);
+        if lease != held {
+            self.store(peer);
+        }
         lease
     }
 

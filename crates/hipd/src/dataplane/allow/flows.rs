@@ -1,10 +1,12 @@
-//! The flows that our side has opened, and whose replies therefore pass.
+//! A bounded table of flows, each with how it was opened.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use hip_wire::{Hit, Instant};
+
+use super::packet::TCP;
 
 /// As many as fit a table of 2 MiB.
 pub(super) const MAX_FLOWS: usize = 14_336;
@@ -23,10 +25,14 @@ pub(super) struct Flow {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
-    /// Also all that is not TCP.
+    /// By us. Also all of ours that is not TCP.
     Opening,
     Connected,
     Closing,
+    /// The peer has opened it.
+    Accepted,
+    /// The peer has opened it, by a rule that is gone.
+    Revoked,
 }
 
 #[derive(Default)]
@@ -37,15 +43,37 @@ pub(super) struct Flows {
 }
 
 impl Flows {
-    /// With `may_add`, an unknown flow is entered.
-    pub(super) fn note(&mut self, now: Instant, flow: Flow, phase: Phase, may_add: bool) {
+    /// With `may_add`, an unknown flow is entered. Returns whether it was known.
+    pub(super) fn note(&mut self, now: Instant, flow: Flow, phase: Phase, may_add: bool) -> bool {
         if let Some((known, used_at)) = self.all.get_mut(&flow) {
             let stays = (*known, phase) == (Phase::Closing, Phase::Connected);
             (*known, *used_at) = (if stays { *known } else { phase }, now);
-        } else if may_add {
+            return true;
+        }
+        if may_add {
             self.make_room(now);
             self.all.insert(flow, (phase, now));
         }
+        false
+    }
+
+    /// The first packet of a flow decides, until the flow expires.
+    #[inline]
+    pub(super) fn note_opener(&mut self, now: Instant, flow: Flow, phase: Phase) {
+        if !self.refresh(now, flow) {
+            self.note(now, flow, phase, true);
+        }
+    }
+
+    /// Returns whether the peer has opened it, and keeps that in mind while we go on sending.
+    pub(super) fn revoke(&mut self, now: Instant, flow: Flow) -> bool {
+        let state = self.all.get_mut(&flow).filter(|state| is_alive(now, &flow, state));
+        let state = state.filter(|(phase, _)| [Phase::Accepted, Phase::Revoked].contains(phase));
+        state.map(|state| *state = (Phase::Revoked, now)).is_some()
+    }
+
+    pub(super) fn forget(&mut self, flow: Flow) {
+        self.all.remove(&flow);
     }
 
     /// Returns whether it is open, and keeps it so.
@@ -54,7 +82,8 @@ impl Flows {
         if self.last_used == Some((flow, now)) {
             return true;
         }
-        let Some(state) = self.all.get_mut(&flow).filter(|state| is_alive(now, state)) else {
+        let Some(state) = self.all.get_mut(&flow).filter(|state| is_alive(now, &flow, state))
+        else {
             return false;
         };
         (state.1, self.last_used) = (now, Some((flow, now)));
@@ -62,19 +91,21 @@ impl Flows {
     }
 
     /// Drops the expired flows before the table grows, and at its limit the least lately used
-    /// eighth. Connections come last, since they may rest for days.
+    /// eighth. Connections come last, since they may rest for days, and so do revoked flows, which
+    /// a peer must not be able to push out.
     fn make_room(&mut self, now: Instant) {
         if self.all.len() < self.all.capacity().min(MAX_FLOWS) {
             return;
         }
         let before = self.all.len();
-        self.all.retain(|_, state| is_alive(now, state));
+        self.all.retain(|flow, state| is_alive(now, flow, state));
         let missing = (before / 8).saturating_sub(before - self.all.len());
         if before < MAX_FLOWS {
             // Or the next few flows would bring the next sweep.
             return self.all.reserve(before / 8);
         }
-        let worth = |&(phase, used_at)| (phase == Phase::Connected, used_at);
+        let worth =
+            |&(phase, used_at)| (matches!(phase, Phase::Connected | Phase::Revoked), used_at);
         let mut by_age: Vec<_> =
             self.all.iter().map(|(&flow, state)| (worth(state), flow)).collect();
         by_age.sort_unstable_by_key(|&(worth, _)| worth);
@@ -82,6 +113,7 @@ impl Flows {
     }
 }
 
-fn is_alive(now: Instant, &(phase, used_at): &(Phase, Instant)) -> bool {
-    now - used_at < if phase == Phase::Connected { CONNECTED_LIFETIME } else { SHORT_LIFETIME }
+fn is_alive(now: Instant, flow: &Flow, &(phase, used_at): &(Phase, Instant)) -> bool {
+    let is_connection = flow.protocol == TCP && !matches!(phase, Phase::Opening | Phase::Closing);
+    now - used_at < if is_connection { CONNECTED_LIFETIME } else { SHORT_LIFETIME }
 }

@@ -2,18 +2,19 @@
 
 mod flows;
 mod packet;
+mod policy;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hip_control::config::Ports;
 use hip_wire::{Hit, Instant};
 
 use self::flows::{Flow, Flows, Phase};
-use self::packet::{Header, ICMP, ICMPV6, Inner, TCP, UDP};
+use self::packet::{Header, ICMP, ICMPV6, IPV4_IN_IP, IPV6_IN_IP, Inner, TCP};
+pub(crate) use self::policy::{Policy, RuleSet, Rules, Zone};
 
 const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
@@ -22,16 +23,6 @@ const ACK: u8 = 0x10;
 /// Linux's, and below those of other systems.
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 const MAX_FRAGMENTED: usize = 128;
-
-/// `None` allows everything.
-pub(crate) type Rules = Option<Arc<[Ports]>>;
-
-#[derive(Default)]
-pub(crate) struct Policy {
-    pub(crate) peers: HashMap<Hit, Rules>,
-    /// For all other hosts.
-    pub(crate) guests: Rules,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Denial {
@@ -43,52 +34,82 @@ pub(super) enum Denial {
 
 #[derive(Default)]
 pub(super) struct Filter {
-    pub(super) policy: Arc<Policy>,
+    policy: Arc<Policy>,
     /// The caller keeps it current.
     pub(super) now: Instant,
+    /// Those that we have opened, and that no rule permits.
     flows: Flows,
+    /// Who has opened the flows that are permitted. When a rule goes, our side may still be sending on
+    /// one that the peer opened, which must not count as opening it.
+    openers: Flows,
     /// The packets whose first fragment has passed, the latest first.
     fragmented: VecDeque<(Hit, Option<[IpAddr; 2]>, u8, u32)>,
-}
-
-impl Policy {
-    pub(super) fn is_empty(&self) -> bool {
-        self.peers.is_empty() && self.guests.is_none()
-    }
-
-    pub(super) fn rules_for(&self, peer: Hit) -> Rules {
-        self.peers.get(&peer).unwrap_or(&self.guests).clone()
-    }
+    /// Packets come in runs, which then cost one lookup.
+    last_zones: Option<([IpAddr; 2], [Zone; 2])>,
 }
 
 impl Filter {
+    pub(super) fn set_policy(&mut self, policy: Arc<Policy>) {
+        (self.policy, self.last_zones) = (policy, None);
+    }
+
+    pub(super) fn rules_for(&self, peer: Hit) -> Rules {
+        self.policy.rules_for(peer)
+    }
+
     /// Takes ESP's Next Header and payload, on their way to `peer`.
+    #[inline]
     pub(super) fn note_sent(
         &mut self,
         peer: Hit,
-        rules: &[Ports],
+        rules: Option<&RuleSet>,
         next_header: u8,
         payload: &[u8],
     ) {
+        if rules.is_none() && next_header == TCP {
+            return;
+        }
         let Some(inner) = Inner::parse(next_header, payload) else { return };
         let header = inner.transport.and_then(|bytes| Header::parse(inner.protocol, bytes, false));
         let Some(flow) = header.and_then(|header| sent_flow(peer, &inner, header)) else { return };
-        if permits(rules, &flow) {
+        if self.permits(rules, &flow) {
+            if has_no_handshake(flow.protocol) {
+                self.openers.note_opener(self.now, flow, Phase::Opening);
+            }
             return;
         }
         let (phase, may_add) = match header {
             Some(Header::Ports(_, flags)) if flow.protocol == TCP => {
+                if flags & (SYN | ACK) == SYN {
+                    self.openers.forget(flow);
+                    self.flows.note(self.now, flow, Phase::Opening, true);
+                    return;
+                }
                 // A connection may be older than we or the rules are. Its port tells that it is ours.
                 let seems_ours = flow.ports[0] >= FIRST_EPHEMERAL_PORT && flags & (SYN | RST) == 0;
-                match flags {
-                    _ if flags & (SYN | ACK) == SYN => (Phase::Opening, true),
-                    _ if flags & (FIN | RST) != 0 => (Phase::Closing, seems_ours),
-                    _ => (Phase::Connected, seems_ours),
-                }
+                (
+                    if flags & (FIN | RST) != 0 { Phase::Closing } else { Phase::Connected },
+                    seems_ours,
+                )
             }
             _ => (Phase::Opening, true),
         };
-        self.flows.note(self.now, flow, phase, may_add);
+        if !self.flows.note(self.now, flow, phase, false)
+            && may_add
+            && !self.openers.revoke(self.now, flow)
+        {
+            self.flows.note(self.now, flow, phase, true);
+        }
+    }
+
+    #[inline]
+    fn permits(&mut self, rules: Option<&RuleSet>, flow: &Flow) -> bool {
+        let Some(rules) = rules else { return true };
+        let zones = flow.addresses.map(|addresses| match self.last_zones {
+            Some((last, zones)) if last == addresses => zones,
+            _ => self.last_zones.insert((addresses, self.policy.zones_of(addresses))).1,
+        });
+        rules.permits(flow, zones)
     }
 
     /// Takes ESP's Next Header and payload, from `peer`.
@@ -96,7 +117,29 @@ impl Filter {
     pub(super) fn admit(
         &mut self,
         peer: Hit,
-        rules: &[Ports],
+        rules: Option<&RuleSet>,
+        next_header: u8,
+        payload: &[u8],
+    ) -> Result<(), Denial> {
+        let is_tunnelled = matches!(next_header, IPV4_IN_IP | IPV6_IN_IP);
+        let rules = rules.filter(|rules| is_tunnelled || !rules.is_for_leases);
+        let is_tcp_data =
+            next_header == TCP && payload.get(13).is_some_and(|flags| flags & SYN == 0);
+        if rules.is_none() && is_tcp_data {
+            return Ok(());
+        }
+        // Without rules, the packet is read only to learn who opens its flow.
+        self.judge_packet(peer, rules, next_header, payload).or_else(|denial| match rules {
+            Some(_) => Err(denial),
+            None => Ok(()),
+        })
+    }
+
+    #[inline]
+    fn judge_packet(
+        &mut self,
+        peer: Hit,
+        rules: Option<&RuleSet>,
         next_header: u8,
         payload: &[u8],
     ) -> Result<(), Denial> {
@@ -108,7 +151,7 @@ impl Filter {
         };
         let header = Header::parse(inner.protocol, transport, false).ok_or(Denial::Stray)?;
         self.judge(peer, rules, &inner, header)?;
-        if let Some(whole) = whole {
+        if let Some(whole) = whole.filter(|_| rules.is_some()) {
             self.fragmented.truncate(MAX_FRAGMENTED - 1);
             self.fragmented.push_front(whole);
         }
@@ -119,7 +162,7 @@ impl Filter {
     fn judge(
         &mut self,
         peer: Hit,
-        rules: &[Ports],
+        rules: Option<&RuleSet>,
         inner: &Inner<'_>,
         header: Header<'_>,
     ) -> Result<(), Denial> {
@@ -138,19 +181,28 @@ impl Filter {
             Header::Other if matches!(inner.protocol, ICMP | ICMPV6) => return Err(Denial::Stray),
             Header::Other => (flow([0; 2]), true, Denial::Closed),
         };
-        let passes = permits(rules, &flow) || (may_be_reply && self.flows.refresh(self.now, flow));
-        passes.then_some(()).ok_or(denial)
+        if !self.permits(rules, &flow) {
+            return (may_be_reply && self.flows.refresh(self.now, flow))
+                .then_some(())
+                .ok_or(denial);
+        }
+        match header {
+            Header::Error(_) => {}
+            _ if has_no_handshake(flow.protocol) => {
+                self.openers.note_opener(self.now, flow, Phase::Accepted)
+            }
+            Header::Ports(..) if !may_be_reply && flow.ports[0] >= FIRST_EPHEMERAL_PORT => {
+                self.openers.note_opener(self.now, flow, Phase::Accepted)
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
-#[inline]
-fn permits(rules: &[Ports], flow: &Flow) -> bool {
-    rules.iter().any(|rule| match (rule, flow.protocol) {
-        (Ports::Tcp(ports), TCP) | (Ports::Udp(ports), UDP) => ports.contains(&flow.ports[0]),
-        (Ports::Icmp, ICMP | ICMPV6) => true,
-        (&Ports::Protocol(number), protocol) => number == protocol,
-        _ => false,
-    })
+/// Whether a packet of this protocol does not tell which side has opened its flow.
+fn has_no_handshake(protocol: u8) -> bool {
+    !matches!(protocol, TCP | ICMP | ICMPV6)
 }
 
 /// `None` for what gets no reply.

@@ -1,17 +1,28 @@
 use std::time::Duration;
 
+use hip_control::config::AllowRule;
+
 use super::Denial::{Closed, Stray};
+use super::packet::UDP;
 use super::*;
 
 const OWN: Hit = Hit::from_octets([1; 16]);
 const PEER: Hit = Hit::from_octets([2; 16]);
 const OTHER: Hit = Hit::from_octets([3; 16]);
-const RULES: &[Ports] = &[Ports::Tcp(22..=22), Ports::Udp(5000..=5010)];
 const OURS: [u8; 4] = [10, 0, 0, 1];
 const THEIRS: [u8; 4] = [10, 0, 0, 2];
 
 /// Next Header and payload.
 type Packet = (u8, Vec<u8>);
+
+fn rule_set(rules: &[&str]) -> RuleSet {
+    let list: Vec<AllowRule> = rules.iter().map(|rule| rule.parse().unwrap()).collect();
+    RuleSet { list, is_for_leases: false }
+}
+
+fn usual() -> RuleSet {
+    rule_set(&["tcp/22", "udp/5000-5010"])
+}
 
 fn tcp(source: u16, destination: u16, flags: u8) -> Packet {
     let ports = [source.to_be_bytes(), destination.to_be_bytes()];
@@ -47,11 +58,11 @@ fn ipv6(source: Hit, destination: Hit, (next, payload): Packet) -> Packet {
 
 impl Filter {
     fn send(&mut self, (next, payload): Packet) {
-        self.note_sent(PEER, RULES, next, &payload);
+        self.note_sent(PEER, Some(&usual()), next, &payload);
     }
 
     fn take(&mut self, (next, payload): Packet) -> Result<(), Denial> {
-        self.admit(PEER, RULES, next, &payload)
+        self.admit(PEER, Some(&usual()), next, &payload)
     }
 }
 
@@ -117,7 +128,7 @@ fn a_later_fragment_follows_its_first_and_cannot_overwrite_its_header() {
     let verdicts = [8, 16, 24].map(|offset| filter.take(fragment(1, offset, tcp(0, 0, 0))));
     assert_eq!(verdicts, [Err(Stray), Err(Stray), Ok(())]);
     let (next, payload) = fragment(1, 40, tcp(0, 0, 0));
-    assert_eq!(filter.admit(OTHER, RULES, next, &payload), Err(Stray));
+    assert_eq!(filter.admit(OTHER, Some(&usual()), next, &payload), Err(Stray));
 
     assert_eq!(filter.take(ipv4(THEIRS, OURS, 0x2000, udp(1, 5000))), Ok(()));
     let verdicts = [1, 5].map(|offset| filter.take(ipv4(THEIRS, OURS, offset, udp(0, 0))));
@@ -147,7 +158,7 @@ fn replies_pass_from_that_peer_to_that_port_alone() {
     ] {
         assert_eq!(filter.take(packet.clone()), verdict, "{packet:?}");
     }
-    assert_eq!(filter.admit(OTHER, RULES, UDP, &udp(53, 701).1), Err(Closed));
+    assert_eq!(filter.admit(OTHER, Some(&usual()), UDP, &udp(53, 701).1), Err(Closed));
 }
 
 #[test]
@@ -172,7 +183,7 @@ fn an_error_must_quote_a_flow_with_that_peer() {
     let (next, payload) = from_router(OURS, tcp(22, 9, ACK));
     assert_eq!(quoted_destination(next, &payload), Some(THEIRS.into()));
     let redirect = ipv4(THEIRS, OURS, 0, icmp(ICMP, 5, 0, &[0; 28]));
-    assert_eq!(filter.admit(PEER, &[Ports::Icmp], redirect.0, &redirect.1), Err(Stray));
+    assert_eq!(filter.admit(PEER, Some(&rule_set(&["icmp"])), redirect.0, &redirect.1), Err(Stray));
 }
 
 #[test]
@@ -217,4 +228,32 @@ fn a_full_table_gives_up_the_flows_that_were_used_least_lately() {
     let open: Vec<u16> = ports.filter(|&port| filter.take(udp(9, port)).is_ok()).collect();
     assert!((flows::MAX_FLOWS * 7 / 8..flows::MAX_FLOWS).contains(&open.len()));
     assert_eq!(usize::from(60_001 - open[0]), open.len());
+}
+
+#[test]
+fn a_flow_that_the_peer_opened_ends_with_its_rule_however_long_we_go_on_sending() {
+    for earlier in [None, Some(rule_set(&["udp", "tcp", "ip/132"]))] {
+        let mut filter = Filter::default();
+        let theirs = [udp(9, 7000), tcp(9, 40_000, SYN), (132, vec![])];
+        for (next, payload) in &theirs {
+            assert_eq!(filter.admit(PEER, earlier.as_ref(), *next, payload), Ok(()));
+        }
+        filter.note_sent(PEER, earlier.as_ref(), UDP, &udp(7001, 9).1);
+        assert_eq!(filter.admit(PEER, earlier.as_ref(), UDP, &udp(9, 7001).1), Ok(()));
+
+        for _ in 0..5 {
+            filter.now = filter.now + Duration::from_secs(200);
+            for packet in [udp(7000, 9), tcp(40_000, 9, ACK), (132, vec![]), udp(7001, 9)] {
+                filter.send(packet);
+            }
+            let answers = [udp(9, 7000), tcp(9, 40_000, ACK), (132, vec![]), udp(9, 7001)];
+            assert_eq!(
+                answers.map(|packet| filter.take(packet).is_ok()),
+                [false, false, false, true]
+            );
+        }
+        filter.now = filter.now + Duration::from_secs(400);
+        filter.send(udp(7000, 9));
+        assert_eq!(filter.take(udp(9, 7000)), Ok(()), "after a silence, the flow is ours to open");
+    }
 }

@@ -7,6 +7,7 @@ use netlink_packet_route::address::AddressMessage;
 use netlink_packet_route::route::RouteMessage;
 use netlink_packet_route::rule::RuleMessage;
 
+#[derive(Clone)]
 pub(super) enum Message {
     NewAddress(AddressMessage),
     DelAddress(AddressMessage),

@@ -8,28 +8,29 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hip_control::config::{Config, Uplinks};
 use hip_wire::{Hit, Network, Path, Source};
 
-use super::inventory::Inventory;
-use super::routing::{Route, Routing};
+use crate::SINK;
+use crate::inventory::{Inventory, Link, LinkKind};
+use crate::rtnetlink::{Address, NextHop, Routing};
 
 /// Strangers' packets cause lookups too, so the cache starts afresh at this size.
 const MAX_CACHED: usize = 4096;
 
 /// Answers hold until the next change, which brings a new one of these.
 #[derive(Clone)]
-pub(crate) struct KernelNetwork(Arc<Shared>);
+pub struct KernelNetwork(Arc<Shared>);
 
 struct Shared {
     inventory: Inventory,
     uplinks: Uplinks,
     listen: Vec<IpAddr>,
-    /// The index of hip0, through which no outer packet may go.
-    tunnel: Option<u32>,
+    /// The name of hip0, through which no outer packet may go.
+    interface: Option<String>,
     lookups: Mutex<Lookups>,
 }
 
 struct Lookups {
     routing: Routing,
-    cache: HashMap<Query, Option<Route>>,
+    cache: HashMap<Query, Option<NextHop>>,
 }
 
 /// The destination, and optionally the source and the interface.
@@ -37,39 +38,55 @@ type Query = (IpAddr, Option<IpAddr>, Option<u32>);
 
 /// How a packet leaves from one address.
 struct Exit {
-    route: Route,
+    route: NextHop,
     /// The routing table prefers another interface, so ours must be named.
     is_forced: bool,
 }
 
 impl KernelNetwork {
-    pub(crate) fn read(config: &Config, tunnel: Option<u32>) -> io::Result<Self> {
-        let mut routing = Routing::open()?;
-        routing.outer_port = Some(config.port);
+    pub fn read(config: &Config) -> io::Result<Self> {
+        let routing = Routing::for_outer_packets(config.port)?;
         Ok(Self(Arc::new(Shared {
-            inventory: routing.inventory(tunnel)?,
+            inventory: Inventory::read(config.interface.as_deref())?,
             uplinks: config.uplinks.clone(),
             listen: config.listen.clone(),
-            tunnel,
+            interface: config.interface.clone(),
             lookups: Mutex::new(Lookups { routing, cache: HashMap::new() }),
         })))
     }
 
-    pub(crate) fn inventory(&self) -> &Inventory {
+    pub fn inventory(&self) -> &Inventory {
         &self.0.inventory
     }
 
     /// The interface that packets on a path must name, or zero.
-    pub(crate) fn forced_interface(&self, path: Path) -> u32 {
+    pub fn forced_interface(&self, path: Path) -> u32 {
         let exit = path.local.and_then(|local| self.exit(local, path.remote));
         exit.filter(|exit| exit.is_forced).map_or(0, |exit| exit.route.interface)
     }
 
-    /// The addresses that we may choose, each with its preference.
+    /// The addresses that we may choose, each with its preference. Uplinks come first and the bridges of
+    /// containers last, since a peer is told only so many.
     fn allowed(&self) -> impl Iterator<Item = Source> {
-        let uplinks = self.inventory().uplinks().filter(|&(address, _)| self.listens_on(address));
-        uplinks.filter_map(|(address, link)| {
-            Some(Source::new(address, self.0.uplinks.preference(&link.name)?))
+        let usable = self.inventory().usable_addresses();
+        let mut all: Vec<_> = usable.filter(|(address, _)| self.listens_on(address.ip())).collect();
+        // A stable address would let others link the temporary ones beside it (RFC 8445 §5.1.1.1).
+        let temporary: Vec<&Address> = all
+            .iter()
+            .map(|&(address, _)| address)
+            .filter(|address| address.is_temporary)
+            .collect();
+        all.retain(|(address, _)| {
+            let is_beside = |other: &&Address| {
+                other.link == address.link && other.prefix.contains(&address.ip())
+            };
+            address.is_temporary
+                || self.0.listen.contains(&address.ip())
+                || !temporary.iter().any(is_beside)
+        });
+        all.sort_by_key(|(_, link)| (!link.is_uplink, link.kind == LinkKind::Bridge));
+        all.into_iter().filter_map(|(address, link)| {
+            Some(Source::new(address.ip(), self.0.uplinks.preference(&link.name)?))
         })
     }
 
@@ -85,7 +102,7 @@ impl KernelNetwork {
         remote: SocketAddr,
         source: Option<IpAddr>,
         interface: Option<u32>,
-    ) -> Option<Route> {
+    ) -> Option<NextHop> {
         let scope = if let SocketAddr::V6(v6) = remote {
             Some(v6.scope_id()).filter(|&id| id != 0)
         } else {
@@ -110,9 +127,11 @@ impl KernelNetwork {
             return None;
         }
         let preferred = self.lookup(remote, Some(local), None)?;
-        let works = Some(preferred.interface) != self.0.tunnel
-            && (preferred.is_local
-                || self.inventory().link(preferred.interface).is_some_and(|link| link.is_running));
+        let link = self.inventory().link(preferred.interface);
+        let is_inner =
+            |link: &Link| Some(&link.name) == self.0.interface.as_ref() || link.name == SINK;
+        let works = !link.is_some_and(is_inner)
+            && (preferred.is_local || link.is_some_and(|link| link.is_running));
         // A spare uplink has a route as specific as the first, of a higher metric. For IPv6 the kernel
         // heeds our choice of interface only if it may choose the source.
         let spare = owner
@@ -169,7 +188,7 @@ impl Network for KernelNetwork {
     }
 
     fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16> {
-        let Route { interface, mtu, .. } = self.exit(local, remote)?.route;
+        let NextHop { interface, mtu, .. } = self.exit(local, remote)?.route;
         let mtu = mtu.or(self.inventory().link(interface).map(|link| link.mtu))?;
         Some(u16::try_from(mtu).unwrap_or(u16::MAX))
     }

@@ -1,0 +1,44 @@
+//! Finding the longest prefix that holds an address.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct PrefixMap<T> {
+    values: HashMap<IpNet, T>,
+    /// How many networks have each prefix length: for IPv6, and for IPv4.
+    lengths: [BTreeMap<u8, usize>; 2],
+}
+
+impl<T> Default for PrefixMap<T> {
+    fn default() -> Self {
+        Self { values: HashMap::new(), lengths: Default::default() }
+    }
+}
+
+impl<T: Copy> PrefixMap<T> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    /// `None` removes the network.
+    pub(crate) fn set(&mut self, network: IpNet, value: Option<T>) {
+        let before = match value {
+            Some(value) => self.values.insert(network, value),
+            None => self.values.remove(&network),
+        };
+        let lengths = &mut self.lengths[usize::from(network.addr().is_ipv4())];
+        let count = lengths.entry(network.prefix_len()).or_default();
+        *count = *count + usize::from(value.is_some()) - usize::from(before.is_some());
+        lengths.retain(|_, count| *count > 0);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, address: IpAddr) -> Option<T> {
+        let lengths = self.lengths[usize::from(address.is_ipv4())].keys().rev();
+        let mut networks = lengths.filter_map(|&len| IpNet::new(address, len).ok());
+        networks.find_map(|network| self.values.get(&network.trunc()).copied())
+    }
+}
