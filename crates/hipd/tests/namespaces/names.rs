@@ -3,12 +3,14 @@
 use std::fs;
 use std::time::Duration;
 
+use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
 use hip_testkit::lab::village::{HUB_ADDRESS, Site, Village};
 use hip_testkit::lab::{Host, Process, two_hosts, two_peers, wait_for};
 
 use crate::name_server::{A, Fault, HIP, NameServer};
 
 const PTR: u16 = 12;
+const FAR_SERVER: &str = "198.51.100.53";
 
 /// Serves example.org with these records, and talks to nobody else.
 fn serve_zone(host: &Host, records: &str) -> Process {
@@ -50,6 +52,34 @@ fn finds_b_despite(faults: &[Fault], resolv_conf: &str) {
         wait_for(&format!("the pin despite {fault:?}"), || a.status_of(&b).is_object());
         wait_for(&format!("the address despite {fault:?}"), || a.ctl("connect b").code == Some(0));
     }
+}
+
+/// A client that is to send everything to a gateway which it finds by `naming`, and a name server
+/// beyond its router. `start` gets the client's config.
+fn finds_its_gateway(naming: &str, fault: Fault, start: impl Fn(&mut Host, &str)) {
+    let mut hotspot = Hotspot::new(1);
+    let (mut client, other) = (hotspot.client("client", 10), Host::new("other"));
+    client.sysctl("ipv4/conf/all/rp_filter", "1");
+    hotspot.gateway.start(&format!("{POOL}{}", client.as_peer(&[])));
+    // The gateway lets its clients reach only the Internet, which its own link is not.
+    hotspot.web.sh(&format!("ip address add {FAR_SERVER}/32 dev lo"));
+    for host in [&hotspot.routers[0], &hotspot.gateway] {
+        host.sh(&format!("ip route add default via {}", WEB[0]));
+    }
+    let server = NameServer::start(&hotspot.web, FAR_SERVER);
+    server.set_fault(fault);
+    server.add_host("gateway.example.org", 60, &hotspot.gateway, "--servers rvs.example.org");
+    server.add_address("rvs.example.org", 60, GATEWAY[0]);
+    server.add_address("other.example.org", 60, "198.51.100.9");
+    let gateway =
+        format!("[[peer]]\nname = 'gateway'\nhit = '{}'\n{naming}\n", hotspot.gateway.hit);
+    let other = other.as_peer(&["other.example.org"]);
+    start(&mut client, &format!("{gateway}{EVERYTHING}{other}persistent = true"));
+
+    wait_for("the tunnel", || client.reaches_address(FAR_SERVER));
+    wait_for("the other peer's lookup", || !server.askers("other.example.org", A).is_empty());
+    assert!(server.askers("other.example.org", A).iter().all(|&source| source == ip(GATEWAY[0])));
+    assert_eq!(server.askers("rvs.example.org", A)[0], ip("192.168.1.10"));
 }
 
 /// A system bus and systemd-resolved, in a mount namespace of their own that `then` runs in too.
@@ -274,6 +304,19 @@ privileged! {
         host.daemon().wait_for_output("needs hipd's polkit rule");
         assert_eq!(host.json("status")["resolver_announced"], false);
         assert_eq!(host.daemon().output().matches("cannot give systemd-resolved").count(), 1);
+    }
+
+    fn an_exit_gateway_is_looked_up_outside_its_tunnel_and_other_peers_inside() {
+        let start = |client: &mut Host, config: &str| start_with_dns(client, FAR_SERVER, config);
+        finds_its_gateway("addresses = ['rvs.example.org']", Fault::None, start);
+        finds_its_gateway("dns = 'gateway.example.org'", Fault::CutsInsideRecord, start);
+    }
+
+    fn an_exit_gateway_is_looked_up_past_systemd_resolved() {
+        finds_its_gateway("dns = 'gateway.example.org'", Fault::None, |client, config| {
+            client.configure(config);
+            client.launch(&with_resolved(client, FAR_SERVER, "exec hipd --config hipd.toml"));
+        });
     }
 
     fn the_resolver_answers_this_host_alone() {

@@ -11,14 +11,12 @@ use hickory_resolver::net::runtime::iocompat::AsyncIoTokioAsStd;
 use hickory_resolver::net::runtime::{DnsUdpSocket, RuntimeProvider, TokioHandle, TokioTime};
 use hickory_resolver::proto::op::{Header, Message, ResponseCode};
 use hickory_resolver::proto::serialize::binary::BinDecodable;
+use hip_linux::BYPASS_MARK;
 use socket2::{Domain, Socket, Type};
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
 use super::settings::Server;
 use crate::daemon::names::Route;
-
-/// The routing rules let packets with this mark go round the tunnel.
-const BYPASS_MARK: u32 = 0x1000_0000;
 
 type Opening<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
 
