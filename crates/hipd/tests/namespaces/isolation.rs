@@ -101,7 +101,7 @@ privileged! {
         assert!(["inbound_spi", "remote", "rx_bytes"].iter().all(|field| after[field] == before[field]));
     }
 
-    fn only_root_and_its_group_can_change_anything() {
+    fn only_root_and_the_daemons_group_can_change_anything() {
         let (a, b) = two_peers("");
         a.sh("chmod 755 .; cp \"$(command -v hipctl)\" .");
         let as_user = |groups: &str, verb: &str| {
@@ -115,6 +115,6 @@ privileged! {
             as_user("--clear-groups", verb).fails_with("sudo");
         }
         assert_eq!(a.status_of(&b)["state"], "unassociated");
-        as_user("--groups 0", "connect b").success();
+        as_user(&format!("--groups {}", a.daemon().privileges().0), "connect b").success();
     }
 }
