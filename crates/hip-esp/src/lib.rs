@@ -59,8 +59,8 @@ pub enum Error {
     /// The buffer is too small for the sealed packet.
     #[error("the buffer is too small for the sealed packet")]
     BufferTooSmall,
-    /// The sequence numbers are used up.
-    #[error("the sequence numbers are used up")]
+    /// The sequence numbers, or the bytes that the keys may protect, are used up.
+    #[error("the keys have protected as much as they may")]
     Exhausted,
     /// Malformed ESP packet.
     #[error("malformed ESP packet")]

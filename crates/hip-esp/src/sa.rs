@@ -71,6 +71,7 @@ pub struct Sealer {
     transform: Transform,
     sequence: u64,
     last_sequence: u64,
+    bytes_left: u64,
 }
 
 impl Sealer {
@@ -83,7 +84,14 @@ impl Sealer {
             transform,
             sequence: 0,
             last_sequence: last_sequence(&keys),
+            bytes_left: keys.byte_limit.unwrap_or(u64::MAX),
         })
+    }
+
+    /// How many more bytes of payload it will seal, by [`SaKeys::byte_limit`].
+    #[inline]
+    pub fn bytes_left(&self) -> u64 {
+        self.bytes_left
     }
 
     /// The sizes of this association's packets.
@@ -106,6 +114,8 @@ impl Sealer {
         if self.sequence == self.last_sequence {
             return Err(Error::Exhausted);
         }
+        self.bytes_left =
+            self.bytes_left.checked_sub(payload_len as u64).ok_or(Error::Exhausted)?;
         self.sequence += 1;
         let sequence = self.sequence;
 
@@ -144,6 +154,7 @@ pub struct Opener {
     transform: Transform,
     window: Box<ReplayWindow>,
     last_sequence: u64,
+    bytes_left: u64,
 }
 
 /// Where an opened packet's payload lies, and what it is.
@@ -163,7 +174,14 @@ impl Opener {
     pub fn new(keys: SaKeys) -> Result<Self, Error> {
         let (transform, layout) = Transform::new(&keys)?;
         let (window, last_sequence) = (Box::new(ReplayWindow::new()), last_sequence(&keys));
-        Ok(Self { spi: keys.spi, layout, transform, window, last_sequence })
+        let bytes_left = keys.byte_limit.unwrap_or(u64::MAX);
+        Ok(Self { spi: keys.spi, layout, transform, window, last_sequence, bytes_left })
+    }
+
+    /// How many more bytes of payload it will accept, by [`SaKeys::byte_limit`].
+    #[inline]
+    pub fn bytes_left(&self) -> u64 {
+        self.bytes_left
     }
 
     /// Authenticates and decrypts an ESP packet in place.
@@ -202,6 +220,8 @@ impl Opener {
         if !padded[payload_len..].iter().copied().eq(1..=padding_len) {
             return Err(Error::Malformed);
         }
+        self.bytes_left =
+            self.bytes_left.checked_sub(payload_len as u64).ok_or(Error::Exhausted)?;
         Ok(Opened { next_header, payload: header_len..header_len + payload_len, is_newest })
     }
 }

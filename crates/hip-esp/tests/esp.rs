@@ -130,3 +130,22 @@ proptest! {
         prop_assert_eq!(beet::strip(&packet(own, Hit::NULL), own).err(), Some(Error::NotForHit));
     }
 }
+
+#[test]
+fn each_end_stops_at_its_byte_limit_and_a_forgery_uses_none_of_it() {
+    let limited = |limit| {
+        let mut keys = keys(EspSuite::AES128_GCM);
+        keys.byte_limit = Some(limit);
+        keys
+    };
+    let (mut sealer, mut opener) =
+        (Sealer::new(limited(300)).unwrap(), Opener::new(limited(200)).unwrap());
+    for expected in [Ok(100), Ok(100), Err(Error::Exhausted)] {
+        let mut packet = seal(&mut sealer, &[7; 100], 17);
+        let mut forged = packet.clone();
+        forged[20] ^= 1;
+        assert_eq!(opener.open(&mut forged), Err(Error::BadIcv));
+        assert_eq!(opener.open(&mut packet).map(|opened| opened.payload.len()), expected);
+    }
+    assert_eq!(sealer.seal_to_vec(&[7], 17), Err(Error::Exhausted));
+}

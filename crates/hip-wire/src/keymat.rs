@@ -5,7 +5,7 @@ use core::fmt;
 use zeroize::Zeroizing;
 
 use crate::crypto::{CryptoError, Hash};
-use crate::{Compat, EspSuite, Hit, Profile};
+use crate::{Compat, EspSuite, Hit, Instant, Profile};
 
 /// Key bytes that are wiped when dropped and hidden from `Debug`.
 #[derive(Clone)]
@@ -45,12 +45,25 @@ pub struct SaKeys {
     pub authentication: Secret,
     /// The peer's departures from RFC 4303, if any. Neither has 64-bit sequence numbers.
     pub compat: Option<Compat>,
+    /// The most bytes of payload that these keys may protect. hip-esp refuses more.
+    pub byte_limit: Option<u64>,
+    /// From this time on the keys must not be used. The endpoint has withdrawn them by then, so
+    /// only a caller that handles ESP on another thread needs to look.
+    pub expires: Option<Instant>,
 }
 
 impl SaKeys {
-    /// Bundles keys that come from elsewhere than an [`Endpoint`](crate::Endpoint).
+    /// Bundles keys that come from elsewhere than an [`Endpoint`](crate::Endpoint), with no limits.
     pub fn new(spi: u32, suite: EspSuite, encryption: Secret, authentication: Secret) -> Self {
-        Self { spi, suite, encryption, authentication, compat: None }
+        Self {
+            spi,
+            suite,
+            encryption,
+            authentication,
+            compat: None,
+            byte_limit: None,
+            expires: None,
+        }
     }
 }
 
@@ -117,7 +130,8 @@ impl Keymat {
     ) -> Result<SaKeys, CryptoError> {
         let lengths = suite.key_lengths().ok_or(CryptoError::Unsupported)?;
         let (encryption, authentication) = self.draw(index, lengths, sender)?;
-        Ok(SaKeys { spi, suite, encryption, authentication, compat: self.profile.compat() })
+        let keys = SaKeys::new(spi, suite, encryption, authentication);
+        Ok(SaKeys { compat: self.profile.compat(), ..keys })
     }
 
     /// The index that follows both directions' ESP keys, if the stream holds them at `index`.

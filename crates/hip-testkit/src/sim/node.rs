@@ -187,6 +187,9 @@ impl Node {
                         "a key came twice"
                     );
                     self.links.entry(peer).or_default().sealer = Some(Sealer::new(keys).unwrap());
+                    if self.links[&peer].path.is_some() {
+                        self.send_waiting(now, peer);
+                    }
                 }
                 Event::SendDummy { peer, .. } => _ = self.seal(now, peer, DUMMY, &[]),
                 Event::Relay(rules) => self.relay.update(now, rules),
@@ -204,9 +207,7 @@ impl Node {
                 let link = self.links.entry(peer).or_default();
                 (link.path, link.credit) = (path, (!is_verified).then(|| link.credit.unwrap_or(0)));
                 if path.is_some() {
-                    for number in self.take_waiting(peer) {
-                        self.send_message(now, peer, number, 8);
-                    }
+                    self.send_waiting(now, peer);
                 }
             }
             Event::Credit { peer, bytes, .. } => {
@@ -224,11 +225,17 @@ impl Node {
         }
     }
 
+    fn send_waiting(&mut self, now: Instant, peer: Hit) {
+        for number in self.take_waiting(peer) {
+            self.send_message(now, peer, number, 8);
+        }
+    }
+
     fn take_waiting(&mut self, peer: Hit) -> Vec<u64> {
         std::mem::take(&mut self.links.entry(peer).or_default().waiting)
     }
 
-    /// Returns the length of the IP packet, if there is an association and credit to send it on.
+    /// Returns the length of the IP packet, if there is an association, credit and room in the keys.
     fn seal(&mut self, now: Instant, peer: Hit, next_header: u8, payload: &[u8]) -> Option<usize> {
         let link = self.links.get_mut(&peer)?;
         let (sealer, path) = (link.sealer.as_mut()?, link.path?);
@@ -236,7 +243,7 @@ impl Node {
         if let Some(credit) = &mut link.credit {
             *credit = credit.checked_sub(ip_len as u64)?;
         }
-        let packet = sealer.seal_to_vec(payload, next_header).unwrap();
+        let packet = sealer.seal_to_vec(payload, next_header).ok()?;
         self.emit(now, path, false, packet);
         Some(ip_len)
     }

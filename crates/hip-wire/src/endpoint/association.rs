@@ -338,6 +338,13 @@ impl Association {
                 self.end_session(host, reason);
                 self.start_dial(host);
             }
+            Some(Verdict::KeysExpired) => {
+                let is_dialing = !self.dial.is_idle();
+                self.end_session(host, CloseReason::KeysExpired);
+                if !is_dialing {
+                    self.start_dial(host);
+                }
+            }
             Some(Verdict::NoPath) => {
                 if let Some(session) = &self.session {
                     let failed =

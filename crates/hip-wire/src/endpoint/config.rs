@@ -49,8 +49,12 @@ pub struct Config {
     /// No more hosts that are not peers may connect from one IPv4 address or IPv6 /64.
     pub max_guests_per_source: usize,
     /// ESP keys are replaced, with a new Diffie-Hellman exchange, by this age.
+    ///
+    /// If that fails, they end after as long again: at least 8 seconds, and at most 5 minutes.
     pub rekey_interval: Duration,
     /// ESP keys are replaced once one direction has carried this many bytes.
+    ///
+    /// Meanwhile they carry as many again: at least 256 KiB, and at most 16 GiB.
     pub rekey_bytes: u64,
     /// An association that nobody uses for this long is closed. `None` keeps it.
     pub idle_timeout: Option<Duration>,

@@ -182,6 +182,8 @@ pub enum CloseReason {
     NoPath,
     /// The peer's profile has no rekey or move, so a new exchange takes its place.
     Renewed,
+    /// Its ESP keys reached their limit and could not be replaced. A new exchange begins.
+    KeysExpired,
 }
 
 impl fmt::Display for CloseReason {
@@ -194,6 +196,7 @@ impl fmt::Display for CloseReason {
             Self::Lost => "the peer stayed silent",
             Self::NoPath => "no path for data",
             Self::Renewed => "a new exchange takes its place",
+            Self::KeysExpired => "its keys reached their limit before they could be replaced",
         })
     }
 }
@@ -309,7 +312,7 @@ pub struct AssociationStatus {
     pub outbound_spi: u32,
     /// When its base exchange ended.
     pub established_at: Instant,
-    /// When its ESP keys will be replaced, at the latest.
+    /// When its ESP keys are due to be replaced, at the latest.
     pub rekey_at: Instant,
 }
 

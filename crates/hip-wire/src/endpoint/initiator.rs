@@ -9,7 +9,7 @@ use super::challenges::Challenges;
 use super::channel::{Channel, Echoes, HipKeys};
 use super::config::{CAN_TRAVERSE, MAX_OFFERS};
 use super::host::{Host, MIN_SPI};
-use super::session::{Agreement, Candidates, Ice, read_locators};
+use super::session::{Agreement, Candidates, Ice, Lifetime, read_locators};
 use super::{Event, Role};
 use crate::crypto::{CryptoError, Hash};
 use crate::network::is_locator;
@@ -233,7 +233,8 @@ impl Offer {
         let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
         host.export_secret(own, peer, keymat.kij());
         host.claim_spi(inbound_spi, peer);
-        host.emit(Event::InstallInbound { peer, keys });
+        let lifetime = Lifetime::new(host);
+        host.emit(Event::InstallInbound { peer, keys: lifetime.limit(keys) });
         let agreement = Agreement {
             role: Role::Initiator,
             channel,
@@ -244,6 +245,7 @@ impl Offer {
             dh_key: dh_key.into(),
             peer_dh_value: self.peer_dh_value,
             esp_suite,
+            lifetime,
             inbound_spi,
             ice: self.ice,
             grant: None,
@@ -351,6 +353,7 @@ impl SentI2 {
                 *peer,
                 agreement.inbound_spi,
             )?;
+            let keys = agreement.lifetime.limit(keys);
             host.emit(Event::RemoveInbound { peer: *peer, spi: agreement.inbound_spi });
             host.emit(Event::InstallInbound { peer: *peer, keys });
             agreement.keymat_index = index;

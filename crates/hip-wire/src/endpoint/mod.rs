@@ -409,7 +409,7 @@ impl Endpoint {
 
     /// The association with `peer`, if data can flow on it.
     pub fn status(&self, peer: Hit) -> Option<AssociationStatus> {
-        self.associations.get(&peer)?.working_session()?.status(&self.host)
+        self.associations.get(&peer)?.working_session()?.status()
     }
 
     /// How we stand with a peer whose [`PeerConfig::register`] is set.

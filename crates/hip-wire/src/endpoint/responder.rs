@@ -9,7 +9,7 @@ use super::channel::{Channel, Echoes, HipKeys};
 use super::defence::{Account, Applicant};
 use super::host::{Host, MIN_SPI};
 use super::r1_pool::{Solved, Variant};
-use super::session::{Agreement, Candidates, Ice, Petition, Session};
+use super::session::{Agreement, Candidates, Ice, Lifetime, Petition, Session};
 use super::{Endpoint, Event, Role, notify};
 use crate::crypto::{CryptoError, DhKey};
 use crate::packet::{Packet, PacketType, ParseError};
@@ -258,6 +258,7 @@ fn accept(
         dh_key,
         peer_dh_value: dh.public_value.to_vec(),
         esp_suite,
+        lifetime: Lifetime::new(host),
         inbound_spi,
         ice,
         grant,

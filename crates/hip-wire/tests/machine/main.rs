@@ -9,6 +9,7 @@ mod close;
 mod compat;
 mod flood;
 mod forgery;
+mod key_limits;
 mod liveness;
 mod mobility;
 mod multihoming;

@@ -6,7 +6,7 @@ use hip_wire::{CloseReason, DropReason, Event, Registration, Stage, State};
 use tracing::{error, warn};
 
 use super::{Daemon, describe, names};
-use crate::dataplane::{Command, Rejection, Way};
+use crate::dataplane::{Command, KeyUsage, Rejection, Way};
 use hip_service::journal;
 use hip_service::journal::Importance::{Notable, Routine, Trouble};
 
@@ -37,11 +37,13 @@ impl Daemon {
                 Command::Transmit(transmit, interface)
             }
             Event::InstallInbound { peer, keys, .. } => {
-                Command::InstallInbound { peer, spi: keys.spi, opener: Opener::new(keys)? }
+                let usage = KeyUsage::new(&keys);
+                Command::InstallInbound { peer, spi: keys.spi, usage, opener: Opener::new(keys)? }
             }
             Event::RemoveInbound { spi, .. } => Command::RemoveInbound { spi },
             Event::InstallOutbound { peer, keys, .. } => {
-                Command::InstallOutbound { peer, spi: keys.spi, sealer: Sealer::new(keys)? }
+                let usage = KeyUsage::new(&keys);
+                Command::InstallOutbound { peer, spi: keys.spi, usage, sealer: Sealer::new(keys)? }
             }
             Event::PathChanged { peer, path, is_verified, mtu, .. } => {
                 let way =

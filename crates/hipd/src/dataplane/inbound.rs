@@ -219,7 +219,8 @@ impl Worker {
         let Some(sa) = self.links.inbound.get_mut(&spi) else {
             return self.pass_on(arrival, spi, packet).map(|()| None);
         };
-        let opened = sa.opener.open(packet).map_err(hip_esp::Error::label)?;
+        let opened = sa.open(self.links.now, packet, &mut self.links.unreported);
+        let opened = opened.map_err(hip_esp::Error::label)?;
 
         let unreported = &mut self.links.unreported;
         // The first packet under new keys ends an exchange, and one from a new address starts a check.

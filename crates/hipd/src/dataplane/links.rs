@@ -4,22 +4,25 @@ use std::collections::HashMap;
 use std::mem;
 use std::net::{IpAddr, SocketAddr};
 
-use hip_esp::{Opener, Sealer};
-use hip_wire::{Hit, Path, Received, Sent};
+use hip_esp::{Error, Opened, Opener, Sealer};
+use hip_wire::{Hit, Instant, Path, Received, Sent};
 
 use super::allow::{Policy, Rules};
-use super::{Report, Traffic, Way};
+use super::{KeyUsage, Report, Traffic, Way};
 
 #[derive(Default)]
 pub(super) struct Links {
     pub(super) outbound: HashMap<Hit, Outbound>,
     pub(super) inbound: HashMap<u32, Inbound>,
     pub(super) unreported: Unreported,
+    /// The time at which this turn of the loop began.
+    pub(super) now: Instant,
 }
 
 pub(super) struct Outbound {
     spi: u32,
     pub(super) sealer: Sealer,
+    usage: KeyUsage,
     pub(super) rules: Rules,
     /// `None` while the peer cannot be reached.
     pub(super) way: Option<Way>,
@@ -43,7 +46,8 @@ pub(super) struct Outflow {
 
 pub(super) struct Inbound {
     pub(super) peer: Hit,
-    pub(super) opener: Opener,
+    opener: Opener,
+    usage: KeyUsage,
     pub(super) rules: Rules,
     /// `Some` of no packets stands for dummies alone.
     pub(super) traffic: Option<Traffic>,
@@ -69,8 +73,15 @@ impl Unreported {
 }
 
 impl Links {
-    pub(super) fn install_inbound(&mut self, peer: Hit, spi: u32, opener: Opener, rules: Rules) {
-        self.inbound.insert(spi, Inbound { peer, opener, rules, traffic: None, source: None });
+    pub(super) fn install_inbound(
+        &mut self,
+        peer: Hit,
+        spi: u32,
+        (opener, usage): (Opener, KeyUsage),
+        rules: Rules,
+    ) {
+        self.inbound
+            .insert(spi, Inbound { peer, opener, usage, rules, traffic: None, source: None });
     }
 
     pub(super) fn remove_inbound(&mut self, spi: u32) {
@@ -79,12 +90,19 @@ impl Links {
             .extend(self.inbound.remove(&spi).and_then(|mut sa| sa.take_report(spi)));
     }
 
-    pub(super) fn install_outbound(&mut self, peer: Hit, spi: u32, sealer: Sealer, rules: Rules) {
+    pub(super) fn install_outbound(
+        &mut self,
+        peer: Hit,
+        spi: u32,
+        (sealer, usage): (Sealer, KeyUsage),
+        rules: Rules,
+    ) {
         let link = match self.outbound.remove(&peer) {
-            Some(old) => Outbound { spi, sealer, ..old },
+            Some(old) => Outbound { spi, sealer, usage, ..old },
             None => Outbound {
                 spi,
                 sealer,
+                usage,
                 rules,
                 way: None,
                 mtu: 0,
@@ -155,6 +173,19 @@ impl Outbound {
         credit.checked_sub(bytes() as u64).map(|left| *credit = left).is_some()
     }
 
+    /// Whether the keys' hard limits leave room for a frame of this length.
+    #[inline]
+    pub(super) fn may_seal(&self, now: Instant, frame_len: usize) -> bool {
+        // Each segment of a frame repeats its headers.
+        let most = frame_len + frame_len / 2;
+        most as u64 <= self.sealer.bytes_left() && !self.usage.is_expired(now)
+    }
+
+    #[inline]
+    pub(super) fn is_report_due(&self) -> bool {
+        self.usage.is_report_due(self.sealer.bytes_left())
+    }
+
     /// The longest inner payload that the path carries whole.
     #[inline]
     pub(super) fn max_payload(&self) -> usize {
@@ -164,13 +195,31 @@ impl Outbound {
 
     fn take_report(&mut self, peer: Hit) -> Option<Report> {
         let Outflow { traffic, longest } = self.sent.take()?;
-        Some(Report::Sent(traffic, Sent::new(peer, traffic.bytes, longest)))
+        let bytes = self.usage.take_unreported(self.sealer.bytes_left());
+        Some(Report::Sent(traffic, Sent::new(peer, bytes, longest)))
     }
 }
 
 impl Inbound {
+    #[inline]
+    pub(super) fn open(
+        &mut self,
+        now: Instant,
+        packet: &mut [u8],
+        unreported: &mut Unreported,
+    ) -> Result<Opened, Error> {
+        if self.usage.is_expired(now) {
+            return Err(Error::Exhausted);
+        }
+        let opened = self.opener.open(packet)?;
+        unreported.is_urgent |= self.usage.is_report_due(self.opener.bytes_left());
+        Ok(opened)
+    }
+
     fn take_report(&mut self, spi: u32) -> Option<Report> {
         let traffic = self.traffic.take()?;
-        Some(Report::Received(self.peer, traffic, Received::new(spi, traffic.bytes, self.source?)))
+        // Packets that the rules kept out are not traffic, but count against the key.
+        let bytes = self.usage.take_unreported(self.opener.bytes_left()).max(traffic.bytes);
+        Some(Report::Received(self.peer, traffic, Received::new(spi, bytes, self.source?)))
     }
 }

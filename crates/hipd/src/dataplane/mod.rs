@@ -11,6 +11,7 @@ mod counters;
 mod crew;
 mod icmp;
 mod inbound;
+mod key_usage;
 mod links;
 mod offload;
 mod outbound;
@@ -37,6 +38,7 @@ pub(crate) use self::alias::AliasTable;
 pub(crate) use self::allow::{Policy, RuleSet, Rules, Zone};
 pub(crate) use self::counters::{Counters, Drops, Traffic};
 use self::crew::{Crew, FIRST};
+pub(crate) use self::key_usage::KeyUsage;
 pub(crate) use self::prefix_map::PrefixMap;
 pub(crate) use self::rejection::Rejection;
 pub(crate) use self::routes::RouteChange;
@@ -56,6 +58,7 @@ pub(crate) enum Command {
         peer: Hit,
         spi: u32,
         opener: Opener,
+        usage: KeyUsage,
     },
     RemoveInbound {
         spi: u32,
@@ -64,6 +67,7 @@ pub(crate) enum Command {
         peer: Hit,
         spi: u32,
         sealer: Sealer,
+        usage: KeyUsage,
     },
     SetPath {
         peer: Hit,

@@ -167,7 +167,7 @@ impl Worker {
                 * (longest_outer.max(longest)
                     + if longest > limit { FRAGMENT_ALLOWANCE } else { 0 })
         };
-        if !link.spend(cost) {
+        if !link.may_seal(self.links.now, frame.len()) || !link.spend(cost) {
             return self.hold(peer, frame);
         }
 
@@ -215,6 +215,7 @@ impl Worker {
             };
             split.unwrap_or_else(|| outlet.drops.count("too_large"));
         }
+        self.links.unreported.is_urgent |= link.is_report_due();
     }
 
     #[cold]
@@ -231,7 +232,7 @@ impl Worker {
             return;
         };
         let len = way.path.overhead() + link.sealer.layout().sealed_len(0);
-        if link.spend(|| len) {
+        if link.may_seal(self.links.now, 0) && link.spend(|| len) {
             let mut outlet = Outlet {
                 sockets: &mut self.sockets,
                 drops: &mut self.counters.outbound_drops,

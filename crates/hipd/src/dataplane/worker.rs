@@ -118,7 +118,8 @@ impl Worker {
                 Err(Errno::EINTR) => continue,
                 count => count?,
             };
-            self.filter.now = clock::now();
+            self.links.now = clock::now();
+            self.filter.now = self.links.now;
             for event in &ready[..count] {
                 match event.data() {
                     DOORBELL if !self.take_orders(orders) => return Ok(()),
@@ -217,12 +218,19 @@ impl Worker {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Transmit(transmit, interface) => self.transmit(transmit, interface),
-            Command::InstallInbound { peer, spi, opener } => {
-                self.links.install_inbound(peer, spi, opener, self.filter.rules_for(peer))
+            Command::InstallInbound { peer, spi, opener, usage } => {
+                self.links.install_inbound(peer, spi, (opener, usage), self.filter.rules_for(peer))
             }
             Command::RemoveInbound { spi } => self.links.remove_inbound(spi),
-            Command::InstallOutbound { peer, spi, sealer } => {
-                self.links.install_outbound(peer, spi, sealer, self.filter.rules_for(peer))
+            Command::InstallOutbound { peer, spi, sealer, usage } => {
+                self.links.install_outbound(
+                    peer,
+                    spi,
+                    (sealer, usage),
+                    self.filter.rules_for(peer),
+                );
+                // Frames wait while the old keys are at their limit.
+                self.open_way(peer, |_| {});
             }
             Command::SetPath { peer, way, is_verified, mtu } => {
                 self.open_way(peer, |link| link.set_way(way, is_verified, mtu))

@@ -24,6 +24,7 @@ mod failures;
 mod floods;
 mod gateway;
 mod isolation;
+mod key_limits;
 mod least_access;
 mod mobility;
 mod name_server;

@@ -4,6 +4,7 @@ mod credit;
 mod ice;
 mod inner;
 mod keepalive;
+mod lifetime;
 mod liveness;
 mod locators;
 mod mobility;
@@ -26,6 +27,7 @@ use self::credit::Credit;
 pub(super) use self::ice::{Candidates, Ice, PACING};
 use self::inner::Inner;
 use self::keepalive::RelayKeepalive;
+pub(super) use self::lifetime::Lifetime;
 use self::liveness::Liveness;
 use self::locators::Locators;
 use self::mobility::Mobility;
@@ -68,6 +70,7 @@ pub(super) struct Agreement {
     pub(super) dh_key: Arc<dyn DhKey>,
     pub(super) peer_dh_value: Vec<u8>,
     pub(super) esp_suite: EspSuite,
+    pub(super) lifetime: Lifetime,
     pub(super) inbound_spi: u32,
     pub(super) ice: Option<Box<Ice>>,
     pub(super) grant: Option<Box<Grant>>,
@@ -111,6 +114,8 @@ pub(super) enum Verdict {
     Retrying,
     /// The keys cannot be replaced or moved: drop them, and begin a new exchange.
     Replace(CloseReason),
+    /// The keys are past a hard limit: drop them, and begin a new exchange unless one is under way.
+    KeysExpired,
     /// The first connectivity checks have all failed.
     NoPath,
     Expired(CloseReason),
@@ -126,7 +131,7 @@ impl Session {
     ) -> Result<(Box<Self>, SaKeys), DropReason> {
         let Agreement { role, channel, path, keymat, keymat_index, esp_suite, inbound_spi, .. } =
             agreement;
-        let peer = channel.peer;
+        let (peer, lifetime) = (channel.peer, agreement.lifetime);
         let next_index =
             keymat.index_after_esp(keymat_index, esp_suite).ok_or(DropReason::BadEspInfo)?;
         let outbound =
@@ -134,7 +139,7 @@ impl Session {
         if role == Role::Responder {
             let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
             host.claim_spi(inbound_spi, peer);
-            host.emit(Event::InstallInbound { peer, keys });
+            host.emit(Event::InstallInbound { peer, keys: lifetime.limit(keys) });
             // No R1 has said what the peer offers now.
             host.servers.get_mut(peer).into_iter().for_each(|server| server.offer = None);
         }
@@ -151,7 +156,7 @@ impl Session {
             established_at: host.now,
             r2_sent_until: cached_r2.as_ref().map(|_| host.now + EXCHANGE_COMPLETE),
             cached_r2,
-            esp: EspState::new(host, source, esp_suite, inbound_spi, outbound_spi),
+            esp: EspState::new(host, source, esp_suite, lifetime, inbound_spi, outbound_spi),
             outbox: Outbox::default(),
             inbox: Inbox::default(),
             liveness: Liveness::new(host),
@@ -171,7 +176,7 @@ impl Session {
             registered: None,
             committed_to: None,
         };
-        Ok((Box::new(session), outbound))
+        Ok((Box::new(session), lifetime.limit(outbound)))
     }
 
     pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
@@ -251,7 +256,7 @@ impl Session {
         }
     }
 
-    pub(super) fn status(&self, host: &Host) -> Option<AssociationStatus> {
+    pub(super) fn status(&self) -> Option<AssociationStatus> {
         Some(AssociationStatus {
             path_reason: self
                 .ice
@@ -269,7 +274,7 @@ impl Session {
             inbound_spi: self.esp.inbound_spi,
             outbound_spi: self.esp.outbound_spi,
             established_at: self.established_at,
-            rekey_at: self.esp.expiry(&host.config),
+            rekey_at: self.esp.rekey_at(),
         })
     }
 
@@ -280,7 +285,7 @@ impl Session {
     }
 
     pub(super) fn record_received(&mut self, host: &mut Host, received: Received) {
-        if !self.credit_inbound_spi(host, received) {
+        if !self.credit_inbound_spi(host, received) || self.are_keys_expired(host) {
             return;
         }
         // ESP from our relay does not say where it came from before.
@@ -303,6 +308,7 @@ impl Session {
     pub(super) fn deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
         let always = earliest([
             self.expiry(&host.config, peer).map(|(at, _)| at),
+            Some(self.esp.expiry()),
             self.outbox.deadline(),
             self.locators.deadline(),
             self.ice_deadline(),
@@ -330,6 +336,10 @@ impl Session {
         let now = host.now;
         if let Some((_, reason)) = self.expiry(&host.config, peer).filter(|&(at, _)| at <= now) {
             return Some(Verdict::Expired(reason));
+        }
+        self.esp.lifetime.follow_config(host);
+        if self.are_keys_expired(host) {
+            return Some(Verdict::KeysExpired);
         }
         if is_due(self.first_path_deadline(), now) {
             return Some(Verdict::NoPath);
@@ -363,7 +373,8 @@ impl Session {
             || self.send_what_is_due(host, peer).is_err()
         {
             self.declare_unresponsive(host);
-            return Some(Verdict::Unresponsive);
+            let is_expired = self.are_keys_expired(host);
+            return Some(if is_expired { Verdict::KeysExpired } else { Verdict::Unresponsive });
         }
         self.publish_grant(host);
         self.publish_lease(host);

@@ -8,6 +8,7 @@ use core::time::Duration;
 use subtle::ConstantTimeEq;
 
 use super::Session;
+use super::lifetime::Lifetime;
 use super::outbox::{Effort, Purpose};
 use crate::crypto::DhKey;
 use crate::endpoint::host::{Host, MIN_SPI};
@@ -54,12 +55,11 @@ pub(super) struct EspState {
     pub(super) suite: EspSuite,
     pub(super) inbound_spi: u32,
     pub(super) outbound_spi: u32,
-    /// Replaced inbound SPIs, oldest first, and when each may go.
-    retired: Vec<(u32, Option<Instant>)>,
+    /// Replaced inbound SPIs, oldest first, and when each goes.
+    retired: Vec<(u32, Instant)>,
     /// The latest outbound SPIs before this one, which a late UPDATE may still offer.
     past_outbound: [u32; MAX_RETIRED],
-    /// When Diffie-Hellman was last done: a rekey without it does not make the keys younger.
-    keyed_at: Instant,
+    pub(super) lifetime: Lifetime,
     /// How far, in 2048ths, ahead of the limit we rekey, so that both hosts seldom start at once.
     earliness: u8,
     pub(super) sent: u64,
@@ -82,6 +82,7 @@ struct Rekey {
 
 struct Agreed {
     outbound: SaKeys,
+    lifetime: Lifetime,
     renewed: Option<Keymat>,
     next_index: u16,
     peer_dh_value: Option<Vec<u8>>,
@@ -92,6 +93,7 @@ impl EspState {
         host: &mut Host,
         source: KeySource,
         suite: EspSuite,
+        lifetime: Lifetime,
         inbound_spi: u32,
         outbound_spi: u32,
     ) -> Self {
@@ -103,7 +105,7 @@ impl EspState {
             outbound_spi,
             retired: Vec::new(),
             past_outbound: [0; MAX_RETIRED],
-            keyed_at: host.now,
+            lifetime,
             earliness,
             sent: 0,
             received: 0,
@@ -126,14 +128,21 @@ impl EspState {
         }
     }
 
-    pub(super) fn expiry(&self, config: &Config) -> Instant {
-        self.keyed_at
-            + (config.rekey_interval - config.rekey_interval / 2048 * self.earliness.into())
+    pub(super) fn rekey_at(&self) -> Instant {
+        self.lifetime.rekey_at(self.earliness)
+    }
+
+    fn has_reached_rekey_bytes(&self, config: &Config) -> bool {
+        self.sent.max(self.received) >= self.lifetime.rekey_bytes(config)
+    }
+
+    /// When the next keys reach their end, whether or not the peer answers.
+    pub(super) fn expiry(&self) -> Instant {
+        self.retired.iter().map(|&(_, at)| at).fold(self.lifetime.expires(), Instant::min)
     }
 
     pub(super) fn deadline(&self, host: &Host) -> Option<Instant> {
-        let retirement = earliest(self.retired.iter().map(|&(_, at)| at));
-        earliest([retirement, self.rekey_deadline(host), self.stall_deadline()])
+        earliest([self.rekey_deadline(host), self.stall_deadline()])
     }
 
     pub(super) fn release(&self, host: &mut Host) {
@@ -145,8 +154,8 @@ impl EspState {
     }
 
     pub(super) fn rekey_deadline(&self, host: &Host) -> Option<Instant> {
-        let overdue = self.dh_wanted || self.sent.max(self.received) >= host.config.rekey_bytes;
-        self.rekey.is_none().then(|| if overdue { host.now } else { self.expiry(&host.config) })
+        let overdue = self.dh_wanted || self.has_reached_rekey_bytes(&host.config);
+        self.rekey.is_none().then(|| if overdue { host.now } else { self.rekey_at() })
     }
 
     /// A peer may acknowledge and then never send its own half (§6.8 step 5).
@@ -205,6 +214,13 @@ impl EspState {
 }
 
 impl Session {
+    /// Whether only a new exchange can help. Keys that are due by volume may stop at their hard
+    /// limit at any moment, so they are not kept for a peer that leaves their rekey unanswered.
+    pub(super) fn are_keys_expired(&self, host: &Host) -> bool {
+        self.esp.lifetime.expires() <= host.now
+            || (!self.is_responsive() && self.esp.has_reached_rekey_bytes(&host.config))
+    }
+
     /// Starts a rekey, or lets the one under way serve.
     pub(in crate::endpoint) fn rekey(
         &mut self,
@@ -319,13 +335,17 @@ impl Session {
             }
             renewed = Some(source.keymat.renewed(kij));
         }
-        let (keymat, index) = match &renewed {
-            Some(keymat) => (keymat, 0),
-            None => (&source.keymat, theirs.keymat_index.max(rekey.offer.keymat_index)),
+        let (keymat, index, lifetime) = match &renewed {
+            Some(keymat) => (keymat, 0, Lifetime::new(host)),
+            None => (
+                &source.keymat,
+                theirs.keymat_index.max(rekey.offer.keymat_index),
+                self.esp.lifetime.continued(&host.config),
+            ),
         };
         let next_index = keymat.index_after_esp(index, suite).ok_or(DropReason::BadEspInfo)?;
-        let inbound = keymat.draw_esp(index, suite, peer, rekey.offer.new_spi)?;
-        let outbound = keymat.draw_esp(index, suite, own, theirs.new_spi)?;
+        let inbound = lifetime.limit(keymat.draw_esp(index, suite, peer, rekey.offer.new_spi)?);
+        let outbound = lifetime.limit(keymat.draw_esp(index, suite, own, theirs.new_spi)?);
 
         if let Some(keymat) = &renewed {
             match self.role {
@@ -337,6 +357,7 @@ impl Session {
         host.emit(Event::InstallInbound { peer, keys: inbound });
         rekey.agreed = Some(Agreed {
             outbound,
+            lifetime,
             renewed,
             next_index,
             peer_dh_value: peer_value.map(<[u8]>::to_vec),
@@ -370,7 +391,6 @@ impl Session {
             // Crossing rekeys can give a Kij that the peer may read otherwise.
             esp.dh_wanted = keymat.profile().kij_forms(keymat.kij().clone()).1.is_some();
             esp.source.keymat = keymat;
-            esp.keyed_at = host.now;
             esp.dh_key_is_spent = dh_key.is_none();
         }
         if let Some(key) = dh_key {
@@ -383,7 +403,8 @@ impl Session {
         if esp.retired.len() == MAX_RETIRED {
             host.release_spi(esp.retired.remove(0).0);
         }
-        esp.retired.push((esp.inbound_spi, None));
+        esp.retired.push((esp.inbound_spi, esp.lifetime.expires()));
+        esp.lifetime = agreed.lifetime;
         esp.past_outbound.rotate_right(1);
         esp.past_outbound[0] = esp.outbound_spi;
         (esp.inbound_spi, esp.outbound_spi) = (offer.new_spi, agreed.outbound.spi);
@@ -406,14 +427,14 @@ impl Session {
         }
         self.esp.received = self.esp.received.saturating_add(received.bytes);
         for (_, removal) in &mut self.esp.retired {
-            removal.get_or_insert(host.now + OVERLAP);
+            *removal = (*removal).min(host.now + OVERLAP);
         }
         true
     }
 
     pub(super) fn retire_old_keys(&mut self, host: &mut Host) {
         let now = host.now;
-        for (spi, _) in self.esp.retired.extract_if(.., |&mut (_, removal)| is_due(removal, now)) {
+        for (spi, _) in self.esp.retired.extract_if(.., |&mut (_, removal)| removal <= now) {
             host.release_spi(spi);
         }
     }
