@@ -307,8 +307,8 @@ impl PeerConfig {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Keepalive {
-    /// Every 25 seconds from a private address, to a persistent peer or on a path that
-    /// connectivity checks found, and otherwise never. Every 15 seconds to a relay.
+    /// Every 25 seconds over UDP from the Initiator or a host that has moved, from a private address,
+    /// to a persistent peer or on a path that connectivity checks found. Every 15 seconds to a relay.
     #[default]
     Auto,
     /// Never.

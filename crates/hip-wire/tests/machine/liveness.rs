@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hip_testkit::sim::{A, B, Sim, millis, secs};
+use hip_testkit::sim::{A, B, Sim, Site, millis, secs};
 use hip_wire::packet::PacketType;
 use hip_wire::param::{EchoRequestSigned, EspInfo, HostId, Seq};
 use hip_wire::*;
@@ -141,28 +141,40 @@ fn a_persistent_peer_is_dialled_at_start_and_for_ever() {
 }
 
 #[test]
-fn keepalives_go_only_from_a_private_address_or_where_asked_for() {
-    let every_25 = |private: bool, keepalive: Keepalive| {
-        let mut sim = Sim::pair(8);
-        if private {
-            sim.set_addresses(A, &["192.168.1.2"]);
-        }
-        sim.introduce(A, B, |peer| peer.keepalive = keepalive);
-        sim.establish(A, B);
-        sim.network.log.clear();
-        sim.run_for(secs(260));
-        assert!(
-            sim.network
-                .log
-                .iter()
-                .all(|datagram| !datagram.is_control && datagram.source == sim[A].socket())
-        );
-        sim.network.log.len()
-    };
-    assert_eq!(every_25(false, Keepalive::Auto), 0);
-    assert_eq!(every_25(true, Keepalive::Auto), 10);
-    assert_eq!(every_25(true, Keepalive::Off), 0);
-    assert_eq!(every_25(false, Keepalive::Every(secs(50))), 5);
+fn keepalives_go_from_the_initiator_over_udp_from_a_private_address_or_where_asked_for() {
+    let every_25 =
+        |private: bool, transport: Transport, keepalive: Keepalive| {
+            let mut sim = Sim::pair(8);
+            if private {
+                sim.set_addresses(A, &["192.168.1.2"]);
+            }
+            sim.introduce(A, B, |peer| (peer.transport, peer.keepalive) = (transport, keepalive));
+            sim.establish(A, B);
+            sim.network.log.clear();
+            sim.run_for(secs(260));
+            assert!(sim.network.log.iter().all(
+                |datagram| !datagram.is_control && datagram.source.ip() == sim[A].socket().ip()
+            ));
+            sim.network.log.len()
+        };
+    assert_eq!(every_25(false, Transport::Udp, Keepalive::Auto), 10);
+    assert_eq!(every_25(false, Transport::Raw, Keepalive::Auto), 0);
+    assert_eq!(every_25(true, Transport::Raw, Keepalive::Auto), 10);
+    assert_eq!(every_25(true, Transport::Udp, Keepalive::Off), 0);
+    assert_eq!(every_25(false, Transport::Udp, Keepalive::Every(secs(50))), 5);
+}
+
+#[test]
+fn a_public_address_behind_a_stateful_firewall_stays_reachable() {
+    let mut initiator = Sim::pair(8);
+    initiator.settle(A, Site::Firewall);
+    initiator.establish(A, B);
+    let mut mover = Sim::connected(8);
+    mover.settle(B, Site::Firewall);
+    for (mut sim, inside, outside) in [(initiator, A, B), (mover, B, A)] {
+        sim.run_for(secs(600));
+        assert!(time_to_deliver(&mut sim, outside, inside) < millis(10));
+    }
 }
 
 #[test]

@@ -236,20 +236,24 @@ fn after_a_sleep_paths_and_keys_are_checked() {
 }
 
 #[test]
-fn an_idle_day_costs_nothing_on_an_open_path_and_under_half_a_megabyte_behind_a_nat() {
+fn an_idle_day_costs_only_keepalives_and_under_half_a_megabyte_behind_a_nat() {
     let day = |mut sim: Sim| {
         sim.run_for(secs(1));
         sim.network.log.clear();
         sim.run_for(secs(86_400));
         (sim.network.log.iter().map(Datagram::ip_len).sum::<usize>(), sim)
     };
-    let mut open = Sim::connected(11);
-    for host in [A, B] {
-        open.reconfigure(host, |config| {
-            (config.idle_timeout, config.rekey_interval) = (None, secs(2 * 86_400))
-        });
+    for (keepalive, expected) in [(Keepalive::Off, 0), (Keepalive::Auto, 86_400 / 25 * 64)] {
+        let mut open = Sim::pair(11);
+        for host in [A, B] {
+            open.reconfigure(host, |config| {
+                (config.idle_timeout, config.rekey_interval) = (None, secs(2 * 86_400))
+            });
+        }
+        open.introduce(A, B, |peer| peer.keepalive = keepalive);
+        open.establish(A, B);
+        assert_eq!(day(open).0, expected);
     }
-    assert_eq!(day(open).0, 0);
 
     let mut board = behind_nat(11);
     board.introduce(A, B, |peer| peer.persistent = true);

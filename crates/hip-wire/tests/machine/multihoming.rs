@@ -51,7 +51,12 @@ fn spare_addresses_are_announced_and_verified_and_then_all_is_silent() {
     assert_eq!(locators(&sim, B, A), ["198.18.0.1 active", "203.0.113.1 active"]);
     sim.network.log.clear();
     sim.run_for(secs(800));
-    assert!(sim.network.log.is_empty() && moves(&sim, A).is_empty() && moves(&sim, B).is_empty());
+    // What remains is the Initiator's keepalive, on the path in use.
+    let in_use = (sim[A].socket(), sim[B].socket());
+    assert!(
+        sim.network.log.iter().all(|it| !it.is_control && (it.source, it.destination) == in_use)
+    );
+    assert!(moves(&sim, A).is_empty() && moves(&sim, B).is_empty());
 }
 
 #[test]

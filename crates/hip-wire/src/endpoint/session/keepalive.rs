@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::Session;
 use crate::endpoint::host::Host;
-use crate::endpoint::{Keepalive, PeerConfig};
+use crate::endpoint::{Keepalive, PeerConfig, Role};
 use crate::packet::PacketType;
 use crate::param::Notification;
 use crate::time::{earliest, is_due};
@@ -61,7 +61,10 @@ impl Session {
     }
 
     fn dummy_deadline(&self, peer: &PeerConfig) -> Option<Instant> {
-        let is_needed = peer.persistent || self.is_behind_nat() || self.ice.is_some();
+        // Even at a public address, the host that began a flow may be behind a stateful firewall.
+        let began_flow = self.route.path.transport == Transport::Udp
+            && (self.role == Role::Initiator || self.mobility.has_moved());
+        let is_needed = began_flow || peer.persistent || self.is_behind_nat() || self.ice.is_some();
         // A relay and its client may use NOTIFY alone.
         let interval = peer
             .keepalive

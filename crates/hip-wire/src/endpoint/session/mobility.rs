@@ -45,6 +45,7 @@ pub(super) struct Mobility {
     /// When we last moved only because we preferred to.
     returned_at: Option<Instant>,
     overruled_at: Option<Instant>,
+    has_moved: bool,
 }
 
 impl Mobility {
@@ -60,7 +61,13 @@ impl Mobility {
             return_interval: FIRST_RETURN,
             returned_at: None,
             overruled_at: None,
+            has_moved: false,
         }
+    }
+
+    /// Whether we have made a move of our own, as opposed to following the peer's.
+    pub(super) fn has_moved(&self) -> bool {
+        self.has_moved
     }
 
     pub(super) fn owes_move(&self) -> bool {
@@ -195,7 +202,7 @@ impl Session {
 
     pub(super) fn move_to(&mut self, host: &mut Host, path: Path, cause: MoveCause) {
         self.switch_to(host, path, cause);
-        self.mobility.owed = Some(true);
+        (self.mobility.owed, self.mobility.has_moved) = (Some(true), true);
         self.mobility.unheard_moves += usize::from(cause == MoveCause::Silence);
         self.mobility.returned_at = (cause == MoveCause::Preference).then_some(host.now);
         (self.mobility.return_at, self.mobility.return_interval) =
