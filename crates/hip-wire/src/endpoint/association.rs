@@ -187,6 +187,7 @@ impl Association {
         self.dial.stop(host);
         if let Some(old) = self.session.take() {
             self.clones.note_takeover(host.now, old.origin(), session.origin());
+            old.withdraw_path(host);
             old.end(host);
         }
         self.abandon_closing(host);

@@ -327,3 +327,19 @@ fn an_idle_relayed_pair_goes_on_after_the_relay_has_crashed() {
         assert!(sim.traffic_flows(A, B, millis(100)), "{sites:?}");
     }
 }
+
+#[test]
+fn data_for_a_replaced_association_waits_for_its_new_path() {
+    let mut sim = connected([Open; 2]);
+    let old = sim[A].socket();
+    sim[A].up = false;
+    sim.settle(A, RandomisingNat);
+    sim.reboot(A);
+    sim.run_for(secs(1));
+    sim.network.log.clear();
+    sim.connect(A, B);
+    assert!(sim.run_until(secs(1), |sim| sim.state(B, A) == State::R2Sent));
+    let message = sim.send(B, A);
+    assert!(sim.run_until(secs(1), |sim| sim[A].delivered.contains(&message)));
+    assert!(sim.network.log.iter().all(|it| it.is_control || it.destination != old));
+}

@@ -142,6 +142,13 @@ impl Session {
         }
     }
 
+    /// The keys of the next session must not take this one's path, which it has not verified.
+    pub(in crate::endpoint) fn withdraw_path(&self, host: &mut Host) {
+        if let Some((_, is_verified, mtu)) = self.route.published {
+            host.emit(Event::PathChanged { peer: self.channel.peer, path: None, is_verified, mtu });
+        }
+    }
+
     /// Tells the caller how to send ESP, if that has changed.
     pub(super) fn publish_path(&mut self, host: &mut Host) {
         let (peer, route) = (self.channel.peer, &self.route);
