@@ -152,8 +152,8 @@ impl Endpoint {
             return Err(DropReason::RateLimited);
         }
         packet.verify_signature(&*self.host.provider, &session.channel.identity)?;
-        self.with_association(peer, |association, _| {
-            association.session.iter_mut().for_each(|session| session.keepalive_from(path));
+        self.with_association(peer, |association, host| {
+            association.session.iter_mut().for_each(|session| session.keepalive_from(host, path));
         });
         Ok(())
     }

@@ -343,3 +343,57 @@ fn data_for_a_replaced_association_waits_for_its_new_path() {
     assert!(sim.run_until(secs(1), |sim| sim[A].delivered.contains(&message)));
     assert!(sim.network.log.iter().all(|it| it.is_control || it.destination != old));
 }
+
+/// [`A`] has no relay, so its keepalives keep open the way from that of [`B`].
+fn idle_with_one_relay() -> Sim {
+    let mut sim = village(1, [RandomisingNat, PreservingNat]);
+    sim.command(A, HUB, Endpoint::remove_peer);
+    sim.run_for(secs(1));
+    sim.establish(A, B);
+    sim.run_for(secs(20));
+    sim
+}
+
+fn last_keepalive(sim: &Sim) -> Datagram {
+    let is_from_a = |notify: &Datagram| notify.source == sim[A].socket();
+    sim.network.sent(PacketType::NOTIFY).into_iter().rfind(is_from_a).unwrap()
+}
+
+#[test]
+fn a_replayed_keepalive_redirects_no_signalling_and_draws_few_packets() {
+    let mut sim = idle_with_one_relay();
+    let replay = Datagram { source: "192.0.2.66:7".parse().unwrap(), ..last_keepalive(&sim) };
+    for _ in 0..50 {
+        sim.deliver(replay.clone()).unwrap();
+        sim.run_for(millis(100));
+    }
+    sim.run_for(secs(2));
+    let drawn =
+        |sim: &Sim| sim.network.log.iter().filter(|it| it.destination == replay.source).count();
+    let before = drawn(&sim);
+    assert!(before <= 18, "{before}");
+    sim.settle(B, RandomisingNat);
+    sim.run_for(secs(1));
+    assert_eq!(drawn(&sim), before);
+    assert!(sim.traffic_flows(A, B, millis(30)));
+}
+
+#[test]
+fn a_keepalive_through_a_new_mapping_is_checked_once_and_then_leads_the_signalling() {
+    let mut sim = idle_with_one_relay();
+    // The data path keeps quiet, so that only the keepalive can tell of the new mapping.
+    sim.network.lose_all(|datagram| !datagram.is_control);
+    sim.network.nats[0].rebind();
+    sim.network.log.clear();
+    sim.run_for(secs(50));
+    let b = sim[B].hit;
+    let updates = sim.network.sent(PacketType::UPDATE).into_iter();
+    let for_b =
+        updates.filter(|it| it.source == sim[A].socket() && it.packet().unwrap().receiver() == b);
+    assert_eq!(for_b.count(), 1);
+
+    sim.network.filter = None;
+    sim.settle(B, RandomisingNat);
+    sim.run_for(secs(1));
+    assert!(sim.traffic_flows(A, B, millis(30)) && exchanges(&sim) == 1);
+}

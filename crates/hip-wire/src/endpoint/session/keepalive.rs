@@ -1,24 +1,35 @@
 //! Holding NATs open: ESP dummies between peers, and a signed NOTIFY for relays (RFC 9028 §4.10).
 
+use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::Session;
+use super::outbox::{Effort, Purpose};
 use crate::endpoint::host::Host;
+use crate::endpoint::timing::RateLimit;
 use crate::endpoint::{Keepalive, PeerConfig, Role};
 use crate::packet::PacketType;
-use crate::param::Notification;
+use crate::param::{Ack, Notification};
 use crate::time::{earliest, is_due};
 use crate::{Error, Instant, NotifyType, Path, Transport};
 
 /// Tr, which is also the least that may be used.
 const RELAY_INTERVAL: Duration = Duration::from_secs(15);
+const CHECK_TRIES: u32 = 2;
 
-#[derive(Default)]
 pub(super) struct RelayKeepalive {
     /// It never changes, so it is signed once.
     packet: Option<Vec<u8>>,
     sent_at: Option<Instant>,
+    /// Bounds the checks that replays can have us send.
+    checks: RateLimit,
+}
+
+impl Default for RelayKeepalive {
+    fn default() -> Self {
+        Self { packet: None, sent_at: None, checks: RateLimit::new(Duration::from_secs(1), 4) }
+    }
 }
 
 impl Session {
@@ -50,14 +61,33 @@ impl Session {
     /// Whether a keepalive that came this way says something new, and so is worth verifying.
     pub(in crate::endpoint) fn is_news(&self, arrival: Path) -> bool {
         match &self.ice {
-            Some(ice) => arrival.beyond.is_some() && arrival != ice.signalling,
+            Some(ice) => {
+                arrival.beyond.is_some()
+                    && arrival != ice.signalling
+                    && !self.outbox.has(|purpose| purpose == Purpose::Signalling(arrival))
+            }
             None => arrival.beyond.is_none() && arrival != self.route.path,
         }
     }
 
-    /// The peer's NAT may have a new mapping. Anyone may have replayed this, so it moves no data.
-    pub(in crate::endpoint) fn keepalive_from(&mut self, arrival: Path) {
-        self.ice.iter_mut().for_each(|ice| ice.signalling = arrival);
+    /// The peer's NAT may have a new mapping. Anyone may have replayed this, so the new
+    /// address counts only once a nonce has come back from it.
+    pub(in crate::endpoint) fn keepalive_from(&mut self, host: &mut Host, arrival: Path) {
+        let Some(id) = self.inbox.latest_id().filter(|_| self.keepalive.checks.allows(host.now))
+        else {
+            return;
+        };
+        // An UPDATE with an ACK is no probe, so the peer only answers it, whoever passes it on.
+        let mut check = self.channel.start(host, PacketType::UPDATE);
+        check.push(&Ack(vec![id]));
+        // If the check cannot be made, the next keepalive brings another.
+        self.send_reliably(
+            host,
+            &mut check,
+            Purpose::Signalling(arrival),
+            Effort::Tries(CHECK_TRIES),
+        )
+        .ok();
     }
 
     fn dummy_deadline(&self, peer: &PeerConfig) -> Option<Instant> {

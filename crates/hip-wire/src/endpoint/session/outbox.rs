@@ -40,6 +40,8 @@ pub(super) enum Purpose {
     Pair(Path),
     /// A nomination, or the controlled host's reply to one.
     Nominate(Path),
+    /// Asks for a nonce back by the way that a keepalive came through our relay.
+    Signalling(Path),
     /// Carries our candidates.
     Handover,
     /// Asks for a nonce back from a peer that has sent its candidates.
@@ -98,7 +100,7 @@ impl Outbox {
     pub(super) fn awaits(&self, id: u32, echo: Option<&[u8]>, arrival: Path) -> bool {
         self.outstanding.iter().any(|update| {
             // The answer to a check must come the same way (RFC 9028 §4.6.2).
-            let is_astray = matches!(update.purpose, Purpose::Pair(path) | Purpose::Nominate(path) if path != arrival);
+            let is_astray = matches!(update.purpose, Purpose::Pair(path) | Purpose::Nominate(path) | Purpose::Signalling(path) if path != arrival);
             update.id == id && update.nonce.is_none_or(|nonce| echo == Some(&nonce)) && !is_astray
         })
     }
@@ -158,6 +160,7 @@ impl Session {
                 | Purpose::Register
                 | Purpose::Pair(_)
                 | Purpose::Nominate(_)
+                | Purpose::Signalling(_)
                 | Purpose::HandoverEcho
         )
         .then(|| host.random_array());
@@ -210,6 +213,7 @@ impl Session {
             Purpose::Check(path, _)
             | Purpose::Pair(path)
             | Purpose::Nominate(path)
+            | Purpose::Signalling(path)
             | Purpose::Proof(path) => path,
             Purpose::Announce { .. } => self.route.path,
             _ => self.route.verified_path,

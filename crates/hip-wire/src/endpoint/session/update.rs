@@ -58,6 +58,10 @@ impl Inbox {
         1u64.checked_shl(self.next_id.wrapping_sub(id).wrapping_sub(1))
     }
 
+    pub(super) fn latest_id(&self) -> Option<u32> {
+        (self.seen != 0).then(|| self.next_id.wrapping_sub(1))
+    }
+
     fn is_new(&self, id: u32) -> bool {
         self.distance_ahead(id).is_some() || self.bit(id).is_some_and(|bit| self.seen & bit == 0)
     }
@@ -197,8 +201,11 @@ impl Session {
     }
 
     fn take_ack(&mut self, host: &mut Host, update: Outstanding) {
-        let went_many_ways = matches!(update.purpose, Purpose::Handover | Purpose::HandoverEcho);
-        if self.path_for(update.purpose) == self.route.path && !went_many_ways {
+        let is_signalling = matches!(
+            update.purpose,
+            Purpose::Handover | Purpose::HandoverEcho | Purpose::Signalling(_)
+        );
+        if self.path_for(update.purpose) == self.route.path && !is_signalling {
             self.path_works();
         }
         match update.purpose {
@@ -207,6 +214,7 @@ impl Session {
             Purpose::Permit => host.servers.permissions_acknowledged(self.channel.peer, host.now),
             Purpose::Pair(path) => self.pair_answered(host.now, path),
             Purpose::Nominate(path) => self.nomination_answered(host, path),
+            Purpose::Signalling(path) => self.ice.iter_mut().for_each(|ice| ice.signalling = path),
             Purpose::Handover | Purpose::HandoverEcho => self.begin_round(host),
             Purpose::Announce { is_move } => {
                 self.mobility.announcement_heard();

@@ -36,7 +36,7 @@ pub(in crate::endpoint) struct Ice {
     pacing: Duration,
     /// Where the base exchange came from.
     pub(super) origin: SocketAddr,
-    /// The way on which the peer last got through with its candidates or a keepalive.
+    /// The way on which the peer last got through with its candidates, a probe or a nonce.
     pub(super) signalling: Path,
     /// The peer, and the SPI that it receives on. Zero stands for one that we have yet to learn.
     receiver: (Hit, u32),
