@@ -10,6 +10,7 @@ use core::time::Duration;
 use super::defence::Defence;
 use super::registry::Registry;
 use super::servers::Servers;
+use super::session::CheckPacer;
 use super::timing::{RateLimit, SourceLimit};
 use super::{Config, Event};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
@@ -53,6 +54,7 @@ pub(super) struct Host {
     /// Bounds the signatures that strangers can have us make or check for NOTIFY.
     pub(super) notify_limit: RateLimit,
     pub(super) keepalive_limit: SourceLimit,
+    pub(super) check_pacer: CheckPacer,
     pub(super) defence: Defence,
     pub(super) servers: Servers,
     pub(super) registry: Registry,
@@ -87,6 +89,7 @@ impl Host {
             puzzle_serial: 0,
             notify_limit: RateLimit::new(Duration::from_millis(100), 20),
             keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),
+            check_pacer: CheckPacer::default(),
             defence: Defence::new(filter_key),
             servers: Servers::default(),
             registry: Registry::default(),

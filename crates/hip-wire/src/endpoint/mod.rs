@@ -382,6 +382,12 @@ impl Endpoint {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.advance(now);
         self.r1_pool.expire(&mut self.host);
+        if self.host.events.len() < MAX_EVENTS
+            && let Some(peer) = self.host.check_pacer.next_turn(self.host.now)
+            && self.associations.contains_key(&peer)
+        {
+            self.with_association(peer, |association, host| association.handle_timeout(host));
+        }
         let due =
             self.timers.keys().take_while(|(at, _)| *at <= self.host.now).take(TIMERS_PER_CALL);
         for peer in due.map(|&(_, peer)| peer).collect::<Vec<_>>() {
@@ -394,7 +400,8 @@ impl Endpoint {
 
     /// When to call [`Endpoint::handle_timeout`] next. `None`: not until something else happens.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        earliest([self.timers.keys().next().map(|&(at, _)| at), self.r1_pool.deadline()])
+        let timer = self.timers.keys().next().map(|&(at, _)| at);
+        earliest([timer, self.r1_pool.deadline(), self.host.check_pacer.deadline()])
     }
 
     /// The next thing to do or to know.

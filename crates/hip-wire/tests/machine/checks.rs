@@ -257,3 +257,31 @@ fn a_peer_whose_spi_is_taken_at_the_relay_is_offered_no_relayed_address() {
         sim.run_for(secs(2));
     }
 }
+
+#[test]
+fn the_checks_of_all_associations_and_their_repeats_are_five_milliseconds_apart() {
+    let mut sim = behind_relay([Open, RandomisingNat]);
+    let peers: Vec<usize> = (0..40).map(|_| sim.add_host(config())).collect();
+    for &peer in &peers {
+        sim.settle(peer, RandomisingNat);
+        sim.register(peer, HUB, Service::Relay);
+        sim.introduce_via(peer, B, &[HUB]);
+        sim.introduce_via(B, peer, &[HUB]);
+    }
+    peers.iter().for_each(|&peer| sim.connect(B, peer));
+    for _ in 0..2 {
+        sim.run_for(secs(4));
+        let checks = checks(&sim, B);
+        let gaps = checks.windows(2).map(|pair| pair[1].sent_at - pair[0].sent_at);
+        assert_eq!(gaps.min(), Some(millis(5)));
+        assert!(peers.iter().all(|&peer| sim.traffic_flows(B, peer, millis(30))));
+
+        // A move begins all the rounds at once, and their first checks are lost.
+        let repeats_from = sim.now + millis(1000);
+        sim.network.lose_all(move |datagram| {
+            let is_check = |packet: Packet<'_>| has(&packet, &[ParamType::CANDIDATE_PRIORITY]);
+            datagram.sent_at < repeats_from && datagram.packet().is_some_and(is_check)
+        });
+        sim.settle(B, RandomisingNat);
+    }
+}

@@ -24,7 +24,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use self::credit::Credit;
-pub(super) use self::ice::{Candidates, Ice, PACING};
+pub(super) use self::ice::{Candidates, CheckPacer, Ice, PACING};
 use self::inner::Inner;
 use self::keepalive::RelayKeepalive;
 pub(super) use self::lifetime::Lifetime;
@@ -311,7 +311,7 @@ impl Session {
             Some(self.esp.expiry()),
             self.outbox.deadline(),
             self.locators.deadline(),
-            self.ice_deadline(),
+            self.ice_deadline(host),
             self.grant.as_ref().and_then(|grant| grant.deadline()),
         ]);
         if !self.is_responsive() || self.seeks_first_path() {

@@ -82,11 +82,18 @@ pub(super) struct Outstanding {
     pub(super) sent_at: Instant,
     retry: Retry,
     restarts: u8,
+    /// It is due again, and waits for its turn among the connectivity checks (RFC 9028 §4.4).
+    is_deferred: bool,
 }
 
 impl Outbox {
     pub(super) fn has(&self, matches: impl Fn(Purpose) -> bool) -> bool {
         self.outstanding.iter().any(|update| matches(update.purpose))
+    }
+
+    pub(super) fn deferred(&self, matches: impl Fn(Purpose) -> bool) -> Option<Purpose> {
+        let deferred = self.outstanding.iter().filter(|update| update.is_deferred);
+        deferred.map(|update| update.purpose).find(|&purpose| matches(purpose))
     }
 
     pub(super) fn has_used_ids_of_one_byte(&self) -> bool {
@@ -202,6 +209,7 @@ impl Session {
             sent_at: host.now,
             retry,
             restarts: 0,
+            is_deferred: false,
         };
         self.outbox.outstanding.push(update);
         Ok(packet)
@@ -243,9 +251,16 @@ impl Session {
         };
         // The copy that gets through is most likely this one.
         update.sent_at = host.now;
+        self.send_deferred(host, purpose);
+        true
+    }
+
+    pub(super) fn send_deferred(&mut self, host: &mut Host, purpose: Purpose) {
+        let mut outstanding = self.outbox.outstanding.iter_mut();
+        let Some(update) = outstanding.find(|update| update.purpose == purpose) else { return };
+        update.is_deferred = false;
         let packet = update.packet.clone();
         self.transmit(host, purpose, &packet);
-        true
     }
 
     pub(super) fn retransmit(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Silent> {
@@ -266,7 +281,9 @@ impl Session {
                 }
                 continue;
             }
-            if step == RetryStep::Resend {
+            if matches!(purpose, Purpose::Pair(_) | Purpose::Nominate(_)) {
+                update.is_deferred |= step == RetryStep::Resend;
+            } else if step == RetryStep::Resend {
                 // One loss says little of a path that worked, but more of one that is new.
                 let tolerated = if matches!(purpose, Purpose::Announce { .. }) { 0 } else { 1 };
                 let is_doubtful = update.retry.timeouts() > tolerated;

@@ -36,6 +36,13 @@ pub(super) struct Round {
     first_direct_answer: Option<Instant>,
 }
 
+/// What may go out once Ta has passed.
+enum Check {
+    Nomination(Path),
+    First(Path),
+    Repeat(Purpose),
+}
+
 impl Session {
     pub(in crate::endpoint) fn begin_round(&mut self, host: &Host) {
         if !CAN_TRAVERSE {
@@ -79,44 +86,62 @@ impl Session {
     }
 
     pub(super) fn round_deadline(&self) -> Option<Instant> {
-        let ice = self.ice.as_ref()?;
-        let round = ice.round.as_ref()?;
+        Some(self.ice.as_ref()?.round.as_ref()?.began + ROUND_LIMIT)
+    }
+
+    pub(super) fn expire_round(&mut self, now: Instant) {
+        if is_due(self.round_deadline(), now) {
+            self.end_round();
+            self.route.abandon_move();
+        }
+    }
+
+    /// While we wait for a turn, it is the pacer that wakes us.
+    pub(super) fn check_deadline(&self, host: &Host) -> Option<Instant> {
+        let ice = self.ice.as_ref().filter(|_| !host.check_pacer.is_queued(self.channel.peer))?;
         earliest([
-            Some(round.began + ROUND_LIMIT),
-            ice.checklist.next_to_check().filter(|_| round.checks_left > 0).map(|_| ice.next_check),
+            self.next_check().map(|_| ice.next_check),
             self.planned_nomination().map(|(at, _)| at),
         ])
     }
 
-    pub(super) fn pursue_round(&mut self, host: &mut Host) -> Result<(), Error> {
-        let nominee =
-            self.planned_nomination().filter(|&(at, _)| at <= host.now).map(|(_, path)| path);
-        let Some(ice) = &mut self.ice else { return Ok(()) };
-        let Some(round) = &mut ice.round else { return Ok(()) };
-        if is_due(Some(round.began + ROUND_LIMIT), host.now) {
-            self.end_round();
-            self.route.abandon_move();
+    /// Each pair gets its first check before any gets a second (RFC 8445 §14.1).
+    fn next_check(&self) -> Option<Check> {
+        let ice = self.ice.as_ref()?;
+        let may_begin = ice.round.as_ref().is_some_and(|round| round.checks_left > 0);
+        let first = ice.checklist.next_to_check().filter(|_| may_begin).map(Check::First);
+        let nomination = self.outbox.deferred(|purpose| matches!(purpose, Purpose::Nominate(_)));
+        let repeat = || self.outbox.deferred(|_| true).map(Check::Repeat);
+        nomination.map(Check::Repeat).or(first).or_else(repeat)
+    }
+
+    pub(super) fn send_due_check(&mut self, host: &mut Host) -> Result<(), Error> {
+        let nomination = self.planned_nomination().filter(|&(at, _)| at <= host.now);
+        let due = nomination.map(|(_, path)| Check::Nomination(path)).or_else(|| self.next_check());
+        let (Some(ice), Some(due)) = (&mut self.ice, due) else { return Ok(()) };
+        if host.now < ice.next_check || !host.check_pacer.admit(host.now, self.channel.peer) {
             return Ok(());
         }
-        let may_check = round.checks_left > 0 && ice.next_check <= host.now;
-        let next = ice.checklist.next_to_check().filter(|_| may_check);
-        let Some(path) = nominee.or(next) else { return Ok(()) };
         ice.next_check = host.now + ice.pacing;
 
         let mut check = self.channel.start(host, PacketType::UPDATE);
-        check.push(&CandidatePriority(ice.own.check_priority(path.local)));
-        if nominee.is_some() {
-            ice.nominee = nominee;
-            let check = check.push(&Nominate);
-            self.send_reliably(host, check, Purpose::Nominate(path), NOMINATION_EFFORT)?;
-            return Ok(());
-        }
-        round.checks_left -= 1;
-        ice.checklist.set_state(path, PairState::InProgress);
-        let timeout = MIN_CHECK_TIMEOUT.max(ice.pacing * ice.checklist.open_pairs() as u32);
-        if !self.resend(host, Purpose::Pair(path)) {
-            let effort = Effort::Steady(timeout, CHECK_TRIES);
-            self.send_reliably(host, &mut check, Purpose::Pair(path), effort)?;
+        match due {
+            Check::Repeat(purpose) => self.send_deferred(host, purpose),
+            Check::Nomination(path) => {
+                ice.nominee = Some(path);
+                check.push(&CandidatePriority(ice.own.check_priority(path.local))).push(&Nominate);
+                self.send_reliably(host, &mut check, Purpose::Nominate(path), NOMINATION_EFFORT)?;
+            }
+            Check::First(path) => {
+                check.push(&CandidatePriority(ice.own.check_priority(path.local)));
+                ice.round.iter_mut().for_each(|round| round.checks_left -= 1);
+                ice.checklist.set_state(path, PairState::InProgress);
+                let timeout = MIN_CHECK_TIMEOUT.max(ice.pacing * ice.checklist.open_pairs() as u32);
+                if !self.resend(host, Purpose::Pair(path)) {
+                    let effort = Effort::Steady(timeout, CHECK_TRIES);
+                    self.send_reliably(host, &mut check, Purpose::Pair(path), effort)?;
+                }
+            }
         }
         Ok(())
     }

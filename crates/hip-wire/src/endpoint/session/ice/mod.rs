@@ -6,6 +6,7 @@ mod candidates;
 mod checklist;
 mod checks;
 mod handover;
+mod pacer;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -16,6 +17,7 @@ pub(in crate::endpoint) use self::candidates::Candidates;
 use self::checklist::Checklist;
 use self::checks::Round;
 use self::handover::Handover;
+pub(in crate::endpoint) use self::pacer::CheckPacer;
 use super::Session;
 use super::outbox::Purpose;
 use crate::endpoint::host::Host;
@@ -134,13 +136,19 @@ impl Session {
         self.seeks_first_path().then(|| self.established_at + ROUND_LIMIT)
     }
 
-    pub(super) fn ice_deadline(&self) -> Option<Instant> {
-        earliest([self.first_path_deadline(), self.round_deadline(), self.handover_deadline()])
+    pub(super) fn ice_deadline(&self, host: &Host) -> Option<Instant> {
+        earliest([
+            self.first_path_deadline(),
+            self.round_deadline(),
+            self.check_deadline(host),
+            self.handover_deadline(),
+        ])
     }
 
     pub(super) fn pursue_ice(&mut self, host: &mut Host) -> Result<(), Error> {
         self.pursue_handover(host)?;
-        self.pursue_round(host)
+        self.expire_round(host.now);
+        self.send_due_check(host)
     }
 
     /// Asks our relay for what the nominee, or else the path in use, needs of it.
