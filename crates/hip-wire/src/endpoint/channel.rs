@@ -131,6 +131,9 @@ impl Channel {
     }
 }
 
+/// A longer echo marks a probe of the path MTU, or the answer to one.
+pub(super) const LONGEST_NONCE: usize = 64;
+
 /// The echo requests of a packet, which its reply must answer (RFC 7401 §5.2.20, §5.2.21).
 pub(super) struct Echoes {
     signed: Option<Vec<u8>>,
@@ -152,10 +155,10 @@ impl Echoes {
         Ok(Self { signed, unsigned: fitting.collect() })
     }
 
-    /// Whether a nonce is to be echoed, as opposed to nothing, or the padding of an MTU probe.
+    /// Whether a nonce is to be echoed, as opposed to nothing, or the echo of an MTU probe.
     pub(super) fn is_nonce(&self) -> bool {
         let len: usize = self.signed.iter().chain(&self.unsigned).map(Vec::len).sum();
-        (1..=64).contains(&len)
+        (1..=LONGEST_NONCE).contains(&len)
     }
 
     pub(super) fn answer_in(&self, reply: &mut Builder) {

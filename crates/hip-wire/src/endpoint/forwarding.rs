@@ -6,18 +6,16 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use super::challenges::MAX_CHALLENGES;
-use super::channel::Channel;
+use super::channel::{Channel, LONGEST_NONCE};
 use super::grant::Grant;
 use super::session::Session;
 use super::{Endpoint, Event, Service, notify};
 use crate::packet::{Packet, PacketType};
 use crate::param::{
-    EchoRequestSigned, FromPort, Notification, ParamType, RelayFrom, RelayTo, RvsFrom, ViaRvs,
+    EchoRequestSigned, EchoResponseSigned, FromPort, Notification, ParamType, RelayFrom, RelayTo,
+    RvsFrom, ViaRvs,
 };
 use crate::{DropReason, Error, Hit, NotifyType, Path, RegType, Transmit, Transport, UDP_PORT};
-
-/// A longer echo request is the padding of an MTU probe.
-const LONGEST_NONCE: usize = 64;
 
 impl Endpoint {
     /// Sends on a packet that is for another host.
@@ -37,8 +35,9 @@ impl Endpoint {
             Some(RelayTo(address)) => self.forward_from_client(packet, arrival, address)?,
             None => self.forward_to_client(packet, arrival)?,
         };
-        let echo = packet.get::<EchoRequestSigned<'_>>().ok().flatten();
-        transmit.may_fragment = echo.is_none_or(|echo| echo.0.len() <= LONGEST_NONCE);
+        let request = packet.get().ok().flatten().map(|EchoRequestSigned(echo)| echo.len());
+        let response = packet.get().ok().flatten().map(|EchoResponseSigned(echo)| echo.len());
+        transmit.may_fragment = request.max(response).is_none_or(|len| len <= LONGEST_NONCE);
         self.host.emit(Event::Transmit(transmit));
         Ok(())
     }

@@ -1,5 +1,6 @@
-use hip_testkit::sim::{A, B, Sim, config, millis, secs};
+use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, config, millis, secs};
 use hip_wire::packet::PacketType;
+use hip_wire::param::{Ack, EchoResponseSigned};
 use hip_wire::*;
 
 fn narrow(sim: &mut Sim, mtu: usize) {
@@ -105,4 +106,45 @@ fn even_the_lowest_mtu_is_raised_again() {
         sim.run_for(secs(1));
     }
     assert_eq!(sim.status(A, B).unwrap().path_mtu, 1500);
+}
+
+#[test]
+fn no_answer_to_a_probe_needs_fragments_through_a_relay_or_with_a_longer_signature() {
+    let relayed = [(A, B), (B, A)].map(|(initiator, responder)| {
+        let mut sim = Sim::village(1, Service::Relay, [Site::RandomisingNat; 2]);
+        sim.establish(initiator, responder);
+        sim
+    });
+    let mut direct = Sim::new(1);
+    for key in ["p256.pem", "rsa2048.pem"] {
+        direct.add_host_as(&hip_testkit::key(key), config());
+    }
+    direct.introduce(A, B, |_| {});
+    direct.introduce(B, A, |_| {});
+    direct.establish(A, B);
+    for mut sim in relayed.into_iter().chain([direct]) {
+        narrow(&mut sim, 1500);
+        assert!(fill(&mut sim, 5) >= 1400);
+        let is_answer = |it: &&Datagram| it.packet().is_some_and(|it| it.require::<Ack>().is_ok());
+        let longest = sim.network.log.iter().filter(is_answer).map(Datagram::ip_len).max();
+        assert!(longest.unwrap() <= 1280);
+    }
+}
+
+#[test]
+fn a_relay_does_not_fragment_the_answer_to_a_probe_that_was_all_echo() {
+    let mut sim = Sim::village(1, Service::Relay, [Site::Open; 2]);
+    let (forger, client) = (Forger::new(&sim, A, HUB), sim[B].hit);
+    for (len, may_fragment) in [(16, true), (1200, false)] {
+        let mut answer = forger.packet(PacketType::UPDATE, |update| {
+            update.push(&Ack(vec![0])).push(&EchoResponseSigned(&vec![0; len]));
+        });
+        // The receiver's HIT, which the relay goes by.
+        answer.payload[28..44].copy_from_slice(&client.octets());
+        let forwarded = sim.command(HUB, HUB, |relay, now, _| {
+            relay.handle_datagram(now, Path::udp(answer.source), &answer.payload).unwrap();
+            relay.poll_event()
+        });
+        assert!(matches!(forwarded, Some(Event::Transmit(it)) if it.may_fragment == may_fragment));
+    }
 }

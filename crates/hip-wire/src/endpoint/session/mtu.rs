@@ -8,16 +8,20 @@ use core::time::Duration;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::endpoint::channel::LONGEST_NONCE;
 use crate::endpoint::host::{ETHERNET_MTU, Host};
 use crate::packet::{HEADER_LEN, PacketType};
-use crate::param::EchoRequestSigned;
+use crate::param::{EchoRequestSigned, ParamType};
 use crate::time::is_due;
 use crate::{Error, Instant, Updates};
 
 /// What every path is taken to carry.
 const FLOOR: u16 = 576;
 const IPV6_FLOOR: u16 = 1280;
-/// A probe's echo must fit in a HIP packet. Beyond this, ICMP must do.
+/// Just long enough to mark a probe. The rest is PADDING, which is not echoed: an answer as long as
+/// the probe would outgrow the path by a relay's parameters or a longer signature.
+const ECHO: [u8; LONGEST_NONCE + 4] = [0; LONGEST_NONCE + 4];
+/// A probe must fit in a HIP packet. Beyond this, ICMP must do.
 const LONGEST_PROBE: u16 = ETHERNET_MTU;
 /// HIP packets grow in steps of this.
 const STEP: u16 = 8;
@@ -165,10 +169,11 @@ impl Session {
             return Ok(());
         }
         let tlv = |contents: usize| (4 + contents).next_multiple_of(8);
-        let (seq, empty_echo) = (tlv(4), tlv(0));
+        let (seq, empty_padding) = (tlv(4), tlv(0));
         let hip = HEADER_LEN
             + seq
-            + empty_echo
+            + tlv(ECHO.len())
+            + empty_padding
             + tlv(self.channel.keys.hash.output_len())
             + tlv(2 + host.signature_len);
         let shortest = (self.route.path.control_overhead() + hip) as u16;
@@ -177,7 +182,8 @@ impl Session {
         let tries = if self.mtu.search.is_none() { 4 } else { 2 };
         for len in self.mtu.next_round(host.now, shortest) {
             let mut update = self.channel.start(host, PacketType::UPDATE);
-            update.push(&EchoRequestSigned(&vec![0; usize::from(len - shortest) + 4]));
+            update.push(&EchoRequestSigned(&ECHO));
+            update.push_raw(ParamType::PADDING, &vec![0; usize::from(len - shortest) + 4]);
             self.send_reliably(host, &mut update, Purpose::Mtu(len), Effort::Tries(tries))?;
         }
         Ok(())
