@@ -218,6 +218,16 @@ pub trait Dialect: Sync {
         u16::MAX
     }
 
+    /// Whether the ACK of a probe must return its nonce.
+    fn echoes_probes(&self) -> bool {
+        true
+    }
+
+    /// Whether a NOTIFY without a NOTIFICATION is the peer's keepalive.
+    fn sends_empty_notify(&self) -> bool {
+        false
+    }
+
     /// What the peer understands after the base exchange.
     fn updates(&self) -> Updates {
         Updates::All

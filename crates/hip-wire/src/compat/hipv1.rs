@@ -1,4 +1,4 @@
-//! Version 1 (RFC 5201, 5202, 5206), in a way that suits both the RFCs and OpenHIP 0.9.
+//! Version 1 (RFC 5201, 5202, 5206), in a way that suits the RFCs, OpenHIP 0.9 and HIPL.
 
 use alloc::vec::Vec;
 
@@ -115,6 +115,16 @@ impl Dialect for Hipv1 {
     /// Beyond it OpenHIP brings a Diffie-Hellman value of its own, and so a Kij that we have not chosen.
     fn last_keymat_index(&self) -> u16 {
         672
+    }
+
+    /// HIPL sends a bare ACK.
+    fn echoes_probes(&self) -> bool {
+        false
+    }
+
+    /// HIPL holds a NAT open with these.
+    fn sends_empty_notify(&self) -> bool {
+        true
     }
 
     fn updates(&self) -> Updates {

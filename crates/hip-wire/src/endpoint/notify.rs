@@ -93,7 +93,10 @@ impl Endpoint {
         let notifications = packet.all::<Notification<'_>>().take(MAX_NOTIFICATIONS);
         let kinds = notifications.map(|n| n.map(|n| n.kind)).collect::<Result<Vec<_>, _>>()?;
         if kinds.is_empty() {
-            return Err(ParseError::Missing(ParamType::NOTIFICATION).into());
+            let is_keepalive = packet.profile().sends_empty_notify();
+            return is_keepalive
+                .then_some(())
+                .ok_or(ParseError::Missing(ParamType::NOTIFICATION).into());
         }
         if kinds == [NotifyType::NAT_KEEPALIVE] {
             return self.handle_keepalive(packet, path);

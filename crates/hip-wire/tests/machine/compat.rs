@@ -5,7 +5,7 @@ use hip_testkit::sim::{A, B, Datagram, Sim, config, millis, secs};
 use hip_testkit::{SeededRandom, flood, key, key_text};
 use hip_wire::crypto::{Provider, ends_in_zero_bits};
 use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{LocatorSet, ParamType, Seq, Solution};
+use hip_wire::param::{Ack, LocatorSet, ParamType, Seq, Solution};
 use hip_wire::*;
 
 /// Hosts that go by their version 1 HITs.
@@ -304,4 +304,44 @@ fn an_i1_for_anyone_is_answered_only_in_opportunistic_mode() {
         (PacketType::R1, sim[B].hit, flood::hit(1))
     );
     assert!(r1.tlvs().any(|tlv| tlv.kind() == ParamType::HOST_ID));
+}
+
+#[test]
+fn version_1_takes_a_bare_ack_for_the_answer_to_a_probe() {
+    let mut sim = v1_pair(13);
+    sim.establish(A, B);
+    sim[B].up = false;
+    sim.send(A, B);
+    assert!(sim.run_until(secs(6), |sim| !sim.network.sent(PacketType::UPDATE).is_empty()));
+
+    let (profile, hits) = (Profile::of(Some(Compat::Hipv1)), [sim[A].hit, sim[B].hit]);
+    let (i2, r2) = (sim.network.sent(PacketType::I2), sim.network.sent(PacketType::R2));
+    let Solution { i, j, .. } = i2[0].packet().unwrap().require().unwrap();
+    let sha1 = profile.hash(&DefaultProvider, sim[B].hit).unwrap();
+    let kij = Secret::new(secrets(&sim, B).next().unwrap());
+    let keymat = Keymat::new(sha1, kij, i, j, hits).speaking(profile);
+    let (_, mac_key) = keymat.draw(0, (16, 20), sim[B].hit).unwrap();
+    let identity = v1::Identity::from_pem(&key_text("dsa1024.pem")).unwrap();
+    let mut ack = Builder::speaking(profile, PacketType::UPDATE, sim[B].hit, sim[A].hit);
+    ack.push(&Ack(vec![0])).mac(sha1, mac_key.expose()).unwrap();
+    ack.sign(&identity, &mut SeededRandom::new(0)).unwrap();
+
+    assert_eq!(sim.deliver(r2[0].with_packet(&ack.finish().unwrap())), Ok(()));
+    sim.run_for(secs(10));
+    assert_eq!(sim.state(A, B), State::Established);
+    assert_eq!(sim.network.sent(PacketType::UPDATE).len(), 1);
+}
+
+#[test]
+fn an_empty_notify_is_a_keepalive_in_version_1_alone() {
+    for (mut sim, compat) in [(v1_pair(14), Some(Compat::Hipv1)), (Sim::pair(14), None)] {
+        sim.establish(A, B);
+        let r2 = sim.network.sent(PacketType::R2).remove(0);
+        let notify =
+            Builder::speaking(Profile::of(compat), PacketType::NOTIFY, sim[B].hit, sim[A].hit);
+        let before = (sim.network.log.len(), sim[A].events.len());
+        let outcome = sim.deliver(r2.with_packet(&notify.finish().unwrap()));
+        assert_eq!(outcome.is_ok(), compat.is_some());
+        assert_eq!((sim.network.log.len(), sim[A].events.len()), before);
+    }
 }

@@ -176,6 +176,9 @@ impl Session {
         if let Some(nonce) = &nonce {
             update.push(&EchoRequestSigned(nonce));
         }
+        // A probe verifies no new address, so a signed ACK shows enough.
+        let nonce =
+            nonce.filter(|_| purpose != Purpose::Probe || self.channel.profile().echoes_probes());
         // No other UPDATE may begin during a rekey (RFC 7402 §6.8), so each one restarts it.
         let offered_spi = self.esp.describe_rekey(update);
         if !matches!(purpose, Purpose::Mtu(_)) {
