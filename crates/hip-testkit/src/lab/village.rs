@@ -94,6 +94,18 @@ impl Village {
         host.sh(&format!("ip address add {address} dev eth0; ip route add default via {router}"));
     }
 
+    /// Moves the hub to a site with a NAT, whose gateway forwards the relay's ports to it. Returns the
+    /// hub's addresses inside and outside.
+    pub fn move_hub_behind(&self, site: usize) -> [String; 2] {
+        self.attach(&self.hub, site, 10);
+        self.gateways[site].nft(
+            "add chain ip t ports { type nat hook prerouting priority -100; }
+             add rule ip t ports iifname wan udp dport 10500-10999 dnat to 192.168.1.10
+             insert rule ip t forward ct status dnat accept",
+        );
+        ["192.168.1.10".into(), format!("198.51.100.{}", 4 * site + 2)]
+    }
+
     /// The hosts know each other only by way of the hub.
     pub fn start(&mut self, service: &str, hub_settings: &str, settings: &str) {
         self.start_hub(&format!("{hub_settings}\n{}{}", self.a.as_peer(&[]), self.b.as_peer(&[])));

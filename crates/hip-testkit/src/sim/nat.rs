@@ -1,6 +1,7 @@
-//! A NAT or a stateful firewall. Only the answers to a flow get in, and nothing hairpins.
+//! A NAT or a stateful firewall. Only answers and forwarded ports get in, and nothing hairpins.
 
 use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hip_wire::{Instant, Transport};
@@ -17,6 +18,8 @@ pub struct Nat {
     pub outside: IpAddr,
     /// Otherwise each flow gets a port of its own.
     pub preserves_ports: bool,
+    /// These ports of the outside address lead to this host.
+    pub forward: Option<(RangeInclusive<u16>, IpAddr)>,
     flows: Vec<Flow>,
     next_port: u16,
 }
@@ -34,6 +37,7 @@ impl Nat {
             inside: vec![inside.parse().unwrap()],
             preserves_ports: false,
             outside: outside.parse().unwrap(),
+            forward: None,
             flows: Vec::new(),
             next_port: 40_000,
         }
@@ -48,6 +52,10 @@ impl Nat {
         self.flows.clear();
     }
 
+    fn forwarded_to(&self, port: u16) -> Option<IpAddr> {
+        self.forward.as_ref().filter(|(ports, _)| ports.contains(&port)).map(|&(_, host)| host)
+    }
+
     /// Returns whether the datagram passes.
     pub(super) fn translate_outbound(&mut self, datagram: &mut Datagram) -> bool {
         if !self.inside.contains(&datagram.source.ip())
@@ -56,6 +64,13 @@ impl Nat {
             return true;
         }
         let (now, inside, remote) = (datagram.sent_at, datagram.source, datagram.destination);
+        if remote.ip() == self.outside {
+            return false;
+        }
+        if self.forwarded_to(inside.port()) == Some(inside.ip()) {
+            datagram.source.set_ip(self.outside);
+            return true;
+        }
         self.flows.retain(|flow| flow.expires > now);
         let known =
             self.flows.iter().position(|flow| (flow.inside, flow.remote) == (inside, remote));
@@ -77,6 +92,12 @@ impl Nat {
     }
 
     pub(super) fn translate_inbound(&self, datagram: &mut Datagram, now: Instant) -> bool {
+        if let Some(host) = self.forwarded_to(datagram.destination.port())
+            && datagram.destination.ip() == self.outside
+        {
+            datagram.destination.set_ip(host);
+            return true;
+        }
         let is_answer = |flow: &&Flow| {
             (flow.outside, flow.remote) == (datagram.destination, datagram.source)
                 && flow.expires > now

@@ -344,7 +344,7 @@ impl SentI2 {
             return Err(DropReason::BadEspInfo);
         }
         if CAN_TRAVERSE && let Some(ice) = &mut agreement.ice {
-            ice.learn(Candidates::decrypt(keys, r2, agreement.path)?, r2, agreement.path);
+            ice.learn(host, Candidates::decrypt(keys, r2, agreement.path)?, r2, agreement.path);
         }
         if index != agreement.keymat_index {
             let keys = agreement.keymat.draw_esp(

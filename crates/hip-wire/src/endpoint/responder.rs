@@ -234,7 +234,7 @@ fn accept(
     let mut r2 = channel.start(host, PacketType::R2);
     r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
     if let Some(ice) = &mut ice {
-        ice.learn(Candidates::decrypt(&channel.keys, i2, path)?, i2, path);
+        ice.learn(host, Candidates::decrypt(&channel.keys, i2, path)?, i2, path);
         let locators = ice.offer(host, inbound_spi);
         channel.keys.encrypt(host, locators, &mut r2)?;
     }

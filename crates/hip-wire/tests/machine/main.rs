@@ -9,6 +9,7 @@ mod close;
 mod compat;
 mod flood;
 mod forgery;
+mod home_relay;
 mod key_limits;
 mod liveness;
 mod mobility;

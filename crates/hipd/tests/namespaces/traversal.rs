@@ -54,6 +54,26 @@ privileged! {
         }
     }
 
+    fn a_relay_behind_a_port_forward_joins_the_client_beside_it_to_one_outside() {
+        let mut village = Village::new(RANDOMISING);
+        let addresses = village.move_hub_behind(0);
+        village.start_hub(&format!("{}{}", village.a.as_peer(&[]), village.b.as_peer(&[])));
+        let [inside, outside] = addresses.map(|at| format!("{}register = 'relay'\n", village.hub.as_peer(&[&at])));
+        village.a.start(&format!("{inside}{}via = 'hub'", village.b.as_peer(&[])));
+        village.b.start(&format!("{outside}{}via = 'hub'", village.a.as_peer(&[])));
+        village.wait_until_registered();
+        let Village { a, b, .. } = &village;
+        for (initiator, responder) in [(a, b), (b, a)] {
+            initiator.ping(responder);
+            village.wait_for_path("relayed");
+            for transfer in [Transfer::start(a, b), Transfer::start(b, a)] {
+                transfer.advance_by(1 << 20);
+                transfer.finish();
+            }
+            responder.ctl(&format!("close {}", initiator.name)).success();
+        }
+    }
+
     fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
         let mut village = Village::new(RANDOMISING);
         Capture::unbatch(&village.hub, "eth0");

@@ -44,7 +44,7 @@ impl Session {
         }
         self.keepalive.sent_at = Some(host.now);
         let path = match &self.ice {
-            Some(ice) => ice.peer_relay().and_then(|relay| host.path_to(Transport::Udp, relay)),
+            Some(ice) => ice.peer_relay(host).and_then(|relay| host.path_to(Transport::Udp, relay)),
             None => Some(self.route.path),
         };
         if self.keepalive.packet.is_none() {
@@ -106,7 +106,7 @@ impl Session {
     /// With no relay of our own, the peer's is the only way for it to say that it has moved.
     fn notify_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
         let is_wanted = match &self.ice {
-            Some(ice) => ice.peer_relay().is_some() && !host.servers.uses_relay(),
+            Some(ice) => ice.has_peer_relay() && !host.servers.uses_relay(),
             None => self.is_relay_client(),
         };
         let interval = match peer.keepalive {

@@ -6,13 +6,15 @@ use core::net::{IpAddr, SocketAddr};
 
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
-use crate::network::is_locator;
+use crate::network::{is_locator, is_private};
 use crate::packet::Packet;
 use crate::param::{self, Candidate, Locator, LocatorSet, LocatorValue};
 use crate::{CandidateKind, DropReason, Hit, Path};
 
 const MAX_HOST_CANDIDATES: usize = 4;
 const MAX_RELAYS: usize = 2;
+/// With these, a round still has no more pairs than the checklist holds.
+const MAX_ALIASES: usize = 2;
 const MAX_DIRECT: usize = 8;
 const BOTH: u8 = 0;
 const SIGNALLING: u8 = 1;
@@ -69,6 +71,39 @@ impl Candidates {
                 priority: priority(kind, self.for_data.len()),
             });
         }
+    }
+
+    /// The peer names its relay by the address at which it reaches it. Behind a port forward, or with
+    /// both IP versions, a relay has another address for us, so its ports are tried at that too.
+    ///
+    /// `proven` has carried the peer's packets. One of our `own` relays may be the peer's as well.
+    pub(super) fn add_relay_aliases(
+        &mut self,
+        proven: Option<SocketAddr>,
+        own: impl Iterator<Item = SocketAddr>,
+    ) {
+        let named = self.control_relays.clone();
+        let is_alias = |relay: &SocketAddr| {
+            !named.contains(relay)
+                && named
+                    .iter()
+                    .any(|named| Some(*relay) == proven || differ_in_scope(named.ip(), relay.ip()))
+        };
+        let mut aliases: Vec<SocketAddr> = Vec::new();
+        for alias in proven.into_iter().chain(own).filter(is_alias) {
+            if aliases.len() < MAX_ALIASES && !aliases.contains(&alias) {
+                aliases.push(alias);
+            }
+        }
+        let relayed = self.for_data.iter().filter(|it| it.kind == CandidateKind::RELAYED);
+        let at_aliases = aliases.iter().flat_map(|alias| {
+            relayed
+                .clone()
+                .map(|it| Candidate { address: (alias.ip(), it.address.port()).into(), ..*it })
+        });
+        let new: Vec<_> = at_aliases.filter(|it| !self.has(it.address)).take(MAX_ALIASES).collect();
+        self.for_data.extend(new);
+        self.control_relays.extend(aliases);
     }
 
     pub(super) fn has(&self, address: SocketAddr) -> bool {
@@ -128,4 +163,9 @@ impl Candidates {
             control_relays: relays.map(|(_, relay)| relay.address).take(MAX_RELAYS).collect(),
         })
     }
+}
+
+/// Whether a host that reaches one of the addresses may well have no way to the other.
+fn differ_in_scope(a: IpAddr, b: IpAddr) -> bool {
+    (a.is_ipv4(), is_private(a)) != (b.is_ipv4(), is_private(b))
 }

@@ -179,7 +179,7 @@ impl Session {
         if !is_latest(&mut ice.handover.latest_set, id) || !ice.handover.rounds.allows(host.now) {
             return None;
         }
-        ice.learn(candidates, update, arrival);
+        ice.learn(host, candidates, update, arrival);
         if is_settled {
             ice.handover.cause = MoveCause::Peer;
             self.route.begin_move(host.now, MoveCause::Peer);

@@ -22,6 +22,7 @@ use super::Session;
 use super::outbox::Purpose;
 use crate::endpoint::host::Host;
 use crate::endpoint::{LocatorState, LocatorStatus, PathReason};
+use crate::network::is_private;
 use crate::packet::{Builder, Packet};
 use crate::param::{CandidatePriority, EspInfo, MappedAddress, ParamType, TransactionPacing};
 use crate::time::earliest;
@@ -40,6 +41,8 @@ pub(in crate::endpoint) struct Ice {
     pub(super) origin: SocketAddr,
     /// The way on which the peer last got through with its candidates, a probe or a nonce.
     pub(super) signalling: Path,
+    /// Our way to the peer's relay, if R1 came through that.
+    exchange_relay: Option<Path>,
     /// The peer, and the SPI that it receives on. Zero stands for one that we have yet to learn.
     receiver: (Hit, u32),
     own: Candidates,
@@ -74,6 +77,8 @@ impl Ice {
             pacing: Duration::from_millis(offered.max(PACING.0).into()),
             origin: path.origin(),
             signalling: path,
+            exchange_relay: (packet.has(ParamType::RELAY_TO) && path.beyond.is_none())
+                .then_some(path),
             receiver: (packet.sender(), packet.get()?.map_or(0, |info: EspInfo| info.new_spi)),
             own: Candidates::default(),
             peer: Candidates::default(),
@@ -101,6 +106,7 @@ impl Ice {
     /// Takes the peer's candidates, from a packet that came on `arrival`.
     pub(in crate::endpoint) fn learn(
         &mut self,
+        host: &Host,
         mut peer: Candidates,
         packet: &Packet<'_>,
         arrival: Path,
@@ -109,11 +115,22 @@ impl Ice {
         if !packet.has(ParamType::RELAY_TO) {
             peer.add(arrival.origin(), CandidateKind::PEER_REFLEXIVE);
         }
+        let own_relays = host.servers.relay_leases().map(|lease| lease.path.remote);
+        peer.add_relay_aliases(self.exchange_relay.map(|path| path.remote), own_relays);
         (self.peer, self.signalling) = (peer, arrival);
     }
 
-    pub(super) fn peer_relay(&self) -> Option<SocketAddr> {
-        self.peer.control_relays.first().copied()
+    pub(super) fn has_peer_relay(&self) -> bool {
+        !self.peer.control_relays.is_empty()
+    }
+
+    /// The address that has worked from where we are, or else one that should work from anywhere.
+    pub(super) fn peer_relay(&self, host: &Host) -> Option<SocketAddr> {
+        let proven = self.exchange_relay.filter(|&path| host.first_hop_mtu(path).is_some());
+        let rank = |relay: &SocketAddr| {
+            (proven.is_none_or(|path| path.remote != *relay), is_private(relay.ip()))
+        };
+        self.peer.control_relays.iter().copied().min_by_key(rank)
     }
 
     pub(super) fn locators(&self, path: Path) -> Vec<LocatorStatus> {
