@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use hip_testkit::sim::Site::{Open, RandomisingNat};
-use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, config, millis, secs};
+use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Nat, Sim, Site, config, millis, secs};
 use hip_wire::packet::{Packet, PacketType};
 use hip_wire::param::*;
 use hip_wire::*;
@@ -284,4 +284,31 @@ fn the_checks_of_all_associations_and_their_repeats_are_five_milliseconds_apart(
         });
         sim.settle(B, RandomisingNat);
     }
+}
+
+#[test]
+fn candidates_and_locators_keep_the_hosts_order_when_its_list_is_cut() {
+    let own: Vec<String> = (1..=12).rev().map(|host| format!("203.0.113.{}", 100 + host)).collect();
+    let own: Vec<&str> = own.iter().map(String::as_str).collect();
+    for (mut sim, kept) in [(behind_relay([Open; 2]), 4), (Sim::pair(1), 8)] {
+        sim.set_addresses(A, &own);
+        sim.establish(A, B);
+        sim.run_for(secs(1));
+        let locators = sim.status(B, A).unwrap().locators;
+        let known: Vec<String> = locators.iter().map(|it| it.address.ip().to_string()).collect();
+        assert_eq!(known, own[..kept]);
+    }
+}
+
+#[test]
+fn the_address_that_reaches_the_relay_is_a_candidate_however_late_the_host_lists_it() {
+    let mut sim = behind_relay([Open; 2]);
+    let bridges = ["172.17.0.1", "172.18.0.1", "172.19.0.1", "172.20.0.1"].map(|it| (it, 0));
+    sim.set_sources(B, &[&bridges[..], &[("192.168.9.2", 1)]].concat());
+    sim.network.nats.push(Nat::new("192.168.9.2", "203.0.113.99"));
+    sim.network.lose_all(|datagram| datagram.source.to_string().starts_with("172."));
+    sim.run_for(secs(2));
+    sim.establish(A, B);
+    let offered = sim.status(A, B).unwrap().locators;
+    assert!(offered.iter().any(|it| it.address.to_string() == "192.168.9.2:10500"));
 }

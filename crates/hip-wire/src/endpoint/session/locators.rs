@@ -183,7 +183,7 @@ pub(super) fn usable<'a>(set: &LocatorSet<'a>) -> Vec<(IpAddr, param::Locator<'a
         .filter_map(|&entry| Some((entry.value.address().filter(|&a| is_locator(a))?, entry)))
         .collect();
     if let Some(preferred) = usable.iter().position(|(_, entry)| entry.preferred) {
-        usable.swap(0, preferred);
+        usable[..=preferred].rotate_right(1);
     }
     usable.truncate(MAX_ANNOUNCED);
     usable

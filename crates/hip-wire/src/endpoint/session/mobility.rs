@@ -33,7 +33,7 @@ const RAW_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Mobility {
     network_epoch: u64,
-    /// The addresses that the peer has been sent, sorted.
+    /// The addresses that the peer has been sent.
     announced: Vec<IpAddr>,
     /// `Some(is_move)` while an announcement is owed.
     owed: Option<bool>,
@@ -122,7 +122,8 @@ impl Session {
         if network_changed {
             self.refresh_first_hop(first_hop);
             self.locators.renew_checks();
-            if self.own_addresses(host) != self.mobility.announced {
+            let (own, announced) = (self.own_addresses(host), &self.mobility.announced);
+            if own.len() != announced.len() || own.iter().any(|it| !announced.contains(it)) {
                 self.mobility.owed.get_or_insert(false);
             }
         }
@@ -296,7 +297,7 @@ impl Session {
         candidates
     }
 
-    /// The address in use is always among them, whatever the host would like to announce.
+    /// The address in use, and then the host's best in its own order, in which the peer tries them.
     fn own_addresses(&self, host: &Host) -> Vec<IpAddr> {
         let most = if self.updates() == Updates::All { MAX_ANNOUNCED } else { 1 };
         let mut addresses: Vec<IpAddr> = Vec::new();
@@ -308,8 +309,8 @@ impl Session {
             .chain(host.addresses())
             .filter(|&address| is_locator(address))
         {
-            if let (Err(at), true) = (addresses.binary_search(&address), addresses.len() < most) {
-                addresses.insert(at, address);
+            if addresses.len() < most && !addresses.contains(&address) {
+                addresses.push(address);
             }
         }
         addresses

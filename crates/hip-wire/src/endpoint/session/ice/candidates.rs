@@ -48,8 +48,14 @@ impl Candidates {
             leases.swap(0, at);
         }
         leases.truncate(MAX_RELAYS);
-        let addresses = host.addresses().into_iter().filter(|&address| is_locator(address));
-        for address in addresses.take(MAX_HOST_CANDIDATES) {
+        let mut addresses = host.addresses();
+        addresses.retain(|&address| is_locator(address));
+        // The address that reaches the relay is on a real uplink, so it survives the cut.
+        let in_use = addresses.iter().position(|&address| Some(address) == signalling.local);
+        if let Some(at @ MAX_HOST_CANDIDATES..) = in_use {
+            addresses.swap(MAX_HOST_CANDIDATES - 1, at);
+        }
+        for address in addresses.into_iter().take(MAX_HOST_CANDIDATES) {
             own.add(SocketAddr::new(address, host.config.port), CandidateKind::HOST);
         }
         for lease in leases {
