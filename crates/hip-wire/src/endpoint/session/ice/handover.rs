@@ -180,7 +180,8 @@ impl Session {
             return None;
         }
         ice.learn(host, candidates, update, arrival);
-        if is_settled {
+        // A search waits long before it settles for a relay, which a peer that has moved cannot.
+        if is_settled || ice.handover.is_search() {
             ice.handover.cause = MoveCause::Peer;
             self.route.begin_move(host.now, MoveCause::Peer);
         }
