@@ -10,7 +10,7 @@ use super::host::Host;
 use crate::time::is_due;
 use crate::{Hit, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 64;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ impl Gate {
     /// Takes or lets pass the events from `first` on, and returns when to look again.
     pub(super) fn filter(&mut self, host: &mut Host, peer: Hit, first: usize) -> Option<Instant> {
         let is_waiting = host.servers.awaits_permission(peer);
-        self.opens_at = is_waiting.then(|| self.opens_at.unwrap_or(host.now + PATIENCE));
+        self.opens_at = is_waiting.then(|| self.opens_at.unwrap_or(host.now + MAX_WAIT));
         if !is_waiting && self.held.is_empty() {
             return None;
         }

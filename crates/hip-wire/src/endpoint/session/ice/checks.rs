@@ -98,9 +98,9 @@ impl Session {
 
     /// While we wait for a turn, it is the pacer that wakes us.
     pub(super) fn check_deadline(&self, host: &Host) -> Option<Instant> {
-        let ice = self.ice.as_ref().filter(|_| !host.check_pacer.is_queued(self.channel.peer))?;
+        let (ice, is_queued) = (self.ice.as_ref()?, host.check_pacer.is_queued(self.channel.peer));
         earliest([
-            self.next_check().map(|_| ice.next_check),
+            self.next_check().filter(|_| !is_queued).map(|_| ice.earliest_check()),
             self.planned_nomination().map(|(at, _)| at),
         ])
     }
@@ -108,6 +108,9 @@ impl Session {
     /// Each pair gets its first check before any gets a second (RFC 8445 §14.1).
     fn next_check(&self) -> Option<Check> {
         let ice = self.ice.as_ref()?;
+        if let Some(path) = ice.nominee.filter(|_| ice.owes_nomination) {
+            return Some(Check::Nomination(path));
+        }
         let may_begin = ice.round.as_ref().is_some_and(|round| round.checks_left > 0);
         let first = ice.checklist.next_to_check().filter(|_| may_begin).map(Check::First);
         let nomination = self.outbox.deferred(|purpose| matches!(purpose, Purpose::Nominate(_)));
@@ -115,11 +118,17 @@ impl Session {
         nomination.map(Check::Repeat).or(first).or_else(repeat)
     }
 
+    pub(super) fn choose_nominee(&mut self, now: Instant) {
+        let due = self.planned_nomination().filter(|&(at, _)| at <= now);
+        if let (Some(ice), Some((_, path))) = (&mut self.ice, due) {
+            (ice.nominee, ice.owes_nomination) = (Some(path), true);
+        }
+    }
+
     pub(super) fn send_due_check(&mut self, host: &mut Host) -> Result<(), Error> {
-        let nomination = self.planned_nomination().filter(|&(at, _)| at <= host.now);
-        let due = nomination.map(|(_, path)| Check::Nomination(path)).or_else(|| self.next_check());
+        let due = self.next_check();
         let (Some(ice), Some(due)) = (&mut self.ice, due) else { return Ok(()) };
-        if host.now < ice.next_check || !host.check_pacer.admit(host.now, self.channel.peer) {
+        if host.now < ice.earliest_check() || !host.check_pacer.admit(host.now, self.channel.peer) {
             return Ok(());
         }
         ice.next_check = host.now + ice.pacing;
@@ -128,7 +137,7 @@ impl Session {
         match due {
             Check::Repeat(purpose) => self.send_deferred(host, purpose),
             Check::Nomination(path) => {
-                ice.nominee = Some(path);
+                ice.owes_nomination = false;
                 check.push(&CandidatePriority(ice.own.check_priority(path.local))).push(&Nominate);
                 self.send_reliably(host, &mut check, Purpose::Nominate(path), NOMINATION_EFFORT)?;
             }

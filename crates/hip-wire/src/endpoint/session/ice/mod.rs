@@ -21,7 +21,7 @@ pub(in crate::endpoint) use self::pacer::CheckPacer;
 use super::Session;
 use super::outbox::Purpose;
 use crate::endpoint::host::Host;
-use crate::endpoint::{LocatorState, LocatorStatus, PathReason};
+use crate::endpoint::{LocatorState, LocatorStatus, PathReason, gate};
 use crate::network::is_private;
 use crate::packet::{Builder, Packet};
 use crate::param::{CandidatePriority, EspInfo, MappedAddress, ParamType, TransactionPacing};
@@ -51,6 +51,11 @@ pub(in crate::endpoint) struct Ice {
     round: Option<Round>,
     /// When Ta will have passed since our latest check.
     next_check: Instant,
+    /// While our relay lacks a permission: until when checks wait for it. The gate would hold them
+    /// back as well, but then let them out with no pacing.
+    permission_deadline: Option<Instant>,
+    /// The nominee is chosen, and the peer has yet to be told.
+    owes_nomination: bool,
     /// The path that is being nominated, and the id of the peer's latest nomination.
     nominee: Option<Path>,
     latest_nomination: Option<u32>,
@@ -85,6 +90,8 @@ impl Ice {
             checklist: Checklist::default(),
             round: None,
             next_check: host.now,
+            permission_deadline: None,
+            owes_nomination: false,
             nominee: None,
             latest_nomination: None,
             reason: None,
@@ -118,6 +125,10 @@ impl Ice {
         let own_relays = host.servers.relay_leases().map(|lease| lease.path.remote);
         peer.add_relay_aliases(self.exchange_relay.map(|path| path.remote), own_relays);
         (self.peer, self.signalling) = (peer, arrival);
+    }
+
+    fn earliest_check(&self) -> Instant {
+        self.next_check.max(self.permission_deadline.unwrap_or(Instant::ZERO))
     }
 
     pub(super) fn has_peer_relay(&self) -> bool {
@@ -165,16 +176,21 @@ impl Session {
     pub(super) fn pursue_ice(&mut self, host: &mut Host) -> Result<(), Error> {
         self.pursue_handover(host)?;
         self.expire_round(host.now);
+        self.choose_nominee(host.now);
+        self.request_permission(host);
         self.send_due_check(host)
     }
 
     /// Asks our relay for what the nominee, or else the path in use, needs of it.
-    pub(super) fn request_permission(&self, host: &mut Host) {
-        let Some(ice) = &self.ice else { return };
+    pub(super) fn request_permission(&mut self, host: &mut Host) {
+        let Some(ice) = &mut self.ice else { return };
         let in_use = ice.reason.map(|_| self.route.path);
         let path = [ice.nominee, in_use].into_iter().flatten().find(|path| path.beyond.is_some());
         let (inbound, outbound) = self.esp.newest_agreed_spis();
         host.servers.permit(self.channel.peer, path.map(|path| (path, inbound, outbound)));
+        let deadline = ice.permission_deadline.unwrap_or(host.now + gate::MAX_WAIT);
+        ice.permission_deadline =
+            host.servers.awaits_permission(self.channel.peer).then_some(deadline);
     }
 
     pub(super) fn read_traversal(
