@@ -8,6 +8,7 @@ use hip_esp::{Error, Opened, Opener, Sealer};
 use hip_wire::{Hit, Instant, Path, Received, Sent};
 
 use super::allow::{Policy, Rules};
+use super::tun::MAX_FRAME_LEN;
 use super::{KeyUsage, Report, Traffic, Way};
 
 #[derive(Default)]
@@ -173,12 +174,12 @@ impl Outbound {
         credit.checked_sub(bytes() as u64).map(|left| *credit = left).is_some()
     }
 
-    /// Whether the keys' hard limits leave room for a frame of this length.
+    /// Whether the keys' hard limits leave room for the longest frame. Shorter ones must not overtake it.
     #[inline]
-    pub(super) fn may_seal(&self, now: Instant, frame_len: usize) -> bool {
+    pub(super) fn may_seal(&self, now: Instant) -> bool {
         // Each segment of a frame repeats its headers.
-        let most = frame_len + frame_len / 2;
-        most as u64 <= self.sealer.bytes_left() && !self.usage.is_expired(now)
+        const MOST_SEALED: u64 = (MAX_FRAME_LEN + MAX_FRAME_LEN / 2) as u64;
+        MOST_SEALED <= self.sealer.bytes_left() && !self.usage.is_expired(now)
     }
 
     #[inline]

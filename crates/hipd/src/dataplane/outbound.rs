@@ -167,7 +167,10 @@ impl Worker {
                 * (longest_outer.max(longest)
                     + if longest > limit { FRAGMENT_ALLOWANCE } else { 0 })
         };
-        if !link.may_seal(self.links.now, frame.len()) || !link.spend(cost) {
+        if !link.may_seal(self.links.now) {
+            return self.hold_for_rekey(peer, frame);
+        }
+        if !link.spend(cost) {
             return self.hold(peer, frame);
         }
 
@@ -232,7 +235,7 @@ impl Worker {
             return;
         };
         let len = way.path.overhead() + link.sealer.layout().sealed_len(0);
-        if link.may_seal(self.links.now, 0) && link.spend(|| len) {
+        if link.may_seal(self.links.now) && link.spend(|| len) {
             let mut outlet = Outlet {
                 sockets: &mut self.sockets,
                 drops: &mut self.counters.outbound_drops,
@@ -271,6 +274,16 @@ impl Worker {
         let packet = [if is_carried { &[] } else { &header[..] }, payload].concat();
         if let Some(answer) = Rejection::Prohibited.answer(&packet, own) {
             self.send_frame(&[&[0; VIRTIO_HEADER_LEN], &answer[..]].concat());
+        }
+    }
+
+    /// The keys are at a hard limit. The control plane will replace them or end the association.
+    #[cold]
+    fn hold_for_rekey(&mut self, peer: Hit, frame: &[u8]) {
+        if self.waiting_for_rekey.has_room(peer, frame) {
+            self.waiting_for_rekey.push(peer, frame);
+        } else {
+            self.counters.outbound_drops.count("queue_full");
         }
     }
 

@@ -20,7 +20,7 @@ use super::routes::Routes;
 use super::send_queue::SendQueue;
 use super::sockets::Sockets;
 use super::tun::{MAX_FRAME_LEN, Tun};
-use super::waiting::Waiting;
+use super::waiting::{FOR_ASSOCIATION, FOR_REKEY, Waiting};
 use super::{Command, ControlPacket, Counters, Notice, Order, Snapshot};
 use crate::kernel::socket_table::SocketTable;
 use hip_service::clock::{self, Budget};
@@ -45,6 +45,7 @@ pub(super) struct Worker {
     pub(super) filter: Filter,
     pub(super) relay: DataRelay,
     pub(super) waiting: Waiting,
+    pub(super) waiting_for_rekey: Waiting,
     pub(super) send_queue: SendQueue,
     pub(super) counters: Counters,
     pub(super) notices: Sender<Notice>,
@@ -78,7 +79,8 @@ impl Worker {
             routes: Routes::default(),
             filter: Filter::default(),
             relay: DataRelay::default(),
-            waiting: Waiting::default(),
+            waiting: Waiting::new(FOR_ASSOCIATION),
+            waiting_for_rekey: Waiting::new(FOR_REKEY),
             send_queue: SendQueue::new(),
             counters: Counters::default(),
             notices,
@@ -229,8 +231,7 @@ impl Worker {
                     (sealer, usage),
                     self.filter.rules_for(peer),
                 );
-                // Frames wait while the old keys are at their limit.
-                self.open_way(peer, |_| {});
+                self.retry_after_rekey(peer);
             }
             Command::SetPath { peer, way, is_verified, mtu } => {
                 self.open_way(peer, |link| link.set_way(way, is_verified, mtu))
@@ -240,6 +241,7 @@ impl Worker {
                 self.links.remove_outbound(peer);
                 // What waited for the old association must now ask for a new one.
                 self.retry_waiting(peer);
+                self.retry_after_rekey(peer);
             }
             Command::SendDummy { peer } => self.send_dummy(peer),
             Command::Reject { peer, rejection } => {
@@ -264,6 +266,12 @@ impl Worker {
 
     fn retry_waiting(&mut self, peer: Hit) {
         for frame in self.waiting.take(peer) {
+            self.send_frame(&frame);
+        }
+    }
+
+    fn retry_after_rekey(&mut self, peer: Hit) {
+        for frame in self.waiting_for_rekey.take(peer) {
             self.send_frame(&frame);
         }
     }
