@@ -107,7 +107,7 @@ privileged! {
     fn an_idle_daemon_on_a_read_only_root_sleeps_with_no_tick() {
         let (mut a, mut b) = two_hosts();
         b.start(&a.as_peer(&[]));
-        a.configure(&b.as_peer(&["192.0.2.2"]));
+        a.configure(&format!("{}keepalive = 'off'", b.as_peer(&["192.0.2.2"])));
         a.launch(
             "mkdir run; exec unshare -m sh -ec 'mount --bind run run; mount -o remount,bind,ro \"$(findmnt -no target -T .)\"
              if touch written; then exit 1; fi; exec hipd --config hipd.toml'",
