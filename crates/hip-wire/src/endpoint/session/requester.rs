@@ -83,8 +83,10 @@ impl Session {
             }
             None => failure.or(is_answer.then_some(RegFailure::UNAVAILABLE)),
         };
+        // The relay's check of a spare address names that address, and not the one in use.
         if let (Some(lease), Ok(Some(RegFrom(address)))) = (&mut server.lease, packet.get())
             && arrival.remote == path.remote
+            && arrival.local.zip(path.local).is_none_or(|(reached, in_use)| reached == in_use)
         {
             lease.reflexive = Some(address);
         }
