@@ -9,16 +9,20 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-fn every_test_that_the_conformance_page_names_exists() {
+fn every_row_of_the_conformance_page_names_tests_that_exist() {
     let root = hip_testkit::testdata("..");
     let page = fs::read_to_string(root.join("docs/conformance.md")).unwrap();
     let files = sources(&root.join("crates"));
-    let quoted = page.split('`').skip(1).step_by(2);
-    let names: Vec<_> = quoted.filter_map(|name| name.split_once("::")).collect();
-    assert!(names.len() > 100);
-    for (stem, test) in names {
-        let mut candidates = files.iter().filter(|file| file.ends_with(format!("{stem}.rs")));
-        let has_it = |file| fs::read_to_string(file).unwrap().contains(&format!("fn {test}("));
-        assert!(candidates.any(has_it), "{stem}::{test}");
+    let tables = page.split("| Section | What is done | Test |\n|---|---|---|\n").skip(1);
+    let rows: Vec<_> = tables.flat_map(|it| it.lines().take_while(|it| !it.is_empty())).collect();
+    assert!(rows.len() > 100);
+    for row in rows {
+        for name in row.rsplit('|').nth(1).unwrap().split(',') {
+            let name = name.trim().trim_matches('`').split_once("::");
+            let (stem, test) = name.unwrap_or_else(|| panic!("no test in {row}"));
+            let mut candidates = files.iter().filter(|file| file.ends_with(format!("{stem}.rs")));
+            let has_it = |file| fs::read_to_string(file).unwrap().contains(&format!("fn {test}("));
+            assert!(candidates.any(has_it), "{stem}::{test}");
+        }
     }
 }

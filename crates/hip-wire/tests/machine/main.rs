@@ -14,6 +14,7 @@ mod key_limits;
 mod liveness;
 mod mobility;
 mod multihoming;
+mod musts;
 mod path_mtu;
 mod refusal;
 mod registration;

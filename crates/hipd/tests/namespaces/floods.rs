@@ -1,6 +1,7 @@
 //! A real daemon under each kind of flood. The benchmarks give the times and the memory.
 
 use std::net::UdpSocket;
+use std::time::Instant;
 
 use hip_testkit::flood::hit;
 use hip_testkit::lab::flood::{Flood, Kind};
@@ -48,6 +49,9 @@ privileged! {
             errors()
         };
         assert_eq!(send(&[PacketType::R1, PacketType::I2, PacketType::R2, PacketType::NOTIFY]), 0);
-        assert!((20..200).contains(&send(&[PacketType::I1; 500])));
+        let start = Instant::now();
+        let drawn = send(&[PacketType::I1; 500]);
+        // A slow run only raises the bound.
+        assert!((20..=20 * (start.elapsed().as_secs() + 1)).contains(&drawn), "{drawn}");
     }
 }

@@ -23,6 +23,7 @@ mod fail_closed;
 mod failures;
 mod floods;
 mod gateway;
+mod hip_records;
 mod isolation;
 mod key_limits;
 mod least_access;

@@ -26,7 +26,7 @@ fn serve_zone(host: &Host, records: &str) -> Process {
 }
 
 /// More lines of resolv.conf may follow `server`.
-fn start_with_dns(host: &mut Host, server: &str, config: &str) {
+pub(crate) fn start_with_dns(host: &mut Host, server: &str, config: &str) {
     host.configure(config);
     fs::write(host.path("resolv.conf"), format!("nameserver {server}\n")).unwrap();
     host.launch("exec unshare -m sh -ec 'mount --bind resolv.conf /etc/resolv.conf; exec hipd --config hipd.toml'");
