@@ -3,12 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use hip_control::config::{
-    self, Address, Config, ConfigError, Editor, FirewallConfig, PeerChange, Roster, Subscriber,
+use hip_config::policy::{Subscription, format_date};
+use hip_config::state::State;
+use hip_config::text::Printable;
+use hip_config::{
+    Address, Config, ConfigError, Editor, FirewallConfig, PeerChange, Roster, Subscriber,
 };
-use hip_control::policy::{Subscription, format_date};
-use hip_control::state::State;
-use hip_control::text::Printable;
 use hip_wire::{Hit, Keepalive};
 
 use crate::input::Input;
@@ -69,13 +69,13 @@ fn value(bytes: &[u8]) {
         }
     }
     check(text, str::parse::<Address>, ToString::to_string);
-    check(text, config::parse_hit, ToString::to_string);
-    check(text, config::parse_host_name, Clone::clone);
-    check(text, config::parse_name, Clone::clone);
-    check(text, config::parse_subscriber_name, Clone::clone);
-    check(text, config::parse_network, ToString::to_string);
-    check(text, config::parse_keepalive, |&keepalive| config::keepalive_name(keepalive));
-    check(text, |text| config::parse_date(text).map(format_date), Clone::clone);
+    check(text, hip_config::parse_hit, ToString::to_string);
+    check(text, hip_config::parse_host_name, Clone::clone);
+    check(text, hip_config::parse_name, Clone::clone);
+    check(text, hip_config::parse_subscriber_name, Clone::clone);
+    check(text, hip_config::parse_network, ToString::to_string);
+    check(text, hip_config::parse_keepalive, |&keepalive| hip_config::keepalive_name(keepalive));
+    check(text, |text| hip_config::parse_date(text).map(format_date), Clone::clone);
 }
 
 fn with_file(bytes: &[u8], edit: impl FnOnce(&Path)) {

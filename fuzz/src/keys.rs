@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use hip_control::policy::{self, Denial, List};
+use hip_config::policy::{self, Denial, List};
 use hip_crypto::{DefaultProvider, Identity, v1};
 use hip_testkit::SeededRandom;
 use hip_wire::crypto::{DhKey, Provider, Signer};

@@ -13,11 +13,7 @@ mod kernel;
 mod keys;
 mod packet;
 mod requests;
-#[path = "../../crates/hip-service/src/seats.rs"]
-mod seats;
 mod stub;
-
-use self::requests::{control_socket, metrics};
 
 pub type Target = fn(&[u8]);
 

@@ -5,35 +5,16 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
+use hip_control::metrics;
 use hip_control::protocol::{Metric, Request, Response};
-use hip_service::journal;
+use hip_control::server::{self, Call};
 use tokio::sync::mpsc;
-
-use self::control_socket::Call;
-
-#[allow(dead_code)]
-pub(crate) mod control_socket {
-    include!(concat!(env!("OUT_DIR"), "/control_socket.rs"));
-
-    pub(super) async fn serve_stranger(stream: UnixStream, calls: mpsc::Sender<Call>) {
-        serve(stream, Seat::default(), false, calls, broadcast::channel(1).1).await.ok();
-    }
-}
-
-#[allow(dead_code)]
-pub(crate) mod metrics {
-    include!(concat!(env!("OUT_DIR"), "/metrics.rs"));
-
-    pub(super) async fn serve_scraper(stream: TcpStream, calls: mpsc::Sender<Call>) {
-        serve(stream, calls).await.ok();
-    }
-}
 
 /// A user without privileges changes nothing, and gets at most one line of JSON.
 pub(crate) fn control(bytes: &[u8]) {
     let (requests, answer) = converse(bytes, async |stream, calls| {
         let stream = tokio::net::UnixStream::from_std(stream).unwrap();
-        control_socket::serve_stranger(stream, calls).await
+        server::serve_unprivileged(stream, calls).await.ok();
     });
     assert!(requests.iter().all(Request::is_read_only));
     if !answer.is_empty() {
@@ -47,7 +28,7 @@ pub(crate) fn control(bytes: &[u8]) {
 pub(crate) fn scrape(bytes: &[u8]) {
     let (requests, answer) = converse(bytes, async |stream, calls| {
         let stream = tokio::net::TcpStream::from_std(OwnedFd::from(stream).into()).unwrap();
-        metrics::serve_scraper(stream, calls).await
+        metrics::serve(stream, calls).await.ok();
     });
     assert!(matches!(requests[..], [] | [Request::Metrics]));
     assert_eq!(answer.starts_with("HTTP/1.1 200 "), !requests.is_empty());

@@ -6,6 +6,7 @@
 mod hipctl;
 #[path = "../../crates/hipd/src/arguments.rs"]
 mod hipd;
+#[allow(unreachable_pub)]
 #[path = "../../crates/hipfw/src/arguments.rs"]
 mod hipfw;
 
@@ -79,7 +80,7 @@ fn write_completions(share: &Path, name: &str, command: &Command) -> Result<()> 
 }
 
 fn write(path: &Path, contents: &[u8]) -> Result<()> {
-    hip_control::create_parent(path)
+    hip_config::create_parent(path)
         .and_then(|()| fs::write(path, contents))
         .with_context(|| format!("cannot write {}", path.display()))
 }

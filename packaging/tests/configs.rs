@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::path::Path;
 
-use hip_control::config::{Config, ConfigError, FirewallConfig};
+use hip_config::{Config, ConfigError, FirewallConfig};
 
 const HIPD: &str = include_str!("../config/hipd.toml");
 const HIPFW: &str = include_str!("../config/hipfw.toml");

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::time::{Duration, Instant as Clock};
 
 use anyhow::{Result, ensure};
-use hip_control::policy::{self, List, Subscription};
+use hip_config::policy::{self, List, Subscription};
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_testkit::lab::crowd::Crowd;
 use hip_testkit::lab::hotspot::{GATEWAY, Hotspot, POOL, WEB, ip};
@@ -171,7 +171,7 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
             first..count.min(first + BATCH),
         ));
     }
-    let operator = hip_control::identity::load(&hotspot.web.path("operator.pem"))?;
+    let operator = hip_config::identity::load(&hotspot.web.path("operator.pem"))?;
     let hits: Vec<Hit> = crowds.iter().flat_map(Crowd::hits).collect();
     let signed = sign(&operator, &hits)?;
     policy::store(&hotspot.web.path("www/policy.signed"), &signed)?;

@@ -1,23 +1,16 @@
-//! What the programs share: config files, key file, state file, subscriber list and control messages.
+//! How operators talk to hipd and hipfw: the control socket's messages, its client and its server, and
+//! the events and metrics that it carries.
 //!
-//! The files and the JSON are stable. This crate's Rust API serves those programs alone, and is not.
+//! The JSON is stable. This crate's Rust API serves our programs alone, and is not.
 
 #![forbid(unsafe_code)]
-#![allow(missing_docs, reason = "docs/ describes the keys and the fields")]
+#![allow(missing_docs, reason = "docs/ describes the fields")]
 
 pub mod client;
-pub mod config;
-pub mod identity;
-mod key_format;
-pub mod leases;
-pub mod policy;
+pub mod clock;
+pub mod journal;
+pub mod metrics;
 pub mod protocol;
-pub mod random;
-pub mod state;
-pub mod text;
+pub mod server;
 
-mod files;
-mod verifier;
-
-pub use files::{create_parent, read_text_lossy};
-pub use verifier::Verifier;
+mod connections;

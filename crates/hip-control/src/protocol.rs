@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::text::Printable;
+use hip_config::text::Printable;
 
 /// The longest request that the daemon reads.
 pub const MAX_REQUEST_LEN: u64 = 4096;

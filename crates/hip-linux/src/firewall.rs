@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::process::Command;
 
-use hip_service::nftables::{Attributes, Message, Nftables};
+use crate::nftables::{Attributes, Message, Nftables};
 
 use crate::TABLE_NAME;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 
-use hip_control::config::{is_internet_route, overlap};
-use hip_service::link::LinkMessage;
+use crate::netlink::LinkMessage;
+use hip_config::{is_internet_route, overlap};
 use hip_wire::Hit;
 use ipnet::IpNet;
 use netlink_packet_route::route::RouteProtocol;

@@ -1,15 +1,20 @@
-//! What hipd needs of a Linux host.
+//! What our daemons need of a Linux host: netlink, nftables, confinement and systemd.
 //!
 //! An [`Inventory`] is what the kernel has, and [`Settings`] are what the config and the leases ask
 //! for. A pure function turns the two into a plan, and the [`Reconciler`] applies the difference.
 //!
-//! This crate's Rust API serves hipd and hipctl alone, and is not stable.
+//! This crate's Rust API serves our programs alone, and is not stable.
 
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "only our own programs use it")]
 
+pub mod confine;
 pub mod conntrack;
 pub mod firewall;
+pub mod netlink;
+pub mod nftables;
+pub mod systemd;
+pub mod timer;
 
 mod inventory;
 mod network;

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hip_control::config::{Config, Uplinks};
+use hip_config::{Config, Uplinks};
 use hip_wire::{Hit, Network, Path, Source};
 
 use crate::SINK;

@@ -7,8 +7,8 @@ use std::iter::successors;
 use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
+use crate::nftables::{Change, Nftables};
 use anyhow::{Context, Result, anyhow};
-use hip_service::nftables::{Change, Nftables};
 use hip_wire::Hit;
 use ipnet::IpNet;
 

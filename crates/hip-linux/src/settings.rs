@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
-use hip_control::config::{AliasRange, Config, Gateway, is_internet_route};
+use hip_config::{AliasRange, Config, Gateway, is_internet_route};
 use hip_wire::{Hit, Service};
 use ipnet::IpNet;
 

@@ -1,5 +1,7 @@
 //! The ancillary data of a datagram, read and written as plain bytes.
 
+#![allow(missing_docs, reason = "it is public only for fuzzing")]
+
 /// Room for packet info, a traffic class and a segment size.
 const CAPACITY: usize = 128;
 const WORD: usize = size_of::<usize>();
@@ -8,15 +10,15 @@ const HEADER_LEN: usize = WORD + 8;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
-pub(crate) struct ControlMessages {
-    pub(crate) bytes: [u8; CAPACITY],
-    pub(crate) len: usize,
+pub struct ControlMessages {
+    pub bytes: [u8; CAPACITY],
+    pub len: usize,
 }
 
 impl ControlMessages {
-    pub(crate) const EMPTY: Self = Self { bytes: [0; CAPACITY], len: 0 };
+    pub const EMPTY: Self = Self { bytes: [0; CAPACITY], len: 0 };
 
-    pub(crate) fn push(&mut self, level: i32, kind: i32, data: &[u8]) {
+    pub fn push(&mut self, level: i32, kind: i32, data: &[u8]) {
         let len = HEADER_LEN + data.len();
         let message = &mut self.bytes[self.len..][..len];
         message[..WORD].copy_from_slice(&len.to_ne_bytes());
@@ -27,7 +29,7 @@ impl ControlMessages {
     }
 
     /// Each message's level, type and data.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (i32, i32, &[u8])> {
+    pub fn iter(&self) -> impl Iterator<Item = (i32, i32, &[u8])> {
         let mut rest = self.bytes.get(..self.len).unwrap_or_default();
         std::iter::from_fn(move || {
             let len = usize::from_ne_bytes(*rest.first_chunk()?);

@@ -13,6 +13,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+#[doc(hidden)]
+pub use control_message::ControlMessages;
 pub use datagram::{Incoming, MAX_BATCH, Outgoing, receive_batch, send_batch};
 pub use readable::Readable;
 pub use steering::{TunSteering, keep_spis, steer_by_spi};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use hip_control::config::{self, Address, AllowRule};
+use hip_config::{Address, AllowRule};
 use hip_crypto::KeyAlgorithm;
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
@@ -95,10 +95,10 @@ pub(crate) enum Verb {
     /// Print this host's HIP record, for a zone file
     DnsRecord {
         /// The record's name, such as board.example.org
-        #[arg(value_parser = config::parse_host_name)]
+        #[arg(value_parser = hip_config::parse_host_name)]
         name: String,
         /// A rendezvous or relay server's host name [default: those of the peers with `register`]
-        #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', value_parser = config::parse_host_name)]
+        #[arg(long, value_name = "NAME", num_args = 0.., value_delimiter = ',', value_parser = hip_config::parse_host_name)]
         servers: Option<Vec<String>>,
         /// Write it as TYPE55, for a DNS server that does not know HIP records, such as Knot
         #[arg(long)]
@@ -124,7 +124,7 @@ pub(crate) struct Discover {
     /// An IP address or host name, with a port if it is not 10500. That host needs `opportunistic = true`
     pub(crate) address: Address,
     /// What to call the peer [default: ask, on a terminal]
-    #[arg(long, value_parser = config::parse_name)]
+    #[arg(long, value_parser = hip_config::parse_name)]
     pub(crate) name: Option<String>,
     /// Add it without asking
     #[arg(long, short, requires = "name")]
@@ -163,7 +163,7 @@ pub(crate) struct Decode {
     #[arg(long, value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) port: Vec<u16>,
     /// Judge packets of version 2 by cutehip's rules, and not by the RFCs
-    #[arg(long, value_name = "PROFILE", value_parser = config::parse_compat)]
+    #[arg(long, value_name = "PROFILE", value_parser = hip_config::parse_compat)]
     pub(crate) compat: Option<Profile>,
 }
 
@@ -172,16 +172,16 @@ pub(crate) enum PolicyVerb {
     /// Subscribe a host, making the file if there is none, or replace a subscriber's terms
     Add {
         /// What to call it; this is never published
-        #[arg(value_parser = config::parse_subscriber_name)]
+        #[arg(value_parser = hip_config::parse_subscriber_name)]
         name: String,
         /// What `hipctl id` prints on that host
-        #[arg(value_parser = config::parse_hit)]
+        #[arg(value_parser = hip_config::parse_hit)]
         hit: Hit,
         /// Its last day, such as 2030-01-31, or a time, such as 2030-01-31T18:00:00Z; in UTC
-        #[arg(long, value_name = "DATE", value_parser = config::parse_date)]
+        #[arg(long, value_name = "DATE", value_parser = hip_config::parse_date)]
         expires: Option<u64>,
         /// The only hosts that it may talk to, with commas between them [default: any]
-        #[arg(long, alias = "destination", value_name = "HIT", value_delimiter = ',', value_parser = config::parse_hit)]
+        #[arg(long, alias = "destination", value_name = "HIT", value_delimiter = ',', value_parser = hip_config::parse_hit)]
         destinations: Vec<Hit>,
     },
     /// Revoke a subscriber
@@ -203,7 +203,7 @@ pub(crate) enum PolicyVerb {
         #[arg(long, value_parser = clap::value_parser!(u64).range(1..1 << 53))]
         serial: Option<u64>,
         /// After this time, up to 365d, the list admits nobody; sign a new one before then
-        #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = config::parse_lifetime)]
+        #[arg(long, value_name = "DURATION", default_value = "90d", value_parser = hip_config::parse_lifetime)]
         valid_for: u64,
     },
 }
@@ -219,10 +219,10 @@ pub(crate) enum PeerVerb {
     /// Add a peer to the config file, making the file if there is none, and apply it
     Add {
         /// What to call it: a DNS label
-        #[arg(value_parser = config::parse_name)]
+        #[arg(value_parser = hip_config::parse_name)]
         name: String,
         /// What `hipctl id` prints on the peer. With --dns it may be left out
-        #[arg(value_parser = config::parse_peer_hit, required_unless_present = "dns")]
+        #[arg(value_parser = hip_config::parse_peer_hit, required_unless_present = "dns")]
         hit: Option<Hit>,
         /// An IP address or host name, with a port if it is not 10500. None: the peer connects to us
         address: Vec<Address>,
@@ -235,10 +235,10 @@ pub(crate) enum PeerVerb {
         #[command(flatten)]
         target: Target,
         /// A new name
-        #[arg(long, value_parser = config::parse_name)]
+        #[arg(long, value_parser = hip_config::parse_name)]
         name: Option<String>,
         /// A new HIT
-        #[arg(long, value_parser = config::parse_peer_hit)]
+        #[arg(long, value_parser = hip_config::parse_peer_hit)]
         hit: Option<Hit>,
         #[command(flatten)]
         keys: PeerKeys,
@@ -258,25 +258,25 @@ pub(crate) struct PeerKeys {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
     pub(crate) persistent: Option<bool>,
     /// When to hold a NAT open: auto, off, or a duration such as 25s
-    #[arg(long, value_name = "WHEN", value_parser = config::parse_keepalive)]
+    #[arg(long, value_name = "WHEN", value_parser = hip_config::parse_keepalive)]
     pub(crate) keepalive: Option<Keepalive>,
     /// What carries the exchanges that we begin: udp or raw
-    #[arg(long, value_parser = config::parse_transport)]
+    #[arg(long, value_parser = hip_config::parse_transport)]
     pub(crate) transport: Option<Transport>,
     /// All that it may open towards us, such as tcp/22,udp/5000-5010,icmp or "tcp/80 to 192.168.7.0/24"; or everything, or nothing
     #[arg(long, value_name = "RULE", num_args = 1.., value_delimiter = ',', value_parser = allowance)]
     pub(crate) allow: Option<Vec<Allowance>>,
     /// Register with it, for rendezvous or relay; or off
-    #[arg(long, value_name = "SERVICE", value_parser = config::parse_register)]
+    #[arg(long, value_name = "SERVICE", value_parser = hip_config::parse_register)]
     pub(crate) register: Option<Register>,
     /// The servers through which to reach it, by their peer names; give none to clear them
-    #[arg(long, value_name = "PEER", num_args = 0.., value_delimiter = ',', value_parser = config::parse_name)]
+    #[arg(long, value_name = "PEER", num_args = 0.., value_delimiter = ',', value_parser = hip_config::parse_name)]
     pub(crate) via: Option<Vec<String>>,
     /// Take its HIT and servers from the HIP record of this name; give none to clear it
-    #[arg(long, value_name = "NAME", value_parser = config::parse_host_name)]
+    #[arg(long, value_name = "NAME", value_parser = hip_config::parse_host_name)]
     pub(crate) dns: Option<Option<String>>,
     /// The networks that lie behind it, such as 0.0.0.0/0; give none to clear them
-    #[arg(long, value_name = "NETWORK", num_args = 0.., value_delimiter = ',', value_parser = config::parse_network)]
+    #[arg(long, value_name = "NETWORK", num_args = 0.., value_delimiter = ',', value_parser = hip_config::parse_network)]
     pub(crate) routes: Option<Vec<IpNet>>,
     /// Whether to take inner addresses from it, or as a gateway to give it some
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
@@ -285,7 +285,7 @@ pub(crate) struct PeerKeys {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", ignore_case = true)]
     pub(crate) forward: Option<bool>,
     /// If it does not follow RFC 7401, and so is weaker: hipv1 or cutehip; or off
-    #[arg(long, value_name = "PROFILE", value_parser = config::parse_compat)]
+    #[arg(long, value_name = "PROFILE", value_parser = hip_config::parse_compat)]
     pub(crate) compat: Option<Profile>,
 }
 

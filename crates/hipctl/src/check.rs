@@ -4,9 +4,9 @@ use std::fs::File;
 use std::net::{Ipv6Addr, SocketAddr};
 
 use anyhow::Result;
-use hip_control::config::{Config, FirewallConfig, weakness};
-use hip_control::identity;
-use hip_control::state::State;
+use hip_config::identity;
+use hip_config::state::State;
+use hip_config::{Config, FirewallConfig, weakness};
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::{
     Accept, DhGroup, Difficulty, Endpoint, Event, Instant, Path, PeerConfig, Service, Transport,

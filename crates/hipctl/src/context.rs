@@ -5,10 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use hip_config::{Config, DEFAULT_FIREWALL_SOCKET, DEFAULT_PATH, DEFAULT_SOCKET, FirewallConfig};
 use hip_control::client;
-use hip_control::config::{
-    Config, DEFAULT_FIREWALL_SOCKET, DEFAULT_PATH, DEFAULT_SOCKET, FirewallConfig,
-};
 use hip_control::protocol::{FirewallStatus, Host, Request};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use hip_control::config::{self, Address, Config, PeerChange};
+use hip_config::{Address, Config, PeerChange};
 use hip_control::protocol::{Host, Request};
 use hip_crypto::{DefaultProvider, SystemRandom};
 use hip_wire::crypto::Random;
@@ -163,7 +163,7 @@ fn confirm(address: &Address, hit: Hit, name: Option<String>) -> Result<Option<S
     }
     let ask_name = || loop {
         let answer = prompt("Its name:")?;
-        match config::parse_name(&answer) {
+        match hip_config::parse_name(&answer) {
             Err(fault) if !answer.is_empty() => writeln!(io::stderr(), "{fault}")?,
             name => return name.map_err(anyhow::Error::msg),
         }

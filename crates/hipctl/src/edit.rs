@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use hip_config::Editor;
+use hip_config::identity;
 use hip_control::client::NotRunning;
-use hip_control::config::Editor;
-use hip_control::identity;
 use hip_control::protocol::{Host, Reloaded, Request};
 use hip_wire::Hit;
 

@@ -5,10 +5,10 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
+use hip_config::{Address, Config};
+use hip_config::{identity, random};
 use hip_control::client::NotRunning;
-use hip_control::config::{self, Address, Config};
 use hip_control::protocol::{Host, Request};
-use hip_control::{identity, random};
 use hip_crypto::KeyAlgorithm;
 use serde_json::json;
 
@@ -58,8 +58,9 @@ fn print_hit(context: &Context, hit: &str) -> Result<()> {
 
 fn invitation(host: &Host) -> String {
     let hostname = nix::unistd::gethostname().unwrap_or_default();
-    let name = config::parse_name(hostname.to_string_lossy().split('.').next().unwrap_or_default())
-        .unwrap_or("NAME".into());
+    let name =
+        hip_config::parse_name(hostname.to_string_lossy().split('.').next().unwrap_or_default())
+            .unwrap_or("NAME".into());
     let address =
         host.addresses.first().map(|&address| Address::Socket(SocketAddr::new(address, host.port)));
     let address = address.map_or("ADDRESS".into(), |address| address.to_string());

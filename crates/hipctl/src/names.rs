@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use base64ct::{Base64, Encoding};
+use hip_config::identity;
+use hip_config::state::State;
+use hip_config::{Address, Config, Peer};
 use hip_control::client::NotRunning;
-use hip_control::config::{Address, Config, Peer};
-use hip_control::identity;
 use hip_control::protocol::{PublicKey, Request, Status};
-use hip_control::state::State;
 use hip_crypto::DefaultProvider;
 use hip_wire::crypto::Signer;
 use hip_wire::{DnsRecord, HiAlgorithm, HostIdentity, UDP_PORT};

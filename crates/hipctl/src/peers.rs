@@ -3,10 +3,10 @@
 use anyhow::Result;
 use clap::CommandFactory;
 use clap::error::ErrorKind;
-use hip_control::config::{
+use hip_config::state::State;
+use hip_config::{
     Address, AllowRule, Config, Editor, Peer, PeerChange, keepalive_name, transport_name,
 };
-use hip_control::state::State;
 use hip_linux::{Coverage, Inventory, Settings};
 use serde_json::json;
 

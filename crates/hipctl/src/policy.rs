@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
-use hip_control::config::{Roster, Subscriber};
-use hip_control::identity;
-use hip_control::policy::{self, Subscription, format_date};
+use hip_config::identity;
+use hip_config::policy::{self, Subscription, format_date};
+use hip_config::{Roster, Subscriber};
 use serde_json::{Value, json};
 
 use crate::arguments::PolicyVerb;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use hip_control::config::{parse_compat, weakness};
+use hip_config::{parse_compat, weakness};
 use hip_control::protocol::{Confinement, Host, PeerStatus, PolicyStatus, RefusedHost, Status};
 
 use crate::table::{self, bytes, seconds};

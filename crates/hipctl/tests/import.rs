@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::Command;
 
-use hip_control::identity;
+use hip_config::identity;
 use hip_testkit::lab::Outcome;
 use serde_json::{Value, json};
 use tempfile::TempDir;

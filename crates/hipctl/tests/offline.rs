@@ -127,9 +127,9 @@ fn the_signed_list_has_no_names_a_rising_serial_and_replaces_nothing_else() {
     for (flag, days) in [("", 90), (" --valid-for 7d", 7)] {
         let expires = report(&format!("{sign} list{flag}"))["expires"].clone();
         let signer = second["signer"].as_str().unwrap().parse().unwrap();
-        let list = hip_control::policy::List::verify(&read("list"), signer).unwrap();
+        let list = hip_config::policy::List::verify(&read("list"), signer).unwrap();
         assert_eq!(list.expires, Some(list.signed_at + days * 86_400));
-        assert_eq!(expires, hip_control::policy::format_date(list.expires.unwrap()));
+        assert_eq!(expires, hip_config::policy::format_date(list.expires.unwrap()));
     }
     run(&format!("{sign} list --serial 5")).fails_with("routers would refuse it");
     run(&format!("{sign} operator.pem")).fails_with("will not replace");

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use hip_control::config::DEFAULT_PATH;
+use hip_config::DEFAULT_PATH;
 use tracing::Level;
 
 /// Gives this host a permanent IPv6 address, its HIT, and carries the traffic to other hosts' HITs

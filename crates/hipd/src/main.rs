@@ -27,7 +27,7 @@ fn main() -> ExitCode {
         }
         Some(Command::Block { config }) => daemon::block_for(&config),
         None => {
-            hip_service::journal::log_to_stderr(arguments.log_level);
+            hip_control::journal::log_to_stderr(arguments.log_level);
             daemon::run(&arguments.config)
         }
     };

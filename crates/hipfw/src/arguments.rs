@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use hip_control::config::DEFAULT_FIREWALL_PATH;
+use hip_config::DEFAULT_FIREWALL_PATH;
 use tracing::Level;
 
 /// Lets only the HIP traffic of subscribers through an access router.
@@ -12,11 +12,11 @@ use tracing::Level;
 /// When it exits, its rules stay and pass no HIP at all. `hipctl status` shows what goes on.
 #[derive(Parser)]
 #[command(version)]
-pub(crate) struct Arguments {
+pub struct Arguments {
     /// The config file
     #[arg(long, value_name = "FILE", default_value = DEFAULT_FIREWALL_PATH)]
-    pub(crate) config: PathBuf,
+    pub config: PathBuf,
     /// The least important messages to log: error, warn, info or debug
     #[arg(long, value_name = "LEVEL", default_value = "info")]
-    pub(crate) log_level: Level,
+    pub log_level: Level,
 }

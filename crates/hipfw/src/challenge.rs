@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hip_service::nftables::octets;
+use hip_linux::nftables::octets;
 use hip_wire::Instant;
 use hip_wire::crypto::{Hash, Random};
 use hip_wire::packet::Packet;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hip_control::config::Scrutiny;
-use hip_control::policy::List;
+use hip_config::Scrutiny;
+use hip_config::policy::List;
 use hip_wire::crypto::{CryptoError, Provider, Random};
 use hip_wire::packet::{Packet, PacketType};
 use hip_wire::param::{EchoRequestSigned, EchoResponseSigned, EspInfo, HostId, ParamType};

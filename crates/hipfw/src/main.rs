@@ -2,20 +2,16 @@
 
 #![forbid(unsafe_code)]
 
-mod arguments;
-mod daemon;
-mod kernel;
-
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use self::arguments::Arguments;
+use hipfw::arguments::Arguments;
+use hipfw::daemon;
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    hip_service::journal::log_to_stderr(arguments.log_level);
+    hip_control::journal::log_to_stderr(arguments.log_level);
     let Err(error) = daemon::run(&arguments.config) else { return ExitCode::SUCCESS };
     writeln!(io::stderr(), "hipfw: {error:#}").ok();
     ExitCode::FAILURE

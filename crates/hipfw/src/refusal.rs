@@ -1,4 +1,4 @@
-use hip_control::policy::Denial;
+use hip_config::policy::Denial;
 use hip_wire::packet::ParseError;
 use hip_wire::{DropReason, Hit};
 

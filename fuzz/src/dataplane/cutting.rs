@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice};
 
-use hip_service::ip::{Sum, set_length};
+use hip_tunnel::ip::{Sum, set_length};
 use hip_wire::Hit;
 
 use super::offload::{

@@ -1,7 +1,7 @@
 //! The `allow` rules, judged by etherparse's reading of each packet that passes.
 
 use etherparse::{LaxIpSlice, TcpHeaderSlice};
-use hip_control::config::Ports;
+use hip_config::Ports;
 use hip_esp::beet;
 use hip_testkit::sim::secs;
 

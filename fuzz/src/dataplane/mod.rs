@@ -27,7 +27,7 @@ mod filtering;
 mod translation;
 
 use etherparse::{Ipv4HeaderSlice, SlicedPacket};
-use hip_service::ip::{Reassembly, fragment};
+use hip_tunnel::ip::{Reassembly, fragment};
 use hip_wire::{Hit, UDP_PORT};
 
 use self::counters::Drops;

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use hip_control::config::Scrutiny;
-use hip_control::policy::{self, List, Subscription};
+use hip_config::Scrutiny;
+use hip_config::policy::{self, List, Subscription};
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{Datagram, secs};
 use hip_wire::crypto::Signer;

@@ -1,40 +1,17 @@
 //! What the kernel tells the daemons.
 
-#[allow(dead_code)]
-#[path = "../../../crates/hip-syscalls/src/control_message.rs"]
-mod control_message;
-#[allow(dead_code)]
-#[path = "../../../crates/hipfw/src/kernel/datagram.rs"]
-mod datagram;
 pub(crate) mod socket_table;
 
-#[allow(dead_code)]
-mod links {
-    include!(concat!(env!("OUT_DIR"), "/links.rs"));
-
-    pub(super) fn name_in(message: &LinkMessage) -> String {
-        Link::new(message).name
-    }
-}
-
-#[allow(dead_code)]
-mod log {
-    include!(concat!(env!("OUT_DIR"), "/log.rs"));
-
-    pub(super) fn logged_in(message: &Message) -> Option<Logged> {
-        Logged::new(message)
-    }
-}
-
-use hip_service::link::LinkMessage;
-use hip_service::netlink::split;
-use hip_service::nftables::{Attributes, Message};
+use hip_linux::netlink::LinkMessage;
+use hip_linux::netlink::split;
+use hip_linux::nftables::{Attributes, Message};
 use hip_wire::UDP_PORT;
 use netlink_packet_core::{NetlinkDeserializable, NetlinkPayload};
 
-use self::control_message::ControlMessages;
-use self::datagram::{Datagram, Fragments};
-use self::log::{Direction, Logged};
+use hip_syscalls::ControlMessages;
+use hipfw::kernel::datagram::{Datagram, Fragments};
+use hipfw::kernel::log::{Direction, Logged};
+
 use crate::input::Input;
 
 fn messages<T: NetlinkDeserializable>(bytes: &[u8]) -> impl Iterator<Item = T> {
@@ -47,11 +24,11 @@ fn messages<T: NetlinkDeserializable>(bytes: &[u8]) -> impl Iterator<Item = T> {
 /// As messages about links, as replies of nftables, and as logged packets.
 pub(crate) fn netlink(bytes: &[u8]) {
     for link in messages::<LinkMessage>(bytes) {
-        assert!(!links::name_in(&link).ends_with('\0'));
+        assert!(![link.name(), link.link_kind()].iter().any(|text| text.ends_with('\0')));
     }
     for message in messages::<Message>(bytes) {
         walk(&message.attributes, 3);
-        if let Some(logged) = log::logged_in(&message) {
+        if let Some(logged) = Logged::new(&message) {
             assert!(logged.packet.len() < bytes.len());
         }
     }

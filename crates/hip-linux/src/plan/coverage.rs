@@ -8,7 +8,7 @@ use std::iter::successors;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-use hip_control::config::{AliasRange, is_internet_route, is_private, overlap};
+use hip_config::{AliasRange, is_internet_route, is_private, overlap};
 use ipnet::IpNet;
 use netlink_packet_route::route::RouteProtocol;
 

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-use hip_control::config::is_internet_route;
-use hip_service::nftables::Direction::{Original, Reply};
-use hip_service::nftables::{Change, Field, Hook, Rule, Table};
+use crate::nftables::Direction::{Original, Reply};
+use crate::nftables::{Change, Field, Hook, Rule, Table};
+use hip_config::is_internet_route;
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL};
 use ipnet::IpNet;
 

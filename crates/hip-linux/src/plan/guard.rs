@@ -5,7 +5,7 @@
 
 use std::net::IpAddr;
 
-use hip_service::nftables::{Change, Field, Hook, Rule, Table};
+use crate::nftables::{Change, Field, Hook, Rule, Table};
 use ipnet::IpNet;
 
 use super::filter::{outer_packets, over};

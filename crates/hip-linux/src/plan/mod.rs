@@ -12,7 +12,7 @@ mod source_selection;
 
 use std::net::IpAddr;
 
-use hip_service::nftables::{Change, Rule as FilterRule, Table};
+use crate::nftables::{Change, Rule as FilterRule, Table};
 use hip_wire::Hit;
 use ipnet::IpNet;
 

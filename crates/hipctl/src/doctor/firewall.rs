@@ -2,9 +2,9 @@
 
 use std::io::ErrorKind;
 
-use hip_control::config::Config;
+use hip_config::Config;
+use hip_config::text::Printable;
 use hip_control::protocol::Host;
-use hip_control::text::Printable;
 use hip_linux::firewall::{ClosedChain, Hook, closed_chains};
 
 use super::{Findings, Verdict};

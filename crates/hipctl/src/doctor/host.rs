@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
-use hip_control::config::Config;
+use hip_config::Config;
 use hip_control::protocol::Host;
 use hip_linux::Inventory;
 use hip_wire::Hit;

@@ -5,8 +5,8 @@ mod host;
 mod peer;
 
 use anyhow::{Result, anyhow, ensure};
+use hip_config::{Config, FirewallConfig};
 use hip_control::client::NotRunning;
-use hip_control::config::{Config, FirewallConfig};
 use hip_control::protocol::{Request, Status};
 use serde::Serialize;
 use serde_json::json;

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 use std::time::Duration;
 
-use hip_control::config::{self, Address, Config};
+use hip_config::{Address, Config};
 use hip_control::protocol::{Connected, PeerStatus, Refusal, Request, Status};
 use hip_wire::Hit;
 
@@ -21,7 +21,7 @@ pub(super) fn examine(
     name: &str,
 ) {
     let Some(peer) = config.peer(name) else {
-        return findings.add("peer", Verdict::Problem, config::unknown_peer(name));
+        return findings.add("peer", Verdict::Problem, hip_config::unknown_peer(name));
     };
     let outcomes: Vec<_> =
         peer.addresses.iter().chain(&peer.servers).map(examine_address).collect();

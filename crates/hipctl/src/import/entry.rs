@@ -3,8 +3,8 @@
 use std::net::Ipv6Addr;
 
 use anyhow::{Result, ensure};
-use hip_control::config::Address;
-use hip_control::text::Printable;
+use hip_config::Address;
+use hip_config::text::Printable;
 use hip_wire::Hit;
 use serde::Serialize;
 use zeroize::Zeroizing;

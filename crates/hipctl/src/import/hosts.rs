@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
-use hip_control::config::{Address, parse_host_name};
+use hip_config::{Address, parse_host_name};
 use hip_wire::UDP_PORT;
 
 use super::entry::{Contents, Entry, Format, Unusable, check_count, parse_hit, quote};

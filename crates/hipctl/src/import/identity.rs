@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
-use hip_control::config::{Config, Editor};
+use hip_config::{Config, Editor};
 use hip_crypto::v1::Identity;
 use serde_json::json;
 
@@ -126,7 +126,7 @@ fn check_absent(key: &Path) -> Result<()> {
 }
 
 fn store(identity: &Identity, key: &Path, owner_like: Option<fs::Metadata>) -> Result<()> {
-    hip_control::identity::store(key, &identity.to_pem()?)?;
+    hip_config::identity::store(key, &identity.to_pem()?)?;
     if let Some(other) = owner_like {
         // hipd may run as a user of its own. Only root can give a file away.
         lchown(key, Some(other.uid()), Some(other.gid())).ok();

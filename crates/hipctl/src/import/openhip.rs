@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context, Result, bail, ensure};
-use hip_control::config::{Address, parse_host_name};
+use hip_config::{Address, parse_host_name};
 use hip_wire::UDP_PORT;
 use roxmltree::{Document, Node};
 use zeroize::Zeroizing;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use hip_control::config::{Address, PeerChange, transport_name, weakness};
+use hip_config::{Address, PeerChange, transport_name, weakness};
 use hip_wire::{Compat, Transport};
 use serde::Serialize;
 

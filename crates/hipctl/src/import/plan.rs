@@ -79,7 +79,7 @@ fn claim(label: &str, taken: &mut HashSet<String>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use hip_control::config::parse_name;
+    use hip_config::parse_name;
 
     use super::*;
 

@@ -10,7 +10,7 @@ const MAX_FILE_LEN: u64 = 1 << 20;
 
 /// A damaged character spoils only its own line.
 pub(super) fn read(path: &Path) -> Result<Zeroizing<String>> {
-    let mut text = hip_control::read_text_lossy(File::open(path)?, MAX_FILE_LEN)?;
+    let mut text = hip_config::read_text_lossy(File::open(path)?, MAX_FILE_LEN)?;
     // The XML parser would copy any text that has a carriage return, and not wipe the copy.
     text.retain(|character| character != '\r');
     Ok(text)

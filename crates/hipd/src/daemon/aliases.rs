@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use hip_control::state::State;
+use hip_config::state::State;
 use hip_wire::Hit;
 use tracing::warn;
 

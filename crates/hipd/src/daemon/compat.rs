@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use hip_control::config::Config;
+use hip_config::Config;
 use hip_wire::{Compat, Endpoint, Hit};
 
 /// `running` is the config in force, or at the start the same.
@@ -22,7 +22,7 @@ pub(super) fn ensure_supported(config: &Config, running: &Config) -> Result<()> 
 /// Loads the key, or makes it at the first start.
 #[cfg(feature = "compat")]
 pub(super) fn add_identity(endpoint: &mut Endpoint, path: &Path) -> Result<Hit> {
-    use hip_control::identity::v1;
+    use hip_config::identity::v1;
 
     let make =
         || v1::create(path).inspect(|_| tracing::info!("made the identity {}", path.display()));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hip_control::config::{Address, transport_name};
+use hip_config::{Address, transport_name};
 use hip_control::protocol::Move;
 use hip_wire::{
     AssociationStatus, DropReason, Failure, Hint, Hit, MoveCause, NotifyType, Path, PathReason,
@@ -10,7 +10,7 @@ use hip_wire::{
 };
 
 use super::peers::Record;
-use hip_service::clock::millis;
+use hip_control::clock::millis;
 
 const CLONE_REMEDY: &str =
     "if one is a cloned image, delete its identity file and restart its hipd";

@@ -7,8 +7,8 @@ use tracing::{error, warn};
 
 use super::{Daemon, describe, names};
 use crate::dataplane::{Command, KeyUsage, Rejection, Way};
-use hip_service::journal;
-use hip_service::journal::Importance::{Notable, Routine, Trouble};
+use hip_control::journal;
+use hip_control::journal::Importance::{Notable, Routine, Trouble};
 
 impl Daemon {
     pub(super) fn drain_events(&mut self) {

@@ -4,12 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hip_control::config::{AliasRange, Config};
-use hip_control::identity::OwnHits;
-use hip_control::state::State;
+use hip_config::identity::OwnHits;
+use hip_config::state::State;
+use hip_config::{AliasRange, Config};
 use hip_esp::{Layout, beet};
+use hip_linux::netlink::Monitor;
 use hip_linux::{Coverage, Inventory, Reconciler, Report, Settings, TABLE_NAME, Tunnel};
-use hip_service::monitor::Monitor;
 use hip_wire::{EspSuite, Hit};
 use tracing::warn;
 

@@ -16,7 +16,7 @@ pub(super) struct KeyLog(File);
 impl KeyLog {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let open = || -> io::Result<File> {
-            hip_control::create_parent(path)?;
+            hip_config::create_parent(path)?;
             let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
             let found = file.metadata()?;
             if found.is_file() && found.permissions().mode() & 0o077 != 0 {

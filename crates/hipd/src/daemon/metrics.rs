@@ -1,9 +1,9 @@
 //! The counters.
 
+use hip_control::clock;
+use hip_control::metrics::{metric, sample};
 use hip_control::protocol::Sample;
-use hip_service::clock;
-use hip_service::control_socket::Reply;
-use hip_service::metrics::{metric, sample};
+use hip_control::server::Reply;
 use hip_wire::Hit;
 
 use super::Daemon;

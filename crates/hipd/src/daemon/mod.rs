@@ -23,10 +23,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hip_control::config::Config;
-use hip_control::identity::OwnHits;
+use hip_config::Config;
+use hip_config::identity::OwnHits;
+use hip_config::state::State;
 use hip_control::protocol::PublicKey;
-use hip_control::state::State;
 use hip_wire::{DropReason, Endpoint, Error, Hit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
@@ -43,15 +43,16 @@ use self::peers::Peers;
 use self::requests::Waiter;
 use self::shutdown::Shutdown;
 use crate::dataplane::{AliasTable, Command, ControlPacket, DataPlane, Notice, Rejection, Report};
+use hip_control::clock;
+use hip_control::journal::Journal;
+use hip_control::metrics::MetricsServer;
+use hip_control::server::{Call, ControlSocket};
+use hip_feed::ListFeed;
 use hip_linux::KernelNetwork;
-use hip_service::clock::{self, Alarm, ResumeWatch};
-use hip_service::confine::Confined;
-use hip_service::control_socket::{Call, ControlSocket};
-use hip_service::feed::ListFeed;
-use hip_service::journal::Journal;
-use hip_service::metrics::MetricsServer;
-use hip_service::monitor::Monitor;
-use hip_service::supervisor::Supervisor;
+use hip_linux::confine::Confined;
+use hip_linux::netlink::Monitor;
+use hip_linux::systemd::Supervisor;
+use hip_linux::timer::{Alarm, ResumeWatch};
 
 const PACKETS_PER_TURN: usize = 32;
 
@@ -107,7 +108,7 @@ struct Signals {
 
 pub(crate) fn run(config_path: &Path) -> Result<()> {
     // Before signals are caught, so that SIGTERM ends the wait.
-    hip_control::random::wait_until_ready(|reason| warn!("{reason}"))?;
+    hip_config::random::wait_until_ready(|reason| warn!("{reason}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

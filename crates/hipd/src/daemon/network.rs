@@ -8,8 +8,8 @@ use hip_wire::Instant;
 use tracing::warn;
 
 use super::Daemon;
-use hip_service::clock;
-use hip_service::journal::Importance;
+use hip_control::clock;
+use hip_control::journal::Importance;
 
 /// A change is acted on at once, and further ones after a pause that grows with the work they cause.
 const LEAST_PAUSE: Duration = Duration::from_millis(2);

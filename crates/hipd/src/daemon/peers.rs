@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use hip_control::config::{self, Peer};
+use hip_config::Peer;
 use hip_wire::{Hit, PeerConfig};
 
 use super::names::Lookup;
@@ -63,10 +63,11 @@ impl Peers {
     }
 
     pub(super) fn find(&self, name_or_hit: &str) -> Result<Hit, String> {
-        let hit =
-            config::parse_peer_hit(name_or_hit).ok().filter(|hit| self.records.contains_key(hit));
+        let hit = hip_config::parse_peer_hit(name_or_hit)
+            .ok()
+            .filter(|hit| self.records.contains_key(hit));
         let named = || self.named(&name_or_hit.trim().to_ascii_lowercase());
-        hit.or_else(named).ok_or_else(|| config::unknown_peer(name_or_hit))
+        hit.or_else(named).ok_or_else(|| hip_config::unknown_peer(name_or_hit))
     }
 
     /// Makes a guest's record for a host that has none.

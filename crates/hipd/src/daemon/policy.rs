@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use hip_control::config::{
-    AllowRule, Destination, PRIVATE_NETWORKS, Ports, is_internet_route, is_private,
-};
+use hip_config::{AllowRule, Destination, PRIVATE_NETWORKS, Ports, is_internet_route, is_private};
 
 use super::Daemon;
 use crate::dataplane::{Policy, PrefixMap, RuleSet, Rules, Zone};

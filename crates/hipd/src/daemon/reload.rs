@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use hip_control::config::{Config, Peer};
-use hip_control::leases::LeaseFile;
+use hip_config::leases::LeaseFile;
+use hip_config::state::State;
+use hip_config::{Config, Peer};
 use hip_control::protocol::{Reloaded, Response};
-use hip_control::state::State;
 use hip_wire::Hit;
 
 use super::start::{needs, open_relay};
 use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, compat, kernel, names};
 use crate::dataplane::Command;
-use hip_service::clock;
-use hip_service::journal::Importance;
+use hip_control::clock;
+use hip_control::journal::Importance;
 
 impl Daemon {
     /// Returns once the data plane has the change too. After an error, the old config stays.

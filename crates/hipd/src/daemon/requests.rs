@@ -6,8 +6,8 @@ use hip_control::protocol::{Closed, Connected, Refusal, Rekeyed, Request, StageT
 use hip_wire::{Event, Hit, Instant, Role, Stage, State};
 
 use super::{Daemon, describe};
-use hip_service::clock::{self, millis};
-use hip_service::control_socket::{Call, Reply};
+use hip_control::clock::{self, millis};
+use hip_control::server::{Call, Reply};
 
 /// A client that waits for something to happen with a peer. The clients' limit bounds these.
 pub(super) struct Waiter {

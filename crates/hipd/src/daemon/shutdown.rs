@@ -6,7 +6,7 @@ use hip_wire::{Accept, Hit, Instant, State};
 use tracing::info;
 
 use super::Daemon;
-use hip_service::clock;
+use hip_control::clock;
 
 /// Long enough to send a lost CLOSE once more.
 const PATIENCE: Duration = Duration::from_secs(1);

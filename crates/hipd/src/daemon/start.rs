@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use hip_control::config::Config;
-use hip_control::identity::{self, OwnHits};
-use hip_control::leases::LeaseFile;
+use hip_config::Config;
+use hip_config::identity::{self, OwnHits};
+use hip_config::leases::LeaseFile;
+use hip_config::state::State;
 use hip_control::protocol::PublicKey;
-use hip_control::state::State;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::crypto::Signer;
 use hip_wire::{Endpoint, Service};
@@ -21,12 +21,12 @@ use super::{
 };
 use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::interface;
+use hip_control::clock;
+use hip_control::server::{self, ControlSocket};
 use hip_linux::KernelNetwork;
-use hip_service::clock;
-use hip_service::confine::{self, Needs};
-use hip_service::control_socket::{self, ControlSocket};
-use hip_service::monitor::Monitor;
-use hip_service::supervisor::Supervisor;
+use hip_linux::confine::{self, Needs};
+use hip_linux::netlink::Monitor;
+use hip_linux::systemd::Supervisor;
 
 impl Daemon {
     pub(super) fn start(config_path: &Path) -> Result<Self> {
@@ -35,7 +35,7 @@ impl Daemon {
         let mut config = Config::load(&config_path)?;
         names::ensure_supported(&config)?;
         compat::ensure_supported(&config, &config)?;
-        control_socket::ensure_vacant(&config.socket)?;
+        server::ensure_vacant(&config.socket)?;
         confine::prepare(&config.confine, &needs(&config_path, &config))?;
         let identity = load_or_make_identity(&config.identity)?;
         let hit = identity.hit();
@@ -55,7 +55,7 @@ impl Daemon {
         Sockets::open(&config, 1, &mut Vec::new())?;
         kernel::ensure_pool_is_free(&config)?;
         let leases = config.gateway.as_ref().map(|_| LeaseFile::load(&config)).transpose()?;
-        let (call_sender, calls) = mpsc::channel(control_socket::MAX_CLIENTS);
+        let (call_sender, calls) = mpsc::channel(server::MAX_CLIENTS);
         let metrics_server = config
             .metrics
             .map(|address| MetricsServer::start(address, call_sender.clone()))

@@ -1,12 +1,12 @@
 //! The answers to `hipctl id` and `hipctl status`.
 
-use hip_control::config::transport_name;
+use hip_config::transport_name;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
 use hip_wire::{AssociationStatus, Hit, Network, Path, PathReason};
 
 use super::{Daemon, Kernel, ListFeed, Resolver, Unpinned, describe, keylog};
 use crate::dataplane::Counters;
-use hip_service::clock;
+use hip_control::clock;
 
 impl Daemon {
     /// Waits until the data plane has caught up, and takes in its latest traffic.

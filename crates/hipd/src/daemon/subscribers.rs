@@ -1,7 +1,7 @@
 //! Admitting the hosts on the operator's list.
 
-use hip_service::clock;
-use hip_service::feed::ListFeed;
+use hip_control::clock;
+use hip_feed::ListFeed;
 use hip_wire::Hit;
 
 use super::Daemon;

@@ -13,7 +13,7 @@ use super::send_queue::Outlet;
 use super::sockets::Kind;
 use super::worker::Worker;
 use super::{ControlPacket, Traffic, Way};
-use hip_service::clock;
+use hip_control::clock;
 
 /// The kernel may join UDP datagrams up to 64 KiB.
 const UDP_SLOT_LEN: usize = 65_536 + 64;

@@ -29,7 +29,7 @@ use std::io;
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
-use hip_control::identity::OwnHits;
+use hip_config::identity::OwnHits;
 use hip_esp::{Opener, Sealer};
 use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};

@@ -15,7 +15,7 @@ use super::send_queue::Outlet;
 use super::worker::Worker;
 use super::{Notice, Rejection};
 use crate::kernel::interface::MIN_MTU;
-use hip_service::ip::fragment;
+use hip_tunnel::ip::fragment;
 
 /// One turn ends after this many frames or bytes, so that the other direction gets its own.
 const FRAMES_PER_TURN: usize = 64;

@@ -3,7 +3,7 @@
 
 use std::net::IpAddr;
 
-use hip_control::config::is_ordinary;
+use hip_config::is_ordinary;
 use hip_wire::Hit;
 use ipnet::IpNet;
 

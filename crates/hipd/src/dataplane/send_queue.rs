@@ -215,7 +215,7 @@ mod tests {
     use std::net::UdpSocket;
     use std::time::Duration;
 
-    use hip_control::config::Config;
+    use hip_config::Config;
     use hip_esp::Opener;
     use hip_wire::{EspSuite, SaKeys, Secret};
 

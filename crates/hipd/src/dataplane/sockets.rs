@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::{Result, bail, ensure};
-use hip_control::config::Config;
+use hip_config::Config;
 use hip_syscalls::{Outgoing, set_option};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
-use hip_control::identity::OwnHits;
+use hip_config::identity::OwnHits;
 use hip_wire::{DataRelay, Hint, Hit, Transmit};
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -23,7 +23,7 @@ use super::tun::{MAX_FRAME_LEN, Tun};
 use super::waiting::{FOR_ASSOCIATION, FOR_REKEY, Waiting};
 use super::{Command, ControlPacket, Counters, Notice, Order, Snapshot};
 use crate::kernel::socket_table::SocketTable;
-use hip_service::clock::{self, Budget};
+use hip_control::clock::{self, Budget};
 
 /// Traffic is summed for this long before the control plane hears of it.
 const REPORT_DELAY: Duration = Duration::from_millis(200);

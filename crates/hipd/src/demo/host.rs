@@ -9,8 +9,9 @@ use std::process::{Child, Command};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use hip_config::identity;
+use hip_control::client;
 use hip_control::protocol::Request;
-use hip_control::{client, identity};
 use hip_crypto::KeyAlgorithm;
 use hip_linux::Routing;
 use hip_wire::Hit;

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use anyhow::{Result, anyhow};
-use hip_control::config::Config;
+use hip_config::Config;
 use hip_syscalls::TunSteering;
 use tun_rs::{DeviceBuilder, SyncDevice};
 

@@ -8,7 +8,7 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, Stat
 use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_UDP, SockDiagMessage};
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
-use hip_service::netlink::Netlink;
+use hip_linux::netlink::Netlink;
 
 const ANY_COOKIE: [u8; 8] = [0xff; 8];
 

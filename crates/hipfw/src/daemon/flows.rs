@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use crate::Change;
 use anyhow::{Context, Result};
-use hip_service::clock;
-use hip_service::journal::Importance;
-use hip_service::monitor::News;
-use hipfw::Change;
+use hip_control::clock;
+use hip_control::journal::Importance;
+use hip_linux::netlink::News;
 
 use tracing::warn;
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
+use crate::Flow;
 use hip_control::protocol::{OpenPath, SubscriberStatus};
-use hip_service::nftables::Count;
+use hip_linux::nftables::Count;
 use hip_wire::Hit;
-use hipfw::Flow;
 
 use crate::kernel::filter::Key;
 

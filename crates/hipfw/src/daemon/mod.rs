@@ -9,19 +9,20 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use crate::{Judge, Refusal, Time};
 use anyhow::{Context, Result, anyhow};
-use hip_control::Verifier;
-use hip_control::config::FirewallConfig;
+use hip_config::FirewallConfig;
+use hip_config::Verifier;
+use hip_control::clock;
+use hip_control::journal::Journal;
+use hip_control::metrics::MetricsServer;
+use hip_control::server::{self, Call, ControlSocket};
 use hip_crypto::SystemRandom;
-use hip_service::clock::{self, Alarm};
-use hip_service::confine::{self, Confined, Needs};
-use hip_service::control_socket::{self, Call, ControlSocket};
-use hip_service::feed::ListFeed;
-use hip_service::journal::Journal;
-use hip_service::metrics::MetricsServer;
-use hip_service::monitor::Monitor;
-use hip_service::supervisor::Supervisor;
-use hipfw::{Judge, Refusal, Time};
+use hip_feed::ListFeed;
+use hip_linux::confine::{self, Confined, Needs};
+use hip_linux::netlink::Monitor;
+use hip_linux::systemd::Supervisor;
+use hip_linux::timer::Alarm;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
@@ -53,9 +54,9 @@ struct Daemon {
     dropped_earlier: u64,
 }
 
-pub(crate) fn run(config_path: &Path) -> Result<()> {
+pub fn run(config_path: &Path) -> Result<()> {
     // Before signals are caught, so that SIGTERM ends the wait.
-    hip_control::random::wait_until_ready(|reason| warn!("{reason}"))?;
+    hip_config::random::wait_until_ready(|reason| warn!("{reason}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.context("cannot start the runtime")?.block_on(serve(config_path))
 }
@@ -67,12 +68,12 @@ async fn serve(config_path: &Path) -> Result<()> {
     let config_path =
         std::path::absolute(config_path).context("the config file's path is not valid")?;
     let config = FirewallConfig::load(&config_path)?;
-    control_socket::ensure_vacant(&config.socket)?;
+    server::ensure_vacant(&config.socket)?;
     let resender = Resender::open().map_err(|error| anyhow!("cannot open a raw socket: {error}; hipfw needs CAP_NET_ADMIN and CAP_NET_RAW, so run it with sudo"))?;
     // Before the tables are touched, since only one program can have the log.
     let log = Log::open().map_err(cannot_listen)?;
     let link_monitor = Monitor::of_links().context("cannot watch the interfaces")?;
-    let (call_sender, mut calls) = mpsc::channel::<Call>(control_socket::MAX_CLIENTS);
+    let (call_sender, mut calls) = mpsc::channel::<Call>(server::MAX_CLIENTS);
     let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
     let _metrics = config.metrics.map(start_metrics).transpose()?;
     let mut daemon = Daemon::new(config_path, config, resender)?;

@@ -1,10 +1,10 @@
 //! From a logged packet to its verdict, and on.
 
+use crate::{Refusal, Side};
 use anyhow::Result;
-use hip_control::policy::Denial;
-use hip_service::journal::Importance;
+use hip_config::policy::Denial;
+use hip_control::journal::Importance;
 use hip_wire::packet::Packet;
-use hipfw::{Refusal, Side};
 use tracing::debug;
 
 use super::Daemon;

@@ -1,13 +1,13 @@
 //! What hipctl asks for.
 
 use anyhow::Result;
-use hip_control::config::{FirewallConfig, Scrutiny};
+use hip_config::{FirewallConfig, Scrutiny};
+use hip_control::journal::Importance;
+use hip_control::metrics::{metric, sample};
 use hip_control::protocol::{FirewallStatus, Reloaded, Request, Response};
-use hip_service::control_socket::{Call, Reply};
-use hip_service::feed::ListFeed;
-use hip_service::journal::Importance;
-use hip_service::metrics::{metric, sample};
-use hip_service::nftables::Count;
+use hip_control::server::{Call, Reply};
+use hip_feed::ListFeed;
+use hip_linux::nftables::Count;
 
 use super::{Daemon, needs};
 

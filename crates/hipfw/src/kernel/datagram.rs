@@ -6,7 +6,7 @@ use etherparse::{
     IpHeaders, IpNumber, IpSlice, Ipv4Header, Ipv6FragmentHeader, Ipv6Header, PacketBuilder,
     UdpSlice,
 };
-use hip_service::ip::Reassembly;
+use hip_tunnel::ip::Reassembly;
 use hip_wire::packet::{self, Packet, ParseError};
 use hip_wire::{DropReason, HIP_PROTOCOL};
 
@@ -16,20 +16,20 @@ const MARKER: [u8; 4] = [0; 4];
 const MALFORMED: DropReason = DropReason::Malformed(ParseError::Truncated);
 
 /// A flooded frame is logged once for each port.
-pub(crate) type Fragments = Reassembly<([IpAddr; 2], Direction, Option<u32>)>;
+pub type Fragments = Reassembly<([IpAddr; 2], Direction, Option<u32>)>;
 
-pub(crate) struct Datagram {
-    pub(crate) addresses: [IpAddr; 2],
+pub struct Datagram {
+    pub addresses: [IpAddr; 2],
     /// `None` on raw IP.
-    pub(crate) ports: Option<[u16; 2]>,
-    pub(crate) was_fragmented: bool,
+    pub ports: Option<[u16; 2]>,
+    pub was_fragmented: bool,
     headers: IpHeaders,
     hip: Vec<u8>,
 }
 
 impl Datagram {
     /// `None` for a fragment of a packet that is not whole yet.
-    pub(crate) fn parse(
+    pub fn parse(
         logged: &Logged,
         port: u16,
         fragments: &mut Fragments,
@@ -85,7 +85,7 @@ impl Datagram {
         Ok(Some(Self { addresses, ports, was_fragmented: payload.fragmented, headers, hip }))
     }
 
-    pub(crate) fn packet(&self) -> Result<Packet<'_>, DropReason> {
+    pub fn packet(&self) -> Result<Packet<'_>, DropReason> {
         let packet = Packet::parse(&self.hip)?;
         (packet.checksum() == self.checksum(packet.bytes()))
             .then_some(packet)
@@ -93,7 +93,7 @@ impl Datagram {
     }
 
     /// The whole IP packet, with another HIP packet in it.
-    pub(crate) fn with(&self, mut hip: Vec<u8>, may_fragment: bool) -> Option<Vec<u8>> {
+    pub fn with(&self, mut hip: Vec<u8>, may_fragment: bool) -> Option<Vec<u8>> {
         let checksum = self.checksum(&hip);
         hip.get_mut(4..6)?.copy_from_slice(&checksum.to_be_bytes());
         let mut headers = self.headers.clone();

@@ -4,10 +4,10 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use hip_control::config::FirewallConfig;
-use hip_service::nftables::{Change, Count, Nftables, Set, Table, count_rules, octets};
+use crate::{Flow, Party};
+use hip_config::FirewallConfig;
+use hip_linux::nftables::{Change, Count, Nftables, Set, Table, count_rules, octets};
 use hip_wire::Hit;
-use hipfw::{Flow, Party};
 
 use super::links::Links;
 use super::rules::{self, BRIDGED, FLOWS, ROUTED};

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use hip_service::link::LinkMessage;
-use hip_service::netlink::Netlink;
+use hip_linux::netlink::LinkMessage;
+use hip_linux::netlink::Netlink;
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 #[derive(Debug, Default, PartialEq)]

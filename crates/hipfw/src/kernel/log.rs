@@ -2,8 +2,8 @@
 
 use std::io;
 
-use hip_service::netlink::{self, Netlink};
-use hip_service::nftables::{Attributes, Message};
+use hip_linux::netlink::{self, Netlink};
+use hip_linux::nftables::{Attributes, Message};
 use hip_syscalls::Readable;
 use libc::{NFULA_CFG_CMD, NFULA_CFG_MODE, NFULA_CFG_QTHRESH};
 use netlink_packet_core::{NLM_F_ACK, NetlinkPayload};
@@ -19,7 +19,7 @@ const BUFFER_LEN: usize = 16 * 1024;
 
 /// Its name is that of its chain, and the prefix of what that logs.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Direction {
+pub enum Direction {
     Outward,
     Inward,
     Between,
@@ -35,31 +35,31 @@ impl Direction {
     }
 
     /// Whether the source is a client, and whether the destination is.
-    pub(crate) fn clients(self) -> [bool; 2] {
+    pub fn clients(self) -> [bool; 2] {
         [self != Self::Inward, self != Self::Outward]
     }
 }
 
-pub(crate) struct Logged {
-    pub(crate) direction: Direction,
+pub struct Logged {
+    pub direction: Direction,
     /// From its IP header on.
-    pub(crate) packet: Vec<u8>,
-    pub(crate) bridged: Option<Bridged>,
+    pub packet: Vec<u8>,
+    pub bridged: Option<Bridged>,
 }
 
 /// The port by which a frame was to leave, and its Ethernet header.
-pub(crate) struct Bridged {
+pub struct Bridged {
     pub(super) port: u32,
     pub(super) header: Vec<u8>,
 }
 
-pub(crate) struct Log {
+pub struct Log {
     socket: Socket,
     readable: Readable,
 }
 
 impl Log {
-    pub(crate) fn open() -> io::Result<Self> {
+    pub fn open() -> io::Result<Self> {
         let mode = [&COPY_LEN.to_be_bytes()[..], &[libc::NFULNL_COPY_PACKET as u8, 0]].concat();
         let attributes = Attributes::default()
             .bytes(NFULA_CFG_CMD as u16, &[libc::NFULNL_CFG_CMD_BIND as u8])
@@ -75,7 +75,7 @@ impl Log {
     }
 
     /// An error means that the kernel has dropped some, because we fell behind.
-    pub(crate) async fn next(&self) -> io::Result<Vec<Logged>> {
+    pub async fn next(&self) -> io::Result<Vec<Logged>> {
         let mut buffer = Vec::with_capacity(BUFFER_LEN);
         self.readable.read_with(|| self.socket.recv(&mut buffer, 0)).await?;
         let messages = netlink::split::<Message>(&buffer);
@@ -91,7 +91,7 @@ impl Log {
 }
 
 impl Logged {
-    fn new(message: &Message) -> Option<Self> {
+    pub fn new(message: &Message) -> Option<Self> {
         let get = |kind: i32| message.attributes.get(kind as u16);
         let prefix = get(libc::NFULA_PREFIX)?.into_bytes();
         let direction = [Direction::Outward, Direction::Inward, Direction::Between]

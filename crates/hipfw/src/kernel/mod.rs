@@ -1,9 +1,9 @@
 //! The kernel's side: the rules and sets, the packets that it logs, and sending those on.
 
-pub(crate) mod datagram;
+pub mod datagram;
 pub(crate) mod filter;
 pub(crate) mod links;
-pub(crate) mod log;
+pub mod log;
 pub(crate) mod resend;
 
 mod rules;

@@ -3,8 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 
-use hip_service::ip::fragment;
-use hipfw::Passage;
+use crate::Passage;
+use hip_tunnel::ip::fragment;
 use socket2::{Domain, Socket, Type};
 
 use super::TRUSTED;

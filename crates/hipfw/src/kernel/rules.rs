@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use hip_control::config::{FirewallConfig, Ports};
-use hip_service::nftables::{Change, Field, Hook, Rule, Set, Table};
+use hip_config::{FirewallConfig, Ports};
+use hip_linux::nftables::{Change, Field, Hook, Rule, Set, Table};
 use ipnet::IpNet;
 use libc::{IPPROTO_ESP, IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP};
 

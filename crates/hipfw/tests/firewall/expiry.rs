@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use hip_control::config::parse_date;
-use hip_control::policy::{self, Subscription};
+use hip_config::parse_date;
+use hip_config::policy::{self, Subscription};
 use hip_testkit::lab::hotspot::{GATEWAY, Hotspot};
 use hip_testkit::lab::{Host, wait_for};
 

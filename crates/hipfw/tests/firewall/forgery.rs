@@ -1,6 +1,6 @@
 //! What strangers get from the judge.
 
-use hip_control::config::Scrutiny;
+use hip_config::Scrutiny;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, B, Datagram, Sim, millis, secs};
 use hip_wire::crypto::Signer;

@@ -1,7 +1,7 @@
 //! What honest hosts get from the judge.
 
-use hip_control::config::Scrutiny;
-use hip_control::policy::{Denial, Subscription};
+use hip_config::Scrutiny;
+use hip_config::policy::{Denial, Subscription};
 use hip_testkit::sim::{A, B, Faults, HUB, Sim, config, millis, secs};
 use hip_wire::packet::PacketType;
 use hip_wire::{Endpoint, Service, State};

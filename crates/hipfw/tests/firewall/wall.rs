@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hip_control::config::Scrutiny;
-use hip_control::policy::{self, List, Subscription};
+use hip_config::Scrutiny;
+use hip_config::policy::{self, List, Subscription};
 use hip_crypto::DefaultProvider;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, Datagram, Sim};

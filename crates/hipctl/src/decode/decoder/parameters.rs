@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::net::Ipv6Addr;
 
-use hip_control::text::Printable;
+use hip_config::text::Printable;
 use hip_wire::Profile;
 use hip_wire::param::{self, LocatorValue, ParamType};
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::net::{IpAddr, SocketAddr};
 
-use hip_control::text::Printable;
+use hip_config::text::Printable;
 use hip_wire::Hit;
 
 use super::report::{Body, Envelope, Esp, Hip, Record, Summary, Verdict};

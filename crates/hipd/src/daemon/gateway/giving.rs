@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use hip_control::config::Gateway;
-use hip_control::leases::LeaseFile;
+use hip_config::Gateway;
+use hip_config::leases::LeaseFile;
+use hip_control::clock;
+use hip_control::journal::Importance;
 use hip_linux::conntrack;
-use hip_service::clock;
-use hip_service::journal::Importance;
 use hip_wire::param::InnerAddresses;
 use hip_wire::{Hit, State};
 use ipnet::IpNet;

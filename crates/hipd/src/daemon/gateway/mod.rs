@@ -7,9 +7,9 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hip_control::config::{AliasRange, is_ordinary};
-use hip_service::clock;
-use hip_service::journal::Importance;
+use hip_config::{AliasRange, is_ordinary};
+use hip_control::clock;
+use hip_control::journal::Importance;
 use hip_wire::param::InnerAddresses;
 use hip_wire::{Event, Hit};
 use ipnet::IpNet;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use hip_control::leases::LeaseFile;
+use hip_config::leases::LeaseFile;
 use hip_wire::Hit;
 use hip_wire::param::InnerAddresses;
 use ipnet::IpNet;

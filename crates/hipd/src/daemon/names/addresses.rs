@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::net::{SocketAddr, ToSocketAddrs};
 
-use hip_control::text::Printable;
+use hip_config::text::Printable;
 use hip_wire::Hit;
 use tokio::task::spawn_blocking;
 

@@ -1,6 +1,6 @@
 //! Fetching a peer's HIP record (RFC 8005 §4).
 
-use hip_control::text::Printable;
+use hip_config::text::Printable;
 use hip_crypto::DefaultProvider;
 use hip_wire::{DnsRecord, Hit};
 

@@ -5,15 +5,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hip_control::config::{Address, Peer};
+use hip_config::{Address, Peer};
 use hip_wire::{Hint, Hit, Instant, State, UDP_PORT};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::AbortHandle;
 
 use super::{Expiring, Route, addresses, hip_record};
 use crate::daemon::Daemon;
-use hip_service::clock;
-use hip_service::journal::Importance;
+use hip_control::clock;
+use hip_control::journal::Importance;
 
 const MAX_LOOKUPS: usize = 8;
 /// How old an answer may be, whatever its TTL, when an exchange begins and while data flows.

@@ -15,7 +15,7 @@ mod resolver;
 mod without_dns;
 
 use anyhow::{Result, bail};
-use hip_control::config::Config;
+use hip_config::Config;
 use hip_wire::Instant;
 
 pub(super) use self::lookup::{BEFORE_EXCHANGE, Lookup, Lookups, WHILE_IN_USE};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hip_control::config::Peer;
+use hip_config::Peer;
 use hip_control::protocol::{PeerStatus, Refusal};
 use hip_wire::{Hit, State};
 use tokio::task::AbortHandle;
@@ -11,8 +11,8 @@ use tokio::task::AbortHandle;
 use super::hip_record;
 use super::lookup::Answer;
 use crate::daemon::Daemon;
-use hip_service::control_socket::Reply;
-use hip_service::journal::{self, Importance};
+use hip_control::journal::{self, Importance};
+use hip_control::server::Reply;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use hip_control::config::AliasRange;
+use hip_config::AliasRange;
 use hip_wire::Hit;
 use rustbus::connection::Timeout;
 use rustbus::message_builder::MarshalledMessage;

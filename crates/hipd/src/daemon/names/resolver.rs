@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use hickory_proto::op::{Message, MessageType, OpCode, Query, ResponseCode};
 use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{Name, RData, Record, RecordType};
-use hip_control::config::AliasRange;
+use hip_config::AliasRange;
 use hip_wire::Hit;
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;

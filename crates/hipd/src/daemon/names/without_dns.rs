@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use hip_control::config::AliasRange;
+use hip_config::AliasRange;
 use hip_wire::Hit;
 
 use super::{Expiring, Route};

@@ -12,14 +12,14 @@ mod to_ipv4;
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
-use hip_control::identity::OwnHits;
+use hip_config::identity::OwnHits;
 use hip_wire::Hit;
 
 use self::flows::Flows;
 pub(super) use self::from_ipv4::Untranslatable;
 use crate::kernel::socket_table::SocketTable;
-use hip_service::ip::Reassembly;
-use hip_service::ip::Sum;
+use hip_tunnel::ip::Reassembly;
+use hip_tunnel::ip::Sum;
 
 const ICMP: u8 = 1;
 const ICMPV6: u8 = 58;

@@ -10,7 +10,7 @@ use hip_wire::Hit;
 use super::flows::Flow;
 use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, ICMP, ICMPV6, readdress, sum_icmp};
 use crate::dataplane::offload::{self, TCP, TCP_FLAGS, UDP};
-use hip_service::ip::Sum;
+use hip_tunnel::ip::Sum;
 
 const FRAGMENT: u8 = 44;
 const HEADER_SHRINKAGE: u16 = 20;

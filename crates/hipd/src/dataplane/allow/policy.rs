@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hip_control::config::{AllowRule, Destination, Ports};
+use hip_config::{AllowRule, Destination, Ports};
 use hip_wire::Hit;
 
 use super::flows::Flow;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hip_control::config::AllowRule;
+use hip_config::AllowRule;
 
 use super::Denial::{Closed, Stray};
 use super::packet::UDP;

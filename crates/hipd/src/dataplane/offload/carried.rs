@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
-use hip_service::ip::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, Sum, set_length};
+use hip_tunnel::ip::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, Sum, set_length};
 
 /// ESP's Next Header for each version.
 pub(in crate::dataplane) const IPV4_IN_IP: u8 = 4;

@@ -15,7 +15,7 @@ use super::{
     tcp_sequence, transport_header_len,
 };
 use crate::dataplane::Drops;
-use hip_service::ip::{IPV4_HEADER_LEN, Sum, set_length};
+use hip_tunnel::ip::{IPV4_HEADER_LEN, Sum, set_length};
 
 const MAX_PACKETS: usize = 64;
 const MAX_PAYLOAD_LEN: usize = 65_535 - HEADER_LEN;

@@ -7,7 +7,7 @@ use super::{
     CWR, FIN, PSH, TCP, TCP_FLAGS, VIRTIO_HEADER_LEN, VirtioHeader, checksum_offset, tcp_sequence,
     transport_header_len,
 };
-use hip_service::ip::{Sum, set_length};
+use hip_tunnel::ip::{Sum, set_length};
 
 pub(in crate::dataplane) struct Segments<'a> {
     addresses: &'a [u8],

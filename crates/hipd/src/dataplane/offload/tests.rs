@@ -114,7 +114,7 @@ fn a_partial_checksum_is_finished() {
     let packet = packets(&[(false, 1, 33, false, false)]).remove(0);
     let mut partial = packet.clone();
     partial[46..48]
-        .copy_from_slice(&hip_service::ip::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
+        .copy_from_slice(&hip_tunnel::ip::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
     let virtio = VirtioHeader {
         needs_checksum: true,
         checksum_start: 40,
@@ -203,7 +203,7 @@ fn congestion_marks_reach_a_carried_packet_as_rfc_6040_has_it() {
         let mut packet = carried_flow(is_ipv4).remove(0);
         packet[1] |= if is_ipv4 { inner } else { inner << 4 };
         let len = packet.len();
-        hip_service::ip::set_length(&mut packet, len);
+        hip_tunnel::ip::set_length(&mut packet, len);
         let kept = Carried::parse(&packet).unwrap().take_ecn(&mut packet, outer);
         let after = Carried::parse(&packet).unwrap();
         assert_eq!(

@@ -15,7 +15,7 @@ use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::{DnsError, NetError};
 use hickory_resolver::proto::op::ResponseCode;
 use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
-use hip_service::clock;
+use hip_control::clock;
 
 use self::settings::{Server, Settings};
 use self::sockets::Sockets;
