@@ -64,58 +64,103 @@ const DEFAULT: Case = Case {
     chacha20: "off",
 };
 
-privileged! {
-    fn ecdsa_p256_gcm_udp4() {
-        judge(DEFAULT, &["secp256r1", "secp384r1", "group 7", "ID 13", "UDP encapsulation", "mode 1"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn ecdsa_p256_gcm_udp4() {
+    judge(DEFAULT, &["secp256r1", "secp384r1", "group 7", "ID 13", "UDP encapsulation", "mode 1"]);
+}
 
-    fn rsa2048_p384_cbc128_udp6_encrypted() {
-        let keys = ["rsa2048.pem", "p256.pem"];
-        let case = Case { keys, group: "p384", suite: "aes128-cbc-sha256", address: "2001:db8::2", encrypt_identity: true, ..DEFAULT };
-        judge(case, &["RSA-2048", "group 8", "ID 8", "ENCRYPTED padding"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn rsa2048_p384_cbc128_udp6_encrypted() {
+    let keys = ["rsa2048.pem", "p256.pem"];
+    let case = Case {
+        keys,
+        group: "p384",
+        suite: "aes128-cbc-sha256",
+        address: "2001:db8::2",
+        encrypt_identity: true,
+        ..DEFAULT
+    };
+    judge(case, &["RSA-2048", "group 8", "ID 8", "ENCRYPTED padding"]);
+}
 
-    fn rsa3072_p521_cbc256_raw4_encrypted() {
-        let keys = ["p384.pem", "rsa3072.pem"];
-        let case = Case { keys, group: "p521", suite: "aes256-cbc-sha256", cipher: "aes256-cbc", transport: "raw", encrypt_identity: true, ..DEFAULT };
-        judge(case, &["RSA-3072", "group 9", "ID 9", "ID 4", "OK   checksum"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn rsa3072_p521_cbc256_raw4_encrypted() {
+    let keys = ["p384.pem", "rsa3072.pem"];
+    let case = Case {
+        keys,
+        group: "p521",
+        suite: "aes256-cbc-sha256",
+        cipher: "aes256-cbc",
+        transport: "raw",
+        encrypt_identity: true,
+        ..DEFAULT
+    };
+    judge(case, &["RSA-3072", "group 9", "ID 9", "ID 4", "OK   checksum"]);
+}
 
-    fn rsa4096_modp3072_gcm_raw6_fragmented() {
-        let keys = ["rsa4096.pem", "rsa2048.pem"];
-        judge(Case { keys, group: "modp3072", address: "2001:db8::2", transport: "raw", ..DEFAULT }, &["RSA-4096", "group 4"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn rsa4096_modp3072_gcm_raw6_fragmented() {
+    let keys = ["rsa4096.pem", "rsa2048.pem"];
+    judge(
+        Case { keys, group: "modp3072", address: "2001:db8::2", transport: "raw", ..DEFAULT },
+        &["RSA-4096", "group 4"],
+    );
+}
 
-    fn rsa4096_modp3072_gcm_udp4_fragmented() {
-        judge(Case { keys: ["p256.pem", "rsa4096.pem"], group: "modp3072", ..DEFAULT }, &["RSA-4096", "group 4"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn rsa4096_modp3072_gcm_udp4_fragmented() {
+    judge(
+        Case { keys: ["p256.pem", "rsa4096.pem"], group: "modp3072", ..DEFAULT },
+        &["RSA-4096", "group 4"],
+    );
+}
 
-    fn chacha20_udp4() {
-        judge(Case { chacha20: "prefer", ..DEFAULT }, &["ESP_CHACHA20 choice"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn chacha20_udp4() {
+    judge(Case { chacha20: "prefer", ..DEFAULT }, &["ESP_CHACHA20 choice"]);
+}
 
-    fn modp2048_gcm_raw4() {
-        judge(Case { group: "modp2048", transport: "raw", ..DEFAULT }, &["group 11"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn modp2048_gcm_raw4() {
+    judge(Case { group: "modp2048", transport: "raw", ..DEFAULT }, &["group 11"]);
+}
 
-    fn modp1536_gcm_udp6() {
-        judge(Case { keys: ["p384.pem", "p256.pem"], group: "modp1536", address: "2001:db8::2", ..DEFAULT }, &["group 3"]);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn modp1536_gcm_udp6() {
+    judge(
+        Case {
+            keys: ["p384.pem", "p256.pem"],
+            group: "modp1536",
+            address: "2001:db8::2",
+            ..DEFAULT
+        },
+        &["group 3"],
+    );
+}
 
-    fn a_refusal_a_probe_and_a_restart() {
-        let (mut a, mut b) = two_hosts();
-        a.start(&format!("keylog = 'keys.jsonl'\n{}", b.as_peer(&["192.0.2.2"])));
-        b.start("");
-        [&a, &b].into_iter().for_each(|host| Capture::unbatch(host, "eth0"));
-        let capture = Capture::start(&a, "eth0");
-        a.ctl("connect b").fails_with("not allowed");
-        b.ctl(&format!("peer add a {}", a.hit)).success();
-        a.ctl("connect b").success();
-        a.ping(&b);
-        b.reboot();
-        hip_testkit::lab::wait_for("a new association", || a.reaches(&b));
-        a.ctl("close b").success();
-        let report = capture.judge("keys.jsonl");
-        assert!(report.contains("NOTIFICATION: type 42") && report.contains("UPDATE"), "{report}");
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_refusal_a_probe_and_a_restart() {
+    let (mut a, mut b) = two_hosts();
+    a.start(&format!("keylog = 'keys.jsonl'\n{}", b.as_peer(&["192.0.2.2"])));
+    b.start("");
+    [&a, &b].into_iter().for_each(|host| Capture::unbatch(host, "eth0"));
+    let capture = Capture::start(&a, "eth0");
+    a.ctl("connect b").fails_with("not allowed");
+    b.ctl(&format!("peer add a {}", a.hit)).success();
+    a.ctl("connect b").success();
+    a.ping(&b);
+    b.reboot();
+    hip_testkit::lab::wait_for("a new association", || a.reaches(&b));
+    a.ctl("close b").success();
+    let report = capture.judge("keys.jsonl");
+    assert!(report.contains("NOTIFICATION: type 42") && report.contains("UPDATE"), "{report}");
 }

@@ -12,22 +12,25 @@ fn udp_ping(host: &Host, peer: &Host, address: &str) -> Outcome {
     ))
 }
 
-privileged! {
-    fn a_program_with_a_udp_socket_and_no_root_pings_hipd() {
-        for address in ["192.0.2.2:10500", "'[2001:db8::2]:10500'"] {
-            let (a, mut b) = two_hosts();
-            b.start(&a.as_peer(&[]));
-            let echoes = b.count_arrivals(&format!("iifname hip0 ip6 saddr {} icmpv6 type echo-request", a.hit));
-            let shown = udp_ping(&a, &b, address).success();
-            assert_eq!(shown, format!("connected to {0}\nreply from {0}\nclosed\n", b.hit));
-            assert!(echoes() > 0);
-            assert_ne!(b.status_of(&a)["state"], "established");
-        }
-    }
-
-    fn it_says_why_hipd_refuses_it() {
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_program_with_a_udp_socket_and_no_root_pings_hipd() {
+    for address in ["192.0.2.2:10500", "'[2001:db8::2]:10500'"] {
         let (a, mut b) = two_hosts();
-        b.start("");
-        udp_ping(&a, &b, "192.0.2.2:10500").fails_with("BLOCKED_BY_POLICY");
+        b.start(&a.as_peer(&[]));
+        let echoes =
+            b.count_arrivals(&format!("iifname hip0 ip6 saddr {} icmpv6 type echo-request", a.hit));
+        let shown = udp_ping(&a, &b, address).success();
+        assert_eq!(shown, format!("connected to {0}\nreply from {0}\nclosed\n", b.hit));
+        assert!(echoes() > 0);
+        assert_ne!(b.status_of(&a)["state"], "established");
     }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn it_says_why_hipd_refuses_it() {
+    let (a, mut b) = two_hosts();
+    b.start("");
+    udp_ping(&a, &b, "192.0.2.2:10500").fails_with("BLOCKED_BY_POLICY");
 }

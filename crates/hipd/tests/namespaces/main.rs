@@ -1,14 +1,5 @@
 //! The real programs on hosts made of network namespaces.
 
-/// Marks tests as needing what an ordinary `cargo test` does not have.
-macro_rules! privileged {
-    ($($test:item)*) => {$(
-        #[test]
-        #[ignore = "needs root and the tools that .ci/run installs"]
-        $test
-    )*};
-}
-
 mod aliases;
 mod allow;
 mod applications;

@@ -109,131 +109,183 @@ fn with_resolved(host: &Host, upstream: &str, then: &str) -> String {
     "exec unshare --pid --fork --kill-child --mount-proc sh -e boot.sh".into()
 }
 
-privileged! {
-    fn a_name_alone_leads_through_its_server_to_a_host_behind_a_nat() {
-        let mut village = Village::new([Site::PreservingNat; 2]);
-        village.start_hub("accept = 'any'");
-        let Village { a, b, hub, .. } = &mut village;
-        let early = serve_zone(hub, &format!("hub A {HUB_ADDRESS}"));
-        start_with_dns(b, HUB_ADDRESS, &format!("accept = 'any'\n{}register = 'relay'", hub.as_peer(&["hub.example.org"])));
-        start_with_dns(a, HUB_ADDRESS, "");
-        a.ctl("peer add b --dns b.example.org").success();
-        a.ctl("connect b").fails_with("b.example.org has no HIP record");
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_name_alone_leads_through_its_server_to_a_host_behind_a_nat() {
+    let mut village = Village::new([Site::PreservingNat; 2]);
+    village.start_hub("accept = 'any'");
+    let Village { a, b, hub, .. } = &mut village;
+    let early = serve_zone(hub, &format!("hub A {HUB_ADDRESS}"));
+    start_with_dns(
+        b,
+        HUB_ADDRESS,
+        &format!("accept = 'any'\n{}register = 'relay'", hub.as_peer(&["hub.example.org"])),
+    );
+    start_with_dns(a, HUB_ADDRESS, "");
+    a.ctl("peer add b --dns b.example.org").success();
+    a.ctl("connect b").fails_with("b.example.org has no HIP record");
 
-        drop(early);
-        let record = b.ctl("dns-record b.example.org").success();
-        let _zone = serve_zone(hub, &format!("hub A {HUB_ADDRESS}\n{record}"));
-        wait_for("the pin", || a.status_of(b).is_object());
-        wait_for("the registration", || hub.metric("hipd_clients") == 1);
-        a.ping(b);
-        assert_eq!(a.json("peer list")["peers"][0]["hit"], b.hit.to_string());
+    drop(early);
+    let record = b.ctl("dns-record b.example.org").success();
+    let _zone = serve_zone(hub, &format!("hub A {HUB_ADDRESS}\n{record}"));
+    wait_for("the pin", || a.status_of(b).is_object());
+    wait_for("the registration", || hub.metric("hipd_clients") == 1);
+    a.ping(b);
+    assert_eq!(a.json("peer list")["peers"][0]["hit"], b.hit.to_string());
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn bind_reads_both_forms_of_each_kind_of_record_as_the_same() {
+    let host = Host::new("dns");
+    let record = |key: &str, form: &str| {
+        let file = hip_testkit::testdata("keys").join(format!("{key}.pem"));
+        host.ctl(&format!(
+            "dns-record {key}.example.org {form} --key {} --servers a.example,b.example",
+            file.display()
+        ))
+        .success()
+    };
+    let keys = ["p256", "p384", "rsa2048", "rsa4096"];
+    let _zone =
+        serve_zone(&host, &keys.map(|key| record(key, "") + &record(key, "--generic")).concat());
+    for key in keys {
+        let served = host.sh(&format!("dig @127.0.0.1 +short +nosplit HIP {key}.example.org"));
+        assert_eq!(format!("{key}.example.org. IN HIP {served}"), record(key, ""));
     }
+}
 
-    fn bind_reads_both_forms_of_each_kind_of_record_as_the_same() {
-        let host = Host::new("dns");
-        let record = |key: &str, form: &str| {
-            let file = hip_testkit::testdata("keys").join(format!("{key}.pem"));
-            host.ctl(&format!("dns-record {key}.example.org {form} --key {} --servers a.example,b.example", file.display())).success()
-        };
-        let keys = ["p256", "p384", "rsa2048", "rsa4096"];
-        let _zone = serve_zone(&host, &keys.map(|key| record(key, "") + &record(key, "--generic")).concat());
-        for key in keys {
-            let served = host.sh(&format!("dig @127.0.0.1 +short +nosplit HIP {key}.example.org"));
-            assert_eq!(format!("{key}.example.org. IN HIP {served}"), record(key, ""));
-        }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_first_answer_is_pinned_and_a_hit_in_the_config_wins() {
+    let (mut a, mut b) = two_hosts();
+    b.start(&a.as_peer(&[]));
+    let publish = |b: &Host| {
+        serve_zone(b, &format!("b A 192.0.2.2\n{}", b.ctl("dns-record b.example.org").success()))
+    };
+    let zone = publish(&b);
+    start_with_dns(&mut a, "192.0.2.2", BY_DNS);
+    a.ctl("connect b").success();
+
+    let pinned = b.hit;
+    b.stop();
+    b.set_identity(&hip_testkit::key("p384.pem"));
+    b.reboot();
+    drop(zone);
+    let _zone = publish(&b);
+    start_with_dns(&mut a, "192.0.2.2", BY_DNS);
+    a.ctl("connect b").fails_with(&format!(
+        "the HIP record of b.example.org has the HIT {}, not {pinned}",
+        b.hit
+    ));
+    a.ctl(&format!("peer set b --hit {}", b.hit)).success();
+    a.ping(&b);
+    assert!(!a.sh("cat identity.pem.state").contains(&pinned.to_string()));
+    a.ctl(&format!("peer set b --hit {pinned}")).success();
+    a.ctl("connect b").fails_with("and is ignored");
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_bad_record_is_named_and_pins_nothing() {
+    let (mut a, b) = two_hosts();
+    b.configure("");
+    a.configure("");
+    let [own, other] = [&a, &b]
+        .map(|host| host.ctl("dns-record x.example.org").success().replace("x.example.org.", ""));
+    let digits = |host: &Host| hex::encode_upper(host.hit.octets());
+    let faults = [
+        ("forged", other.replace(&digits(&b), &digits(&a)), "but its key has the HIT"),
+        ("short", format!(" IN HIP 3 {} AAAA\n", digits(&b)), "is not valid: its key is not RSA"),
+        ("two", format!("{own}{other}"), "has HIP records of several hosts"),
+        ("own", own, "has this host's own HIT"),
+        ("plain", " A 192.0.2.2\n".into(), "has no HIP record"),
+    ];
+    let _zone = serve_zone(
+        &b,
+        &faults.iter().map(|(name, records, _)| format!("{name}{records}")).collect::<String>(),
+    );
+    start_with_dns(&mut a, "192.0.2.2", "");
+    for (name, _, cause) in faults {
+        a.ctl(&format!("peer add {name} --dns {name}.example.org")).success();
+        let outcome = a.ctl(&format!("connect {name}"));
+        outcome.fails_with(cause);
+        outcome.fails_with(&format!("{name}.example.org"));
     }
+    assert!(!a.path("identity.pem.state").exists());
+}
 
-    fn the_first_answer_is_pinned_and_a_hit_in_the_config_wins() {
-        let (mut a, mut b) = two_hosts();
-        b.start(&a.as_peer(&[]));
-        let publish = |b: &Host| serve_zone(b, &format!("b A 192.0.2.2\n{}", b.ctl("dns-record b.example.org").success()));
-        let zone = publish(&b);
-        start_with_dns(&mut a, "192.0.2.2", BY_DNS);
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_slow_name_server_gets_the_time_that_resolv_conf_gives_it() {
+    finds_b_despite(
+        &[Fault::AnswersAfter(Duration::from_secs(6))],
+        "192.0.2.2\noptions timeout:20",
+    );
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_name_server_without_edns_is_asked_again_without_it() {
+    finds_b_despite(
+        &[Fault::RejectsEdns, Fault::RejectsEdnsWithBareHeader],
+        "192.0.2.2\noptions timeout:30",
+    );
+    finds_b_despite(&[Fault::IgnoresEdns], "192.0.2.2\noptions timeout:1 edns0");
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_truncated_reply_leads_to_tcp_wherever_it_is_cut() {
+    finds_b_despite(
+        &[Fault::CutsAfterQuestion, Fault::CutsInsideRecord, Fault::CutsAfterHeader],
+        "192.0.2.2",
+    );
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_next_name_server_is_asked_after_a_silent_one_and_may_be_link_local() {
+    let (mut a, b, _server) = b_in_dns(60);
+    b.sh("ip address flush dev eth0 to fe80::/64; ip address add fe80::53/64 dev eth0");
+    start_with_dns(
+        &mut a,
+        "192.0.2.3\nnameserver 127.0.0.1\nnameserver fe80::53%eth0\noptions timeout:1",
+        BY_DNS,
+    );
+    wait_for("the pin", || a.status_of(&b).is_object());
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn addresses_do_not_wait_for_a_hip_record_and_follow_the_search_list_and_the_hosts_file() {
+    let (mut a, b, server) = b_in_dns(60);
+    server.set_fault(Fault::IgnoresHipQueries);
+    let resolv_conf = "192.0.2.2\nsearch example.net example.org\noptions timeout:30";
+    for config in [format!("{}dns = 'b.example.org'", b.as_peer(&[])), b.as_peer(&["b"])] {
+        start_with_dns(&mut a, resolv_conf, &config);
         a.ctl("connect b").success();
-
-        let pinned = b.hit;
-        b.stop();
-        b.set_identity(&hip_testkit::key("p384.pem"));
-        b.reboot();
-        drop(zone);
-        let _zone = publish(&b);
-        start_with_dns(&mut a, "192.0.2.2", BY_DNS);
-        a.ctl("connect b").fails_with(&format!("the HIP record of b.example.org has the HIT {}, not {pinned}", b.hit));
-        a.ctl(&format!("peer set b --hit {}", b.hit)).success();
-        a.ping(&b);
-        assert!(!a.sh("cat identity.pem.state").contains(&pinned.to_string()));
-        a.ctl(&format!("peer set b --hit {pinned}")).success();
-        a.ctl("connect b").fails_with("and is ignored");
+        a.stop();
     }
+    server.add_address("listed.example.org", 60, "192.0.2.3");
+    a.configure(&b.as_peer(&["listed.example.org"]));
+    a.sh("echo 192.0.2.2 other Listed.example.org > hosts");
+    a.launch("exec unshare -m sh -ec 'for f in hosts resolv.conf; do mount --bind $f /etc/$f; done; exec hipd --config hipd.toml'");
+    a.ctl("connect b").success();
+    assert!(server.askers("listed.example.org", A).is_empty());
+}
 
-    fn a_bad_record_is_named_and_pins_nothing() {
-        let (mut a, b) = two_hosts();
-        b.configure("");
-        a.configure("");
-        let [own, other] = [&a, &b].map(|host| host.ctl("dns-record x.example.org").success().replace("x.example.org.", ""));
-        let digits = |host: &Host| hex::encode_upper(host.hit.octets());
-        let faults = [
-            ("forged", other.replace(&digits(&b), &digits(&a)), "but its key has the HIT"),
-            ("short", format!(" IN HIP 3 {} AAAA\n", digits(&b)), "is not valid: its key is not RSA"),
-            ("two", format!("{own}{other}"), "has HIP records of several hosts"),
-            ("own", own, "has this host's own HIT"),
-            ("plain", " A 192.0.2.2\n".into(), "has no HIP record"),
-        ];
-        let _zone = serve_zone(&b, &faults.iter().map(|(name, records, _)| format!("{name}{records}")).collect::<String>());
-        start_with_dns(&mut a, "192.0.2.2", "");
-        for (name, _, cause) in faults {
-            a.ctl(&format!("peer add {name} --dns {name}.example.org")).success();
-            let outcome = a.ctl(&format!("connect {name}"));
-            outcome.fails_with(cause);
-            outcome.fails_with(&format!("{name}.example.org"));
-        }
-        assert!(!a.path("identity.pem.state").exists());
-    }
-
-    fn a_slow_name_server_gets_the_time_that_resolv_conf_gives_it() {
-        finds_b_despite(&[Fault::AnswersAfter(Duration::from_secs(6))], "192.0.2.2\noptions timeout:20");
-    }
-
-    fn a_name_server_without_edns_is_asked_again_without_it() {
-        finds_b_despite(&[Fault::RejectsEdns, Fault::RejectsEdnsWithBareHeader], "192.0.2.2\noptions timeout:30");
-        finds_b_despite(&[Fault::IgnoresEdns], "192.0.2.2\noptions timeout:1 edns0");
-    }
-
-    fn a_truncated_reply_leads_to_tcp_wherever_it_is_cut() {
-        finds_b_despite(&[Fault::CutsAfterQuestion, Fault::CutsInsideRecord, Fault::CutsAfterHeader], "192.0.2.2");
-    }
-
-    fn the_next_name_server_is_asked_after_a_silent_one_and_may_be_link_local() {
-        let (mut a, b, _server) = b_in_dns(60);
-        b.sh("ip address flush dev eth0 to fe80::/64; ip address add fe80::53/64 dev eth0");
-        start_with_dns(&mut a, "192.0.2.3\nnameserver 127.0.0.1\nnameserver fe80::53%eth0\noptions timeout:1", BY_DNS);
-        wait_for("the pin", || a.status_of(&b).is_object());
-    }
-
-    fn addresses_do_not_wait_for_a_hip_record_and_follow_the_search_list_and_the_hosts_file() {
-        let (mut a, b, server) = b_in_dns(60);
-        server.set_fault(Fault::IgnoresHipQueries);
-        let resolv_conf = "192.0.2.2\nsearch example.net example.org\noptions timeout:30";
-        for config in [format!("{}dns = 'b.example.org'", b.as_peer(&[])), b.as_peer(&["b"])] {
-            start_with_dns(&mut a, resolv_conf, &config);
-            a.ctl("connect b").success();
-            a.stop();
-        }
-        server.add_address("listed.example.org", 60, "192.0.2.3");
-        a.configure(&b.as_peer(&["listed.example.org"]));
-        a.sh("echo 192.0.2.2 other Listed.example.org > hosts");
-        a.launch("exec unshare -m sh -ec 'for f in hosts resolv.conf; do mount --bind $f /etc/$f; done; exec hipd --config hipd.toml'");
-        a.ctl("connect b").success();
-        assert!(server.askers("listed.example.org", A).is_empty());
-    }
-
-    fn an_answer_is_used_until_its_ttl_ends_and_no_longer() {
-        std::thread::scope(|scope| for (record_ttl, address_ttl) in [(1, 3600), (3600, 1), (3600, 3600)] {
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_answer_is_used_until_its_ttl_ends_and_no_longer() {
+    std::thread::scope(|scope| {
+        for (record_ttl, address_ttl) in [(1, 3600), (3600, 1), (3600, 3600)] {
             scope.spawn(move || {
                 // No hipd runs at the address of the record's server, so each exchange fails.
                 let (mut a, b) = two_hosts();
                 b.configure("");
-                let (server, i1s) = (NameServer::start(&b, "192.0.2.2"), b.count_arrivals("udp dport 10500"));
+                let (server, i1s) =
+                    (NameServer::start(&b, "192.0.2.2"), b.count_arrivals("udp dport 10500"));
                 server.add_host("b.example.org", record_ttl, &b, "--servers rvs.example.org");
                 server.add_address("rvs.example.org", address_ttl, "192.0.2.2");
                 start_with_dns(&mut a, "192.0.2.2", BY_DNS);
@@ -244,119 +296,158 @@ privileged! {
                 std::thread::sleep(Duration::from_secs(3));
                 let before = i1s();
                 a.ctl("connect b").fails_with("Server Failure");
-                assert_eq!(i1s() > before, record_ttl == address_ttl, "TTLs {record_ttl} and {address_ttl}");
+                assert_eq!(
+                    i1s() > before,
+                    record_ttl == address_ttl,
+                    "TTLs {record_ttl} and {address_ttl}"
+                );
             });
-        });
-    }
-
-    fn an_association_renews_its_answers_and_a_ttl_of_zero_serves_one_exchange() {
-        let (mut a, b, server) = b_in_dns(0);
-        start_with_dns(&mut a, "192.0.2.2", BY_DNS);
-        a.ctl("connect b").success();
-        let asked = || [HIP, A].map(|kind| server.askers("b.example.org", kind).len());
-        let before = asked();
-        wait_for("new queries", || asked().iter().zip(before).all(|(&now, before)| now > before + 1));
-        a.ping(&b);
-        assert_eq!(a.metric("established"), 1);
-    }
-
-    fn systemd_resolved_keeps_reverse_lookups_of_hits_and_aliases_on_this_host() {
-        let (mut a, b) = two_hosts();
-        let upstream = NameServer::start(&b, "192.0.2.2");
-        // This bus has no polkit, so only root may change the zones.
-        let configure = |a: &Host, range: &str| a.configure(&format!("user = 'root'\naliases = '{range}'\n{}", b.as_peer(&[])));
-        configure(&a, "198.19.2.0/23");
-        a.launch(&with_resolved(&a, "192.0.2.2", "exec hipd --config hipd.toml"));
-        let name_of = |address: &str| a.try_sh(&format!("dig @127.0.0.53 +short +tries=1 +time=1 -x {address}")).stdout;
-        let leaks = |address: &str| {
-            let before = upstream.askers("arpa", PTR).len();
-            name_of(address);
-            upstream.askers("arpa", PTR).len() > before
-        };
-        let alias = || a.status_of(&b)["alias"].as_str().unwrap().to_owned();
-        wait_for("the alias's name", || name_of(&alias()) == "b.hip.\n");
-        assert_eq!(name_of(&b.hit.to_string()), "b.hip.\n");
-        let inside = ["2001:2f::1", "2001:10::1", "198.19.2.0", "198.19.3.255"];
-        let outside = ["2001:30::1", "2001:f::1", "198.19.1.255", "198.19.4.0"];
-        assert_eq!((inside.map(leaks), outside.map(leaks)), ([false; 4], [true; 4]));
-
-        configure(&a, "198.19.8.128/25");
-        a.ctl("reload").success();
-        wait_for("the new alias's name", || name_of(&alias()) == "b.hip.\n");
-        assert_eq!(["198.19.8.255", "198.19.8.127", "198.19.3.1"].map(leaks), [false, true, true]);
-
-        a.sh("echo > restart");
-        wait_for("the restart", || a.path("restarted").exists());
-        wait_for("the alias's name again", || name_of(&alias()) == "b.hip.\n");
-    }
-
-    fn the_zones_are_announced_before_root_is_given_up_and_a_later_refusal_is_reported() {
-        let mut host = Host::new("a");
-        host.sh("chown nobody .");
-        host.configure("user = 'nobody'\naliases = '198.19.0.0/24'");
-        host.launch(&with_resolved(&host, "192.0.2.2", "exec hipd --config hipd.toml"));
-        let answer = host.sh("dig @127.0.0.53 +tries=1 -x 198.19.0.9");
-        assert!(answer.contains("NXDOMAIN"), "{answer}");
-        assert_eq!(host.json("status")["resolver_announced"], true);
-        // This bus has no polkit.
-        host.configure("user = 'nobody'\naliases = '198.19.1.0/24'");
-        host.ctl("reload").success();
-        host.daemon().wait_for_output("needs hipd's polkit rule");
-        assert_eq!(host.json("status")["resolver_announced"], false);
-        assert_eq!(host.daemon().output().matches("cannot give systemd-resolved").count(), 1);
-    }
-
-    fn an_exit_gateway_is_looked_up_outside_its_tunnel_and_other_peers_inside() {
-        let start = |client: &mut Host, config: &str| start_with_dns(client, FAR_SERVER, config);
-        finds_its_gateway("addresses = ['rvs.example.org']", Fault::None, start);
-        finds_its_gateway("dns = 'gateway.example.org'", Fault::CutsInsideRecord, start);
-    }
-
-    fn an_exit_gateway_is_looked_up_past_systemd_resolved() {
-        finds_its_gateway("dns = 'gateway.example.org'", Fault::None, |client, config| {
-            client.configure(config);
-            client.launch(&with_resolved(client, FAR_SERVER, "exec hipd --config hipd.toml"));
-        });
-    }
-
-    fn the_resolver_answers_this_host_alone() {
-        let (a, b) = two_peers("aliases = '198.19.0.0/24'");
-        let alias = a.status_of(&b)["alias"].as_str().unwrap().to_owned();
-        let dig = |question: &str| a.sh(&format!("dig @{} {question}", a.hit));
-        assert_eq!(dig("+short B.HIP AAAA") + &dig("+short b.hip A"), format!("{}\n{alias}\n", b.hit));
-        assert_eq!(dig(&format!("+short -x {}", b.hit)) + &dig(&format!("+short -x {alias}")), "b.hip.\nb.hip.\n");
-        for (question, status) in [("b.hip MX", "NOERROR"), ("c.hip", "NXDOMAIN"), ("example.org", "REFUSED")] {
-            let answer = dig(question);
-            assert!(answer.contains(status) && answer.contains("ANSWER: 0"), "{answer}");
         }
-        assert_eq!(a.ctl("hosts").success(), format!("{} b.hip\n{alias} b.hip\n", b.hit));
-        b.ping(&a);
-        assert!(b.try_sh(&format!("dig @{} +tries=1 +time=1 b.hip", a.hit)).stdout.contains("timed out"));
-    }
+    });
+}
 
-    fn a_dns_server_keeps_its_port() {
-        let mut host = Host::new("a");
-        let _squatter = host.enter(|| std::net::UdpSocket::bind("[::]:53").unwrap());
-        host.start("");
-        assert!(host.ctl("status").success().contains("NAME.hip is not served"));
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_association_renews_its_answers_and_a_ttl_of_zero_serves_one_exchange() {
+    let (mut a, b, server) = b_in_dns(0);
+    start_with_dns(&mut a, "192.0.2.2", BY_DNS);
+    a.ctl("connect b").success();
+    let asked = || [HIP, A].map(|kind| server.askers("b.example.org", kind).len());
+    let before = asked();
+    wait_for("new queries", || asked().iter().zip(before).all(|(&now, before)| now > before + 1));
+    a.ping(&b);
+    assert_eq!(a.metric("established"), 1);
+}
 
-    fn systemd_resolved_leads_programs_to_name_dot_hip_and_resolv_conf_is_never_touched() {
-        let (mut a, mut b) = two_hosts();
-        b.start(&a.as_peer(&[]));
-        a.configure(&b.as_peer(&["192.0.2.2"]));
-        a.launch(&with_resolved(&a, "192.0.2.2", "stat -c '%i %z' resolv.conf > before; exec hipd --config hipd.toml"));
-        wait_for("the announcement", || a.json("status")["resolver_announced"] == true);
-        let ping = a.sh("unshare -m sh -ec 'mount --bind resolv.conf /etc/resolv.conf; ping -n -c1 -W30 b.hip'");
-        assert!(ping.contains(&format!("bytes from {}", b.hit)));
-        a.kill();
-        assert_eq!(a.sh("stat -c '%i %z' resolv.conf"), a.sh("cat before"));
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn systemd_resolved_keeps_reverse_lookups_of_hits_and_aliases_on_this_host() {
+    let (mut a, b) = two_hosts();
+    let upstream = NameServer::start(&b, "192.0.2.2");
+    // This bus has no polkit, so only root may change the zones.
+    let configure = |a: &Host, range: &str| {
+        a.configure(&format!("user = 'root'\naliases = '{range}'\n{}", b.as_peer(&[])))
+    };
+    configure(&a, "198.19.2.0/23");
+    a.launch(&with_resolved(&a, "192.0.2.2", "exec hipd --config hipd.toml"));
+    let name_of = |address: &str| {
+        a.try_sh(&format!("dig @127.0.0.53 +short +tries=1 +time=1 -x {address}")).stdout
+    };
+    let leaks = |address: &str| {
+        let before = upstream.askers("arpa", PTR).len();
+        name_of(address);
+        upstream.askers("arpa", PTR).len() > before
+    };
+    let alias = || a.status_of(&b)["alias"].as_str().unwrap().to_owned();
+    wait_for("the alias's name", || name_of(&alias()) == "b.hip.\n");
+    assert_eq!(name_of(&b.hit.to_string()), "b.hip.\n");
+    let inside = ["2001:2f::1", "2001:10::1", "198.19.2.0", "198.19.3.255"];
+    let outside = ["2001:30::1", "2001:f::1", "198.19.1.255", "198.19.4.0"];
+    assert_eq!((inside.map(leaks), outside.map(leaks)), ([false; 4], [true; 4]));
 
-    fn the_systemd_resolved_of_another_network_namespace_is_left_alone() {
-        let mut host = Host::new("a");
-        host.configure("");
-        host.launch(&with_resolved(&host, "192.0.2.2", "exec unshare --net hipd --config hipd.toml"));
-        host.daemon().wait_for_output("does not seem to run in this network namespace");
+    configure(&a, "198.19.8.128/25");
+    a.ctl("reload").success();
+    wait_for("the new alias's name", || name_of(&alias()) == "b.hip.\n");
+    assert_eq!(["198.19.8.255", "198.19.8.127", "198.19.3.1"].map(leaks), [false, true, true]);
+
+    a.sh("echo > restart");
+    wait_for("the restart", || a.path("restarted").exists());
+    wait_for("the alias's name again", || name_of(&alias()) == "b.hip.\n");
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_zones_are_announced_before_root_is_given_up_and_a_later_refusal_is_reported() {
+    let mut host = Host::new("a");
+    host.sh("chown nobody .");
+    host.configure("user = 'nobody'\naliases = '198.19.0.0/24'");
+    host.launch(&with_resolved(&host, "192.0.2.2", "exec hipd --config hipd.toml"));
+    let answer = host.sh("dig @127.0.0.53 +tries=1 -x 198.19.0.9");
+    assert!(answer.contains("NXDOMAIN"), "{answer}");
+    assert_eq!(host.json("status")["resolver_announced"], true);
+    // This bus has no polkit.
+    host.configure("user = 'nobody'\naliases = '198.19.1.0/24'");
+    host.ctl("reload").success();
+    host.daemon().wait_for_output("needs hipd's polkit rule");
+    assert_eq!(host.json("status")["resolver_announced"], false);
+    assert_eq!(host.daemon().output().matches("cannot give systemd-resolved").count(), 1);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_exit_gateway_is_looked_up_outside_its_tunnel_and_other_peers_inside() {
+    let start = |client: &mut Host, config: &str| start_with_dns(client, FAR_SERVER, config);
+    finds_its_gateway("addresses = ['rvs.example.org']", Fault::None, start);
+    finds_its_gateway("dns = 'gateway.example.org'", Fault::CutsInsideRecord, start);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_exit_gateway_is_looked_up_past_systemd_resolved() {
+    finds_its_gateway("dns = 'gateway.example.org'", Fault::None, |client, config| {
+        client.configure(config);
+        client.launch(&with_resolved(client, FAR_SERVER, "exec hipd --config hipd.toml"));
+    });
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_resolver_answers_this_host_alone() {
+    let (a, b) = two_peers("aliases = '198.19.0.0/24'");
+    let alias = a.status_of(&b)["alias"].as_str().unwrap().to_owned();
+    let dig = |question: &str| a.sh(&format!("dig @{} {question}", a.hit));
+    assert_eq!(dig("+short B.HIP AAAA") + &dig("+short b.hip A"), format!("{}\n{alias}\n", b.hit));
+    assert_eq!(
+        dig(&format!("+short -x {}", b.hit)) + &dig(&format!("+short -x {alias}")),
+        "b.hip.\nb.hip.\n"
+    );
+    for (question, status) in
+        [("b.hip MX", "NOERROR"), ("c.hip", "NXDOMAIN"), ("example.org", "REFUSED")]
+    {
+        let answer = dig(question);
+        assert!(answer.contains(status) && answer.contains("ANSWER: 0"), "{answer}");
     }
+    assert_eq!(a.ctl("hosts").success(), format!("{} b.hip\n{alias} b.hip\n", b.hit));
+    b.ping(&a);
+    assert!(
+        b.try_sh(&format!("dig @{} +tries=1 +time=1 b.hip", a.hit)).stdout.contains("timed out")
+    );
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_dns_server_keeps_its_port() {
+    let mut host = Host::new("a");
+    let _squatter = host.enter(|| std::net::UdpSocket::bind("[::]:53").unwrap());
+    host.start("");
+    assert!(host.ctl("status").success().contains("NAME.hip is not served"));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn systemd_resolved_leads_programs_to_name_dot_hip_and_resolv_conf_is_never_touched() {
+    let (mut a, mut b) = two_hosts();
+    b.start(&a.as_peer(&[]));
+    a.configure(&b.as_peer(&["192.0.2.2"]));
+    a.launch(&with_resolved(
+        &a,
+        "192.0.2.2",
+        "stat -c '%i %z' resolv.conf > before; exec hipd --config hipd.toml",
+    ));
+    wait_for("the announcement", || a.json("status")["resolver_announced"] == true);
+    let ping = a.sh(
+        "unshare -m sh -ec 'mount --bind resolv.conf /etc/resolv.conf; ping -n -c1 -W30 b.hip'",
+    );
+    assert!(ping.contains(&format!("bytes from {}", b.hit)));
+    a.kill();
+    assert_eq!(a.sh("stat -c '%i %z' resolv.conf"), a.sh("cat before"));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_systemd_resolved_of_another_network_namespace_is_left_alone() {
+    let mut host = Host::new("a");
+    host.configure("");
+    host.launch(&with_resolved(&host, "192.0.2.2", "exec unshare --net hipd --config hipd.toml"));
+    host.daemon().wait_for_output("does not seem to run in this network namespace");
 }

@@ -25,154 +25,181 @@ fn reach_each_site_from(own: Site) {
     }
 }
 
-privileged! {
-    fn an_open_host_reaches_each_kind_of_site() {
-        reach_each_site_from(Site::Open);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_open_host_reaches_each_kind_of_site() {
+    reach_each_site_from(Site::Open);
+}
 
-    fn a_host_behind_a_firewall_reaches_each_kind_of_site() {
-        reach_each_site_from(Site::Firewall);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_host_behind_a_firewall_reaches_each_kind_of_site() {
+    reach_each_site_from(Site::Firewall);
+}
 
-    fn a_host_behind_a_port_preserving_nat_reaches_each_kind_of_site() {
-        reach_each_site_from(Site::PreservingNat);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_host_behind_a_port_preserving_nat_reaches_each_kind_of_site() {
+    reach_each_site_from(Site::PreservingNat);
+}
 
-    fn a_host_behind_a_port_randomising_nat_reaches_each_kind_of_site() {
-        reach_each_site_from(Site::RandomisingNat);
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_host_behind_a_port_randomising_nat_reaches_each_kind_of_site() {
+    reach_each_site_from(Site::RandomisingNat);
+}
 
-    fn two_hosts_behind_one_nat_without_hairpinning_meet_on_the_lan() {
-        for site in [Site::PreservingNat, Site::RandomisingNat] {
-            let mut village = Village::empty();
-            let home = village.add_site(site);
-            village.attach(&village.a, home, 2);
-            village.attach(&village.b, home, 3);
-            village.start("relay", "", "");
-            village.wait_for_path("direct");
-            assert_eq!(village.a.status_of(&village.b)["remote"], "192.168.1.3:10500");
-        }
-    }
-
-    fn a_relay_behind_a_port_forward_joins_the_client_beside_it_to_one_outside() {
-        let mut village = Village::new(RANDOMISING);
-        let addresses = village.move_hub_behind(0);
-        village.start_hub(&format!("{}{}", village.a.as_peer(&[]), village.b.as_peer(&[])));
-        let [inside, outside] = addresses.map(|at| format!("{}register = 'relay'\n", village.hub.as_peer(&[&at])));
-        village.a.start(&format!("{inside}{}via = 'hub'", village.b.as_peer(&[])));
-        village.b.start(&format!("{outside}{}via = 'hub'", village.a.as_peer(&[])));
-        village.wait_until_registered();
-        let Village { a, b, .. } = &village;
-        for (initiator, responder) in [(a, b), (b, a)] {
-            initiator.ping(responder);
-            village.wait_for_path("relayed");
-            for transfer in [Transfer::start(a, b), Transfer::start(b, a)] {
-                transfer.advance_by(1 << 20);
-                transfer.finish();
-            }
-            responder.ctl(&format!("close {}", initiator.name)).success();
-        }
-    }
-
-    fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
-        let mut village = Village::new(RANDOMISING);
-        Capture::unbatch(&village.hub, "eth0");
-        let internet = std::mem::replace(&mut village.internet, Host::new("spare"));
-        let capture = Capture::start(&internet, "hub");
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn two_hosts_behind_one_nat_without_hairpinning_meet_on_the_lan() {
+    for site in [Site::PreservingNat, Site::RandomisingNat] {
+        let mut village = Village::empty();
+        let home = village.add_site(site);
+        village.attach(&village.a, home, 2);
+        village.attach(&village.b, home, 3);
         village.start("relay", "", "");
-        let Village { a, b, .. } = &village;
-        assert!(a.ctl("connect b").success().contains("through the relay at 203.0.113.2:"));
-        for host in [a, b] {
-            assert!(host.ctl("status").success().contains("relayed: no direct path answered"));
-        }
-        a.ctl("rekey b").success();
-        a.sh(&format!("ping -c1 -W30 -p 736563726574 {}", b.hit));
-        assert!(a.ctl("doctor b").success().contains("a relay carries the data"));
-        a.ctl("close b").success();
-
-        let seen = capture.dissect(10500..=10999);
-        let wanted = [608, 610, 930, 932, 934, 950, 4650, 4660, 4680, 4700, 4710, 63998, 64002, 65520];
-        assert!(wanted.iter().all(|kind| seen.contains(kind)), "{seen:?}");
-        assert!(!capture.file().windows(6).any(|bytes| bytes == b"secret"));
-    }
-
-    fn a_transfer_outlives_a_restart_of_its_relay() {
-        let mut village = Village::running(RANDOMISING);
-        let transfer = Transfer::start(&village.a, &village.b);
-        transfer.advance();
-        village.reboot_hub();
-        village.wait_until_registered();
-        transfer.advance();
-        transfer.finish();
-    }
-
-    fn a_transfer_follows_moves_between_direct_and_relayed_paths() {
-        let mut village = Village::running([Site::PreservingNat; 2]);
-        let transfer = Transfer::start(&village.a, &village.b);
-        for (site, path) in [(Site::RandomisingNat, "relayed"), (Site::Open, "direct"), (Site::PreservingNat, "direct")] {
-            let site = village.add_site(site);
-            village.attach(&village.b, site, 4);
-            village.wait_for_path(path);
-            transfer.advance();
-        }
-        transfer.finish();
-        assert_eq!(village.a.metric("result=\"established\""), 2);
-    }
-
-    fn a_relayed_pair_takes_a_direct_path_once_there_is_one() {
-        let mut village = Village::new([Site::PreservingNat; 2]);
-        village.internet.nft(
-            "add table ip t; add chain ip t c { type filter hook forward priority 0; }
-             add rule ip t c iifname != hub oifname != hub drop",
-        );
-        village.start("relay", "", "");
-        village.wait_for_path("relayed");
-        village.internet.nft("flush ruleset");
         village.wait_for_path("direct");
+        assert_eq!(village.a.status_of(&village.b)["remote"], "192.168.1.3:10500");
     }
+}
 
-    fn two_hosts_that_move_at_once_find_each_other_by_rendezvous() {
-        let mut village = Village::new([Site::Open; 2]);
-        let internet = std::mem::replace(&mut village.internet, Host::new("spare"));
-        let capture = Capture::start(&internet, "hub");
-        village.start("rendezvous", "", "");
-        let transfer = Transfer::start(&village.a, &village.b);
-        let Village { a, b, .. } = &village;
-        for host in [a, b] {
-            host.sh("ip link del eth0");
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_relay_behind_a_port_forward_joins_the_client_beside_it_to_one_outside() {
+    let mut village = Village::new(RANDOMISING);
+    let addresses = village.move_hub_behind(0);
+    village.start_hub(&format!("{}{}", village.a.as_peer(&[]), village.b.as_peer(&[])));
+    let [inside, outside] =
+        addresses.map(|at| format!("{}register = 'relay'\n", village.hub.as_peer(&[&at])));
+    village.a.start(&format!("{inside}{}via = 'hub'", village.b.as_peer(&[])));
+    village.b.start(&format!("{outside}{}via = 'hub'", village.a.as_peer(&[])));
+    village.wait_until_registered();
+    let Village { a, b, .. } = &village;
+    for (initiator, responder) in [(a, b), (b, a)] {
+        initiator.ping(responder);
+        village.wait_for_path("relayed");
+        for transfer in [Transfer::start(a, b), Transfer::start(b, a)] {
+            transfer.advance_by(1 << 20);
+            transfer.finish();
         }
-        village.attach(a, 1, 5);
-        village.attach(b, 0, 6);
-        wait_for("the new address", || a.status_of(b)["remote"] == "192.0.2.6:10500");
+        responder.ctl(&format!("close {}", initiator.name)).success();
+    }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
+    let mut village = Village::new(RANDOMISING);
+    Capture::unbatch(&village.hub, "eth0");
+    let internet = std::mem::replace(&mut village.internet, Host::new("spare"));
+    let capture = Capture::start(&internet, "hub");
+    village.start("relay", "", "");
+    let Village { a, b, .. } = &village;
+    assert!(a.ctl("connect b").success().contains("through the relay at 203.0.113.2:"));
+    for host in [a, b] {
+        assert!(host.ctl("status").success().contains("relayed: no direct path answered"));
+    }
+    a.ctl("rekey b").success();
+    a.sh(&format!("ping -c1 -W30 -p 736563726574 {}", b.hit));
+    assert!(a.ctl("doctor b").success().contains("a relay carries the data"));
+    a.ctl("close b").success();
+
+    let seen = capture.dissect(10500..=10999);
+    let wanted = [608, 610, 930, 932, 934, 950, 4650, 4660, 4680, 4700, 4710, 63998, 64002, 65520];
+    assert!(wanted.iter().all(|kind| seen.contains(kind)), "{seen:?}");
+    assert!(!capture.file().windows(6).any(|bytes| bytes == b"secret"));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_transfer_outlives_a_restart_of_its_relay() {
+    let mut village = Village::running(RANDOMISING);
+    let transfer = Transfer::start(&village.a, &village.b);
+    transfer.advance();
+    village.reboot_hub();
+    village.wait_until_registered();
+    transfer.advance();
+    transfer.finish();
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_transfer_follows_moves_between_direct_and_relayed_paths() {
+    let mut village = Village::running([Site::PreservingNat; 2]);
+    let transfer = Transfer::start(&village.a, &village.b);
+    for (site, path) in
+        [(Site::RandomisingNat, "relayed"), (Site::Open, "direct"), (Site::PreservingNat, "direct")]
+    {
+        let site = village.add_site(site);
+        village.attach(&village.b, site, 4);
+        village.wait_for_path(path);
         transfer.advance();
-        transfer.finish();
-        let seen = capture.dissect(10500..=10500);
-        assert!(seen.contains(&65498) && seen.contains(&65500), "{seen:?}");
     }
+    transfer.finish();
+    assert_eq!(village.a.metric("result=\"established\""), 2);
+}
 
-    fn a_spent_quota_stops_the_data_and_is_counted_until_a_reload_raises_it() {
-        let mut village = Village::new(RANDOMISING);
-        village.start("relay", "relay_quota = '20kB'", "");
-        let Village { a, b, hub, .. } = &village;
-        a.ping(b);
-        wait_for("the quota to run out", || {
-            a.try_sh(&format!("ping -c5 -i0.01 -W0.1 -s1000 {}", b.hit));
-            hub.metric("quota_spent") > 0
-        });
-        assert!(hub.metric("relayed_bytes_total") < 21_000);
-        assert!(hub.ctl("status").success().contains("of its relay quota is left"));
-        hub.sh("sed -i s/20kB/off/ hipd.toml");
-        hub.ctl("reload").success();
-        Transfer::start(a, b).advance();
-    }
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_relayed_pair_takes_a_direct_path_once_there_is_one() {
+    let mut village = Village::new([Site::PreservingNat; 2]);
+    village.internet.nft(
+        "add table ip t; add chain ip t c { type filter hook forward priority 0; }
+         add rule ip t c iifname != hub oifname != hub drop",
+    );
+    village.start("relay", "", "");
+    village.wait_for_path("relayed");
+    village.internet.nft("flush ruleset");
+    village.wait_for_path("direct");
+}
 
-    fn a_closed_relay_port_and_an_absent_peer_are_explained() {
-        let mut village = Village::running(RANDOMISING);
-        village.hub.nft("add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c udp dport > 10500 drop");
-        village.a.ctl("connect b").fails_with("must pass UDP on its `relay_ports`");
-        village.b.stop();
-        wait_for("b to leave", || village.hub.metric("hipd_clients") == 1);
-        village.a.ctl("connect b").fails_with(&format!("no answer to I1 through {HUB_ADDRESS}"));
-        assert!(village.hub.metric("not_registered") > 0);
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn two_hosts_that_move_at_once_find_each_other_by_rendezvous() {
+    let mut village = Village::new([Site::Open; 2]);
+    let internet = std::mem::replace(&mut village.internet, Host::new("spare"));
+    let capture = Capture::start(&internet, "hub");
+    village.start("rendezvous", "", "");
+    let transfer = Transfer::start(&village.a, &village.b);
+    let Village { a, b, .. } = &village;
+    for host in [a, b] {
+        host.sh("ip link del eth0");
     }
+    village.attach(a, 1, 5);
+    village.attach(b, 0, 6);
+    wait_for("the new address", || a.status_of(b)["remote"] == "192.0.2.6:10500");
+    transfer.advance();
+    transfer.finish();
+    let seen = capture.dissect(10500..=10500);
+    assert!(seen.contains(&65498) && seen.contains(&65500), "{seen:?}");
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_spent_quota_stops_the_data_and_is_counted_until_a_reload_raises_it() {
+    let mut village = Village::new(RANDOMISING);
+    village.start("relay", "relay_quota = '20kB'", "");
+    let Village { a, b, hub, .. } = &village;
+    a.ping(b);
+    wait_for("the quota to run out", || {
+        a.try_sh(&format!("ping -c5 -i0.01 -W0.1 -s1000 {}", b.hit));
+        hub.metric("quota_spent") > 0
+    });
+    assert!(hub.metric("relayed_bytes_total") < 21_000);
+    assert!(hub.ctl("status").success().contains("of its relay quota is left"));
+    hub.sh("sed -i s/20kB/off/ hipd.toml");
+    hub.ctl("reload").success();
+    Transfer::start(a, b).advance();
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_closed_relay_port_and_an_absent_peer_are_explained() {
+    let mut village = Village::running(RANDOMISING);
+    village.hub.nft("add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c udp dport > 10500 drop");
+    village.a.ctl("connect b").fails_with("must pass UDP on its `relay_ports`");
+    village.b.stop();
+    wait_for("b to leave", || village.hub.metric("hipd_clients") == 1);
+    village.a.ctl("connect b").fails_with(&format!("no answer to I1 through {HUB_ADDRESS}"));
+    assert!(village.hub.metric("not_registered") > 0);
 }
