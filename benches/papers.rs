@@ -10,7 +10,7 @@ use hip_bench::algorithms::{
 use hip_bench::pair::{self, Pair, Stages};
 use hip_bench::primitives;
 use hip_esp::{Opener, Sealer};
-use hip_wire::packet::Packet;
+use hip_wire::codec::packet::Packet;
 use hip_wire::{EspSuite, HitSuite, SaKeys, Secret};
 
 const PAPERS_PUZZLE: u8 = 10;

@@ -1,7 +1,7 @@
 //! HIP packets, their parameters and HIP records. What parses must be written back to the same.
 
-use hip_wire::packet::{Builder, HEADER_LEN, Packet};
-use hip_wire::param::*;
+use hip_wire::codec::packet::{Builder, HEADER_LEN, Packet};
+use hip_wire::codec::param::*;
 use hip_wire::{Compat, DnsRecord, DnsRecordError, HostIdentity, Profile, UdpPayload};
 
 use crate::input::Input;

@@ -90,7 +90,7 @@ impl Hash for StubHash {
     fn hmac(&self, key: &[u8], parts: &[&[u8]]) -> Vec<u8> {
         // HIP_MAC_2 covers a HOST_ID that is out of order, so only the header is looked at.
         let is_packet = matches!(parts, [bytes @ [_, words, ..]]
-            if bytes.len() >= hip_wire::packet::HEADER_LEN && *words == (bytes.len() / 8 - 1) as u8);
+            if bytes.len() >= hip_wire::codec::packet::HEADER_LEN && *words == (bytes.len() / 8 - 1) as u8);
         let mut tag = vec![0; self.0];
         expand(&[&[key], if is_packet { &[] } else { parts }], &mut tag);
         tag

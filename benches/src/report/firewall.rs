@@ -11,9 +11,9 @@ use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_testkit::lab::crowd::Crowd;
 use hip_testkit::lab::hotspot::{GATEWAY, Hotspot, POOL, WEB, ip};
 use hip_testkit::lab::{Host, wait_for};
+use hip_wire::codec::packet::{Builder, Packet, PacketType};
+use hip_wire::codec::param::{EspInfo, HostId};
 use hip_wire::crypto::{Random, Signer};
-use hip_wire::packet::{Builder, Packet, PacketType};
-use hip_wire::param::{EspInfo, HostId};
 use hip_wire::{Event, Hit, Instant, PeerConfig, UDP_PORT};
 use hipfw::{Judge, Side, Time};
 

@@ -1,9 +1,9 @@
 //! The packets of a flood, as UDP payloads.
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
+use hip_wire::codec::packet::{Builder, Packet, PacketType};
+use hip_wire::codec::param::*;
 use hip_wire::crypto::{Provider, Signer};
-use hip_wire::packet::{Builder, Packet, PacketType};
-use hip_wire::param::*;
 use hip_wire::{DhGroup, EspSuite, HipCipher, Hit, HostIdentity};
 
 use crate::SeededRandom;

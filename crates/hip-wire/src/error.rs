@@ -1,7 +1,7 @@
 use crate::NotifyType;
+use crate::codec::packet::{ParseError, TooLarge};
+use crate::codec::param::ParamType;
 use crate::crypto::CryptoError;
-use crate::packet::{ParseError, TooLarge};
-use crate::param::ParamType;
 
 /// Why a received packet was dropped. One value feeds the log, the counter and NOTIFY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -63,11 +63,9 @@
 
 extern crate alloc;
 
+#[doc(hidden)]
+pub mod codec;
 pub mod crypto;
-#[doc(hidden)]
-pub mod packet;
-#[doc(hidden)]
-pub mod param;
 
 #[cfg(feature = "compat")]
 mod compat;
@@ -84,6 +82,10 @@ mod relay;
 mod table;
 mod time;
 
+#[doc(inline)]
+pub use codec::packet::ParseError;
+#[doc(inline)]
+pub use codec::param::{InnerAddresses, ParamType};
 pub use dns::{DnsRecord, DnsRecordError};
 pub use endpoint::{
     Accept, AssociationStatus, Chacha20, CloseReason, Config, Difficulty, Endpoint, Event,
@@ -99,10 +101,6 @@ pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NotifyType, R
 pub use keymat::Keymat;
 pub use keymat::{SaKeys, Secret};
 pub use network::{Network, Source};
-#[doc(inline)]
-pub use packet::ParseError;
-#[doc(inline)]
-pub use param::{InnerAddresses, ParamType};
 pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, UdpPayload};
 pub use profile::Compat;
 #[doc(hidden)]

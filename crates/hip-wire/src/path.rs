@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
-use crate::packet::{self, Packet};
-use crate::param::{Parameter, RelayTo};
+use crate::codec::packet::{self, Packet};
+use crate::codec::param::{Parameter, RelayTo};
 use crate::{DropReason, Hit};
 
 /// The port of HIP and ESP in UDP (RFC 9028 §5.1).

@@ -6,9 +6,9 @@ use core::fmt;
 use core::ops::Deref;
 use core::time::Duration;
 
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::ParamType;
 use crate::crypto::{CryptoError, Hash, Provider, ends_in_zero_bits};
-use crate::packet::{Packet, PacketType};
-use crate::param::ParamType;
 use crate::{Config, DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
 
 /// A peer that does not speak RFC 7401, and is weaker for it. Needs the feature `compat`.

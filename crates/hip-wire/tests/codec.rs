@@ -1,7 +1,7 @@
 //! Every parameter and packet reads back as it was written, and no input panics.
 
-use hip_wire::packet::{self, Builder, Packet, PacketType, ParseError};
-use hip_wire::param::*;
+use hip_wire::codec::packet::{self, Builder, Packet, PacketType, ParseError};
+use hip_wire::codec::param::*;
 use hip_wire::*;
 use proptest::collection::vec;
 use proptest::prelude::*;

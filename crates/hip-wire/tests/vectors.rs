@@ -2,9 +2,9 @@
 
 use hip_crypto::DefaultProvider;
 use hip_testkit::vectors::{self, Vector, bytes, hit};
+use hip_wire::codec::packet::{self, Builder, Packet, PacketType};
+use hip_wire::codec::param::*;
 use hip_wire::crypto::{Hash, Provider, ends_in_zero_bits};
-use hip_wire::packet::{self, Builder, Packet, PacketType};
-use hip_wire::param::*;
 use hip_wire::{EspSuite, HiAlgorithm, Hit, HostIdentity, Keymat, Secret, Transport};
 
 struct Exchange {

@@ -8,9 +8,9 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use hip_config::{Address, Config, PeerChange};
 use hip_control::protocol::{Host, Request};
 use hip_crypto::{DefaultProvider, SystemRandom};
+use hip_wire::codec::packet::{self, Builder, Packet, PacketType};
+use hip_wire::codec::param::{DhGroupList, HostId};
 use hip_wire::crypto::Random;
-use hip_wire::packet::{self, Builder, Packet, PacketType};
-use hip_wire::param::{DhGroupList, HostId};
 use hip_wire::{Compat, DropReason, Hit, Profile, UdpPayload};
 use serde_json::json;
 

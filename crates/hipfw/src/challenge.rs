@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use hip_linux::nftables::octets;
 use hip_wire::Instant;
+use hip_wire::codec::packet::Packet;
+use hip_wire::codec::param::{ChallengeRequest, ChallengeResponse};
 use hip_wire::crypto::{Hash, Random};
-use hip_wire::packet::Packet;
-use hip_wire::param::{ChallengeRequest, ChallengeResponse};
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use hip_config::Scrutiny;
 use hip_config::policy::List;
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::{EchoRequestSigned, EchoResponseSigned, EspInfo, HostId, ParamType};
 use hip_wire::crypto::{CryptoError, Provider, Random};
-use hip_wire::packet::{Packet, PacketType};
-use hip_wire::param::{EchoRequestSigned, EchoResponseSigned, EspInfo, HostId, ParamType};
 use hip_wire::{DropReason, Hit, HitSuite, HostIdentity, Instant};
 
 use crate::challenge::Challenger;

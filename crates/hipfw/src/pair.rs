@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use hip_wire::param::EspInfo;
+use hip_wire::codec::param::EspInfo;
 use hip_wire::{Hit, Instant};
 
 use crate::challenge;

@@ -1,5 +1,5 @@
 use hip_config::policy::Denial;
-use hip_wire::packet::ParseError;
+use hip_wire::codec::packet::ParseError;
 use hip_wire::{DropReason, Hit};
 
 /// Why a HIP packet does not pass.

@@ -4,8 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
 
 use hip_testkit::sim::Datagram;
-use hip_wire::packet::{self, Builder, PacketType};
-use hip_wire::param::{
+use hip_wire::codec::packet::{self, Builder, PacketType};
+use hip_wire::codec::param::{
     Candidate, Locator, LocatorSet, LocatorValue, MappedAddress, ParamType, Parameter,
 };
 use hip_wire::{CandidateKind, Hit, Transport, UDP_PORT};

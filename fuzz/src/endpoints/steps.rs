@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use hip_testkit::sim::{A, B, Datagram, Faults, Site, millis};
-use hip_wire::packet::PacketType;
+use hip_wire::codec::packet::PacketType;
 use hip_wire::{Endpoint, Hint, Received, Sent, UDP_PORT};
 
 use super::edit::Edit;

@@ -9,9 +9,9 @@ use hip_config::Scrutiny;
 use hip_config::policy::{self, List, Subscription};
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{Datagram, secs};
+use hip_wire::codec::packet::Packet;
+use hip_wire::codec::param::ParamType;
 use hip_wire::crypto::Signer;
-use hip_wire::packet::Packet;
-use hip_wire::param::ParamType;
 use hip_wire::{Hit, Instant};
 use hipfw::{Change, Flow, Judge, Side, Time};
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use hip_testkit::sim::Datagram;
-use hip_wire::packet::PacketType;
+use hip_wire::codec::packet::PacketType;
 
 use super::edit::Edit;
 use super::wall::Wall;

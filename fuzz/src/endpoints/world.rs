@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{self, Datagram, Faults, Sim, secs};
+use hip_wire::codec::packet::Packet;
 use hip_wire::crypto::Signer;
-use hip_wire::packet::Packet;
 use hip_wire::{Compat, Difficulty, Endpoint, Hit, Instant, PeerConfig, Profile, State};
 
 use super::wire::Wire;

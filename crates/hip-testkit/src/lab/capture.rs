@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::ops::RangeInclusive;
 
-use hip_wire::packet::{Packet, PacketType};
+use hip_wire::codec::packet::{Packet, PacketType};
 use nix::sys::signal::Signal;
 
 use super::{Host, Outcome, Process, wait_for};

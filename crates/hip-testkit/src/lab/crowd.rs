@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use std::time::Duration;
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
-use hip_wire::packet::Packet;
+use hip_wire::codec::packet::Packet;
 use hip_wire::{Accept, Endpoint, Event, Hit, Instant, Path, Transport, UdpPayload};
 use nix::sys::socket::{setsockopt, sockopt};
 

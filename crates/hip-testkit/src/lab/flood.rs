@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use hip_syscalls::{MAX_BATCH, Outgoing};
-use hip_wire::packet::Packet;
+use hip_wire::codec::packet::Packet;
 use hip_wire::{Hit, UDP_PORT};
 use nix::sys::socket::{setsockopt, sockopt};
 

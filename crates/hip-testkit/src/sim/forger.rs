@@ -1,9 +1,9 @@
 //! Speaks with a host's real keys, to send what our own endpoint never would.
 
 use hip_crypto::{DefaultProvider, Identity};
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::Solution;
 use hip_wire::crypto::{Hash, Provider};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::Solution;
 use hip_wire::{Event, Hit, Keymat, Secret};
 
 use super::{Datagram, Sim};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use hip_wire::packet::{Packet, PacketType};
+use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::{Instant, Transport};
 
 use super::Nat;

@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::without_leading_zeros;
-use crate::packet::PacketType;
-use crate::param::ParamType;
+use crate::codec::packet::PacketType;
+use crate::codec::param::ParamType;
 use crate::profile::{Dialect, Updates};
 use crate::{Config, DhGroup, EspSuite, Hit, Secret};
 

@@ -5,10 +5,10 @@ use alloc::vec::Vec;
 use zeroize::Zeroizing;
 
 use super::{hipv1_format, without_leading_zeros};
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::ParamType;
 use crate::crypto::{CryptoError, Hash, Provider, ends_in_zero_bits};
 use crate::hit::ORCHID_CONTEXT;
-use crate::packet::{Packet, PacketType};
-use crate::param::ParamType;
 use crate::profile::{Dialect, Updates};
 use crate::{Config, DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
 

@@ -4,8 +4,8 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::hipv1::GROUPS;
-use crate::packet::{Builder, Packet, PacketType, ParseError};
-use crate::param::{
+use crate::codec::packet::{Builder, Packet, PacketType, ParseError};
+use crate::codec::param::{
     self, DhGroupList, DiffieHellman, EspInfo, HipCipherList, HitSuiteList, HostId, LocatorSet,
     ParamType, Parameter, Tlvs, TransportFormatList,
 };

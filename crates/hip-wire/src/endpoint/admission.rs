@@ -6,7 +6,7 @@ use core::net::{IpAddr, Ipv6Addr};
 use super::defence::{Account, Standing};
 use super::timing::SourceKey;
 use super::{Accept, CloseReason, Endpoint};
-use crate::packet::Packet;
+use crate::codec::packet::Packet;
 use crate::{DropReason, Hit};
 
 impl Endpoint {

@@ -16,9 +16,9 @@ use super::notify;
 use super::session::{Session, Verdict, read_locators};
 use super::timing::SourceKey;
 use super::{CloseReason, Event, PeerConfig, Received, Stage, State};
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::Notification;
 use crate::network::is_private;
-use crate::packet::{Packet, PacketType};
-use crate::param::Notification;
 use crate::time::{earliest, is_due};
 use crate::{
     DropReason, Error, Failure, Hint, Hit, HostIdentity, Instant, NotifyType, Path, Profile,

@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 
 use super::host::Host;
-use crate::packet::{Builder, Packet};
-use crate::param::{ChallengeRequest, ChallengeResponse};
+use crate::codec::packet::{Builder, Packet};
+use crate::codec::param::{ChallengeRequest, ChallengeResponse};
 
 /// Anyone on the path can add challenges; too many would overflow the reply.
 pub(super) const MAX_CHALLENGES: usize = 4;

@@ -3,12 +3,12 @@
 use alloc::vec::Vec;
 
 use super::host::Host;
-use crate::crypto::{Cipher, CryptoError, Hash};
-use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{
     self, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned,
     Encrypted,
 };
+use crate::crypto::{Cipher, CryptoError, Hash};
 use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Profile, Secret};
 
 /// The four HIP keys at the start of KEYMAT (RFC 7401 §6.5).

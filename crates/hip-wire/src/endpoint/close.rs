@@ -7,8 +7,8 @@ use super::channel::{Channel, Echoes};
 use super::host::Host;
 use super::timing::{INITIAL_TIMEOUT, PATIENCE, RateLimit, Retry, RetryStep};
 use super::{Event, State};
-use crate::packet::{Packet, PacketType};
-use crate::param::{EchoRequestSigned, EchoResponseSigned};
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::{EchoRequestSigned, EchoResponseSigned};
 use crate::time::earliest;
 use crate::{DropReason, Instant, Path};
 

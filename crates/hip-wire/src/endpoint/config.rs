@@ -4,8 +4,8 @@ use core::fmt;
 use core::net::SocketAddr;
 use core::time::Duration;
 
+use crate::codec::param::EspChacha20;
 use crate::crypto::Provider;
-use crate::param::EspChacha20;
 use crate::{Compat, DhGroup, Error, EspSuite, HipCipher, Hit, RegType, Transport, UDP_PORT};
 
 /// HIP_CIPHER, ESP_TRANSFORM and NAT_TRAVERSAL_MODE hold no more (RFC 7401 §5.2.8).

@@ -5,8 +5,8 @@
 
 use super::defence::Account;
 use super::host::Host;
-use crate::packet::Packet;
-use crate::param::{I1Nonce, Puzzle, R1Counter};
+use crate::codec::packet::Packet;
+use crate::codec::param::{I1Nonce, Puzzle, R1Counter};
 use crate::{DropReason, Hit, Path};
 
 /// The search for one attempt's R1.

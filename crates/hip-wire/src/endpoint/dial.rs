@@ -11,8 +11,8 @@ use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::session::Agreement;
 use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use super::{Event, Stage, State, notify};
-use crate::packet::{Packet, PacketType};
-use crate::param::DhGroupList;
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::DhGroupList;
 use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile};
 
 /// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.

@@ -6,7 +6,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use super::Service;
-use crate::param::InnerAddresses;
+use crate::codec::param::InnerAddresses;
 use crate::{
     DhGroup, DropReason, EspSuite, Failure, Hit, Instant, NotifyType, Path, RegFailure, RelayRules,
     SaKeys, Secret, Transmit,

@@ -10,8 +10,8 @@ use super::channel::{Channel, LONGEST_NONCE};
 use super::grant::Grant;
 use super::session::Session;
 use super::{Endpoint, Event, Service, notify};
-use crate::packet::{Packet, PacketType};
-use crate::param::{
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::{
     EchoRequestSigned, EchoResponseSigned, FromPort, Notification, ParamType, RelayFrom, RelayTo,
     RvsFrom, ViaRvs,
 };

@@ -13,9 +13,9 @@ use super::servers::Servers;
 use super::session::CheckPacer;
 use super::timing::{RateLimit, SourceLimit};
 use super::{Config, Event};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{self, HostId, ParamType, Signature};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
-use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{self, HostId, ParamType, Signature};
 use crate::table::Table;
 use crate::{
     DhGroup, DropReason, Error, Hit, Instant, Network, Path, Profile, Secret, Source, Transmit,

@@ -11,14 +11,14 @@ use super::config::{CAN_TRAVERSE, MAX_OFFERS};
 use super::host::{Host, MIN_SPI};
 use super::session::{Agreement, Candidates, Ice, Lifetime, read_locators};
 use super::{Event, Role};
-use crate::crypto::{CryptoError, Hash};
-use crate::network::is_locator;
-use crate::packet::{Packet, PacketType, ParseError};
-use crate::param::{
+use crate::codec::packet::{Packet, PacketType, ParseError};
+use crate::codec::param::{
     DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HitSuiteList,
     HostId, LocatorSet, LocatorValue, NatTraversalMode, ParamType, Puzzle, RegInfo, RegLifetime,
     Solution, TransportFormatList,
 };
+use crate::crypto::{CryptoError, Hash};
+use crate::network::is_locator;
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
     Profile, Transport,

@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 
 use super::host::Host;
 use super::{Endpoint, Event};
-use crate::packet::{Packet, PacketType, ParseError};
-use crate::param::{HostId, Notification, ParamType};
+use crate::codec::packet::{Packet, PacketType, ParseError};
+use crate::codec::param::{HostId, Notification, ParamType};
 use crate::{DropReason, Failure, Hint, Hit, HostIdentity, NotifyType, Path, Profile};
 
 /// Bounds the events that one packet can cause.

@@ -12,12 +12,12 @@ use zeroize::Zeroizing;
 use super::host::Host;
 use super::registry::Registry;
 use super::session::PACING;
-use crate::crypto::DhKey;
-use crate::packet::{Packet, PacketType, RECEIVER_FIELD};
-use crate::param::{
+use crate::codec::packet::{Packet, PacketType, RECEIVER_FIELD};
+use crate::codec::param::{
     DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, I1Nonce,
     NatTraversalMode, ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
+use crate::crypto::DhKey;
 use crate::table::Table;
 use crate::time::earliest;
 use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Profile, Transport};

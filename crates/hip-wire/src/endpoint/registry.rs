@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::Config;
 use super::timing::RateLimit;
-use crate::param::{RegInfo, RegLifetime};
+use crate::codec::param::{RegInfo, RegLifetime};
 use crate::table::Table;
 use crate::{Hit, Instant};
 

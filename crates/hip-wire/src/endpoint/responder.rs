@@ -11,12 +11,12 @@ use super::host::{Host, MIN_SPI};
 use super::r1_pool::{Solved, Variant};
 use super::session::{Agreement, Candidates, Ice, Lifetime, Petition, Session};
 use super::{Endpoint, Event, Role, notify};
-use crate::crypto::{CryptoError, DhKey};
-use crate::packet::{Packet, PacketType, ParseError};
-use crate::param::{
+use crate::codec::packet::{Packet, PacketType, ParseError};
+use crate::codec::param::{
     self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Parameter, Solution, TransportFormatList,
 };
+use crate::crypto::{CryptoError, DhKey};
 use crate::{
     DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Profile, Secret, Transport,
 };

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::config::CAN_TRAVERSE;
 use super::{Registration, Service};
-use crate::param::{Permission, RegInfo, RegLifetime, RegRequest};
+use crate::codec::param::{Permission, RegInfo, RegLifetime, RegRequest};
 use crate::table::Table;
 use crate::{Error, Hit, Instant, Path, RegFailure};
 

@@ -1,8 +1,8 @@
 //! Middleboxes' challenges, guests and inner addresses.
 
 use hip_testkit::sim::{A, B, Datagram, Sim, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{ChallengeRequest, InnerAddresses, ParamType};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::{ChallengeRequest, InnerAddresses, ParamType};
 use hip_wire::{CloseReason, DropReason, Event};
 
 fn challenge_all(sim: &mut Sim, challenges: &'static [(u8, &[u8])]) {

@@ -1,6 +1,7 @@
 use hip_testkit::sim::{A, B, Sim, config, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{DiffieHellman, HostId, ParamType, R1Counter};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param;
+use hip_wire::codec::param::{DiffieHellman, HostId, ParamType, R1Counter};
 use hip_wire::*;
 
 #[test]

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use hip_testkit::sim::Site::{Open, RandomisingNat};
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Nat, Sim, Site, config, millis, secs};
-use hip_wire::packet::{Packet, PacketType};
-use hip_wire::param::*;
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::*;
 use hip_wire::*;
 
 use crate::mobility::altered_r1;

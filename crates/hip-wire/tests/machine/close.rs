@@ -1,6 +1,6 @@
 use hip_testkit::sim::{A, B, Forger, Sim, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::EchoResponseSigned;
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::EchoResponseSigned;
 use hip_wire::*;
 
 fn acknowledged(sim: &Sim, host: usize) -> bool {

@@ -3,9 +3,9 @@
 use hip_crypto::{DefaultProvider, v1};
 use hip_testkit::sim::{A, B, Datagram, Sim, config, millis, secs};
 use hip_testkit::{SeededRandom, flood, key, key_text};
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::{Ack, LocatorSet, ParamType, Seq, Solution};
 use hip_wire::crypto::{Provider, ends_in_zero_bits};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{Ack, LocatorSet, ParamType, Seq, Solution};
 use hip_wire::*;
 
 /// Hosts that go by their version 1 HITs.

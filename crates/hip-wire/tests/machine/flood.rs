@@ -6,8 +6,8 @@ use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
 use hip_testkit::SeededRandom;
 use hip_testkit::flood::{self, Intruder};
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, config, millis, secs};
-use hip_wire::packet::{Packet, PacketType};
-use hip_wire::param::{HostId, Puzzle, Seq, Solution};
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::{HostId, Puzzle, Seq, Solution};
 use hip_wire::*;
 
 const ELSEWHERE: &str = "203.0.113.9:10500";

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, millis, secs};
-use hip_wire::packet::{Builder, PacketType, ParseError};
-use hip_wire::param::*;
+use hip_wire::codec::packet::{Builder, PacketType, ParseError};
+use hip_wire::codec::param::*;
 use hip_wire::*;
 
 fn snapshot(sim: &Sim) -> String {

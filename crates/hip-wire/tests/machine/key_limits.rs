@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use hip_testkit::sim::{A, B, Datagram, Sim, config, millis, secs};
-use hip_wire::packet::PacketType;
+use hip_wire::codec::packet::PacketType;
 use hip_wire::{CloseReason, Config, Event, Instant};
 
 const MIB: u64 = 1 << 20;

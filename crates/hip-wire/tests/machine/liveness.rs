@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use hip_testkit::sim::{A, B, Sim, Site, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{EchoRequestSigned, EspInfo, HostId, Seq};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::{EchoRequestSigned, EspInfo, HostId, Seq};
 use hip_wire::*;
 
 /// Sends once a second until a message arrives.

@@ -1,8 +1,8 @@
 //! Addresses change, and the association goes on.
 
 use hip_testkit::sim::{A, B, Datagram, Forger, Nat, Sim, config, millis, secs};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::*;
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::*;
 use hip_wire::*;
 
 pub(crate) fn moves(sim: &Sim, host: usize) -> Vec<MoveCause> {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use hip_testkit::sim::{A, B, Sim, millis, secs};
-use hip_wire::packet::PacketType;
+use hip_wire::codec::packet::PacketType;
 use hip_wire::*;
 
 use crate::mobility::{assert_survived, locators, moves};

@@ -1,6 +1,6 @@
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, config, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{Ack, EchoResponseSigned};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::{Ack, EchoResponseSigned};
 use hip_wire::*;
 
 fn narrow(sim: &mut Sim, mtu: usize) {

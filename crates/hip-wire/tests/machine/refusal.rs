@@ -1,8 +1,8 @@
 //! Exchanges that cannot succeed end soon, with their stage and reason.
 
 use hip_testkit::sim::{A, B, Sim, config, millis, secs};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::DhGroupList;
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::DhGroupList;
 use hip_wire::*;
 
 fn failure(sim: &mut Sim) -> (Stage, Failure) {

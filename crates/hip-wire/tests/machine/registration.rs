@@ -1,8 +1,8 @@
 //! RFC 8003, between a client and a server.
 
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::{
     EchoRequestSigned, EchoResponseSigned, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest,
     RegResponse, Seq,
 };

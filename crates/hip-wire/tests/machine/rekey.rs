@@ -1,7 +1,7 @@
 use hip_testkit::sim::{A, B, Faults, Forger, Sim, millis, secs};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::{Ack, DiffieHellman, EspInfo, Seq};
 use hip_wire::crypto::Provider;
-use hip_wire::packet::PacketType;
-use hip_wire::param::{Ack, DiffieHellman, EspInfo, Seq};
 use hip_wire::*;
 use num_bigint::BigUint;
 

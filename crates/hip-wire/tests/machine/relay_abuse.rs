@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::{
     CandidatePriority, DhGroupList, Notification, ParamType, PeerPermission, Permission, RelayFrom,
     RelayTo, RvsFrom, Seq,
 };

@@ -2,9 +2,9 @@
 
 use hip_crypto::DefaultProvider;
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
+use hip_wire::codec::packet::{self, Builder, PacketType};
+use hip_wire::codec::param::{Ack, DhGroupList, ParamType, RvsFrom, Seq, ViaRvs};
 use hip_wire::crypto::Provider;
-use hip_wire::packet::{self, Builder, PacketType};
-use hip_wire::param::{Ack, DhGroupList, ParamType, RvsFrom, Seq, ViaRvs};
 use hip_wire::{DhGroup, DropReason, PathReason, Service, Transport};
 
 fn village() -> Sim {

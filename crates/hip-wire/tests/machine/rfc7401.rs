@@ -3,9 +3,10 @@
 use hip_crypto::{DefaultProvider, Identity};
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, config, millis, secs};
+use hip_wire::codec::packet;
+use hip_wire::codec::packet::{Builder, Packet, PacketType, ParseError};
+use hip_wire::codec::param::*;
 use hip_wire::crypto::{Provider, Signer};
-use hip_wire::packet::{Builder, Packet, PacketType, ParseError};
-use hip_wire::param::*;
 use hip_wire::*;
 
 /// Contents in place of those that a packet has for a type. Empty ones remove the parameter.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use hip_testkit::sim::Site::{Firewall, Open, PreservingNat, RandomisingNat};
 use hip_testkit::sim::{A, B, Datagram, Faults, HUB, Sim, Site, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::{CandidatePriority, LocatorSet};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::{CandidatePriority, LocatorSet};
 use hip_wire::{Endpoint, Event, Failure, PathReason, Service, State};
 
 fn pairs() -> impl Iterator<Item = [Site; 2]> {

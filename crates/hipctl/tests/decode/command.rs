@@ -9,8 +9,8 @@ use etherparse::PacketBuilder;
 use hip_esp::Sealer;
 use hip_testkit::sim::{A, B, Sim};
 use hip_testkit::{pcap, vectors};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::HostId;
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::HostId;
 use hip_wire::{EspSuite, SaKeys, Secret};
 use serde_json::Value;
 

@@ -1,8 +1,8 @@
 //! Our own stack's traffic, with its own secrets.
 
 use hip_testkit::sim::{A, B, Datagram, Faults, HUB, Sim, Site, config, millis, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::ChallengeRequest;
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::ChallengeRequest;
 use hip_wire::{Chacha20, Endpoint, EspSuite, Service, Transport};
 
 use crate::{Sample, text};

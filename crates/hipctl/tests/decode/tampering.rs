@@ -1,8 +1,8 @@
 //! Changed bytes fail, and the report names the cause.
 
 use hip_testkit::pcap;
-use hip_wire::packet::Packet;
-use hip_wire::param::ParamType;
+use hip_wire::codec::packet::Packet;
+use hip_wire::codec::param::ParamType;
 
 use crate::{RAW, REKEY, Sample};
 

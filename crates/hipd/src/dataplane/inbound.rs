@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use hip_esp::{DUMMY, beet};
 use hip_syscalls::Incoming;
-use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload, packet};
+use hip_wire::codec::packet;
+use hip_wire::{DropReason, Hit, Instant, Path, Transport, UdpPayload};
 
 use super::allow::quoted_destination;
 use super::crew::{FIRST, Parcel};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use hip_testkit::flood::hit;
 use hip_testkit::lab::flood::{Flood, Kind};
 use hip_testkit::lab::{Transfer, host_many_addresses, two_hosts, wait_for};
-use hip_wire::packet::{Builder, PacketType};
+use hip_wire::codec::packet::{Builder, PacketType};
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]

@@ -4,7 +4,7 @@ use crate::{Refusal, Side};
 use anyhow::Result;
 use hip_config::policy::Denial;
 use hip_control::journal::Importance;
-use hip_wire::packet::Packet;
+use hip_wire::codec::packet::Packet;
 use tracing::debug;
 
 use super::Daemon;

@@ -7,7 +7,7 @@ use etherparse::{
     UdpSlice,
 };
 use hip_tunnel::ip::Reassembly;
-use hip_wire::packet::{self, Packet, ParseError};
+use hip_wire::codec::packet::{self, Packet, ParseError};
 use hip_wire::{DropReason, HIP_PROTOCOL};
 
 use super::log::{Direction, Logged};

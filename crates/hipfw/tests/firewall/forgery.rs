@@ -3,9 +3,9 @@
 use hip_config::Scrutiny;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, B, Datagram, Sim, millis, secs};
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::{EspInfo, HostId, ParamType, Seq};
 use hip_wire::crypto::Signer;
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{EspInfo, HostId, ParamType, Seq};
 use hip_wire::{DropReason, Endpoint};
 use hipfw::Refusal;
 

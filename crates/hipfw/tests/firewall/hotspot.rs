@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
 use hip_testkit::lab::{Capture, Host, Transfer, cable, wait_for};
-use hip_wire::packet::{Packet, PacketType};
+use hip_wire::codec::packet::{Packet, PacketType};
 use serde_json::Value;
 
 const DMZ: &str = "192.168.99.2";

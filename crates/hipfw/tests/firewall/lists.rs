@@ -114,8 +114,8 @@ fn an_unknown_hit_brings_the_refresh_forward_but_not_again_and_again() {
     wait_for("the gateway", || bob.reaches(&hotspot.gateway));
 
     let (start, before) = (std::time::Instant::now(), fetches());
-    let i1 = hip_wire::packet::Builder::new(
-        hip_wire::packet::PacketType::I1,
+    let i1 = hip_wire::codec::packet::Builder::new(
+        hip_wire::codec::packet::PacketType::I1,
         hotspot.web.hit,
         hotspot.gateway.hit,
     )

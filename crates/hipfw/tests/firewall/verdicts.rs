@@ -3,7 +3,7 @@
 use hip_config::Scrutiny;
 use hip_config::policy::{Denial, Subscription};
 use hip_testkit::sim::{A, B, Faults, HUB, Sim, config, millis, secs};
-use hip_wire::packet::PacketType;
+use hip_wire::codec::packet::PacketType;
 use hip_wire::{Endpoint, Service, State};
 use hipfw::Refusal;
 

@@ -6,10 +6,10 @@ use core::net::IpAddr;
 use core::time::Duration;
 
 use super::repeats::Repeats;
+use crate::codec::param::as_ipv6;
 use crate::crypto::Hash;
 use crate::endpoint::Config;
 use crate::endpoint::timing::{Debts, RateLimit, SourceKey};
-use crate::param::as_ipv6;
 use crate::{Hit, Instant};
 
 const LANE_INTERVAL: Duration = Duration::from_millis(5);

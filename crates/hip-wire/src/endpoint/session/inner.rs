@@ -3,12 +3,12 @@
 use super::Session;
 use super::outbox::{Effort, Purpose};
 use crate::Error;
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::{InnerAddresses, InnerGrant, InnerRequest};
 use crate::endpoint::Event;
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::PATIENCE;
 use crate::network::is_locator;
-use crate::packet::{Packet, PacketType};
-use crate::param::{InnerAddresses, InnerGrant, InnerRequest};
 
 #[derive(Default)]
 pub(super) struct Inner {

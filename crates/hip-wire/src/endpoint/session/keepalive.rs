@@ -6,11 +6,11 @@ use core::time::Duration;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::PacketType;
+use crate::codec::param::{Ack, Notification};
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::RateLimit;
 use crate::endpoint::{Keepalive, PeerConfig, Role};
-use crate::packet::PacketType;
-use crate::param::{Ack, Notification};
 use crate::time::{earliest, is_due};
 use crate::{Error, Instant, NotifyType, Path, Transport};
 

@@ -5,11 +5,11 @@ use core::time::Duration;
 use super::Session;
 use super::mtu::PathMtu;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::PacketType;
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::RateLimit;
 use crate::endpoint::{CloseReason, Config, Event, PeerConfig};
 use crate::network::is_private;
-use crate::packet::PacketType;
 use crate::time::earliest;
 use crate::{Error, Hint, Instant, Path};
 

@@ -4,9 +4,9 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
+use crate::codec::param::{self, LocatorSet};
 use crate::endpoint::{LocatorState, LocatorStatus};
 use crate::network::is_locator;
-use crate::param::{self, LocatorSet};
 use crate::time::{earliest, is_due};
 use crate::{Instant, Path, Transport, UDP_PORT};
 

@@ -12,12 +12,12 @@ use super::Session;
 use super::locators::MAX_ANNOUNCED;
 use super::outbox::{Effort, Purpose};
 use super::route::Candidate;
+use crate::codec::packet::PacketType;
+use crate::codec::param::{Locator, LocatorSet, LocatorValue};
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{LocatorState, MoveCause, PeerConfig, Role};
 use crate::network::{is_locator, is_private};
-use crate::packet::PacketType;
-use crate::param::{Locator, LocatorSet, LocatorValue};
 use crate::time::is_due;
 use crate::{Error, Instant, Path, Transport, Updates};
 

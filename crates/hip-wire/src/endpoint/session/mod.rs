@@ -49,8 +49,8 @@ use super::{
     AssociationStatus, CloseReason, Event, MoveCause, PathReason, PeerConfig, Received, Role, Sent,
     Service, Stage, State,
 };
+use crate::codec::param::LocatorSet;
 use crate::crypto::DhKey;
-use crate::param::LocatorSet;
 use crate::time::{earliest, is_due};
 use crate::{
     DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys, Updates,

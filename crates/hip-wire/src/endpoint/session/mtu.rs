@@ -8,10 +8,10 @@ use core::time::Duration;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::{HEADER_LEN, PacketType};
+use crate::codec::param::{EchoRequestSigned, ParamType};
 use crate::endpoint::channel::LONGEST_NONCE;
 use crate::endpoint::host::{ETHERNET_MTU, Host};
-use crate::packet::{HEADER_LEN, PacketType};
-use crate::param::{EchoRequestSigned, ParamType};
 use crate::time::is_due;
 use crate::{Error, Instant, Updates};
 

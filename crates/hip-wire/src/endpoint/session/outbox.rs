@@ -4,11 +4,11 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::{Session, Silent};
+use crate::codec::packet::Builder;
+use crate::codec::param::{EchoRequestSigned, Seq};
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use crate::endpoint::{Event, MoveCause, PeerConfig};
-use crate::packet::Builder;
-use crate::param::{EchoRequestSigned, Seq};
 use crate::{Error, Instant, Path, Transmit, Updates};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);

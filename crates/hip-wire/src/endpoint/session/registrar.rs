@@ -5,13 +5,15 @@ use alloc::vec::Vec;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{
+    PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayedAddress,
+};
 use crate::endpoint::config::CAN_SERVE;
 use crate::endpoint::grant::Grant;
 use crate::endpoint::host::Host;
 use crate::endpoint::registry::Registry;
 use crate::endpoint::timing::PATIENCE;
-use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayedAddress};
 use crate::{DropReason, Error, Hit, Path, RegType};
 
 /// Bounds the reply.

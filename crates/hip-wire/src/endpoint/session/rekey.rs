@@ -10,12 +10,12 @@ use subtle::ConstantTimeEq;
 use super::Session;
 use super::lifetime::Lifetime;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{DiffieHellman, EspInfo};
 use crate::crypto::DhKey;
 use crate::endpoint::host::{Host, MIN_SPI};
 use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{Config, Event, Received, Role};
-use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{DiffieHellman, EspInfo};
 use crate::time::{earliest, is_due};
 use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, Profile, SaKeys, Updates};
 

@@ -5,17 +5,17 @@ use core::time::Duration;
 
 use super::Session;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::{
+    PeerPermission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest, RegResponse,
+    RelayedAddress,
+};
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::servers::{Lease, Server};
 use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{Event, Service};
 use crate::network::is_private;
-use crate::packet::{Packet, PacketType};
-use crate::param::{
-    PeerPermission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest, RegResponse,
-    RelayedAddress,
-};
 use crate::time::{earliest, is_due};
 use crate::{Error, Instant, Path, RegFailure, RegType};
 

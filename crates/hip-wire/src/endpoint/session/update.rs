@@ -10,13 +10,15 @@ use super::ice::Traversal;
 use super::outbox::{Effort, Outstanding, Purpose};
 use super::registrar::Petition;
 use super::verification::read_locators;
+use crate::codec::packet::{Packet, PacketType, ParseError};
+use crate::codec::param::{
+    Ack, EchoResponseSigned, HostId, LocatorSet, MappedAddress, ParamType, Seq,
+};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{PATIENCE, RateLimit};
 use crate::endpoint::{MoveCause, notify};
-use crate::packet::{Packet, PacketType, ParseError};
-use crate::param::{Ack, EchoResponseSigned, HostId, LocatorSet, MappedAddress, ParamType, Seq};
 use crate::{DropReason, Error, HostIdentity, Path};
 
 const CACHED_REPLIES: usize = 2;

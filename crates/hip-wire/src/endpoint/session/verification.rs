@@ -6,11 +6,11 @@ use core::time::Duration;
 use super::Session;
 use super::locators::usable;
 use super::outbox::{Effort, Purpose};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::LocatorSet;
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{PATIENCE, RateLimit};
 use crate::endpoint::{LocatorState, MoveCause};
-use crate::packet::{Builder, Packet, PacketType};
-use crate::param::LocatorSet;
 use crate::{DropReason, Error, Instant, Path};
 
 /// Packets that were under way on the path that we left do not call us back to it.

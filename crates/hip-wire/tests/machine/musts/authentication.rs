@@ -3,9 +3,9 @@
 use hip_crypto::{DefaultProvider, Identity};
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, secs};
+use hip_wire::codec::packet::{self, Builder, PacketType, ParseError};
+use hip_wire::codec::param::*;
 use hip_wire::crypto::{CryptoError, Provider, Signer};
-use hip_wire::packet::{self, Builder, PacketType, ParseError};
-use hip_wire::param::*;
 use hip_wire::*;
 
 use super::{copy, hold, outcome};

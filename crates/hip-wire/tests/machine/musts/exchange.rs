@@ -2,9 +2,9 @@
 
 use hip_crypto::DefaultProvider;
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, config, millis, secs};
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::*;
 use hip_wire::crypto::Provider;
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::*;
 use hip_wire::*;
 
 use super::{copy, hold, outcome, r1_with};

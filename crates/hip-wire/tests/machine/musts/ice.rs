@@ -4,9 +4,9 @@ use std::net::SocketAddr;
 
 use hip_crypto::DefaultProvider;
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::*;
 use hip_wire::crypto::Provider;
-use hip_wire::packet::{Packet, PacketType};
-use hip_wire::param::*;
 use hip_wire::*;
 
 use super::{copy, has, hold, outcome, r1_with};

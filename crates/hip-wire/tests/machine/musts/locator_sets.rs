@@ -3,8 +3,10 @@
 use std::net::IpAddr;
 
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, millis, secs};
-use hip_wire::packet::{Builder, PacketType};
-use hip_wire::param::{EchoRequestSigned, Locator, LocatorSet, LocatorValue, ParamType, Parameter};
+use hip_wire::codec::packet::{Builder, PacketType};
+use hip_wire::codec::param::{
+    EchoRequestSigned, Locator, LocatorSet, LocatorValue, ParamType, Parameter,
+};
 use hip_wire::{DropReason, LocatorState};
 
 use super::{copy, hold, outcome, r1_with};

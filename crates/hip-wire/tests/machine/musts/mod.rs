@@ -14,9 +14,9 @@ use hip_crypto::Identity;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, B, Datagram, Sim, millis};
 use hip_wire::DropReason;
+use hip_wire::codec::packet::{Builder, Packet, PacketType};
+use hip_wire::codec::param::{ParamType, Puzzle, Signature2};
 use hip_wire::crypto::Signer;
-use hip_wire::packet::{Builder, Packet, PacketType};
-use hip_wire::param::{ParamType, Puzzle, Signature2};
 use hip_wire::{HiAlgorithm, Hit};
 
 /// Has [`A`] dial [`B`], and stops the exchange at the packet that is returned.

@@ -2,8 +2,8 @@
 
 use hip_testkit::flood;
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, secs};
-use hip_wire::packet::PacketType;
-use hip_wire::param::*;
+use hip_wire::codec::packet::PacketType;
+use hip_wire::codec::param::*;
 use hip_wire::{DropReason, Endpoint, RegType, Service};
 
 use super::outcome;

@@ -1,8 +1,8 @@
 //! Verifies HIP packets.
 
 use hip_crypto::DefaultProvider;
-use hip_wire::packet::{self, HEADER_LEN, Packet, PacketType, ParseError};
-use hip_wire::param::{HostId, ParamType, Parameter as _, Puzzle, Solution};
+use hip_wire::codec::packet::{self, HEADER_LEN, Packet, PacketType, ParseError};
+use hip_wire::codec::param::{HostId, ParamType, Parameter as _, Puzzle, Solution};
 use hip_wire::{Compat, DropReason, Hit, HostIdentity, Profile};
 
 use super::esp::Sas;

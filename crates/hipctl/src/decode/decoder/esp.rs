@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use hip_crypto::DefaultProvider;
 use hip_esp::{Error, Opener, REPLAY_WINDOW};
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::{EspInfo, ParamType};
 use hip_wire::crypto::Provider;
-use hip_wire::packet::{Packet, PacketType};
-use hip_wire::param::{EspInfo, ParamType};
 use hip_wire::{EspSuite, Hit, HitSuite, SaKeys, Secret};
 use subtle::ConstantTimeEq;
 

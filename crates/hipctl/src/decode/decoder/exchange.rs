@@ -7,9 +7,11 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use hip_crypto::DefaultProvider;
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::{
+    Encrypted, EspInfo, EspTransform, HipCipherList, ParamType, Solution,
+};
 use hip_wire::crypto::{Cipher, Hash, Provider};
-use hip_wire::packet::{Packet, PacketType};
-use hip_wire::param::{Encrypted, EspInfo, EspTransform, HipCipherList, ParamType, Solution};
 use hip_wire::{EspSuite, HipCipher, Hit, Keymat, Profile, Secret};
 
 use super::esp::Draw;

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 
 use hip_config::text::Printable;
 use hip_wire::Profile;
-use hip_wire::param::{self, LocatorValue, ParamType};
+use hip_wire::codec::param::{self, LocatorValue, ParamType};
 
 use super::report::{Hex, Parameter};
 use super::text::count;

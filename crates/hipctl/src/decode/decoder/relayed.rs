@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use hip_wire::Hit;
+use hip_wire::codec::packet::{HEADER_LEN, Packet};
+use hip_wire::codec::param::{ParamType, Tlv};
 use hip_wire::crypto::Hash;
-use hip_wire::packet::{HEADER_LEN, Packet};
-use hip_wire::param::{ParamType, Tlv};
 use subtle::ConstantTimeEq;
 
 use super::exchange::{self, Exchanges};

@@ -7,7 +7,7 @@ use hip_config::leases::LeaseFile;
 use hip_control::clock;
 use hip_control::journal::Importance;
 use hip_linux::conntrack;
-use hip_wire::param::InnerAddresses;
+use hip_wire::codec::param::InnerAddresses;
 use hip_wire::{Hit, State};
 use ipnet::IpNet;
 

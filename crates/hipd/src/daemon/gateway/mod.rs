@@ -10,7 +10,7 @@ use std::sync::Arc;
 use hip_config::{AliasRange, is_ordinary};
 use hip_control::clock;
 use hip_control::journal::Importance;
-use hip_wire::param::InnerAddresses;
+use hip_wire::codec::param::InnerAddresses;
 use hip_wire::{Event, Hit};
 use ipnet::IpNet;
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use hip_config::leases::LeaseFile;
 use hip_wire::Hit;
-use hip_wire::param::InnerAddresses;
+use hip_wire::codec::param::InnerAddresses;
 use ipnet::IpNet;
 use tracing::warn;
 

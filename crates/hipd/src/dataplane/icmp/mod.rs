@@ -5,7 +5,7 @@ mod message;
 use std::io;
 use std::net::IpAddr;
 
-use hip_wire::packet::{Packet, PacketType};
+use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::{Hint, Path, Transport};
 
 use self::message::{

@@ -4,11 +4,11 @@ use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::net::{IpAddr, SocketAddr};
 
+use crate::codec::packet::Packet;
+use crate::codec::param::{self, Candidate, Locator, LocatorSet, LocatorValue};
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
 use crate::network::{is_locator, is_private};
-use crate::packet::Packet;
-use crate::param::{self, Candidate, Locator, LocatorSet, LocatorValue};
 use crate::{CandidateKind, DropReason, Hit, Path};
 
 const MAX_HOST_CANDIDATES: usize = 4;

@@ -6,14 +6,14 @@ use core::time::Duration;
 use super::candidates::priority;
 use super::checklist::{Pair, PairState};
 use super::{ROUND_LIMIT, is_latest};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{CandidatePriority, Nominate, ParamType};
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::Session;
 use crate::endpoint::session::mtu::PathMtu;
 use crate::endpoint::session::outbox::{Effort, Purpose};
 use crate::endpoint::{PathReason, Role};
-use crate::packet::{Builder, Packet, PacketType};
-use crate::param::{CandidatePriority, Nominate, ParamType};
 use crate::time::{earliest, is_due};
 use crate::{CandidateKind, Error, Instant, Path, Transport};
 

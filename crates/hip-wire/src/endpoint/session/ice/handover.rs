@@ -6,13 +6,13 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::{Candidates, is_latest};
+use crate::codec::packet::{Packet, PacketType};
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::Session;
 use crate::endpoint::session::outbox::{Effort, Purpose};
 use crate::endpoint::timing::{PATIENCE, RateLimit};
 use crate::endpoint::{MoveCause, PathReason, Role};
-use crate::packet::{Packet, PacketType};
 use crate::time::is_due;
 use crate::{Error, Instant, Path, Transport};
 

@@ -20,11 +20,13 @@ use self::handover::Handover;
 pub(in crate::endpoint) use self::pacer::CheckPacer;
 use super::Session;
 use super::outbox::Purpose;
+use crate::codec::packet::{Builder, Packet};
+use crate::codec::param::{
+    CandidatePriority, EspInfo, MappedAddress, ParamType, TransactionPacing,
+};
 use crate::endpoint::host::Host;
 use crate::endpoint::{LocatorState, LocatorStatus, PathReason, gate};
 use crate::network::is_private;
-use crate::packet::{Builder, Packet};
-use crate::param::{CandidatePriority, EspInfo, MappedAddress, ParamType, TransactionPacing};
 use crate::time::earliest;
 use crate::{CandidateKind, DropReason, Error, Hit, Instant, Path};
 

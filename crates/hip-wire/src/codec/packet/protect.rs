@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 use subtle::ConstantTimeEq;
 
 use super::{Builder, CHECKSUM_FIELD, Packet, PacketType, ParseError, RECEIVER_FIELD};
+use crate::codec::param::{ParamType, Parameter, Signature, Signature2};
 use crate::crypto::{CryptoError, Hash, Provider, Random, Signer};
-use crate::param::{ParamType, Parameter, Signature, Signature2};
 use crate::{DropReason, Error, HostIdentity};
 
 impl Packet<'_> {

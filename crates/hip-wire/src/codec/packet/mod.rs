@@ -9,8 +9,8 @@ use core::ops::Range;
 
 pub use builder::{Builder, TooLarge};
 
+use crate::codec::param::{self, ParamType, Parameter, Tlv, Tlvs};
 use crate::ids::registry;
-use crate::param::{self, ParamType, Parameter, Tlv, Tlvs};
 use crate::{HIP_PROTOCOL, Hit, Profile};
 
 /// The length of the fixed header.

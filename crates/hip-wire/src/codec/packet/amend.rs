@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 
 use super::{CHECKSUM_FIELD, HEADER_LEN, Packet, TooLarge};
+use crate::codec::param::{self, ChallengeRequest, ParamType, Parameter, Tlvs};
 use crate::crypto::Hash;
-use crate::param::{self, ChallengeRequest, ParamType, Parameter, Tlvs};
 
 /// A copy of a packet, with its header and its parameters as they came, and no checksum.
 pub(crate) struct Amended(Vec<u8>);

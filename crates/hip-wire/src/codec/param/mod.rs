@@ -35,8 +35,8 @@ pub use update::{
     Notification, Seq,
 };
 
+use crate::codec::packet::ParseError;
 use crate::ids::registry;
-use crate::packet::ParseError;
 
 registry! {
     /// The type of a parameter. Those from 32768 to 49151, the private range, are ours.

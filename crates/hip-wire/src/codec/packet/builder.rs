@@ -1,7 +1,7 @@
 use alloc::vec::Vec;
 
 use super::{HEADER_LEN, MAX_LEN, PacketType};
-use crate::param::{self, ParamType, Parameter};
+use crate::codec::param::{self, ParamType, Parameter};
 use crate::{Hit, Profile};
 
 const NO_NEXT_HEADER: u8 = 59;
