@@ -4,6 +4,7 @@ mod forger;
 mod nat;
 mod network;
 mod node;
+mod trace;
 mod uplinks;
 mod village;
 
@@ -53,6 +54,7 @@ pub struct Sim {
 
 impl Sim {
     pub fn new(seed: u64) -> Self {
+        trace::begin_run(seed);
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             now: Instant::ZERO,

@@ -102,6 +102,7 @@ impl Network {
 
     /// Takes a datagram as if its source had sent it.
     pub fn carry(&mut self, mut datagram: Datagram) {
+        super::trace::datagram(&datagram);
         self.log.push(datagram.clone());
         let passes = self.nats.iter_mut().all(|nat| nat.translate_outbound(&mut datagram))
             && self.filter.as_mut().is_none_or(|filter| filter(&mut datagram));

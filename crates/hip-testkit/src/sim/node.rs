@@ -166,6 +166,7 @@ impl Node {
 
     pub(super) fn drain(&mut self, now: Instant) {
         while let Some(event) = self.endpoint.poll_event() {
+            super::trace::event(now, self.hit, &event);
             match event {
                 Event::Transmit(mut transmit) => {
                     if let Some(source) = self.source_for(transmit.path) {
