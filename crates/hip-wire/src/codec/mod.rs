@@ -1,0 +1,4 @@
+//! HIP packets and their parameters.
+
+pub mod packet;
+pub mod param;
