@@ -78,6 +78,7 @@ mod keymat;
 mod network;
 mod path;
 mod profile;
+mod rate_limit;
 mod relay;
 mod table;
 mod time;
@@ -105,5 +106,6 @@ pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, 
 pub use profile::Compat;
 #[doc(hidden)]
 pub use profile::{Dialect, Profile, Updates};
+pub use rate_limit::RateLimiter;
 pub use relay::{DataRelay, RelayRules};
 pub use time::Instant;

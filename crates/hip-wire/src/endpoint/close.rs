@@ -5,12 +5,12 @@ use core::time::Duration;
 
 use super::channel::{Channel, Echoes};
 use super::host::Host;
-use super::timing::{INITIAL_TIMEOUT, PATIENCE, RateLimit, Retry, RetryStep};
+use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
 use super::{Event, State};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{EchoRequestSigned, EchoResponseSigned};
 use crate::time::earliest;
-use crate::{DropReason, Instant, Path};
+use crate::{DropReason, Instant, Path, RateLimiter};
 
 /// How long the keys are kept to answer a repeated CLOSE.
 const CLOSED_LIFETIME: Duration = Duration::from_secs(10);
@@ -32,7 +32,7 @@ struct SentClose {
 
 struct AnsweredClose {
     ack: Vec<u8>,
-    repeats: RateLimit,
+    repeats: RateLimiter,
     expires: Instant,
 }
 
@@ -155,7 +155,7 @@ impl Closing {
 
     fn send_ack(&mut self, host: &mut Host, path: Path, ack: Vec<u8>) {
         host.send(self.channel.peer, path, &ack);
-        let repeats = RateLimit::new(Duration::from_millis(200), 4);
+        let repeats = RateLimiter::new(Duration::from_millis(200), 4);
         self.theirs = Some(AnsweredClose { ack, repeats, expires: host.now + CLOSED_LIFETIME });
     }
 }

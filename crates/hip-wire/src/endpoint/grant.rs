@@ -8,14 +8,16 @@ use core::time::Duration;
 
 use super::host::Host;
 use super::registry::Registry;
-use super::timing::{RateLimit, SourceLimit};
+use super::timing::SourceLimit;
 use super::{Event, Service};
 use crate::codec::packet::{Builder, PacketType};
 use crate::codec::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
 use crate::relay::Rule;
 use crate::table::Table;
 use crate::time::earliest;
-use crate::{DropReason, Hit, Instant, Path, RegFailure, RegType, RelayRules, Transport};
+use crate::{
+    DropReason, Hit, Instant, Path, RateLimiter, RegFailure, RegType, RelayRules, Transport,
+};
 
 /// RFC 9028 §4.12.1.
 const PERMISSION_LIFETIME: Duration = Duration::from_secs(300);
@@ -34,12 +36,12 @@ pub(super) struct Grant {
     permits: Vec<Permit>,
     /// The latest last.
     contacts: Vec<Contact>,
-    i1_limit: RateLimit,
-    packet_limit: RateLimit,
+    i1_limit: RateLimiter,
+    packet_limit: RateLimiter,
     i1_source_limit: SourceLimit,
     source_limit: SourceLimit,
     /// For the client and the peers that it has permitted, whom strangers must not crowd out.
-    own_limit: RateLimit,
+    own_limit: RateLimiter,
     /// The rules and the quota that the caller was last given.
     published: (Vec<Rule>, Option<u64>),
 }
@@ -66,11 +68,11 @@ impl Default for Grant {
             port: None,
             permits: Vec::new(),
             contacts: Vec::new(),
-            i1_limit: RateLimit::new(Duration::from_millis(50), 100),
-            packet_limit: RateLimit::new(Duration::from_millis(10), 1000),
+            i1_limit: RateLimiter::new(Duration::from_millis(50), 100),
+            packet_limit: RateLimiter::new(Duration::from_millis(10), 1000),
             i1_source_limit: SourceLimit::new(Duration::from_millis(100), 50),
             source_limit: SourceLimit::new(Duration::from_millis(20), 500),
-            own_limit: RateLimit::new(Duration::from_millis(5), 2000),
+            own_limit: RateLimiter::new(Duration::from_millis(5), 2000),
             published: (Vec::new(), None),
         }
     }

@@ -11,15 +11,15 @@ use super::defence::Defence;
 use super::registry::Registry;
 use super::servers::Servers;
 use super::session::CheckPacer;
-use super::timing::{RateLimit, SourceLimit};
+use super::timing::SourceLimit;
 use super::{Config, Event};
 use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::{self, HostId, ParamType, Signature};
 use crate::crypto::{CryptoError, DhKey, Hash, Provider, Random, Signer};
 use crate::table::Table;
 use crate::{
-    DhGroup, DropReason, Error, Hit, Instant, Network, Path, Profile, Secret, Source, Transmit,
-    Transport,
+    DhGroup, DropReason, Error, Hit, Instant, Network, Path, Profile, RateLimiter, Secret, Source,
+    Transmit, Transport,
 };
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
@@ -52,7 +52,7 @@ pub(super) struct Host {
     /// The serial number of the latest puzzle handed out.
     pub(super) puzzle_serial: u64,
     /// Bounds the signatures that strangers can have us make or check for NOTIFY.
-    pub(super) notify_limit: RateLimit,
+    pub(super) notify_limit: RateLimiter,
     pub(super) keepalive_limit: SourceLimit,
     pub(super) check_pacer: CheckPacer,
     pub(super) defence: Defence,
@@ -87,7 +87,7 @@ impl Host {
             events: VecDeque::new(),
             spis: Table::new(),
             puzzle_serial: 0,
-            notify_limit: RateLimit::new(Duration::from_millis(100), 20),
+            notify_limit: RateLimiter::new(Duration::from_millis(100), 20),
             keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),
             check_pacer: CheckPacer::default(),
             defence: Defence::new(filter_key),

@@ -4,10 +4,9 @@ use core::net::IpAddr;
 use core::time::Duration;
 
 use super::Config;
-use super::timing::RateLimit;
 use crate::codec::param::{RegInfo, RegLifetime};
 use crate::table::Table;
-use crate::{Hit, Instant};
+use crate::{Hit, Instant, RateLimiter};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
 const MIN_LIFETIME: RegLifetime = RegLifetime(90);
@@ -27,7 +26,7 @@ pub(super) struct Registry {
     /// Counts the changes of what we offer.
     pub(super) offer_epoch: u64,
     /// By a hash of the source network, so that no flood can push an entry out.
-    i1_limits: Table<u64, RateLimit>,
+    i1_limits: Table<u64, RateLimiter>,
 }
 
 impl Registry {
@@ -56,7 +55,7 @@ impl Registry {
             IpAddr::V6(v6) => (v6.to_bits() >> (128 - 48)) as u64,
         };
         let key = network.wrapping_mul(GOLDEN_RATIO) >> (64 - I1_LIMIT_BITS);
-        self.i1_limits.entry(key).or_insert(RateLimit::new(I1_INTERVAL, I1_BURST)).allows(now)
+        self.i1_limits.entry(key).or_insert(RateLimiter::new(I1_INTERVAL, I1_BURST)).allows(now)
     }
 
     /// The port that the client has, or else a free one, or else one to share.

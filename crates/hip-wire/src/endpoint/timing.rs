@@ -91,36 +91,6 @@ impl Retry {
     }
 }
 
-/// Lets a burst through, then one event for each interval.
-pub(super) struct RateLimit {
-    interval: Duration,
-    burst: u32,
-    /// When the events so far would have ended, had they been evenly spaced.
-    paid_until: Instant,
-}
-
-impl RateLimit {
-    pub(super) fn new(interval: Duration, burst: u32) -> Self {
-        Self { interval, burst, paid_until: Instant::ZERO }
-    }
-
-    pub(super) fn has_room(&self, now: Instant) -> bool {
-        self.paid_until - now + self.interval <= self.interval * self.burst
-    }
-
-    pub(super) fn allows(&mut self, now: Instant) -> bool {
-        let has_room = self.has_room(now);
-        if has_room {
-            self.paid_until = self.paid_until.max(now) + self.interval;
-        }
-        has_room
-    }
-
-    pub(super) fn refund(&mut self) {
-        self.paid_until = self.paid_until.before(self.interval);
-    }
-}
-
 /// What counts as one sender: an IPv4 address, or an IPv6 /64, since one host has a whole one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SourceKey(u64);
@@ -175,7 +145,7 @@ impl<Debtor: Copy + PartialEq> Debts<Debtor> {
     }
 }
 
-/// A [`RateLimit`] for each source, so that one cannot use up what all share.
+/// A rate limit for each source, so that one cannot use up what all share.
 pub(super) struct SourceLimit {
     interval: Duration,
     burst: u32,

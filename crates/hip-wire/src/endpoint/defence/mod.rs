@@ -11,11 +11,11 @@ pub(super) use self::acquaintances::Acquaintances;
 use self::pressure::Pressure;
 use self::r1_limits::R1Limits;
 pub(super) use self::r1_limits::{Applicant, Standing};
-use super::timing::{Debts, RateLimit, SourceKey};
+use super::timing::{Debts, SourceKey};
 use super::{Config, Difficulty};
 use crate::crypto::Hash;
 use crate::table::Table;
-use crate::{DropReason, Hit, Instant};
+use crate::{DropReason, Hit, Instant, RateLimiter};
 
 /// An account that owes more than this gets no public-key work.
 const CREDIT: Duration = Duration::from_secs(4);
@@ -53,7 +53,7 @@ pub(super) struct Defence {
     /// Who pays for the datagram that was handled last.
     payer: Option<Account>,
     /// Anyone can become a guest, so under load they share a ration of easy puzzles.
-    easy_guests: RateLimit,
+    easy_guests: RateLimiter,
     /// How many associations the guests of each source hold.
     guests: Table<SourceKey, usize>,
 }
@@ -65,7 +65,7 @@ impl Defence {
             pressure: Pressure::default(),
             accounts: Debts::default(),
             payer: None,
-            easy_guests: RateLimit::new(Duration::from_millis(20), 200),
+            easy_guests: RateLimiter::new(Duration::from_millis(20), 200),
             guests: Table::new(),
         }
     }
@@ -80,7 +80,7 @@ impl Defence {
 
     /// The K for a host that was lately verified at the address that it now speaks from.
     pub(super) fn favoured_difficulty(&self, config: &Config, now: Instant, is_peer: bool) -> u8 {
-        let has_room = is_peer || self.easy_guests.has_room(now);
+        let has_room = is_peer || self.easy_guests.has_token(now);
         if config.puzzle_difficulty == Difficulty::Auto && has_room {
             return pressure::EASIEST;
         }

@@ -9,8 +9,8 @@ use super::repeats::Repeats;
 use crate::codec::param::as_ipv6;
 use crate::crypto::Hash;
 use crate::endpoint::Config;
-use crate::endpoint::timing::{Debts, RateLimit, SourceKey};
-use crate::{Hit, Instant};
+use crate::endpoint::timing::{Debts, SourceKey};
+use crate::{Hit, Instant, RateLimiter};
 
 const LANE_INTERVAL: Duration = Duration::from_millis(5);
 const LANE_BURST: u32 = 1000;
@@ -50,13 +50,13 @@ pub(super) struct R1Limits {
 }
 
 struct Lane {
-    total: RateLimit,
+    total: RateLimiter,
     debtors: Debts<SourceKey>,
 }
 
 impl Default for Lane {
     fn default() -> Self {
-        Self { total: RateLimit::new(LANE_INTERVAL, LANE_BURST), debtors: Debts::default() }
+        Self { total: RateLimiter::new(LANE_INTERVAL, LANE_BURST), debtors: Debts::default() }
     }
 }
 

@@ -9,10 +9,9 @@ use super::outbox::{Effort, Purpose};
 use crate::codec::packet::PacketType;
 use crate::codec::param::{Ack, Notification};
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::RateLimit;
 use crate::endpoint::{Keepalive, PeerConfig, Role};
 use crate::time::{earliest, is_due};
-use crate::{Error, Instant, NotifyType, Path, Transport};
+use crate::{Error, Instant, NotifyType, Path, RateLimiter, Transport};
 
 /// Tr, which is also the least that may be used.
 const RELAY_INTERVAL: Duration = Duration::from_secs(15);
@@ -23,12 +22,12 @@ pub(super) struct RelayKeepalive {
     packet: Option<Vec<u8>>,
     sent_at: Option<Instant>,
     /// Bounds the checks that replays can have us send.
-    checks: RateLimit,
+    checks: RateLimiter,
 }
 
 impl Default for RelayKeepalive {
     fn default() -> Self {
-        Self { packet: None, sent_at: None, checks: RateLimit::new(Duration::from_secs(1), 4) }
+        Self { packet: None, sent_at: None, checks: RateLimiter::new(Duration::from_secs(1), 4) }
     }
 }
 

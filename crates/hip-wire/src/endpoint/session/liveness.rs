@@ -7,11 +7,10 @@ use super::mtu::PathMtu;
 use super::outbox::{Effort, Purpose};
 use crate::codec::packet::PacketType;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::RateLimit;
 use crate::endpoint::{CloseReason, Config, Event, PeerConfig};
 use crate::network::is_private;
 use crate::time::earliest;
-use crate::{Error, Hint, Instant, Path};
+use crate::{Error, Hint, Instant, Path, RateLimiter};
 
 /// Data that goes unanswered for this long triggers a probe. With the probe's patience, a peer that has
 /// rebooted gets a new exchange within 15 s.
@@ -39,7 +38,7 @@ pub(super) struct Liveness {
     unresponsive_since: Option<Instant>,
     /// The peer answers again, and the caller has yet to hear of it.
     pub(super) has_revived: bool,
-    hints: RateLimit,
+    hints: RateLimiter,
     resumes: u64,
 }
 
@@ -55,7 +54,7 @@ impl Liveness {
             unanswered_since: None,
             unresponsive_since: None,
             has_revived: false,
-            hints: RateLimit::new(Duration::from_secs(2), 1),
+            hints: RateLimiter::new(Duration::from_secs(2), 1),
             resumes: host.resumes,
         }
     }

@@ -17,9 +17,9 @@ use crate::codec::param::{
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::{PATIENCE, RateLimit};
+use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{MoveCause, notify};
-use crate::{DropReason, Error, HostIdentity, Path};
+use crate::{DropReason, Error, HostIdentity, Path, RateLimiter};
 
 const CACHED_REPLIES: usize = 2;
 const PROOF_TRIES: u32 = 3;
@@ -34,7 +34,7 @@ pub(super) struct Inbox {
     seen: u64,
     /// A reply may hold a nonce for one address, so it is never repeated to another.
     replies: VecDeque<(u32, Reply)>,
-    repeats: RateLimit,
+    repeats: RateLimiter,
 }
 
 type Reply = (Path, Vec<u8>);
@@ -45,7 +45,7 @@ impl Default for Inbox {
             next_id: 0,
             seen: 0,
             replies: VecDeque::new(),
-            repeats: RateLimit::new(Duration::from_millis(100), 8),
+            repeats: RateLimiter::new(Duration::from_millis(100), 8),
         }
     }
 }

@@ -9,9 +9,9 @@ use super::outbox::{Effort, Purpose};
 use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::LocatorSet;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::{PATIENCE, RateLimit};
+use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{LocatorState, MoveCause};
-use crate::{DropReason, Error, Instant, Path};
+use crate::{DropReason, Error, Instant, Path, RateLimiter};
 
 /// Packets that were under way on the path that we left do not call us back to it.
 const HOLD_DOWN: Duration = Duration::from_secs(1);
@@ -21,16 +21,16 @@ pub(super) struct Verification {
     /// The id of the UPDATE whose LOCATOR_SET is in force.
     latest_set: Option<u32>,
     /// Bound the checks that a peer can have us send to addresses of its choice.
-    spare_checks: RateLimit,
-    source_checks: RateLimit,
+    spare_checks: RateLimiter,
+    source_checks: RateLimiter,
 }
 
 impl Default for Verification {
     fn default() -> Self {
         Self {
             latest_set: None,
-            spare_checks: RateLimit::new(Duration::from_secs(1), 16),
-            source_checks: RateLimit::new(Duration::from_millis(250), 8),
+            spare_checks: RateLimiter::new(Duration::from_secs(1), 16),
+            source_checks: RateLimiter::new(Duration::from_millis(250), 8),
         }
     }
 }

@@ -11,10 +11,10 @@ use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::Session;
 use crate::endpoint::session::outbox::{Effort, Purpose};
-use crate::endpoint::timing::{PATIENCE, RateLimit};
+use crate::endpoint::timing::PATIENCE;
 use crate::endpoint::{MoveCause, PathReason, Role};
 use crate::time::is_due;
-use crate::{Error, Instant, Path, Transport};
+use crate::{Error, Instant, Path, RateLimiter, Transport};
 
 /// How long we wait to learn from our relays where they see us after a move.
 const RELAY_PATIENCE: Duration = Duration::from_secs(1);
@@ -34,7 +34,7 @@ pub(super) struct Handover {
     search_interval: Duration,
     latest_set: Option<u32>,
     /// Bounds the checks that a peer can have us send to addresses of its choice.
-    rounds: RateLimit,
+    rounds: RateLimiter,
 }
 
 impl Handover {
@@ -48,7 +48,7 @@ impl Handover {
             concluded_at: host.now,
             search_interval: FIRST_SEARCH,
             latest_set: None,
-            rounds: RateLimit::new(Duration::from_secs(1), 16),
+            rounds: RateLimiter::new(Duration::from_secs(1), 16),
         }
     }
 
