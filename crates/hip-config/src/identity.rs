@@ -7,42 +7,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hip_crypto::{Identity, KeyAlgorithm, KeyError, Pem, SystemRandom};
-use hip_wire::Hit;
+pub use hip_tunnel::OwnHits;
 
 use crate::files;
 
 const MAX_FILE_LEN: u64 = 64 * 1024;
-
-/// A host's HIT, and the one that peers of version 1 know it by.
-#[derive(Clone, Copy)]
-pub struct OwnHits {
-    pub hit: Hit,
-    pub v1: Option<Hit>,
-}
-
-impl OwnHits {
-    #[inline]
-    pub fn facing(self, peer: Hit) -> Hit {
-        self.v1.filter(|_| peer.is_v1()).unwrap_or(self.hit)
-    }
-
-    /// The one that this IPv6 packet must come from.
-    #[inline]
-    pub fn source_for(self, packet: &[u8]) -> Hit {
-        let destination = packet.get(24..).and_then(<[u8]>::first_chunk);
-        destination.map_or(self.hit, |&octets| self.facing(Hit::from_octets(octets)))
-    }
-
-    pub fn all(self) -> impl Iterator<Item = Hit> {
-        [self.hit].into_iter().chain(self.v1)
-    }
-}
-
-impl From<Hit> for OwnHits {
-    fn from(hit: Hit) -> Self {
-        Self { hit, v1: None }
-    }
-}
 
 pub fn load(path: &Path) -> Result<Identity> {
     read(path, Identity::from_pem)

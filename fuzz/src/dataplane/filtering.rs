@@ -1,11 +1,11 @@
 //! The `allow` rules, judged by etherparse's reading of each packet that passes.
 
 use etherparse::{LaxIpSlice, TcpHeaderSlice};
-use hip_config::Ports;
 use hip_esp::beet;
 use hip_testkit::sim::secs;
+use hip_tunnel::{Ports, RuleSet};
 
-use super::allow::{Filter, RuleSet};
+use super::allow::Filter;
 use super::offload::{IPV4_IN_IP, IPV6_IN_IP, TCP, UDP};
 use super::{OWN, PEER};
 use crate::input::Input;

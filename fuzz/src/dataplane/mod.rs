@@ -7,20 +7,11 @@ mod alias;
 #[path = "../../../crates/hipd/src/dataplane/allow/mod.rs"]
 mod allow;
 #[allow(dead_code)]
-#[path = "../../../crates/hipd/src/dataplane/counters.rs"]
-mod counters;
-#[allow(dead_code)]
 #[path = "../../../crates/hipd/src/dataplane/icmp/message.rs"]
 mod icmp;
 #[allow(dead_code, unused_imports)]
 #[path = "../../../crates/hipd/src/dataplane/offload/mod.rs"]
 mod offload;
-#[allow(dead_code)]
-#[path = "../../../crates/hipd/src/dataplane/prefix_map.rs"]
-mod prefix_map;
-#[allow(dead_code)]
-#[path = "../../../crates/hipd/src/dataplane/rejection.rs"]
-mod rejection;
 
 mod cutting;
 mod filtering;
@@ -28,10 +19,9 @@ mod translation;
 
 use etherparse::{Ipv4HeaderSlice, SlicedPacket};
 use hip_tunnel::ip::{Reassembly, fragment};
+use hip_tunnel::{Drops, Rejection};
 use hip_wire::{Hit, UDP_PORT};
 
-use self::counters::Drops;
-use self::rejection::Rejection;
 use crate::input::Input;
 
 const OWN: Hit = Hit::from_octets([0x20, 1, 0, 0x22, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]);

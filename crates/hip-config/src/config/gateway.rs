@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use hip_wire::Hit;
+use hip_tunnel::{is_ordinary, parse_network};
 use ipnet::IpNet;
 
 use super::section::{ConfigError, Section, boolean};
@@ -64,38 +64,6 @@ fn pool(text: &str, aliases: Option<AliasRange>) -> Parsed<IpNet> {
     match aliases.map(AliasRange::as_network) {
         Some(aliases) if overlap(aliases, pool) => Err(format!("{pool} overlaps the aliases")),
         _ => Ok(pool),
-    }
-}
-
-/// A lone address is a network of one.
-pub fn parse_network(text: &str) -> Parsed<IpNet> {
-    let trimmed = text.trim();
-    let network = trimmed.parse::<IpNet>().or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from));
-    let network =
-        network.map_err(|_| format!("{text:?} is not a network, such as 192.0.2.0/24 or ::/0"))?;
-    if network != network.trunc() {
-        return Err(format!("{network} is not the start of a network; write {}", network.trunc()));
-    }
-    let last = network.broadcast();
-    // The wide ones, such as a default route, hold ordinary addresses too.
-    if network.prefix_len() >= 4 && !is_ordinary(network.addr()) && !is_ordinary(last) {
-        return Err(format!("{network} holds only HITs, or addresses that are never routed"));
-    }
-    Ok(network)
-}
-
-/// Whether a tunnelled packet may have this address.
-#[inline]
-pub fn is_ordinary(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(v4) => !matches!(v4.octets(), [0 | 127 | 224.., ..] | [169, 254, ..]),
-        IpAddr::V6(v6) => {
-            let is_reserved = v6.segments()[..5] == [0; 5];
-            !is_reserved
-                && !v6.is_multicast()
-                && !v6.is_unicast_link_local()
-                && !Hit::is_hit(address)
-        }
     }
 }
 

@@ -1,7 +1,6 @@
 //! The files that people write. This one is hipd's config, whose keys docs/configuration.md describes.
 
 mod aliases;
-mod allow;
 mod blocked;
 mod confine;
 mod edit;
@@ -24,22 +23,19 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+pub use hip_tunnel::{AllowRule, Destination, Ports, is_ordinary, parse_network};
 use hip_wire::{Chacha20, Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 use ipnet::IpNet;
 use zeroize::Zeroizing;
 
 pub use self::aliases::AliasRange;
-pub use self::allow::{AllowRule, Destination};
 pub use self::confine::Confine;
 pub use self::edit::{Editor, PeerChange};
 pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
     DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Scrutiny,
 };
-pub use self::gateway::{
-    Gateway, PRIVATE_NETWORKS, is_internet_route, is_ordinary, is_private, overlap, parse_network,
-};
-pub use self::ports::Ports;
+pub use self::gateway::{Gateway, PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
 pub use self::roster::{Roster, Subscriber, parse_date, parse_lifetime, parse_subscriber_name};
 pub use self::section::ConfigError;
 pub use self::uplinks::Uplinks;

@@ -7,6 +7,11 @@ mod reassembly;
 pub use self::checksum::Sum;
 pub use self::reassembly::Reassembly;
 
+pub const ICMP: u8 = 1;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+pub const ICMPV6: u8 = 58;
+
 /// Without options.
 pub const IPV4_HEADER_LEN: usize = 20;
 pub const IPV6_HEADER_LEN: usize = 40;

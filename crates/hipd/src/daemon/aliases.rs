@@ -30,7 +30,9 @@ impl Daemon {
         kernel.settings_mut().set_assigned_aliases(peers.values().copied().collect());
         peers.retain(|&hit, _| self.peers.config(hit).is_some());
         self.resolver.iter_mut().for_each(|resolver| resolver.set_aliases(kernel.aliases()));
-        let table = kernel.aliases().map(|range| AliasTable { own: range.own(), peers });
+        let table = kernel
+            .aliases()
+            .map(|range| AliasTable { own: range.own(), peers: peers.into_iter().collect() });
         if table.is_none() && self.config.aliases.is_some() {
             // Only the assigned ones are blocked now.
             self.refresh.request();

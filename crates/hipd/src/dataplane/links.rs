@@ -7,9 +7,9 @@ use std::net::{IpAddr, SocketAddr};
 use hip_esp::{Error, Opened, Opener, Sealer};
 use hip_wire::{Hit, Instant, Path, Received, Sent};
 
-use super::allow::{Policy, Rules};
 use super::tun::MAX_FRAME_LEN;
 use super::{KeyUsage, Report, Traffic, Way};
+use super::{Policy, Rules};
 
 #[derive(Default)]
 pub(super) struct Links {

@@ -7,7 +7,6 @@
 
 mod alias;
 mod allow;
-mod counters;
 mod crew;
 mod icmp;
 mod inbound;
@@ -16,8 +15,6 @@ mod links;
 mod offload;
 mod outbound;
 mod pacing;
-mod prefix_map;
-mod rejection;
 mod routes;
 mod send_queue;
 mod sockets;
@@ -31,17 +28,15 @@ use std::sync::{Arc, mpsc};
 use anyhow::{Context, Result};
 use hip_config::identity::OwnHits;
 use hip_esp::{Opener, Sealer};
-use hip_wire::{Hint, Hit, Path, Received, RelayRules, Sent, Transmit};
+pub(crate) use hip_tunnel::{
+    AliasTable, Counters, Drops, Policy, PrefixMap, Rejection, Report, RouteChange, RuleSet, Rules,
+    Traffic, Zone,
+};
+use hip_wire::{Hint, Hit, Path, RelayRules, Transmit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
-pub(crate) use self::alias::AliasTable;
-pub(crate) use self::allow::{Policy, RuleSet, Rules, Zone};
-pub(crate) use self::counters::{Counters, Drops, Traffic};
 use self::crew::{Crew, FIRST};
 pub(crate) use self::key_usage::KeyUsage;
-pub(crate) use self::prefix_map::PrefixMap;
-pub(crate) use self::rejection::Rejection;
-pub(crate) use self::routes::RouteChange;
 pub(crate) use self::send_queue::MAX_RUN_LEN;
 pub(crate) use self::sockets::{RelaySockets, Sockets};
 pub(crate) use self::tun::Tun;
@@ -123,12 +118,6 @@ pub(crate) enum Notice {
     Hint(Hit, Hint),
     /// A thread has ended, and hipd cannot go on without it.
     Stopped(io::Error),
-}
-
-/// What happened since the last report.
-pub(crate) enum Report {
-    Sent(Traffic, Sent),
-    Received(Hit, Traffic, Received),
 }
 
 pub(crate) struct ControlPacket {

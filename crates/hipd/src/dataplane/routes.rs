@@ -8,15 +8,7 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 
 use super::offload::Carried;
-use super::prefix_map::PrefixMap;
-
-#[derive(Clone, Copy)]
-pub(crate) enum RouteChange {
-    /// [`Hit::NULL`] keeps a network from the peers whose routes enclose it.
-    Set(IpNet, Hit),
-    Remove(IpNet),
-    Aliases(Option<IpNet>),
-}
+use hip_tunnel::{PrefixMap, RouteChange};
 
 #[derive(Default)]
 pub(super) struct Routes {

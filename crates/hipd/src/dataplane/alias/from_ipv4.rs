@@ -8,9 +8,9 @@ use hip_wire::Hit;
 use super::flows::Flow;
 use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, ICMP, ICMPV6, readdress, sum_icmp};
 use crate::dataplane::offload::{self, TCP, UDP, VIRTIO_HEADER_LEN};
-use crate::dataplane::rejection::ipv4_unreachable;
 use hip_tunnel::ip::Sum;
 use hip_tunnel::ip::fragment;
+use hip_tunnel::ipv4_unreachable;
 
 /// What every path takes after the IPv6 header.
 const FRAGMENT_LEN: usize = 1280 - HEADER_LEN;

@@ -18,6 +18,7 @@ use hip_wire::Hit;
 use self::flows::Flows;
 pub(super) use self::from_ipv4::Untranslatable;
 use crate::kernel::socket_table::SocketTable;
+pub(super) use hip_tunnel::AliasTable;
 use hip_tunnel::ip::Reassembly;
 use hip_tunnel::ip::Sum;
 
@@ -29,12 +30,6 @@ const ECHO_REPLY: Versions = Versions { v4: 0, v6: 129 };
 struct Versions {
     v4: u8,
     v6: u8,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct AliasTable {
-    pub(crate) own: Ipv4Addr,
-    pub(crate) peers: HashMap<Hit, Ipv4Addr>,
 }
 
 pub(super) struct Aliases {

@@ -2,7 +2,6 @@
 
 mod flows;
 mod packet;
-mod policy;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +13,7 @@ use hip_wire::{Hit, Instant};
 
 use self::flows::{Flow, Flows, Phase};
 use self::packet::{Header, ICMP, ICMPV6, IPV4_IN_IP, IPV6_IN_IP, Inner, TCP};
-pub(crate) use self::policy::{Policy, RuleSet, Rules, Zone};
+use hip_tunnel::{Policy, RuleSet, Rules, Zone};
 
 const FIN: u8 = 0x01;
 const SYN: u8 = 0x02;
@@ -109,7 +108,7 @@ impl Filter {
             Some((last, zones)) if last == addresses => zones,
             _ => self.last_zones.insert((addresses, self.policy.zones_of(addresses))).1,
         });
-        rules.permits(flow, zones)
+        rules.permits(flow.protocol, flow.ports[0], flow.addresses.map(|[ours, _]| ours), zones)
     }
 
     /// Takes ESP's Next Header and payload, from `peer`.

@@ -1,12 +1,15 @@
 //! Finding the longest prefix that holds an address.
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
+use alloc::collections::BTreeMap;
+use core::net::IpAddr;
 
 use ipnet::IpNet;
 
+use std::collections::HashMap;
+
+/// A value for each of some networks.
 #[derive(Clone, PartialEq)]
-pub(crate) struct PrefixMap<T> {
+pub struct PrefixMap<T> {
     values: HashMap<IpNet, T>,
     /// How many networks have each prefix length: for IPv6, and for IPv4.
     lengths: [BTreeMap<u8, usize>; 2],
@@ -19,12 +22,13 @@ impl<T> Default for PrefixMap<T> {
 }
 
 impl<T: Copy> PrefixMap<T> {
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it has no network.
+    pub fn is_empty(&self) -> bool {
         self.values.is_empty()
     }
 
-    /// `None` removes the network.
-    pub(crate) fn set(&mut self, network: IpNet, value: Option<T>) {
+    /// Gives a network its value. `None` removes the network.
+    pub fn set(&mut self, network: IpNet, value: Option<T>) {
         let before = match value {
             Some(value) => self.values.insert(network, value),
             None => self.values.remove(&network),
@@ -35,8 +39,9 @@ impl<T: Copy> PrefixMap<T> {
         lengths.retain(|_, count| *count > 0);
     }
 
+    /// The value of the longest prefix that holds the address.
     #[inline]
-    pub(crate) fn get(&self, address: IpAddr) -> Option<T> {
+    pub fn get(&self, address: IpAddr) -> Option<T> {
         let lengths = self.lengths[usize::from(address.is_ipv4())].keys().rev();
         let mut networks = lengths.filter_map(|&len| IpNet::new(address, len).ok());
         networks.find_map(|network| self.values.get(&network.trunc()).copied())

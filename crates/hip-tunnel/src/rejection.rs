@@ -13,18 +13,22 @@ const MAX_IPV6_QUOTE_LEN: usize = 1280 - 48;
 
 /// Why an application's packet cannot go.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Rejection {
+pub enum Rejection {
+    /// The destination is not a peer of ours.
     UnknownPeer,
-    /// By the `allow` rules.
+    /// The `allow` rules forbid it.
     Prohibited,
+    /// The peer does not answer.
     Unreachable,
+    /// The source address is not ours to use.
     ForeignSource,
-    /// With the MTU that the application should use.
+    /// It does not fit the path. With the MTU that the application should use.
     TooBig(u32),
 }
 
 impl Rejection {
-    pub(super) fn label(self) -> &'static str {
+    /// A stable name for counters.
+    pub fn label(self) -> &'static str {
         match self {
             Self::UnknownPeer => "unknown_peer",
             Self::Prohibited => "not_allowed",
@@ -34,7 +38,8 @@ impl Rejection {
         }
     }
 
-    pub(super) fn answer(self, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
+    /// The ICMP error for a packet, unless the RFCs forbid one.
+    pub fn answer(self, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
         use {DestUnreachableCode as V6, DestUnreachableHeader as V4};
 
         let unreachable = Icmpv6Type::DestinationUnreachable;
@@ -76,7 +81,7 @@ fn ipv6_error(kind: Icmpv6Type, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
 }
 
 /// `None` where RFC 1122 §3.2.2 forbids an error.
-pub(super) fn ipv4_unreachable(code: DestUnreachableHeader, packet: &[u8]) -> Option<Vec<u8>> {
+pub fn ipv4_unreachable(code: DestUnreachableHeader, packet: &[u8]) -> Option<Vec<u8>> {
     let header = Ipv4HeaderSlice::from_slice(packet).ok()?;
     let is_error = header.protocol() == IpNumber::ICMP
         && packet
