@@ -7,7 +7,7 @@ use hip_config::policy::{Subscription, format_date};
 use hip_config::state::State;
 use hip_config::text::Printable;
 use hip_config::{
-    Address, Config, ConfigError, Editor, FirewallConfig, PeerChange, Roster, Subscriber,
+    Address, Config, ConfigError, Editor, FirewallConfig, PeerChange, Subscriber, SubscriberFile,
 };
 use hip_wire::{Hit, Keepalive};
 
@@ -17,7 +17,9 @@ const NEWCOMER: &str = "2001:22::f022";
 
 pub(crate) fn run(bytes: &[u8]) {
     let input = &mut Input(bytes);
-    input.pick(&[daemon, firewall, roster, state, value, edit_peers, edit_roster])(input.0)
+    input.pick(&[daemon, firewall, subscribers, state, value, edit_peers, edit_subscribers])(
+        input.0,
+    )
 }
 
 /// An error names a line that the file has.
@@ -36,8 +38,8 @@ fn firewall(bytes: &[u8]) {
     parse(bytes, FirewallConfig::parse);
 }
 
-fn roster(bytes: &[u8]) {
-    parse(bytes, Roster::parse);
+fn subscribers(bytes: &[u8]) {
+    parse(bytes, SubscriberFile::parse);
 }
 
 /// A new peer gets an alias of its own, and the others keep theirs.
@@ -112,17 +114,17 @@ fn edit_peers(bytes: &[u8]) {
     });
 }
 
-fn edit_roster(bytes: &[u8]) {
+fn edit_subscribers(bytes: &[u8]) {
     with_file(bytes, |path| {
-        let Ok(Roster(mut expected)) = Roster::load(path) else { return };
+        let Ok(SubscriberFile(mut expected)) = SubscriberFile::load(path) else { return };
         let subscription = Subscription { expires: Some(1 << 31), destinations: [].into() };
         let new =
             Subscriber { name: "newcomer".into(), hit: NEWCOMER.parse().unwrap(), subscription };
-        if Roster::add(path, &new).is_ok_and(|was_there| !was_there) {
+        if SubscriberFile::add(path, &new).is_ok_and(|was_there| !was_there) {
             expected.push(new);
-            let removed = Roster::remove(path, &expected[0].hit.to_string()).unwrap();
+            let removed = SubscriberFile::remove(path, &expected[0].hit.to_string()).unwrap();
             assert_eq!(expected.remove(0), removed);
-            assert_eq!(Roster::load(path).unwrap().0, expected);
+            assert_eq!(SubscriberFile::load(path).unwrap().0, expected);
         }
     });
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hip_config::policy::{self, Denial, List, Subscription};
-use hip_config::{Config, FirewallConfig, Ports, Roster, Scrutiny, parse_date};
+use hip_config::{Config, FirewallConfig, Ports, SubscriberFile, Verification, parse_date};
 use hip_wire::Hit;
 
 fn hit(text: &str) -> Hit {
@@ -82,8 +82,9 @@ fn a_day_lasts_to_its_end_however_it_is_written() {
         assert!(parse_date(text).is_err(), "{text}");
     }
     let entry = "[[subscriber]]\nname = 'Åsa Ö'\nhit = '2001:22::1'\n";
-    let parse =
-        |text: String| Roster::parse(&text, Path::new("p")).map_err(|error| error.to_string());
+    let parse = |text: String| {
+        SubscriberFile::parse(&text, Path::new("p")).map_err(|error| error.to_string())
+    };
     assert_eq!(
         parse(format!("{entry}expires = 2030-01-31")).unwrap().0[0].subscription.expires,
         Some(1_896_134_400)
@@ -103,7 +104,10 @@ fn the_firewalls_keys_are_read_and_their_mistakes_named() {
         FirewallConfig::parse(text, Path::new("dir/f")).map_err(|error| error.to_string())
     };
     let config = parse(&format!("{LEAST}legacy.dmz = 'eth2'\nallow = ['UDP/53', 'tcp/1-9']\nchallenge = false\ntoken = 'secret'")).unwrap();
-    assert_eq!((config.dmz.as_deref(), config.scrutiny), (Some("eth2"), Scrutiny::Signatures));
+    assert_eq!(
+        (config.dmz.as_deref(), config.verification),
+        (Some("eth2"), Verification::Signatures)
+    );
     assert_eq!(config.allow, [Ports::Udp(53..=53), Ports::Tcp(1..=9)]);
     assert_eq!(format!("{:?}", config.feed.sources), "[dir/list, https://example.org/p]");
     assert!(!format!("{config:?}").contains("secret"));

@@ -1,4 +1,5 @@
-//! Keeping the subscriber list fresh. Each source has a thread, so that a slow one holds up nothing.
+//! Fetches the subscriber list and keeps it up to date. Each source has a thread, so that a slow
+//! source does not delay the others.
 //!
 //! This crate's Rust API serves hipd and hipfw alone, and is not stable.
 
@@ -31,28 +32,28 @@ pub use self::expiry::ListClock;
 use self::expiry::{VERSION_1_LIFETIME, Version1Start};
 use hip_control::metrics::{Samples, metric, sample};
 
-/// Strangers can cause no more than one fetch in this time.
-const HURRY_INTERVAL: Duration = Duration::from_secs(5);
+/// Unknown hosts can trigger at most one fetch in this time.
+const MIN_REQUEST_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The wait for a list's end sees neither a suspend nor a change of the date, so it is cut this short.
-const REVIEW_INTERVAL: u64 = 10;
+/// In seconds. A timer notices neither a suspend nor a change of the date, so expiry is also polled.
+const EXPIRY_CHECK_INTERVAL: u64 = 10;
 
 /// Its threads end when it is dropped.
 pub struct ListFeed {
     shared: Arc<Shared>,
     state: watch::Receiver<State>,
-    nudges: Vec<mpsc::SyncSender<()>>,
-    hurried_at: Option<Instant>,
-    review_at: Instant,
-    /// The last warning of the list's end that was logged.
+    triggers: Vec<mpsc::SyncSender<()>>,
+    requested_at: Option<Instant>,
+    expiry_check_at: Instant,
+    /// The last expiry warning that was logged.
     logged: Option<String>,
 }
 
 struct Shared {
     settings: Feed,
     state: watch::Sender<State>,
-    /// Held while a list is taken, so that the cache never goes back.
-    taking: Mutex<()>,
+    /// Held while a new list is stored, so that an older one cannot overwrite it in the cache.
+    update_lock: Mutex<()>,
 }
 
 struct State {
@@ -115,20 +116,23 @@ impl ListFeed {
         };
         state.bound_version_1();
         let (sender, state) = watch::channel(state);
-        let shared =
-            Arc::new(Shared { settings: settings.clone(), state: sender, taking: Mutex::new(()) });
+        let shared = Arc::new(Shared {
+            settings: settings.clone(),
+            state: sender,
+            update_lock: Mutex::new(()),
+        });
 
-        let mut nudges = Vec::new();
+        let mut triggers = Vec::new();
         for (index, source) in settings.sources.iter().enumerate() {
-            let (nudge, nudged) = mpsc::sync_channel(1);
+            let (trigger, triggered) = mpsc::sync_channel(1);
             match source {
                 ListSource::File(_) => shared.check(index),
-                ListSource::Web(_) => nudge.send(())?,
+                ListSource::Web(_) => trigger.send(())?,
             }
-            nudges.push(nudge);
+            triggers.push(trigger);
             let shared = shared.clone();
             let keep_checking = move || {
-                while nudged.recv_timeout(shared.settings.refresh)
+                while triggered.recv_timeout(shared.settings.refresh)
                     != Err(RecvTimeoutError::Disconnected)
                 {
                     shared.check(index);
@@ -140,9 +144,9 @@ impl ListFeed {
         Ok(Self {
             shared,
             state,
-            nudges,
-            hurried_at: None,
-            review_at: Instant::now(),
+            triggers,
+            requested_at: None,
+            expiry_check_at: Instant::now(),
             logged: None,
         })
     }
@@ -151,7 +155,7 @@ impl ListFeed {
         self.state.borrow().list.clone()
     }
 
-    /// Gives the date by which to judge [`Self::list`].
+    /// Gives the date against which to check [`Self::list`].
     pub fn clock(&self) -> ListClock {
         self.state.borrow().clock
     }
@@ -161,36 +165,37 @@ impl ListFeed {
     pub async fn refreshed(&mut self) {
         loop {
             // We hold the sender too, so only the time can run out.
-            let changed = tokio::time::timeout_at(self.review_at.into(), self.state.changed());
+            let changed =
+                tokio::time::timeout_at(self.expiry_check_at.into(), self.state.changed());
             let is_checked = changed.await.is_ok();
-            if self.review() || is_checked {
+            if self.check_expiry() || is_checked {
                 return;
             }
         }
     }
 
-    /// Returns whether the list has come nearer to its end.
-    fn review(&mut self) -> bool {
+    /// Returns whether the expiry warning has changed.
+    fn check_expiry(&mut self) -> bool {
         self.shared.state.send_if_modified(|state| {
             state.bound_version_1();
             false
         });
         let (list, date) = (self.list(), self.clock().date());
         let left = list.expires.map(|end| end.saturating_sub(date)).filter(|&left| left > 0);
-        let wait = left.unwrap_or(REVIEW_INTERVAL).min(REVIEW_INTERVAL);
-        self.review_at = Instant::now() + Duration::from_secs(wait);
+        let wait = left.unwrap_or(EXPIRY_CHECK_INTERVAL).min(EXPIRY_CHECK_INTERVAL);
+        self.expiry_check_at = Instant::now() + Duration::from_secs(wait);
         let warning = expiry::warning(&list, date);
-        let is_news = warning != self.logged;
-        warning.iter().filter(|_| is_news).for_each(|warning| warn!("{warning}"));
+        let is_new = warning != self.logged;
+        warning.iter().filter(|_| is_new).for_each(|warning| warn!("{warning}"));
         self.logged = warning;
-        is_news
+        is_new
     }
 
-    /// For when an unknown host asks: it may have just subscribed.
-    pub fn hurry(&mut self) {
-        if self.hurried_at.is_none_or(|at| at.elapsed() >= HURRY_INTERVAL) {
-            self.hurried_at = Some(Instant::now());
-            self.nudges.iter().for_each(|nudge| _ = nudge.try_send(()));
+    /// Checks all sources now. Call it when an unknown host connects, since it may have just subscribed.
+    pub fn request_refresh(&mut self) {
+        if self.requested_at.is_none_or(|at| at.elapsed() >= MIN_REQUEST_INTERVAL) {
+            self.requested_at = Some(Instant::now());
+            self.triggers.iter().for_each(|trigger| _ = trigger.try_send(()));
         }
     }
 
@@ -286,7 +291,7 @@ impl Shared {
 
     fn fetch(&self, source: &ListSource) -> Result<()> {
         let Feed { signer, cache, .. } = &self.settings;
-        // While the cache is behind, the list in force is worth reading again.
+        // While the cache is behind, the current list is fetched again so that it can be stored.
         let serial = || {
             let state = self.state.borrow();
             state.list.serial - u64::from(state.cached < state.list.serial)
@@ -300,7 +305,7 @@ impl Shared {
             #[cfg(not(feature = "http"))]
             ListSource::Web(_) => return ensure_supported(source),
         };
-        let _taking = self.taking.lock();
+        let _guard = self.update_lock.lock();
         let is_wanted = |(list, _): &(List, _)| list.serial > serial() && !self.state.is_closed();
         let Some((list, bytes)) = newer?.filter(is_wanted) else { return Ok(()) };
         let stored = policy::store(cache, &bytes);
@@ -317,7 +322,7 @@ impl Shared {
             }
             match &problem {
                 None => state.cached = list.serial,
-                Some(news) if problem != state.cache_problem => warn!("{news}"),
+                Some(text) if problem != state.cache_problem => warn!("{text}"),
                 Some(_) => {}
             }
             (state.list, state.cache_problem) = (list.into(), problem);

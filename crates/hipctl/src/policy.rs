@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context as _, Result, ensure};
 use hip_config::identity;
 use hip_config::policy::{self, Subscription, format_date};
-use hip_config::{Roster, Subscriber};
+use hip_config::{Subscriber, SubscriberFile};
 use serde_json::{Value, json};
 
 use crate::arguments::PolicyVerb;
@@ -17,10 +17,12 @@ pub(crate) fn run(context: &Context, file: &Path, verb: PolicyVerb) -> Result<()
         PolicyVerb::Add { name, hit, expires, destinations } => {
             let subscription = Subscription { expires, destinations: destinations.into() };
             let subscriber = Subscriber { name, hit, subscription };
-            (if Roster::add(file, &subscriber)? { "Changed" } else { "Added" }, subscriber)
+            (if SubscriberFile::add(file, &subscriber)? { "Changed" } else { "Added" }, subscriber)
         }
-        PolicyVerb::Remove { subscriber } => ("Removed", Roster::remove(file, &subscriber)?),
-        PolicyVerb::List => return list(context, &Roster::load(file)?),
+        PolicyVerb::Remove { subscriber } => {
+            ("Removed", SubscriberFile::remove(file, &subscriber)?)
+        }
+        PolicyVerb::List => return list(context, &SubscriberFile::load(file)?),
         PolicyVerb::Sign { key, out, serial, valid_for } => {
             return sign(context, file, &key, &out, serial, valid_for);
         }
@@ -51,7 +53,7 @@ fn describe(subscriber: &Subscriber) -> Value {
     })
 }
 
-fn list(context: &Context, Roster(all): &Roster) -> Result<()> {
+fn list(context: &Context, SubscriberFile(all): &SubscriberFile) -> Result<()> {
     let row = |subscriber: &Subscriber| {
         let expires = subscriber.subscription.expires.map(format_date).unwrap_or_default();
         [
@@ -75,7 +77,8 @@ fn sign(
     serial: Option<u64>,
     valid_for: u64,
 ) -> Result<()> {
-    let (Roster(all), date, shown) = (Roster::load(file)?, policy::date(), out.display());
+    let (SubscriberFile(all), date, shown) =
+        (SubscriberFile::load(file)?, policy::date(), out.display());
     ensure!(
         date >= policy::EARLIEST_DATE,
         "the clock shows {}, so the list would have expired already; set the clock",

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hip_config::Scrutiny;
+use hip_config::Verification;
 use hip_config::policy::List;
 use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::codec::param::{EchoRequestSigned, EchoResponseSigned, EspInfo, HostId, ParamType};
@@ -25,7 +25,7 @@ const SPARE_KEYS: usize = 512;
 
 pub struct Judge {
     provider: Box<dyn Provider>,
-    pub scrutiny: Scrutiny,
+    pub verification: Verification,
     pub list: Arc<List>,
     challenger: Challenger,
     limit: Limit,
@@ -67,7 +67,7 @@ impl Judge {
         let hash = provider.hash(HitSuite::RSA_SHA256).ok_or(CryptoError::Unsupported)?;
         Ok(Self {
             provider: Box::new(provider),
-            scrutiny: Scrutiny::Challenge,
+            verification: Verification::Challenge,
             list: Arc::default(),
             challenger: Challenger::new(hash, random),
             limit: Limit::default(),
@@ -106,7 +106,7 @@ impl Judge {
             && !has(ParamType::HOST_ID)
             && packet.get()?.is_some_and(|EchoRequestSigned(echo)| echo.len() > MAX_NONCE_LEN);
         let is_due = match kind {
-            _ if self.scrutiny < Scrutiny::Challenge || is_probe => false,
+            _ if self.verification < Verification::Challenge || is_probe => false,
             PacketType::R1 | PacketType::I2 => true,
             PacketType::UPDATE => {
                 !self.pairs.get(parties).is_some_and(|pair| pair.knows_receiver(parties))
@@ -138,7 +138,7 @@ impl Judge {
         }
         let shown = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
         shown.iter().try_for_each(|key| packet.verify_sender(&*self.provider, key))?;
-        if self.scrutiny < Scrutiny::Signatures {
+        if self.verification < Verification::Signatures {
             return Ok(());
         }
         if shown.is_none() && packet.kind() == PacketType::I2 {
@@ -164,8 +164,8 @@ impl Judge {
         match packet.kind() {
             PacketType::I2 | PacketType::R2 | PacketType::UPDATE => {
                 let Some(info) = packet.get::<EspInfo>()? else { return Ok(()) };
-                let proof = match self.scrutiny {
-                    Scrutiny::Challenge => self.challenger.answered(now, packet, parties),
+                let proof = match self.verification {
+                    Verification::Challenge => self.challenger.answered(now, packet, parties),
                     _ => Some(self.challenger.stamp(now)),
                 };
                 proof.map(|_| self.pairs.make_room(parties)).transpose()?;

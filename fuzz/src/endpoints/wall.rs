@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use hip_config::Scrutiny;
+use hip_config::Verification;
 use hip_config::policy::{self, List, Subscription};
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{Datagram, secs};
@@ -60,11 +60,11 @@ fn side(address: IpAddr) -> Side {
 impl Wall {
     pub(super) fn new(input: &mut Input<'_>) -> Self {
         let mut judge = Judge::new(Stub, &mut SeededRandom::new(input.byte().into())).unwrap();
-        judge.scrutiny = input.pick(&[
-            Scrutiny::Challenge,
-            Scrutiny::Challenge,
-            Scrutiny::Signatures,
-            Scrutiny::Hits,
+        judge.verification = input.pick(&[
+            Verification::Challenge,
+            Verification::Challenge,
+            Verification::Signatures,
+            Verification::Hits,
         ]);
         judge.list = LISTS[0].clone();
         Self { judge, date: 0, open: HashSet::new() }

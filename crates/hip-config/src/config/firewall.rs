@@ -34,7 +34,7 @@ pub struct FirewallConfig {
     /// What clients may reach on the router itself.
     pub allow: Vec<Ports>,
     pub port: u16,
-    pub scrutiny: Scrutiny,
+    pub verification: Verification,
     pub idle_timeout: Duration,
     pub socket: PathBuf,
     pub metrics: Option<SocketAddr>,
@@ -42,9 +42,9 @@ pub struct FirewallConfig {
     pub feed: Feed,
 }
 
-/// How much a packet must prove. Each includes those before it.
+/// What the firewall verifies of each HIP packet. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Scrutiny {
+pub enum Verification {
     Hits,
     Signatures,
     Challenge,
@@ -73,7 +73,7 @@ impl FirewallConfig {
             dmz: legacy(&top)?,
             allow: ports::allow(&top)?.unwrap_or_default(),
             port: UDP_PORT,
-            scrutiny: scrutiny(&top)?,
+            verification: verification(&top)?,
             idle_timeout: Duration::from_secs(20 * 60),
             socket: DEFAULT_FIREWALL_SOCKET.into(),
             metrics: top.get("metrics", listener)?,
@@ -100,14 +100,14 @@ fn legacy(top: &Section<'_>) -> Result<Option<String>, ConfigError> {
     table.map(|table| table.require("dmz", |value| interface(string(value)?))).transpose()
 }
 
-fn scrutiny(top: &Section<'_>) -> Result<Scrutiny, ConfigError> {
+fn verification(top: &Section<'_>) -> Result<Verification, ConfigError> {
     match (top.get("signatures", boolean)?, top.get("challenge", boolean)?) {
         (Some(false), Some(true)) => {
             Err(top.error("challenge", "it needs signatures = true".into()))
         }
-        (Some(false), _) => Ok(Scrutiny::Hits),
-        (_, Some(false)) => Ok(Scrutiny::Signatures),
-        _ => Ok(Scrutiny::Challenge),
+        (Some(false), _) => Ok(Verification::Hits),
+        (_, Some(false)) => Ok(Verification::Signatures),
+        _ => Ok(Verification::Challenge),
     }
 }
 

@@ -10,8 +10,8 @@ mod gateway;
 mod parse;
 mod peers;
 mod ports;
-mod roster;
 mod section;
+mod subscribers;
 mod table_file;
 mod uplinks;
 mod values;
@@ -33,11 +33,13 @@ pub use self::confine::Confine;
 pub use self::edit::{Editor, PeerChange};
 pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
-    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Scrutiny,
+    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Verification,
 };
 pub use self::gateway::{Gateway, PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
-pub use self::roster::{Roster, Subscriber, parse_date, parse_lifetime, parse_subscriber_name};
 pub use self::section::ConfigError;
+pub use self::subscribers::{
+    Subscriber, SubscriberFile, parse_date, parse_lifetime, parse_subscriber_name,
+};
 pub use self::uplinks::Uplinks;
 pub use self::values::{
     Address, keepalive_name, parse_compat, parse_hit, parse_host_name, parse_keepalive, parse_name,

@@ -12,7 +12,7 @@ use netlink_packet_core::{
 use netlink_sys::{Socket, SocketAddr};
 
 pub use self::link::LinkMessage;
-pub use self::monitor::{Monitor, News};
+pub use self::monitor::{Monitor, Notification};
 
 /// The kernel refuses a datagram that is longer than the send buffer, which has at least this.
 const SURELY_FITS: usize = 64 * 1024;

@@ -1,4 +1,4 @@
-//! Hearing of changes to the network, or to nftables.
+//! Notifications of changes to the network, or to nftables.
 
 use std::io;
 
@@ -30,12 +30,12 @@ const MESSAGES_PER_TURN: usize = 1024;
 pub struct Monitor {
     socket: Socket,
     readable: Readable,
-    /// The only table of interest, and the netlink port whose changes to it are no news.
+    /// The only table of interest, and the netlink port whose changes to it are ignored.
     table: Option<(&'static str, u32)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum News {
+pub enum Notification {
     /// The kernel has dropped messages, so anything may have changed.
     Overflow,
     Change,
@@ -68,18 +68,22 @@ impl Monitor {
     }
 
     /// The caller reads the whole state afterwards, so what the messages say does not matter.
-    pub async fn changed(&self) -> News {
-        let mut news = None;
-        while news.is_none() {
-            news = self.readable.read_with(|| self.receive()).await.unwrap_or(Some(News::Overflow));
+    pub async fn changed(&self) -> Notification {
+        let mut notification = None;
+        while notification.is_none() {
+            notification = self
+                .readable
+                .read_with(|| self.receive())
+                .await
+                .unwrap_or(Some(Notification::Overflow));
         }
         let more = (0..MESSAGES_PER_TURN).map_while(|_| self.receive().ok());
-        more.chain([news]).flatten().max().unwrap_or(News::Overflow)
+        more.chain([notification]).flatten().max().unwrap_or(Notification::Overflow)
     }
 
-    fn receive(&self) -> io::Result<Option<News>> {
+    fn receive(&self) -> io::Result<Option<Notification>> {
         let (datagram, _) = self.socket.recv_from_full()?;
-        let is_news = self.table.is_none_or(|(name, own_port)| {
+        let is_relevant = self.table.is_none_or(|(name, own_port)| {
             netlink::split::<Message>(&datagram).any(|message| {
                 let NetlinkPayload::InnerMessage(inner) = message.payload else { return false };
                 // Each kind of message has its table's name first.
@@ -87,6 +91,6 @@ impl Monitor {
                     && inner.attributes.get(1).is_some_and(|table| table.to_text() == name)
             })
         });
-        Ok(is_news.then_some(News::Change))
+        Ok(is_relevant.then_some(Notification::Change))
     }
 }

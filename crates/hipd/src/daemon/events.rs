@@ -128,7 +128,7 @@ impl Daemon {
             Event::Closed { peer, reason, .. } => (peer, Notable, "closed", reason.to_string()),
             Event::Refused { peer, path, reason, .. } => {
                 if let (DropReason::NotAllowed, Some(feed)) = (reason, &mut self.feed) {
-                    feed.hurry();
+                    feed.request_refresh();
                 }
                 let is_news = self.journal.note_refusal(peer, path.remote, reason);
                 let importance = if reason == DropReason::Cloned { Trouble } else { Notable };

@@ -6,7 +6,7 @@ use crate::Change;
 use anyhow::{Context, Result};
 use hip_control::clock;
 use hip_control::journal::Importance;
-use hip_linux::netlink::News;
+use hip_linux::netlink::Notification;
 
 use tracing::warn;
 
@@ -46,8 +46,8 @@ impl Daemon {
     }
 
     /// A firewall script that flushes the ruleset takes our tables with it.
-    pub(super) fn defend_tables(&mut self, news: News) -> Result<()> {
-        if news == News::Overflow && self.filter.is_intact() {
+    pub(super) fn defend_tables(&mut self, notification: Notification) -> Result<()> {
+        if notification == Notification::Overflow && self.filter.is_intact() {
             return Ok(());
         }
         self.install()?;

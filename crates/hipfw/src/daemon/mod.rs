@@ -108,7 +108,7 @@ async fn serve(config_path: &Path) -> Result<()> {
             rung = alarm.wait_until(Some(deadline)) => rung.context("the timer failed")?,
             () = daemon.feed.refreshed() => daemon.sweep()?,
             _ = link_monitor.changed() => daemon.follow_links()?,
-            news = table_monitor.changed() => daemon.defend_tables(news)?,
+            notification = table_monitor.changed() => daemon.defend_tables(notification)?,
             Some(call) = calls.recv() => daemon.handle_call(call),
             _ = hangup.recv() => drop(daemon.reload()),
             _ = terminate.recv() => break,
@@ -131,7 +131,7 @@ impl Daemon {
         let confined = confine::enter(&config.confine, &needs(&config_path, &config), true)?;
         let feed = ListFeed::start(&config.feed, None)?;
         let mut judge = Judge::new(Verifier, &mut SystemRandom::new()?)?;
-        (judge.scrutiny, judge.list) = (config.scrutiny, feed.list());
+        (judge.verification, judge.list) = (config.verification, feed.list());
         Ok(Self {
             config_path,
             config,

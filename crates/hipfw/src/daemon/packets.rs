@@ -55,7 +55,7 @@ impl Daemon {
             refusal,
             Refusal::Denied(_, Denial::NotSubscribed | Denial::Expired | Denial::ListExpired)
         ) {
-            self.feed.hurry();
+            self.feed.request_refresh();
         }
         let is_receiver = matches!(refusal, Refusal::Denied(hit, _) if hit != packet.sender());
         let (hit, end) = if is_receiver { (packet.receiver(), 1) } else { (packet.sender(), 0) };

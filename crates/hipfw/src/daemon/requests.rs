@@ -1,7 +1,7 @@
 //! What hipctl asks for.
 
 use anyhow::Result;
-use hip_config::{FirewallConfig, Scrutiny};
+use hip_config::{FirewallConfig, Verification};
 use hip_control::journal::Importance;
 use hip_control::metrics::{metric, sample};
 use hip_control::protocol::{FirewallStatus, Reloaded, Request, Response};
@@ -51,7 +51,7 @@ impl Daemon {
             FirewallConfig { socket, metrics, confine, ..loaded },
         );
         self.install().inspect_err(|_| self.config = old)?;
-        (self.feed, self.judge.scrutiny) = (feed, self.config.scrutiny);
+        (self.feed, self.judge.verification) = (feed, self.config.verification);
         self.sweep()?;
         let changed = fixed.into_iter().filter(|&(_, is_changed)| is_changed);
         Ok(Reloaded {
@@ -61,10 +61,12 @@ impl Daemon {
     }
 
     pub(super) fn lenience(&self) -> Option<String> {
-        Some(String::from(match self.config.scrutiny {
-            Scrutiny::Hits => "signatures = false: whoever knows a subscriber's HIT gets through",
-            Scrutiny::Signatures => "challenge = false: a recorded handshake gets through",
-            Scrutiny::Challenge => return None,
+        Some(String::from(match self.config.verification {
+            Verification::Hits => {
+                "signatures = false: whoever knows a subscriber's HIT gets through"
+            }
+            Verification::Signatures => "challenge = false: a recorded handshake gets through",
+            Verification::Challenge => return None,
         }))
     }
 

@@ -1,6 +1,6 @@
 //! What strangers get from the judge.
 
-use hip_config::Scrutiny;
+use hip_config::Verification;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, B, Datagram, Sim, millis, secs};
 use hip_wire::codec::packet::{Builder, PacketType};
@@ -20,9 +20,11 @@ fn play(sim: &Sim, wall: &Wall, recording: &[Datagram]) {
 
 #[test]
 fn a_recording_opens_nothing_again_here_or_elsewhere_and_that_is_the_challenges_doing() {
-    for (scrutiny, opens) in [(Scrutiny::Challenge, false), (Scrutiny::Signatures, true)] {
+    for (verification, opens) in
+        [(Verification::Challenge, false), (Verification::Signatures, true)]
+    {
         let mut sim = Sim::pair(1);
-        let wall = Wall::with(&mut sim, scrutiny, &[A]);
+        let wall = Wall::with(&mut sim, verification, &[A]);
         sim.establish(A, B);
         sim.set_addresses(A, &["192.168.1.7"]);
         sim.run_for(secs(1));
@@ -40,7 +42,7 @@ fn a_recording_opens_nothing_again_here_or_elsewhere_and_that_is_the_challenges_
             datagram
         };
         let moved: Vec<Datagram> = recording.iter().cloned().map(at_stranger).collect();
-        let other = Wall::with(&mut sim, scrutiny, &[A]);
+        let other = Wall::with(&mut sim, verification, &[A]);
         for (wall, recording) in [(&wall, &moved), (&wall, &recording), (&other, &recording)] {
             play(&sim, wall, recording);
             assert_eq!(!wall.state().open.is_empty(), opens);

@@ -1,6 +1,6 @@
 //! What honest hosts get from the judge.
 
-use hip_config::Scrutiny;
+use hip_config::Verification;
 use hip_config::policy::{Denial, Subscription};
 use hip_testkit::sim::{A, B, Faults, HUB, Sim, config, millis, secs};
 use hip_wire::codec::packet::PacketType;
@@ -162,21 +162,21 @@ fn between_two_clients_both_must_subscribe() {
         let mut sim = Sim::pair(8);
         sim.set_addresses(B, &["192.168.1.8"]);
         sim.introduce(A, B, |_| {});
-        let _wall = Wall::with(&mut sim, Scrutiny::Challenge, subscribers);
+        let _wall = Wall::with(&mut sim, Verification::Challenge, subscribers);
         assert_eq!(sim.traffic_flows(A, B, secs(1)), passes);
     }
 }
 
 #[test]
 fn an_encrypted_identity_is_refused_unless_signatures_go_unchecked() {
-    for scrutiny in [Scrutiny::Challenge, Scrutiny::Signatures, Scrutiny::Hits] {
+    for verification in [Verification::Challenge, Verification::Signatures, Verification::Hits] {
         let mut hiding = config();
         hiding.encrypt_identity = true;
         let mut sim = Sim::pair_with(9, hiding, config());
-        let wall = Wall::with(&mut sim, scrutiny, &[A]);
+        let wall = Wall::with(&mut sim, verification, &[A]);
         sim.connect(A, B);
         sim.run_for(secs(1));
-        let is_lenient = scrutiny == Scrutiny::Hits;
+        let is_lenient = verification == Verification::Hits;
         assert_eq!(sim.state(B, A) == State::Established, is_lenient);
         assert_eq!(wall.state().refusals.contains(&Refusal::EncryptedIdentity), !is_lenient);
     }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-use hip_config::Scrutiny;
+use hip_config::Verification;
 use hip_config::policy::{self, List, Subscription};
 use hip_crypto::DefaultProvider;
 use hip_testkit::SeededRandom;
@@ -41,14 +41,14 @@ pub(crate) struct Wall(Rc<RefCell<State>>);
 impl Wall {
     /// A new one, which knows nothing but that [`A`] subscribes.
     pub(crate) fn erect(sim: &mut Sim) -> Self {
-        Self::with(sim, Scrutiny::Challenge, &[A])
+        Self::with(sim, Verification::Challenge, &[A])
     }
 
-    pub(crate) fn with(sim: &mut Sim, scrutiny: Scrutiny, subscribers: &[usize]) -> Self {
+    pub(crate) fn with(sim: &mut Sim, verification: Verification, subscribers: &[usize]) -> Self {
         let mut judge =
             Judge::new(DefaultProvider, &mut SeededRandom::new(sim.random.u64(..))).unwrap();
         let entries = subscribers.iter().map(|&host| (sim[host].hit, Subscription::default()));
-        (judge.scrutiny, judge.list) = (scrutiny, list(entries.collect()).into());
+        (judge.verification, judge.list) = (verification, list(entries.collect()).into());
         let state = State {
             judge,
             open: HashSet::new(),

@@ -26,9 +26,9 @@ pub struct Subscriber {
 }
 
 #[derive(Debug)]
-pub struct Roster(pub Vec<Subscriber>);
+pub struct SubscriberFile(pub Vec<Subscriber>);
 
-impl Roster {
+impl SubscriberFile {
     pub fn load(path: &Path) -> Result<Self> {
         let text = read_text(path)
             .with_context(|| format!("cannot read the {KIND} {}", path.display()))?;
@@ -59,38 +59,38 @@ impl Roster {
 
     /// The same name with the same HIT gets the new terms. Returns whether it was there.
     pub fn add(path: &Path, new: &Subscriber) -> Result<bool> {
-        let (mut file, roster) = Self::open(path)?;
-        let namesake = roster.0.iter().position(|old| old.is_named(&new.name));
-        let twin = roster.0.iter().position(|old| old.hit == new.hit);
-        file.text = match (namesake, twin) {
+        let (mut file, subscribers) = Self::open(path)?;
+        let same_name = subscribers.0.iter().position(|old| old.is_named(&new.name));
+        let same_hit = subscribers.0.iter().position(|old| old.hit == new.hit);
+        file.text = match (same_name, same_hit) {
             (None, None) => file.with_added(|table| new.write_to(table))?,
-            (Some(index), _) if namesake == twin => {
+            (Some(index), _) if same_name == same_hit => {
                 file.with_changed(index, |table| new.write_to(table))?
             }
             (Some(_), _) => bail!("{} is subscribed with another HIT; remove that first", new.name),
-            (None, Some(index)) => bail!("{} already has this HIT", roster.0[index].name),
+            (None, Some(index)) => bail!("{} already has this HIT", subscribers.0[index].name),
         };
         Self::parse(&file.text, path).context("this change would make the policy file invalid")?;
-        file.save(0o600).map(|()| twin.is_some())
+        file.save(0o600).map(|()| same_hit.is_some())
     }
 
     pub fn remove(path: &Path, name_or_hit: &str) -> Result<Subscriber> {
-        let (mut file, mut roster) = Self::open(path)?;
+        let (mut file, mut subscribers) = Self::open(path)?;
         let hit = parse_hit(name_or_hit).ok();
         let index =
-            roster.0.iter().position(|old| Some(old.hit) == hit || old.is_named(name_or_hit));
+            subscribers.0.iter().position(|old| Some(old.hit) == hit || old.is_named(name_or_hit));
         let index = index.with_context(|| {
             format!("there is no subscriber {name_or_hit:?} in {}", path.display())
         })?;
         file.text = file.without(index)?;
-        file.save(0o600).map(|()| roster.0.swap_remove(index))
+        file.save(0o600).map(|()| subscribers.0.swap_remove(index))
     }
 
     fn open(path: &Path) -> Result<(TableFile, Self)> {
         let file = TableFile::open(path, KIND, "subscriber")?;
-        let roster =
+        let subscribers =
             Self::parse(&file.text, path).context("the policy file needs mending first")?;
-        Ok((file, roster))
+        Ok((file, subscribers))
     }
 }
 
