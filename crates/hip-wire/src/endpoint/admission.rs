@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::net::{IpAddr, Ipv6Addr};
 
-use super::defence::{Account, Standing};
+use super::defence::{Account, HostClass};
 use super::timing::SourceKey;
 use super::{Accept, CloseReason, Endpoint};
 use crate::codec::packet::Packet;
@@ -20,22 +20,22 @@ impl Endpoint {
         self.peers.contains_key(&peer) || (self.is_guest)(peer)
     }
 
-    pub(super) fn standing(&self, peer: Hit, address: IpAddr) -> Standing {
-        let is_favoured = || self.favoured_address(peer) == Some(address);
+    pub(super) fn class(&self, peer: Hit, address: IpAddr) -> HostClass {
+        let is_trusted = || self.trusted_address(peer) == Some(address);
         match (self.is_known(peer), self.host.config.accept == Accept::Any) {
-            (true, _) if is_favoured() => Standing::Familiar,
-            (true, _) => Standing::Known,
-            (false, true) if is_favoured() => Standing::Returning,
-            (false, true) => Standing::Stranger,
-            (false, false) => Standing::Unwelcome,
+            (true, _) if is_trusted() => HostClass::TrustedKnown,
+            (true, _) => HostClass::Known,
+            (false, true) if is_trusted() => HostClass::TrustedStranger,
+            (false, true) => HostClass::Stranger,
+            (false, false) => HostClass::Denied,
         }
     }
 
     /// For an I2 that answers a puzzle of ours and fails. Its sender receives at that address.
-    pub(super) fn end_favour(&mut self, peer: Hit, address: IpAddr) {
-        if self.favoured_address(peer) == Some(address) {
-            self.acquaintances.end_favour(peer);
-            self.associations.entry(peer).and_modify(|known| known.is_favoured = false);
+    pub(super) fn revoke_trust(&mut self, peer: Hit, address: IpAddr) {
+        if self.trusted_address(peer) == Some(address) {
+            self.recent_hosts.revoke_trust(peer);
+            self.associations.entry(peer).and_modify(|known| known.is_trusted = false);
         }
     }
 
@@ -56,7 +56,7 @@ impl Endpoint {
     /// A guest's signed packets are paid for by the source from which it connected.
     pub(super) fn admit_signed(&mut self, packet: &Packet<'_>) -> Result<(), DropReason> {
         let peer = packet.sender();
-        let payer = self.associations.get(&peer).and_then(|association| {
+        let account = self.associations.get(&peer).and_then(|association| {
             let source = association.guest_of.filter(|_| !self.peers.contains_key(&peer))?;
             association.session.as_ref()?.channel.verify_mac(packet).ok()?;
             Some(match self.is_known(peer) {
@@ -64,7 +64,7 @@ impl Endpoint {
                 false => Account::Source { source, is_known: false },
             })
         });
-        payer.map_or(Ok(()), |payer| self.host.defence.admit_work(self.host.now, payer))
+        account.map_or(Ok(()), |account| self.host.defence.admit_work(self.host.now, account))
     }
 
     pub(super) fn close_unadmitted(&mut self, peers: Vec<Hit>) {
@@ -76,10 +76,10 @@ impl Endpoint {
         }
     }
 
-    fn favoured_address(&self, peer: Hit) -> Option<IpAddr> {
+    fn trusted_address(&self, peer: Hit) -> Option<IpAddr> {
         match self.associations.get(&peer).filter(|association| association.session.is_some()) {
-            Some(association) => association.favoured_address(),
-            None => self.acquaintances.favoured_address(self.host.now, peer),
+            Some(association) => association.trusted_address(),
+            None => self.recent_hosts.trusted_address(self.host.now, peer),
         }
     }
 }

@@ -7,10 +7,10 @@ use core::net::IpAddr;
 use core::time::Duration;
 
 use super::channel::Channel;
-use super::clones::CloneWatch;
 use super::close::{self, Closing};
-use super::dial::Dial;
 use super::gate::Gate;
+use super::handshake::CloneDetector;
+use super::handshake::Dial;
 use super::host::Host;
 use super::notify;
 use super::session::{Session, Verdict, read_locators};
@@ -30,7 +30,7 @@ const LINGER: Duration = Duration::from_secs(10);
 /// Before a persistent peer is dialled again, lest two hosts open and close without a pause.
 const REDIAL_PAUSE: Duration = Duration::from_secs(1);
 /// How long a silent session gets on a new path before a new exchange is tried there.
-const REVIVAL_PAUSE: Duration = Duration::from_secs(2);
+const RECOVERY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_DIAL_PATHS: usize = 32;
 
 /// A session outlasts the peer's silence while a new exchange is tried, in case the peer was only
@@ -46,12 +46,12 @@ pub(super) struct Association {
     /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
     pub(super) spent_serial: u64,
     /// Whether it may have an easy puzzle: until a bad I2, after each base exchange.
-    pub(super) is_favoured: bool,
+    pub(super) is_trusted: bool,
     /// Where the session that has just ended was, for the endpoint to note.
-    pub(super) parted_from: Option<IpAddr>,
+    pub(super) closed_at_address: Option<IpAddr>,
     /// The source against whose share it counts, if it came as a guest.
     pub(super) guest_of: Option<SourceKey>,
-    clones: CloneWatch,
+    clones: CloneDetector,
     pub(super) gate: Gate,
     network_epoch: u64,
     forget_at: Option<Instant>,
@@ -74,10 +74,10 @@ impl Association {
             closing: None,
             last_path,
             spent_serial,
-            is_favoured: false,
-            parted_from: None,
+            is_trusted: false,
+            closed_at_address: None,
             guest_of: None,
-            clones: CloneWatch::default(),
+            clones: CloneDetector::default(),
             gate: Gate::default(),
             network_epoch: 0,
             forget_at: None,
@@ -98,8 +98,8 @@ impl Association {
         self.session.as_deref().filter(|session| session.is_responsive())
     }
 
-    pub(super) fn favoured_address(&self) -> Option<IpAddr> {
-        self.session.as_ref().filter(|_| self.is_favoured).map(|session| session.origin().ip())
+    pub(super) fn trusted_address(&self) -> Option<IpAddr> {
+        self.session.as_ref().filter(|_| self.is_trusted).map(|session| session.origin().ip())
     }
 
     pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
@@ -191,7 +191,7 @@ impl Association {
             old.end(host);
         }
         self.abandon_closing(host);
-        (self.spent_serial, self.is_favoured) = (host.puzzle_serial, true);
+        (self.spent_serial, self.is_trusted) = (host.puzzle_serial, true);
         let path = session.verified_path();
         match r2 {
             Some(r2) => host.send(self.peer, path, r2),
@@ -253,7 +253,7 @@ impl Association {
 
     pub(super) fn handle_hint(&mut self, host: &mut Host, hint: Hint) {
         if !matches!(hint, Hint::TooBig(_)) {
-            self.dial.suspect(Failure::Unreachable(hint));
+            self.dial.set_likely_failure(Failure::Unreachable(hint));
         }
         if let Some(session) = &mut self.session {
             session.handle_hint(host, hint);
@@ -288,13 +288,13 @@ impl Association {
                 self.dial.forget_failures();
             }
         } else {
-            let is_off_course =
-                network_changed && !self.dial.is_on_course(host, &self.dial_paths(host));
-            if is_off_course && self.dial.is_backing_off() {
+            let is_outdated =
+                network_changed && !self.dial.fits_network(host, &self.dial_paths(host));
+            if is_outdated && self.dial.is_backing_off() {
                 self.dial.stop(host);
                 self.dial.forget_failures();
             }
-            let must_start = if self.dial.is_idle() { self.wants_session() } else { is_off_course };
+            let must_start = if self.dial.is_idle() { self.wants_session() } else { is_outdated };
             if must_start || is_due(self.dial.postponed_until(), host.now) {
                 self.start_dial(host);
             }
@@ -316,7 +316,7 @@ impl Association {
         self.forget_at = Some(host.now);
     }
 
-    pub(super) fn is_forgettable(&self, now: Instant) -> bool {
+    pub(super) fn is_expired(&self, now: Instant) -> bool {
         is_due(self.forget_at, now)
     }
 
@@ -332,7 +332,7 @@ impl Association {
     fn advance_session(&mut self, host: &mut Host) {
         match self.session.as_mut().and_then(|session| session.advance(host, &self.config)) {
             None => {}
-            Some(Verdict::Retrying) => self.dial.postpone(host, REVIVAL_PAUSE),
+            Some(Verdict::Retrying) => self.dial.postpone(host, RECOVERY_PAUSE),
             Some(Verdict::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
             Some(Verdict::Unresponsive) => {}
             Some(Verdict::Replace(reason)) => {
@@ -368,7 +368,7 @@ impl Association {
         self.dial.profile = Profile::of(self.config.compat);
         self.dial.start(host, paths, self.config.await_addresses || lacks_route);
         if lacks_route {
-            self.dial.suspect(Failure::Unreachable(Hint::NoRoute));
+            self.dial.set_likely_failure(Failure::Unreachable(Hint::NoRoute));
         }
     }
 
@@ -437,7 +437,7 @@ impl Association {
                 if has_failed { Failure::NoPath } else { Failure::Cancelled },
             );
         }
-        self.parted_from = Some(session.origin().ip());
+        self.closed_at_address = Some(session.origin().ip());
         let channel = session.end(host);
         self.last_path = Some(path);
         host.emit(Event::Closed { peer: self.peer, reason });

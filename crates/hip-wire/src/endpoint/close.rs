@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::channel::{Channel, Echoes};
 use super::host::Host;
-use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
+use super::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
 use super::{Event, State};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{EchoRequestSigned, EchoResponseSigned};
@@ -60,7 +60,7 @@ impl Closing {
                 Some(SentClose {
                     nonce,
                     packet,
-                    retry: Retry::new(host.now, INITIAL_TIMEOUT, PATIENCE),
+                    retry: Retry::new(host.now, INITIAL_TIMEOUT, RESPONSE_TIMEOUT),
                 })
             }
             Err(_) => {

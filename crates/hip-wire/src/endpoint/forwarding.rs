@@ -7,7 +7,7 @@ use core::net::SocketAddr;
 
 use super::challenges::MAX_CHALLENGES;
 use super::channel::{Channel, LONGEST_NONCE};
-use super::grant::Grant;
+use super::server::Grant;
 use super::session::Session;
 use super::{Endpoint, Event, Service, notify};
 use crate::codec::packet::{Packet, PacketType};
@@ -138,7 +138,7 @@ impl Endpoint {
             (Some(_), Some(_)) => return Err(DropReason::ForgedOrigin),
         };
         let servers = self.servers_at(service, arrival);
-        if !servers.into_iter().any(|server| vouches_for(server, packet, mac_type)) {
+        if !servers.into_iter().any(|server| is_authenticated_by(server, packet, mac_type)) {
             return Err(DropReason::ForgedOrigin);
         }
         if service == Service::Relay {
@@ -158,7 +158,8 @@ impl Endpoint {
         let is_forged = packet.kind() == PacketType::I1
             && packet.has(ParamType::RVS_HMAC)
             && servers.peek().is_some()
-            && !servers.any(|server| vouches_for(&server.channel, packet, ParamType::RVS_HMAC));
+            && !servers
+                .any(|server| is_authenticated_by(&server.channel, packet, ParamType::RVS_HMAC));
         if is_forged { Err(DropReason::ForgedOrigin) } else { Ok(()) }
     }
 
@@ -201,7 +202,7 @@ impl Endpoint {
 }
 
 /// A firewall between the server and us puts its challenge among what the server's MAC covers.
-fn vouches_for(server: &Channel, packet: &Packet<'_>, mac_type: ParamType) -> bool {
+fn is_authenticated_by(server: &Channel, packet: &Packet<'_>, mac_type: ParamType) -> bool {
     let Channel { keys, .. } = server;
     let before = |bytes: &Vec<u8>| Packet::parse(bytes).ok()?.without_last_challenge();
     let versions = core::iter::successors(Some(packet.bytes().to_vec()), before);

@@ -4,23 +4,17 @@ mod admission;
 mod association;
 mod challenges;
 mod channel;
-mod clones;
+mod client;
 mod close;
 mod config;
-mod credence;
 mod defence;
-mod dial;
 mod event;
 mod forwarding;
 mod gate;
-mod grant;
+mod handshake;
 mod host;
-mod initiator;
 mod notify;
-mod r1_pool;
-mod registry;
-mod responder;
-mod servers;
+mod server;
 mod session;
 mod timing;
 
@@ -37,9 +31,9 @@ pub use event::{
 };
 
 use self::association::Association;
-use self::defence::Acquaintances;
+use self::defence::RecentHosts;
+use self::handshake::R1Pool;
 use self::host::Host;
-use self::r1_pool::R1Pool;
 use self::session::Session;
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{InnerAddresses, ParamType};
@@ -53,9 +47,9 @@ const MAX_EVENTS: usize = 1024;
 /// Timers served in one call, so that the caller gets a turn between signatures.
 const TIMERS_PER_CALL: usize = 8;
 /// Guests that are remembered after their sessions.
-const MAX_ACQUAINTANCES: usize = 2048;
+const MAX_RECENT_HOSTS: usize = 2048;
 /// Guests that have closed, and whose keys are kept in case their CLOSE comes again.
-const MAX_DEPARTED: usize = 256;
+const MAX_CLOSED_GUESTS: usize = 256;
 
 /// One host: its identity, its peers and its associations.
 ///
@@ -68,9 +62,9 @@ pub struct Endpoint {
     is_guest: Box<dyn Fn(Hit) -> bool + Send>,
     associations: Table<Hit, Box<Association>>,
     timers: Table<(Instant, Hit), ()>,
-    acquaintances: Acquaintances,
+    recent_hosts: RecentHosts,
     /// The guests whose sessions ended last, the oldest first.
-    departed: VecDeque<Hit>,
+    closed_guests: VecDeque<Hit>,
 }
 
 struct Peer {
@@ -94,8 +88,8 @@ impl Endpoint {
             is_guest: Box::new(|_| false),
             associations: Table::new(),
             timers: Table::new(),
-            acquaintances: Acquaintances::default(),
-            departed: VecDeque::new(),
+            recent_hosts: RecentHosts::default(),
+            closed_guests: VecDeque::new(),
         })
     }
 
@@ -500,7 +494,7 @@ impl Endpoint {
         let association = self.associations.entry(peer).or_insert_with(|| {
             let known = self.peers.get(&peer).map(|known| (known.config.clone(), known.last_path));
             let ((config, last_path), spent) =
-                (known.unwrap_or_default(), self.acquaintances.spent_serial(peer));
+                (known.unwrap_or_default(), self.recent_hosts.spent_serial(peer));
             Box::new(Association::new(peer, config, last_path, spent))
         });
         let (first_event, servers_epoch) = (self.host.events.len(), self.host.servers.epoch);
@@ -519,15 +513,15 @@ impl Endpoint {
         let deadline = association.settle(&mut self.host);
         let deadline =
             earliest([deadline, association.gate.filter(&mut self.host, peer, first_event)]);
-        if let Some(address) = association.parted_from.take() {
-            let address = association.is_favoured.then_some(address);
-            self.acquaintances.note_parting(self.host.now, peer, address, association.spent_serial);
-            self.departed.extend(known.is_none().then_some(peer));
+        if let Some(address) = association.closed_at_address.take() {
+            let address = association.is_trusted.then_some(address);
+            self.recent_hosts.record_close(self.host.now, peer, address, association.spent_serial);
+            self.closed_guests.extend(known.is_none().then_some(peer));
         }
         if let Some(old) = association.scheduled.take() {
             self.timers.remove(&(old, peer));
         }
-        if association.is_forgettable(self.host.now) {
+        if association.is_expired(self.host.now) {
             self.host.defence.move_guest(association.guest_of, None);
             if let Some(known) = known {
                 known.last_path = association.last_path;
@@ -537,10 +531,10 @@ impl Endpoint {
             association.scheduled = Some(deadline);
             self.timers.insert((deadline, peer), ());
         }
-        let capacity = self.peers.len() + self.host.config.table_len(MAX_ACQUAINTANCES);
-        self.acquaintances.trim(capacity, |hit| self.peers.contains_key(&hit));
-        if self.departed.len() > MAX_DEPARTED
-            && let Some(oldest) = self.departed.pop_front()
+        let capacity = self.peers.len() + self.host.config.table_len(MAX_RECENT_HOSTS);
+        self.recent_hosts.trim(capacity, |hit| self.peers.contains_key(&hit));
+        if self.closed_guests.len() > MAX_CLOSED_GUESTS
+            && let Some(oldest) = self.closed_guests.pop_front()
             && self.state(oldest) == State::Closed
         {
             self.with_association(oldest, |association, host| association.forget_soon(host));

@@ -119,7 +119,7 @@ impl Endpoint {
         if let (Some(association), Some(&kind)) = (association, error)
             && association.dial.awaits_r2()
         {
-            association.dial.suspect(Failure::Refused(kind));
+            association.dial.set_likely_failure(Failure::Refused(kind));
         }
         if kinds.contains(&NotifyType::REG_REQUIRED) {
             self.handle_hint(self.host.now, peer, Hint::StateLost);

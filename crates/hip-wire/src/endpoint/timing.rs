@@ -9,7 +9,7 @@ use crate::{Hit, Instant};
 /// The first wait, where the round trip is not known.
 pub(super) const INITIAL_TIMEOUT: Duration = Duration::from_millis(400);
 /// How long a packet is sent again before the peer counts as silent.
-pub(super) const PATIENCE: Duration = Duration::from_secs(6);
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(6);
 const MAX_TIMEOUT: Duration = Duration::from_millis(1600);
 
 /// When to send a packet again, with exponential back-off.
@@ -19,7 +19,7 @@ const MAX_TIMEOUT: Duration = Duration::from_millis(1600);
 pub(super) struct Retry {
     deadline: Instant,
     timeout: Duration,
-    patience: Duration,
+    time_limit: Duration,
     backs_off: bool,
     transmissions: u32,
     /// Since the schedule last began.
@@ -35,11 +35,11 @@ pub(super) enum RetryStep {
 
 impl Retry {
     /// For a packet that is first sent `now`.
-    pub(super) fn new(now: Instant, timeout: Duration, patience: Duration) -> Self {
+    pub(super) fn new(now: Instant, timeout: Duration, time_limit: Duration) -> Self {
         Self {
             deadline: now + timeout,
             timeout,
-            patience,
+            time_limit,
             backs_off: true,
             transmissions: 1,
             timeouts: 0,
@@ -61,8 +61,8 @@ impl Retry {
     }
 
     /// A fresh schedule for the same packet.
-    pub(super) fn restarted(&self, now: Instant, timeout: Duration, patience: Duration) -> Self {
-        Self { transmissions: self.transmissions, ..Self::new(now, timeout, patience) }
+    pub(super) fn restarted(&self, now: Instant, timeout: Duration, time_limit: Duration) -> Self {
+        Self { transmissions: self.transmissions, ..Self::new(now, timeout, time_limit) }
     }
 
     pub(super) fn deadline(&self) -> Instant {
@@ -77,12 +77,12 @@ impl Retry {
         if now < self.deadline {
             return RetryStep::Wait;
         }
-        self.patience = self.patience.saturating_sub(self.timeout);
-        if self.patience.is_zero() {
+        self.time_limit = self.time_limit.saturating_sub(self.timeout);
+        if self.time_limit.is_zero() {
             return RetryStep::GiveUp;
         }
         if self.backs_off {
-            self.timeout = (self.timeout * 2).min(MAX_TIMEOUT).min(self.patience);
+            self.timeout = (self.timeout * 2).min(MAX_TIMEOUT).min(self.time_limit);
         }
         self.deadline = now + self.timeout;
         self.transmissions += 1;
@@ -110,38 +110,38 @@ impl From<Hit> for SourceKey {
     }
 }
 
-/// Debts that the passing of time pays off. A full table forgives the smallest.
-pub(super) struct Debts<Debtor>(Vec<(Debtor, Instant)>);
+/// LeakyBuckets that the passing of time pays off. A full table forgives the smallest.
+pub(super) struct LeakyBuckets<Key>(Vec<(Key, Instant)>);
 
-impl<Debtor> Default for Debts<Debtor> {
+impl<Key> Default for LeakyBuckets<Key> {
     fn default() -> Self {
         Self(Vec::new())
     }
 }
 
-impl<Debtor: Copy + PartialEq> Debts<Debtor> {
-    pub(super) fn owed(&self, now: Instant, debtor: Debtor) -> Duration {
-        self.position(debtor).map_or(Duration::ZERO, |at| self.0[at].1 - now)
+impl<Key: Copy + PartialEq> LeakyBuckets<Key> {
+    pub(super) fn level(&self, now: Instant, key: Key) -> Duration {
+        self.position(key).map_or(Duration::ZERO, |at| self.0[at].1 - now)
     }
 
-    pub(super) fn add(&mut self, now: Instant, debtor: Debtor, fee: Duration, capacity: usize) {
-        self.0.retain(|&(_, paid_at)| paid_at > now);
+    pub(super) fn add(&mut self, now: Instant, key: Key, cost: Duration, capacity: usize) {
+        self.0.retain(|&(_, empty_at)| empty_at > now);
         let smallest = || (0..self.0.len()).min_by_key(|&at| self.0[at].1);
-        match (self.position(debtor), (self.0.len() >= capacity).then(smallest).flatten()) {
-            (Some(at), _) => self.0[at].1 = self.0[at].1 + fee,
-            (None, Some(smallest)) => self.0[smallest] = (debtor, now + fee),
-            (None, None) => self.0.push((debtor, now + fee)),
+        match (self.position(key), (self.0.len() >= capacity).then(smallest).flatten()) {
+            (Some(at), _) => self.0[at].1 = self.0[at].1 + cost,
+            (None, Some(smallest)) => self.0[smallest] = (key, now + cost),
+            (None, None) => self.0.push((key, now + cost)),
         }
     }
 
-    pub(super) fn forgive(&mut self, debtor: Debtor, fee: Duration) {
-        if let Some(at) = self.position(debtor) {
-            self.0[at].1 = self.0[at].1.before(fee);
+    pub(super) fn refund(&mut self, key: Key, cost: Duration) {
+        if let Some(at) = self.position(key) {
+            self.0[at].1 = self.0[at].1.before(cost);
         }
     }
 
-    fn position(&self, debtor: Debtor) -> Option<usize> {
-        self.0.iter().position(|&(other, _)| other == debtor)
+    fn position(&self, key: Key) -> Option<usize> {
+        self.0.iter().position(|&(other, _)| other == key)
     }
 }
 
@@ -149,19 +149,19 @@ impl<Debtor: Copy + PartialEq> Debts<Debtor> {
 pub(super) struct SourceLimit {
     interval: Duration,
     burst: u32,
-    sources: Debts<SourceKey>,
+    sources: LeakyBuckets<SourceKey>,
 }
 
 impl SourceLimit {
     const MAX_SOURCES: usize = 32;
 
     pub(super) fn new(interval: Duration, burst: u32) -> Self {
-        Self { interval, burst, sources: Debts::default() }
+        Self { interval, burst, sources: LeakyBuckets::default() }
     }
 
     pub(super) fn allows(&mut self, now: Instant, source: IpAddr) -> bool {
         let has_room =
-            self.sources.owed(now, source.into()) + self.interval <= self.interval * self.burst;
+            self.sources.level(now, source.into()) + self.interval <= self.interval * self.burst;
         if has_room {
             self.sources.add(now, source.into(), self.interval, Self::MAX_SOURCES);
         }

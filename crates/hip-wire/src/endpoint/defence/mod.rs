@@ -1,30 +1,30 @@
 //! What makes a flood cost its sender more than this host. docs/load.md gives the whole picture.
 
-mod acquaintances;
-mod pressure;
+mod load;
 mod r1_limits;
+mod recent_hosts;
 mod repeats;
 
 use core::time::Duration;
 
-pub(super) use self::acquaintances::Acquaintances;
-use self::pressure::Pressure;
+use self::load::Load;
 use self::r1_limits::R1Limits;
-pub(super) use self::r1_limits::{Applicant, Standing};
-use super::timing::{Debts, SourceKey};
+pub(super) use self::r1_limits::{HostClass, RemoteHost};
+pub(super) use self::recent_hosts::RecentHosts;
+use super::timing::{LeakyBuckets, SourceKey};
 use super::{Config, Difficulty};
 use crate::crypto::Hash;
 use crate::table::Table;
 use crate::{DropReason, Hit, Instant, RateLimiter};
 
 /// An account that owes more than this gets no public-key work.
-const CREDIT: Duration = Duration::from_secs(4);
+const CPU_BURST: Duration = Duration::from_secs(4);
 /// For a packet that passed the cheap checks and failed a dear one: ten a second.
-const FAILURE_FEE: Duration = Duration::from_millis(100);
+const FAILURE_COST: Duration = Duration::from_millis(100);
 /// For an exchange, in case the caller reports no times.
-const EXCHANGE_FEE: Duration = Duration::from_millis(1);
+const EXCHANGE_COST: Duration = Duration::from_millis(1);
 /// Time is charged so many times over, which leaves an account a third of it at most.
-const MARKUP: u32 = 3;
+const COST_FACTOR: u32 = 3;
 const MAX_ACCOUNTS: usize = 256;
 
 /// Who pays for public-key work. Nobody can run up another's debt without seeing its packets, but
@@ -48,10 +48,10 @@ pub(super) enum Account {
 
 pub(super) struct Defence {
     r1_limits: R1Limits,
-    pressure: Pressure,
-    accounts: Debts<Account>,
+    load: Load,
+    accounts: LeakyBuckets<Account>,
     /// Who pays for the datagram that was handled last.
-    payer: Option<Account>,
+    account: Option<Account>,
     /// Anyone can become a guest, so under load they share a ration of easy puzzles.
     easy_guests: RateLimiter,
     /// How many associations the guests of each source hold.
@@ -62,9 +62,9 @@ impl Defence {
     pub(super) fn new(filter_key: [u8; 16]) -> Self {
         Self {
             r1_limits: R1Limits::new(filter_key),
-            pressure: Pressure::default(),
-            accounts: Debts::default(),
-            payer: None,
+            load: Load::default(),
+            accounts: LeakyBuckets::default(),
+            account: None,
             easy_guests: RateLimiter::new(Duration::from_millis(20), 200),
             guests: Table::new(),
         }
@@ -74,15 +74,15 @@ impl Defence {
     pub(super) fn difficulty(&self, config: &Config, now: Instant) -> u8 {
         match config.puzzle_difficulty {
             Difficulty::Fixed(difficulty) => difficulty,
-            Difficulty::Auto => self.pressure.difficulty(now),
+            Difficulty::Auto => self.load.difficulty(now),
         }
     }
 
     /// The K for a host that was lately verified at the address that it now speaks from.
-    pub(super) fn favoured_difficulty(&self, config: &Config, now: Instant, is_peer: bool) -> u8 {
+    pub(super) fn trusted_difficulty(&self, config: &Config, now: Instant, is_peer: bool) -> u8 {
         let has_room = is_peer || self.easy_guests.has_token(now);
         if config.puzzle_difficulty == Difficulty::Auto && has_room {
-            return pressure::EASIEST;
+            return load::EASIEST;
         }
         self.difficulty(config, now)
     }
@@ -92,32 +92,32 @@ impl Defence {
         config: &Config,
         now: Instant,
         hash: &dyn Hash,
-        applicant: Applicant,
+        remote_host: RemoteHost,
     ) -> Result<(), DropReason> {
-        let is_admitted = self.r1_limits.admit(config, now, hash, applicant);
+        let is_admitted = self.r1_limits.admit(config, now, hash, remote_host);
         is_admitted.then_some(()).ok_or(DropReason::RateLimited)
     }
 
     pub(super) fn begin_datagram(&mut self) {
-        self.payer = None;
+        self.account = None;
     }
 
     /// To be asked before public-key work on a packet.
-    pub(super) fn admit_work(&mut self, now: Instant, payer: Account) -> Result<(), DropReason> {
-        if self.accounts.owed(now, payer) > CREDIT {
+    pub(super) fn admit_work(&mut self, now: Instant, account: Account) -> Result<(), DropReason> {
+        if self.accounts.level(now, account) > CPU_BURST {
             return Err(DropReason::RateLimited);
         }
-        self.payer = Some(payer);
+        self.account = Some(account);
         Ok(())
     }
 
     /// Notes an I2 that gets public-key work.
     pub(super) fn note_i2(&mut self, now: Instant) {
-        self.pressure.note(now, 1, Duration::ZERO);
+        self.load.note(now, 1, Duration::ZERO);
     }
 
     pub(super) fn note_failure(&mut self, config: &Config, now: Instant) {
-        self.charge(config, now, FAILURE_FEE);
+        self.charge(config, now, FAILURE_COST);
     }
 
     /// An answered R1 went to a host that wanted it, so it no longer counts against any limit.
@@ -125,12 +125,12 @@ impl Defence {
         &mut self,
         config: &Config,
         now: Instant,
-        applicant: Applicant,
-        is_favoured_guest: bool,
+        remote_host: RemoteHost,
+        is_trusted_guest: bool,
     ) {
-        self.r1_limits.refund(applicant);
-        self.charge(config, now, EXCHANGE_FEE);
-        if is_favoured_guest {
+        self.r1_limits.refund(remote_host);
+        self.charge(config, now, EXCHANGE_COST);
+        if is_trusted_guest {
             self.easy_guests.allows(now);
         }
     }
@@ -138,9 +138,9 @@ impl Defence {
     pub(super) fn note_effort(&mut self, config: &Config, now: Instant, spent: Duration) {
         // A process that was stopped meanwhile reports far more than any packet takes.
         let spent = spent.min(Duration::from_secs(1));
-        self.pressure.note(now, 0, spent);
-        self.charge(config, now, spent * MARKUP);
-        self.payer = None;
+        self.load.note(now, 0, spent);
+        self.charge(config, now, spent * COST_FACTOR);
+        self.account = None;
     }
 
     pub(super) fn guests_at(&self, source: SourceKey) -> usize {
@@ -159,9 +159,9 @@ impl Defence {
         }
     }
 
-    fn charge(&mut self, config: &Config, now: Instant, fee: Duration) {
-        if let Some(payer) = self.payer {
-            self.accounts.add(now, payer, fee, config.table_len(MAX_ACCOUNTS));
+    fn charge(&mut self, config: &Config, now: Instant, cost: Duration) {
+        if let Some(account) = self.account {
+            self.accounts.add(now, account, cost, config.table_len(MAX_ACCOUNTS));
         }
     }
 }

@@ -5,64 +5,67 @@
 use core::net::IpAddr;
 use core::time::Duration;
 
-use super::repeats::Repeats;
+use super::repeats::RepeatFilter;
 use crate::codec::param::as_ipv6;
 use crate::crypto::Hash;
 use crate::endpoint::Config;
-use crate::endpoint::timing::{Debts, SourceKey};
+use crate::endpoint::timing::{LeakyBuckets, SourceKey};
 use crate::{Hit, Instant, RateLimiter};
 
-const LANE_INTERVAL: Duration = Duration::from_millis(5);
-const LANE_BURST: u32 = 1000;
+const CLASS_INTERVAL: Duration = Duration::from_millis(5);
+const CLASS_BURST: u32 = 1000;
 const SOURCE_INTERVAL: Duration = Duration::from_millis(50);
 const SOURCE_BURST: u32 = 200;
 /// More sources than a lane can keep in debt.
-const MAX_DEBTORS: usize = 64;
+const MAX_SOURCES: usize = 64;
 const REPEATED: usize = 4;
 
 /// What an I1 claims to be. Nothing proves it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::endpoint) enum Standing {
+pub(in crate::endpoint) enum HostClass {
     /// A known host at the address where it was lately verified.
-    Familiar,
+    TrustedKnown,
     /// Likewise a stranger. It can make any number of HITs, so its address counts.
-    Returning,
+    TrustedStranger,
     /// A peer, or a host on the list of guests.
     Known,
     /// Admitted as anyone is.
     Stranger,
-    Unwelcome,
+    Denied,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::endpoint) struct Applicant {
-    pub(in crate::endpoint) standing: Standing,
+pub(in crate::endpoint) struct RemoteHost {
+    pub(in crate::endpoint) class: HostClass,
     pub(in crate::endpoint) hit: Hit,
     pub(in crate::endpoint) address: IpAddr,
 }
 
 pub(super) struct R1Limits {
-    /// Familiar hosts, known ones, returning ones, the rest, and those that were refused and ask again.
-    lanes: [Lane; 5],
-    refused: Repeats,
+    /// TrustedKnown hosts, known ones, returning ones, the rest, and those that were refused and ask again.
+    classes: [ClassLimit; 5],
+    refused: RepeatFilter,
     /// So that nobody can aim at the filter's bits.
     filter_key: [u8; 16],
 }
 
-struct Lane {
+struct ClassLimit {
     total: RateLimiter,
-    debtors: Debts<SourceKey>,
+    sources: LeakyBuckets<SourceKey>,
 }
 
-impl Default for Lane {
+impl Default for ClassLimit {
     fn default() -> Self {
-        Self { total: RateLimiter::new(LANE_INTERVAL, LANE_BURST), debtors: Debts::default() }
+        Self {
+            total: RateLimiter::new(CLASS_INTERVAL, CLASS_BURST),
+            sources: LeakyBuckets::default(),
+        }
     }
 }
 
 impl R1Limits {
     pub(super) fn new(filter_key: [u8; 16]) -> Self {
-        Self { lanes: Default::default(), refused: Repeats::default(), filter_key }
+        Self { classes: Default::default(), refused: RepeatFilter::default(), filter_key }
     }
 
     pub(super) fn admit(
@@ -70,46 +73,47 @@ impl R1Limits {
         config: &Config,
         now: Instant,
         hash: &dyn Hash,
-        applicant: Applicant,
+        remote_host: RemoteHost,
     ) -> bool {
-        let (Applicant { standing, hit, address }, (lane, debtor)) = (applicant, applicant.place());
+        let (RemoteHost { class, hit, address }, (index, key)) =
+            (remote_host, remote_host.bucket());
         let fingerprint = || hash.digest(&[&self.filter_key, &hit.octets(), &as_ipv6(address)]);
         self.refused.expire(now);
-        self.lanes[lane].admit(config, now, debtor)
-            || (standing != Standing::Unwelcome
+        self.classes[index].admit(config, now, key)
+            || (class != HostClass::Denied
                 && self.refused.note(config, &fingerprint())
-                && self.lanes[REPEATED].admit(config, now, debtor))
+                && self.classes[REPEATED].admit(config, now, key))
     }
 
-    pub(super) fn refund(&mut self, applicant: Applicant) {
-        let (lane, debtor) = applicant.place();
-        self.lanes[lane].total.refund();
-        self.lanes[lane].debtors.forgive(debtor, SOURCE_INTERVAL);
+    pub(super) fn refund(&mut self, remote_host: RemoteHost) {
+        let (index, key) = remote_host.bucket();
+        self.classes[index].total.refund();
+        self.classes[index].sources.refund(key, SOURCE_INTERVAL);
     }
 }
 
-impl Applicant {
-    pub(in crate::endpoint) fn is_favoured(self) -> bool {
-        matches!(self.standing, Standing::Familiar | Standing::Returning)
+impl RemoteHost {
+    pub(in crate::endpoint) fn is_trusted(self) -> bool {
+        matches!(self.class, HostClass::TrustedKnown | HostClass::TrustedStranger)
     }
 
-    fn place(self) -> (usize, SourceKey) {
-        match self.standing {
+    fn bucket(self) -> (usize, SourceKey) {
+        match self.class {
             // It has shown that it is at this address, which others behind its NAT may share.
-            Standing::Familiar => (0, self.hit.into()),
-            Standing::Known => (1, self.address.into()),
-            Standing::Returning => (2, self.address.into()),
-            Standing::Stranger | Standing::Unwelcome => (3, self.address.into()),
+            HostClass::TrustedKnown => (0, self.hit.into()),
+            HostClass::Known => (1, self.address.into()),
+            HostClass::TrustedStranger => (2, self.address.into()),
+            HostClass::Stranger | HostClass::Denied => (3, self.address.into()),
         }
     }
 }
 
-impl Lane {
-    fn admit(&mut self, config: &Config, now: Instant, debtor: SourceKey) -> bool {
-        let is_admitted = self.debtors.owed(now, debtor) < SOURCE_INTERVAL * SOURCE_BURST
-            && self.total.allows(now);
+impl ClassLimit {
+    fn admit(&mut self, config: &Config, now: Instant, key: SourceKey) -> bool {
+        let is_admitted =
+            self.sources.level(now, key) < SOURCE_INTERVAL * SOURCE_BURST && self.total.allows(now);
         if is_admitted {
-            self.debtors.add(now, debtor, SOURCE_INTERVAL, config.table_len(MAX_DEBTORS));
+            self.sources.add(now, key, SOURCE_INTERVAL, config.table_len(MAX_SOURCES));
         }
         is_admitted
     }

@@ -15,13 +15,13 @@ const MAX_WORDS: usize = 16_384;
 
 /// It holds no memory until an I1 is refused.
 #[derive(Default)]
-pub(super) struct Repeats {
+pub(super) struct RepeatFilter {
     current: Vec<u32>,
     previous: Vec<u32>,
     turned_at: Instant,
 }
 
-impl Repeats {
+impl RepeatFilter {
     pub(super) fn expire(&mut self, now: Instant) {
         let age = now - self.turned_at;
         if age >= TURN {

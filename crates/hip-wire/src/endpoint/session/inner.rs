@@ -7,7 +7,7 @@ use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{InnerAddresses, InnerGrant, InnerRequest};
 use crate::endpoint::Event;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::network::is_locator;
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Session {
                 Purpose::InnerGrant => update.push(&InnerGrant(addresses)),
                 _ => update.push(&InnerRequest(addresses)),
             };
-            self.send_reliably(host, &mut update, purpose, Effort::Patience(PATIENCE))?;
+            self.send_reliably(host, &mut update, purpose, Effort::Patience(RESPONSE_TIMEOUT))?;
         }
         Ok(())
     }

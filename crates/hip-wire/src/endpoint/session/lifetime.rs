@@ -5,12 +5,12 @@ use core::time::Duration;
 
 use crate::endpoint::Config;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::{Instant, SaKeys};
 
 /// A hard limit lies as far beyond the soft one as that lies beyond the start, within these bounds.
 /// The least time outlasts a rekey's retransmissions, and the least bytes hold a few of the longest packets.
-const MIN_TIME_MARGIN: Duration = PATIENCE.saturating_add(Duration::from_secs(2));
+const MIN_TIME_MARGIN: Duration = RESPONSE_TIMEOUT.saturating_add(Duration::from_secs(2));
 const MAX_TIME_MARGIN: Duration = Duration::from_secs(300);
 const MIN_BYTE_MARGIN: u64 = 256 << 10;
 const MAX_BYTE_MARGIN: u64 = 16 << 30;

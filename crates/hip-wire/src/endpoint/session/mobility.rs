@@ -15,7 +15,7 @@ use super::route::Candidate;
 use crate::codec::packet::PacketType;
 use crate::codec::param::{Locator, LocatorSet, LocatorValue};
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{LocatorState, MoveCause, PeerConfig, Role};
 use crate::network::{is_locator, is_private};
 use crate::time::is_due;
@@ -340,7 +340,7 @@ impl Session {
         let mut update = self.channel.start(host, PacketType::UPDATE);
         update.push(&LocatorSet(self.mobility.announced.iter().map(locator).collect()));
         let may_be_in_nat = path.transport == Transport::Raw && path.local.is_some_and(is_private);
-        let patience = if may_be_in_nat { RAW_PATIENCE } else { PATIENCE };
+        let patience = if may_be_in_nat { RAW_PATIENCE } else { RESPONSE_TIMEOUT };
         self.send_reliably(
             host,
             &mut update,

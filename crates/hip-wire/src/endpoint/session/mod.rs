@@ -24,7 +24,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use self::credit::Credit;
-pub(super) use self::ice::{Candidates, CheckPacer, Ice, PACING};
+pub(super) use self::ice::{Candidates, Ice, PACING};
 use self::inner::Inner;
 use self::keepalive::RelayKeepalive;
 pub(super) use self::lifetime::Lifetime;
@@ -41,10 +41,10 @@ use self::verification::Verification;
 pub(super) use self::verification::read_locators;
 use super::channel::Channel;
 use super::config::CAN_SERVE;
-use super::grant::Grant;
+use super::handshake::CachedR2;
 use super::host::Host;
-use super::responder::CachedR2;
-use super::timing::PATIENCE;
+use super::server::Grant;
+use super::timing::RESPONSE_TIMEOUT;
 use super::{
     AssociationStatus, CloseReason, Event, MoveCause, PathReason, PeerConfig, Received, Role, Sent,
     Service, Stage, State,
@@ -318,7 +318,7 @@ impl Session {
             return always;
         }
         if let Some(since) = self.route.stranded_since {
-            return earliest([always, Some(since + PATIENCE)]);
+            return earliest([always, Some(since + RESPONSE_TIMEOUT)]);
         }
         earliest([
             always,
@@ -363,10 +363,10 @@ impl Session {
 
         let is_cut_off = self.is_responsive()
             && !self.seeks_first_path()
-            && is_due(self.route.stranded_since.map(|since| since + PATIENCE), now);
+            && is_due(self.route.stranded_since.map(|since| since + RESPONSE_TIMEOUT), now);
         // Credit that has been handed out does not age, so it must not be left to pile up.
         let is_stalling =
-            is_due(self.route.unverified_since.map(|since| since + 2 * PATIENCE), now);
+            is_due(self.route.unverified_since.map(|since| since + 2 * RESPONSE_TIMEOUT), now);
         if is_cut_off
             || is_stalling
             || self.retransmit(host, peer).is_err()
@@ -408,7 +408,7 @@ impl Session {
         self.pursue_registration(host)?;
         self.probe_if_resumed(host);
         if is_due(self.probe_deadline(peer), host.now) {
-            self.probe(host, PATIENCE)?;
+            self.probe(host, RESPONSE_TIMEOUT)?;
         }
         if self.r2_sent_until.is_none() {
             self.check_spares(host)?;

@@ -7,7 +7,7 @@ use super::{Session, Silent};
 use crate::codec::packet::Builder;
 use crate::codec::param::{EchoRequestSigned, Seq};
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
+use crate::endpoint::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
 use crate::endpoint::{Event, MoveCause, PeerConfig};
 use crate::{Error, Instant, Path, Transmit, Updates};
 
@@ -141,13 +141,14 @@ impl Outbox {
         for update in &mut self.outstanding {
             if matches(update.purpose) && update.restarts < MAX_RESTARTS {
                 update.restarts += 1;
-                update.retry = update.retry.restarted(now, timeout, PATIENCE).due(now);
+                update.retry = update.retry.restarted(now, timeout, RESPONSE_TIMEOUT).due(now);
             }
         }
     }
 
     fn timeout(&self) -> Duration {
-        self.round_trip.map_or(INITIAL_TIMEOUT, |rtt| (rtt * 2).clamp(MIN_TIMEOUT, PATIENCE / 4))
+        self.round_trip
+            .map_or(INITIAL_TIMEOUT, |rtt| (rtt * 2).clamp(MIN_TIMEOUT, RESPONSE_TIMEOUT / 4))
     }
 }
 

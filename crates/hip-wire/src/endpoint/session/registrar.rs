@@ -10,10 +10,10 @@ use crate::codec::param::{
     PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayedAddress,
 };
 use crate::endpoint::config::CAN_SERVE;
-use crate::endpoint::grant::Grant;
 use crate::endpoint::host::Host;
-use crate::endpoint::registry::Registry;
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::server::Grant;
+use crate::endpoint::server::Registry;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::{DropReason, Error, Hit, Path, RegType};
 
 /// Bounds the reply.
@@ -111,7 +111,12 @@ impl Session {
         if !withdrawn.is_empty() {
             update.push(&RegResponse(RegLifetime::ZERO, withdrawn));
         }
-        self.send_reliably(host, update.push(&offer), Purpose::Offer, Effort::Patience(PATIENCE))
-            .map(drop)
+        self.send_reliably(
+            host,
+            update.push(&offer),
+            Purpose::Offer,
+            Effort::Patience(RESPONSE_TIMEOUT),
+        )
+        .map(drop)
     }
 }

@@ -14,7 +14,7 @@ use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::{DiffieHellman, EspInfo};
 use crate::crypto::DhKey;
 use crate::endpoint::host::{Host, MIN_SPI};
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{Config, Event, Received, Role};
 use crate::time::{earliest, is_due};
 use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, Profile, SaKeys, Updates};
@@ -252,7 +252,12 @@ impl Session {
         };
         if is_unheard && !is_on_its_way {
             let mut update = self.channel.start(host, PacketType::UPDATE);
-            self.send_reliably(host, &mut update, Purpose::Rekey, Effort::Patience(PATIENCE))?;
+            self.send_reliably(
+                host,
+                &mut update,
+                Purpose::Rekey,
+                Effort::Patience(RESPONSE_TIMEOUT),
+            )?;
         }
         Ok(())
     }

@@ -10,10 +10,10 @@ use crate::codec::param::{
     PeerPermission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest, RegResponse,
     RelayedAddress,
 };
+use crate::endpoint::client::{Lease, Server};
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
-use crate::endpoint::servers::{Lease, Server};
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{Event, Service};
 use crate::network::is_private;
 use crate::time::{earliest, is_due};
@@ -127,7 +127,7 @@ impl Session {
         if !CAN_TRAVERSE {
             return Ok(());
         }
-        let (now, hit, effort) = (host.now, self.channel.peer, Effort::Patience(PATIENCE));
+        let (now, hit, effort) = (host.now, self.channel.peer, Effort::Patience(RESPONSE_TIMEOUT));
         let wanted = host.servers.get(hit).map(|server| server.service);
         if let Some((_, types)) = self.registered.take_if(|(old, _)| Some(*old) != wanted) {
             self.outbox.cancel(|purpose| matches!(purpose, Purpose::Register | Purpose::Permit));

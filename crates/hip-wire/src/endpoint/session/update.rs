@@ -17,7 +17,7 @@ use crate::codec::param::{
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{MoveCause, notify};
 use crate::{DropReason, Error, HostIdentity, Path, RateLimiter};
 
@@ -269,7 +269,7 @@ impl Session {
         {
             return Ok((
                 arrival,
-                self.send_reliably(host, &mut reply, purpose, Effort::Patience(PATIENCE))?,
+                self.send_reliably(host, &mut reply, purpose, Effort::Patience(RESPONSE_TIMEOUT))?,
             ));
         }
         match request
@@ -291,7 +291,7 @@ impl Session {
                         host,
                         &mut reply,
                         Purpose::Rekey,
-                        Effort::Patience(PATIENCE),
+                        Effort::Patience(RESPONSE_TIMEOUT),
                     )?,
                 ));
             }

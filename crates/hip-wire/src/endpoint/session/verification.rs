@@ -9,7 +9,7 @@ use super::outbox::{Effort, Purpose};
 use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::LocatorSet;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{LocatorState, MoveCause};
 use crate::{DropReason, Error, Instant, Path, RateLimiter};
 
@@ -165,7 +165,7 @@ impl Session {
         let is_needed =
             path == self.route.path || matches!(cause, Some(MoveCause::Peer | MoveCause::Silence));
         let effort =
-            if is_needed { Effort::Patience(PATIENCE) } else { Effort::Tries(CHECK_TRIES) };
+            if is_needed { Effort::Patience(RESPONSE_TIMEOUT) } else { Effort::Tries(CHECK_TRIES) };
         self.send_reliably(host, update, Purpose::Check(path, cause), effort)
     }
 

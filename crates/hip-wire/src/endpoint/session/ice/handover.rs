@@ -11,7 +11,7 @@ use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::Session;
 use crate::endpoint::session::outbox::{Effort, Purpose};
-use crate::endpoint::timing::PATIENCE;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{MoveCause, PathReason, Role};
 use crate::time::is_due;
 use crate::{Error, Instant, Path, RateLimiter, Transport};
@@ -163,7 +163,7 @@ impl Session {
         let locators = ice.offer(host, self.esp.newest_inbound_spi());
         let mut update = self.channel.start(host, PacketType::UPDATE);
         self.channel.keys.encrypt(host, locators, &mut update)?;
-        self.send_reliably(host, &mut update, Purpose::Handover, Effort::Patience(PATIENCE))
+        self.send_reliably(host, &mut update, Purpose::Handover, Effort::Patience(RESPONSE_TIMEOUT))
             .map(drop)
     }
 

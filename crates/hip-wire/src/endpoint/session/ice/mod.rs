@@ -6,7 +6,6 @@ mod candidates;
 mod checklist;
 mod checks;
 mod handover;
-mod pacer;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -17,7 +16,7 @@ pub(in crate::endpoint) use self::candidates::Candidates;
 use self::checklist::Checklist;
 use self::checks::Round;
 use self::handover::Handover;
-pub(in crate::endpoint) use self::pacer::CheckPacer;
+
 use super::Session;
 use super::outbox::Purpose;
 use crate::codec::packet::{Builder, Packet};

@@ -12,14 +12,19 @@ const MEMORY: Duration = Duration::from_secs(600);
 const RETURNS_TO_SUSPECT: u8 = 2;
 
 #[derive(Default)]
-pub(super) struct CloneWatch {
+pub(in crate::endpoint) struct CloneDetector {
     /// Who lost the association last, and when the latest takeover or attempt was.
     displaced: Option<(SocketAddr, Instant)>,
     returns: u8,
 }
 
-impl CloneWatch {
-    pub(super) fn note_takeover(&mut self, now: Instant, loser: SocketAddr, winner: SocketAddr) {
+impl CloneDetector {
+    pub(in crate::endpoint) fn note_takeover(
+        &mut self,
+        now: Instant,
+        loser: SocketAddr,
+        winner: SocketAddr,
+    ) {
         if loser != winner {
             let is_return =
                 self.displaced.is_some_and(|(earlier, at)| earlier == winner && now - at < MEMORY);
@@ -29,7 +34,7 @@ impl CloneWatch {
     }
 
     /// Whether to refuse an exchange from another address than the holder's.
-    pub(super) fn is_contested(&mut self, now: Instant) -> bool {
+    pub(in crate::endpoint) fn is_contested(&mut self, now: Instant) -> bool {
         let recent = self
             .displaced
             .as_mut()

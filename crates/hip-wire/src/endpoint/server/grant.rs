@@ -6,12 +6,12 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::host::Host;
 use super::registry::Registry;
-use super::timing::SourceLimit;
-use super::{Event, Service};
 use crate::codec::packet::{Builder, PacketType};
 use crate::codec::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
+use crate::endpoint::host::Host;
+use crate::endpoint::timing::SourceLimit;
+use crate::endpoint::{Event, Service};
 use crate::relay::Rule;
 use crate::table::Table;
 use crate::time::earliest;
@@ -28,7 +28,7 @@ const MAX_CONTACTS: usize = 256;
 /// Enough for a check with its repeats, or for a handover.
 const REPLIES_PER_PACKET: u8 = 8;
 
-pub(super) struct Grant {
+pub(in crate::endpoint) struct Grant {
     /// RVS_HMAC and RELAY_HMAC share a key, so an association keeps to one of them (RFC 9028 §7.8).
     excluded: &'static [RegType],
     services: Vec<(RegType, Instant)>,
@@ -79,20 +79,20 @@ impl Default for Grant {
 }
 
 impl Grant {
-    pub(super) fn has(&self, kind: RegType) -> bool {
+    pub(in crate::endpoint) fn has(&self, kind: RegType) -> bool {
         self.services.iter().any(|&(granted, _)| granted == kind)
     }
 
-    pub(super) fn port(&self) -> Option<u16> {
+    pub(in crate::endpoint) fn port(&self) -> Option<u16> {
         self.port
     }
 
-    pub(super) fn relays(&self) -> bool {
+    pub(in crate::endpoint) fn relays(&self) -> bool {
         Service::Relay.types().iter().any(|&kind| self.has(kind))
     }
 
     /// Grants, renews, cancels or refuses (RFC 8003 §3.3). The refusals go into `reply`.
-    pub(super) fn decide(
+    pub(in crate::endpoint) fn decide(
         &mut self,
         host: &Host,
         (client, arrival): (Hit, Path),
@@ -142,13 +142,13 @@ impl Grant {
 
     /// Ends the services that are not in the offer, and returns them. Takes out of the offer what
     /// this client may not have.
-    pub(super) fn withdraw(&mut self, offered: &mut Vec<RegType>) -> Vec<RegType> {
+    pub(in crate::endpoint) fn withdraw(&mut self, offered: &mut Vec<RegType>) -> Vec<RegType> {
         offered.retain(|kind| !self.excluded.contains(kind));
         let withdrawn = self.services.extract_if(.., |(kind, _)| !offered.contains(kind));
         withdrawn.map(|(kind, _)| kind).collect()
     }
 
-    pub(super) fn permit(&mut self, now: Instant, permission: Permission) {
+    pub(in crate::endpoint) fn permit(&mut self, now: Instant, permission: Permission) {
         let path = self.data_path_to(now, permission.peer);
         self.permits.retain(|old| old.permission.outbound_spi != permission.outbound_spi);
         // A peer that rekeys without end must not push the others out.
@@ -165,7 +165,7 @@ impl Grant {
     }
 
     /// Counts a control packet against the client's share. `source` is `None` for the client's own.
-    pub(super) fn charge(
+    pub(in crate::endpoint) fn charge(
         &mut self,
         now: Instant,
         kind: PacketType,
@@ -184,7 +184,13 @@ impl Grant {
     }
 
     /// Lets the client answer a packet that we relay to it.
-    pub(super) fn note_contact(&mut self, now: Instant, peer: Hit, path: Path, kind: PacketType) {
+    pub(in crate::endpoint) fn note_contact(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        path: Path,
+        kind: PacketType,
+    ) {
         // After a restart of ours, a permission comes before its peer does.
         for permit in self.permits.iter_mut().filter(|permit| permit.permission.peer == path.remote)
         {
@@ -201,7 +207,7 @@ impl Grant {
     }
 
     /// The way for the client's packet to `address`. A check must try the way that data would take.
-    pub(super) fn reply_path(
+    pub(in crate::endpoint) fn reply_path(
         &mut self,
         now: Instant,
         peer: Hit,
@@ -219,13 +225,13 @@ impl Grant {
         Some(contact.path)
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(in crate::endpoint) fn deadline(&self) -> Option<Instant> {
         let services = self.services.iter().map(|&(_, expires)| Some(expires));
         earliest(services.chain(self.permits.first().map(|oldest| Some(oldest.expires))))
     }
 
     /// Ends what has expired, and tells the caller what has changed.
-    pub(super) fn publish(&mut self, host: &mut Host, client: Hit, path: Path) {
+    pub(in crate::endpoint) fn publish(&mut self, host: &mut Host, client: Hit, path: Path) {
         let now = host.now;
         self.services.retain(|&(_, expires)| expires > now);
         self.port = self.port.filter(|_| self.has(RegType::RELAY_UDP_ESP));
@@ -254,7 +260,7 @@ impl Grant {
         }
     }
 
-    pub(super) fn end(mut self, host: &mut Host, client: Hit, path: Path) {
+    pub(in crate::endpoint) fn end(mut self, host: &mut Host, client: Hit, path: Path) {
         self.services.clear();
         self.publish(host, client, path);
     }

@@ -4,31 +4,35 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::challenges::Challenges;
-use super::channel::{Channel, Echoes, HipKeys};
-use super::defence::{Account, Applicant};
-use super::host::{Host, MIN_SPI};
 use super::r1_pool::{Solved, Variant};
-use super::session::{Agreement, Candidates, Ice, Lifetime, Petition, Session};
-use super::{Endpoint, Event, Role, notify};
 use crate::codec::packet::{Packet, PacketType, ParseError};
 use crate::codec::param::{
     self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Parameter, Solution, TransportFormatList,
 };
 use crate::crypto::{CryptoError, DhKey};
+use crate::endpoint::challenges::Challenges;
+use crate::endpoint::channel::{Channel, Echoes, HipKeys};
+use crate::endpoint::defence::{Account, RemoteHost};
+use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::session::{Agreement, Candidates, Ice, Lifetime, Petition, Session};
+use crate::endpoint::{Endpoint, Event, Role, notify};
 use crate::{
     DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Profile, Secret, Transport,
 };
 
 /// The R2 that answered an I2, kept in case that I2 comes again.
-pub(super) struct CachedR2 {
+pub(in crate::endpoint) struct CachedR2 {
     i2_fingerprint: Vec<u8>,
     r2: Vec<u8>,
 }
 
 impl Endpoint {
-    pub(super) fn handle_i1(&mut self, i1: &Packet<'_>, path: Path) -> Result<(), DropReason> {
+    pub(in crate::endpoint) fn handle_i1(
+        &mut self,
+        i1: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
         let (initiator, profile) = (i1.sender(), i1.profile());
         let DhGroupList(offered) = i1.require()?;
         // When both hosts begin, the greater HIT becomes the Responder (§6.7).
@@ -37,8 +41,8 @@ impl Endpoint {
         {
             return Err(DropReason::Crossing);
         }
-        let (applicant, host) = (self.applicant(initiator, path), &mut self.host);
-        host.defence.admit_r1(&host.config, host.now, host.hash, applicant)?;
+        let (remote_host, host) = (self.remote_host(initiator, path), &mut self.host);
+        host.defence.admit_r1(&host.config, host.now, host.hash, remote_host)?;
 
         let groups = profile.dh_groups(&self.host.config);
         let group =
@@ -47,28 +51,32 @@ impl Endpoint {
             profile,
             group,
             transport: path.transport,
-            difficulty: self.difficulty_for(applicant),
+            difficulty: self.difficulty_for(remote_host),
         };
         let nonce = i1.get()?.unwrap_or_default();
         let r1 =
-            self.r1_pool.issue(&mut self.host, (initiator, applicant.address), nonce, variant)?;
+            self.r1_pool.issue(&mut self.host, (initiator, remote_host.address), nonce, variant)?;
         self.host.send(initiator, path, &r1);
         Ok(())
     }
 
-    pub(super) fn handle_i2(&mut self, i2: &Packet<'_>, path: Path) -> Result<(), DropReason> {
+    pub(in crate::endpoint) fn handle_i2(
+        &mut self,
+        i2: &Packet<'_>,
+        path: Path,
+    ) -> Result<(), DropReason> {
         let (peer, address) = (i2.sender(), path.origin().ip());
         self.r1_pool.expire(&mut self.host);
         let solved = self.r1_pool.verify(&self.host, i2, address).inspect_err(|&reason| {
             if reason == DropReason::BadSolution {
-                self.end_favour(peer, address);
+                self.revoke_trust(peer, address);
             }
         })?;
         let association = self.associations.get(&peer);
 
         // Keys are never installed twice: that would repeat ESP's nonces.
         let spent_serial =
-            association.map_or_else(|| self.acquaintances.spent_serial(peer), |a| a.spent_serial);
+            association.map_or_else(|| self.recent_hosts.spent_serial(peer), |a| a.spent_serial);
         if solved.serial <= spent_serial {
             let cached = association.and_then(|a| a.session.as_ref()?.cached_r2.as_ref());
             if let Some(cached) =
@@ -81,13 +89,13 @@ impl Endpoint {
         if i2.receiver() < peer && association.is_some_and(|a| a.dial.awaits_r2()) {
             return Err(DropReason::Crossing);
         }
-        let applicant = self.applicant(peer, path);
-        if !self.r1_pool.is_worth_work(self.host.now, &solved, self.difficulty_for(applicant)) {
+        let remote_host = self.remote_host(peer, path);
+        if !self.r1_pool.is_acceptable(self.host.now, &solved, self.difficulty_for(remote_host)) {
             return Err(DropReason::StalePuzzle);
         }
 
-        let judged = self.judge_i2(i2, path, applicant, &solved);
-        let (agreement, peer_spi, cached_r2) = judged.inspect_err(|&reason| {
+        let validated = self.validate_i2(i2, path, remote_host, &solved);
+        let (agreement, peer_spi, cached_r2) = validated.inspect_err(|&reason| {
             self.host.emit(Event::Refused { peer, path, reason });
             notify::report_refusal(&mut self.host, i2, path, reason);
         })?;
@@ -99,19 +107,19 @@ impl Endpoint {
             association.establish(host, session, i2, Some(&r2));
             let source = is_guest.then_some(address.into());
             host.defence.move_guest(core::mem::replace(&mut association.guest_of, source), source);
-            let is_favoured = solved.difficulty < host.defence.difficulty(&host.config, host.now);
-            let is_favoured = is_favoured && applicant.is_favoured();
-            host.defence.note_exchange(&host.config, host.now, applicant, is_guest && is_favoured);
+            let is_trusted = solved.difficulty < host.defence.difficulty(&host.config, host.now);
+            let is_trusted = is_trusted && remote_host.is_trusted();
+            host.defence.note_exchange(&host.config, host.now, remote_host, is_guest && is_trusted);
             Ok(())
         })
     }
 
     /// The cheap checks, and then the dear ones if the sender's account can pay for them.
-    fn judge_i2(
+    fn validate_i2(
         &mut self,
         i2: &Packet<'_>,
         path: Path,
-        Applicant { hit: peer, address, .. }: Applicant,
+        RemoteHost { hit: peer, address, .. }: RemoteHost,
         solved: &Solved,
     ) -> Result<(Agreement, u32, CachedR2), DropReason> {
         let source = address.into();
@@ -122,27 +130,27 @@ impl Endpoint {
             })?;
         }
         let proposal = Proposal::read(&mut self.host, i2, path, solved)
-            .inspect_err(|_| self.end_favour(peer, address))?;
+            .inspect_err(|_| self.revoke_trust(peer, address))?;
 
-        let payer = Account::Source { source, is_known: self.is_known(peer) };
-        self.host.defence.admit_work(self.host.now, payer)?;
+        let account = Account::Source { source, is_known: self.is_known(peer) };
+        self.host.defence.admit_work(self.host.now, account)?;
         self.host.defence.note_i2(self.host.now);
         accept(&mut self.host, i2, path, proposal).inspect_err(|_| {
             self.host.defence.note_failure(&self.host.config, self.host.now);
             self.r1_pool.note_failure(&self.host, solved);
-            self.end_favour(peer, address);
+            self.revoke_trust(peer, address);
         })
     }
 
-    fn applicant(&self, hit: Hit, path: Path) -> Applicant {
+    fn remote_host(&self, hit: Hit, path: Path) -> RemoteHost {
         let address = path.origin().ip();
-        Applicant { standing: self.standing(hit, address), hit, address }
+        RemoteHost { class: self.class(hit, address), hit, address }
     }
 
-    fn difficulty_for(&self, applicant: Applicant) -> u8 {
+    fn difficulty_for(&self, remote_host: RemoteHost) -> u8 {
         let Host { defence, config, now, .. } = &self.host;
-        if applicant.is_favoured() {
-            defence.favoured_difficulty(config, *now, self.peers.contains_key(&applicant.hit))
+        if remote_host.is_trusted() {
+            defence.trusted_difficulty(config, *now, self.peers.contains_key(&remote_host.hit))
         } else {
             defence.difficulty(config, *now)
         }

@@ -4,9 +4,9 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::config::CAN_TRAVERSE;
-use super::{Registration, Service};
 use crate::codec::param::{Permission, RegInfo, RegLifetime, RegRequest};
+use crate::endpoint::config::CAN_TRAVERSE;
+use crate::endpoint::{Registration, Service};
 use crate::table::Table;
 use crate::{Error, Hit, Instant, Path, RegFailure};
 
@@ -18,34 +18,34 @@ const PERMISSION_REFRESH: Duration = Duration::from_secs(240);
 const PERMISSIONS_PER_UPDATE: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Servers {
+pub(in crate::endpoint) struct Servers {
     table: Table<Hit, Server>,
     /// Counts the changes that bear on our candidates.
-    pub(super) epoch: u64,
+    pub(in crate::endpoint) epoch: u64,
     /// Counts the registrations. A relay that grants a new one has forgotten our peers.
-    pub(super) generation: u64,
+    pub(in crate::endpoint) generation: u64,
     /// The associations that have work to do because of another.
-    pub(super) to_wake: Vec<Hit>,
+    pub(in crate::endpoint) to_wake: Vec<Hit>,
 }
 
-pub(super) struct Server {
-    pub(super) service: Service,
-    pub(super) offer: Option<RegInfo>,
-    pub(super) lease: Option<Lease>,
-    pub(super) refusal: Option<RegFailure>,
-    pub(super) renew_at: Instant,
+pub(in crate::endpoint) struct Server {
+    pub(in crate::endpoint) service: Service,
+    pub(in crate::endpoint) offer: Option<RegInfo>,
+    pub(in crate::endpoint) lease: Option<Lease>,
+    pub(in crate::endpoint) refusal: Option<RegFailure>,
+    pub(in crate::endpoint) renew_at: Instant,
     /// The latest state of our network that the server has been told of.
-    pub(super) network_epoch: u64,
+    pub(in crate::endpoint) network_epoch: u64,
     /// By peer.
     permits: Table<Hit, Permit>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Lease {
-    pub(super) expires: Instant,
-    pub(super) path: Path,
-    pub(super) reflexive: Option<SocketAddr>,
-    pub(super) relayed: Option<SocketAddr>,
+pub(in crate::endpoint) struct Lease {
+    pub(in crate::endpoint) expires: Instant,
+    pub(in crate::endpoint) path: Path,
+    pub(in crate::endpoint) reflexive: Option<SocketAddr>,
+    pub(in crate::endpoint) relayed: Option<SocketAddr>,
 }
 
 struct Permit {
@@ -56,7 +56,11 @@ struct Permit {
 }
 
 impl Servers {
-    pub(super) fn set(&mut self, hit: Hit, service: Option<Service>) -> Result<(), Error> {
+    pub(in crate::endpoint) fn set(
+        &mut self,
+        hit: Hit,
+        service: Option<Service>,
+    ) -> Result<(), Error> {
         if !CAN_TRAVERSE && service.is_some() {
             return Err(Error::InvalidConfig("register needs hip-wire's feature `traversal`"));
         }
@@ -73,32 +77,36 @@ impl Servers {
         Ok(())
     }
 
-    pub(super) fn get(&self, hit: Hit) -> Option<&Server> {
+    pub(in crate::endpoint) fn get(&self, hit: Hit) -> Option<&Server> {
         self.table.get(&hit).filter(|_| CAN_TRAVERSE)
     }
 
-    pub(super) fn get_mut(&mut self, hit: Hit) -> Option<&mut Server> {
+    pub(in crate::endpoint) fn get_mut(&mut self, hit: Hit) -> Option<&mut Server> {
         self.table.get_mut(&hit).filter(|_| CAN_TRAVERSE)
     }
 
-    pub(super) fn offering(&self, service: Service) -> impl Iterator<Item = Hit> {
+    pub(in crate::endpoint) fn offering(&self, service: Service) -> impl Iterator<Item = Hit> {
         self.table
             .iter()
             .filter(move |(_, server)| CAN_TRAVERSE && server.service == service)
             .map(|(&hit, _)| hit)
     }
 
-    pub(super) fn uses_relay(&self) -> bool {
+    pub(in crate::endpoint) fn uses_relay(&self) -> bool {
         self.offering(Service::Relay).next().is_some()
     }
 
-    pub(super) fn relay_leases(&self) -> impl Iterator<Item = Lease> {
+    pub(in crate::endpoint) fn relay_leases(&self) -> impl Iterator<Item = Lease> {
         self.offering(Service::Relay).filter_map(|hit| self.get(hit)?.lease)
     }
 
     /// The same for one peer, to whom we send with `spi`. A relay that has that SPI for another peer
     /// cannot carry this one's data (RFC 9028 §4.12.3).
-    pub(super) fn relay_leases_for(&self, peer: Hit, spi: u32) -> impl Iterator<Item = Lease> {
+    pub(in crate::endpoint) fn relay_leases_for(
+        &self,
+        peer: Hit,
+        spi: u32,
+    ) -> impl Iterator<Item = Lease> {
         self.offering(Service::Relay).filter_map(move |hit| {
             let server = self.get(hit)?;
             let lease = server.lease?;
@@ -107,13 +115,13 @@ impl Servers {
     }
 
     /// Whether each relay has heard of our latest move, and so has said where it now sees us.
-    pub(super) fn are_current(&self, network_epoch: u64) -> bool {
+    pub(in crate::endpoint) fn are_current(&self, network_epoch: u64) -> bool {
         let mut relays = self.offering(Service::Relay).filter_map(|hit| self.get(hit));
         relays.all(|server| server.lease.is_none() || server.network_epoch == network_epoch)
     }
 
     /// A silent peer may mean that a relay has restarted, or that our NAT has a new mapping.
-    pub(super) fn renew_now(&mut self, now: Instant) {
+    pub(in crate::endpoint) fn renew_now(&mut self, now: Instant) {
         for (&hit, server) in self.table.iter_mut().filter(|(_, server)| server.lease.is_some()) {
             server.renew_at = now;
             self.to_wake.push(hit);
@@ -121,7 +129,7 @@ impl Servers {
     }
 
     /// Returns whether there was a registration to end.
-    pub(super) fn end_lease(&mut self, hit: Hit) -> bool {
+    pub(in crate::endpoint) fn end_lease(&mut self, hit: Hit) -> bool {
         let Some(server) = self.table.get_mut(&hit) else { return false };
         server.permits.clear();
         server.renew_at = Instant::ZERO;
@@ -131,7 +139,7 @@ impl Servers {
     }
 
     /// Has the relay on `path`, and no other, forward the ESP of `peer` with these SPIs.
-    pub(super) fn permit(&mut self, peer: Hit, wanted: Option<(Path, u32, u32)>) {
+    pub(in crate::endpoint) fn permit(&mut self, peer: Hit, wanted: Option<(Path, u32, u32)>) {
         if !CAN_TRAVERSE {
             return;
         }
@@ -157,12 +165,12 @@ impl Servers {
         }
     }
 
-    pub(super) fn awaits_permission(&self, peer: Hit) -> bool {
+    pub(in crate::endpoint) fn awaits_permission(&self, peer: Hit) -> bool {
         let mut permits = self.table.values().filter_map(|server| server.permits.get(&peer));
         permits.any(|permit| permit.refresh_at.is_none())
     }
 
-    pub(super) fn permissions_acknowledged(&mut self, hit: Hit, now: Instant) {
+    pub(in crate::endpoint) fn permissions_acknowledged(&mut self, hit: Hit, now: Instant) {
         let permits = self.table.get_mut(&hit).into_iter().flat_map(|server| &mut server.permits);
         for (&peer, permit) in permits.filter(|(_, permit)| permit.is_sent) {
             (permit.is_sent, permit.refresh_at) = (false, Some(now + PERMISSION_REFRESH));
@@ -189,7 +197,7 @@ impl Server {
         others.any(|(_, permit)| permit.permission.outbound_spi == outbound_spi)
     }
 
-    pub(super) fn request(&self) -> RegRequest {
+    pub(in crate::endpoint) fn request(&self) -> RegRequest {
         let lifetime =
             self.offer.as_ref().filter(|_| self.is_on_offer()).map_or(WANTED_LIFETIME, |offer| {
                 WANTED_LIFETIME.min(offer.max_lifetime).max(offer.min_lifetime)
@@ -200,21 +208,21 @@ impl Server {
     }
 
     /// What a server has said that it lacks is not asked for (RFC 8003 §4.3).
-    pub(super) fn request_deadline(&self) -> Option<Instant> {
+    pub(in crate::endpoint) fn request_deadline(&self) -> Option<Instant> {
         let is_lacking = self.offer.is_some() && !self.is_on_offer();
         (!is_lacking).then_some(self.renew_at)
     }
 
-    pub(super) fn is_on_offer(&self) -> bool {
+    pub(in crate::endpoint) fn is_on_offer(&self) -> bool {
         self.offer.as_ref().is_some_and(|offer| offer.types.contains(&self.service.types()[0]))
     }
 
-    pub(super) fn permissions_deadline(&self) -> Option<Instant> {
+    pub(in crate::endpoint) fn permissions_deadline(&self) -> Option<Instant> {
         self.permits.values().map(|permit| permit.refresh_at.unwrap_or(Instant::ZERO)).min()
     }
 
     /// The permissions for the next UPDATE.
-    pub(super) fn take_due_permissions(&mut self, now: Instant) -> Vec<Permission> {
+    pub(in crate::endpoint) fn take_due_permissions(&mut self, now: Instant) -> Vec<Permission> {
         let mut due = Vec::new();
         #[allow(clippy::for_kv_map, reason = "small tables have no values_mut")]
         for (_, permit) in &mut self.permits {
@@ -225,7 +233,7 @@ impl Server {
         due
     }
 
-    pub(super) fn status(&self) -> Registration {
+    pub(in crate::endpoint) fn status(&self) -> Registration {
         Registration {
             service: self.service,
             expires: self.lease.map(|lease| lease.expires),

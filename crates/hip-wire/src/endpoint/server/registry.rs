@@ -3,8 +3,8 @@
 use core::net::IpAddr;
 use core::time::Duration;
 
-use super::Config;
 use crate::codec::param::{RegInfo, RegLifetime};
+use crate::endpoint::Config;
 use crate::table::Table;
 use crate::{Hit, Instant, RateLimiter};
 
@@ -17,20 +17,20 @@ const I1_BURST: u32 = 500;
 const I1_LIMIT_BITS: u32 = 12;
 
 #[derive(Default)]
-pub(super) struct Registry {
+pub(in crate::endpoint) struct Registry {
     /// Each with its relayed port.
     clients: Table<Hit, Option<u16>>,
     port_users: Table<u16, usize>,
     /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
     turn: usize,
     /// Counts the changes of what we offer.
-    pub(super) offer_epoch: u64,
+    pub(in crate::endpoint) offer_epoch: u64,
     /// By a hash of the source network, so that no flood can push an entry out.
     i1_limits: Table<u64, RateLimiter>,
 }
 
 impl Registry {
-    pub(super) fn offer(config: &Config) -> RegInfo {
+    pub(in crate::endpoint) fn offer(config: &Config) -> RegInfo {
         RegInfo {
             min_lifetime: MIN_LIFETIME,
             max_lifetime: MAX_LIFETIME,
@@ -38,17 +38,17 @@ impl Registry {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(in crate::endpoint) fn len(&self) -> usize {
         self.clients.len()
     }
 
-    pub(super) fn contains(&self, client: Hit) -> bool {
+    pub(in crate::endpoint) fn contains(&self, client: Hit) -> bool {
         self.clients.contains_key(&client)
     }
 
     /// Each I1 draws a far longer R1 to its source, which may be forged. The limits of single
     /// clients do not bound that, since there are thousands of them.
-    pub(super) fn allows_i1(&mut self, now: Instant, source: IpAddr) -> bool {
+    pub(in crate::endpoint) fn allows_i1(&mut self, now: Instant, source: IpAddr) -> bool {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let network = match source {
             IpAddr::V4(v4) => u64::from(v4.to_bits() >> (32 - 24)),
@@ -59,7 +59,7 @@ impl Registry {
     }
 
     /// The port that the client has, or else a free one, or else one to share.
-    pub(super) fn port_for(&self, client: Hit, ports: &[u16]) -> Option<u16> {
+    pub(in crate::endpoint) fn port_for(&self, client: Hit, ports: &[u16]) -> Option<u16> {
         let (earlier, later) = ports.split_at(self.turn.checked_rem(ports.len())?);
         let held = self.clients.get(&client).copied().flatten().filter(|port| ports.contains(port));
         let free = || later.iter().chain(earlier).find(|port| !self.port_users.contains_key(port));
@@ -67,7 +67,7 @@ impl Registry {
     }
 
     /// Returns whether the client is new.
-    pub(super) fn enter(&mut self, client: Hit, port: Option<u16>) -> bool {
+    pub(in crate::endpoint) fn enter(&mut self, client: Hit, port: Option<u16>) -> bool {
         if self.clients.get(&client) == Some(&port) {
             return false;
         }
@@ -81,7 +81,7 @@ impl Registry {
     }
 
     /// Returns whether it was a client.
-    pub(super) fn leave(&mut self, client: Hit) -> bool {
+    pub(in crate::endpoint) fn leave(&mut self, client: Hit) -> bool {
         let Some(port) = self.clients.remove(&client) else { return false };
         if let Some(port) = port
             && let Some(users @ 2..) = self.port_users.remove(&port)

@@ -9,15 +9,15 @@ use core::time::Duration;
 use subtle::ConstantTimeEq;
 use zeroize::Zeroizing;
 
-use super::host::Host;
-use super::registry::Registry;
-use super::session::PACING;
 use crate::codec::packet::{Packet, PacketType, RECEIVER_FIELD};
 use crate::codec::param::{
     DhGroupList, DiffieHellman, EspTransform, HipCipherList, HitSuiteList, I1Nonce,
     NatTraversalMode, ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
 use crate::crypto::DhKey;
+use crate::endpoint::host::Host;
+use crate::endpoint::server::Registry;
+use crate::endpoint::session::PACING;
 use crate::table::Table;
 use crate::time::earliest;
 use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Profile, Transport};
@@ -35,14 +35,14 @@ const MAX_RETIRED: usize = 4;
 const TRIES_PER_PUZZLE: u8 = 3;
 const MAX_FAILED_PUZZLES: usize = 4096;
 
-pub(super) struct R1Pool {
+pub(in crate::endpoint) struct R1Pool {
     current: Generation,
     /// Those that still take I2s, the oldest first.
     retired: Vec<Generation>,
     /// How often each puzzle has led to public-key work in vain, by its serial number.
     failures: Table<u64, u8>,
     /// Puzzles up to this one count as used up, since their failures are forgotten.
-    worn_serial: u64,
+    exhausted_serial: u64,
 }
 
 /// One puzzle secret, one Diffie-Hellman key for each group, and the R1s made from them.
@@ -58,11 +58,11 @@ struct Generation {
 
 /// What sets one signed R1 of a generation apart from the others.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Variant {
-    pub(super) profile: Profile,
-    pub(super) group: DhGroup,
-    pub(super) transport: Transport,
-    pub(super) difficulty: u8,
+pub(in crate::endpoint) struct Variant {
+    pub(in crate::endpoint) profile: Profile,
+    pub(in crate::endpoint) group: DhGroup,
+    pub(in crate::endpoint) transport: Transport,
+    pub(in crate::endpoint) difficulty: u8,
 }
 
 struct Template {
@@ -72,7 +72,7 @@ struct Template {
 }
 
 /// All that a puzzle's I vouches for.
-struct Terms {
+struct PuzzleInputs {
     profile: Profile,
     serial: u64,
     nonce: I1Nonce,
@@ -84,29 +84,29 @@ struct Terms {
 }
 
 /// Proof that an I2 solves a live puzzle of ours.
-pub(super) struct Solved {
+pub(in crate::endpoint) struct Solved {
     /// Counts up with each R1, so it tells an old I2 from a new one.
-    pub(super) serial: u64,
-    pub(super) difficulty: u8,
+    pub(in crate::endpoint) serial: u64,
+    pub(in crate::endpoint) difficulty: u8,
     issued_at: Instant,
     keys: Vec<(DhGroup, Arc<dyn DhKey>)>,
 }
 
 impl Solved {
-    pub(super) fn dh_key(&self, group: DhGroup) -> Option<&Arc<dyn DhKey>> {
+    pub(in crate::endpoint) fn dh_key(&self, group: DhGroup) -> Option<&Arc<dyn DhKey>> {
         key_of(&self.keys, group)
     }
 }
 
 impl R1Pool {
-    pub(super) fn new(host: &mut Host) -> Result<Self, Error> {
+    pub(in crate::endpoint) fn new(host: &mut Host) -> Result<Self, Error> {
         let mut current = Generation::new(host, 1);
         current.presign_preferred(host)?;
-        Ok(Self { current, retired: Vec::new(), failures: Table::new(), worn_serial: 0 })
+        Ok(Self { current, retired: Vec::new(), failures: Table::new(), exhausted_serial: 0 })
     }
 
     /// The R1 for one Initiator. Only the first use of a variant in a generation costs a signature.
-    pub(super) fn issue(
+    pub(in crate::endpoint) fn issue(
         &mut self,
         host: &mut Host,
         (initiator, source): (Hit, IpAddr),
@@ -124,7 +124,7 @@ impl R1Pool {
         let (serial, Variant { profile, difficulty, .. }) = (host.puzzle_serial, variant);
         let i = generation.challenge(
             host,
-            &Terms { profile, serial, nonce, difficulty, opaque, initiator, source },
+            &PuzzleInputs { profile, serial, nonce, difficulty, opaque, initiator, source },
         );
         let template = generation.template(host, variant)?;
         let mut r1 = template.bytes.clone();
@@ -136,7 +136,7 @@ impl R1Pool {
     }
 
     /// Checks an I2's puzzle, at the cost of one HMAC and one hash.
-    pub(super) fn verify(
+    pub(in crate::endpoint) fn verify(
         &self,
         host: &Host,
         i2: &Packet<'_>,
@@ -147,10 +147,10 @@ impl R1Pool {
         let Solution { difficulty, opaque, i, j } = i2.require()?;
         let serial = profile.serial_in(i, host.puzzle_serial).ok_or(DropReason::StalePuzzle)?;
         let nonce = I1Nonce::repeated_in(i).unwrap_or_default();
-        let terms = Terms { profile, serial, nonce, difficulty, opaque, initiator, source };
+        let inputs = PuzzleInputs { profile, serial, nonce, difficulty, opaque, initiator, source };
         let is_ours = |generation: &&Generation| {
             counter.is_none_or(|counter| counter.0 == generation.counter)
-                && generation.challenge(host, &terms).ct_eq(i).into()
+                && generation.challenge(host, &inputs).ct_eq(i).into()
         };
         let mut generations = self.retired.iter().chain([&self.current]);
         let generation = generations.find(is_ours).ok_or(DropReason::StalePuzzle)?;
@@ -164,27 +164,32 @@ impl R1Pool {
     }
 
     /// Whether a solved puzzle still buys public-key work from a host that now asks for `difficulty`.
-    pub(super) fn is_worth_work(&self, now: Instant, solved: &Solved, difficulty: u8) -> bool {
+    pub(in crate::endpoint) fn is_acceptable(
+        &self,
+        now: Instant,
+        solved: &Solved,
+        difficulty: u8,
+    ) -> bool {
         (solved.difficulty >= difficulty || now - solved.issued_at <= EASY_PUZZLE_LIFETIME)
-            && solved.serial > self.worn_serial
+            && solved.serial > self.exhausted_serial
             && self.failures.get(&solved.serial).is_none_or(|&count| count < TRIES_PER_PUZZLE)
     }
 
-    pub(super) fn note_failure(&mut self, host: &Host, solved: &Solved) {
+    pub(in crate::endpoint) fn note_failure(&mut self, host: &Host, solved: &Solved) {
         *self.failures.entry(solved.serial).or_default() += 1;
         if self.failures.len() > host.config.table_len(MAX_FAILED_PUZZLES)
             && let Some(oldest) = self.failures.keys().next().copied()
         {
             self.failures.remove(&oldest);
-            self.worn_serial = oldest;
+            self.exhausted_serial = oldest;
         }
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    pub(in crate::endpoint) fn deadline(&self) -> Option<Instant> {
         earliest(self.retired.iter().chain([&self.current]).map(|generation| generation.expires))
     }
 
-    pub(super) fn expire(&mut self, host: &mut Host) {
+    pub(in crate::endpoint) fn expire(&mut self, host: &mut Host) {
         if let Some(expired) = self.current.expires.filter(|&at| at <= host.now) {
             self.rotate(host, expired);
         }
@@ -195,7 +200,7 @@ impl R1Pool {
     }
 
     /// Starts a new generation. Puzzles that were handed out until `at` stay good for a while.
-    pub(super) fn rotate(&mut self, host: &mut Host, at: Instant) {
+    pub(in crate::endpoint) fn rotate(&mut self, host: &mut Host, at: Instant) {
         let mut next = Generation::new(host, self.current.counter + 1);
         // A signer that fails now is tried again at the next I1, which reports the error.
         next.presign_preferred(host).ok();
@@ -220,21 +225,21 @@ impl Generation {
     }
 
     /// The puzzle's I: the serial number, the nonce, and a MAC over the terms and the generation.
-    fn challenge(&self, host: &Host, terms: &Terms) -> Vec<u8> {
-        let open = [&terms.serial.to_be_bytes()[..], &terms.nonce.0].concat();
+    fn challenge(&self, host: &Host, inputs: &PuzzleInputs) -> Vec<u8> {
+        let open = [&inputs.serial.to_be_bytes()[..], &inputs.nonce.0].concat();
         let mut i = host.hash.hmac(
             &*self.secret,
             &[
                 &open,
                 &self.counter.to_be_bytes(),
-                &[terms.difficulty],
-                &terms.opaque,
-                &terms.initiator.octets(),
-                &as_ipv6(terms.source),
+                &[inputs.difficulty],
+                &inputs.opaque,
+                &inputs.initiator.octets(),
+                &as_ipv6(inputs.source),
             ],
         );
         i[..open.len()].copy_from_slice(&open);
-        terms.profile.shorten_i(i)
+        inputs.profile.shorten_i(i)
     }
 
     fn presign_preferred(&mut self, host: &mut Host) -> Result<(), Error> {

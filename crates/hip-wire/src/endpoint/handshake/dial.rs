@@ -5,14 +5,14 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
-use super::credence::{Credence, Inquiry};
-use super::host::Host;
 use super::initiator::{Offer, SentI2, authenticate_r1};
-use super::session::Agreement;
-use super::timing::{INITIAL_TIMEOUT, PATIENCE, Retry, RetryStep};
-use super::{Event, Stage, State, notify};
+use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::DhGroupList;
+use crate::endpoint::host::Host;
+use crate::endpoint::session::Agreement;
+use crate::endpoint::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
+use crate::endpoint::{Event, Stage, State, notify};
 use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile};
 
 /// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.
@@ -22,19 +22,19 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// Short enough that a peer which comes back is found within 15 s.
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
-pub(super) struct Dial {
+pub(in crate::endpoint) struct Dial {
     peer: Hit,
-    pub(super) profile: Profile,
+    pub(in crate::endpoint) profile: Profile,
     phase: Phase,
     /// The paths of the latest attempt.
     tried: Vec<Path>,
     /// How many I1s went out; they take the paths in turn.
     i1s_sent: usize,
-    inquiry: Inquiry,
+    selector: R1Selector,
     failures: u32,
     /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
     /// takes effect only once two transmissions have gone unanswered.
-    suspicion: Option<Failure>,
+    likely_failure: Option<Failure>,
 }
 
 enum Phase {
@@ -48,20 +48,20 @@ enum Phase {
 }
 
 impl Dial {
-    pub(super) fn new(peer: Hit) -> Self {
+    pub(in crate::endpoint) fn new(peer: Hit) -> Self {
         Self {
             peer,
             profile: Profile::default(),
             phase: Phase::Idle,
             tried: Vec::new(),
             i1s_sent: 0,
-            inquiry: Inquiry::default(),
+            selector: R1Selector::default(),
             failures: 0,
-            suspicion: None,
+            likely_failure: None,
         }
     }
 
-    pub(super) fn state(&self) -> Option<State> {
+    pub(in crate::endpoint) fn state(&self) -> Option<State> {
         match self.phase {
             Phase::Idle | Phase::Postponed(_) => None,
             Phase::AwaitingR1(_) | Phase::Solving(_) => Some(State::I1Sent),
@@ -70,20 +70,20 @@ impl Dial {
         }
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub(in crate::endpoint) fn is_idle(&self) -> bool {
         matches!(self.phase, Phase::Idle)
     }
 
-    pub(super) fn is_backing_off(&self) -> bool {
+    pub(in crate::endpoint) fn is_backing_off(&self) -> bool {
         matches!(self.phase, Phase::BackingOff(_))
     }
 
-    pub(super) fn postponed_until(&self) -> Option<Instant> {
+    pub(in crate::endpoint) fn postponed_until(&self) -> Option<Instant> {
         if let Phase::Postponed(until) = self.phase { Some(until) } else { None }
     }
 
     /// Whether the attempt still fits the network, given the paths that a new one would try.
-    pub(super) fn is_on_course(&self, host: &Host, paths: &[Path]) -> bool {
+    pub(in crate::endpoint) fn fits_network(&self, host: &Host, paths: &[Path]) -> bool {
         match &self.phase {
             Phase::Idle | Phase::Postponed(_) => true,
             Phase::Solving(offer) => host.first_hop_mtu(offer.path).is_some(),
@@ -92,45 +92,49 @@ impl Dial {
         }
     }
 
-    pub(super) fn postpone(&mut self, host: &mut Host, wait: Duration) {
+    pub(in crate::endpoint) fn postpone(&mut self, host: &mut Host, wait: Duration) {
         self.stop(host);
         self.phase = Phase::Postponed(host.now + host.jitter(wait));
     }
 
-    pub(super) fn awaits_r1(&self) -> bool {
+    pub(in crate::endpoint) fn awaits_r1(&self) -> bool {
         matches!(self.phase, Phase::AwaitingR1(_))
     }
 
-    pub(super) fn awaits_r2(&self) -> bool {
+    pub(in crate::endpoint) fn awaits_r2(&self) -> bool {
         matches!(self.phase, Phase::AwaitingR2(..))
     }
 
     /// Whether our I1 may be crossing the peer's. One that had to be sent again may never arrive,
     /// as when the peer is behind a NAT, and must not keep the peer's own exchange out.
-    pub(super) fn has_fresh_i1(&self) -> bool {
+    pub(in crate::endpoint) fn has_fresh_i1(&self) -> bool {
         matches!(&self.phase, Phase::AwaitingR1(retry) if self.i1s_sent > 0 && retry.transmissions() == 1)
     }
 
-    pub(super) fn sent_i2(&self) -> Option<&SentI2> {
+    pub(in crate::endpoint) fn sent_i2(&self) -> Option<&SentI2> {
         match &self.phase {
             Phase::AwaitingR2(sent, _) => Some(sent),
             _ => None,
         }
     }
 
-    pub(super) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
+    pub(in crate::endpoint) fn keep_early_check(
+        &mut self,
+        update: &Packet<'_>,
+        path: Path,
+    ) -> bool {
         let Phase::AwaitingR2(sent, _) = &mut self.phase else { return false };
         sent.keep_early_check(update, path)
     }
 
-    pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
+    pub(in crate::endpoint) fn peer_identity(&self) -> Option<&HostIdentity> {
         match &self.phase {
             Phase::Solving(offer) => Some(&offer.identity),
             _ => self.sent_i2().map(|sent| &sent.agreement.channel.identity),
         }
     }
 
-    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+    pub(in crate::endpoint) fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.phase {
             Phase::Idle => None,
             Phase::AwaitingR1(retry) | Phase::AwaitingR2(_, retry) => Some(retry.deadline()),
@@ -140,13 +144,13 @@ impl Dial {
     }
 
     /// Begins an attempt, in place of any other. With no paths it fails, unless `may_wait`.
-    pub(super) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
+    pub(in crate::endpoint) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
         self.stop(host);
         host.emit(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
         if paths.is_empty() && !may_wait {
             return self.fail(host, Stage::I1Sent, Failure::NoAddress);
         }
-        (self.tried, self.inquiry) = (paths, Inquiry::new(host));
+        (self.tried, self.selector) = (paths, R1Selector::new(host));
         self.search(host);
     }
 
@@ -166,7 +170,7 @@ impl Dial {
     fn schedule(&self, now: Instant) -> Retry {
         match self.profile.slow_timeout() {
             Some(timeout) => Retry::steady(now, timeout, SLOW_TRIES),
-            None => Retry::new(now, INITIAL_TIMEOUT, PATIENCE),
+            None => Retry::new(now, INITIAL_TIMEOUT, RESPONSE_TIMEOUT),
         }
     }
 
@@ -174,7 +178,7 @@ impl Dial {
         let Some(turn) = self.i1s_sent.checked_rem(self.tried.len()) else { return };
         self.i1s_sent += 1;
         let mut i1 = host.start(self.profile, PacketType::I1, self.peer);
-        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.inquiry.nonce);
+        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.selector.nonce);
         // The config's limit on groups keeps this far below the greatest length.
         if let Ok(i1) = i1.finish() {
             host.send(self.peer, self.tried[turn], &i1);
@@ -182,8 +186,8 @@ impl Dial {
     }
 
     /// Drops the attempt or the back-off, and returns what was agreed if I2 had gone out.
-    pub(super) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
-        self.suspicion = None;
+    pub(in crate::endpoint) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
+        self.likely_failure = None;
         let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
             return None;
         };
@@ -192,7 +196,7 @@ impl Dial {
     }
 
     /// Like [`Dial::stop`], and tells those who wait for the attempt.
-    pub(super) fn cancel(&mut self, host: &mut Host) -> Option<Agreement> {
+    pub(in crate::endpoint) fn cancel(&mut self, host: &mut Host) -> Option<Agreement> {
         let stage = match self.phase {
             Phase::AwaitingR1(_) | Phase::Postponed(_) => Some(Stage::I1Sent),
             Phase::Solving(_) => Some(Stage::Solving),
@@ -205,7 +209,7 @@ impl Dial {
         self.stop(host)
     }
 
-    pub(super) fn forget_failures(&mut self) {
+    pub(in crate::endpoint) fn forget_failures(&mut self) {
         self.failures = 0;
     }
 
@@ -217,16 +221,16 @@ impl Dial {
         self.phase = Phase::BackingOff(host.now + host.jitter(wait));
     }
 
-    pub(super) fn suspect(&mut self, failure: Failure) {
+    pub(in crate::endpoint) fn set_likely_failure(&mut self, failure: Failure) {
         // What the peer signed says more than any ICMP error.
         let outranked = matches!(failure, Failure::Unreachable(_))
-            && matches!(self.suspicion, Some(Failure::Rejected(_) | Failure::Refused(_)));
+            && matches!(self.likely_failure, Some(Failure::Rejected(_) | Failure::Refused(_)));
         if !outranked {
-            self.suspicion = Some(failure);
+            self.likely_failure = Some(failure);
         }
     }
 
-    pub(super) fn handle_r1(
+    pub(in crate::endpoint) fn handle_r1(
         &mut self,
         host: &mut Host,
         r1: &Packet<'_>,
@@ -238,17 +242,17 @@ impl Dial {
         if !is_under_way || !was_asked || path.beyond.is_some() {
             return Err(DropReason::Unexpected);
         }
-        let credence = self.inquiry.weigh(r1, path, &self.tried)?;
+        let rank = self.selector.rank(r1, path, &self.tried)?;
         let is_wanted = match &self.phase {
-            Phase::Solving(offer) if credence == self.inquiry.least => offer.is_harder_than(r1),
-            Phase::AwaitingR1(_) => credence >= self.inquiry.least,
-            _ => credence > self.inquiry.least,
+            Phase::Solving(offer) if rank == self.selector.least => offer.is_harder_than(r1),
+            Phase::AwaitingR1(_) => rank >= self.selector.least,
+            _ => rank > self.selector.least,
         };
         if !is_wanted {
             return Err(DropReason::Unexpected);
         }
-        host.defence.admit_work(host.now, credence.payer(self.peer))?;
-        self.take_r1(host, r1, path, credence)
+        host.defence.admit_work(host.now, rank.account(self.peer))?;
+        self.take_r1(host, r1, path, rank)
             .inspect_err(|_| host.defence.note_failure(&host.config, host.now))
     }
 
@@ -257,16 +261,16 @@ impl Dial {
         host: &mut Host,
         r1: &Packet<'_>,
         path: Path,
-        credence: Credence,
+        rank: R1Rank,
     ) -> Result<(), DropReason> {
         let identity = authenticate_r1(host, r1)?;
         let offer = Offer::new(host, r1, identity, path).inspect_err(|&reason| {
             if self.awaits_r1() {
-                self.suspect(Failure::Rejected(reason));
+                self.set_likely_failure(Failure::Rejected(reason));
                 notify::report_refusal(host, r1, path, reason);
             }
         })?;
-        self.inquiry.least = credence;
+        self.selector.least = rank;
         if self.stop(host).is_some() {
             // Our I2 may yet be accepted, which spends every puzzle so far. So we ask for a new one.
             self.search(host);
@@ -278,7 +282,7 @@ impl Dial {
     }
 
     /// Ends the attempt on a valid R2, with what was agreed and the peer's SPI.
-    pub(super) fn handle_r2(
+    pub(in crate::endpoint) fn handle_r2(
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,
@@ -293,7 +297,7 @@ impl Dial {
         }
     }
 
-    pub(super) fn handle_timeout(&mut self, host: &mut Host) {
+    pub(in crate::endpoint) fn handle_timeout(&mut self, host: &mut Host) {
         let (stage, step, conclusive) = match &mut self.phase {
             Phase::Idle | Phase::Postponed(_) => return,
             Phase::BackingOff(until) => {
@@ -311,7 +315,7 @@ impl Dial {
                     && !has_asked_all
                     && self.profile.slow_timeout().is_none()
                 {
-                    *retry = retry.restarted(host.now, INITIAL_TIMEOUT, PATIENCE);
+                    *retry = retry.restarted(host.now, INITIAL_TIMEOUT, RESPONSE_TIMEOUT);
                 }
                 // A hint about one address says nothing of the others.
                 let is_one_address = paths.iter().all(|path| path.remote == paths[0].remote);
@@ -321,7 +325,7 @@ impl Dial {
                 (Stage::I2Sent, retry.step(host.now), retry.transmissions() > 2)
             }
         };
-        match (step, self.suspicion, &mut self.phase) {
+        match (step, self.likely_failure, &mut self.phase) {
             (RetryStep::Wait, ..) => {}
             (RetryStep::GiveUp, None, Phase::AwaitingR1(_)) if self.tried.is_empty() => {
                 self.fail(host, stage, Failure::NoAddress);
@@ -334,7 +338,7 @@ impl Dial {
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
                 host.send(self.peer, sent.agreement.path, &sent.packet);
                 // Its R1 may have been a replay, and our I1 lost.
-                if !self.inquiry.least.is_proven() && self.profile == Profile::default() {
+                if !self.selector.least.is_proven() && self.profile == Profile::default() {
                     self.send_i1(host);
                 }
             }
@@ -353,7 +357,7 @@ impl Dial {
         }
         match offer.into_i2(host) {
             Ok(sent) => {
-                self.suspicion = None;
+                self.likely_failure = None;
                 host.send(self.peer, sent.agreement.path, &sent.packet);
                 host.emit(Event::Progress { peer: self.peer, stage: Stage::I2Sent });
                 self.phase = Phase::AwaitingR2(Box::new(sent), self.schedule(host.now));
@@ -362,7 +366,7 @@ impl Dial {
         }
     }
 
-    pub(super) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
+    pub(in crate::endpoint) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
         self.back_off(host);
         host.emit(Event::Failed { peer: self.peer, stage, failure });
     }

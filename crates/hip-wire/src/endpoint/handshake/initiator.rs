@@ -5,12 +5,6 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::challenges::Challenges;
-use super::channel::{Channel, Echoes, HipKeys};
-use super::config::{CAN_TRAVERSE, MAX_OFFERS};
-use super::host::{Host, MIN_SPI};
-use super::session::{Agreement, Candidates, Ice, Lifetime, read_locators};
-use super::{Event, Role};
 use crate::codec::packet::{Packet, PacketType, ParseError};
 use crate::codec::param::{
     DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HitSuiteList,
@@ -18,6 +12,12 @@ use crate::codec::param::{
     Solution, TransportFormatList,
 };
 use crate::crypto::{CryptoError, Hash};
+use crate::endpoint::challenges::Challenges;
+use crate::endpoint::channel::{Channel, Echoes, HipKeys};
+use crate::endpoint::config::{CAN_TRAVERSE, MAX_OFFERS};
+use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::session::{Agreement, Candidates, Ice, Lifetime, read_locators};
+use crate::endpoint::{Event, Role};
 use crate::network::is_locator;
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
@@ -26,17 +26,17 @@ use crate::{
 
 /// About a millisecond of hashing on a desktop, so that a hard puzzle holds up nothing else.
 const TRIES_PER_SLICE: u32 = 2048;
-const LAST_MOMENT: Duration = Duration::from_secs(3);
+const SOLVE_MARGIN: Duration = Duration::from_secs(3);
 const MAX_EARLY_CHECKS: usize = 8;
 
 /// A verified R1, what we chose from it, and the search for its puzzle's solution.
-pub(super) struct Offer {
+pub(in crate::endpoint) struct Offer {
     peer: Hit,
     profile: Profile,
-    pub(super) identity: HostIdentity,
+    pub(in crate::endpoint) identity: HostIdentity,
     /// HIP_MAC_2 covers the parameter byte for byte.
     host_id_tlv: Vec<u8>,
-    pub(super) path: Path,
+    pub(in crate::endpoint) path: Path,
     hash: &'static dyn Hash,
     choices: Choices,
     ice: Option<Box<Ice>>,
@@ -49,7 +49,7 @@ pub(super) struct Offer {
     opaque: [u8; 2],
     i: Vec<u8>,
     j: Vec<u8>,
-    pub(super) expires: Instant,
+    pub(in crate::endpoint) expires: Instant,
 }
 
 struct Choices {
@@ -61,16 +61,19 @@ struct Choices {
 }
 
 /// What an Initiator holds between I2 and R2.
-pub(super) struct SentI2 {
-    pub(super) agreement: Agreement,
+pub(in crate::endpoint) struct SentI2 {
+    pub(in crate::endpoint) agreement: Agreement,
     host_id_tlv: Vec<u8>,
-    pub(super) packet: Vec<u8>,
+    pub(in crate::endpoint) packet: Vec<u8>,
     /// Connectivity checks that came directly, ahead of a relayed R2.
-    pub(super) early_checks: Vec<(Path, Vec<u8>)>,
+    pub(in crate::endpoint) early_checks: Vec<(Path, Vec<u8>)>,
 }
 
 /// Checks that an R1 was signed by the HIT that it claims. It may still be a replay.
-pub(super) fn authenticate_r1(host: &Host, r1: &Packet<'_>) -> Result<HostIdentity, DropReason> {
+pub(in crate::endpoint) fn authenticate_r1(
+    host: &Host,
+    r1: &Packet<'_>,
+) -> Result<HostIdentity, DropReason> {
     let identity = r1.require::<HostId<'_>>()?.into();
     r1.verify_sender(&*host.provider, &identity)?;
     r1.verify_signature(&*host.provider, &identity)?;
@@ -100,7 +103,7 @@ fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<
 }
 
 impl Offer {
-    pub(super) fn new(
+    pub(in crate::endpoint) fn new(
         host: &mut Host,
         r1: &Packet<'_>,
         identity: HostIdentity,
@@ -144,19 +147,19 @@ impl Offer {
         })
     }
 
-    pub(super) fn is_harder_than(&self, r1: &Packet<'_>) -> bool {
+    pub(in crate::endpoint) fn is_harder_than(&self, r1: &Packet<'_>) -> bool {
         r1.require::<Puzzle<'_>>().is_ok_and(|puzzle| puzzle.difficulty < self.difficulty)
     }
 
     /// Works on the puzzle for one slice, and returns whether it is solved.
-    pub(super) fn solve_some(&mut self, host: &Host) -> bool {
+    pub(in crate::endpoint) fn solve_some(&mut self, host: &Host) -> bool {
         let Self { profile, hash, difficulty, .. } = *self;
         let prefix = profile.puzzle_prefix(&self.i, host.hit_in(profile), self.peer);
         if !hash.solve_puzzle(&prefix, &mut self.j, difficulty, TRIES_PER_SLICE) {
             return false;
         }
         // With little time left, a solution that may do is better than none.
-        let has_time = self.expires - host.now > LAST_MOMENT;
+        let has_time = self.expires - host.now > SOLVE_MARGIN;
         let most = if has_time { host.config.max_puzzle_difficulty } else { 0 };
         let digest = hash.digest(&[&prefix, &self.j]);
         let is_sure = profile.is_sure_solution(&digest, difficulty, most);
@@ -168,7 +171,7 @@ impl Offer {
     }
 
     /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
-    pub(super) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
+    pub(in crate::endpoint) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
         let Self { peer, profile, hash, .. } = self;
         let own = host.hit_in(profile);
         let Choices { dh_group, cipher: cipher_id, esp_suite: standard_suite, chacha20, nat_mode } =
@@ -316,7 +319,11 @@ impl Choices {
 
 impl SentI2 {
     /// Keeps an UPDATE for the session that R2 will begin, and returns whether it is for that one.
-    pub(super) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
+    pub(in crate::endpoint) fn keep_early_check(
+        &mut self,
+        update: &Packet<'_>,
+        path: Path,
+    ) -> bool {
         let is_early =
             self.agreement.ice.is_some() && self.agreement.channel.verify_mac(update).is_ok();
         if is_early && self.early_checks.len() < MAX_EARLY_CHECKS {
@@ -326,7 +333,7 @@ impl SentI2 {
     }
 
     /// Verifies R2, and returns the SPI on which the peer receives.
-    pub(super) fn accept_r2(
+    pub(in crate::endpoint) fn accept_r2(
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,

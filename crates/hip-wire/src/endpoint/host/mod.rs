@@ -1,5 +1,7 @@
 //! What every exchange needs of the local host: its keys, its settings and the way out.
 
+mod pacer;
+
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec;
@@ -7,10 +9,10 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
+use self::pacer::CheckPacer;
+use super::client::Servers;
 use super::defence::Defence;
-use super::registry::Registry;
-use super::servers::Servers;
-use super::session::CheckPacer;
+use super::server::Registry;
 use super::timing::SourceLimit;
 use super::{Config, Event};
 use crate::codec::packet::{Builder, Packet, PacketType};

@@ -13,7 +13,7 @@ const LEVELS: [(u8, u32, u64); 5] =
     [(EASIEST, 0, 0), (10, 50, 100), (14, 200, 250), (17, 500, 500), (20, 1000, 750)];
 
 #[derive(Default)]
-pub(super) struct Pressure {
+pub(super) struct Load {
     window_start: Instant,
     i2s: u32,
     work: Duration,
@@ -21,7 +21,7 @@ pub(super) struct Pressure {
     peak: (usize, Instant),
 }
 
-impl Pressure {
+impl Load {
     pub(super) fn difficulty(&self, now: Instant) -> u8 {
         LEVELS[self.level(now)].0
     }

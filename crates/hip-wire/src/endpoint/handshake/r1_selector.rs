@@ -3,23 +3,23 @@
 //! R1's signature covers neither its receiver nor its puzzle's I, so anyone can make a valid one that
 //! leads nowhere. A more credible R1 therefore displaces the one at hand.
 
-use super::defence::Account;
-use super::host::Host;
 use crate::codec::packet::Packet;
 use crate::codec::param::{I1Nonce, Puzzle, R1Counter};
+use crate::endpoint::defence::Account;
+use crate::endpoint::host::Host;
 use crate::{DropReason, Hit, Path};
 
 /// The search for one attempt's R1.
 #[derive(Default)]
-pub(super) struct Inquiry {
-    pub(super) nonce: I1Nonce,
+pub(in crate::endpoint) struct R1Selector {
+    pub(in crate::endpoint) nonce: I1Nonce,
     /// That of the best R1 so far. None that is worse is looked at.
-    pub(super) least: Credence,
+    pub(in crate::endpoint) least: R1Rank,
 }
 
 /// Ordered by its first field, and then by its second.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Credence {
+pub(in crate::endpoint) struct R1Rank {
     evidence: Evidence,
     counter: u64,
 }
@@ -33,18 +33,18 @@ enum Evidence {
     RepeatsNonce,
 }
 
-impl Inquiry {
-    pub(super) fn new(host: &mut Host) -> Self {
-        Self { nonce: I1Nonce(host.random_array()), least: Credence::default() }
+impl R1Selector {
+    pub(in crate::endpoint) fn new(host: &mut Host) -> Self {
+        Self { nonce: I1Nonce(host.random_array()), least: R1Rank::default() }
     }
 
     /// Costs no cryptography.
-    pub(super) fn weigh(
+    pub(in crate::endpoint) fn rank(
         &self,
         r1: &Packet<'_>,
         arrival: Path,
         asked: &[Path],
-    ) -> Result<Credence, DropReason> {
+    ) -> Result<R1Rank, DropReason> {
         let evidence = if I1Nonce::repeated_in(r1.require::<Puzzle<'_>>()?.i) == Some(self.nonce) {
             Evidence::RepeatsNonce
         } else if asked.iter().any(|path| path.remote == arrival.remote) {
@@ -52,16 +52,16 @@ impl Inquiry {
         } else {
             Evidence::None
         };
-        Ok(Credence { evidence, counter: r1.get()?.map_or(0, |R1Counter(counter)| counter) })
+        Ok(R1Rank { evidence, counter: r1.get()?.map_or(0, |R1Counter(counter)| counter) })
     }
 }
 
-impl Credence {
-    pub(super) fn is_proven(self) -> bool {
+impl R1Rank {
+    pub(in crate::endpoint) fn is_proven(self) -> bool {
         self.evidence == Evidence::RepeatsNonce
     }
 
-    pub(super) fn payer(self, peer: Hit) -> Account {
+    pub(in crate::endpoint) fn account(self, peer: Hit) -> Account {
         match self.evidence {
             Evidence::RepeatsNonce => Account::R1From(peer),
             other => Account::UnprovenR1 { is_from_asked_address: other != Evidence::None },

@@ -21,7 +21,7 @@ pub(in crate::endpoint) struct CheckPacer {
 
 impl CheckPacer {
     /// Whether a check may go to `peer` now. If not, the peer waits for a turn.
-    pub(super) fn admit(&mut self, now: Instant, peer: Hit) -> bool {
+    pub(in crate::endpoint) fn admit(&mut self, now: Instant, peer: Hit) -> bool {
         let is_admitted = self.free_at <= now && (self.queue.is_empty() || self.turn == Some(peer));
         if is_admitted {
             (self.free_at, self.turn) = (now + INTERVAL, None);
@@ -31,7 +31,7 @@ impl CheckPacer {
         is_admitted
     }
 
-    pub(super) fn is_queued(&self, peer: Hit) -> bool {
+    pub(in crate::endpoint) fn is_queued(&self, peer: Hit) -> bool {
         self.queued.contains_key(&peer)
     }
 

@@ -7,35 +7,35 @@ use core::time::Duration;
 use crate::table::Table;
 use crate::{Hit, Instant};
 
-const FAVOUR_LIFETIME: Duration = Duration::from_secs(86_400);
+const TRUST_LIFETIME: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
-pub(in crate::endpoint) struct Acquaintances {
-    hosts: Table<Hit, Acquaintance>,
+pub(in crate::endpoint) struct RecentHosts {
+    hosts: Table<Hit, RecentHost>,
     /// The oldest first.
     order: VecDeque<Hit>,
     /// The highest spent serial of any host that is no longer here. It stands in for them all.
     forgotten_serial: u64,
 }
 
-struct Acquaintance {
+struct RecentHost {
     spent_serial: u64,
     /// `None` once it has lost its favour.
     address: Option<IpAddr>,
-    parted_at: Instant,
+    closed_at: Instant,
 }
 
-impl Acquaintances {
-    pub(in crate::endpoint) fn note_parting(
+impl RecentHosts {
+    pub(in crate::endpoint) fn record_close(
         &mut self,
         now: Instant,
         hit: Hit,
         address: Option<IpAddr>,
         spent_serial: u64,
     ) {
-        let acquaintance = Acquaintance { spent_serial, address, parted_at: now };
+        let host = RecentHost { spent_serial, address, closed_at: now };
         // Were a recent serial forgotten, the open puzzles of all newcomers would count as spent.
-        if self.hosts.insert(hit, acquaintance).is_some()
+        if self.hosts.insert(hit, host).is_some()
             && let Some(place) = self.order.iter().rposition(|&other| other == hit)
         {
             self.order.remove(place);
@@ -59,11 +59,11 @@ impl Acquaintances {
         self.hosts.get(&hit).map_or(self.forgotten_serial, |known| known.spent_serial)
     }
 
-    pub(in crate::endpoint) fn favoured_address(&self, now: Instant, hit: Hit) -> Option<IpAddr> {
-        self.hosts.get(&hit).filter(|known| now - known.parted_at < FAVOUR_LIFETIME)?.address
+    pub(in crate::endpoint) fn trusted_address(&self, now: Instant, hit: Hit) -> Option<IpAddr> {
+        self.hosts.get(&hit).filter(|known| now - known.closed_at < TRUST_LIFETIME)?.address
     }
 
-    pub(in crate::endpoint) fn end_favour(&mut self, hit: Hit) {
+    pub(in crate::endpoint) fn revoke_trust(&mut self, hit: Hit) {
         self.hosts.entry(hit).and_modify(|known| known.address = None);
     }
 }

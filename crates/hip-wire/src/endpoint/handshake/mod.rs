@@ -1,0 +1,13 @@
+//! The base exchange (RFC 7401 §4.1), in both roles.
+
+mod clones;
+mod dial;
+mod initiator;
+mod r1_pool;
+mod r1_selector;
+mod responder;
+
+pub(super) use self::clones::CloneDetector;
+pub(super) use self::dial::Dial;
+pub(super) use self::r1_pool::R1Pool;
+pub(super) use self::responder::CachedR2;
