@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::channel::Channel;
 use super::close::{self, Closing};
-use super::gate::Gate;
+use super::gate::PermissionGate;
 use super::handshake::CloneDetector;
 use super::handshake::Dial;
 use super::host::Host;
@@ -52,7 +52,7 @@ pub(super) struct Association {
     /// The source against whose share it counts, if it came as a guest.
     pub(super) guest_of: Option<SourceKey>,
     clones: CloneDetector,
-    pub(super) gate: Gate,
+    gate: PermissionGate,
     network_epoch: u64,
     forget_at: Option<Instant>,
     /// Its entry in the endpoint's timers.
@@ -78,7 +78,7 @@ impl Association {
             closed_at_address: None,
             guest_of: None,
             clones: CloneDetector::default(),
-            gate: Gate::default(),
+            gate: PermissionGate::default(),
             network_epoch: 0,
             forget_at: None,
             scheduled: None,
@@ -191,10 +191,10 @@ impl Association {
             old.end(host);
         }
         self.abandon_closing(host);
-        (self.spent_serial, self.is_trusted) = (host.puzzle_serial, true);
+        (self.spent_serial, self.is_trusted) = (host.defence.puzzle_serial(), true);
         let path = session.verified_path();
         match r2 {
-            Some(r2) => host.send(self.peer, path, r2),
+            Some(r2) => host.events.send(self.peer, path, r2),
             None => session.take_verdict(host, last, path, true),
         }
         session.start_sending(host, outbound);
@@ -277,8 +277,8 @@ impl Association {
     pub(super) fn settle(&mut self, host: &mut Host) -> Option<Instant> {
         self.advance_session(host);
         self.closing.take_if(|closing| closing.state().is_none());
-        let network_changed =
-            core::mem::replace(&mut self.network_epoch, host.network_epoch) != host.network_epoch;
+        let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
+            != host.network.epoch();
         if self.working_session().is_some() {
             // The peer answers again. An I2 that is already out must run its course, though.
             if !self.dial.awaits_r2() {
@@ -307,7 +307,9 @@ impl Association {
         ]);
         let is_vacant = busy_until.is_none() && self.session.is_none();
         self.forget_at = is_vacant.then(|| self.forget_at.unwrap_or(host.now + LINGER));
-        busy_until.or(self.forget_at)
+        let awaits_permission = host.servers.awaits_permission(self.peer);
+        let gate = self.gate.filter(host.now, &mut host.events, awaits_permission);
+        earliest([busy_until.or(self.forget_at), gate])
     }
 
     /// Cuts CLOSED and the lingering after it short.
@@ -364,7 +366,7 @@ impl Association {
     fn start_dial(&mut self, host: &mut Host) {
         let paths = self.dial_paths(host);
         let lacks_route = paths.is_empty() && self.dial_targets().next().is_some();
-        self.network_epoch = host.network_epoch;
+        self.network_epoch = host.network.epoch();
         self.dial.profile = Profile::of(self.config.compat);
         self.dial.start(host, paths, self.config.await_addresses || lacks_route);
         if lacks_route {
@@ -406,8 +408,11 @@ impl Association {
     fn dial_paths(&self, host: &Host) -> Vec<Path> {
         let mut ranked: Vec<(usize, Path)> = Vec::new();
         for Path { transport, remote, .. } in self.dial_targets() {
-            let sources = host.sources(remote).into_iter().map(|source| Some(source.address));
-            for (rank, local) in sources.chain(host.network.is_none().then_some(None)).enumerate() {
+            let sources =
+                host.network.sources(remote).into_iter().map(|source| Some(source.address));
+            for (rank, local) in
+                sources.chain(host.network.is_unknown().then_some(None)).enumerate()
+            {
                 let path = Path::new(transport, local, remote);
                 if !ranked.iter().any(|&(_, known)| known == path) {
                     ranked
@@ -440,7 +445,7 @@ impl Association {
         self.closed_at_address = Some(session.origin().ip());
         let channel = session.end(host);
         self.last_path = Some(path);
-        host.emit(Event::Closed { peer: self.peer, reason });
+        host.events.push(Event::Closed { peer: self.peer, reason });
         if self.config.persistent && self.dial.is_idle() {
             self.dial.postpone(host, REDIAL_PAUSE);
         }

@@ -29,7 +29,7 @@ impl Challenges {
     pub(super) fn answer_in(&self, host: &Host, reply: &mut Builder) {
         for &(lifetime, ref opaque) in &self.0 {
             let request = ChallengeRequest { difficulty: 0, lifetime, opaque };
-            host.introduce(reply.push(&ChallengeResponse { request, j: [0; 8] }));
+            host.add_host_id(reply.push(&ChallengeResponse { request, j: [0; 8] }));
         }
     }
 }

@@ -71,7 +71,7 @@ impl HipKeys {
         let block_len = self.cipher.block_len();
         let padding = block_len - blocks.len() % block_len;
         blocks.resize(blocks.len() + padding, padding as u8);
-        let mut contents = host.random_vec(block_len);
+        let mut contents = host.crypto.random_vec(block_len);
         self.cipher.encrypt(self.encrypt.expose(), &contents, &mut blocks)?;
         contents.append(&mut blocks);
         packet.push(&Encrypted(&contents));
@@ -107,17 +107,17 @@ impl Channel {
     }
 
     pub(super) fn own_hit(&self, host: &Host) -> Hit {
-        host.hit_in(self.profile())
+        host.crypto.hit_in(self.profile())
     }
 
     pub(super) fn start(&self, host: &Host, kind: PacketType) -> Builder {
-        host.start(self.profile(), kind, self.peer)
+        host.crypto.start(self.profile(), kind, self.peer)
     }
 
     /// Adds the MAC and the signature.
     pub(super) fn seal(&self, host: &mut Host, packet: &mut Builder) -> Result<Vec<u8>, Error> {
         packet.mac(self.keys.hash, self.keys.sending(packet.kind))?;
-        host.sign(packet)
+        host.crypto.sign(packet)
     }
 
     pub(super) fn verify_mac(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
@@ -127,7 +127,7 @@ impl Channel {
     /// Checks the MAC, which is cheap, and then the signature.
     pub(super) fn verify(&self, host: &Host, packet: &Packet<'_>) -> Result<(), DropReason> {
         self.verify_mac(packet)?;
-        packet.verify_signature(&*host.provider, &self.identity)
+        packet.verify_signature(host.crypto.provider(), &self.identity)
     }
 }
 

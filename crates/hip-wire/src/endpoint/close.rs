@@ -52,11 +52,14 @@ pub(super) fn acknowledge(
 impl Closing {
     /// Sends CLOSE.
     pub(super) fn begin(host: &mut Host, channel: Channel, paths: Vec<Path>) -> Self {
-        let nonce = host.random_array();
+        let nonce = host.crypto.random_array();
         let mut close = channel.start(host, PacketType::CLOSE);
         let ours = match channel.seal(host, close.push(&EchoRequestSigned(&nonce))) {
             Ok(packet) => {
-                paths.iter().take(1).for_each(|&path| host.send(channel.peer, path, &packet));
+                paths
+                    .iter()
+                    .take(1)
+                    .for_each(|&path| host.events.send(channel.peer, path, &packet));
                 Some(SentClose {
                     nonce,
                     packet,
@@ -64,7 +67,7 @@ impl Closing {
                 })
             }
             Err(_) => {
-                host.emit(Event::CloseFinished { peer: channel.peer, acknowledged: false });
+                host.events.push(Event::CloseFinished { peer: channel.peer, acknowledged: false });
                 None
             }
         };
@@ -111,12 +114,12 @@ impl Closing {
             return Err(DropReason::Replayed);
         }
         if Packet::parse(&theirs.ack)?.require() == Ok(EchoResponseSigned(nonce)) {
-            host.send(self.channel.peer, path, &theirs.ack);
+            host.events.send(self.channel.peer, path, &theirs.ack);
             return Err(DropReason::Replayed);
         }
         // The peer has tried again with a new nonce, and takes no answer to the old (§5.3.7).
         theirs.ack = acknowledge(host, &self.channel, close)?;
-        host.send(self.channel.peer, path, &theirs.ack);
+        host.events.send(self.channel.peer, path, &theirs.ack);
         Ok(())
     }
 
@@ -139,9 +142,10 @@ impl Closing {
         let Some(ours) = &mut self.ours else { return };
         match ours.retry.step(host.now) {
             RetryStep::Wait => {}
-            RetryStep::Resend => {
-                self.paths.iter().for_each(|&path| host.send(self.channel.peer, path, &ours.packet))
-            }
+            RetryStep::Resend => self
+                .paths
+                .iter()
+                .for_each(|&path| host.events.send(self.channel.peer, path, &ours.packet)),
             RetryStep::GiveUp => self.finish(host, false),
         }
     }
@@ -149,12 +153,12 @@ impl Closing {
     /// Stops sending our CLOSE.
     pub(super) fn finish(&mut self, host: &mut Host, acknowledged: bool) {
         if self.ours.take().is_some() {
-            host.emit(Event::CloseFinished { peer: self.channel.peer, acknowledged });
+            host.events.push(Event::CloseFinished { peer: self.channel.peer, acknowledged });
         }
     }
 
     fn send_ack(&mut self, host: &mut Host, path: Path, ack: Vec<u8>) {
-        host.send(self.channel.peer, path, &ack);
+        host.events.send(self.channel.peer, path, &ack);
         let repeats = RateLimiter::new(Duration::from_millis(200), 4);
         self.theirs = Some(AnsweredClose { ack, repeats, expires: host.now + CLOSED_LIFETIME });
     }

@@ -1,7 +1,6 @@
 //! Control packets that pass through a server: at the server, and at its client
 //! (RFC 8004 §3, RFC 8046 §3.2.3, RFC 9028 §4.5, §4.8).
 
-use alloc::vec;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
@@ -9,11 +8,11 @@ use super::challenges::MAX_CHALLENGES;
 use super::channel::{Channel, LONGEST_NONCE};
 use super::server::Grant;
 use super::session::Session;
-use super::{Endpoint, Event, Service, notify};
+use super::{Endpoint, Service, notify};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{
     EchoRequestSigned, EchoResponseSigned, FromPort, Notification, ParamType, RelayFrom, RelayTo,
-    RvsFrom, ViaRvs,
+    RvsFrom,
 };
 use crate::{DropReason, Error, Hit, NotifyType, Path, RegType, Transmit, Transport, UDP_PORT};
 
@@ -38,7 +37,7 @@ impl Endpoint {
         let request = packet.get().ok().flatten().map(|EchoRequestSigned(echo)| echo.len());
         let response = packet.get().ok().flatten().map(|EchoResponseSigned(echo)| echo.len());
         transmit.may_fragment = request.max(response).is_none_or(|len| len <= LONGEST_NONCE);
-        self.host.emit(Event::Transmit(transmit));
+        self.host.events.transmit(transmit);
         Ok(())
     }
 
@@ -146,7 +145,7 @@ impl Endpoint {
         }
         let ip = address.ip();
         let transport = if address.port() == 0 { Transport::Raw } else { Transport::Udp };
-        let path = self.host.path_to(transport, address);
+        let path = self.host.network.path_to(transport, address);
         path.filter(|_| !ip.is_multicast() && !ip.is_unspecified() && !Hit::is_hit(ip))
             .ok_or(DropReason::BadAddress)
     }
@@ -186,17 +185,6 @@ impl Endpoint {
                 Ok(session.ok_or(DropReason::NoAssociation)?.verified_path().remote.port())
             }
             _ => Err(DropReason::Unexpected),
-        }
-    }
-
-    /// Names the rendezvous server in the answers that are queued from `first` on (RFC 8004 §4.2.3).
-    pub(super) fn credit_rendezvous(&mut self, first: usize, server: Path, origin: Path) {
-        for event in self.host.events.iter_mut().skip(first) {
-            if let Event::Transmit(answer) = event
-                && answer.path == origin
-            {
-                answer.append(&ViaRvs(vec![server.remote.ip()]));
-            }
         }
     }
 }

@@ -5,36 +5,39 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::Event;
-use super::host::Host;
+use super::event::Event;
+use super::queue::EventQueue;
+use crate::Instant;
 use crate::time::is_due;
-use crate::{Hit, Instant};
 
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Gate {
+pub(super) struct PermissionGate {
     held: Vec<Event>,
     opens_at: Option<Instant>,
 }
 
-impl Gate {
-    /// Takes or lets pass the events from `first` on, and returns when to look again.
-    pub(super) fn filter(&mut self, host: &mut Host, peer: Hit, first: usize) -> Option<Instant> {
-        let is_waiting = host.servers.awaits_permission(peer);
-        self.opens_at = is_waiting.then(|| self.opens_at.unwrap_or(host.now + MAX_WAIT));
-        if !is_waiting && self.held.is_empty() {
-            return None;
-        }
-        for event in host.events.split_off(first) {
+impl PermissionGate {
+    /// Holds or queues the events of the open batch, and returns when to call again.
+    pub(super) fn filter(
+        &mut self,
+        now: Instant,
+        events: &mut EventQueue,
+        awaits_permission: bool,
+    ) -> Option<Instant> {
+        self.opens_at = awaits_permission.then(|| self.opens_at.unwrap_or(now + MAX_WAIT));
+        let is_open = !awaits_permission && self.held.is_empty();
+        for event in events.end_batch() {
             match event {
-                Event::InstallInbound { .. } | Event::RemoveInbound { .. } => host.emit(event),
+                Event::InstallInbound { .. } | Event::RemoveInbound { .. } => events.push(event),
+                _ if is_open => events.push(event),
                 _ => self.held.push(event),
             }
         }
-        if !is_waiting || is_due(self.opens_at, host.now) || self.held.len() >= MAX_HELD {
-            host.events.extend(core::mem::take(&mut self.held));
+        if !awaits_permission || is_due(self.opens_at, now) || self.held.len() >= MAX_HELD {
+            core::mem::take(&mut self.held).into_iter().for_each(|event| events.push(event));
         }
         self.opens_at.filter(|_| !self.held.is_empty())
     }

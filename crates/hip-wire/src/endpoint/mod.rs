@@ -14,6 +14,7 @@ mod gate;
 mod handshake;
 mod host;
 mod notify;
+mod queue;
 mod server;
 mod session;
 mod timing;
@@ -33,7 +34,7 @@ pub use event::{
 use self::association::Association;
 use self::defence::RecentHosts;
 use self::handshake::R1Pool;
-use self::host::Host;
+use self::host::{Crypto, Host};
 use self::session::Session;
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{InnerAddresses, ParamType};
@@ -42,8 +43,6 @@ use crate::table::Table;
 use crate::time::earliest;
 use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Profile};
 
-/// Datagrams are refused and timers wait while this many events have not been drained.
-const MAX_EVENTS: usize = 1024;
 /// Timers served in one call, so that the caller gets a turn between signatures.
 const TIMERS_PER_CALL: usize = 8;
 /// Guests that are remembered after their sessions.
@@ -80,7 +79,9 @@ impl Endpoint {
         signer: impl Signer + 'static,
         random: impl Random + 'static,
     ) -> Result<Self, Error> {
-        let mut host = Host::new(config, Box::new(provider), Box::new(signer), Box::new(random))?;
+        let config = config.fitted_to(&provider)?;
+        let crypto = Crypto::new(Box::new(provider), Box::new(signer), Box::new(random))?;
+        let mut host = Host::new(config, crypto);
         Ok(Self {
             r1_pool: R1Pool::new(&mut host)?,
             host,
@@ -95,26 +96,20 @@ impl Endpoint {
 
     /// This host's HIT.
     pub fn hit(&self) -> Hit {
-        self.host.hit
+        self.host.crypto.hit()
     }
 
     /// Gives the host a second key, RSA or DSA, for peers with [`Compat::Hipv1`](crate::Compat::Hipv1).
     /// Returns its HIT. It can be set once, and the provider must be hip-crypto's, with its `compat`.
     #[cfg(feature = "compat")]
     pub fn set_identity_v1(&mut self, signer: impl Signer + 'static) -> Result<Hit, Error> {
-        if self.host.v1.is_some() {
-            return Err(Error::InvalidConfig("there is an identity of version 1 already"));
-        }
-        let hit =
-            Profile::of(Some(crate::Compat::Hipv1)).hit(&*self.host.provider, signer.identity())?;
-        self.host.v1 = Some((hit, Box::new(signer)));
-        Ok(hit)
+        self.host.crypto.set_identity_v1(Box::new(signer))
     }
 
     /// Changes the settings. Associations keep their algorithms; those no longer admitted close.
     pub fn set_config(&mut self, now: Instant, config: Config) -> Result<(), Error> {
         self.advance(now);
-        let config = config.fitted_to(&*self.host.provider)?;
+        let config = config.fitted_to(self.host.crypto.provider())?;
         let old = core::mem::replace(&mut self.host.config, config);
         if old == self.host.config {
             return Ok(());
@@ -130,7 +125,7 @@ impl Endpoint {
 
     /// Tells whether [`Endpoint::set_config`] would take these settings, and changes nothing.
     pub fn check_config(&self, config: &Config) -> Result<(), Error> {
-        config.clone().fitted_to(&*self.host.provider).map(drop)
+        config.clone().fitted_to(self.host.crypto.provider()).map(drop)
     }
 
     /// Admits the hosts for which `is_guest` holds, beside those that [`Config::accept`] does.
@@ -148,15 +143,14 @@ impl Endpoint {
     /// [`Endpoint::handle_timeout`]. Without it, an endpoint only follows the moves of its peers.
     pub fn set_network(&mut self, now: Instant, network: impl Network + 'static) {
         self.advance(now);
-        self.host.network = Some(Box::new(network));
-        self.host.network_epoch += 1;
+        self.host.network.set(Box::new(network));
         self.wake_all();
     }
 
     /// Says that the host has slept, so that each association checks its path and its peer.
     pub fn handle_resume(&mut self, now: Instant) {
         self.advance(now);
-        self.host.resumes += 1;
+        self.host.network.record_resume();
         self.wake_all();
     }
 
@@ -169,10 +163,10 @@ impl Endpoint {
         mut config: PeerConfig,
     ) -> Result<(), Error> {
         self.advance(now);
-        if peer == self.host.hit_in(Profile::of(config.compat)) {
+        if peer == self.host.crypto.hit_in(Profile::of(config.compat)) {
             return Err(Error::InvalidConfig("a host cannot be its own peer"));
         }
-        config.validate(peer, self.host.v1.is_some())?;
+        config.validate(peer, self.host.crypto.has_identity_v1())?;
         self.set_server(peer, config.register)?;
         config.persistent |= config.register.is_some();
         let same_transport =
@@ -259,7 +253,7 @@ impl Endpoint {
     ) -> Result<(), DropReason> {
         self.advance(now);
         self.host.defence.begin_datagram();
-        if self.host.events.len() >= MAX_EVENTS {
+        if self.host.events.is_full() {
             return Err(DropReason::Busy);
         }
         let arrival = Path { beyond: None, ..path };
@@ -268,7 +262,7 @@ impl Endpoint {
         if wire.version() != profile.version() {
             return Err(DropReason::UnsupportedVersion(wire.version()));
         }
-        let (kind, peer, own) = (wire.kind(), wire.sender(), self.host.hit_in(profile));
+        let (kind, peer, own) = (wire.kind(), wire.sender(), self.host.crypto.hit_in(profile));
         kind.name().ok_or(DropReason::UnknownPacketType)?;
         let is_for_anyone = (kind, wire.receiver()) == (PacketType::I1, Hit::NULL);
         let is_for_us = wire.receiver() == own || (is_for_anyone && self.host.config.opportunistic);
@@ -277,7 +271,7 @@ impl Endpoint {
         }
         if !is_for_us || arrival.relay_port.is_some() {
             if kind == PacketType::I1 {
-                self.host.emit(Event::Refused { peer, path, reason: DropReason::WrongHit });
+                self.host.events.push(Event::Refused { peer, path, reason: DropReason::WrongHit });
             }
             return Err(DropReason::WrongHit);
         }
@@ -307,7 +301,10 @@ impl Endpoint {
         {
             return Err(DropReason::UnknownCritical(parameter));
         }
-        let (path, first_event) = (self.trace_origin(&packet, arrival)?, self.host.events.len());
+        let path = self.trace_origin(&packet, arrival)?;
+        self.host
+            .events
+            .set_via_rvs(packet.has(ParamType::FROM).then_some((path, arrival.remote.ip())));
         let result = match kind {
             PacketType::I1 => self.handle_i1(&packet, path),
             PacketType::I2 => self.handle_i2(&packet, path),
@@ -319,9 +316,7 @@ impl Endpoint {
                 })
             }),
         };
-        if packet.has(ParamType::FROM) {
-            self.credit_rendezvous(first_event, arrival, path);
-        }
+        self.host.events.set_via_rvs(None);
         result
     }
 
@@ -365,7 +360,7 @@ impl Endpoint {
     /// Reports authenticated ESP. Give at once the first packet on each SPI or from a new address.
     pub fn record_received(&mut self, now: Instant, received: Received) {
         self.advance(now);
-        if let Some(&peer) = self.host.spis.get(&received.spi) {
+        if let Some(peer) = self.host.spis.peer(received.spi) {
             self.with_association(peer, |association, host| {
                 association.record_received(host, received)
             });
@@ -376,7 +371,7 @@ impl Endpoint {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.advance(now);
         self.r1_pool.expire(&mut self.host);
-        if self.host.events.len() < MAX_EVENTS
+        if !self.host.events.is_full()
             && let Some(peer) = self.host.check_pacer.next_turn(self.host.now)
             && self.associations.contains_key(&peer)
         {
@@ -385,7 +380,7 @@ impl Endpoint {
         let due =
             self.timers.keys().take_while(|(at, _)| *at <= self.host.now).take(TIMERS_PER_CALL);
         for peer in due.map(|&(_, peer)| peer).collect::<Vec<_>>() {
-            if self.host.events.len() >= MAX_EVENTS {
+            if self.host.events.is_full() {
                 return;
             }
             self.with_association(peer, |association, host| association.handle_timeout(host));
@@ -400,7 +395,7 @@ impl Endpoint {
 
     /// The next thing to do or to know.
     pub fn poll_event(&mut self) -> Option<Event> {
-        self.host.events.pop_front()
+        self.host.events.pop()
     }
 
     /// How we stand with `peer`.
@@ -497,22 +492,22 @@ impl Endpoint {
                 (known.unwrap_or_default(), self.recent_hosts.spent_serial(peer));
             Box::new(Association::new(peer, config, last_path, spent))
         });
-        let (first_event, servers_epoch) = (self.host.events.len(), self.host.servers.epoch);
+        let servers_epoch = self.host.servers.epoch;
+        self.host.events.begin_batch();
         let result = change(association, &mut self.host);
-        self.settle(peer, first_event);
+        self.settle(peer);
         if servers_epoch != self.host.servers.epoch {
             self.wake_all();
         }
         result
     }
 
-    /// Follows up a change of an association, whose events begin at `first_event`.
-    fn settle(&mut self, peer: Hit, first_event: usize) {
+    /// Follows up a change of an association, and ends the batch of its events.
+    fn settle(&mut self, peer: Hit) {
         let known = self.peers.get_mut(&peer);
         let Some(association) = self.associations.get_mut(&peer) else { return };
         let deadline = association.settle(&mut self.host);
-        let deadline =
-            earliest([deadline, association.gate.filter(&mut self.host, peer, first_event)]);
+
         if let Some(address) = association.closed_at_address.take() {
             let address = association.is_trusted.then_some(address);
             self.recent_hosts.record_close(self.host.now, peer, address, association.spent_serial);
@@ -547,6 +542,6 @@ impl Endpoint {
 
 impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("hit", &self.host.hit).finish_non_exhaustive()
+        f.debug_struct("Endpoint").field("hit", &self.host.crypto.hit()).finish_non_exhaustive()
     }
 }

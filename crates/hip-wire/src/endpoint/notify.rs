@@ -39,16 +39,16 @@ fn send_in(
     notification: Notification<'_>,
     with_key: bool,
 ) {
-    if !host.notify_limit.allows(host.now) {
+    if !host.defence.allows_notify(host.now) {
         return;
     }
-    let mut packet = host.start(profile, PacketType::NOTIFY, peer);
+    let mut packet = host.crypto.start(profile, PacketType::NOTIFY, peer);
     packet.push(&notification);
     if with_key {
-        host.introduce(&mut packet);
+        host.add_host_id(&mut packet);
     }
-    if let Ok(packet) = host.sign(&mut packet) {
-        host.send(peer, path, &packet);
+    if let Ok(packet) = host.crypto.sign(&mut packet) {
+        host.events.send(peer, path, &packet);
     }
 }
 
@@ -108,11 +108,11 @@ impl Endpoint {
         let carried = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
         let known = association.as_ref().and_then(|association| association.peer_identity());
         let identity = known.or(carried.as_ref()).ok_or(DropReason::NoAssociation)?;
-        if !self.host.notify_limit.allows(self.host.now) {
+        if !self.host.defence.allows_notify(self.host.now) {
             return Err(DropReason::RateLimited);
         }
-        packet.verify_sender(&*self.host.provider, identity)?;
-        packet.verify_signature(&*self.host.provider, identity)?;
+        packet.verify_sender(self.host.crypto.provider(), identity)?;
+        packet.verify_signature(self.host.crypto.provider(), identity)?;
 
         // An error that we do not know is only reported (§5.2.19).
         let error = kinds.iter().find(|kind| kind.is_error() && kind.name().is_some());
@@ -125,7 +125,7 @@ impl Endpoint {
             self.handle_hint(self.host.now, peer, Hint::StateLost);
         }
         for kind in kinds {
-            self.host.emit(Event::Notified { peer, kind });
+            self.host.events.push(Event::Notified { peer, kind });
         }
         Ok(())
     }
@@ -137,7 +137,7 @@ impl Endpoint {
         if session.is_some_and(|session| !session.is_news(path)) {
             return Ok(());
         }
-        if !self.host.keepalive_limit.allows(self.host.now, path.origin().ip()) {
+        if !self.host.defence.allows_keepalive(self.host.now, path.origin().ip()) {
             return Err(DropReason::RateLimited);
         }
         let Some(session) = session.filter(|session| session.uses_ice()) else {
@@ -151,10 +151,10 @@ impl Endpoint {
             }
             return Err(DropReason::NoAssociation);
         };
-        if !self.host.notify_limit.allows(self.host.now) {
+        if !self.host.defence.allows_notify(self.host.now) {
             return Err(DropReason::RateLimited);
         }
-        packet.verify_signature(&*self.host.provider, &session.channel.identity)?;
+        packet.verify_signature(self.host.crypto.provider(), &session.channel.identity)?;
         self.with_association(peer, |association, host| {
             association.session.iter_mut().for_each(|session| session.keepalive_from(host, path));
         });

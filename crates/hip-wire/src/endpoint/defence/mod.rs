@@ -5,13 +5,14 @@ mod r1_limits;
 mod recent_hosts;
 mod repeats;
 
+use core::net::IpAddr;
 use core::time::Duration;
 
 use self::load::Load;
 use self::r1_limits::R1Limits;
 pub(super) use self::r1_limits::{HostClass, RemoteHost};
 pub(super) use self::recent_hosts::RecentHosts;
-use super::timing::{LeakyBuckets, SourceKey};
+use super::timing::{LeakyBuckets, SourceKey, SourceLimit};
 use super::{Config, Difficulty};
 use crate::crypto::Hash;
 use crate::table::Table;
@@ -56,10 +57,15 @@ pub(super) struct Defence {
     easy_guests: RateLimiter,
     /// How many associations the guests of each source hold.
     guests: Table<SourceKey, usize>,
+    /// The serial number of the latest puzzle, by which a replayed I2 is recognised.
+    puzzle_serial: u64,
+    /// Limits the signatures that strangers can have us make or check for NOTIFY.
+    notify_limit: RateLimiter,
+    keepalive_limit: SourceLimit,
 }
 
 impl Defence {
-    pub(super) fn new(filter_key: [u8; 16]) -> Self {
+    pub(super) fn new(filter_key: [u8; 16], first_serial: [u8; 8]) -> Self {
         Self {
             r1_limits: R1Limits::new(filter_key),
             load: Load::default(),
@@ -67,7 +73,27 @@ impl Defence {
             account: None,
             easy_guests: RateLimiter::new(Duration::from_millis(20), 200),
             guests: Table::new(),
+            puzzle_serial: u64::from_be_bytes(first_serial) >> 1,
+            notify_limit: RateLimiter::new(Duration::from_millis(100), 20),
+            keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),
         }
+    }
+
+    pub(super) fn puzzle_serial(&self) -> u64 {
+        self.puzzle_serial
+    }
+
+    pub(super) fn next_puzzle_serial(&mut self) -> u64 {
+        self.puzzle_serial = self.puzzle_serial.wrapping_add(1);
+        self.puzzle_serial
+    }
+
+    pub(super) fn allows_notify(&mut self, now: Instant) -> bool {
+        self.notify_limit.allows(now)
+    }
+
+    pub(super) fn allows_keepalive(&mut self, now: Instant, source: IpAddr) -> bool {
+        self.keepalive_limit.allows(now, source)
     }
 
     /// The K for a host that has earned no favour.

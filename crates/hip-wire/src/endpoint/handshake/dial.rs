@@ -86,15 +86,15 @@ impl Dial {
     pub(in crate::endpoint) fn fits_network(&self, host: &Host, paths: &[Path]) -> bool {
         match &self.phase {
             Phase::Idle | Phase::Postponed(_) => true,
-            Phase::Solving(offer) => host.first_hop_mtu(offer.path).is_some(),
-            Phase::AwaitingR2(sent, _) => host.first_hop_mtu(sent.agreement.path).is_some(),
+            Phase::Solving(offer) => host.network.first_hop_mtu(offer.path).is_some(),
+            Phase::AwaitingR2(sent, _) => host.network.first_hop_mtu(sent.agreement.path).is_some(),
             Phase::AwaitingR1(_) | Phase::BackingOff(_) => self.tried == paths,
         }
     }
 
     pub(in crate::endpoint) fn postpone(&mut self, host: &mut Host, wait: Duration) {
         self.stop(host);
-        self.phase = Phase::Postponed(host.now + host.jitter(wait));
+        self.phase = Phase::Postponed(host.now + host.crypto.jitter(wait));
     }
 
     pub(in crate::endpoint) fn awaits_r1(&self) -> bool {
@@ -146,7 +146,7 @@ impl Dial {
     /// Begins an attempt, in place of any other. With no paths it fails, unless `may_wait`.
     pub(in crate::endpoint) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
         self.stop(host);
-        host.emit(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
+        host.events.push(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
         if paths.is_empty() && !may_wait {
             return self.fail(host, Stage::I1Sent, Failure::NoAddress);
         }
@@ -177,11 +177,11 @@ impl Dial {
     fn send_i1(&mut self, host: &mut Host) {
         let Some(turn) = self.i1s_sent.checked_rem(self.tried.len()) else { return };
         self.i1s_sent += 1;
-        let mut i1 = host.start(self.profile, PacketType::I1, self.peer);
+        let mut i1 = host.crypto.start(self.profile, PacketType::I1, self.peer);
         i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.selector.nonce);
         // The config's limit on groups keeps this far below the greatest length.
         if let Ok(i1) = i1.finish() {
-            host.send(self.peer, self.tried[turn], &i1);
+            host.events.send(self.peer, self.tried[turn], &i1);
         }
     }
 
@@ -191,7 +191,7 @@ impl Dial {
         let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
             return None;
         };
-        host.release_spi(sent.agreement.inbound_spi);
+        host.remove_inbound(sent.agreement.inbound_spi);
         Some(sent.agreement)
     }
 
@@ -204,7 +204,7 @@ impl Dial {
             Phase::Idle | Phase::BackingOff(_) => None,
         };
         if let Some(stage) = stage {
-            host.emit(Event::Failed { peer: self.peer, stage, failure: Failure::Cancelled });
+            host.events.push(Event::Failed { peer: self.peer, stage, failure: Failure::Cancelled });
         }
         self.stop(host)
     }
@@ -218,7 +218,7 @@ impl Dial {
         self.stop(host);
         let wait = (FIRST_BACKOFF * (1 << self.failures.min(8))).min(MAX_BACKOFF);
         self.failures = self.failures.saturating_add(1);
-        self.phase = Phase::BackingOff(host.now + host.jitter(wait));
+        self.phase = Phase::BackingOff(host.now + host.crypto.jitter(wait));
     }
 
     pub(in crate::endpoint) fn set_likely_failure(&mut self, failure: Failure) {
@@ -276,7 +276,7 @@ impl Dial {
             self.search(host);
         } else {
             self.phase = Phase::Solving(Box::new(offer));
-            host.emit(Event::Progress { peer: self.peer, stage: Stage::Solving });
+            host.events.push(Event::Progress { peer: self.peer, stage: Stage::Solving });
         }
         Ok(())
     }
@@ -336,7 +336,7 @@ impl Dial {
             (RetryStep::Resend, Some(cause), _) if conclusive => self.fail(host, stage, cause),
             (RetryStep::Resend, _, Phase::AwaitingR1(_)) => self.send_i1(host),
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
-                host.send(self.peer, sent.agreement.path, &sent.packet);
+                host.events.send(self.peer, sent.agreement.path, &sent.packet);
                 // Its R1 may have been a replay, and our I1 lost.
                 if !self.selector.least.is_proven() && self.profile == Profile::default() {
                     self.send_i1(host);
@@ -358,8 +358,8 @@ impl Dial {
         match offer.into_i2(host) {
             Ok(sent) => {
                 self.likely_failure = None;
-                host.send(self.peer, sent.agreement.path, &sent.packet);
-                host.emit(Event::Progress { peer: self.peer, stage: Stage::I2Sent });
+                host.events.send(self.peer, sent.agreement.path, &sent.packet);
+                host.events.push(Event::Progress { peer: self.peer, stage: Stage::I2Sent });
                 self.phase = Phase::AwaitingR2(Box::new(sent), self.schedule(host.now));
             }
             Err(reason) => self.fail(host, Stage::Solving, Failure::Rejected(reason)),
@@ -368,6 +368,6 @@ impl Dial {
 
     pub(in crate::endpoint) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
         self.back_off(host);
-        host.emit(Event::Failed { peer: self.peer, stage, failure });
+        host.events.push(Event::Failed { peer: self.peer, stage, failure });
     }
 }

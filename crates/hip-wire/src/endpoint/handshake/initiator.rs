@@ -12,12 +12,12 @@ use crate::codec::param::{
     Solution, TransportFormatList,
 };
 use crate::crypto::{CryptoError, Hash};
+use crate::endpoint::Role;
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 use crate::endpoint::config::{CAN_TRAVERSE, MAX_OFFERS};
 use crate::endpoint::host::{Host, MIN_SPI};
 use crate::endpoint::session::{Agreement, Candidates, Ice, Lifetime, read_locators};
-use crate::endpoint::{Event, Role};
 use crate::network::is_locator;
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
@@ -75,8 +75,8 @@ pub(in crate::endpoint) fn authenticate_r1(
     r1: &Packet<'_>,
 ) -> Result<HostIdentity, DropReason> {
     let identity = r1.require::<HostId<'_>>()?.into();
-    r1.verify_sender(&*host.provider, &identity)?;
-    r1.verify_signature(&*host.provider, &identity)?;
+    r1.verify_sender(host.crypto.provider(), &identity)?;
+    r1.verify_signature(host.crypto.provider(), &identity)?;
     Ok(identity)
 }
 
@@ -89,7 +89,7 @@ fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<
         let remote = candidate.address;
         let is_usable = remote.port() != 0 && is_locator(remote.ip());
         let path = (arrival.transport == Transport::Udp && is_usable).then_some(remote);
-        return Ok(path.and_then(|remote| host.path_to(Transport::Udp, remote)));
+        return Ok(path.and_then(|remote| host.network.path_to(Transport::Udp, remote)));
     }
     let entries = read_locators(r1)?.map_or_else(Vec::new, |set| set.0);
     let preferred = entries
@@ -99,7 +99,7 @@ fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<
     let remote = preferred
         .filter(|&address| address != arrival.remote.ip())
         .map(|address| (address, arrival.remote.port()).into());
-    Ok(remote.and_then(|remote| host.path_to(arrival.transport, remote)))
+    Ok(remote.and_then(|remote| host.network.path_to(arrival.transport, remote)))
 }
 
 impl Offer {
@@ -110,8 +110,9 @@ impl Offer {
         path: Path,
     ) -> Result<Self, DropReason> {
         let (peer, profile) = (r1.sender(), r1.profile());
-        let hash = profile.hash(&*host.provider, peer).ok_or(DropReason::UnsupportedHitSuite)?;
-        if !r1.require::<HitSuiteList>()?.0.contains(&host.hit.suite()) {
+        let hash =
+            profile.hash(host.crypto.provider(), peer).ok_or(DropReason::UnsupportedHitSuite)?;
+        if !r1.require::<HitSuiteList>()?.0.contains(&host.crypto.hit().suite()) {
             return Err(DropReason::UnsupportedHitSuite);
         }
         let choices = Choices::from_r1(host, r1, path)?;
@@ -142,7 +143,7 @@ impl Offer {
             difficulty: puzzle.difficulty,
             opaque: puzzle.opaque,
             i: puzzle.i.to_vec(),
-            j: host.random_vec(puzzle.i.len()),
+            j: host.crypto.random_vec(puzzle.i.len()),
             expires: host.now + lifetime,
         })
     }
@@ -154,7 +155,7 @@ impl Offer {
     /// Works on the puzzle for one slice, and returns whether it is solved.
     pub(in crate::endpoint) fn solve_some(&mut self, host: &Host) -> bool {
         let Self { profile, hash, difficulty, .. } = *self;
-        let prefix = profile.puzzle_prefix(&self.i, host.hit_in(profile), self.peer);
+        let prefix = profile.puzzle_prefix(&self.i, host.crypto.hit_in(profile), self.peer);
         if !hash.solve_puzzle(&prefix, &mut self.j, difficulty, TRIES_PER_SLICE) {
             return false;
         }
@@ -173,17 +174,17 @@ impl Offer {
     /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
     pub(in crate::endpoint) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
         let Self { peer, profile, hash, .. } = self;
-        let own = host.hit_in(profile);
+        let own = host.crypto.hit_in(profile);
         let Choices { dh_group, cipher: cipher_id, esp_suite: standard_suite, chacha20, nat_mode } =
             self.choices;
         let esp_suite = chacha20.map_or(standard_suite, |_| EspSuite::CHACHA20_POLY1305);
-        let (dh_key, kij) = host.agree_anew(profile, dh_group, &self.peer_dh_value)?;
+        let (dh_key, kij) = host.crypto.agree_anew(profile, dh_group, &self.peer_dh_value)?;
         let keymat = Keymat::new(hash, kij, &self.i, &self.j, [own, peer]).speaking(profile);
-        let cipher = host.provider.cipher(cipher_id).ok_or(CryptoError::Unsupported)?;
+        let cipher = host.crypto.provider().cipher(cipher_id).ok_or(CryptoError::Unsupported)?;
         let keys = HipKeys::draw(&keymat, hash, cipher, (own, peer))?;
         let (keymat_index, inbound_spi) = (keys.end_index(), host.free_spi(peer));
 
-        let mut i2 = host.start(profile, PacketType::I2, peer);
+        let mut i2 = host.crypto.start(profile, PacketType::I2, peer);
         i2.push(&EspInfo { keymat_index, old_spi: 0, new_spi: inbound_spi })
             .push(&Solution {
                 difficulty: self.difficulty,
@@ -210,9 +211,9 @@ impl Offer {
             hidden = ice.offer(host, inbound_spi);
         }
         if host.config.encrypt_identity && profile.can_hide_identity() {
-            hidden.extend(host.host_id_tlv(profile));
+            hidden.extend(host.crypto.host_id_tlv(profile));
         } else {
-            i2.push(&host.host_id(profile));
+            i2.push(&host.crypto.host_id(profile));
         }
         if !hidden.is_empty() {
             keys.encrypt(host, hidden, &mut i2)?;
@@ -235,9 +236,9 @@ impl Offer {
 
         let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
         host.export_secret(own, peer, keymat.kij());
-        host.claim_spi(inbound_spi, peer);
+
         let lifetime = Lifetime::new(host);
-        host.emit(Event::InstallInbound { peer, keys: lifetime.limit(keys) });
+        host.install_inbound(peer, lifetime.limit(keys));
         let agreement = Agreement {
             role: Role::Initiator,
             channel,
@@ -341,7 +342,7 @@ impl SentI2 {
         let agreement = &mut self.agreement;
         let Channel { peer, identity, keys } = &agreement.channel;
         r2.verify_mac_2(keys.hash, keys.receiving(PacketType::R2), &self.host_id_tlv)?;
-        r2.verify_signature(&*host.provider, identity)?;
+        r2.verify_signature(host.crypto.provider(), identity)?;
         let info: EspInfo = r2.require()?;
         let index = info.keymat_index.max(agreement.keymat_index);
         if info.old_spi != 0
@@ -361,8 +362,8 @@ impl SentI2 {
                 agreement.inbound_spi,
             )?;
             let keys = agreement.lifetime.limit(keys);
-            host.emit(Event::RemoveInbound { peer: *peer, spi: agreement.inbound_spi });
-            host.emit(Event::InstallInbound { peer: *peer, keys });
+            host.remove_inbound(agreement.inbound_spi);
+            host.install_inbound(*peer, keys);
             agreement.keymat_index = index;
         }
         Ok(info.new_spi)

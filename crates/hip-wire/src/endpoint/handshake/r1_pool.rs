@@ -119,9 +119,10 @@ impl R1Pool {
             (generation.first_used, generation.expires) =
                 (host.now, Some(host.now + GENERATION_LIFETIME));
         }
-        host.puzzle_serial = host.puzzle_serial.wrapping_add(1);
+
         let opaque = ((host.now - generation.first_used).as_secs() as u16).to_be_bytes();
-        let (serial, Variant { profile, difficulty, .. }) = (host.puzzle_serial, variant);
+        let (serial, Variant { profile, difficulty, .. }) =
+            (host.defence.next_puzzle_serial(), variant);
         let i = generation.challenge(
             host,
             &PuzzleInputs { profile, serial, nonce, difficulty, opaque, initiator, source },
@@ -145,7 +146,8 @@ impl R1Pool {
         let (profile, initiator) = (i2.profile(), i2.sender());
         let counter = profile.echoes_r1_counter().then(|| i2.require::<R1Counter>()).transpose()?;
         let Solution { difficulty, opaque, i, j } = i2.require()?;
-        let serial = profile.serial_in(i, host.puzzle_serial).ok_or(DropReason::StalePuzzle)?;
+        let serial =
+            profile.serial_in(i, host.defence.puzzle_serial()).ok_or(DropReason::StalePuzzle)?;
         let nonce = I1Nonce::repeated_in(i).unwrap_or_default();
         let inputs = PuzzleInputs { profile, serial, nonce, difficulty, opaque, initiator, source };
         let is_ours = |generation: &&Generation| {
@@ -155,7 +157,7 @@ impl R1Pool {
         let mut generations = self.retired.iter().chain([&self.current]);
         let generation = generations.find(is_ours).ok_or(DropReason::StalePuzzle)?;
         let prefix = profile.puzzle_prefix(i, initiator, i2.receiver());
-        if !profile.is_solved(&host.hash_in(profile).digest(&[&prefix, j]), difficulty) {
+        if !profile.is_solved(&host.crypto.hash_in(profile).digest(&[&prefix, j]), difficulty) {
             return Err(DropReason::BadSolution);
         }
         let issued_at =
@@ -216,7 +218,7 @@ impl Generation {
     fn new(host: &mut Host, counter: u64) -> Self {
         Self {
             counter,
-            secret: Zeroizing::new(host.random_array()),
+            secret: Zeroizing::new(host.crypto.random_array()),
             keys: Vec::new(),
             templates: Vec::new(),
             first_used: Instant::ZERO,
@@ -227,7 +229,7 @@ impl Generation {
     /// The puzzle's I: the serial number, the nonce, and a MAC over the terms and the generation.
     fn challenge(&self, host: &Host, inputs: &PuzzleInputs) -> Vec<u8> {
         let open = [&inputs.serial.to_be_bytes()[..], &inputs.nonce.0].concat();
-        let mut i = host.hash.hmac(
+        let mut i = host.crypto.hash().hmac(
             &*self.secret,
             &[
                 &open,
@@ -271,14 +273,15 @@ impl Generation {
         let key = match key_of(&self.keys, group) {
             Some(key) => key.clone(),
             None => {
-                let key: Arc<dyn DhKey> = host.generate_dh(group)?.into();
+                let key: Arc<dyn DhKey> = host.crypto.generate_dh(group)?.into();
                 self.keys.push((group, key.clone()));
                 key
             }
         };
-        let suites = (1..16).map(HitSuite).filter(|&suite| host.provider.hash(suite).is_some());
-        let blank = vec![0; profile.puzzle_len(host.hash)];
-        let mut r1 = host.start(profile, PacketType::R1, Hit::NULL);
+        let suites =
+            (1..16).map(HitSuite).filter(|&suite| host.crypto.provider().hash(suite).is_some());
+        let blank = vec![0; profile.puzzle_len(host.crypto.hash())];
+        let mut r1 = host.crypto.start(profile, PacketType::R1, Hit::NULL);
         r1.push(&R1Counter(self.counter))
             .push(&Puzzle {
                 difficulty,
@@ -289,7 +292,7 @@ impl Generation {
             .push(&DhGroupList(profile.groups_in_r1(&host.config, group)))
             .push(&DiffieHellman { group, public_value: key.public_value() })
             .push(&HipCipherList(profile.hip_ciphers(&host.config).to_vec()))
-            .push(&host.host_id(profile))
+            .push(&host.crypto.host_id(profile))
             .push(&HitSuiteList(suites.collect()))
             .push(&TransportFormatList(vec![ParamType::ESP_TRANSFORM]))
             .push(&EspTransform(profile.esp_suites(&host.config).to_vec()));
@@ -305,7 +308,7 @@ impl Generation {
         if host.config.serves() {
             r1.push(&Registry::offer(&host.config));
         }
-        let bytes = host.presign(&mut r1)?;
+        let bytes = host.crypto.presign(&mut r1)?;
         // Type, length, K and lifetime come before Opaque and I.
         let opaque_offset = r1.offset_of(ParamType::PUZZLE) + 6;
         Ok(Template { variant, bytes, opaque_offset })

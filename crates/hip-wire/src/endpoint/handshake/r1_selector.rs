@@ -35,7 +35,7 @@ enum Evidence {
 
 impl R1Selector {
     pub(in crate::endpoint) fn new(host: &mut Host) -> Self {
-        Self { nonce: I1Nonce(host.random_array()), least: R1Rank::default() }
+        Self { nonce: I1Nonce(host.crypto.random_array()), least: R1Rank::default() }
     }
 
     /// Costs no cryptography.

@@ -36,13 +36,13 @@ impl Endpoint {
         let (initiator, profile) = (i1.sender(), i1.profile());
         let DhGroupList(offered) = i1.require()?;
         // When both hosts begin, the greater HIT becomes the Responder (§6.7).
-        if self.host.hit_in(profile) < initiator
+        if self.host.crypto.hit_in(profile) < initiator
             && self.associations.get(&initiator).is_some_and(|a| a.dial.has_fresh_i1())
         {
             return Err(DropReason::Crossing);
         }
         let (remote_host, host) = (self.remote_host(initiator, path), &mut self.host);
-        host.defence.admit_r1(&host.config, host.now, host.hash, remote_host)?;
+        host.defence.admit_r1(&host.config, host.now, host.crypto.hash(), remote_host)?;
 
         let groups = profile.dh_groups(&self.host.config);
         let group =
@@ -56,7 +56,7 @@ impl Endpoint {
         let nonce = i1.get()?.unwrap_or_default();
         let r1 =
             self.r1_pool.issue(&mut self.host, (initiator, remote_host.address), nonce, variant)?;
-        self.host.send(initiator, path, &r1);
+        self.host.events.send(initiator, path, &r1);
         Ok(())
     }
 
@@ -82,7 +82,7 @@ impl Endpoint {
             if let Some(cached) =
                 cached.filter(|cached| cached.i2_fingerprint == fingerprint(&self.host, i2))
             {
-                self.host.send(peer, path, &cached.r2);
+                self.host.events.send(peer, path, &cached.r2);
             }
             return Err(DropReason::Replayed);
         }
@@ -96,7 +96,7 @@ impl Endpoint {
 
         let validated = self.validate_i2(i2, path, remote_host, &solved);
         let (agreement, peer_spi, cached_r2) = validated.inspect_err(|&reason| {
-            self.host.emit(Event::Refused { peer, path, reason });
+            self.host.events.push(Event::Refused { peer, path, reason });
             notify::report_refusal(&mut self.host, i2, path, reason);
         })?;
 
@@ -178,7 +178,9 @@ impl<'a> Proposal<'a> {
         if let Some(kind) = i2.unknown_critical() {
             return Err(DropReason::UnknownCritical(kind));
         }
-        i2.profile().hash(&*host.provider, i2.sender()).ok_or(DropReason::UnsupportedHitSuite)?;
+        i2.profile()
+            .hash(host.crypto.provider(), i2.sender())
+            .ok_or(DropReason::UnsupportedHitSuite)?;
         let (cipher, esp_suite) = check_choices(host, i2)?;
         let dh: DiffieHellman<'_> = i2.require()?;
         let groups = i2.profile().dh_groups(&host.config);
@@ -190,7 +192,7 @@ impl<'a> Proposal<'a> {
         i2.require_tlv(ParamType::HIP_MAC)?;
         i2.require_tlv(ParamType::HIP_SIGNATURE)?;
         if let Some(host_id) = i2.get::<HostId<'_>>()? {
-            i2.verify_sender(&*host.provider, &host_id.into())?;
+            i2.verify_sender(host.crypto.provider(), &host_id.into())?;
         }
         Ok(Self {
             cipher,
@@ -226,11 +228,11 @@ fn accept(
             let contents = profile.incoming(ParamType::HOST_ID, tlv.contents()).unwrap_or_default();
             let identity =
                 HostId::read(&contents).ok_or(ParseError::Invalid(ParamType::HOST_ID))?.into();
-            i2.verify_sender(&*host.provider, &identity)?;
+            i2.verify_sender(host.crypto.provider(), &identity)?;
             identity
         }
     };
-    i2.verify_signature(&*host.provider, &identity)?;
+    i2.verify_signature(host.crypto.provider(), &identity)?;
 
     let index = esp_info.keymat_index;
     if index < keys.end_index() || keymat.index_after_esp(index, esp_suite).is_none() {
@@ -252,8 +254,12 @@ fn accept(
     }
     Echoes::requested_in(i2)?.answer_in(&mut r2);
     Challenges::posed_in(i2).answer_in(host, &mut r2);
-    r2.mac_2(channel.keys.hash, channel.keys.sending(PacketType::R2), &host.host_id_tlv(profile))?;
-    let cached = CachedR2 { r2: host.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
+    r2.mac_2(
+        channel.keys.hash,
+        channel.keys.sending(PacketType::R2),
+        &host.crypto.host_id_tlv(profile),
+    )?;
+    let cached = CachedR2 { r2: host.crypto.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
 
     host.export_secret(peer, own, keymat.kij());
     let agreement = Agreement {
@@ -282,9 +288,9 @@ fn prove_keys(
     kij: Secret,
 ) -> Result<(Keymat, HipKeys), DropReason> {
     let (Solution { i, j, .. }, hits) = (i2.require()?, [i2.receiver(), i2.sender()]);
-    let hash = host.hash_in(i2.profile());
+    let hash = host.crypto.hash_in(i2.profile());
     let keymat = Keymat::new(hash, kij, i, j, hits).speaking(i2.profile());
-    let cipher = host.provider.cipher(cipher).ok_or(CryptoError::Unsupported)?;
+    let cipher = host.crypto.provider().cipher(cipher).ok_or(CryptoError::Unsupported)?;
     let keys = HipKeys::draw(&keymat, hash, cipher, hits.into())?;
     i2.verify_mac(hash, keys.receiving(PacketType::I2))?;
     Ok((keymat, keys))
@@ -331,5 +337,5 @@ fn uses_ice(host: &Host, i2: &Packet<'_>, path: Path) -> Result<bool, DropReason
 /// Skips the checksum, which follows the addresses, and what middleboxes add after the signature.
 fn fingerprint(host: &Host, i2: &Packet<'_>) -> Vec<u8> {
     let tlvs = i2.tlvs().take_while(|tlv| tlv.kind() <= ParamType::HIP_SIGNATURE);
-    host.hash.digest(&tlvs.map(|tlv| tlv.bytes()).collect::<Vec<_>>())
+    host.crypto.hash().digest(&tlvs.map(|tlv| tlv.bytes()).collect::<Vec<_>>())
 }

@@ -242,7 +242,7 @@ impl Grant {
         let is_news =
             if is_registered { registry.enter(client, self.port) } else { registry.leave(client) };
         if is_news {
-            host.emit(Event::ClientChanged { peer: client, is_registered });
+            host.events.push(Event::ClientChanged { peer: client, is_registered });
         }
         let rules = self.permits.iter().filter_map(|permit| {
             let (Permission { inbound_spi, outbound_spi, .. }, far) =
@@ -256,7 +256,7 @@ impl Grant {
         let quota = host.config.relay_quota;
         if rules != self.published.0 || (!rules.is_empty() && quota != self.published.1) {
             self.published = (rules.clone(), quota);
-            host.emit(Event::Relay(RelayRules { client, quota, rules }));
+            host.events.push(Event::Relay(RelayRules { client, quota, rules }));
         }
     }
 

@@ -58,13 +58,13 @@ impl Session {
         let peer = self.channel.peer;
         let usable = |all: InnerAddresses| all.iter().filter(|&one| is_locator(one)).collect();
         if let Ok(Some(InnerRequest(wish))) = update.get() {
-            host.emit(Event::InnerAddressesRequested { peer, wish: usable(wish) });
+            host.events.push(Event::InnerAddressesRequested { peer, wish: usable(wish) });
         }
         let is_outdated =
             self.inner.latest_grant.is_some_and(|last| last.wrapping_sub(id) < 1 << 31);
         if let (Ok(Some(InnerGrant(addresses))), false) = (update.get(), is_outdated) {
             self.inner.latest_grant = Some(id);
-            host.emit(Event::InnerAddressesGranted { peer, addresses: usable(addresses) });
+            host.events.push(Event::InnerAddressesGranted { peer, addresses: usable(addresses) });
         }
     }
 }

@@ -43,16 +43,18 @@ impl Session {
         }
         self.keepalive.sent_at = Some(host.now);
         let path = match &self.ice {
-            Some(ice) => ice.peer_relay(host).and_then(|relay| host.path_to(Transport::Udp, relay)),
+            Some(ice) => {
+                ice.peer_relay(host).and_then(|relay| host.network.path_to(Transport::Udp, relay))
+            }
             None => Some(self.route.path),
         };
         if self.keepalive.packet.is_none() {
             let mut notify = self.channel.start(host, PacketType::NOTIFY);
             notify.push(&Notification { kind: NotifyType::NAT_KEEPALIVE, data: &[] });
-            self.keepalive.packet = Some(host.sign(&mut notify)?);
+            self.keepalive.packet = Some(host.crypto.sign(&mut notify)?);
         }
         if let (Some(path), Some(packet)) = (path, &self.keepalive.packet) {
-            host.send(self.channel.peer, path, packet);
+            host.events.send(self.channel.peer, path, packet);
         }
         Ok(())
     }

@@ -55,7 +55,7 @@ impl Liveness {
             unresponsive_since: None,
             has_revived: false,
             hints: RateLimiter::new(Duration::from_secs(2), 1),
-            resumes: host.resumes,
+            resumes: host.network.resumes(),
         }
     }
 
@@ -111,7 +111,9 @@ impl Session {
 
     /// While we slept, the peer may have dropped the association and a NAT its mapping.
     pub(super) fn probe_if_resumed(&mut self, host: &mut Host) {
-        if core::mem::replace(&mut self.liveness.resumes, host.resumes) != host.resumes {
+        if core::mem::replace(&mut self.liveness.resumes, host.network.resumes())
+            != host.network.resumes()
+        {
             self.probe_soon(host);
         }
     }
@@ -122,7 +124,7 @@ impl Session {
         self.credit.earn(host.now, len);
         // Hearing the peer is no use while we have no way to answer.
         let can_answer =
-            self.route.stranded_since.is_none() || host.first_hop_mtu(arrival).is_some();
+            self.route.stranded_since.is_none() || host.network.first_hop_mtu(arrival).is_some();
         self.liveness.has_revived |=
             can_answer && self.liveness.unresponsive_since.take().is_some();
         if can_answer && self.route.stranded_since.is_some() {
@@ -146,7 +148,7 @@ impl Session {
         self.end_round();
         self.end_lease(host);
         self.outbox.cancel(|_| true);
-        self.mtu = PathMtu::new(host.first_hop_mtu(self.route.verified_path));
+        self.mtu = PathMtu::new(host.network.first_hop_mtu(self.route.verified_path));
         (self.route.path, self.route.doubt, self.route.needs_survey) =
             (self.route.verified_path, None, true);
         self.route.abandon_move();
@@ -154,7 +156,7 @@ impl Session {
         if self.is_responsive() {
             self.liveness.unresponsive_since = Some(host.now);
             self.publish_path(host);
-            host.emit(Event::Unresponsive {
+            host.events.push(Event::Unresponsive {
                 peer: self.channel.peer,
                 has_route: self.route.stranded_since.is_none(),
             });

@@ -52,7 +52,7 @@ impl Mobility {
     pub(super) fn new(host: &Host, path: Path) -> Self {
         Self {
             // So that the first survey also sees to the announcement.
-            network_epoch: host.network_epoch.wrapping_sub(1),
+            network_epoch: host.network.epoch().wrapping_sub(1),
             announced: path.local.into_iter().filter(|&address| is_locator(address)).collect(),
             owed: None,
             lost_announcements: 0,
@@ -109,8 +109,8 @@ impl Session {
     /// Acts on changed addresses, routes or locators. Returns whether a new path is being tried.
     pub(super) fn survey(&mut self, host: &mut Host, peer: &PeerConfig) -> bool {
         let network_changed =
-            core::mem::replace(&mut self.mobility.network_epoch, host.network_epoch)
-                != host.network_epoch;
+            core::mem::replace(&mut self.mobility.network_epoch, host.network.epoch())
+                != host.network.epoch();
         if !core::mem::take(&mut self.route.needs_survey) && !network_changed {
             return false;
         }
@@ -118,7 +118,7 @@ impl Session {
         self.route.candidates = self.candidates(host, peer);
         let best = self.route.alternatives().next().map(|candidate| candidate.path);
 
-        let first_hop = host.first_hop_mtu(self.route.path);
+        let first_hop = host.network.first_hop_mtu(self.route.path);
         if network_changed {
             self.refresh_first_hop(first_hop);
             self.locators.renew_checks();
@@ -134,6 +134,7 @@ impl Session {
         let has_lost_route = network_changed
             && was_our_choice
             && !host
+                .network
                 .sources(self.route.path.remote)
                 .iter()
                 .any(|source| Some(source.address) == self.route.path.local);
@@ -247,7 +248,7 @@ impl Session {
                 remotes.push(remote);
             }
         }
-        let (own, is_initiator) = (host.addresses(), self.role == Role::Initiator);
+        let (own, is_initiator) = (host.network.addresses(), self.role == Role::Initiator);
         let mut candidates = Vec::new();
         // Both hosts may have the same private address, as on a container bridge.
         for remote in remotes
@@ -255,7 +256,7 @@ impl Session {
             .filter(|remote| !own.contains(&remote.ip()) || *remote == self.route.home)
         {
             for (position, source) in
-                host.sources(remote).into_iter().take(MAX_ANNOUNCED).enumerate()
+                host.network.sources(remote).into_iter().take(MAX_ANNOUNCED).enumerate()
             {
                 let rank = (
                     source.preference,
@@ -306,7 +307,7 @@ impl Session {
             .path
             .local
             .into_iter()
-            .chain(host.addresses())
+            .chain(host.network.addresses())
             .filter(|&address| is_locator(address))
         {
             if addresses.len() < most && !addresses.contains(&address) {

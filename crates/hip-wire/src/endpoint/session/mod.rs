@@ -138,8 +138,8 @@ impl Session {
             keymat.draw_esp(keymat_index, esp_suite, channel.own_hit(host), outbound_spi)?;
         if role == Role::Responder {
             let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
-            host.claim_spi(inbound_spi, peer);
-            host.emit(Event::InstallInbound { peer, keys: lifetime.limit(keys) });
+            host.spis.insert(inbound_spi, peer);
+            host.events.push(Event::InstallInbound { peer, keys: lifetime.limit(keys) });
             // No R1 has said what the peer offers now.
             host.servers.get_mut(peer).into_iter().for_each(|server| server.offer = None);
         }
@@ -165,7 +165,7 @@ impl Session {
             mobility: Mobility::new(host, path),
             verification: Verification::default(),
             credit: Credit::new(host.now),
-            mtu: PathMtu::new(host.first_hop_mtu(path)),
+            mtu: PathMtu::new(host.network.first_hop_mtu(path)),
             // Takes the Responder out of R2-SENT even if we have nothing to say.
             owes_dummy: role == Role::Initiator,
             keepalive: RelayKeepalive::default(),
@@ -181,17 +181,17 @@ impl Session {
 
     pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
         let peer = self.channel.peer;
-        host.emit(Event::InstallOutbound { peer, keys });
+        host.events.push(Event::InstallOutbound { peer, keys });
         if self.uses_ice() {
             (self.route.stranded_since, self.liveness.has_revived) = (Some(host.now), true);
             if self.role == Role::Initiator {
-                host.emit(Event::Progress { peer, stage: Stage::Checking });
+                host.events.push(Event::Progress { peer, stage: Stage::Checking });
             }
             return self.begin_round(host);
         }
         self.publish_path(host);
         self.pay_dummy(host);
-        host.emit(Event::Established { peer, role: self.role });
+        host.events.push(Event::Established { peer, role: self.role });
     }
 
     /// For a LOCATOR_SET in I2 or R2 (RFC 8047 §4.2.8).
@@ -382,7 +382,7 @@ impl Session {
         self.publish_path(host);
         self.pay_dummy(host);
         if self.is_working() && core::mem::take(&mut self.liveness.has_revived) {
-            host.emit(Event::Established { peer: self.channel.peer, role: self.role });
+            host.events.push(Event::Established { peer: self.channel.peer, role: self.role });
         }
         (has_new_path && !self.is_responsive()).then_some(Verdict::Retrying)
     }
@@ -422,7 +422,7 @@ impl Session {
     fn pay_dummy(&mut self, host: &mut Host) {
         if !self.seeks_first_path() && core::mem::take(&mut self.owes_dummy) {
             self.liveness.sent_anything(host.now);
-            host.emit(Event::SendDummy { peer: self.channel.peer });
+            host.events.push(Event::SendDummy { peer: self.channel.peer });
         }
     }
 }

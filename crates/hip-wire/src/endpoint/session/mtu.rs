@@ -175,7 +175,7 @@ impl Session {
             + tlv(ECHO.len())
             + empty_padding
             + tlv(self.channel.keys.hash.output_len())
-            + tlv(2 + host.signature_len);
+            + tlv(2 + host.crypto.signature_len());
         let shortest = (self.route.path.control_overhead() + hip) as u16;
 
         // Only the first loss is a surprise, and so it gets more tries.

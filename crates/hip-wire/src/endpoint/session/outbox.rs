@@ -8,7 +8,7 @@ use crate::codec::packet::Builder;
 use crate::codec::param::{EchoRequestSigned, Seq};
 use crate::endpoint::host::Host;
 use crate::endpoint::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
-use crate::endpoint::{Event, MoveCause, PeerConfig};
+use crate::endpoint::{MoveCause, PeerConfig};
 use crate::{Error, Instant, Path, Transmit, Updates};
 
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
@@ -171,7 +171,7 @@ impl Session {
                 | Purpose::Signalling(_)
                 | Purpose::HandoverEcho
         )
-        .then(|| host.random_array());
+        .then(|| host.crypto.random_array());
         // Such a peer echoes nothing, so no new address of its is ever verified.
         let nonce = nonce.filter(|_| purpose != Purpose::Probe || self.updates() != Updates::Bare);
         if let Some(nonce) = &nonce {
@@ -183,7 +183,7 @@ impl Session {
         // No other UPDATE may begin during a rekey (RFC 7402 §6.8), so each one restarts it.
         let offered_spi = self.esp.describe_rekey(update);
         if !matches!(purpose, Purpose::Mtu(_)) {
-            host.introduce(update);
+            host.add_host_id(update);
             if offered_spi.is_none() {
                 update.push(&self.esp.unchanged_info());
             }
@@ -296,10 +296,12 @@ impl Session {
                 // The peer may have moved too (RFC 8046 §3.2.3).
                 if purpose == (Purpose::Announce { is_move: true }) {
                     let transport = self.route.path.transport;
-                    let servers =
-                        peer.servers.iter().filter_map(|&server| host.path_to(transport, server));
+                    let servers = peer
+                        .servers
+                        .iter()
+                        .filter_map(|&server| host.network.path_to(transport, server));
                     for path in servers.take(MAX_SERVERS_TRIED).collect::<Vec<_>>() {
-                        host.send(self.channel.peer, path, &packet);
+                        host.events.send(self.channel.peer, path, &packet);
                     }
                 }
                 if is_doubtful && self.is_vital(purpose) {
@@ -316,13 +318,13 @@ impl Session {
             return self
                 .signalling_paths(host)
                 .into_iter()
-                .for_each(|path| host.send(self.channel.peer, path, packet));
+                .for_each(|path| host.events.send(self.channel.peer, path, packet));
         }
         let mut transmit = Transmit::new(self.channel.peer, self.path_for(purpose), packet);
         transmit.may_fragment = !matches!(purpose, Purpose::Mtu(_));
         if transmit.path == self.route.path {
             self.liveness.sent_anything(host.now);
         }
-        host.emit(Event::Transmit(transmit));
+        host.events.transmit(transmit);
     }
 }

@@ -42,10 +42,10 @@ impl KeySource {
             (self.keymat.profile(), peer_value.unwrap_or(&self.peer_dh_value));
         // Choosing a key costs an agreement, and a bad value of the peer's is reported later.
         let chosen = (profile != Profile::default())
-            .then(|| host.agree_anew(profile, self.dh_group, peer_value));
+            .then(|| host.crypto.agree_anew(profile, self.dh_group, peer_value));
         match chosen {
             Some(Ok((key, _))) => Ok(key),
-            _ => Ok(host.generate_dh(self.dh_group)?),
+            _ => Ok(host.crypto.generate_dh(self.dh_group)?),
         }
     }
 }
@@ -97,7 +97,7 @@ impl EspState {
         inbound_spi: u32,
         outbound_spi: u32,
     ) -> Self {
-        let [earliness] = host.random_array();
+        let [earliness] = host.crypto.random_array();
         Self {
             source,
             suite,
@@ -149,7 +149,7 @@ impl EspState {
         let retired = self.retired.iter().map(|&(spi, _)| spi);
         let offered = self.rekey.as_ref().map(|rekey| rekey.offer.new_spi);
         for spi in retired.chain(offered).chain([self.inbound_spi]) {
-            host.release_spi(spi);
+            host.remove_inbound(spi);
         }
     }
 
@@ -235,7 +235,7 @@ impl Session {
             return Ok(());
         }
         let rekey = self.esp.offer(host, self.channel.peer, (new_dh, None), 0)?;
-        host.claim_spi(rekey.offer.new_spi, self.channel.peer);
+        host.spis.insert(rekey.offer.new_spi, self.channel.peer);
         self.esp.rekey = Some(Box::new(rekey));
         Ok(())
     }
@@ -358,8 +358,8 @@ impl Session {
                 Role::Responder => host.export_secret(peer, own, keymat.kij()),
             }
         }
-        host.claim_spi(inbound.spi, peer);
-        host.emit(Event::InstallInbound { peer, keys: inbound });
+        host.spis.insert(inbound.spi, peer);
+        host.events.push(Event::InstallInbound { peer, keys: inbound });
         rekey.agreed = Some(Agreed {
             outbound,
             lifetime,
@@ -406,7 +406,7 @@ impl Session {
         }
         esp.source.next_index = agreed.next_index;
         if esp.retired.len() == MAX_RETIRED {
-            host.release_spi(esp.retired.remove(0).0);
+            host.remove_inbound(esp.retired.remove(0).0);
         }
         esp.retired.push((esp.inbound_spi, esp.lifetime.expires()));
         esp.lifetime = agreed.lifetime;
@@ -416,10 +416,10 @@ impl Session {
         (esp.sent, esp.received) = (0, 0);
 
         self.outbox.cancel(|purpose| purpose == Purpose::Rekey);
-        host.emit(Event::InstallOutbound { peer, keys: agreed.outbound });
+        host.events.push(Event::InstallOutbound { peer, keys: agreed.outbound });
         // Lets the peer drop its old keys even if we have nothing to say.
         self.owes_dummy = true;
-        host.emit(Event::Rekeyed { peer, new_dh });
+        host.events.push(Event::Rekeyed { peer, new_dh });
     }
 
     /// Counts traffic on an inbound SPI, and returns whether the SPI is this session's.
@@ -440,7 +440,7 @@ impl Session {
     pub(super) fn retire_old_keys(&mut self, host: &mut Host) {
         let now = host.now;
         for (spi, _) in self.esp.retired.extract_if(.., |&mut (_, removal)| removal <= now) {
-            host.release_spi(spi);
+            host.remove_inbound(spi);
         }
     }
 }

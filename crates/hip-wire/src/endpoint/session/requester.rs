@@ -106,7 +106,7 @@ impl Session {
             is_new || (before.reflexive, before.relayed) != (after.reflexive, after.relayed),
         );
         if is_new || before.refusal != after.refusal {
-            host.emit(Event::RegistrationChanged { server: hit });
+            host.events.push(Event::RegistrationChanged { server: hit });
         }
     }
 
@@ -163,7 +163,7 @@ impl Session {
 
     /// Keeps the other associations' view of this server in step with our path to it.
     pub(super) fn publish_lease(&mut self, host: &mut Host) {
-        let (now, network_epoch) = (host.now, host.network_epoch);
+        let (now, network_epoch) = (host.now, host.network.epoch());
         let Some(server) = host.servers.get_mut(self.channel.peer) else { return };
         let Some(lease) = &mut server.lease else { return };
         if lease.expires <= now && !self.outbox.has(|purpose| purpose == Purpose::Register) {
@@ -178,7 +178,7 @@ impl Session {
 
     pub(super) fn end_lease(&self, host: &mut Host) {
         if host.servers.end_lease(self.channel.peer) {
-            host.emit(Event::RegistrationChanged { server: self.channel.peer });
+            host.events.push(Event::RegistrationChanged { server: self.channel.peer });
         }
     }
 }

@@ -107,7 +107,7 @@ impl Session {
         (route.path, route.stranded_since, route.doubt, route.needs_survey) =
             (path, None, None, true);
         route.unverified_since.get_or_insert(host.now);
-        self.mtu = PathMtu::new(host.first_hop_mtu(path));
+        self.mtu = PathMtu::new(host.network.first_hop_mtu(path));
         self.outbox.cancel(|purpose| match purpose {
             Purpose::Check(checked, cause) => cause.is_some() && checked != path,
             Purpose::Probe | Purpose::Mtu(_) => true,
@@ -138,14 +138,19 @@ impl Session {
         if let Some(Move { from, since, cause }) =
             self.route.moving.take().filter(|done| done.from != to)
         {
-            host.emit(Event::Moved { peer, from, to, cause, duration: host.now - since });
+            host.events.push(Event::Moved { peer, from, to, cause, duration: host.now - since });
         }
     }
 
     /// The keys of the next session must not take this one's path, which it has not verified.
     pub(in crate::endpoint) fn withdraw_path(&self, host: &mut Host) {
         if let Some((_, is_verified, mtu)) = self.route.published {
-            host.emit(Event::PathChanged { peer: self.channel.peer, path: None, is_verified, mtu });
+            host.events.push(Event::PathChanged {
+                peer: self.channel.peer,
+                path: None,
+                is_verified,
+                mtu,
+            });
         }
     }
 
@@ -156,12 +161,12 @@ impl Session {
         let path = self.is_working().then_some(route.path);
         let current = path.map(|path| (path, is_verified, mtu));
         if current != core::mem::replace(&mut self.route.published, current) {
-            host.emit(Event::PathChanged { peer, path, is_verified, mtu });
+            host.events.push(Event::PathChanged { peer, path, is_verified, mtu });
         }
         if path.is_some() && !is_verified {
             let bytes = self.credit.withdraw(host.now);
             if bytes > 0 {
-                host.emit(Event::Credit { peer, bytes });
+                host.events.push(Event::Credit { peer, bytes });
             }
         }
     }

@@ -119,7 +119,7 @@ impl Session {
             self.repeat_ack(host, update, *seq, arrival);
             return Err(DropReason::Replayed);
         }
-        update.verify_signature(&*host.provider, &self.channel.identity)?;
+        update.verify_signature(host.crypto.provider(), &self.channel.identity)?;
         news.and_then(|news| self.take_update(host, update, news, arrival))
             .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))
     }
@@ -299,10 +299,10 @@ impl Session {
         }
         if echoes.is_nonce() || request.locators.is_some() || !request.challenges.is_empty() {
             // A HIP firewall that is new to the path needs our SPI and our key.
-            host.introduce(reply.push(&self.esp.unchanged_info()));
+            host.add_host_id(reply.push(&self.esp.unchanged_info()));
         }
         let reply = self.channel.seal(host, &mut reply)?;
-        host.send(self.channel.peer, arrival, &reply);
+        host.events.send(self.channel.peer, arrival, &reply);
         Ok((arrival, reply))
     }
 
@@ -338,7 +338,7 @@ impl Session {
                 || reply.len() <= MAX_AMPLIFICATION * update.bytes().len()
         };
         if let Some(reply) = reply.filter(is_fair) {
-            host.send(self.channel.peer, arrival, &reply);
+            host.events.send(self.channel.peer, arrival, &reply);
         }
     }
 }

@@ -71,7 +71,11 @@ impl Session {
         self.route.needs_survey = true;
         self.mobility.reconsider(host.now);
         let remote = self.locators.replace(set, arrival, host.now)?;
-        let local = if remote == arrival.remote { arrival.local } else { host.source_for(remote)? };
+        let local = if remote == arrival.remote {
+            arrival.local
+        } else {
+            host.network.source_for(remote)?
+        };
         let wanted = Path::new(arrival.transport, local, remote);
         if wanted == self.route.path {
             return (!self.route.is_verified()).then_some(wanted);

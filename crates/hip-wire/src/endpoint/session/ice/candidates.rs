@@ -48,7 +48,7 @@ impl Candidates {
             leases.swap(0, at);
         }
         leases.truncate(MAX_RELAYS);
-        let mut addresses = host.addresses();
+        let mut addresses = host.network.addresses();
         addresses.retain(|&address| is_locator(address));
         // The address that reaches the relay is on a real uplink, so it survives the cut.
         let in_use = addresses.iter().position(|&address| Some(address) == signalling.local);

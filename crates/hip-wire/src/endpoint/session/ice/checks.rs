@@ -49,15 +49,16 @@ impl Session {
             return;
         }
         let Some(ice) = &mut self.ice else { return };
-        let (own, mut pairs) = (host.addresses(), Vec::new());
+        let (own, mut pairs) = (host.network.addresses(), Vec::new());
         for candidate in &ice.peer.for_data {
             let remote = candidate.address;
             // Two private networks may use the same addresses.
             if own.contains(&remote.ip()) && remote.port() == host.config.port {
                 continue;
             }
-            let sources = host.sources(remote).into_iter().map(|source| Some(source.address));
-            let sources = sources.chain(host.network.is_none().then_some(ice.signalling.local));
+            let sources =
+                host.network.sources(remote).into_iter().map(|source| Some(source.address));
+            let sources = sources.chain(host.network.is_unknown().then_some(ice.signalling.local));
             for (rank, local) in sources.take(SOURCES_PER_CANDIDATE).enumerate() {
                 let (path, own) =
                     (Path::new(Transport::Udp, local, remote), priority(CandidateKind::HOST, rank));
@@ -204,6 +205,7 @@ impl Session {
             kind = CandidateKind::RELAYED;
         }
         let rank = host
+            .network
             .sources(arrival.remote)
             .iter()
             .position(|source| Some(source.address) == arrival.local);
@@ -281,7 +283,7 @@ impl Session {
         let cause = ice.handover.conclude(host.now);
         if ice.reason.replace(reason).is_none() {
             self.route.abandon_move();
-            (self.route.path, self.mtu) = (path, PathMtu::new(host.first_hop_mtu(path)));
+            (self.route.path, self.mtu) = (path, PathMtu::new(host.network.first_hop_mtu(path)));
         } else if path != self.route.path {
             self.switch_to(host, path, cause);
         }

@@ -40,7 +40,7 @@ pub(super) struct Handover {
 impl Handover {
     pub(super) fn new(host: &Host) -> Self {
         Self {
-            network_epoch: host.network_epoch,
+            network_epoch: host.network.epoch(),
             servers_epoch: host.servers.epoch,
             servers_generation: host.servers.generation,
             owed: None,
@@ -76,8 +76,8 @@ impl Session {
         let Some(ice) = &mut self.ice else { return false };
         ice.receiver.1 = self.esp.newest_agreed_spis().1;
         let handover = &mut ice.handover;
-        let network_changed = core::mem::replace(&mut handover.network_epoch, host.network_epoch)
-            != host.network_epoch;
+        let network_changed = core::mem::replace(&mut handover.network_epoch, host.network.epoch())
+            != host.network.epoch();
         let servers_changed = core::mem::replace(&mut handover.servers_epoch, host.servers.epoch)
             != host.servers.epoch;
         if !network_changed && !servers_changed {
@@ -87,7 +87,7 @@ impl Session {
         let mut is_owed = handover.servers_generation != host.servers.generation
             || gathered.for_data.iter().any(|candidate| !ice.own.has(candidate.address));
         if network_changed && ice.reason.is_some() {
-            let first_hop = host.first_hop_mtu(self.route.path);
+            let first_hop = host.network.first_hop_mtu(self.route.path);
             self.refresh_first_hop(first_hop);
             is_owed |= first_hop.is_none() || self.route.stranded_since.is_some();
             let since = self.route.stranded_since.unwrap_or(host.now);
@@ -151,7 +151,7 @@ impl Session {
         let handover = &mut ice.handover;
         if handover
             .owed
-            .take_if(|at| *at <= now || host.servers.are_current(host.network_epoch))
+            .take_if(|at| *at <= now || host.servers.are_current(host.network.epoch()))
             .is_none()
         {
             return Ok(());
@@ -195,13 +195,16 @@ impl Session {
         }
         let Some(ice) = &self.ice else { return Vec::new() };
         let from_here = |path: Path| {
-            if host.first_hop_mtu(path).is_some() {
+            if host.network.first_hop_mtu(path).is_some() {
                 return Some(path);
             }
-            Some(Path { beyond: path.beyond, ..host.path_to(Transport::Udp, path.remote)? })
+            Some(Path { beyond: path.beyond, ..host.network.path_to(Transport::Udp, path.remote)? })
         };
-        let relays =
-            ice.peer.control_relays.iter().filter_map(|&relay| host.path_to(Transport::Udp, relay));
+        let relays = ice
+            .peer
+            .control_relays
+            .iter()
+            .filter_map(|&relay| host.network.path_to(Transport::Udp, relay));
         let mut paths = Vec::new();
         for path in
             [ice.signalling, self.route.path].into_iter().filter_map(from_here).chain(relays)

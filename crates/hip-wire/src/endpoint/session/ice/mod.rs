@@ -138,7 +138,7 @@ impl Ice {
 
     /// The address that has worked from where we are, or else one that should work from anywhere.
     pub(super) fn peer_relay(&self, host: &Host) -> Option<SocketAddr> {
-        let proven = self.exchange_relay.filter(|&path| host.first_hop_mtu(path).is_some());
+        let proven = self.exchange_relay.filter(|&path| host.network.first_hop_mtu(path).is_some());
         let rank = |relay: &SocketAddr| {
             (proven.is_none_or(|path| path.remote != *relay), is_private(relay.ip()))
         };
