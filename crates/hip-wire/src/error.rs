@@ -206,7 +206,6 @@ pub enum Error {
     Crypto(#[from] CryptoError),
 }
 
-#[doc(hidden)]
 impl From<TooLarge> for Error {
     fn from(_: TooLarge) -> Self {
         Self::TooLarge

@@ -34,6 +34,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! To parse and build packets without an endpoint, see [`codec`].
+//!
 //! In the source tree, `docs/embedding.md` explains the whole loop, and `examples/` has programs
 //! and a firmware image that run it.
 //!
@@ -48,8 +50,8 @@
 //!
 //! # Stability
 //!
-//! What these pages show follows semantic versioning. The packet codec and the other items that are
-//! hidden from them serve this project's own programs, and may change in any release.
+//! What these pages show follows semantic versioning. The items that are hidden from them serve this
+//! project's own programs, and may change in any release.
 //!
 //! Types marked `#[non_exhaustive]` will grow, and so will the lists of known numbers such as
 //! [`DhGroup`]. A trait gains only methods that have a default. A new [`Event`] that a caller must
@@ -63,7 +65,6 @@
 
 extern crate alloc;
 
-#[doc(hidden)]
 pub mod codec;
 pub mod crypto;
 
@@ -95,7 +96,6 @@ pub use endpoint::{
 };
 pub use error::{DropReason, Error, Failure, Hint};
 pub use hit::{Hit, HitError, HostIdentity};
-#[doc(hidden)]
 pub use ids::{CandidateKind, NatMode, RegType};
 pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NotifyType, RegFailure};
 #[doc(hidden)]

@@ -1,4 +1,4 @@
-//! Changing what lies outside the signature of a finished packet, as a server or a firewall does.
+//! Changes the unsigned parameters of a finished packet, as a server or a firewall does.
 
 use alloc::vec::Vec;
 
@@ -6,11 +6,12 @@ use super::{CHECKSUM_FIELD, HEADER_LEN, Packet, TooLarge};
 use crate::codec::param::{self, ChallengeRequest, ParamType, Parameter, Tlvs};
 use crate::crypto::Hash;
 
-/// A copy of a packet, with its header and its parameters as they came, and no checksum.
+/// A copy of a packet, with its header and parameters as received, and a zero checksum.
 pub(crate) struct Amended(Vec<u8>);
 
 impl Packet<'_> {
-    /// A copy with one more challenge, after any others, and with a zero checksum.
+    /// Returns a copy with a zero checksum and one more CHALLENGE_REQUEST, after any others. The MAC
+    /// and the signature stay valid (draft-heer-hip-middle-auth-03).
     pub fn with_challenge(&self, challenge: &ChallengeRequest<'_>) -> Result<Vec<u8>, TooLarge> {
         let mut copy = self.amend();
         let end = copy.offset_after(|other| other <= ParamType::CHALLENGE_REQUEST);

@@ -1,3 +1,5 @@
+//! Assembles packets.
+
 use alloc::vec::Vec;
 
 use super::{HEADER_LEN, MAX_LEN, PacketType};
@@ -6,12 +8,16 @@ use crate::{Hit, Profile};
 
 const NO_NEXT_HEADER: u8 = 59;
 
-/// The parameters do not fit in one packet.
+/// The parameters do not fit in [`MAX_LEN`] bytes (RFC 7401 §5.1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the packet would be longer than {MAX_LEN} bytes")]
+#[non_exhaustive]
 pub struct TooLarge;
 
-/// Assembles a packet. Parameters may be pushed in any order: they are kept sorted by type.
+/// Assembles a packet (RFC 7401 §5.1).
+///
+/// Push the parameters in any order, since the builder sorts them by type (§5.2.1). Then add the MAC,
+/// then the signature, and call [`Builder::finish`].
 #[derive(Clone, Debug)]
 pub struct Builder {
     pub(crate) profile: Profile,
@@ -22,12 +28,13 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Starts a packet with no parameters.
+    /// Starts a packet of version 2, with no parameters and no control bits.
     pub fn new(kind: PacketType, sender: Hit, receiver: Hit) -> Self {
         Self::speaking(Profile::default(), kind, sender, receiver)
     }
 
-    /// Likewise for a peer of this profile, which may change or leave out what is pushed.
+    /// Starts a packet for a peer of this profile, which may change or leave out what is pushed.
+    #[doc(hidden)]
     pub fn speaking(profile: Profile, kind: PacketType, sender: Hit, receiver: Hit) -> Self {
         Self { profile, kind, sender, receiver, tlvs: Vec::new() }
     }
@@ -37,12 +44,13 @@ impl Builder {
         self.insert(P::TYPE, param::encode(parameter))
     }
 
-    /// Adds a parameter of any type from its contents.
+    /// Adds a parameter of any type. The builder puts the type, length and padding around `contents`.
     pub fn push_raw(&mut self, kind: ParamType, contents: &[u8]) -> &mut Self {
         self.insert(kind, param::encode_with(kind, |out| out.extend_from_slice(contents)))
     }
 
-    /// The packet, with a zero checksum.
+    /// Returns the packet with a zero checksum, as UDP carries it (RFC 9028 §5.1). For raw IP, fill
+    /// in the [`checksum`](super::checksum).
     pub fn finish(&self) -> Result<Vec<u8>, TooLarge> {
         self.before(None)
     }

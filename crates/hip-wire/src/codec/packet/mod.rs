@@ -13,9 +13,9 @@ use crate::codec::param::{self, ParamType, Parameter, Tlv, Tlvs};
 use crate::ids::registry;
 use crate::{HIP_PROTOCOL, Hit, Profile};
 
-/// The length of the fixed header.
+/// The length of the fixed header, in bytes (RFC 7401 §5.1).
 pub const HEADER_LEN: usize = 40;
-/// The greatest length that the header can state.
+/// The greatest length of a packet, in bytes, that the header can state (RFC 7401 §5.1).
 pub const MAX_LEN: usize = 2048;
 
 pub(crate) const CHECKSUM_FIELD: Range<usize> = 4..6;
@@ -23,7 +23,7 @@ const SENDER_FIELD: Range<usize> = 8..24;
 pub(crate) const RECEIVER_FIELD: Range<usize> = 24..40;
 
 registry! {
-    /// The kind of a packet (RFC 7401 §5.3).
+    /// The Packet Type field of the header (RFC 7401 §5.3).
     PacketType(u8) {
         I1 = 1, "I1";
         R1 = 2, "R1";
@@ -36,7 +36,7 @@ registry! {
     }
 }
 
-/// What is wrong with a packet's structure.
+/// What is wrong with a packet's structure (RFC 7401 §5.1 and §5.2.1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum ParseError {
@@ -63,9 +63,10 @@ pub enum ParseError {
     Repeated(ParamType),
 }
 
-/// A packet whose lengths and parameter order have been checked.
+/// A packet whose lengths and parameter order have been checked (RFC 7401 §5.1).
 ///
-/// It borrows the bytes as they arrived, because MACs and signatures cover those.
+/// It borrows the received bytes, because MACs and signatures cover those. Nothing in it is
+/// authenticated until you have called its `verify_` methods.
 #[derive(Clone, Copy, Debug)]
 pub struct Packet<'a> {
     /// In RFC 7401's form.
@@ -76,7 +77,8 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    /// Checks the structure. Bytes past the stated length are ignored (RFC 7401 §5.1).
+    /// Checks the lengths and the order of the parameters. Bytes past the stated length are ignored
+    /// (RFC 7401 §5.1). The version, the checksum and the parameters' contents are not checked.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, ParseError> {
         let words = bytes.get(1).ok_or(ParseError::Truncated)?;
         let bytes = bytes.get(..(usize::from(*words) + 1) * 8).ok_or(ParseError::Truncated)?;
@@ -92,6 +94,7 @@ impl<'a> Packet<'a> {
     }
 
     /// The packet as a peer of this profile means it. `translation` is what the profile made of it.
+    #[doc(hidden)]
     pub fn speaking(
         self,
         profile: Profile,
@@ -102,31 +105,33 @@ impl<'a> Packet<'a> {
     }
 
     /// The profile by which it is read.
+    #[doc(hidden)]
     pub fn profile(&self) -> Profile {
         self.profile
     }
 
-    /// The packet with its parameters as they came.
+    /// The packet with its parameters as they were received.
+    #[doc(hidden)]
     pub fn untranslated(&self) -> Self {
         Self { bytes: self.wire, ..*self }
     }
 
-    /// The whole packet.
+    /// The whole packet, from the header to the end of its last parameter.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
-    /// The kind of packet.
+    /// The Packet Type field (RFC 7401 §5.3).
     pub fn kind(&self) -> PacketType {
         PacketType(self.bytes[2] & 0x7f)
     }
 
-    /// The protocol version.
+    /// The Version field, which is 2 in RFC 7401 (§5.1).
     pub fn version(&self) -> u8 {
         self.bytes[3] >> 4
     }
 
-    /// The checksum field.
+    /// The Checksum field. On raw IP, compare it with [`checksum`] (RFC 7401 §5.1.1).
     pub fn checksum(&self) -> u16 {
         u16::from_be_bytes([self.bytes[4], self.bytes[5]])
     }
@@ -136,32 +141,32 @@ impl<'a> Packet<'a> {
         self.bytes[7] & 1 == 1
     }
 
-    /// The sender's HIT, as claimed.
+    /// The sender's HIT (RFC 7401 §5.1). Anyone can write any HIT here; see [`Packet::verify_sender`].
     pub fn sender(&self) -> Hit {
         self.hit_at(SENDER_FIELD)
     }
 
-    /// The receiver's HIT.
+    /// The receiver's HIT, which is [`Hit::NULL`] in an opportunistic I1 (RFC 7401 §4.1.8).
     pub fn receiver(&self) -> Hit {
         self.hit_at(RECEIVER_FIELD)
     }
 
-    /// Every parameter, known or not, in order.
+    /// Iterates over all parameters, known or not, in the packet's order (RFC 7401 §5.2.1).
     pub fn tlvs(&self) -> impl Iterator<Item = Tlv<'a>> + use<'a> {
         Tlvs::new(&self.bytes[HEADER_LEN..]).map_while(Result::ok)
     }
 
-    /// A parameter that may be absent, but not repeated.
+    /// Reads an optional parameter. Fails if it is repeated or invalid.
     pub fn get<P: Parameter<'a>>(&self) -> Result<Option<P>, ParseError> {
         self.locate(P::TYPE)?.map(|(_, tlv)| tlv.parse()).transpose()
     }
 
-    /// A parameter that must appear once.
+    /// Reads a mandatory parameter. Fails if it is missing, repeated or invalid.
     pub fn require<P: Parameter<'a>>(&self) -> Result<P, ParseError> {
         self.get()?.ok_or(ParseError::Missing(P::TYPE))
     }
 
-    /// Each instance of a parameter that may be repeated.
+    /// Reads each instance of a parameter that may be repeated.
     pub fn all<P: Parameter<'a>>(
         &self,
     ) -> impl Iterator<Item = Result<P, ParseError>> + use<'a, P> {
@@ -185,7 +190,8 @@ impl<'a> Packet<'a> {
         Ok(found)
     }
 
-    pub(crate) fn has(&self, kind: ParamType) -> bool {
+    /// Whether the packet has a parameter of this type, valid or not.
+    pub fn has(&self, kind: ParamType) -> bool {
         self.tlvs().any(|tlv| tlv.kind() == kind)
     }
 
@@ -200,7 +206,8 @@ impl<'a> Packet<'a> {
     }
 }
 
-/// The checksum of a packet on raw IP, whatever its checksum field holds (RFC 7401 §5.1.1).
+/// Computes the checksum of a packet on raw IP (RFC 7401 §5.1.1). It belongs in bytes 4 and 5, in
+/// network byte order. What those bytes hold now is ignored.
 pub fn checksum(source: IpAddr, destination: IpAddr, packet: &[u8]) -> u16 {
     fn sum(bytes: &[u8]) -> u64 {
         let weighted = bytes.iter().zip([8, 0].into_iter().cycle());

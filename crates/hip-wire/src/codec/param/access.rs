@@ -7,14 +7,15 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use super::reader::Reader;
 use super::{ParamType, Parameter, as_ipv6};
 
-/// A nonce that a middlebox adds after the signature. May be repeated.
+/// CHALLENGE_REQUEST: a nonce that a middlebox adds after the signature
+/// (draft-heer-hip-middle-auth-03). It may be repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChallengeRequest<'a> {
-    /// Above zero it is a puzzle too, which the endpoint leaves unanswered.
+    /// K. Above zero, the challenge is also a puzzle, and an `Endpoint` does not answer it.
     pub difficulty: u8,
-    /// It is good for 2^(lifetime - 32) seconds.
+    /// The challenge is valid for 2^(lifetime - 32) seconds.
     pub lifetime: u8,
-    /// What the answer must repeat.
+    /// The nonce, which the response repeats.
     pub opaque: &'a [u8],
 }
 
@@ -32,10 +33,11 @@ impl<'a> Parameter<'a> for ChallengeRequest<'a> {
     }
 }
 
-/// The answer to a [`ChallengeRequest`], under the signature. May be repeated.
+/// CHALLENGE_RESPONSE: the signed answer to a [`ChallengeRequest`] (draft-heer-hip-middle-auth-03).
+/// It may be repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChallengeResponse<'a> {
-    /// The request, as it came.
+    /// The request, as it was received.
     pub request: ChallengeRequest<'a>,
     /// The solution to its puzzle.
     pub j: [u8; 8],
@@ -63,14 +65,14 @@ impl<'a> Parameter<'a> for ChallengeResponse<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InnerAddresses {
-    /// `None` where the gateway has none to give.
+    /// The IPv4 address, or `None` if the gateway has none to give.
     pub ipv4: Option<Ipv4Addr>,
-    /// Likewise.
+    /// The IPv6 address, or `None` if the gateway has none to give.
     pub ipv6: Option<Ipv6Addr>,
 }
 
 impl InnerAddresses {
-    /// Those that are present.
+    /// Iterates over the addresses that are present.
     pub fn iter(self) -> impl Iterator<Item = IpAddr> {
         [self.ipv4.map(IpAddr::V4), self.ipv6.map(IpAddr::V6)].into_iter().flatten()
     }
@@ -108,11 +110,11 @@ macro_rules! inner_parameter {
 }
 
 inner_parameter! {
-    /// With the addresses that the client would like to keep.
+    /// A private extension: a client asks for inner addresses, and names those that it wants to keep.
     InnerRequest = INNER_REQUEST
 }
 
 inner_parameter! {
-    /// Replaces any earlier one.
+    /// A private extension: the inner addresses that a gateway grants. It replaces any earlier grant.
     InnerGrant = INNER_GRANT
 }

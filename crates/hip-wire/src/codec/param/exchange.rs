@@ -6,7 +6,7 @@ use super::reader::Reader;
 use super::{ParamType, Parameter, length_field};
 use crate::DhGroup;
 
-/// The generation of the Responder's puzzles (RFC 7401 §5.2.3).
+/// R1_COUNTER: the generation of the Responder's puzzles (RFC 7401 §5.2.3).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct R1Counter(pub u64);
 
@@ -23,16 +23,16 @@ impl Parameter<'_> for R1Counter {
     }
 }
 
-/// The work that a Responder asks for (RFC 7401 §5.2.4).
+/// PUZZLE: the work that a Responder asks for (RFC 7401 §5.2.4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Puzzle<'a> {
-    /// K: the number of zero bits.
+    /// K: the number of bits of the hash that must be zero.
     pub difficulty: u8,
-    /// The puzzle is good for 2^(`lifetime` - 32) seconds.
+    /// The puzzle is valid for 2^(`lifetime` - 32) seconds.
     pub lifetime: u8,
-    /// The Responder's own note, to be echoed.
+    /// Data of the Responder's choice, which the solution repeats.
     pub opaque: [u8; 2],
-    /// The challenge, as long as a digest of the Responder's hash.
+    /// I: the random challenge, as long as a digest of the Responder's hash.
     pub i: &'a [u8],
 }
 
@@ -51,16 +51,16 @@ impl<'a> Parameter<'a> for Puzzle<'a> {
     }
 }
 
-/// A solved puzzle (RFC 7401 §5.2.5).
+/// SOLUTION: a solved puzzle (RFC 7401 §5.2.5).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Solution<'a> {
     /// The puzzle's K.
     pub difficulty: u8,
     /// The puzzle's Opaque.
     pub opaque: [u8; 2],
-    /// The puzzle's challenge.
+    /// The puzzle's I.
     pub i: &'a [u8],
-    /// The answer, as long as `i`.
+    /// J: the solution, as long as `i`.
     pub j: &'a [u8],
 }
 
@@ -84,12 +84,12 @@ impl<'a> Parameter<'a> for Solution<'a> {
     }
 }
 
-/// One public Diffie-Hellman value (RFC 7401 §5.2.7).
+/// DIFFIE_HELLMAN: one public Diffie-Hellman value (RFC 7401 §5.2.7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct DiffieHellman<'a> {
-    /// Its group.
+    /// The group of the value.
     pub group: DhGroup,
-    /// A number for MODP groups; x then y for curves.
+    /// A big-endian number for a MODP group, or x followed by y for a curve.
     pub public_value: &'a [u8],
 }
 
@@ -111,7 +111,8 @@ impl<'a> Parameter<'a> for DiffieHellman<'a> {
     }
 }
 
-/// An IV and encrypted parameters (RFC 7401 §5.2.18). The cipher decides where the IV ends.
+/// ENCRYPTED: an IV followed by encrypted parameters (RFC 7401 §5.2.18). The IV's length depends on
+/// the cipher.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Encrypted<'a>(pub &'a [u8]);
 
@@ -128,7 +129,7 @@ impl<'a> Parameter<'a> for Encrypted<'a> {
     }
 }
 
-/// Ours: random bytes in I1, which the Responder repeats in its puzzle's I.
+/// A private extension: random bytes in I1, which the Responder repeats in its puzzle's I.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct I1Nonce(pub(crate) [u8; 4]);
 

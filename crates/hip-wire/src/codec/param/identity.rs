@@ -8,16 +8,16 @@ use crate::{HiAlgorithm, HostIdentity};
 
 const MAX_DOMAIN_LEN: usize = 0x0fff;
 
-/// A public key, and optionally a name (RFC 7401 §5.2.9).
+/// HOST_ID: a public key, and optionally a name (RFC 7401 §5.2.9).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostId<'a> {
-    /// What kind of key this is.
+    /// The algorithm of the key.
     pub algorithm: HiAlgorithm,
-    /// The Host Identity field.
+    /// The Host Identity field, which is the encoded public key.
     pub key: &'a [u8],
-    /// What `domain` holds: 0 nothing, 1 an FQDN in DNS labels, 2 an NAI.
+    /// The type of `domain`: 0 is none, 1 is an FQDN in DNS labels, and 2 is an NAI.
     pub domain_type: u8,
-    /// The Domain Identifier. Nothing vouches for it.
+    /// The Domain Identifier. It is only the sender's claim.
     pub domain: &'a [u8],
 }
 
@@ -58,7 +58,7 @@ impl<'a> Parameter<'a> for HostId<'a> {
     }
 }
 
-/// One certificate of a chain (RFC 8002 §2). The endpoint ignores it.
+/// CERT: one certificate of a chain (RFC 8002 §2). The endpoint ignores it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cert<'a> {
     /// The chain that it belongs to.
@@ -67,7 +67,7 @@ pub struct Cert<'a> {
     pub count: u8,
     /// Its place in the chain, from 1.
     pub id: u8,
-    /// Its format.
+    /// The CERT type, such as 1 for X.509 v3.
     pub format: u8,
     /// The certificate.
     pub certificate: &'a [u8],
@@ -88,12 +88,12 @@ impl<'a> Parameter<'a> for Cert<'a> {
 }
 
 opaque_parameter! {
-    /// HIP_MAC (RFC 7401 §5.2.12).
+    /// HIP_MAC: the HMAC of the packet up to this parameter (RFC 7401 §5.2.12).
     Mac = HIP_MAC
 }
 
 opaque_parameter! {
-    /// HIP_MAC_2, which R2 carries (RFC 7401 §5.2.13).
+    /// HIP_MAC_2: R2's HMAC, which also covers the Responder's HOST_ID (RFC 7401 §5.2.13).
     Mac2 = HIP_MAC_2
 }
 
@@ -104,7 +104,7 @@ macro_rules! signature_parameter {
         pub struct $name<'a> {
             /// The algorithm of the signer's key.
             pub algorithm: HiAlgorithm,
-            /// RSA-PSS at the modulus's width, or ECDSA's r then s.
+            /// An RSA-PSS signature as long as the modulus, or ECDSA's r followed by s.
             pub signature: &'a [u8],
         }
 
@@ -125,11 +125,11 @@ macro_rules! signature_parameter {
 }
 
 signature_parameter! {
-    /// HIP_SIGNATURE (RFC 7401 §5.2.14).
+    /// HIP_SIGNATURE: the signature of the packet up to this parameter (RFC 7401 §5.2.14).
     Signature = HIP_SIGNATURE
 }
 
 signature_parameter! {
-    /// HIP_SIGNATURE_2, which R1 carries (RFC 7401 §5.2.15).
+    /// HIP_SIGNATURE_2: R1's signature, which can be computed in advance (RFC 7401 §5.2.15).
     Signature2 = HIP_SIGNATURE_2
 }

@@ -34,44 +34,48 @@ macro_rules! list_parameter {
 }
 
 list_parameter! {
-    /// Diffie-Hellman groups (RFC 7401 §5.2.6).
+    /// DH_GROUP_LIST: Diffie-Hellman groups, the preferred one first (RFC 7401 §5.2.6).
     DhGroupList(DhGroup) = DH_GROUP_LIST, reserved: 0, width: 1,
     read: |[id]| DhGroup(id), write: |group| [group.0]
 }
 
 list_parameter! {
-    /// Ciphers for ENCRYPTED (RFC 7401 §5.2.8). Only the first six count.
+    /// HIP_CIPHER: ciphers for ENCRYPTED, the preferred one first (RFC 7401 §5.2.8). A receiver
+    /// considers only the first six.
     HipCipherList(HipCipher) = HIP_CIPHER, reserved: 0, width: 2,
     read: |id| HipCipher(u16::from_be_bytes(id)), write: |cipher| cipher.0.to_be_bytes()
 }
 
 list_parameter! {
-    /// The suites that the Responder accepts, each in a high nibble (RFC 7401 §5.2.10).
+    /// HIT_SUITE_LIST: the HIT suites that the Responder accepts (RFC 7401 §5.2.10).
     ///
-    /// An id with a low nibble, which is reserved for later use, reads as a suite above 15.
+    /// On the wire, a suite is the high four bits of a byte. The low four are reserved, and a byte
+    /// that uses them reads as a suite above 15.
     HitSuiteList(HitSuite) = HIT_SUITE_LIST, reserved: 0, width: 1,
     read: |[id]| HitSuite(id.rotate_right(4)), write: |suite| [suite.0.rotate_left(4)]
 }
 
 list_parameter! {
-    /// Formats for user data, each named by its parameter type (RFC 7401 §5.2.11).
+    /// TRANSPORT_FORMAT_LIST: formats for user data, each named by its parameter type (RFC 7401 §5.2.11).
     TransportFormatList(ParamType) = TRANSPORT_FORMAT_LIST, reserved: 0, width: 2,
     read: |id| ParamType(u16::from_be_bytes(id)), write: |format| format.0.to_be_bytes()
 }
 
 list_parameter! {
-    /// ESP suites (RFC 7402 §5.1.2).
+    /// ESP_TRANSFORM: ESP suites, the preferred one first (RFC 7402 §5.1.2).
     EspTransform(EspSuite) = ESP_TRANSFORM, reserved: 2, width: 2,
     read: |id| EspSuite(u16::from_be_bytes(id)), write: |suite| suite.0.to_be_bytes()
 }
 
 list_parameter! {
-    /// Ways through NATs (RFC 9028 §5.4). Only the first six count.
+    /// NAT_TRAVERSAL_MODE: modes of NAT traversal, the preferred one first (RFC 9028 §5.4). A receiver
+    /// considers only the first six.
     NatTraversalMode(NatMode) = NAT_TRAVERSAL_MODE, reserved: 2, width: 2,
     read: |id| NatMode(u16::from_be_bytes(id)), write: |mode| mode.0.to_be_bytes()
 }
 
-/// Ours: in R1 it offers ChaCha20-Poly1305 for ESP, and in I2 it takes that in place of ESP_TRANSFORM's.
+/// A private extension. In R1 it offers ChaCha20-Poly1305 for ESP. In I2 it selects that suite, in place
+/// of the one in ESP_TRANSFORM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EspChacha20 {
     pub(crate) is_preferred: bool,

@@ -8,28 +8,28 @@ use super::traversal::UDP;
 use super::{ParamType, Parameter};
 use crate::CandidateKind;
 
-/// A host's addresses. Each set replaces the one before.
+/// LOCATOR_SET: a host's addresses (RFC 8046 §4). Each set replaces the one before.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LocatorSet<'a>(pub Vec<Locator<'a>>);
 
-/// One entry of a [`LocatorSet`].
+/// One entry of a [`LocatorSet`] (RFC 8046 §4).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Locator<'a> {
-    /// What it serves: 0 both, 1 HIP alone, 2 data alone.
+    /// The traffic that it is for: 0 is all, 1 is HIP packets, and 2 is data (§4.1).
     pub traffic_type: u8,
-    /// Whether the sender wants to receive here.
+    /// Whether the sender prefers to receive at this locator (§4.1).
     pub preferred: bool,
-    /// In seconds; `u32::MAX` is for ever.
+    /// How long it is valid, in seconds. This crate sends `u32::MAX` for no limit.
     pub lifetime: u32,
     /// The locator itself.
     pub value: LocatorValue<'a>,
 }
 
-/// The forms of a locator.
+/// A locator, by its Locator Type (RFC 8046 §4.2, RFC 9028 §5.7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LocatorValue<'a> {
-    /// Type 0.
+    /// Type 0: an IP address.
     Address(IpAddr),
     /// Type 1: an inbound SPI and an address.
     Esp(u32, IpAddr),
@@ -39,19 +39,19 @@ pub enum LocatorValue<'a> {
     Other(u8, &'a [u8]),
 }
 
-/// An address and port at which a host may be reachable.
+/// An address and port at which a host may be reachable (RFC 9028 §5.7).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Candidate {
-    /// Where.
+    /// The IP address and UDP port.
     pub address: SocketAddr,
-    /// How the host came by it.
+    /// How the host learned the address.
     pub kind: CandidateKind,
-    /// The higher, the better (RFC 9028 §4.2).
+    /// The priority. Higher ones are checked first (RFC 9028 §4.2).
     pub priority: u32,
 }
 
 impl LocatorValue<'_> {
-    /// The IP address, if this is a form without a port.
+    /// The IP address of a locator of type 0 or 1.
     pub fn address(self) -> Option<IpAddr> {
         match self {
             Self::Address(address) | Self::Esp(_, address) => Some(address),

@@ -39,7 +39,8 @@ use crate::codec::packet::ParseError;
 use crate::ids::registry;
 
 registry! {
-    /// The type of a parameter. Those from 32768 to 49151, the private range, are ours.
+    /// The type of a parameter (RFC 7401 §5.2). The constants from 32768 to 49151, the range for
+    /// private use, are this crate's own extensions.
     ParamType(u16) {
         ESP_INFO = 65, "ESP_INFO";
         R1_COUNTER = 129, "R1_COUNTER";
@@ -96,25 +97,27 @@ registry! {
 }
 
 impl ParamType {
-    /// Whether a host that does not know this type must drop the packet.
+    /// Whether a host that does not know this type must drop the packet (RFC 7401 §5.2.1).
     pub const fn is_critical(self) -> bool {
         self.0 & 1 == 1
     }
 }
 
-/// The typed contents of a parameter.
+/// A parameter that can be read from a packet and written to one (RFC 7401 §5.2.1).
+///
+/// [The front page](crate::codec#add-a-parameter-of-your-own) shows how to implement it.
 pub trait Parameter<'a>: Sized {
     /// Its type on the wire.
     const TYPE: ParamType;
 
-    /// Reads the contents, without type, length or padding. `None` if they are invalid.
+    /// Reads the contents, which have no type, length or padding. Returns `None` if they are invalid.
     fn read(contents: &'a [u8]) -> Option<Self>;
 
-    /// Appends the contents.
+    /// Appends the contents, without type, length or padding. Leave the bytes already in `out` alone.
     fn write(&self, out: &mut Vec<u8>);
 }
 
-/// One parameter as it lies in a packet.
+/// One parameter of any type, as the bytes of a packet (RFC 7401 §5.2.1).
 #[derive(Clone, Copy, Debug)]
 pub struct Tlv<'a> {
     kind: ParamType,
@@ -123,22 +126,22 @@ pub struct Tlv<'a> {
 }
 
 impl<'a> Tlv<'a> {
-    /// Its type.
+    /// The Type field.
     pub fn kind(&self) -> ParamType {
         self.kind
     }
 
-    /// Its contents, without type, length or padding.
+    /// The Contents field, without type, length or padding.
     pub fn contents(&self) -> &'a [u8] {
         self.contents
     }
 
-    /// All of it, with type, length and padding.
+    /// The whole parameter, with type, length and padding.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
-    /// Reads it as `P`.
+    /// Reads it as `P`. Fails if it has another type or invalid contents.
     pub fn parse<P: Parameter<'a>>(&self) -> Result<P, ParseError> {
         P::read(self.contents)
             .filter(|_| self.kind == P::TYPE)
@@ -146,13 +149,18 @@ impl<'a> Tlv<'a> {
     }
 }
 
-/// Splits bytes into parameters, and stops after the first error.
-pub(crate) struct Tlvs<'a> {
+/// Splits bytes into parameters, and stops after the first error (RFC 7401 §5.2.1).
+///
+/// Use it for parameters outside a [`Packet`](super::packet::Packet), such as the plaintext of
+/// [`Encrypted`].
+#[derive(Clone, Debug)]
+pub struct Tlvs<'a> {
     rest: &'a [u8],
 }
 
 impl<'a> Tlvs<'a> {
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+    /// `bytes` begins with the Type field of the first parameter.
+    pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes }
     }
 }
@@ -192,8 +200,9 @@ pub(crate) fn unknown_critical(parameters: &[u8]) -> Option<ParamType> {
     kinds.find(|kind| kind.is_critical() && kind.name().is_none())
 }
 
-/// A whole parameter: type, length, contents and padding.
-pub(crate) fn encode<'a, P: Parameter<'a>>(parameter: &P) -> Vec<u8> {
+/// Encodes a whole parameter: type, length, contents and padding (RFC 7401 §5.2.1). The result is
+/// valid only if the contents are shorter than 64 KiB.
+pub fn encode<'a, P: Parameter<'a>>(parameter: &P) -> Vec<u8> {
     encode_with(P::TYPE, |out| parameter.write(out))
 }
 
@@ -234,3 +243,25 @@ macro_rules! opaque_parameter {
     };
 }
 use opaque_parameter;
+
+/// Defines a parameter whose contents are one 32-bit number.
+macro_rules! number_parameter {
+    ($(#[$doc:meta])* $name:ident = $kind:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub struct $name(pub u32);
+
+        impl Parameter<'_> for $name {
+            const TYPE: ParamType = ParamType::$kind;
+
+            fn read(contents: &[u8]) -> Option<Self> {
+                Some(Self(u32::from_be_bytes(contents.try_into().ok()?)))
+            }
+
+            fn write(&self, out: &mut Vec<u8>) {
+                out.extend(self.0.to_be_bytes());
+            }
+        }
+    };
+}
+use number_parameter;

@@ -1,3 +1,5 @@
+//! A cursor over a parameter's contents.
+
 use core::net::{IpAddr, Ipv6Addr};
 
 /// Takes big-endian fields off the front of a slice, and never reads past its end.

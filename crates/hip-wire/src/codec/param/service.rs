@@ -7,7 +7,8 @@ use core::time::Duration;
 use super::{ParamType, Parameter, as_ipv6};
 use crate::{RegFailure, RegType};
 
-/// 2^((v - 64) / 8) seconds, or for zero none at all (RFC 8003 §4.1).
+/// The lifetime of a registration (RFC 8003 §4.1). A value v stands for 2^((v - 64) / 8) seconds,
+/// except that zero stands for no time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RegLifetime(pub u8);
 
@@ -15,7 +16,7 @@ impl RegLifetime {
     /// Cancels a registration.
     pub const ZERO: Self = Self(0);
 
-    /// The time that it stands for.
+    /// Decodes the lifetime.
     pub fn duration(self) -> Duration {
         const EIGHTH_ROOTS: [u64; 8] = [
             1_000_000, 1_090_508, 1_189_207, 1_296_840, 1_414_214, 1_542_211, 1_681_793, 1_834_008,
@@ -25,14 +26,14 @@ impl RegLifetime {
     }
 }
 
-/// The services that a registrar offers.
+/// REG_INFO: the services that a registrar offers (RFC 8003 §4.2).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RegInfo {
     /// The shortest lifetime that it grants.
     pub min_lifetime: RegLifetime,
-    /// The longest.
+    /// The longest lifetime that it grants.
     pub max_lifetime: RegLifetime,
-    /// The services.
+    /// The services on offer.
     pub types: Vec<RegType>,
 }
 
@@ -77,21 +78,21 @@ macro_rules! registration_parameter {
 }
 
 registration_parameter! {
-    /// The services that a host asks for, and for how long.
+    /// REG_REQUEST: for how long a host asks to register, and for which services (RFC 8003 §4.3).
     RegRequest(RegLifetime) = REG_REQUEST
 }
 
 registration_parameter! {
-    /// The services that a registrar grants, and for how long.
+    /// REG_RESPONSE: for how long a registrar grants which services (RFC 8003 §4.4).
     RegResponse(RegLifetime) = REG_RESPONSE
 }
 
 registration_parameter! {
-    /// The services that a registrar refuses, and why.
+    /// REG_FAILED: why a registrar refuses which services (RFC 8003 §4.5).
     RegFailed(RegFailure) = REG_FAILED
 }
 
-/// FROM: where a packet came from, as a rendezvous server saw it.
+/// FROM: the source address of a packet that a rendezvous server forwards (RFC 8004 §4.2.2).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RvsFrom(pub IpAddr);
 
@@ -107,7 +108,7 @@ impl Parameter<'_> for RvsFrom {
     }
 }
 
-/// Ours: the UDP port that goes with FROM, or zero for raw IP.
+/// A private extension: the UDP port that goes with FROM, or zero for raw IP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FromPort(pub(crate) u16);
 
@@ -123,7 +124,7 @@ impl Parameter<'_> for FromPort {
     }
 }
 
-/// The rendezvous servers that the packet being answered came through.
+/// VIA_RVS: the rendezvous servers that forwarded the packet being answered (RFC 8004 §4.2.3).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ViaRvs(pub Vec<IpAddr>);
 

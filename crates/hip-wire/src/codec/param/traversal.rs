@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use super::reader::Reader;
-use super::{ParamType, Parameter, as_ipv6};
+use super::{ParamType, Parameter, as_ipv6, number_parameter};
 
 pub(super) const UDP: u8 = 17;
 
@@ -39,61 +39,43 @@ fn protocol_of(port: u16) -> u8 {
 }
 
 address_parameter! {
-    /// Where a relay sees its client.
+    /// REG_FROM: the address from which a relay server sees its client (RFC 9028 §5.6).
     RegFrom = REG_FROM
 }
 
 address_parameter! {
-    /// Where a relayed packet came from.
+    /// RELAY_FROM: the source address of a packet that a relay server forwards (RFC 9028 §5.6).
     RelayFrom = RELAY_FROM
 }
 
 address_parameter! {
-    /// Where the relay is to send this packet.
+    /// RELAY_TO: the address to which the relay server is to forward this packet (RFC 9028 §5.6).
     RelayTo = RELAY_TO
 }
 
 address_parameter! {
-    /// Where a data relay receives for its client.
+    /// RELAYED_ADDRESS: the address at which a data relay receives for its client (RFC 9028 §5.12).
     RelayedAddress = RELAYED_ADDRESS
 }
 
 address_parameter! {
-    /// Where a connectivity check came from.
+    /// MAPPED_ADDRESS: the source address of the connectivity check being answered (RFC 9028 §5.12).
     MappedAddress = MAPPED_ADDRESS
 }
 
-macro_rules! number_parameter {
-    ($(#[$doc:meta])* $name:ident = $kind:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub struct $name(pub u32);
-
-        impl Parameter<'_> for $name {
-            const TYPE: ParamType = ParamType::$kind;
-
-            fn read(contents: &[u8]) -> Option<Self> {
-                Some(Self(u32::from_be_bytes(contents.try_into().ok()?)))
-            }
-
-            fn write(&self, out: &mut Vec<u8>) {
-                out.extend(self.0.to_be_bytes());
-            }
-        }
-    };
-}
-
 number_parameter! {
-    /// The least time between two connectivity checks, in milliseconds.
+    /// TRANSACTION_PACING: the least time between two connectivity checks, in milliseconds
+    /// (RFC 9028 §5.5).
     TransactionPacing = TRANSACTION_PACING
 }
 
 number_parameter! {
-    /// Makes an UPDATE a connectivity check, and ranks the address that it comes from.
+    /// CANDIDATE_PRIORITY: the priority of the address that a connectivity check comes from
+    /// (RFC 9028 §5.14).
     CandidatePriority = CANDIDATE_PRIORITY
 }
 
-/// Chooses the path of this connectivity check for data.
+/// NOMINATE: selects the path of this connectivity check for data (RFC 9028 §5.15).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nominate;
 
@@ -109,16 +91,16 @@ impl Parameter<'_> for Nominate {
     }
 }
 
-/// The ESP that a client lets its data relay forward.
+/// PEER_PERMISSION: the ESP that a client lets its data relay forward (RFC 9028 §5.13).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PeerPermission(pub Vec<Permission>);
 
-/// One entry of a [`PeerPermission`].
+/// One entry of a [`PeerPermission`] (RFC 9028 §5.13).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Permission {
     /// The client's relayed address.
     pub relayed: SocketAddr,
-    /// The peer, as the relay sees it.
+    /// The peer's address, as the relay sees it.
     pub peer: SocketAddr,
     /// The SPI on which the client sends.
     pub outbound_spi: u32,

@@ -1,19 +1,19 @@
-//! The parameters that keep an association going.
+//! The parameters of UPDATE, NOTIFY and CLOSE.
 
 use alloc::vec::Vec;
 
 use super::reader::Reader;
-use super::{ParamType, Parameter, opaque_parameter};
+use super::{ParamType, Parameter, number_parameter, opaque_parameter};
 use crate::NotifyType;
 
-/// The SPI on which the sender wants to receive (RFC 7402 §5.1.1).
+/// ESP_INFO: the SPI on which the sender wants to receive (RFC 7402 §5.1.1).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EspInfo {
-    /// Where in KEYMAT the keys lie.
+    /// The offset in KEYMAT, in bytes, from which the ESP keys are drawn.
     pub keymat_index: u16,
-    /// The SPI until now; zero in the base exchange.
+    /// The SPI that is replaced. It is zero in the base exchange.
     pub old_spi: u32,
-    /// The SPI from now on. Equal to `old_spi` when nothing changes.
+    /// The SPI to use from now on. It equals `old_spi` when nothing changes.
     pub new_spi: u32,
 }
 
@@ -34,23 +34,12 @@ impl Parameter<'_> for EspInfo {
     }
 }
 
-/// The id of an UPDATE that wants an ACK (RFC 7401 §5.2.16).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Seq(pub u32);
-
-impl Parameter<'_> for Seq {
-    const TYPE: ParamType = ParamType::SEQ;
-
-    fn read(contents: &[u8]) -> Option<Self> {
-        Some(Self(u32::from_be_bytes(contents.try_into().ok()?)))
-    }
-
-    fn write(&self, out: &mut Vec<u8>) {
-        out.extend(self.0.to_be_bytes());
-    }
+number_parameter! {
+    /// SEQ: the Update ID of an UPDATE that must be acknowledged (RFC 7401 §5.2.16).
+    Seq = SEQ
 }
 
-/// The ids of one or more received UPDATEs (RFC 7401 §5.2.17).
+/// ACK: the Update IDs of one or more received UPDATEs (RFC 7401 §5.2.17).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ack(pub Vec<u32>);
 
@@ -71,12 +60,12 @@ impl Parameter<'_> for Ack {
     }
 }
 
-/// An error or a status (RFC 7401 §5.2.19).
+/// NOTIFICATION: an error or a status (RFC 7401 §5.2.19).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Notification<'a> {
-    /// What it reports.
+    /// The Notify Message Type.
     pub kind: NotifyType,
-    /// Details, which depend on `kind`.
+    /// The Notification Data, whose meaning depends on `kind`.
     pub data: &'a [u8],
 }
 
@@ -96,21 +85,21 @@ impl<'a> Parameter<'a> for Notification<'a> {
 }
 
 opaque_parameter! {
-    /// Bytes to be echoed under the MAC and signature (RFC 7401 §5.2.20).
+    /// ECHO_REQUEST_SIGNED: bytes to be echoed under the MAC and signature (RFC 7401 §5.2.20).
     EchoRequestSigned = ECHO_REQUEST_SIGNED
 }
 
 opaque_parameter! {
-    /// Bytes to be echoed after the signature (RFC 7401 §5.2.21). May be repeated.
+    /// ECHO_REQUEST_UNSIGNED: bytes to be echoed after the signature (RFC 7401 §5.2.21). It may be repeated.
     EchoRequestUnsigned = ECHO_REQUEST_UNSIGNED
 }
 
 opaque_parameter! {
-    /// The answer to [`EchoRequestSigned`] (RFC 7401 §5.2.22).
+    /// ECHO_RESPONSE_SIGNED: the answer to [`EchoRequestSigned`] (RFC 7401 §5.2.22).
     EchoResponseSigned = ECHO_RESPONSE_SIGNED
 }
 
 opaque_parameter! {
-    /// The answer to [`EchoRequestUnsigned`] (RFC 7401 §5.2.23).
+    /// ECHO_RESPONSE_UNSIGNED: the answer to [`EchoRequestUnsigned`] (RFC 7401 §5.2.23).
     EchoResponseUnsigned = ECHO_RESPONSE_UNSIGNED
 }
