@@ -6,8 +6,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use hip_config::{Address, Config, Editor, PeerChange};
+use hip_testkit::for_all;
 use hip_wire::{Accept, DhGroup, Keepalive, Transport};
-use proptest::prelude::*;
 
 const CLEAN: &str = r#"# The top.
 accept = "any"
@@ -247,25 +247,26 @@ fn inline_peers_can_be_edited_and_clashes_are_refused() {
     );
 }
 
-proptest! {
-    #![proptest_config(hip_testkit::proptest_config())]
-
-    #[test]
-    fn an_address_that_reads_is_written_so_that_it_reads_the_same(
-        text in r"\[?(2001:db8::1|fe80::1%eth0|10\.0\.0\.1|a\.b|[a-c0-2.:%-]{0,6})\]?(:[0-9]{0,5})?",
-    ) {
+#[test]
+fn an_address_that_reads_is_written_so_that_it_reads_the_same() {
+    let inputs =
+        r"\[?(2001:db8::1|fe80::1%eth0|10\.0\.0\.1|a\.b|[a-c0-2.:%-]{0,6})\]?(:[0-9]{0,5})?";
+    for_all(inputs, |text| {
         if let Ok(address) = text.parse::<Address>() {
-            prop_assert_eq!(address.to_string().parse(), Ok(address));
+            assert_eq!(address.to_string().parse(), Ok(address));
         }
-    }
+    });
+}
 
-    #[test]
-    fn a_damaged_file_gives_a_line_within_it(at in 0..CLEAN.len(), cut in 0usize..8, insert in "\\PC{0,3}") {
+#[test]
+fn a_damaged_file_gives_a_line_within_it() {
+    let inputs = (0..CLEAN.len(), 0usize..8, "\\PC{0,3}");
+    for_all(inputs, |(at, cut, insert)| {
         let text = [&CLEAN[..at], &insert, &CLEAN[(at + cut).min(CLEAN.len())..]].concat();
         if let Err(error) = Config::parse(&text, Path::new("f")) {
-            prop_assert!((1..=text.lines().count() + 1).contains(&error.line));
+            assert!((1..=text.lines().count() + 1).contains(&error.line));
         }
-    }
+    });
 }
 
 #[test]

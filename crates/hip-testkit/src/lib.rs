@@ -6,11 +6,15 @@ pub mod pcap;
 pub mod sim;
 pub mod vectors;
 
+mod property;
+
 use std::path::PathBuf;
 
 use hip_crypto::Identity;
 use hip_wire::crypto::Random;
 use proptest::test_runner::{Config, RngSeed};
+
+pub use self::property::for_all;
 
 /// Repeatable, and no good for real keys.
 pub struct SeededRandom(fastrand::Rng);

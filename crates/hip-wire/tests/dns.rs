@@ -1,6 +1,7 @@
 //! The HIP record of RFC 8005.
 
 use hip_crypto::DefaultProvider;
+use hip_testkit::for_all;
 use hip_wire::crypto::Signer;
 use hip_wire::{DnsRecord, DnsRecordError};
 use proptest::prelude::*;
@@ -55,15 +56,14 @@ fn each_fault_is_named() {
     }
 }
 
-proptest! {
-    #![proptest_config(hip_testkit::proptest_config())]
-
-    #[test]
-    fn damage_never_gives_another_host(at in 0usize..104, byte: u8, len in 0usize..110) {
+#[test]
+fn damage_never_gives_another_host() {
+    let inputs = (0usize..104, any::<u8>(), 0usize..110);
+    for_all(inputs, |(at, byte, len)| {
         let good = record("p256.pem");
         let mut data = good.to_bytes().unwrap();
         data[at] = byte;
         data.truncate(len);
-        prop_assert!(parse(&data).ok().is_none_or(|read| (read.hit, read.key) == (good.hit, good.key)));
-    }
+        assert!(parse(&data).ok().is_none_or(|read| (read.hit, read.key) == (good.hit, good.key)));
+    });
 }
