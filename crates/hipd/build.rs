@@ -1,6 +1,6 @@
-//! Drops the unwind tables, a tenth of the program, from the workspace's release build.
+//! Drops the unwind tables, a tenth of the program, from the workspace's `small` profile.
 //!
-//! That build aborts on a panic, so nothing reads them. `-C force-unwind-tables=no` does not
+//! That profile aborts on a panic, so nothing reads them. `-C force-unwind-tables=no` does not
 //! help: link-time optimisation brings them back with the standard library.
 
 use std::{env, fs, io, path::PathBuf};
