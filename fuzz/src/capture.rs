@@ -1,19 +1,15 @@
 //! `hipctl decode`, with real cryptography. The input is a key log and then a capture.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../crates/hipctl/src/decode/decoder/mod.rs"]
-mod decoder;
-
 use std::fmt::Display;
 
+use hipctl::decode::decoder::{Decoder, KeyLog, Output};
 use serde::Serialize;
 
-use self::decoder::{Decoder, KeyLog, Output};
 use crate::input::Input;
 
 pub(crate) fn run(bytes: &[u8]) {
     let input = &mut Input(bytes);
-    let keys = KeyLog::read(input.chunk(), 0).ok();
+    let keys = KeyLog::parse(&String::from_utf8_lossy(input.chunk())).ok();
     let summary = Decoder::new(keys, Vec::new(), None).run(input.0, |output| {
         if let Output::Record(record) = output {
             check(record);

@@ -1,17 +1,8 @@
 //! The files of other HIP stacks, as `hipctl import` reads them.
 
-#![allow(dead_code)]
-
-#[path = "../../crates/hipctl/src/import/entry.rs"]
-mod entry;
-#[path = "../../crates/hipctl/src/import/hosts.rs"]
-mod hosts;
-#[path = "../../crates/hipctl/src/import/openhip.rs"]
-mod openhip;
-
 use hip_crypto::v1::Identity;
-
-use self::entry::{Contents, Key};
+use hipctl::import::entry::{Contents, Key};
+use hipctl::import::{hosts, openhip};
 
 /// Each entry names a line of the file, and no key's numbers cause a panic.
 pub(crate) fn run(text: &str) {

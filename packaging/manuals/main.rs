@@ -1,12 +1,14 @@
 //! Writes the man pages and shell completions, from the programs' own definitions of their arguments.
+//!
+//! It compiles only those files. The programs' libraries would add 70 crates to a package's build.
 
 #![forbid(unsafe_code)]
+#![allow(unreachable_pub, reason = "the items are public in the programs' libraries")]
 
 #[path = "../../crates/hipctl/src/arguments.rs"]
 mod hipctl;
 #[path = "../../crates/hipd/src/arguments.rs"]
 mod hipd;
-#[allow(unreachable_pub)]
 #[path = "../../crates/hipfw/src/arguments.rs"]
 mod hipfw;
 

@@ -38,7 +38,8 @@ pub(crate) fn read_bounded(file: File, limit: u64) -> io::Result<Zeroizing<Vec<u
     let mut bytes = Zeroizing::new(Vec::with_capacity(expected.min(limit) as usize + 1));
     file.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than {} KiB", limit / 1024)));
+        let message = format!("it is larger than {} KiB", limit / 1024);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, message));
     }
     Ok(bytes)
 }

@@ -20,7 +20,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage.";
 /// Controls hipd, the Host Identity Protocol daemon, and hipfw, its firewall.
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
-pub(crate) struct Arguments {
+pub struct Arguments {
     /// The daemon's control socket [default: the config file's, or /run/hipd/hipd.sock]
     #[arg(long, global = true, value_name = "PATH", help_heading = "Global options")]
     pub(crate) socket: Option<PathBuf>,

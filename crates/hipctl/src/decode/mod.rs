@@ -1,6 +1,7 @@
 //! `hipctl decode`: the files and the exit status. [`decoder`] does the work.
 
-mod decoder;
+pub mod decoder;
+
 mod wireshark;
 
 use std::fs::File;
@@ -13,6 +14,8 @@ use self::decoder::{Decoder, KeyLog, Output};
 use self::wireshark::SaTable;
 use crate::arguments::Decode;
 use crate::context::{Context, ReaderGone, Reported};
+
+const MAX_KEY_LOG_LEN: u64 = 64 << 20;
 
 pub(crate) fn run(
     context: &Context,
@@ -55,10 +58,11 @@ pub(crate) fn run(
 }
 
 fn read_key_log(path: &Path) -> Result<KeyLog> {
-    let read = || {
-        let file = File::open(path)?;
-        let len = file.metadata()?.len();
-        KeyLog::read(file, len)
+    let read = || match hip_config::read_text_lossy(File::open(path)?, MAX_KEY_LOG_LEN) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            bail!("it is larger than 64 MiB; keep only the lines with the HITs that you need")
+        }
+        text => KeyLog::parse(&text?),
     };
     read().with_context(|| format!("cannot read the key log {}", path.display()))
 }

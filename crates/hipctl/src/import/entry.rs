@@ -11,14 +11,14 @@ use zeroize::Zeroizing;
 
 const MAX_ENTRIES: usize = 1000;
 
-pub(super) enum Contents {
+pub enum Contents {
     Peers(Format, Vec<Result<Entry, Unusable>>),
     Identities(Vec<Result<StoredIdentity, Unusable>>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Format {
+pub enum Format {
     Hipl,
     Cutehip,
     Openhip,
@@ -26,33 +26,33 @@ pub(super) enum Format {
 
 /// A peer, as the other stack has it.
 #[derive(Debug, PartialEq)]
-pub(super) struct Entry {
-    pub(super) line: usize,
-    pub(super) hit: Hit,
+pub struct Entry {
+    pub line: usize,
+    pub hit: Hit,
     /// Any text, or none.
-    pub(super) name: String,
-    pub(super) addresses: Vec<Address>,
-    pub(super) has_rendezvous: bool,
+    pub name: String,
+    pub addresses: Vec<Address>,
+    pub has_rendezvous: bool,
 }
 
-pub(super) struct StoredIdentity {
-    pub(super) name: String,
-    pub(super) hit: Hit,
-    pub(super) key: Key,
+pub struct StoredIdentity {
+    pub name: String,
+    pub hit: Hit,
+    pub key: Key,
 }
 
 /// Big-endian.
-pub(super) type Number = Zeroizing<Vec<u8>>;
+pub type Number = Zeroizing<Vec<u8>>;
 
-pub(super) enum Key {
+pub enum Key {
     Rsa { n: Number, e: Number, d: Number, p: Number, q: Number },
     Dsa { p: Number, q: Number, g: Number, x: Number },
 }
 
 #[derive(Debug, PartialEq, Serialize)]
-pub(super) struct Unusable {
-    pub(super) line: usize,
-    pub(super) reason: String,
+pub struct Unusable {
+    pub line: usize,
+    pub reason: String,
 }
 
 pub(super) fn check_count(entries: usize) -> Result<()> {

@@ -8,7 +8,7 @@ use hip_wire::UDP_PORT;
 
 use super::entry::{Contents, Entry, Format, Unusable, check_count, parse_hit, quote};
 
-pub(super) fn parse(text: &str) -> Result<Contents> {
+pub fn parse(text: &str) -> Result<Contents> {
     let lines: Vec<(usize, Vec<&str>)> = (1..)
         .zip(text.lines())
         .map(|(number, line)| (number, fields(line)))

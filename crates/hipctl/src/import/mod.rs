@@ -1,9 +1,10 @@
 //! `import`: the peers or the identity of another HIP stack.
 
-mod entry;
-mod hosts;
+pub mod entry;
+pub mod hosts;
+pub mod openhip;
+
 mod identity;
-mod openhip;
 mod peers;
 mod plan;
 mod text;

@@ -16,7 +16,7 @@ use super::entry::{
 const MAX_ADDRESSES: usize = 16;
 const MAX_NUMBER_DIGITS: usize = 4096;
 
-pub(super) fn parse(text: &str) -> Result<Contents> {
+pub fn parse(text: &str) -> Result<Contents> {
     let document = Document::parse(text).context("it is damaged XML")?;
     let root = document.root_element();
     let hosts: Vec<Node> = children(root, "host_identity").collect();

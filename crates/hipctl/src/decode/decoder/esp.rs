@@ -29,7 +29,7 @@ const MIN_PACKET_LEN: usize = 32;
 const NEARBY: u32 = 1024;
 
 /// Keys under which a packet has verified.
-pub(crate) struct ProvenSa {
+pub struct ProvenSa {
     pub(crate) keys: SaKeys,
 }
 

@@ -1,18 +1,15 @@
 //! The Diffie-Hellman secrets that hipd logs.
 
 use std::collections::HashMap;
-use std::io::Read;
 use std::net::Ipv6Addr;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail};
 use hip_wire::{Hit, Secret};
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
-const MAX_LEN: u64 = 64 << 20;
-
 #[derive(Default)]
-pub(crate) struct KeyLog {
+pub struct KeyLog {
     /// Without regard to roles or order: logs get merged, and only a MAC shows which one fits.
     secrets: HashMap<[Hit; 2], Vec<Secret>>,
     cut_line: Option<usize>,
@@ -26,24 +23,9 @@ struct Entry<'a> {
 }
 
 impl KeyLog {
-    /// `expected_len` sizes the buffer ahead, so that growing leaves no copy behind.
-    pub(crate) fn read(input: impl Read, expected_len: u64) -> Result<Self> {
-        let mut bytes = Zeroizing::new(Vec::with_capacity(expected_len.min(MAX_LEN) as usize + 1));
-        input.take(MAX_LEN + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MAX_LEN,
-            "it is larger than 64 MiB; keep only the lines with the HITs that you need"
-        );
-        Self::parse(&bytes)
-    }
-
-    /// No message quotes the text, nor serde's errors, which do.
-    fn parse(bytes: &[u8]) -> Result<Self> {
-        ensure!(
-            !matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]),
-            "it is UTF-16; save it as UTF-8"
-        );
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_end();
+    /// No error quotes the text, which holds secrets. serde's errors do, so they are left out.
+    pub fn parse(text: &str) -> Result<Self> {
+        let bytes = text.as_bytes().trim_ascii_end();
         let line_at = |offset: usize| bytes[..offset].split(|&byte| byte == b'\n').count();
         let mut log = Self::default();
         let mut entries = serde_json::Deserializer::from_slice(bytes).into_iter::<Entry<'_>>();

@@ -1,6 +1,4 @@
 //! Explains and verifies a capture in one pass, with bounded memory.
-//!
-//! It opens no file and uses nothing else of hipctl, so that a fuzz target can include it.
 
 mod capture;
 mod control;
@@ -28,23 +26,23 @@ pub(crate) use self::capture::NoCapture;
 use self::capture::{Ending, Frame};
 use self::control::Control;
 use self::datagram::{Datagram, Found, UnknownLink};
-pub(crate) use self::esp::ProvenSa;
+pub use self::esp::ProvenSa;
 use self::esp::Sas;
 use self::flows::{Carried, Flows};
 use self::fragments::Fragments;
-pub(crate) use self::keylog::KeyLog;
-use self::report::{Record, Summary};
+pub use self::keylog::KeyLog;
+pub use self::report::{Record, Summary};
 pub(crate) use self::text::count;
 
 /// How many packets a verdict may wait for a later one to show which secret is in use.
 const MAX_HELD: usize = 64;
 
-pub(crate) enum Output<'a> {
+pub enum Output<'a> {
     Record(&'a Record),
     Sa(&'a ProvenSa),
 }
 
-pub(crate) struct Decoder {
+pub struct Decoder {
     keys: Option<KeyLog>,
     fragments: Fragments,
     flows: Flows,
@@ -58,7 +56,7 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     /// `ports` are UDP ports that carry HIP, besides the usual one. `compat` is for version 2.
-    pub(crate) fn new(keys: Option<KeyLog>, ports: Vec<u16>, compat: Option<Compat>) -> Self {
+    pub fn new(keys: Option<KeyLog>, ports: Vec<u16>, compat: Option<Compat>) -> Self {
         let warnings = keys.iter().flat_map(KeyLog::warning).collect();
         Self {
             keys,
@@ -72,8 +70,8 @@ impl Decoder {
         }
     }
 
-    /// Fails with [`NoCapture`], or with the first error of `emit`.
-    pub(crate) fn run(
+    /// Fails if the input is no capture, or with the first error of `emit`.
+    pub fn run(
         mut self,
         input: impl Read,
         mut emit: impl FnMut(Output<'_>) -> Result<()>,

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use super::exchange::Kij;
 
 #[derive(Serialize)]
-pub(crate) struct Record {
+pub struct Record {
     #[serde(flatten)]
     pub(super) body: Body,
     #[serde(flatten)]
@@ -167,7 +167,7 @@ impl Record {
 
 #[derive(Default, Serialize)]
 #[serde(tag = "record", rename = "summary")]
-pub(crate) struct Summary {
+pub struct Summary {
     pub(super) frames: u64,
     pub(super) skipped: u64,
     pub(super) fragments: u64,
