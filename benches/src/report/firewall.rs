@@ -15,7 +15,7 @@ use hip_wire::codec::packet::{Builder, Packet, PacketType};
 use hip_wire::codec::param::{EspInfo, HostId};
 use hip_wire::crypto::{Random, Signer};
 use hip_wire::{Event, Hit, Instant, PeerConfig, UDP_PORT};
-use hipfw::{Judge, Side, Time};
+use hipfw::{Inspector, Side, Time};
 
 use crate::contest::{NO_OFFLOADS, OFFLOADS};
 use crate::figure::Report;
@@ -132,13 +132,13 @@ pub(crate) fn decisions(plan: &Plan, report: &mut Report) -> Result<()> {
     i2.push(&EspInfo { keymat_index: 0, old_spi: 0, new_spi: 4096 })
         .push(&HostId::from(subscriber.identity()));
     let i2 = i2.sign(&subscriber, &mut random)?.finish()?;
-    let crossing = [("192.168.1.10", true), (GATEWAY[0], false)]
+    let sides = [("192.168.1.10", true), (GATEWAY[0], false)]
         .map(|(address, is_client)| Side { address: ip(address), is_client });
 
     for (column, count) in (0..plan.rounds).flat_map(|_| [(FEW, 10), (MANY, 100_000)]) {
         let hits = [random_hits(count - 1)?, vec![subscriber.hit()]].concat();
-        let mut judge = Judge::new(DefaultProvider, &mut random)?;
-        judge.list = List::verify(&sign(&subscriber, &hits)?, subscriber.hit())?.into();
+        let mut inspector = Inspector::new(DefaultProvider, &mut random)?;
+        inspector.set_list(List::verify(&sign(&subscriber, &hits)?, subscriber.hit())?.into());
         let i1s = hits
             .iter()
             .cycle()
@@ -151,7 +151,7 @@ pub(crate) fn decisions(plan: &Plan, report: &mut Report) -> Result<()> {
             let start = Clock::now();
             for bytes in &packets {
                 time.now = time.now + Duration::from_secs(1);
-                black_box(judge.judge(time, crossing, &Packet::parse(bytes)?)?);
+                black_box(inspector.inspect(time, sides, &Packet::parse(bytes)?)?);
             }
             figure.add(row, column, [start.elapsed().as_secs_f64() * 1e6 / packets.len() as f64]);
         }

@@ -37,7 +37,7 @@ impl Challenger {
     }
 
     /// Adds a challenge for the receiver, if there is room.
-    pub(crate) fn pose(
+    pub(crate) fn issue(
         &mut self,
         now: Instant,
         packet: &Packet<'_>,
@@ -49,7 +49,7 @@ impl Challenger {
         packet.with_challenge(&request).ok()
     }
 
-    /// When the challenge was posed that a packet answers, if it is a current one for these parties.
+    /// When the challenge was issued that a packet answers, if it is a current one for these parties.
     pub(crate) fn answered(
         &self,
         now: Instant,
@@ -58,9 +58,9 @@ impl Challenger {
     ) -> Option<Instant> {
         packet.all::<ChallengeResponse<'_>>().flatten().find_map(|response| {
             let (time, tag) = response.request.opaque.split_first_chunk()?;
-            let posed_at = Instant::ZERO + Duration::from_micros(u64::from_be_bytes(*time));
-            let is_ours = now - posed_at <= LIFETIME && self.tag(time, parties).ct_eq(tag).into();
-            is_ours.then_some(posed_at)
+            let issued_at = Instant::ZERO + Duration::from_micros(u64::from_be_bytes(*time));
+            let is_ours = now - issued_at <= LIFETIME && self.tag(time, parties).ct_eq(tag).into();
+            is_ours.then_some(issued_at)
         })
     }
 

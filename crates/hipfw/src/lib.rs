@@ -1,5 +1,5 @@
-//! The firewall of an access router. The [`Judge`] decides, with no I/O, which HIP packets pass and which
-//! ESP they open the way for.
+//! The firewall of an access router. The [`Inspector`] decides, with no I/O, which HIP packets
+//! pass and which ESP flows they open.
 //!
 //! This Rust API serves the program, its tests and its benchmark alone, and is not stable.
 
@@ -11,13 +11,13 @@ pub mod daemon;
 pub mod kernel;
 
 mod challenge;
-mod judge;
+mod inspector;
 mod limit;
 mod pair;
 mod pairs;
 mod refusal;
 
-pub use judge::{Crossing, Judge, Passage, Side, Time};
+pub use inspector::{Accepted, Inspector, Side, Time};
 pub use pair::{Flow, Party};
 pub use pairs::Change;
 pub use refusal::Refusal;

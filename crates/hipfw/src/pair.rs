@@ -1,4 +1,4 @@
-//! What is known of two hosts: their SPIs, and the addresses at which both have answered.
+//! The state of two hosts: their SPIs, and the paths on which both have answered a challenge.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use hip_wire::{Hit, Instant};
 
 use crate::challenge;
 
-const MAX_WAYS: usize = 8;
+const MAX_PATHS: usize = 8;
 const MAX_SPIS: usize = 3;
 /// Longer than a rekey may take.
 const SPI_OVERLAP: Duration = Duration::from_secs(30);
@@ -32,27 +32,27 @@ pub struct Flow {
 /// Arrays have the host with the lesser HIT first. Arguments have a packet's sender first.
 #[derive(Default)]
 pub(crate) struct Pair {
-    ends: [End; 2],
-    ways: Vec<Way>,
-    /// Challenges up to this time have served on ways that are gone, and open nothing again.
-    spent_until: Instant,
+    hosts: [HostState; 2],
+    paths: Vec<Path>,
+    /// Challenges up to this time were used on paths that are gone. An answer to one is a replay.
+    replay_floor: Instant,
     /// The nonce of the CLOSE that each host has sent.
     closing: [Option<Box<[u8]>>; 2],
 }
 
 #[derive(Default)]
-struct End {
-    /// On which it receives, newest first, each with when it goes.
+struct HostState {
+    /// The SPIs on which it receives, newest first, each with the time at which it expires.
     spis: Vec<(u32, Option<Instant>)>,
     /// The latest challenge whose answer has named an SPI.
     proven_at: Instant,
-    /// Signed, but perhaps long ago.
-    claim: Option<EspInfo>,
+    /// An ESP_INFO that is signed but answers no challenge, so it may be a replay.
+    unproven: Option<EspInfo>,
 }
 
-struct Way {
+struct Path {
     parties: [Party; 2],
-    /// When the latest challenge was posed that each has answered here.
+    /// For each host, when the latest challenge was issued that it has answered on this path.
     answered: [Option<Instant>; 2],
     last_active: Instant,
 }
@@ -63,43 +63,47 @@ pub(crate) fn ordered([sender, receiver]: [Party; 2]) -> ([Party; 2], usize) {
 }
 
 impl Pair {
-    pub(crate) fn new(spent_until: Instant) -> Self {
-        Self { spent_until, ..Self::default() }
+    pub(crate) fn new(replay_floor: Instant) -> Self {
+        Self { replay_floor, ..Self::default() }
     }
 
     /// The latest challenge that has been answered.
     pub(crate) fn latest_proof(&self) -> Instant {
-        self.ways.iter().flat_map(|way| way.answered).flatten().fold(self.spent_until, Instant::max)
+        self.paths
+            .iter()
+            .flat_map(|path| path.answered)
+            .flatten()
+            .fold(self.replay_floor, Instant::max)
     }
 
     pub(crate) fn flows(&self) -> Vec<Flow> {
         let mut flows = Vec::new();
-        for Way { parties, .. } in self.ways.iter().filter(|way| way.is_open()) {
-            for (side, end) in self.ends.iter().enumerate() {
+        for Path { parties, .. } in self.paths.iter().filter(|path| path.is_open()) {
+            for (side, host) in self.hosts.iter().enumerate() {
                 let (receiver, sender) = (parties[side], parties[1 - side]);
-                flows.extend(end.spis.iter().map(|&(spi, _)| Flow { sender, receiver, spi }));
+                flows.extend(host.spis.iter().map(|&(spi, _)| Flow { sender, receiver, spi }));
             }
         }
         flows
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        self.ways.iter().any(Way::is_open)
+        self.paths.iter().any(Path::is_open)
     }
 
     pub(crate) fn is_open_between(&self, parties: [Party; 2]) -> bool {
-        self.way(parties).is_some_and(Way::is_open)
+        self.path(parties).is_some_and(Path::is_open)
     }
 
-    pub(crate) fn is_forgettable(&self, now: Instant) -> bool {
-        self.ways.is_empty() && now - self.spent_until > challenge::LIFETIME
+    pub(crate) fn is_expired(&self, now: Instant) -> bool {
+        self.paths.is_empty() && now - self.replay_floor > challenge::LIFETIME
     }
 
-    /// Whether the receiver has nothing left to prove here.
-    pub(crate) fn knows_receiver(&self, parties: [Party; 2]) -> bool {
+    /// Whether the receiver needs no further challenge on this path.
+    pub(crate) fn is_receiver_verified(&self, parties: [Party; 2]) -> bool {
         let receiver = 1 - ordered(parties).1;
-        self.ends[receiver].claim.is_none()
-            && self.way(parties).is_some_and(|way| way.answered[receiver].is_some())
+        self.hosts[receiver].unproven.is_none()
+            && self.path(parties).is_some_and(|path| path.answered[receiver].is_some())
     }
 
     /// Takes a signed ESP_INFO, with the time of the challenge that its packet answers.
@@ -111,24 +115,26 @@ impl Pair {
         proof: Option<Instant>,
     ) {
         let side = ordered(parties).1;
-        let spent =
-            self.way(parties).and_then(|way| way.answered[side]).max(Some(self.spent_until));
-        let Some(posed_at) = proof.filter(|_| proof > spent) else {
-            return self.ends[side].follow(now, info);
+        let floor =
+            self.path(parties).and_then(|path| path.answered[side]).max(Some(self.replay_floor));
+        let Some(issued_at) = proof.filter(|_| proof > floor) else {
+            return self.hosts[side].learn_unchallenged(now, info);
         };
-        let way = self.way_for(now, parties);
-        (way.answered[side], way.last_active) = (Some(posed_at), now);
+        let path = self.path_for(now, parties);
+        (path.answered[side], path.last_active) = (Some(issued_at), now);
         self.closing = [None, None];
-        let end = &mut self.ends[side];
-        if posed_at > end.proven_at {
-            end.proven_at = posed_at;
-            if !end.knows(info.old_spi) {
-                // What succeeds it must not be what goes first.
-                end.spis.retain(|&(spi, _)| spi != info.new_spi);
+        let host = &mut self.hosts[side];
+        if issued_at > host.proven_at {
+            host.proven_at = issued_at;
+            if !host.has_spi(info.old_spi) {
+                // The new SPI must be added after the old one, or it would expire first.
+                host.spis.retain(|&(spi, _)| spi != info.new_spi);
             }
-            [info.old_spi, info.new_spi].into_iter().for_each(|spi| end.adopt(now, spi));
-            if let Some(claim) = end.claim.take().filter(|claim| end.knows(claim.old_spi)) {
-                end.adopt(now, claim.new_spi);
+            [info.old_spi, info.new_spi].into_iter().for_each(|spi| host.add_spi(now, spi));
+            if let Some(unproven) =
+                host.unproven.take().filter(|unproven| host.has_spi(unproven.old_spi))
+            {
+                host.add_spi(now, unproven.new_spi);
             }
         }
     }
@@ -137,19 +143,19 @@ impl Pair {
         self.closing[ordered(parties).1] = Some(nonce.into());
     }
 
-    /// CLOSE alone ends nothing. It may be one of an earlier association, which the peer ignores.
+    /// Only CLOSE_ACK closes the paths. A CLOSE may be replayed from an earlier association.
     pub(crate) fn note_close_ack(&mut self, parties: [Party; 2], nonce: &[u8]) {
         if self.closing[1 - ordered(parties).1].as_deref() == Some(nonce) {
-            self.remove_ways(|_| true);
+            self.remove_paths(|_| true);
         }
     }
 
     pub(crate) fn note_traffic(&mut self, now: Instant, parties: [Party; 2]) {
         let (parties, _) = ordered(parties);
-        self.ways
+        self.paths
             .iter_mut()
-            .filter(|way| way.parties == parties)
-            .for_each(|way| way.last_active = now);
+            .filter(|path| path.parties == parties)
+            .for_each(|path| path.last_active = now);
     }
 
     pub(crate) fn expire(
@@ -158,76 +164,76 @@ impl Pair {
         idle: Duration,
         is_admitted: impl Fn([Party; 2]) -> bool,
     ) {
-        self.remove_ways(|way| {
-            let limit = if way.is_open() { idle } else { challenge::LIFETIME };
-            now - way.last_active >= limit || !is_admitted(way.parties)
+        self.remove_paths(|path| {
+            let limit = if path.is_open() { idle } else { challenge::LIFETIME };
+            now - path.last_active >= limit || !is_admitted(path.parties)
         });
-        for end in &mut self.ends {
-            end.spis.retain(|&(_, goes_at)| goes_at.is_none_or(|at| at > now));
+        for host in &mut self.hosts {
+            host.spis.retain(|&(_, expires)| expires.is_none_or(|at| at > now));
         }
     }
 
-    fn way(&self, parties: [Party; 2]) -> Option<&Way> {
-        self.ways.iter().find(|way| way.parties == ordered(parties).0)
+    fn path(&self, parties: [Party; 2]) -> Option<&Path> {
+        self.paths.iter().find(|path| path.parties == ordered(parties).0)
     }
 
-    fn way_for(&mut self, now: Instant, parties: [Party; 2]) -> &mut Way {
+    fn path_for(&mut self, now: Instant, parties: [Party; 2]) -> &mut Path {
         let (parties, _) = ordered(parties);
         let position =
-            self.ways.iter().position(|way| way.parties == parties).unwrap_or_else(|| {
-                let least_needed =
-                    self.ways.iter().min_by_key(|way| (way.is_open(), way.last_active));
+            self.paths.iter().position(|path| path.parties == parties).unwrap_or_else(|| {
+                let victim =
+                    self.paths.iter().min_by_key(|path| (path.is_open(), path.last_active));
                 if let Some(old) =
-                    least_needed.map(|way| way.parties).filter(|_| self.ways.len() >= MAX_WAYS)
+                    victim.map(|path| path.parties).filter(|_| self.paths.len() >= MAX_PATHS)
                 {
-                    self.remove_ways(|way| way.parties == old);
+                    self.remove_paths(|path| path.parties == old);
                 }
-                self.ways.reserve_exact(1);
-                self.ways.push(Way { parties, answered: [None; 2], last_active: now });
-                self.ways.len() - 1
+                self.paths.reserve_exact(1);
+                self.paths.push(Path { parties, answered: [None; 2], last_active: now });
+                self.paths.len() - 1
             });
-        &mut self.ways[position]
+        &mut self.paths[position]
     }
 
-    fn remove_ways(&mut self, is_over: impl Fn(&Way) -> bool) {
-        for way in self.ways.extract_if(.., |way| is_over(way)) {
-            self.spent_until =
-                way.answered.into_iter().flatten().fold(self.spent_until, Instant::max);
+    fn remove_paths(&mut self, is_over: impl Fn(&Path) -> bool) {
+        for path in self.paths.extract_if(.., |path| is_over(path)) {
+            self.replay_floor =
+                path.answered.into_iter().flatten().fold(self.replay_floor, Instant::max);
         }
-        if self.ways.is_empty() {
-            *self = Self::new(self.spent_until);
+        if self.paths.is_empty() {
+            *self = Self::new(self.replay_floor);
         }
     }
 }
 
-impl Way {
+impl Path {
     fn is_open(&self) -> bool {
         self.answered.iter().all(Option::is_some)
     }
 }
 
-impl End {
-    fn knows(&self, spi: u32) -> bool {
+impl HostState {
+    fn has_spi(&self, spi: u32) -> bool {
         self.spis.iter().any(|&(known, _)| known == spi)
     }
 
     /// A rekey needs no challenge: SPIs are random, so one that names ours is of this association.
-    fn follow(&mut self, now: Instant, info: EspInfo) {
-        if self.knows(info.old_spi) {
-            self.adopt(now, info.new_spi);
-        } else if !self.knows(info.new_spi) {
-            self.claim = Some(info);
+    fn learn_unchallenged(&mut self, now: Instant, info: EspInfo) {
+        if self.has_spi(info.old_spi) {
+            self.add_spi(now, info.new_spi);
+        } else if !self.has_spi(info.new_spi) {
+            self.unproven = Some(info);
         }
     }
 
-    fn adopt(&mut self, now: Instant, spi: u32) {
+    fn add_spi(&mut self, now: Instant, spi: u32) {
         // Zero stands for none, and would let HIP packets in UDP pass as ESP.
-        if spi == 0 || self.knows(spi) {
+        if spi == 0 || self.has_spi(spi) {
             return;
         }
         self.spis.truncate(MAX_SPIS - 1);
-        for (_, goes_at) in &mut self.spis {
-            goes_at.get_or_insert(now + SPI_OVERLAP);
+        for (_, expires) in &mut self.spis {
+            expires.get_or_insert(now + SPI_OVERLAP);
         }
         self.spis.reserve_exact(1);
         self.spis.insert(0, (spi, None));

@@ -1,4 +1,4 @@
-//! All pairs of hosts, within bounds, and how the flows between them change.
+//! The bounded table of host pairs, and the changes to the flows between them.
 
 use std::collections::BTreeMap;
 
@@ -19,8 +19,8 @@ pub enum Change {
 #[derive(Default)]
 pub(crate) struct Pairs {
     all: BTreeMap<[Hit; 2], Box<Pair>>,
-    /// The latest challenge that any pair had answered which was dropped for room.
-    spent_until: Instant,
+    /// The latest challenge that an evicted pair had answered. New pairs accept only later ones.
+    replay_floor: Instant,
     flows: Flows,
 }
 
@@ -51,26 +51,26 @@ impl Pairs {
         self.all.len()
     }
 
-    /// Sees to it that the pair exists and may open one more way.
-    pub(crate) fn make_room(&mut self, parties: [Party; 2]) -> Result<(), DropReason> {
+    /// Creates the pair if need be. Fails if the limits allow it no further path.
+    pub(crate) fn reserve(&mut self, parties: [Party; 2]) -> Result<(), DropReason> {
         let pair = self.get(parties);
         if pair.is_some_and(|pair| pair.is_open_between(parties)) {
             return Ok(());
         }
-        let is_greedy = |hit| {
+        let is_at_limit = |hit| {
             self.flows.counts.get(&hit).is_some_and(|&count| count >= MAX_FLOWS_PER_SUBSCRIBER)
         };
-        if clients(parties).any(is_greedy) {
+        if clients(parties).any(is_at_limit) {
             return Err(DropReason::Busy);
         }
         if pair.is_none() && self.all.len() >= MAX_PAIRS {
             let closed = self.all.values().filter(|pair| !pair.is_open());
-            self.spent_until =
-                closed.map(|pair| pair.latest_proof()).fold(self.spent_until, Instant::max);
+            self.replay_floor =
+                closed.map(|pair| pair.latest_proof()).fold(self.replay_floor, Instant::max);
             self.all.retain(|_, pair| pair.is_open());
             (self.all.len() < MAX_PAIRS).then_some(()).ok_or(DropReason::Busy)?;
         }
-        self.all.entry(key(parties)).or_insert_with(|| Pair::new(self.spent_until).into());
+        self.all.entry(key(parties)).or_insert_with(|| Pair::new(self.replay_floor).into());
         Ok(())
     }
 
@@ -83,7 +83,7 @@ impl Pairs {
     pub(crate) fn change_all(&mut self, now: Instant, change: impl Fn(&mut Pair)) {
         self.all.retain(|_, pair| {
             self.flows.track(pair, &change);
-            !pair.is_forgettable(now)
+            !pair.is_expired(now)
         });
     }
 

@@ -1,4 +1,4 @@
-//! hipfw's judge on the wire, and what must hold of its verdicts.
+//! hipfw's inspector on the wire, and what must hold of its verdicts.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -13,7 +13,7 @@ use hip_wire::codec::packet::Packet;
 use hip_wire::codec::param::ParamType;
 use hip_wire::crypto::Signer;
 use hip_wire::{Hit, Instant};
-use hipfw::{Change, Flow, Judge, Side, Time};
+use hipfw::{Change, Flow, Inspector, Side, Time};
 
 use super::edit::replace_packet;
 use crate::input::Input;
@@ -43,7 +43,7 @@ static LISTS: LazyLock<[Arc<List>; 4]> = LazyLock::new(|| {
 });
 
 pub(super) struct Wall {
-    judge: Judge,
+    inspector: Inspector,
     date: u64,
     open: HashSet<Flow>,
 }
@@ -59,21 +59,22 @@ fn side(address: IpAddr) -> Side {
 
 impl Wall {
     pub(super) fn new(input: &mut Input<'_>) -> Self {
-        let mut judge = Judge::new(Stub, &mut SeededRandom::new(input.byte().into())).unwrap();
-        judge.verification = input.pick(&[
+        let mut inspector =
+            Inspector::new(Stub, &mut SeededRandom::new(input.byte().into())).unwrap();
+        inspector.set_verification(input.pick(&[
             Verification::Challenge,
             Verification::Challenge,
             Verification::Signatures,
             Verification::Hits,
-        ]);
-        judge.list = LISTS[0].clone();
-        Self { judge, date: 0, open: HashSet::new() }
+        ]));
+        inspector.set_list(LISTS[0].clone());
+        Self { inspector, date: 0, open: HashSet::new() }
     }
 
     pub(super) fn step(&mut self, now: Instant, input: &mut Input<'_>) {
         match input.below(4) {
             0 => *self = Self::new(input),
-            1 => self.judge.list = input.pick(&*LISTS),
+            1 => self.inspector.set_list(input.pick(&*LISTS)),
             2 => self.date = input.pick(&[0, EXPIRY]),
             _ => {}
         }
@@ -82,8 +83,8 @@ impl Wall {
 
     pub(super) fn passes(&mut self, datagram: &mut Datagram) -> bool {
         let (now, ends) = (datagram.sent_at, [datagram.source.ip(), datagram.destination.ip()]);
-        let crossing = ends.map(side);
-        if crossing.iter().all(|side| !side.is_client) {
+        let sides = ends.map(side);
+        if sides.iter().all(|side| !side.is_client) {
             return true;
         }
         let Some(packet) = datagram.packet() else {
@@ -92,12 +93,12 @@ impl Wall {
                 ([flow.sender.address, flow.receiver.address], Some(flow.spi)) == key
             };
             let noted =
-                self.open.iter().filter(fits).map(|&flow| self.judge.note_traffic(now, flow));
+                self.open.iter().filter(fits).map(|&flow| self.inspector.note_traffic(now, flow));
             return noted.count() > 0;
         };
-        let verdict = self.judge.judge(Time { now, date: self.date }, crossing, &packet);
+        let verdict = self.inspector.inspect(Time { now, date: self.date }, sides, &packet);
         let changes = self.apply_changes();
-        let Ok(passage) = verdict else {
+        let Ok(accepted) = verdict else {
             assert_eq!(changes, 0, "a refused packet has changed flows");
             return false;
         };
@@ -105,8 +106,8 @@ impl Wall {
             let tlvs = packet.tlvs().filter(|tlv| tlv.kind() != ParamType::CHALLENGE_REQUEST);
             tlvs.fold(packet.bytes()[6..40].to_vec(), |all, tlv| [&all, tlv.bytes()].concat())
         };
-        assert_eq!(unchallenged(Packet::parse(&passage.packet).unwrap()), unchallenged(packet));
-        replace_packet(datagram, passage.packet);
+        assert_eq!(unchallenged(Packet::parse(&accepted.packet).unwrap()), unchallenged(packet));
+        replace_packet(datagram, accepted.packet);
         true
     }
 
@@ -116,13 +117,13 @@ impl Wall {
     }
 
     fn sweep(&mut self, now: Instant, idle: Duration) {
-        self.judge.sweep(Time { now, date: self.date }, idle);
+        self.inspector.sweep(Time { now, date: self.date }, idle);
         self.apply_changes();
         assert!(self.open.iter().all(|&flow| self.is_admitted(flow)));
     }
 
     fn apply_changes(&mut self) -> usize {
-        let changes = self.judge.take_changes();
+        let changes = self.inspector.take_changes();
         for &change in &changes {
             match change {
                 Change::Open(flow) => {
@@ -142,7 +143,7 @@ impl Wall {
 
     fn is_admitted(&self, Flow { sender, receiver, .. }: Flow) -> bool {
         [(sender, receiver), (receiver, sender)].iter().all(|(party, other)| {
-            !party.is_client || self.judge.list.check(party.hit, other.hit, self.date).is_ok()
+            !party.is_client || self.inspector.list().check(party.hit, other.hit, self.date).is_ok()
         })
     }
 }

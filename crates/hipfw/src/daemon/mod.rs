@@ -1,25 +1,19 @@
-//! The one task that owns the judge and the kernel's tables.
+//! The event loop: one task that waits for packets, timers, signals and hipctl.
 
-mod flows;
-mod ledger;
-mod packets;
-mod requests;
+mod counters;
+mod firewall;
+mod flow_table;
+mod tables;
 
-use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::{Judge, Refusal, Time};
 use anyhow::{Context, Result, anyhow};
 use hip_config::FirewallConfig;
-use hip_config::Verifier;
 use hip_control::clock;
-use hip_control::journal::Journal;
 use hip_control::metrics::MetricsServer;
+use hip_control::protocol::{Reloaded, Request, Response};
 use hip_control::server::{self, Call, ControlSocket};
-use hip_crypto::SystemRandom;
-use hip_feed::ListFeed;
-use hip_linux::confine::{self, Confined, Needs};
 use hip_linux::netlink::Monitor;
 use hip_linux::systemd::Supervisor;
 use hip_linux::timer::Alarm;
@@ -27,32 +21,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use self::ledger::Ledger;
-use crate::kernel::datagram::Fragments;
-use crate::kernel::filter::Filter;
-use crate::kernel::links::Links;
+use self::firewall::Firewall;
 use crate::kernel::log::Log;
 use crate::kernel::resend::Resender;
-
-struct Daemon {
-    config_path: PathBuf,
-    config: FirewallConfig,
-    confined: Confined,
-    supervisor: Supervisor,
-    judge: Judge,
-    feed: ListFeed,
-    filter: Filter,
-    links: Links,
-    ledger: Ledger,
-    fragments: Fragments,
-    resender: Resender,
-    journal: Journal<Refusal>,
-    passed: u64,
-    /// By reason. The reasons are constants, which bounds the map.
-    dropped: BTreeMap<&'static str, u64>,
-    /// By the kernel, in tables that have since been replaced.
-    dropped_earlier: u64,
-}
 
 pub fn run(config_path: &Path) -> Result<()> {
     // Before signals are caught, so that SIGTERM ends the wait.
@@ -76,84 +47,56 @@ async fn serve(config_path: &Path) -> Result<()> {
     let (call_sender, mut calls) = mpsc::channel::<Call>(server::MAX_CLIENTS);
     let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
     let _metrics = config.metrics.map(start_metrics).transpose()?;
-    let mut daemon = Daemon::new(config_path, config, resender)?;
-    let table_monitor =
-        Monitor::of_table("hipfw", daemon.filter.port()?).context("cannot watch nftables")?;
-    daemon.install()?;
-
-    let _socket =
-        ControlSocket::open(&daemon.config.socket, call_sender, daemon.journal.subscriptions())?;
-    daemon.lenience().iter().for_each(|warning| warn!("{warning}"));
-    info!(
-        clients = daemon.config.clients.join(","),
-        subscribers = daemon.judge.list.len(),
-        "ready"
-    );
+    let (mut supervisor, socket_path) = (Supervisor::connect(), config.socket.clone());
+    let (mut firewall, table_monitor) = Firewall::start(config_path, config, resender)?;
+    let _socket = ControlSocket::open(&socket_path, call_sender, firewall.events())?;
+    firewall.log_ready();
 
     let (mut alarm, mut swept_at) = (Alarm::new()?, clock::now());
-    daemon.supervisor.ready();
+    supervisor.ready();
     loop {
         // Here and not in a branch below, which a flood could starve.
-        if clock::now() - swept_at >= daemon.sweep_interval() {
+        if clock::now() >= firewall.sweep_after(swept_at) {
             swept_at = clock::now();
-            daemon.sweep()?;
+            firewall.sweep()?;
         }
-        let next_sweep = swept_at + daemon.sweep_interval();
-        let deadline = daemon.supervisor.ping_if_due().map_or(next_sweep, |at| at.min(next_sweep));
+        let next_sweep = firewall.sweep_after(swept_at);
+        let deadline = supervisor.ping_if_due().map_or(next_sweep, |at| at.min(next_sweep));
         tokio::select! {
             logged = log.next() => match logged {
-                Ok(all) => all.iter().try_for_each(|logged| daemon.handle_packet(logged))?,
-                Err(_) => daemon.count_drop("overflow"),
+                Ok(all) => all.iter().try_for_each(|logged| firewall.handle_packet(logged))?,
+                Err(_) => firewall.handle_overflow(),
             },
-            rung = alarm.wait_until(Some(deadline)) => rung.context("the timer failed")?,
-            () = daemon.feed.refreshed() => daemon.sweep()?,
-            _ = link_monitor.changed() => daemon.follow_links()?,
-            notification = table_monitor.changed() => daemon.defend_tables(notification)?,
-            Some(call) = calls.recv() => daemon.handle_call(call),
-            _ = hangup.recv() => drop(daemon.reload()),
+            expired = alarm.wait_until(Some(deadline)) => expired.context("the timer failed")?,
+            () = firewall.list_refreshed() => firewall.sweep()?,
+            _ = link_monitor.changed() => firewall.handle_link_change()?,
+            notification = table_monitor.changed() => firewall.handle_table_change(notification)?,
+            Some(call) = calls.recv() => answer(call, &mut firewall, &mut supervisor),
+            _ = hangup.recv() => drop(reload(&mut firewall, &mut supervisor)),
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
         }
     }
     info!("shutting down; the rules stay, and pass no HIP");
-    daemon.supervisor.stopping();
-    daemon.filter.close_all().context("cannot close the open flows")
+    supervisor.stopping();
+    firewall.stop()
 }
 
-impl Daemon {
-    fn time(&self) -> Time {
-        Time { now: clock::now(), date: self.feed.clock().date() }
-    }
-
-    fn new(config_path: PathBuf, config: FirewallConfig, resender: Resender) -> Result<Self> {
-        let supervisor = Supervisor::connect();
-        // Before the feed starts its threads.
-        let confined = confine::enter(&config.confine, &needs(&config_path, &config), true)?;
-        let feed = ListFeed::start(&config.feed, None)?;
-        let mut judge = Judge::new(Verifier, &mut SystemRandom::new()?)?;
-        (judge.verification, judge.list) = (config.verification, feed.list());
-        Ok(Self {
-            config_path,
-            config,
-            confined,
-            supervisor,
-            judge,
-            feed,
-            filter: Filter::open().context("cannot open a netlink socket")?,
-            links: Links::default(),
-            ledger: Ledger::default(),
-            fragments: Fragments::default(),
-            resender,
-            journal: Journal::default(),
-            passed: 0,
-            dropped: BTreeMap::new(),
-            dropped_earlier: 0,
-        })
+fn answer(Call { request, reply }: Call, firewall: &mut Firewall, supervisor: &mut Supervisor) {
+    const UNKNOWN: &str = "this is hipfw, which has no identity and no peers; it knows status, metrics, events and reload";
+    match request {
+        Request::Status => reply.send(Ok(firewall.status())),
+        Request::Metrics => firewall.send_metrics(reply),
+        Request::Reload => reply.send(reload(firewall, supervisor)),
+        _ => reply.refuse(UNKNOWN.to_owned()),
     }
 }
 
-fn needs(config_path: &Path, config: &FirewallConfig) -> Needs {
-    Needs::new(config_path, &config.socket, Some(&config.feed))
+fn reload(firewall: &mut Firewall, supervisor: &mut Supervisor) -> Response<Reloaded> {
+    supervisor.reloading();
+    let outcome = firewall.reload();
+    supervisor.ready();
+    outcome
 }
 
 fn cannot_listen(error: io::Error) -> anyhow::Error {

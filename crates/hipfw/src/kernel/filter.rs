@@ -4,13 +4,13 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::{Flow, Party};
 use hip_config::FirewallConfig;
 use hip_linux::nftables::{Change, Count, Nftables, Set, Table, count_rules, octets};
 use hip_wire::Hit;
 
 use super::links::Links;
 use super::rules::{self, BRIDGED, FLOWS, ROUTED};
+use crate::{Flow, Party};
 
 /// An element of a set.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

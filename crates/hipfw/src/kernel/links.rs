@@ -2,8 +2,7 @@
 
 use std::io;
 
-use hip_linux::netlink::LinkMessage;
-use hip_linux::netlink::Netlink;
+use hip_linux::netlink::{LinkMessage, Netlink};
 use netlink_sys::protocols::NETLINK_ROUTE;
 
 #[derive(Debug, Default, PartialEq)]
@@ -62,10 +61,6 @@ impl Links {
 
 impl Link {
     fn new(message: &LinkMessage) -> Self {
-        let kind = message
-            .attributes
-            .get(libc::IFLA_LINKINFO)
-            .and_then(|info| info.get(libc::IFLA_INFO_KIND));
         Self {
             index: Some(message.index),
             name: message.name(),
@@ -73,7 +68,7 @@ impl Link {
             lower: message
                 .number(libc::IFLA_LINK)
                 .filter(|_| message.number(libc::IFLA_LINK_NETNSID).is_none()),
-            is_bridge: kind.is_some_and(|kind| kind.to_text() == "bridge"),
+            is_bridge: message.link_kind() == "bridge",
         }
     }
 }

@@ -3,13 +3,13 @@
 use std::io;
 use std::net::SocketAddr;
 
-use crate::Passage;
 use hip_tunnel::ip::fragment;
 use socket2::{Domain, Socket, Type};
 
 use super::TRUSTED;
 use super::datagram::Datagram;
 use super::log::Bridged;
+use crate::Accepted;
 
 /// What nearly every path carries.
 const FRAGMENT_LEN: usize = 1280;
@@ -39,13 +39,13 @@ impl Resender {
     pub(crate) fn send(
         &mut self,
         datagram: &Datagram,
-        passage: Passage,
+        accepted: Accepted,
         bridged: Option<&Bridged>,
     ) -> io::Result<()> {
         self.fragment_id = self.fragment_id.wrapping_add(1);
-        let may_fragment = !passage.is_probe;
+        let may_fragment = !accepted.is_probe;
         let whole =
-            datagram.with(passage.packet, may_fragment).ok_or(io::ErrorKind::InvalidData)?;
+            datagram.with(accepted.packet, may_fragment).ok_or(io::ErrorKind::InvalidData)?;
         let send = |packet: &[u8]| {
             let destination = SocketAddr::new(datagram.addresses[1], 0);
             let missing = || io::Error::from(io::ErrorKind::Unsupported);

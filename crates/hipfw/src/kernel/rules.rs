@@ -32,7 +32,7 @@ const LINK_LOCAL: IpNet =
     IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10);
 const ALL_DHCP_SERVERS: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 1, 2);
 
-/// ESP passes only while its protocol is in here. So if hipfw is killed, nobody outstays a revocation.
+/// ESP passes only while its protocol is in here. So if hipfw is killed, ESP soon stops passing.
 pub(super) fn carriers(timeout: Duration) -> Set {
     Set { name: "carriers", types: &[PROTOCOL], key_len: 1, timeout: Some(timeout) }
 }
@@ -59,18 +59,19 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     let bridges = if table == ROUTED { &links.bridges[..] } else { &[] };
     let toward = || links.clients.iter().chain(bridges).map(|name| rule().to_link(name));
     let from_clients = || {
-        let unvouched = from(bridges).map(|rule| marked(rule, TRUSTED, 0));
+        let unmarked = from(bridges).map(|rule| marked(rule, TRUSTED, 0));
         let by_mark = (table == ROUTED).then(|| marked(rule(), FROM_CLIENT, FROM_CLIENT));
-        from(&links.clients).chain(unvouched).chain(by_mark)
+        from(&links.clients).chain(unmarked).chain(by_mark)
     };
-    let judged = |direction: Direction, first: Vec<Rule>| {
-        let housekeeping = if table == BRIDGED { housekeeping(direction) } else { Vec::new() };
+    let filtered = |direction: Direction, first: Vec<Rule>| {
+        let autoconfiguration =
+            if table == BRIDGED { autoconfiguration(direction) } else { Vec::new() };
         let last = vec![rule().goto("legacy")];
         let rules = [
             first,
             vec![rule().jump("admitted")],
             control(config.port, direction),
-            housekeeping,
+            autoconfiguration,
             last,
         ];
         table.chain(direction.name(), None, rules.concat())
@@ -106,9 +107,9 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     [
         table.chain("legacy", None, vec![rule().count().drop()]),
         table.chain("admitted", None, esp(config.port)),
-        judged(Direction::Between, Vec::new()),
-        judged(Direction::Outward, outward.collect()),
-        judged(Direction::Inward, dmz().map(|dmz| rule().from_link(dmz).accept()).collect()),
+        filtered(Direction::Between, Vec::new()),
+        filtered(Direction::Outward, outward.collect()),
+        filtered(Direction::Inward, dmz().map(|dmz| rule().from_link(dmz).accept()).collect()),
         own,
         table.chain("forward", hook(libc::NF_INET_FORWARD), forward),
         table.chain("input", hook(libc::NF_INET_LOCAL_IN), input),
@@ -159,7 +160,7 @@ fn dhcp(is_ipv4: bool, port: u16) -> Rule {
 /// What must cross a bridge for a client to get an address. No client may act as a router or a server.
 ///
 /// What a router beyond the bridge would forward is limited, or it would be a tunnel to the Internet.
-fn housekeeping(direction: Direction) -> Vec<Rule> {
+fn autoconfiguration(direction: Direction) -> Vec<Rule> {
     const HOP_LIMIT: Field = Field::Network(7, 1);
     const ROUTABLE_PER_SECOND: u32 = 50;
     let on_link = |rule: Rule| rule.is(HOP_LIMIT, &[255]);

@@ -1,4 +1,4 @@
-//! What strangers get from the judge.
+//! What strangers get from the inspector.
 
 use hip_config::Verification;
 use hip_testkit::SeededRandom;

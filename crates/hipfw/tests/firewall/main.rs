@@ -1,4 +1,4 @@
-//! The judge between simulated hosts, and the real programs in network namespaces.
+//! The inspector between simulated hosts, and the real programs in network namespaces.
 
 mod bridged;
 mod expiry;

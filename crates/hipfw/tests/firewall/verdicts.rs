@@ -1,4 +1,4 @@
-//! What honest hosts get from the judge.
+//! What honest hosts get from the inspector.
 
 use hip_config::Verification;
 use hip_config::policy::{Denial, Subscription};
@@ -136,8 +136,9 @@ fn the_list_decides_who_connects_and_cuts_off_who_is_connected() {
     let (a, b) = (sim[A].hit, sim[B].hit);
     let only = |hit| Subscription { expires: None, destinations: [hit].into() };
     let until = |date| Subscription { expires: Some(date), ..Subscription::default() };
-    wall.state().judge.list =
-        list(vec![(a, Subscription { expires: Some(1001), ..only(b) })]).into();
+    wall.state()
+        .inspector
+        .set_list(list(vec![(a, Subscription { expires: Some(1001), ..only(b) })]).into());
     wall.state().sweep(sim.now, 0, secs(600));
     assert!(sim.traffic_flows(A, B, millis(20)));
 
@@ -147,7 +148,7 @@ fn the_list_decides_who_connects_and_cuts_off_who_is_connected() {
         // The clock is unset, but the list was signed at 1000.
         (vec![(a, until(1000))], Denial::Expired),
     ] {
-        wall.state().judge.list = list(entries).into();
+        wall.state().inspector.set_list(list(entries).into());
         wall.state().sweep(sim.now, 0, secs(600));
         assert!(wall.state().open.is_empty());
         sim.reboot(A);

@@ -1,4 +1,4 @@
-//! A judge on the simulator's network, with a set of flows in place of the kernel.
+//! An inspector on the simulator's network, with a set of flows in place of the kernel.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::HashSet;
@@ -12,7 +12,7 @@ use hip_crypto::DefaultProvider;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, Datagram, Sim};
 use hip_wire::{Hit, Instant};
-use hipfw::{Change, Judge, Refusal, Side, Time};
+use hipfw::{Change, Inspector, Refusal, Side, Time};
 
 /// The hosts in 198.18.0.0/24 are outside, but for the first, and all others are clients.
 fn side(address: IpAddr) -> Side {
@@ -28,11 +28,11 @@ pub(crate) fn list(entries: Vec<(Hit, Subscription)>) -> List {
 }
 
 pub(crate) struct State {
-    pub(crate) judge: Judge,
+    pub(crate) inspector: Inspector,
     pub(crate) open: HashSet<(IpAddr, IpAddr, u32)>,
     pub(crate) refusals: Vec<Refusal>,
     pub(crate) dropped_esp: usize,
-    /// The HIP packets that came, before the judge saw them.
+    /// The HIP packets that came, before the inspector saw them.
     pub(crate) seen: Vec<Datagram>,
 }
 
@@ -45,12 +45,13 @@ impl Wall {
     }
 
     pub(crate) fn with(sim: &mut Sim, verification: Verification, subscribers: &[usize]) -> Self {
-        let mut judge =
-            Judge::new(DefaultProvider, &mut SeededRandom::new(sim.random.u64(..))).unwrap();
+        let mut inspector =
+            Inspector::new(DefaultProvider, &mut SeededRandom::new(sim.random.u64(..))).unwrap();
         let entries = subscribers.iter().map(|&host| (sim[host].hit, Subscription::default()));
-        (judge.verification, judge.list) = (verification, list(entries.collect()).into());
+        inspector.set_verification(verification);
+        inspector.set_list(list(entries.collect()).into());
         let state = State {
-            judge,
+            inspector,
             open: HashSet::new(),
             refusals: Vec::new(),
             dropped_esp: 0,
@@ -70,8 +71,8 @@ impl Wall {
 impl State {
     pub(crate) fn filter(&mut self, datagram: &mut Datagram) -> bool {
         let [source, destination] = [datagram.source.ip(), datagram.destination.ip()];
-        let crossing = [source, destination].map(side);
-        if crossing.iter().all(|side| !side.is_client) {
+        let sides = [source, destination].map(side);
+        if sides.iter().all(|side| !side.is_client) {
             return true;
         }
         let Some(packet) = datagram.packet() else {
@@ -81,19 +82,20 @@ impl State {
             return passes;
         };
         self.seen.push(datagram.clone());
-        let verdict = self.judge.judge(Time { now: datagram.sent_at, date: 0 }, crossing, &packet);
+        let verdict =
+            self.inspector.inspect(Time { now: datagram.sent_at, date: 0 }, sides, &packet);
         self.apply();
-        let verdict = verdict.map(|passage| *datagram = datagram.with_packet(&passage.packet));
+        let verdict = verdict.map(|accepted| *datagram = datagram.with_packet(&accepted.packet));
         verdict.map_err(|refusal| self.refusals.push(refusal)).is_ok()
     }
 
     pub(crate) fn sweep(&mut self, now: Instant, date: u64, idle: Duration) {
-        self.judge.sweep(Time { now, date }, idle);
+        self.inspector.sweep(Time { now, date }, idle);
         self.apply();
     }
 
     fn apply(&mut self) {
-        for change in self.judge.take_changes() {
+        for change in self.inspector.take_changes() {
             let (Change::Open(flow) | Change::Close(flow)) = change;
             let key = (flow.sender.address, flow.receiver.address, flow.spi);
             assert!(if change == Change::Open(flow) {

@@ -1,4 +1,4 @@
-//! The verdict on each HIP packet. Cheap checks come first.
+//! Decides which HIP packets pass, and which ESP flows they open. The cheap checks come first.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -13,22 +13,22 @@ use hip_wire::crypto::{CryptoError, Provider, Random};
 use hip_wire::{DropReason, Hit, HitSuite, HostIdentity, Instant};
 
 use crate::challenge::Challenger;
-use crate::limit::Limit;
+use crate::limit::ClientLimits;
 use crate::pairs::Pairs;
 use crate::{Change, Flow, Party, Refusal};
 
 /// With room for what a rendezvous or relay server adds.
 const MAX_I1_LEN: usize = 192;
 const MAX_NONCE_LEN: usize = 64;
-/// The keys of hosts that have no pair yet.
+/// How many keys are kept of hosts that have no pair yet.
 const SPARE_KEYS: usize = 512;
 
-pub struct Judge {
+pub struct Inspector {
     provider: Box<dyn Provider>,
-    pub verification: Verification,
-    pub list: Arc<List>,
+    verification: Verification,
+    list: Arc<List>,
     challenger: Challenger,
-    limit: Limit,
+    limit: ClientLimits,
     keys: BTreeMap<Hit, HostIdentity>,
     pairs: Pairs,
 }
@@ -40,25 +40,23 @@ pub struct Time {
     pub date: u64,
 }
 
+/// The source or the destination of a packet.
 #[derive(Clone, Copy, Debug)]
 pub struct Side {
     pub address: IpAddr,
     pub is_client: bool,
 }
 
-/// The source and the destination of a packet.
-pub type Crossing = [Side; 2];
-
-/// What to send on.
+/// A packet that is to be forwarded.
 #[derive(Debug)]
-pub struct Passage {
-    /// Its checksum is yet to be made.
+pub struct Accepted {
+    /// Its checksum is not computed yet.
     pub packet: Vec<u8>,
     /// It probes the path MTU, and so must arrive whole or not at all.
     pub is_probe: bool,
 }
 
-impl Judge {
+impl Inspector {
     /// It admits nobody until it has a list.
     pub fn new(
         provider: impl Provider + 'static,
@@ -70,25 +68,39 @@ impl Judge {
             verification: Verification::Challenge,
             list: Arc::default(),
             challenger: Challenger::new(hash, random),
-            limit: Limit::default(),
+            limit: ClientLimits::new(),
             keys: BTreeMap::new(),
             pairs: Pairs::default(),
         })
     }
 
-    /// Apply [`Judge::take_changes`] before the packet goes on: it invites the ESP.
-    pub fn judge(
+    pub fn set_verification(&mut self, verification: Verification) {
+        self.verification = verification;
+    }
+
+    pub fn list(&self) -> &List {
+        &self.list
+    }
+
+    /// Flows that the new list does not admit stay open until the next sweep.
+    pub fn set_list(&mut self, list: Arc<List>) {
+        self.list = list;
+    }
+
+    /// `sides` are the source and the destination. Apply [`Inspector::take_changes`] before you forward
+    /// the packet, since its receiver may send ESP at once.
+    pub fn inspect(
         &mut self,
         time: Time,
-        crossing: Crossing,
+        sides: [Side; 2],
         packet: &Packet<'_>,
-    ) -> Result<Passage, Refusal> {
+    ) -> Result<Accepted, Refusal> {
         let (kind, now) = (packet.kind(), time.now);
         if packet.version() != 2 {
             return Err(DropReason::UnsupportedVersion(packet.version()).into());
         }
         kind.name().ok_or(DropReason::UnknownPacketType)?;
-        let parties = [(crossing[0], packet.sender()), (crossing[1], packet.receiver())]
+        let parties = [(sides[0], packet.sender()), (sides[1], packet.receiver())]
             .map(|(Side { address, is_client }, hit)| Party { hit, address, is_client });
         if packet.sender() == packet.receiver() {
             return Err(DropReason::OwnHit.into());
@@ -101,20 +113,20 @@ impl Judge {
         self.authenticate(packet)?;
         self.learn(now, parties, packet)?;
 
-        let has = |kind| packet.tlvs().any(|tlv| tlv.kind() == kind);
         let is_probe = kind == PacketType::UPDATE
-            && !has(ParamType::HOST_ID)
+            && !packet.has(ParamType::HOST_ID)
             && packet.get()?.is_some_and(|EchoRequestSigned(echo)| echo.len() > MAX_NONCE_LEN);
-        let is_due = match kind {
+        let needs_challenge = match kind {
             _ if self.verification < Verification::Challenge || is_probe => false,
             PacketType::R1 | PacketType::I2 => true,
             PacketType::UPDATE => {
-                !self.pairs.get(parties).is_some_and(|pair| pair.knows_receiver(parties))
+                !self.pairs.get(parties).is_some_and(|pair| pair.is_receiver_verified(parties))
             }
             _ => false,
         };
-        let challenged = is_due.then(|| self.challenger.pose(now, packet, parties)).flatten();
-        Ok(Passage { packet: challenged.unwrap_or_else(|| packet.bytes().to_vec()), is_probe })
+        let challenged =
+            needs_challenge.then(|| self.challenger.issue(now, packet, parties)).flatten();
+        Ok(Accepted { packet: challenged.unwrap_or_else(|| packet.bytes().to_vec()), is_probe })
     }
 
     pub fn note_traffic(&mut self, now: Instant, flow: Flow) {
@@ -122,7 +134,7 @@ impl Judge {
         self.pairs.change(parties, |pair| pair.note_traffic(now, parties));
     }
 
-    /// Closes what has been idle for so long, and what the list no longer admits.
+    /// Closes the flows that have been idle for `idle`, and those that the list no longer admits.
     pub fn sweep(&mut self, Time { now, date }: Time, idle: Duration) {
         let is_admitted = |parties| admit(&self.list, parties, date).is_ok();
         self.pairs.change_all(now, |pair| pair.expire(now, idle, is_admitted));
@@ -136,21 +148,22 @@ impl Judge {
         if packet.kind() == PacketType::I1 {
             return (packet.bytes().len() <= MAX_I1_LEN).then_some(()).ok_or(Refusal::LongI1);
         }
-        let shown = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
-        shown.iter().try_for_each(|key| packet.verify_sender(&*self.provider, key))?;
+        let host_id = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
+        host_id.iter().try_for_each(|key| packet.verify_sender(&*self.provider, key))?;
         if self.verification < Verification::Signatures {
             return Ok(());
         }
-        if shown.is_none() && packet.kind() == PacketType::I2 {
+        if host_id.is_none() && packet.kind() == PacketType::I2 {
             return Err(Refusal::EncryptedIdentity);
         }
-        let key = shown.as_ref().or(self.keys.get(&packet.sender())).ok_or(Refusal::UnknownKey)?;
+        let key =
+            host_id.as_ref().or(self.keys.get(&packet.sender())).ok_or(Refusal::UnknownKey)?;
         packet.verify_signature(&*self.provider, key)?;
         if self.keys.len() >= 2 * self.pairs.len() + SPARE_KEYS {
             let in_use: BTreeSet<Hit> = self.pairs.hosts().collect();
             self.keys.retain(|hit, _| in_use.contains(hit));
         }
-        self.keys.extend(shown.map(|key| (packet.sender(), key)));
+        self.keys.extend(host_id.map(|key| (packet.sender(), key)));
         Ok(())
     }
 
@@ -168,16 +181,16 @@ impl Judge {
                     Verification::Challenge => self.challenger.answered(now, packet, parties),
                     _ => Some(self.challenger.stamp(now)),
                 };
-                proof.map(|_| self.pairs.make_room(parties)).transpose()?;
+                proof.map(|_| self.pairs.reserve(parties)).transpose()?;
                 self.pairs.change(parties, |pair| pair.learn(now, parties, info, proof));
             }
             PacketType::CLOSE => {
                 let EchoRequestSigned(nonce) = packet.require()?;
-                self.pairs.change(parties, |pair| pair.note_close(parties, shortened(nonce)));
+                self.pairs.change(parties, |pair| pair.note_close(parties, truncated(nonce)));
             }
             PacketType::CLOSE_ACK => {
                 let EchoResponseSigned(nonce) = packet.require()?;
-                self.pairs.change(parties, |pair| pair.note_close_ack(parties, shortened(nonce)));
+                self.pairs.change(parties, |pair| pair.note_close_ack(parties, truncated(nonce)));
             }
             _ => {}
         }
@@ -185,7 +198,7 @@ impl Judge {
     }
 }
 
-fn shortened(nonce: &[u8]) -> &[u8] {
+fn truncated(nonce: &[u8]) -> &[u8] {
     &nonce[..nonce.len().min(MAX_NONCE_LEN)]
 }
 

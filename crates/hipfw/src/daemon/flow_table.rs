@@ -3,26 +3,26 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 
-use crate::Flow;
 use hip_control::protocol::{OpenPath, SubscriberStatus};
 use hip_linux::nftables::Count;
 use hip_wire::Hit;
 
+use crate::Flow;
 use crate::kernel::filter::Key;
 
 /// The sender and the receiver, each with whether it is a client.
 type Hosts = [(Hit, bool); 2];
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct FlowTable {
     /// With the kernel's count when we last read it. Hosts behind one NAT may choose the same SPI, and
-    /// so share an element. Each is then charged for all of it.
+    /// so share an element. All its traffic then counts for each of them.
     flows: BTreeMap<(Key, Hosts), Count>,
-    accounts: BTreeMap<Hit, Account>,
+    usage: BTreeMap<Hit, Usage>,
 }
 
 #[derive(Default)]
-struct Account {
+struct Usage {
     sent: Count,
     received: Count,
     flows: usize,
@@ -40,7 +40,7 @@ fn sharing(key: Key) -> RangeInclusive<(Key, Hosts)> {
     (key, [(Hit::NULL, false); 2])..=(key, [(Hit::from_octets([0xff; 16]), true); 2])
 }
 
-impl Ledger {
+impl FlowTable {
     pub(super) fn keys(&self) -> Vec<Key> {
         let mut keys: Vec<Key> = self.flows.keys().map(|&(key, _)| key).collect();
         keys.dedup();
@@ -53,9 +53,9 @@ impl Ledger {
         let shared = self.flows.range(sharing(key)).next().map(|(_, &count)| count);
         self.flows.insert((key, hosts(flow)), shared.unwrap_or_default());
         let is_first = |&hit: &Hit| {
-            let account = self.accounts.entry(hit).or_default();
-            account.flows += 1;
-            account.flows == 1
+            let usage = self.usage.entry(hit).or_default();
+            usage.flows += 1;
+            usage.flows == 1
         };
         (shared.is_none().then_some(key), clients(flow).filter(is_first).collect())
     }
@@ -66,15 +66,15 @@ impl Ledger {
         self.flows.remove(&(key, hosts(flow)));
         let is_unused = self.flows.range(sharing(key)).next().is_none();
         let was_last = |&hit: &Hit| {
-            let account = self.accounts.entry(hit).or_default();
-            account.flows = account.flows.saturating_sub(1);
-            account.flows == 0
+            let usage = self.usage.entry(hit).or_default();
+            usage.flows = usage.flows.saturating_sub(1);
+            usage.flows == 0
         };
         (is_unused.then_some(key), clients(flow).filter(was_last).collect())
     }
 
     /// Takes the kernel's count, and gives `note` each flow that has carried something since the last.
-    pub(super) fn charge(&mut self, key: Key, count: Count, mut note: impl FnMut(Flow)) {
+    pub(super) fn update_counter(&mut self, key: Key, count: Count, mut note: impl FnMut(Flow)) {
         let grown =
             self.flows.range_mut(sharing(key)).filter(|(_, old)| count.packets > old.packets);
         for (&(_, hosts), counted) in grown {
@@ -82,8 +82,8 @@ impl Ledger {
             for (side, (hit, _)) in
                 hosts.into_iter().enumerate().filter(|&(_, (_, is_client))| is_client)
             {
-                let account = self.accounts.entry(hit).or_default();
-                let sum = if side == 0 { &mut account.sent } else { &mut account.received };
+                let usage = self.usage.entry(hit).or_default();
+                let sum = if side == 0 { &mut usage.sent } else { &mut usage.received };
                 sum.packets += count.packets - before.packets;
                 sum.bytes += count.bytes.saturating_sub(before.bytes);
             }
@@ -91,19 +91,19 @@ impl Ledger {
         }
     }
 
-    /// For new tables, which count from zero.
-    pub(super) fn restart_counts(&mut self) {
+    /// Call it when the kernel's tables are replaced, since new ones count from zero.
+    pub(super) fn reset_counters(&mut self) {
         self.flows.values_mut().for_each(|counted| *counted = Count::default());
     }
 
-    /// The list thus bounds the accounts.
-    pub(super) fn forget_unless(&mut self, is_listed: impl Fn(Hit) -> bool) {
-        self.accounts.retain(|&hit, account| account.flows > 0 || is_listed(hit));
+    /// Keeps the usage of hosts that are listed or have a flow, which bounds the table.
+    pub(super) fn retain_usage(&mut self, is_listed: impl Fn(Hit) -> bool) {
+        self.usage.retain(|&hit, usage| usage.flows > 0 || is_listed(hit));
     }
 
     /// What each subscriber has sent and received.
     pub(super) fn totals(&self) -> impl Iterator<Item = (Hit, [Count; 2])> {
-        self.accounts.iter().map(|(&hit, account)| (hit, [account.sent, account.received]))
+        self.usage.iter().map(|(&hit, usage)| (hit, [usage.sent, usage.received]))
     }
 
     /// How many subscribers may send.
@@ -126,7 +126,7 @@ impl Ledger {
                 known.push(path);
             }
         }
-        let describe = |(hit, Account { sent, received, .. }): (&Hit, &Account)| SubscriberStatus {
+        let describe = |(hit, Usage { sent, received, .. }): (&Hit, &Usage)| SubscriberStatus {
             hit: hit.to_string(),
             paths: paths.remove(hit).unwrap_or_default(),
             tx_packets: sent.packets,
@@ -134,6 +134,6 @@ impl Ledger {
             rx_packets: received.packets,
             rx_bytes: received.bytes,
         };
-        self.accounts.iter().map(describe).collect()
+        self.usage.iter().map(describe).collect()
     }
 }

@@ -1,0 +1,66 @@
+//! The counts of HIP packets, and hipfw's metrics.
+
+use std::collections::BTreeMap;
+
+use hip_control::metrics::{Samples, metric, sample};
+use hip_control::protocol::Metric;
+use hip_linux::nftables::Count;
+
+use super::flow_table::FlowTable;
+
+#[derive(Default)]
+pub(super) struct Counters {
+    passed: u64,
+    /// By reason. The reasons are constants, which bounds the map.
+    dropped: BTreeMap<&'static str, u64>,
+}
+
+impl Counters {
+    pub(super) fn count_pass(&mut self) {
+        self.passed += 1;
+    }
+
+    pub(super) fn count_drop(&mut self, reason: &'static str) {
+        *self.dropped.entry(reason).or_default() += 1;
+    }
+
+    pub(super) fn metrics<'a>(
+        &'a self,
+        flows: &'a FlowTable,
+        dropped_by_kernel: u64,
+    ) -> [Metric<Samples<'a>>; 5] {
+        let drops = self.dropped.iter().map(|(&reason, &count)| (reason, count));
+        let drops = drops.chain([("not_admitted", dropped_by_kernel)]);
+        let each = |part: fn(Count) -> u64| {
+            flows.totals().flat_map(move |(hit, [sent, received])| {
+                let hit = hit.to_string();
+                [("tx", sent), ("rx", received)].map(|(direction, count)| {
+                    sample([("hit", &hit), ("direction", direction)], part(count))
+                })
+            })
+        };
+        [
+            metric(
+                "hipfw_subscribers_present",
+                "Subscribers whose ESP passes.",
+                [sample([], flows.present() as u64)],
+            ),
+            metric(
+                "hipfw_control_packets_total",
+                "HIP packets that were sent on.",
+                [sample([], self.passed)],
+            ),
+            metric(
+                "hipfw_dropped_packets_total",
+                "Dropped packets by reason.",
+                drops.map(|(reason, count)| sample([("reason", reason)], count)),
+            ),
+            metric("hipfw_subscriber_packets_total", "ESP packets.", each(|count| count.packets)),
+            metric(
+                "hipfw_subscriber_bytes_total",
+                "Their bytes, with IP headers.",
+                each(|count| count.bytes),
+            ),
+        ]
+    }
+}
