@@ -13,6 +13,7 @@ pub mod conntrack;
 pub mod firewall;
 pub mod netlink;
 pub mod nftables;
+pub mod sysctl;
 pub mod systemd;
 pub mod timer;
 
@@ -22,7 +23,6 @@ mod plan;
 mod reconciler;
 mod rtnetlink;
 mod settings;
-mod sysctl;
 
 pub use self::inventory::Inventory;
 pub use self::network::KernelNetwork;

@@ -1,9 +1,9 @@
-//! The switches under /proc/sys/net.
+//! The settings under /proc/sys/net.
 
 use std::{fs, io};
 
 /// A key is a path below /proc/sys/net. `None` if this kernel lacks it.
-pub(crate) fn read(key: &str) -> Option<u32> {
+pub fn read(key: &str) -> Option<u32> {
     fs::read_to_string(format!("/proc/sys/net/{key}")).ok()?.trim().parse().ok()
 }
 
@@ -12,6 +12,6 @@ pub(crate) fn write(key: &str, value: u32) -> io::Result<()> {
 }
 
 /// The key of a setting for one link, or for `all`.
-pub(crate) fn of_link(is_ipv4: bool, link: &str, name: &str) -> String {
+pub fn of_link(is_ipv4: bool, link: &str, name: &str) -> String {
     format!("{}/conf/{link}/{name}", if is_ipv4 { "ipv4" } else { "ipv6" })
 }

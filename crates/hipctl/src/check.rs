@@ -48,7 +48,7 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
             .is_ok()
             .then(|| identity::load_private(&config.identity))
             .transpose()?;
-        stored.flatten().map_or_else(stand_in, Ok)
+        stored.flatten().map_or_else(temporary_identity, Ok)
     };
     config.check_own_hit(own()?.hit())?;
     State::load(config)?;
@@ -94,7 +94,7 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     Ok(warnings)
 }
 
-fn stand_in() -> Result<Identity> {
+fn temporary_identity() -> Result<Identity> {
     Ok(Identity::generate(KeyAlgorithm::default(), &mut SystemRandom::new()?)?)
 }
 
@@ -111,9 +111,9 @@ fn longest_own_packet(config: &Config, group: DhGroup, own: Identity) -> Result<
     peer.addresses.push(path.remote);
 
     let (mut hosts, mut longest, now) =
-        ([endpoint(own)?, endpoint(stand_in()?)?], 0, Instant::ZERO);
+        ([endpoint(own)?, endpoint(temporary_identity()?)?], 0, Instant::ZERO);
     for initiator in [0, 1] {
-        hosts[1] = endpoint(stand_in()?)?;
+        hosts[1] = endpoint(temporary_identity()?)?;
         let responder = hosts[1 - initiator].hit();
         hosts[initiator].set_peer(now, responder, peer.clone())?;
         hosts[initiator].connect(now, responder)?;

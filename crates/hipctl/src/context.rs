@@ -1,6 +1,5 @@
 //! Where the daemon and its config file are, and how to report.
 
-use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -18,24 +17,14 @@ pub(crate) struct Context {
 }
 
 /// Standard output was closed, as by `head`. That is no failure.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
 pub(crate) struct ReaderGone;
 
-impl fmt::Display for ReaderGone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("standard output is closed")
-    }
-}
-
 /// A failure whose JSON report has been printed already.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct Reported(pub(crate) String);
-
-impl fmt::Display for Reported {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Context {
     pub(crate) fn new(socket: Option<PathBuf>, config: Option<PathBuf>, json: bool) -> Self {
@@ -80,9 +69,7 @@ impl Context {
     ) -> Result<()> {
         let text = if self.json { serde_json::to_string(value)? } else { render(value) };
         match writeln!(io::stdout(), "{}", text.trim_end()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                Err(anyhow::anyhow!(ReaderGone))
-            }
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
             written => Ok(written?),
         }
     }

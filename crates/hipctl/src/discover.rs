@@ -80,7 +80,8 @@ fn resolve(address: &Address) -> Result<Vec<SocketAddr>> {
     }
 }
 
-/// A HIT of version 2 is made up, so that we show nothing. Version 1 answers only hosts that it knows.
+/// For version 2 the sender's HIT is random, which keeps ours private. A host of version 1 answers
+/// only hosts that it knows.
 fn sender(context: &Context, is_v1: bool) -> Result<Hit> {
     let running = || context.ask::<Host>(&Request::Host).ok()?.hit_v1?.parse().ok();
     if let Some(own) = is_v1.then(running).flatten() {

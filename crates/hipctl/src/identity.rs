@@ -33,7 +33,7 @@ pub(crate) fn id(context: &Context, key: Option<&Path>) -> Result<()> {
     };
     print_hit(context, &host.hit)?;
     if io::stdout().is_terminal() {
-        writeln!(io::stderr(), "On the other host, run:\n  {}", invitation(&host))?;
+        writeln!(io::stderr(), "On the other host, run:\n  {}", peer_add_command(&host))?;
     }
     Ok(())
 }
@@ -56,7 +56,7 @@ fn print_hit(context: &Context, hit: &str) -> Result<()> {
     context.report(&json!({ "hit": hit }), |_| hit.into())
 }
 
-fn invitation(host: &Host) -> String {
+fn peer_add_command(host: &Host) -> String {
     let hostname = nix::unistd::gethostname().unwrap_or_default();
     let name =
         hip_config::parse_name(hostname.to_string_lossy().split('.').next().unwrap_or_default())

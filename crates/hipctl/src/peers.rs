@@ -41,33 +41,19 @@ pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
 
 impl From<PeerKeys> for PeerChange {
     fn from(keys: PeerKeys) -> Self {
-        let PeerKeys {
-            addresses,
-            persistent,
-            keepalive,
-            transport,
-            allow,
-            register,
-            via,
-            dns,
-            routes,
-            lease,
-            forward,
-            compat,
-        } = keys;
         Self {
-            addresses,
-            persistent,
-            keepalive,
-            transport,
-            allow: allow.map(rules),
-            register,
-            via,
-            dns,
-            routes,
-            lease,
-            forward,
-            compat,
+            addresses: keys.addresses,
+            persistent: keys.persistent,
+            keepalive: keys.keepalive,
+            transport: keys.transport,
+            allow: keys.allow.map(rules),
+            register: keys.register,
+            via: keys.via,
+            dns: keys.dns,
+            routes: keys.routes,
+            lease: keys.lease,
+            forward: keys.forward,
+            compat: keys.compat,
             ..Self::default()
         }
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use hip_wire::{EspSuite, Secret};
 use zeroize::Zeroizing;
 
-use super::decoder::{ProvenSa, count};
+use super::decoder::{VerifiedSa, count};
 
 /// Also marks a file that we may replace.
 const HEADING: &str = "# ESP keys, written by hipctl decode.\n";
@@ -40,7 +40,7 @@ impl SaTable {
         create().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub(super) fn add(&mut self, ProvenSa { keys }: &ProvenSa) -> Result<()> {
+    pub(super) fn add(&mut self, VerifiedSa { keys }: &VerifiedSa) -> Result<()> {
         let (cipher, mac) = match keys.suite {
             EspSuite::AES128_GCM => ("AES-GCM with 16 octet ICV [RFC4106]", "NULL"),
             EspSuite::AES128_CBC_SHA1 => ("AES-CBC [RFC3602]", "HMAC-SHA-1-96 [RFC2404]"),

@@ -9,7 +9,7 @@ use hip_linux::firewall::{ClosedChain, Hook, closed_chains};
 
 use super::{Findings, Verdict};
 
-pub(super) fn examine(findings: &mut Findings, config: &Config, host: &Host) {
+pub(super) fn check(findings: &mut Findings, config: &Config, host: &Host) {
     let interface = host.interface.as_deref().unwrap_or("hip0");
     let chains = match closed_chains(interface, host.port) {
         Ok(chains) => chains,
@@ -24,8 +24,8 @@ pub(super) fn examine(findings: &mut Findings, config: &Config, host: &Host) {
     for chain in &chains {
         let drops = format!("the chain {} drops what no rule allows", Printable(&chain.name));
         match chain.hook {
-            Hook::Input => examine_input(findings, chain, &drops, host),
-            Hook::Forward => examine_forward(findings, chain, &drops, config, interface),
+            Hook::Input => check_input(findings, chain, &drops, host),
+            Hook::Forward => check_forward(findings, chain, &drops, config, interface),
         }
     }
     if findings.0.len() == before {
@@ -33,7 +33,7 @@ pub(super) fn examine(findings: &mut Findings, config: &Config, host: &Host) {
     }
 }
 
-fn examine_input(findings: &mut Findings, chain: &ClosedChain, drops: &str, host: &Host) {
+fn check_input(findings: &mut Findings, chain: &ClosedChain, drops: &str, host: &Host) {
     let port = host.port;
     if !chain.names_port {
         // A host that only dials out needs no open port.
@@ -59,7 +59,7 @@ fn examine_input(findings: &mut Findings, chain: &ClosedChain, drops: &str, host
     }
 }
 
-fn examine_forward(
+fn check_forward(
     findings: &mut Findings,
     chain: &ClosedChain,
     drops: &str,

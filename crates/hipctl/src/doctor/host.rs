@@ -3,27 +3,20 @@
 use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
-use std::path::Path;
 
 use hip_config::Config;
 use hip_control::protocol::Host;
-use hip_linux::Inventory;
+use hip_linux::{Inventory, sysctl};
 use hip_wire::Hit;
 
 use super::{Findings, Verdict};
 
 const CAP_NET_ADMIN: u32 = 12;
 
-fn sysctl(key: &str) -> Option<String> {
-    fs::read_to_string(Path::new("/proc/sys/net").join(key))
-        .ok()
-        .map(|value| value.trim().to_owned())
-}
-
 /// What would keep hipd from starting.
-pub(super) fn examine_stopped(findings: &mut Findings, config: &Config) {
+pub(super) fn check_stopped(findings: &mut Findings, config: &Config) {
     let address = config.listen.first().copied().unwrap_or(Ipv4Addr::UNSPECIFIED.into());
-    findings.judge(
+    findings.add_result(
         "port",
         match UdpSocket::bind((address, config.port)) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => Err(format!(
@@ -36,19 +29,19 @@ pub(super) fn examine_stopped(findings: &mut Findings, config: &Config) {
     if config.interface.is_none() {
         return;
     }
-    findings.judge("tun", match OpenOptions::new().read(true).write(true).open("/dev/net/tun") {
+    findings.add_result("tun", match OpenOptions::new().read(true).write(true).open("/dev/net/tun") {
         Err(error) if error.kind() != ErrorKind::PermissionDenied => {
             Err(format!("/dev/net/tun is unusable ({error}); run `modprobe tun`, or give the container that device"))
         }
         _ => Ok("/dev/net/tun is there".into()),
     });
-    findings.judge(
+    findings.add_result(
         "ipv6",
-        match sysctl("ipv6/conf/default/disable_ipv6").as_deref() {
+        match sysctl::read("ipv6/conf/default/disable_ipv6") {
             None => {
                 Err("the kernel has no IPv6, which HITs need; boot without ipv6.disable=1".into())
             }
-            Some("0") => Ok("IPv6 is enabled".into()),
+            Some(0) => Ok("IPv6 is enabled".into()),
             Some(_) => {
                 Ok("IPv6 is disabled by sysctl; hipd enables it on its own interface alone".into())
             }
@@ -77,7 +70,7 @@ pub(super) fn examine_stopped(findings: &mut Findings, config: &Config) {
     }
 }
 
-pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
+pub(super) fn check_running(findings: &mut Findings, host: &Host) {
     findings.add(
         "daemon",
         Verdict::Ok,
@@ -101,8 +94,8 @@ pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
         findings.add("uplink", Verdict::Ok, addresses.join(", "));
     }
     // The higher of the two settings holds, and 1 is the strict one.
-    let mode = |link: &str| sysctl(&format!("ipv4/conf/{link}/rp_filter"));
-    let is_strict = |link: &&str| mode("all").max(mode(link)).as_deref() == Some("1");
+    let mode = |link: &str| sysctl::read(&sysctl::of_link(true, link, "rp_filter"));
+    let is_strict = |link: &&str| mode("all").max(mode(link)) == Some(1);
     let uplinks: Vec<&str> = inventory.ipv4_uplinks().collect();
     if let Some(link) = uplinks.iter().copied().find(is_strict).filter(|_| uplinks.len() > 1) {
         let message = format!(
@@ -112,8 +105,8 @@ pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
         findings.add("uplink", Verdict::Warning, message);
     }
     if let (Some(interface), Ok(hit)) = (&host.interface, host.hit.parse()) {
-        findings.judge("interface", examine_interface(interface, hit));
-        findings.judge(
+        findings.add_result("interface", check_interface(interface, hit));
+        findings.add_result(
             "guard",
             match host.guard {
                 true => Ok("nftables keeps HITs off the other interfaces".into()),
@@ -125,7 +118,7 @@ pub(super) fn examine_running(findings: &mut Findings, host: &Host) {
     }
 }
 
-fn examine_interface(interface: &str, hit: Hit) -> Result<String, String> {
+fn check_interface(interface: &str, hit: Hit) -> Result<String, String> {
     let lacks_hit = |_| {
         format!(
             "{interface} is down or has lost the HIT; run `ip link set {interface} up`, or restart hipd"

@@ -38,7 +38,7 @@ impl Findings {
         self.0.push(Finding { check, verdict, message: message.into() });
     }
 
-    fn judge(&mut self, check: &'static str, outcome: Result<String, String>) {
+    fn add_result(&mut self, check: &'static str, outcome: Result<String, String>) {
         let verdict = if outcome.is_ok() { Verdict::Ok } else { Verdict::Problem };
         self.add(check, verdict, outcome.unwrap_or_else(|problem| problem));
     }
@@ -66,19 +66,19 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
     let status = context.ask::<Status>(&Request::Status);
     match &status {
         Ok(status) => {
-            host::examine_running(&mut findings, &status.host);
-            firewall::examine(&mut findings, &config, &status.host);
-            status.peers.iter().for_each(|peer| peer::examine_registration(&mut findings, peer));
+            host::check_running(&mut findings, &status.host);
+            firewall::check(&mut findings, &config, &status.host);
+            status.peers.iter().for_each(|peer| peer::check_registration(&mut findings, peer));
         }
         Err(error) => {
             findings.add("daemon", Verdict::Problem, format!("{error:#}"));
             if error.is::<NotRunning>() {
-                host::examine_stopped(&mut findings, &config);
+                host::check_stopped(&mut findings, &config);
             }
         }
     }
     if let Some(peer) = peer {
-        peer::examine(&mut findings, context, &config, status.as_ref().ok(), peer);
+        peer::check(&mut findings, context, &config, status.as_ref().ok(), peer);
     }
 
     let problems = findings.0.iter().filter(|finding| finding.verdict == Verdict::Problem).count();

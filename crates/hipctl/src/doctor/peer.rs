@@ -13,7 +13,7 @@ use crate::context::Context;
 
 const DISCARD_PORT: u16 = 9;
 
-pub(super) fn examine(
+pub(super) fn check(
     findings: &mut Findings,
     context: &Context,
     config: &Config,
@@ -23,8 +23,7 @@ pub(super) fn examine(
     let Some(peer) = config.peer(name) else {
         return findings.add("peer", Verdict::Problem, hip_config::unknown_peer(name));
     };
-    let outcomes: Vec<_> =
-        peer.addresses.iter().chain(&peer.servers).map(examine_address).collect();
+    let outcomes: Vec<_> = peer.addresses.iter().chain(&peer.servers).map(check_address).collect();
     let severity =
         if outcomes.iter().any(Result::is_ok) { Verdict::Warning } else { Verdict::Problem };
     for outcome in outcomes {
@@ -62,21 +61,21 @@ pub(super) fn examine(
             });
         }
     };
-    examine_association(findings, &association);
+    check_association(findings, &association);
     // A server often has no interface, and its registration shows that it answers.
     let is_server =
         peer.register.is_some() || config.peers.iter().any(|other| other.via.contains(&peer.name));
     let hit = association.hit.and_then(|hit| hit.parse().ok());
     if let Some(hit) = hit.filter(|_| status.host.interface.is_some() && !is_server) {
-        examine_data(findings, hit);
+        check_data(findings, hit);
     }
 }
 
-pub(super) fn examine_registration(findings: &mut Findings, server: &PeerStatus) {
+pub(super) fn check_registration(findings: &mut Findings, server: &PeerStatus) {
     let (name, Some(registration)) = (server.label(), &server.registration) else { return };
     let service = &registration.service;
     let cause = server.last_error.as_deref().unwrap_or("it has not answered yet");
-    findings.judge(
+    findings.add_result(
         "server",
         match registration.registered {
             true => Ok(format!("registered with {name} for {service}")),
@@ -85,7 +84,7 @@ pub(super) fn examine_registration(findings: &mut Findings, server: &PeerStatus)
     );
 }
 
-fn examine_address(address: &Address) -> Result<String, String> {
+fn check_address(address: &Address) -> Result<String, String> {
     let sockets: Vec<SocketAddr> = match address {
         Address::Socket(socket) => vec![*socket],
         Address::Name(name, port) => {
@@ -109,7 +108,7 @@ fn examine_address(address: &Address) -> Result<String, String> {
             .map(|local| local.ip())
             .filter(|&local| !Hit::is_hit(local))
     };
-    // The source goes unsaid: with `routes`, ours is an inner one and not that of hipd's packets.
+    // The source is not shown, since with `routes` ours is an inner address and hipd's is not.
     sockets
         .iter()
         .find_map(source)
@@ -117,7 +116,7 @@ fn examine_address(address: &Address) -> Result<String, String> {
     Ok(format!("{address} has a route"))
 }
 
-fn examine_association(findings: &mut Findings, association: &PeerStatus) {
+fn check_association(findings: &mut Findings, association: &PeerStatus) {
     let (remote, mtu) = (
         association.remote.as_deref().unwrap_or_default(),
         association.path_mtu.unwrap_or_default(),
@@ -137,7 +136,7 @@ fn examine_association(findings: &mut Findings, association: &PeerStatus) {
 }
 
 /// A closed port answers with an ICMP error, which shows that ESP passes both ways.
-fn examine_data(findings: &mut Findings, hit: Hit) {
+fn check_data(findings: &mut Findings, hit: Hit) {
     let knock = || {
         let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?;
         socket.set_read_timeout(Some(Duration::from_secs(1)))?;

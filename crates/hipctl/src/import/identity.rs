@@ -52,7 +52,7 @@ pub(super) fn import(
     })
 }
 
-/// Never guesses: the HIT is what other hosts know this one by.
+/// With several identities the user must choose, since other hosts know this one by its HIT.
 pub(super) fn select(
     stored: Vec<Result<StoredIdentity, Unusable>>,
     wanted: Option<&str>,

@@ -43,7 +43,8 @@ impl Plan {
                     if let Some(&name) = known.get(&entry.hit) {
                         plan.present.push(Entry { name: name.into(), ..entry });
                     } else {
-                        plan.new.push(Entry { name: claim(&label(&entry), &mut names), ..entry });
+                        plan.new
+                            .push(Entry { name: unique_name(&label(&entry), &mut names), ..entry });
                     }
                 }
             }
@@ -64,7 +65,7 @@ fn label(entry: &Entry) -> String {
     }
 }
 
-fn claim(label: &str, taken: &mut HashSet<String>) -> String {
+fn unique_name(label: &str, taken: &mut HashSet<String>) -> String {
     let mut number = 1;
     loop {
         let suffix = if number == 1 { String::new() } else { format!("-{number}") };

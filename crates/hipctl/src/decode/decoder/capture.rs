@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::error::Error;
-use std::fmt;
 use std::io::{self, Read};
 use std::time::Duration;
 
@@ -10,44 +9,22 @@ use anyhow::Result;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapReader, PcapTsResolution};
 
+use super::frame::{CaptureEnd, Frame, MAX_RECORD_LEN};
 use super::pcapng;
 
-/// Four times the longest frame that tcpdump writes.
-pub(super) const MAX_RECORD_LEN: usize = 1 << 20;
-
-pub(super) struct Frame<'a> {
-    /// Since 1970.
-    pub(super) time: Option<Duration>,
-    pub(super) link: DataLink,
-    pub(super) bytes: &'a [u8],
-}
-
-pub(super) enum Ending {
-    Whole,
-    CutOff,
-    Damaged(String),
-}
-
 /// Why nothing at all can be read.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub(crate) struct NoCapture(pub(super) String);
-
-impl fmt::Display for NoCapture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl Error for NoCapture {}
 
 pub(super) fn read(
     mut input: impl Read,
     each: impl FnMut(Frame<'_>) -> Result<()>,
-) -> Result<Ending> {
+) -> Result<CaptureEnd> {
     let mut magic = Vec::new();
     (&mut input).take(4).read_to_end(&mut magic).map_err(|error| NoCapture(error.to_string()))?;
     let has_ended = Cell::new(false);
-    let input = Watched { input: magic.chain(input), has_ended: &has_ended };
+    let input = EofDetector { input: magic.chain(input), has_ended: &has_ended };
     let refusal = |cause: &str| Err(NoCapture(cause.into()).into());
     let ending = match magic[..] {
         [0x0a, 0x0d, 0x0d, 0x0a] => pcapng::read(input, each)?,
@@ -61,14 +38,17 @@ pub(super) fn read(
     };
     Ok(match ending {
         // The pcap reader says the same of a full buffer as of the end of the input.
-        Ending::CutOff if !has_ended.get() => {
-            Ending::Damaged("a record is longer than 1 MiB".into())
+        CaptureEnd::CutOff if !has_ended.get() => {
+            CaptureEnd::Damaged("a record is longer than 1 MiB".into())
         }
         ending => ending,
     })
 }
 
-fn read_pcap(input: impl Read, mut each: impl FnMut(Frame<'_>) -> Result<()>) -> Result<Ending> {
+fn read_pcap(
+    input: impl Read,
+    mut each: impl FnMut(Frame<'_>) -> Result<()>,
+) -> Result<CaptureEnd> {
     let mut reader = match PcapReader::with_capacity(input, MAX_RECORD_LEN) {
         Ok(reader) => reader,
         Err(error) => return Ok(ending(error)),
@@ -84,29 +64,29 @@ fn read_pcap(input: impl Read, mut each: impl FnMut(Frame<'_>) -> Result<()>) ->
             Err(error) => return Ok(ending(error)),
         };
         if packet.incl_len > packet.orig_len {
-            return Ok(Ending::Damaged("a record is longer than its frame".into()));
+            return Ok(CaptureEnd::Damaged("a record is longer than its frame".into()));
         }
         let fraction = Duration::from_nanos(u64::from(packet.ts_frac) * nanos);
         let time = Some(Duration::from_secs(packet.ts_sec.into()) + fraction);
         each(Frame { time, link, bytes: &packet.data })?;
     }
-    Ok(Ending::Whole)
+    Ok(CaptureEnd::Whole)
 }
 
-fn ending(error: impl Error + Send + Sync + 'static) -> Ending {
+fn ending(error: impl Error + Send + Sync + 'static) -> CaptureEnd {
     let error = anyhow::Error::new(error);
     match error.root_cause().downcast_ref::<io::Error>().map(io::Error::kind) {
-        Some(io::ErrorKind::UnexpectedEof) => Ending::CutOff,
-        _ => Ending::Damaged(format!("{error:#}")),
+        Some(io::ErrorKind::UnexpectedEof) => CaptureEnd::CutOff,
+        _ => CaptureEnd::Damaged(format!("{error:#}")),
     }
 }
 
-struct Watched<'a, R> {
+struct EofDetector<'a, R> {
     input: R,
     has_ended: &'a Cell<bool>,
 }
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for EofDetector<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.input.read(buffer)?;
         self.has_ended.set(len == 0);

@@ -2,15 +2,15 @@
 
 use hip_crypto::DefaultProvider;
 use hip_wire::codec::packet::{self, HEADER_LEN, Packet, PacketType, ParseError};
-use hip_wire::codec::param::{HostId, ParamType, Parameter as _, Puzzle, Solution};
+use hip_wire::codec::param::{HostId, ParamType, Parameter as _, Puzzle, Solution, Tlvs};
 use hip_wire::{Compat, DropReason, Hit, HostIdentity, Profile};
 
-use super::esp::Sas;
+use super::cache::{Cache, SeenPackets};
+use super::esp::EspVerifier;
 use super::exchange::{Exchange, Exchanges};
 use super::flows::Captured;
 use super::keylog::KeyLog;
 use super::parameters;
-use super::recent::{Recent, Sightings};
 use super::relayed::Registrations;
 use super::report::{Body, Check, Hip, Parameter, Record, Transport, Verdict};
 
@@ -18,21 +18,21 @@ use super::report::{Body, Check, Hip, Parameter, Record, Transport, Verdict};
 const MAX_PADDING: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Control {
+pub(super) struct HipVerifier {
     /// For packets of version 2.
     profile: Profile,
     /// Only keys that hash to their HIT.
-    identities: Recent<Hit, HostIdentity>,
+    identities: Cache<Hit, HostIdentity>,
     /// The whole parameter, from the host's last R1 that verified.
-    r1_host_ids: Recent<Hit, Vec<u8>>,
+    r1_host_ids: Cache<Hit, Vec<u8>>,
     /// K, by the Responder and I.
-    puzzles: Recent<(Hit, Vec<u8>), u8>,
+    puzzles: Cache<(Hit, Vec<u8>), u8>,
     exchanges: Exchanges,
     registrations: Registrations,
-    sightings: Sightings,
+    seen: SeenPackets,
 }
 
-impl Control {
+impl HipVerifier {
     pub(super) fn new(compat: Option<Compat>) -> Self {
         Self {
             profile: Profile::of(compat.filter(|&compat| compat != Compat::Hipv1)),
@@ -44,15 +44,15 @@ impl Control {
         &mut self,
         captured: &Captured<'_>,
         keys: Option<&KeyLog>,
-        sas: &mut Sas,
+        sas: &mut EspVerifier,
     ) -> Record {
         let is_v1 = captured.bytes.get(3).is_some_and(|byte| byte >> 4 == 1);
         let profile = if is_v1 { Profile::of(Some(Compat::Hipv1)) } else { self.profile };
-        let (mut hip, invalid) = outline(captured.bytes, profile);
+        let (mut hip, invalid) = dissect(captured.bytes, profile);
         let mut repeat_of = None;
-        let checks = match (hip.version, Packet::parse(captured.bytes), captured.shortfall) {
+        let checks = match (hip.version, Packet::parse(captured.bytes), captured.truncation) {
             (Some(1 | 2), Ok(wire), _) => {
-                repeat_of = self.sightings.repeat_of(signed_part(&wire), captured.envelope.frame);
+                repeat_of = self.seen.repeat_of(signed_part(&wire), captured.envelope.frame);
                 let translation = profile.translate(&wire);
                 let packet = translation
                     .as_ref()
@@ -74,7 +74,7 @@ impl Control {
                     format!("HIP version {version} is not supported"),
                 )]
             }
-            (.., Some(shortfall)) => vec![Check::unchecked("structure", shortfall)],
+            (.., Some(truncation)) => vec![Check::unchecked("structure", truncation)],
             (_, parsed, None) => vec![Check::of("structure", parsed.map(drop))],
         };
         let record = Record::new(captured.envelope, captured.bytes.len(), Body::Hip(hip), checks);
@@ -88,7 +88,7 @@ impl Control {
         captured: &Captured<'_>,
         parameters: &mut Vec<Parameter>,
         keys: Option<&KeyLog>,
-        sas: &mut Sas,
+        sas: &mut EspVerifier,
     ) -> Vec<Check> {
         let (kind, source) = (packet.kind(), captured.envelope.source);
         if kind.name().is_none() {
@@ -111,7 +111,7 @@ impl Control {
         if kind == PacketType::R1 && checks.iter().all(|check| check.result == Verdict::Passed) {
             self.note_r1(packet);
         }
-        // A faulty I2 or R2 is still the best guide to what follows, and displaces nothing.
+        // Even a faulty I2 or R2 helps to read what follows, and it replaces no known SA.
         if kind != PacketType::UPDATE || checks.iter().all(|check| check.result != Verdict::Failed)
         {
             sas.learn(packet, exchange);
@@ -124,10 +124,10 @@ impl Control {
     fn note_r1(&mut self, r1: &Packet<'_>) {
         if let Some(host_id) = r1.untranslated().tlvs().find(|tlv| tlv.kind() == ParamType::HOST_ID)
         {
-            self.r1_host_ids.insert(r1.sender(), host_id.bytes().to_vec());
+            self.r1_host_ids.put(r1.sender(), host_id.bytes().to_vec());
         }
         if let Ok(Puzzle { difficulty, i, .. }) = r1.require() {
-            self.puzzles.insert((r1.sender(), i.to_vec()), difficulty);
+            self.puzzles.put((r1.sender(), i.to_vec()), difficulty);
         }
     }
 
@@ -149,7 +149,7 @@ impl Control {
                 .is_solved(&hash.digest(&[&profile.puzzle_prefix(i, first, second), j]), difficulty)
         };
         let fault = match self.puzzles.get(&(responder, i.to_vec())) {
-            Some(&mut asked) if asked != difficulty => {
+            Some(&asked) if asked != difficulty => {
                 format!("K is {difficulty}, but R1 asked for {asked}")
             }
             _ if i.len() != profile.puzzle_len(hash) => {
@@ -184,7 +184,7 @@ impl Control {
             (identity.algorithm, packet.profile().hash(&DefaultProvider, packet.sender()));
         Some(match packet.verify_sender(&DefaultProvider, &identity) {
             Ok(()) => {
-                self.identities.insert(packet.sender(), identity);
+                self.identities.put(packet.sender(), identity);
                 Check::passed("hit")
             }
             Err(DropReason::UnsupportedHitSuite) if hash.is_none() => {
@@ -199,7 +199,7 @@ impl Control {
             due @ ParamType::HIP_SIGNATURE_2 => (due, ParamType::HIP_SIGNATURE),
             due => (due, ParamType::HIP_SIGNATURE_2),
         };
-        match [due, other].map(|kind| packet.tlvs().any(|tlv| tlv.kind() == kind)) {
+        match [due, other].map(|kind| packet.has(kind)) {
             [true, _] => {}
             [false, true] => {
                 return Check::failed("signature", format!("{other} stands in place of {due}"));
@@ -221,15 +221,15 @@ impl Control {
     }
 }
 
-/// Whatever can be read, even of a cut or malformed packet, and the first invalid parameter.
-fn outline(bytes: &[u8], profile: Profile) -> (Hip, Option<ParamType>) {
+/// Reads what it can, even of a truncated or malformed packet. Also gives the first invalid parameter.
+fn dissect(bytes: &[u8], profile: Profile) -> (Hip, Option<ParamType>) {
     let hit = |at: usize| Some(Hit::from_octets(*bytes.get(at..)?.first_chunk()?));
     let &[_, words, kind, version, ..] = bytes else { return (Hip::default(), None) };
     let (kind, version) = (PacketType(kind & 0x7f), version >> 4);
     let end = bytes.len().min((usize::from(words) + 1) * 8);
-    let mut rest = bytes.get(HEADER_LEN..end).unwrap_or_default();
     let (mut parameters, mut invalid) = (Vec::new(), None);
-    while let Some((kind, contents)) = parameters::take(&mut rest) {
+    for tlv in Tlvs::new(bytes.get(HEADER_LEN..end).unwrap_or_default()).flatten() {
+        let (kind, contents) = (tlv.kind(), tlv.contents());
         let explained = match version {
             1 | 2 => parameters::explain(profile, kind, contents),
             _ => Some(parameters::opaque(kind, contents)),
@@ -249,7 +249,7 @@ fn outline(bytes: &[u8], profile: Profile) -> (Hip, Option<ParamType>) {
     (hip, invalid)
 }
 
-/// What neither a NAT, a server nor a firewall changes.
+/// The part of a packet that no NAT, server or firewall changes.
 fn signed_part<'a>(packet: &Packet<'a>) -> impl std::hash::Hash + use<'a> {
     let is_added = |kind| kind > ParamType::HIP_SIGNATURE || kind == ParamType::FROM_PORT;
     let tlvs = packet.tlvs().filter(|tlv| !is_added(tlv.kind())).map(|tlv| tlv.bytes());
@@ -279,13 +279,17 @@ fn decrypt(
         return Some(Check::unchecked("encrypted", "the key is not known"));
     };
     let inner = plaintext.and_then(|plaintext| {
-        let (mut rest, mut inner) = (&plaintext[..], Vec::new());
-        while let Some((kind @ ParamType(1..), contents)) = parameters::take(&mut rest) {
-            let explained = parameters::explain(packet.profile(), kind, contents)
+        let (mut rest, mut inner) = (plaintext.len(), Vec::new());
+        for tlv in Tlvs::new(&plaintext).flatten() {
+            rest -= tlv.bytes().len();
+            if tlv.kind() == ParamType(0) {
+                break;
+            }
+            let explained = parameters::explain(packet.profile(), tlv.kind(), tlv.contents())
                 .ok_or("it holds an invalid parameter")?;
             inner.push(Parameter { encrypted: true, ..explained });
         }
-        if rest.len() > MAX_PADDING { Err("it does not decrypt to parameters") } else { Ok(inner) }
+        if rest > MAX_PADDING { Err("it does not decrypt to parameters") } else { Ok(inner) }
     });
     Some(Check::of("encrypted", inner.map(|inner| _ = parameters.splice(at..at, inner))))
 }

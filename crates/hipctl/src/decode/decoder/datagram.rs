@@ -10,7 +10,7 @@ use etherparse::{
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL};
 use pcap_file::DataLink;
 
-use super::capture::Frame;
+use super::frame::Frame;
 
 pub(super) struct Datagram<'a> {
     pub(super) frame: u64,
@@ -20,30 +20,30 @@ pub(super) struct Datagram<'a> {
     pub(super) protocol: IpNumber,
     pub(super) payload: Cow<'a, [u8]>,
     /// Why the end of the payload is missing, if it is.
-    pub(super) shortfall: Option<&'static str>,
+    pub(super) truncation: Option<&'static str>,
 }
 
 /// Where a fragment belongs.
-pub(super) struct Place {
+pub(super) struct FragmentHeader {
     pub(super) id: u32,
     pub(super) offset: IpFragOffset,
     pub(super) has_more: bool,
 }
 
-pub(super) enum Found<'a> {
+pub(super) enum IpPacket<'a> {
     Whole(Datagram<'a>),
-    Fragment(Datagram<'a>, Place),
+    Fragment(Datagram<'a>, FragmentHeader),
 }
 
 pub(super) struct UnknownLink(pub(super) u32);
 
 /// `None` unless it is HIP, ESP or UDP.
-pub(super) fn find(number: u64, frame: Frame<'_>) -> Result<Option<Found<'_>>, UnknownLink> {
+pub(super) fn parse(number: u64, frame: Frame<'_>) -> Result<Option<IpPacket<'_>>, UnknownLink> {
     let Some(net) = slice(&frame)?.and_then(|packet| packet.net) else { return Ok(None) };
     let (source, destination, payload, place) = match &net {
         LaxNetSlice::Ipv4(v4) => {
             let header = v4.header();
-            let place = Place {
+            let place = FragmentHeader {
                 id: header.identification().into(),
                 offset: header.fragments_offset(),
                 has_more: header.more_fragments(),
@@ -57,7 +57,7 @@ pub(super) fn find(number: u64, frame: Frame<'_>) -> Result<Option<Found<'_>>, U
         }
         LaxNetSlice::Ipv6(v6) => {
             let place = v6.extensions().clone().into_iter().find_map(|extension| match extension {
-                Ipv6ExtensionSlice::Fragment(header) => Some(Place {
+                Ipv6ExtensionSlice::Fragment(header) => Some(FragmentHeader {
                     id: header.identification(),
                     offset: header.fragment_offset(),
                     has_more: header.more_fragments(),
@@ -79,11 +79,11 @@ pub(super) fn find(number: u64, frame: Frame<'_>) -> Result<Option<Found<'_>>, U
         destination,
         protocol: payload.ip_number,
         payload: payload.payload.into(),
-        shortfall: payload.incomplete.then_some("the capture's snap length cut the packet short"),
+        truncation: payload.incomplete.then_some("the capture's snap length cut the packet short"),
     };
     Ok(Some(match place.filter(|_| payload.fragmented) {
-        Some(place) => Found::Fragment(datagram, place),
-        None => Found::Whole(datagram),
+        Some(place) => IpPacket::Fragment(datagram, place),
+        None => IpPacket::Whole(datagram),
     }))
 }
 

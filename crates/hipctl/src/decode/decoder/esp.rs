@@ -1,64 +1,48 @@
 //! Follows the SAs that ESP_INFO announces, and opens their packets (RFC 7402 §6).
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use hip_crypto::DefaultProvider;
 use hip_esp::{Error, Opener, REPLAY_WINDOW};
 use hip_wire::codec::packet::{Packet, PacketType};
-use hip_wire::codec::param::{EspInfo, ParamType};
+use hip_wire::codec::param::EspInfo;
 use hip_wire::crypto::Provider;
 use hip_wire::{EspSuite, Hit, HitSuite, SaKeys, Secret};
 use subtle::ConstantTimeEq;
 
-use super::exchange::{Exchange, Kij, NO_I2};
+use super::cache::{Cache, SeenPackets};
+use super::exchange::{Exchange, NO_I2};
 use super::flows::Captured;
 use super::inner;
+use super::key_source::SharedKeySource;
 use super::keylog::{self, KeyLog};
-use super::recent::{Recent, Sightings};
 use super::report::{Body, Check, Esp, Hex, Record, Verdict};
 
 const CHECK: &str = "icv";
 const WRONG_ICV: &str = "wrong ICV";
-/// Each receiver chooses its SPIs alone.
+/// Different receivers may choose the same SPI.
 const MAX_SAS_PER_SPI: usize = 4;
 /// How many of an SA's packets are tried against the whole key log.
 const MAX_SEARCHES: u8 = 16;
 const MIN_PACKET_LEN: usize = 32;
 /// How far apart the numbers of neighbours in a run may be.
-const NEARBY: u32 = 1024;
+const MAX_SEQUENCE_GAP: u32 = 1024;
 
 /// Keys under which a packet has verified.
-pub struct ProvenSa {
+pub struct VerifiedSa {
     pub(crate) keys: SaKeys,
-}
-
-/// Where the keys of both directions lie.
-pub(super) struct Draw {
-    kij: Kij,
-    index: u16,
-    certainty: Certainty,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Certainty {
-    Agreed,
-    /// This host has begun a rekey, and the other's half may yet change the keys.
-    OfferedBy(Hit),
-    /// The capture lacks a part of the rekey.
-    Guessed,
 }
 
 struct Sa {
     spi: u32,
     sender: Hit,
     receiver: Hit,
-    origin: Option<(Rc<Exchange>, Rc<RefCell<Draw>>)>,
+    origin: Option<(Rc<Exchange>, SharedKeySource)>,
     searches: u8,
-    proven: Option<Proven>,
+    verified: Option<VerifiedKeys>,
 }
 
-struct Proven {
+struct VerifiedKeys {
     keys: SaKeys,
     opener: Opener,
     highest: u64,
@@ -71,21 +55,21 @@ struct Plaintext {
 }
 
 #[derive(Default)]
-pub(super) struct Sas {
+pub(super) struct EspVerifier {
     /// Newest first.
-    by_spi: Recent<u32, Vec<Sa>>,
+    by_spi: Cache<u32, Vec<Sa>>,
     /// Of the packets that have verified.
-    sightings: Sightings,
-    newly_proven: Vec<ProvenSa>,
+    seen: SeenPackets,
+    newly_verified: Vec<VerifiedSa>,
 }
 
-impl Sas {
+impl EspVerifier {
     pub(super) fn knows(&mut self, spi: u32) -> bool {
         self.by_spi.get(&spi).is_some()
     }
 
-    pub(super) fn take_proven(&mut self) -> Vec<ProvenSa> {
-        std::mem::take(&mut self.newly_proven)
+    pub(super) fn take_verified(&mut self) -> Vec<VerifiedSa> {
+        std::mem::take(&mut self.newly_verified)
     }
 
     /// Notes the SA on which the sender of a HIP packet says that it receives.
@@ -99,24 +83,17 @@ impl Sas {
                 exchanges.map_or(exchange.is_none(), |((a, _), b)| Rc::ptr_eq(a, b));
             (sa.sender, sa.receiver) == (sender, receiver) && (!is_base || is_same_exchange)
         };
-        let sas = self.by_spi.entry(spi);
+        let sas = self.by_spi.get_or_insert_mut(spi, Vec::new);
         if sas.iter().any(is_same) {
             return;
         }
-        let origin = exchange.map(|exchange| {
-            let draw = if is_base {
-                base_draw(&exchange, info)
-            } else {
-                rekey_draw(&exchange, packet, info)
-            };
-            (exchange, draw)
-        });
+        let origin = exchange.map(|exchange| (exchange.clone(), exchange.key_source(packet, info)));
         if sas.len() == MAX_SAS_PER_SPI {
             sas.remove(
-                sas.iter().rposition(|sa| sa.proven.is_none()).unwrap_or(MAX_SAS_PER_SPI - 1),
+                sas.iter().rposition(|sa| sa.verified.is_none()).unwrap_or(MAX_SAS_PER_SPI - 1),
             );
         }
-        sas.insert(0, Sa { spi, sender, receiver, origin, searches: 0, proven: None });
+        sas.insert(0, Sa { spi, sender, receiver, origin, searches: 0, verified: None });
     }
 
     /// With offload, a host's own capture shows a whole run of packets as one datagram.
@@ -124,13 +101,19 @@ impl Sas {
         let mut records = Vec::new();
         loop {
             let until = |end: Option<usize>| {
-                end.map_or(run, |end| Captured { bytes: &run.bytes[..end], shortfall: None, ..run })
+                end.map_or(run, |end| Captured {
+                    bytes: &run.bytes[..end],
+                    truncation: None,
+                    ..run
+                })
             };
             let mut end = header(run.bytes).and_then(|(spi, low)| {
-                find_next(run.bytes, |other, number| other == spi && number.abs_diff(low) <= NEARBY)
+                find_next(run.bytes, |other, number| {
+                    other == spi && number.abs_diff(low) <= MAX_SEQUENCE_GAP
+                })
             });
             let mut record = self.read(&until(end), keys);
-            // A relay's run can mix SAs. An SPI alone turns up by chance, so this comes second.
+            // A relay's run can mix SAs. An SPI alone can appear by chance, so this is the second try.
             if record.checks.iter().any(|check| check.result != Verdict::Passed)
                 && let Some(sooner) = find_next(until(end).bytes, |spi, _| self.knows(spi))
             {
@@ -147,7 +130,7 @@ impl Sas {
         let mut esp = Esp::default();
         let check = self.verify(captured, keys, &mut esp);
         let repeat_of = match check.result {
-            Verdict::Passed => self.sightings.repeat_of(captured.bytes, captured.envelope.frame),
+            Verdict::Passed => self.seen.repeat_of(captured.bytes, captured.envelope.frame),
             _ => None,
         };
         let record =
@@ -156,35 +139,35 @@ impl Sas {
     }
 
     fn verify(&mut self, captured: &Captured<'_>, keys: Option<&KeyLog>, esp: &mut Esp) -> Check {
-        let &Captured { bytes, shortfall, .. } = captured;
+        let &Captured { bytes, truncation, .. } = captured;
         let Some((spi, low)) = header(bytes) else {
-            return Check::unchecked(CHECK, shortfall.unwrap_or("it is too short for ESP"));
+            return Check::unchecked(CHECK, truncation.unwrap_or("it is too short for ESP"));
         };
         (esp.spi, esp.sequence) = (Some(spi), Some(low.into()));
         let mut verdict: Option<Check> = None;
-        for sa in self.by_spi.get(&spi).into_iter().flatten() {
-            let was_proven = sa.proven.is_some();
-            let outcome = match shortfall {
-                Some(shortfall) => Err(Check::unchecked(CHECK, shortfall)),
+        for sa in self.by_spi.get_mut(&spi).into_iter().flatten() {
+            let was_verified = sa.verified.is_some();
+            let outcome = match truncation {
+                Some(truncation) => Err(Check::unchecked(CHECK, truncation)),
                 None => sa.open(bytes, low, keys),
             };
             if outcome.is_ok() || verdict.is_none() {
                 (esp.sender, esp.receiver) = (Some(sa.sender), Some(sa.receiver));
                 esp.esp_suite = sa.suite().and_then(EspSuite::name);
             }
-            match (outcome, &sa.proven) {
-                (Ok(Plaintext { sequence, next_header, payload }), proven) => {
-                    let news = proven.as_ref().filter(|_| !was_proven);
-                    self.newly_proven
-                        .extend(news.map(|proven| ProvenSa { keys: copy(&proven.keys) }));
+            match (outcome, &sa.verified) {
+                (Ok(Plaintext { sequence, next_header, payload }), verified) => {
+                    let new = verified.as_ref().filter(|_| !was_verified);
+                    self.newly_verified
+                        .extend(new.map(|verified| VerifiedSa { keys: copy(&verified.keys) }));
                     esp.description = Some(inner::describe(next_header, &payload));
                     (esp.sequence, esp.next_header) = (Some(sequence), Some(next_header));
                     esp.payload = Some(Hex(payload));
                     return Check::passed(CHECK);
                 }
                 // A copy with a number from 2^32 on cannot be opened again, but has verified.
-                (Err(_), Some(proven)) if self.sightings.has(bytes) => {
-                    esp.sequence = Some(proven.widen(low));
+                (Err(_), Some(verified)) if self.seen.has(bytes) => {
+                    esp.sequence = Some(verified.full_sequence(low));
                     return Check::passed(CHECK);
                 }
                 // It is at fault only if it fails under every SA that it may belong to.
@@ -199,104 +182,64 @@ impl Sas {
     }
 }
 
-fn base_draw(exchange: &Exchange, info: EspInfo) -> Rc<RefCell<Draw>> {
-    let index = exchange.terms.esp_info.unwrap_or(info).keymat_index;
-    let draw = Draw { kij: exchange.kij.clone(), index, certainty: Certainty::Agreed };
-    let draw = Rc::new(RefCell::new(draw));
-    exchange.latest_draw.borrow_mut().get_or_insert_with(|| draw.clone());
-    draw
-}
-
-/// A new value in either half makes a new KEYMAT. Otherwise the greater index counts (§6.10).
-fn rekey_draw(exchange: &Exchange, update: &Packet<'_>, info: EspInfo) -> Rc<RefCell<Draw>> {
-    let mut latest = exchange.latest_draw.borrow_mut();
-    let has_dh = update.tlvs().any(|tlv| tlv.kind() == ParamType::DIFFIE_HELLMAN);
-    let is_rekey = info.old_spi != info.new_spi;
-    let offer = Certainty::OfferedBy(update.receiver());
-    if let Some(shared) =
-        latest.as_ref().filter(|draw| is_rekey && draw.borrow().certainty == offer)
-    {
-        let mut draw = shared.borrow_mut();
-        if has_dh {
-            (draw.kij, draw.index) = (Kij::default(), 0);
-        } else if draw.index != 0 {
-            draw.index = draw.index.max(info.keymat_index);
-        }
-        draw.certainty = Certainty::Agreed;
-        return shared.clone();
-    }
-    let last = latest.as_ref().map(|draw| draw.borrow());
-    let kij = last.filter(|draw| is_rekey && !has_dh && draw.certainty == Certainty::Agreed);
-    let draw = Draw {
-        kij: kij.map(|draw| draw.kij.clone()).unwrap_or_default(),
-        index: if has_dh { 0 } else { info.keymat_index },
-        certainty: if is_rekey {
-            Certainty::OfferedBy(update.sender())
-        } else {
-            Certainty::Guessed
-        },
-    };
-    latest.insert(Rc::new(RefCell::new(draw))).clone()
-}
-
 impl Sa {
     fn suite(&self) -> Option<EspSuite> {
-        self.origin.as_ref()?.0.terms.esp_suite
+        self.origin.as_ref()?.0.esp_suite()
     }
 
     fn open(&mut self, packet: &[u8], low: u32, keys: Option<&KeyLog>) -> Result<Plaintext, Check> {
-        if let Some(proven) = &mut self.proven {
-            return proven.open(packet, low);
+        if let Some(verified) = &mut self.verified {
+            return verified.open(packet, low);
         }
         let unchecked = |reason| Check::unchecked(CHECK, reason);
         let candidates = keylog::candidates(keys, self.sender, self.receiver).map_err(unchecked)?;
-        let (exchange, draw) = self.origin.as_ref().ok_or_else(|| unchecked(NO_I2))?;
+        let (exchange, source) = self.origin.as_ref().ok_or_else(|| unchecked(NO_I2))?;
         let suite = self.suite().filter(|&suite| {
             suite.key_lengths().is_some()
-                && (suite == EspSuite::AES128_CBC_SHA1) == (exchange.terms.profile.version() == 1)
+                && (suite == EspSuite::AES128_CBC_SHA1) == (exchange.version() == 1)
         });
         let suite = suite.ok_or_else(|| unchecked("I2 names no ESP suite that is supported"))?;
-        let mut draw = draw.borrow_mut();
-        if draw.certainty != Certainty::Agreed {
-            // Traffic shows that the rekey is over, so the next offer begins another.
-            draw.certainty = Certainty::Guessed;
-        }
+        let mut source = source.borrow_mut();
+        source.note_traffic();
         let keys_at = |kij: &Secret, index| {
             exchange.keymat(kij).draw_esp(index, suite, self.sender, self.spi).ok()
         };
 
         let searches = self.searches < MAX_SEARCHES;
         self.searches += u8::from(searches);
-        let secrets = draw.kij.get().into_iter().chain(candidates.iter().filter(|_| searches));
-        let indexes = if draw.index == 0 { vec![0] } else { vec![draw.index, 0] };
+        let secrets = source.kij().get().into_iter().chain(candidates.iter().filter(|_| searches));
+        let indexes =
+            if source.keymat_index() == 0 { vec![0] } else { vec![source.keymat_index(), 0] };
         for (kij, &index) in secrets.flat_map(|kij| indexes.iter().map(move |index| (kij, index))) {
-            let Some(mut proven) = keys_at(kij, index).and_then(Proven::new) else { continue };
-            if let Ok(plaintext) = decrypt(&mut proven.opener, packet, low.into()) {
-                draw.kij.get_or_init(|| kij.clone());
-                self.proven = Some(Proven { highest: low.into(), ..proven });
+            let Some(mut verified) = keys_at(kij, index).and_then(VerifiedKeys::new) else {
+                continue;
+            };
+            if let Ok(plaintext) = decrypt(&mut verified.opener, packet, low.into()) {
+                source.kij().get_or_init(|| kij.clone());
+                self.verified = Some(VerifiedKeys { highest: low.into(), ..verified });
                 return Ok(plaintext);
             }
         }
-        let expected = draw.kij.get().and_then(|kij| keys_at(kij, draw.index));
-        let is_decisive = draw.certainty == Certainty::Agreed && (searches || expected.is_some());
+        let expected = source.kij().get().and_then(|kij| keys_at(kij, source.keymat_index()));
+        let is_decisive = source.is_agreed() && (searches || expected.is_some());
         let fault = expected.map_or(WRONG_ICV, |keys| diagnose(&keys, packet));
-        Err(Check::misfit(CHECK, is_decisive.then_some(&draw.kij), fault))
+        Err(Check::mismatch(CHECK, is_decisive.then_some(source.kij()), fault))
     }
 }
 
-impl Proven {
+impl VerifiedKeys {
     fn new(keys: SaKeys) -> Option<Self> {
         Some(Self { opener: Opener::new(copy(&keys)).ok()?, keys, highest: 0 })
     }
 
     /// The number that the opener infers (RFC 4303 A2.2).
-    fn widen(&self, low: u32) -> u64 {
+    fn full_sequence(&self, low: u32) -> u64 {
         let bottom = self.highest.saturating_sub(REPLAY_WINDOW - 1);
         bottom.saturating_add(low.wrapping_sub(bottom as u32).into())
     }
 
     fn open(&mut self, packet: &[u8], low: u32) -> Result<Plaintext, Check> {
-        let sequence = self.widen(low);
+        let sequence = self.full_sequence(low);
         let error = match decrypt(&mut self.opener, packet, sequence) {
             Ok(plaintext) => {
                 self.highest = self.highest.max(sequence);

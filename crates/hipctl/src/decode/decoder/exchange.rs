@@ -3,7 +3,7 @@
 //! The key log names only two HITs, and may hold their earlier and later secrets. So a secret
 //! counts as an exchange's once a MAC or an ICV has matched under it, and not before.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use hip_crypto::DefaultProvider;
@@ -14,39 +14,35 @@ use hip_wire::codec::param::{
 use hip_wire::crypto::{Cipher, Hash, Provider};
 use hip_wire::{EspSuite, HipCipher, Hit, Keymat, Profile, Secret};
 
-use super::esp::Draw;
-use super::keylog::{self, KeyLog, pair};
-use super::recent::Recent;
+use super::cache::Cache;
+use super::key_source::{RekeyTracker, SharedKeySource};
+use super::keylog::{self, KeyLog, Kij, pair};
 use super::report::Check;
 
-/// Of one pair of hosts: I2s cross, get refused and arrive damaged.
+/// For one pair of hosts. There can be several, since I2s cross, are refused or arrive damaged.
 const MAX_EXCHANGES: usize = 4;
 pub(super) const NO_I2: &str = "the capture has no readable I2 of these two hosts";
 
-/// A Diffie-Hellman secret, once it is known which.
-pub(super) type Kij = Rc<OnceCell<Secret>>;
-
 /// What an I2 settles.
 #[derive(PartialEq)]
-pub(super) struct Terms {
-    pub(super) profile: Profile,
+struct Negotiated {
+    profile: Profile,
     initiator: Hit,
     responder: Hit,
     i: Vec<u8>,
     j: Vec<u8>,
     cipher: HipCipher,
-    pub(super) esp_suite: Option<EspSuite>,
-    pub(super) esp_info: Option<EspInfo>,
+    esp_suite: Option<EspSuite>,
+    esp_info: Option<EspInfo>,
 }
 
 pub(super) struct Exchange {
-    pub(super) terms: Terms,
-    pub(super) hash: &'static dyn Hash,
+    negotiated: Negotiated,
+    hash: &'static dyn Hash,
     cipher: &'static dyn Cipher,
-    /// The control packets' keys come from this one for good.
-    pub(super) kij: Kij,
-    /// Where the newest ESP keys come from.
-    pub(super) latest_draw: RefCell<Option<Rc<RefCell<Draw>>>>,
+    /// The control packets' keys come from this secret, also after a rekey.
+    kij: Kij,
+    rekeys: RefCell<RekeyTracker>,
     is_answered: Cell<bool>,
 }
 
@@ -54,11 +50,11 @@ impl Exchange {
     fn new(i2: &Packet<'_>) -> Option<Self> {
         let Solution { i, j, .. } = i2.require().ok()?;
         let cipher = *i2.require::<HipCipherList>().ok()?.0.first()?;
-        let esp_suite = match i2.tlvs().any(|tlv| tlv.kind() == ParamType::ESP_CHACHA20) {
+        let esp_suite = match i2.has(ParamType::ESP_CHACHA20) {
             true => Some(EspSuite::CHACHA20_POLY1305),
             false => i2.require().ok().and_then(|EspTransform(suites)| suites.first().copied()),
         };
-        let terms = Terms {
+        let negotiated = Negotiated {
             profile: i2.profile(),
             initiator: i2.sender(),
             responder: i2.receiver(),
@@ -69,19 +65,39 @@ impl Exchange {
             esp_info: i2.require().ok(),
         };
         Some(Self {
-            terms,
+            negotiated,
             hash: i2.profile().hash(&DefaultProvider, i2.receiver())?,
             cipher: DefaultProvider.cipher(cipher)?,
             kij: Kij::default(),
-            latest_draw: RefCell::default(),
+            rekeys: RefCell::default(),
             is_answered: Cell::new(false),
         })
     }
 
+    pub(super) fn version(&self) -> u8 {
+        self.negotiated.profile.version()
+    }
+
+    pub(super) fn esp_suite(&self) -> Option<EspSuite> {
+        self.negotiated.esp_suite
+    }
+
+    /// Where the keys come from of the SA that a packet's ESP_INFO announces.
+    pub(super) fn key_source(&self, packet: &Packet<'_>, info: EspInfo) -> SharedKeySource {
+        let mut rekeys = self.rekeys.borrow_mut();
+        match packet.kind() {
+            PacketType::I2 | PacketType::R2 => {
+                let index = self.negotiated.esp_info.unwrap_or(info).keymat_index;
+                rekeys.base_exchange(self.kij.clone(), index)
+            }
+            _ => rekeys.update(packet, info),
+        }
+    }
+
     pub(super) fn keymat(&self, kij: &Secret) -> Keymat {
-        let Terms { initiator, responder, i, j, .. } = &self.terms;
+        let Negotiated { initiator, responder, i, j, .. } = &self.negotiated;
         Keymat::new(self.hash, kij.clone(), i, j, [*initiator, *responder])
-            .speaking(self.terms.profile)
+            .speaking(self.negotiated.profile)
     }
 
     /// The encryption and integrity keys of the control packets that `sender` sends.
@@ -89,18 +105,19 @@ impl Exchange {
         self.keymat(kij).draw(0, (self.cipher.key_len(), self.hash.output_len()), sender).ok()
     }
 
-    /// Whether `is_right` takes the integrity key of `sender`. If so, the secret is known from now on.
-    pub(super) fn fits(
+    /// Whether some candidate gives `sender` an integrity key that `is_right` accepts. That candidate
+    /// is the exchange's secret from then on.
+    pub(super) fn find_secret(
         &self,
         candidates: &[Secret],
         sender: Hit,
         is_right: impl Fn(&dyn Hash, &[u8]) -> bool,
     ) -> bool {
         let candidates = self.kij.get().map_or(candidates, std::slice::from_ref);
-        let fitting = candidates.iter().find(|kij| {
+        let matching = candidates.iter().find(|kij| {
             self.keys(kij, sender).is_some_and(|(_, key)| is_right(self.hash, key.expose()))
         });
-        fitting.map(|kij| self.kij.get_or_init(|| kij.clone())).is_some()
+        matching.map(|kij| self.kij.get_or_init(|| kij.clone())).is_some()
     }
 
     /// The contents of ENCRYPTED, or `None` while the secret is unknown.
@@ -118,7 +135,7 @@ impl Exchange {
 
 /// Newest first.
 #[derive(Default)]
-pub(super) struct Exchanges(Recent<[Hit; 2], Vec<Rc<Exchange>>>);
+pub(super) struct Exchanges(Cache<[Hit; 2], Vec<Rc<Exchange>>>);
 
 impl Exchanges {
     pub(super) fn between(&mut self, a: Hit, b: Hit) -> Vec<Rc<Exchange>> {
@@ -138,28 +155,26 @@ impl Exchanges {
             PacketType::I2 => Vec::from_iter(self.begin(packet)),
             _ => self.between(sender, receiver),
         };
-        exchanges.retain(|exchange| !is_r2 || exchange.terms.responder == sender);
+        exchanges.retain(|exchange| !is_r2 || exchange.negotiated.responder == sender);
         let is_right = |hash: &dyn Hash, key: &[u8]| match r1_host_id.filter(|_| is_r2) {
             Some(host_id) => packet.verify_mac_2(hash, key, host_id).is_ok(),
             None => packet.verify_mac(hash, key).is_ok(),
         };
-        let fitting = |candidates, owner| {
-            // A forged I2 may give the same HIP keys as the true one, but its own MAC has not fitted.
-            let (proven, unproven): (Vec<_>, Vec<_>) =
+        let matching = |candidates, owner| {
+            // A forged I2 may give the same HIP keys as the true one, but its own MAC has not matched.
+            let (verified, unverified): (Vec<_>, Vec<_>) =
                 exchanges.iter().partition(|exchange| exchange.kij.get().is_some());
-            proven
+            verified
                 .into_iter()
-                .chain(unproven)
-                .find(|exchange| exchange.fits(candidates, owner, is_right))
+                .chain(unverified)
+                .find(|exchange| exchange.find_secret(candidates, owner, is_right))
         };
         let is_swapped = packet.profile().swaps_mac_keys(packet.kind());
         let (owner, other) = if is_swapped { (receiver, sender) } else { (sender, receiver) };
         let kind = if is_r2 { ParamType::HIP_MAC_2 } else { ParamType::HIP_MAC };
 
         let (check, exchange) = match keylog::candidates(keys, sender, receiver) {
-            _ if !packet.tlvs().any(|tlv| tlv.kind() == kind) => {
-                (Check::failed("mac", format!("{kind} is missing")), None)
-            }
+            _ if !packet.has(kind) => (Check::failed("mac", format!("{kind} is missing")), None),
             Err(reason) => (Check::unchecked("mac", reason), None),
             Ok(_) if exchanges.is_empty() && packet.kind() == PacketType::I2 => {
                 (Check::unchecked("mac", "it names no hash and cipher that are supported"), None)
@@ -169,10 +184,10 @@ impl Exchanges {
                 Check::unchecked("mac", "it covers the HOST_ID of R1, and no R1 has verified"),
                 None,
             ),
-            Ok(candidates) => match fitting(candidates, owner) {
+            Ok(candidates) => match matching(candidates, owner) {
                 Some(exchange) => (Check::passed("mac"), Some(exchange)),
-                None => match fitting(candidates, other) {
-                    None => (misfit("mac", &exchanges), None),
+                None => match matching(candidates, other) {
+                    None => (mismatch("mac", &exchanges), None),
                     exchange => {
                         let whose = if is_swapped { "sender" } else { "receiver" };
                         (
@@ -192,8 +207,8 @@ impl Exchanges {
 
     fn begin(&mut self, i2: &Packet<'_>) -> Option<Rc<Exchange>> {
         let new = Exchange::new(i2)?;
-        let exchanges = self.0.entry(pair(i2.sender(), i2.receiver()));
-        if let Some(known) = exchanges.iter().find(|known| known.terms == new.terms) {
+        let exchanges = self.0.get_or_insert_mut(pair(i2.sender(), i2.receiver()), Vec::new);
+        if let Some(known) = exchanges.iter().find(|known| known.negotiated == new.negotiated) {
             return Some(known.clone());
         }
         if exchanges.len() == MAX_EXCHANGES {
@@ -205,15 +220,15 @@ impl Exchanges {
     }
 }
 
-/// The verdict on a MAC that fits none of `exchanges`. It may be of any since the last R2.
-pub(super) fn misfit(check: &'static str, exchanges: &[Rc<Exchange>]) -> Check {
+/// The verdict on a MAC that matches none of `exchanges`. It may belong to any since the last R2.
+pub(super) fn mismatch(check: &'static str, exchanges: &[Rc<Exchange>]) -> Check {
     let answered = exchanges.iter().position(|exchange| exchange.is_answered.get());
-    let suspects = &exchanges[..answered.map_or(exchanges.len(), |at| at + 1)];
-    let mut unknown = suspects.iter().filter(|exchange| exchange.kij.get().is_none());
+    let candidates = &exchanges[..answered.map_or(exchanges.len(), |at| at + 1)];
+    let mut unknown = candidates.iter().filter(|exchange| exchange.kij.get().is_none());
     let deciding = match (unknown.next(), unknown.next()) {
-        (None, _) => suspects.first(),
+        (None, _) => candidates.first(),
         (only, None) => only,
         _ => None,
     };
-    Check::misfit(check, deciding.map(|exchange| &exchange.kij), "wrong MAC")
+    Check::mismatch(check, deciding.map(|exchange| &exchange.kij), "wrong MAC")
 }

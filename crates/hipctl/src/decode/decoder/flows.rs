@@ -5,8 +5,8 @@ use std::net::{Ipv6Addr, SocketAddr};
 use etherparse::{IpNumber, UdpHeader};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit, UDP_PORT, UdpPayload};
 
+use super::cache::Cache;
 use super::datagram::Datagram;
-use super::recent::Recent;
 use super::report::{Envelope, Transport};
 
 /// A HIP or ESP packet, as far as the capture has it.
@@ -15,10 +15,10 @@ pub(super) struct Captured<'a> {
     pub(super) envelope: Envelope,
     pub(super) bytes: &'a [u8],
     /// Why its end is missing, if it is.
-    pub(super) shortfall: Option<&'static str>,
+    pub(super) truncation: Option<&'static str>,
 }
 
-pub(super) enum Carried<'a> {
+pub(super) enum Classified<'a> {
     Hip(Captured<'a>),
     Esp(Captured<'a>),
 }
@@ -26,21 +26,21 @@ pub(super) enum Carried<'a> {
 pub(super) struct Flows {
     ports: Vec<u16>,
     /// The ends, lesser first, between which HIP has been seen on other ports.
-    learned: Recent<[SocketAddr; 2], ()>,
+    learned: Cache<[SocketAddr; 2], ()>,
 }
 
 impl Flows {
     pub(super) fn new(mut ports: Vec<u16>) -> Self {
         ports.push(UDP_PORT);
-        Self { ports, learned: Recent::default() }
+        Self { ports, learned: Cache::default() }
     }
 
     pub(super) fn classify<'a>(
         &mut self,
         datagram: &'a Datagram<'_>,
         mut is_known_spi: impl FnMut(u32) -> bool,
-    ) -> Option<Carried<'a>> {
-        let &Datagram { frame, time, source, destination, shortfall, .. } = datagram;
+    ) -> Option<Classified<'a>> {
+        let &Datagram { frame, time, source, destination, truncation, .. } = datagram;
         let captured = |transport, [source_port, destination_port]: [Option<u16>; 2], bytes| {
             let envelope = Envelope {
                 frame,
@@ -51,12 +51,12 @@ impl Flows {
                 destination,
                 destination_port,
             };
-            Captured { envelope, bytes, shortfall }
+            Captured { envelope, bytes, truncation }
         };
         let raw = captured(Transport::Raw, [None; 2], &datagram.payload[..]);
         match datagram.protocol {
-            IpNumber(HIP_PROTOCOL) => return Some(Carried::Hip(raw)),
-            IpNumber(ESP_PROTOCOL) => return Some(Carried::Esp(raw)),
+            IpNumber(HIP_PROTOCOL) => return Some(Classified::Hip(raw)),
+            IpNumber(ESP_PROTOCOL) => return Some(Classified::Esp(raw)),
             _ => {}
         }
 
@@ -71,13 +71,13 @@ impl Flows {
             ports.iter().any(|port| self.ports.contains(port)) || self.learned.get(&ends).is_some();
         let captured = |bytes| captured(Transport::Udp, ports.map(Some), bytes);
         match UdpPayload::classify(payload) {
-            UdpPayload::Control if is_ours => Some(Carried::Hip(captured(&payload[4..]))),
+            UdpPayload::Control if is_ours => Some(Classified::Hip(captured(&payload[4..]))),
             UdpPayload::Control if looks_like_hip(&payload[4..]) => {
-                self.learned.insert(ends, ());
-                Some(Carried::Hip(captured(&payload[4..])))
+                self.learned.put(ends, ());
+                Some(Classified::Hip(captured(&payload[4..])))
             }
             UdpPayload::Esp if is_ours || hip_esp::spi(payload).is_some_and(&mut is_known_spi) => {
-                Some(Carried::Esp(captured(payload)))
+                Some(Classified::Esp(captured(payload)))
             }
             _ => None,
         }

@@ -1,16 +1,21 @@
 //! The Diffie-Hellman secrets that hipd logs.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
+use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail};
 use hip_wire::{Hit, Secret};
 use serde::Deserialize;
 use zeroize::Zeroizing;
 
+/// A Diffie-Hellman secret. It is set once a MAC or an ICV has shown which logged secret it is.
+pub(super) type Kij = Rc<OnceCell<Secret>>;
+
 #[derive(Default)]
 pub struct KeyLog {
-    /// Without regard to roles or order: logs get merged, and only a MAC shows which one fits.
+    /// By pair of hosts, whatever their roles. Logs get merged, so only a MAC shows which secret is used.
     secrets: HashMap<[Hit; 2], Vec<Secret>>,
     cut_line: Option<usize>,
 }

@@ -1,5 +1,6 @@
 //! Explains and verifies a capture in one pass, with bounded memory.
 
+mod cache;
 mod capture;
 mod control;
 mod datagram;
@@ -7,11 +8,12 @@ mod esp;
 mod exchange;
 mod flows;
 mod fragments;
+mod frame;
 mod inner;
+mod key_source;
 mod keylog;
 mod parameters;
 mod pcapng;
-mod recent;
 mod relayed;
 mod report;
 mod text;
@@ -23,13 +25,13 @@ use anyhow::Result;
 use hip_wire::Compat;
 
 pub(crate) use self::capture::NoCapture;
-use self::capture::{Ending, Frame};
-use self::control::Control;
-use self::datagram::{Datagram, Found, UnknownLink};
-pub use self::esp::ProvenSa;
-use self::esp::Sas;
-use self::flows::{Carried, Flows};
+use self::control::HipVerifier;
+use self::datagram::{Datagram, IpPacket, UnknownLink};
+use self::esp::EspVerifier;
+pub use self::esp::VerifiedSa;
+use self::flows::{Classified, Flows};
 use self::fragments::Fragments;
+use self::frame::{CaptureEnd, Frame};
 pub use self::keylog::KeyLog;
 pub use self::report::{Record, Summary};
 pub(crate) use self::text::count;
@@ -39,15 +41,15 @@ const MAX_HELD: usize = 64;
 
 pub enum Output<'a> {
     Record(&'a Record),
-    Sa(&'a ProvenSa),
+    Sa(&'a VerifiedSa),
 }
 
 pub struct Decoder {
     keys: Option<KeyLog>,
     fragments: Fragments,
     flows: Flows,
-    control: Control,
-    sas: Sas,
+    control: HipVerifier,
+    sas: EspVerifier,
     held: VecDeque<Record>,
     summary: Summary,
     /// The first link type that we cannot read, and the frames of all such.
@@ -62,8 +64,8 @@ impl Decoder {
             keys,
             fragments: Fragments::default(),
             flows: Flows::new(ports),
-            control: Control::new(compat),
-            sas: Sas::default(),
+            control: HipVerifier::new(compat),
+            sas: EspVerifier::default(),
             held: VecDeque::new(),
             summary: Summary { warnings, ..Summary::default() },
             unknown_link: None,
@@ -78,12 +80,12 @@ impl Decoder {
     ) -> Result<Summary> {
         let ending = capture::read(input, |frame| {
             self.read_frame(frame);
-            self.release(MAX_HELD, &mut emit)
+            self.flush(MAX_HELD, &mut emit)
         })?;
         for datagram in self.fragments.finish() {
             self.read_datagram(&datagram);
         }
-        self.release(0, &mut emit)?;
+        self.flush(0, &mut emit)?;
 
         let mut summary = self.summary;
         if let Some((link, frames)) = self.unknown_link {
@@ -95,12 +97,12 @@ impl Decoder {
         }
         let place = format!("after frame {}", summary.frames);
         match ending {
-            Ending::Whole => {}
-            Ending::CutOff => {
+            CaptureEnd::Whole => {}
+            CaptureEnd::CutOff => {
                 summary.cut_off = true;
                 summary.warnings.push(format!("the capture is cut off {place}"));
             }
-            Ending::Damaged(cause) => {
+            CaptureEnd::Damaged(cause) => {
                 summary.damage = Some(format!("the capture cannot be read {place}: {cause}"));
             }
         }
@@ -109,10 +111,10 @@ impl Decoder {
 
     fn read_frame(&mut self, frame: Frame<'_>) {
         self.summary.frames += 1;
-        let is_ours = match datagram::find(self.summary.frames, frame) {
-            Ok(Some(Found::Whole(datagram))) => self.read_datagram(&datagram),
-            Ok(Some(Found::Fragment(piece, place))) => {
-                for datagram in self.fragments.add(piece, place) {
+        let is_ours = match datagram::parse(self.summary.frames, frame) {
+            Ok(Some(IpPacket::Whole(datagram))) => self.read_datagram(&datagram),
+            Ok(Some(IpPacket::Fragment(fragment, place))) => {
+                for datagram in self.fragments.add(fragment, place) {
                     self.read_datagram(&datagram);
                 }
                 self.summary.fragments += 1;
@@ -131,10 +133,10 @@ impl Decoder {
     fn read_datagram(&mut self, datagram: &Datagram<'_>) -> bool {
         let keys = self.keys.as_ref();
         match self.flows.classify(datagram, |spi| self.sas.knows(spi)) {
-            Some(Carried::Hip(packet)) => {
+            Some(Classified::Hip(packet)) => {
                 self.held.push_back(self.control.read(&packet, keys, &mut self.sas));
             }
-            Some(Carried::Esp(run)) => {
+            Some(Classified::Esp(run)) => {
                 self.held.extend(self.sas.read_run(run, keys));
             }
             None => return false,
@@ -142,13 +144,14 @@ impl Decoder {
         true
     }
 
-    fn release(
+    fn flush(
         &mut self,
-        patience: usize,
+        max_held: usize,
         emit: &mut impl FnMut(Output<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.sas.take_proven().iter().try_for_each(|sa| emit(Output::Sa(sa)))?;
-        while self.held.len() > patience || self.held.front().is_some_and(|next| !next.waits()) {
+        self.sas.take_verified().iter().try_for_each(|sa| emit(Output::Sa(sa)))?;
+        while self.held.len() > max_held || self.held.front().is_some_and(|next| !next.is_pending())
+        {
             let Some(mut record) = self.held.pop_front() else { break };
             record.conclude();
             self.summary.add(&record);

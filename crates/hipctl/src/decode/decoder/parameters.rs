@@ -1,4 +1,4 @@
-//! Each parameter in words.
+//! Describes each parameter in words.
 
 use std::fmt::Display;
 use std::net::Ipv6Addr;
@@ -12,14 +12,6 @@ use super::text::count;
 
 /// Longer contents are shown only in part; the JSON has them whole.
 const MAX_SHOWN_BYTES: usize = 16;
-
-/// Takes the next parameter off `rest`. Unlike a `Packet`, this serves cut and decrypted bytes.
-pub(super) fn take<'a>(rest: &mut &'a [u8]) -> Option<(ParamType, &'a [u8])> {
-    let &[a, b, c, d] = rest.first_chunk()?;
-    let end = 4 + usize::from(u16::from_be_bytes([c, d]));
-    let whole = rest.split_off(..end.next_multiple_of(8))?;
-    Some((ParamType(u16::from_be_bytes([a, b])), &whole[4..end]))
-}
 
 /// Without interpretation, as for another version of the protocol.
 pub(super) fn opaque(kind: ParamType, contents: &[u8]) -> Parameter {

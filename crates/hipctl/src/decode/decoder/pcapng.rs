@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use pcap_file::DataLink;
 
-use super::capture::{Ending, Frame, MAX_RECORD_LEN};
+use super::frame::{CaptureEnd, Frame, MAX_RECORD_LEN};
 
 const SECTION_HEADER: u32 = 0x0a0d_0d0a;
 const INTERFACE_DESCRIPTION: u32 = 1;
@@ -25,19 +25,19 @@ const MAX_INTERFACES: usize = 1 << 16;
 pub(super) fn read(
     input: impl Read,
     mut each: impl FnMut(Frame<'_>) -> Result<()>,
-) -> Result<Ending> {
+) -> Result<CaptureEnd> {
     let mut blocks = Blocks { input: io::BufReader::new(input), is_big: false, body: Vec::new() };
     let mut interfaces = Vec::new();
     loop {
         let (kind, body) = match blocks.next() {
             Ok(Some(block)) => block,
-            Ok(None) => return Ok(Ending::Whole),
+            Ok(None) => return Ok(CaptureEnd::Whole),
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Ok(Ending::CutOff);
+                return Ok(CaptureEnd::CutOff);
             }
-            Err(error) => return Ok(Ending::Damaged(error.to_string())),
+            Err(error) => return Ok(CaptureEnd::Damaged(error.to_string())),
         };
-        let damaged = |cause: &str| Ok(Ending::Damaged(cause.into()));
+        let damaged = |cause: &str| Ok(CaptureEnd::Damaged(cause.into()));
         match kind {
             SECTION_HEADER => interfaces.clear(),
             INTERFACE_DESCRIPTION if interfaces.len() == MAX_INTERFACES => {

@@ -1,4 +1,4 @@
-//! The MAC by which a server vouches for what it forwards (RFC 8004 §4.2.1, RFC 9028 §5.8).
+//! Verifies the MAC that a server adds to the packets that it forwards (RFC 8004 §4.2.1, RFC 9028 §5.8).
 
 use std::net::IpAddr;
 
@@ -8,9 +8,9 @@ use hip_wire::codec::param::{ParamType, Tlv};
 use hip_wire::crypto::Hash;
 use subtle::ConstantTimeEq;
 
+use super::cache::Cache;
 use super::exchange::{self, Exchanges};
 use super::keylog::{self, KeyLog};
-use super::recent::Recent;
 use super::report::Check;
 
 const CHECK: &str = "server_mac";
@@ -19,12 +19,13 @@ const MAX_CHALLENGES: usize = 4;
 
 /// Each client's servers and their addresses, newest first.
 #[derive(Default)]
-pub(super) struct Registrations(Recent<Hit, Vec<(Hit, IpAddr)>>);
+pub(super) struct Registrations(Cache<Hit, Vec<(Hit, IpAddr)>>);
 
 impl Registrations {
     pub(super) fn learn(&mut self, packet: &Packet<'_>, source: IpAddr) {
-        if packet.tlvs().any(|tlv| tlv.kind() == ParamType::REG_RESPONSE) {
-            let (servers, server) = (self.0.entry(packet.receiver()), (packet.sender(), source));
+        if packet.has(ParamType::REG_RESPONSE) {
+            let (servers, server) =
+                (self.0.get_or_insert_mut(packet.receiver(), Vec::new), (packet.sender(), source));
             servers.retain(|&known| known != server);
             servers.insert(0, server);
             servers.truncate(MAX_SERVERS);
@@ -46,16 +47,18 @@ impl Registrations {
             versions.iter().any(|bytes| hash.hmac(key, &[bytes]).ct_eq(mac.contents()).into())
         };
         let mut verdict = None;
-        for &(server, address) in self.0.get(&client).into_iter().flat_map(|servers| &*servers) {
+        for &(server, address) in self.0.get(&client).into_iter().flatten() {
             let exchanges = exchanges.between(server, client);
             let check = match keylog::candidates(keys, server, client) {
                 Ok(secrets)
-                    if exchanges.iter().any(|known| known.fits(secrets, server, is_right)) =>
+                    if exchanges
+                        .iter()
+                        .any(|known| known.find_secret(secrets, server, is_right)) =>
                 {
                     return Some(Check::passed(CHECK));
                 }
                 Ok(_) if exchanges.is_empty() => continue,
-                Ok(_) => exchange::misfit(CHECK, &exchanges),
+                Ok(_) => exchange::mismatch(CHECK, &exchanges),
                 Err(_) => {
                     Check::unchecked(CHECK, "no secret of the server and its client is given")
                 }

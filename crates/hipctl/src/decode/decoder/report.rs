@@ -1,4 +1,4 @@
-//! What is said of each packet and of the capture. Scripts rely on these fields: see docs/decode.md.
+//! The report on each packet and on the capture. Scripts rely on these fields: see docs/decode.md.
 
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use hip_wire::Hit;
 use serde::{Serialize, Serializer};
 
-use super::exchange::Kij;
+use super::keylog::Kij;
 
 #[derive(Serialize)]
 pub struct Record {
@@ -108,30 +108,32 @@ pub(super) struct Check {
     pub(super) check: &'static str,
     pub(super) result: Verdict,
     pub(super) reason: Option<String>,
-    /// No logged secret fitted. If this one is found in the log after all, the packet is at fault.
+    /// No logged secret matched. If a later packet shows that the log has this secret, the check
+    /// fails with this reason.
     #[serde(skip)]
-    doubt: Option<(Kij, &'static str)>,
+    pending: Option<(Kij, &'static str)>,
 }
 
 impl Check {
     pub(super) fn passed(check: &'static str) -> Self {
-        Self { check, result: Verdict::Passed, reason: None, doubt: None }
+        Self { check, result: Verdict::Passed, reason: None, pending: None }
     }
 
     pub(super) fn failed(check: &'static str, reason: impl Display) -> Self {
-        Self { check, result: Verdict::Failed, reason: Some(reason.to_string()), doubt: None }
+        Self { check, result: Verdict::Failed, reason: Some(reason.to_string()), pending: None }
     }
 
     pub(super) fn unchecked(check: &'static str, reason: impl Display) -> Self {
         Self { result: Verdict::Unchecked, ..Self::failed(check, reason) }
     }
 
-    /// None of the key log's secrets fits. That is the packet's `fault` if `kij` is or gets known.
-    pub(super) fn misfit(check: &'static str, kij: Option<&Kij>, fault: &'static str) -> Self {
-        let doubt = kij.map(|kij| (kij.clone(), fault));
-        let mut misfit = Self { doubt, ..Self::unchecked(check, "no secret in the key log fits") };
-        misfit.resolve();
-        misfit
+    /// No logged secret matches. The check fails with `fault` once `kij` is known.
+    pub(super) fn mismatch(check: &'static str, kij: Option<&Kij>, fault: &'static str) -> Self {
+        let pending = kij.map(|kij| (kij.clone(), fault));
+        let mut mismatch =
+            Self { pending, ..Self::unchecked(check, "no secret in the key log fits") };
+        mismatch.resolve();
+        mismatch
     }
 
     pub(super) fn of(check: &'static str, outcome: Result<(), impl Display>) -> Self {
@@ -139,7 +141,7 @@ impl Check {
     }
 
     fn resolve(&mut self) {
-        if let Some((_, fault)) = self.doubt.take_if(|(kij, _)| kij.get().is_some()) {
+        if let Some((_, fault)) = self.pending.take_if(|(kij, _)| kij.get().is_some()) {
             *self = Self::failed(self.check, fault);
         }
     }
@@ -155,8 +157,8 @@ impl Record {
     }
 
     /// Whether a later packet may yet change a verdict.
-    pub(super) fn waits(&self) -> bool {
-        self.checks.iter().flat_map(|check| &check.doubt).any(|(kij, _)| kij.get().is_none())
+    pub(super) fn is_pending(&self) -> bool {
+        self.checks.iter().flat_map(|check| &check.pending).any(|(kij, _)| kij.get().is_none())
     }
 
     pub(super) fn conclude(&mut self) {
