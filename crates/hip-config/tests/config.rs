@@ -79,7 +79,7 @@ fn servers_aliases_and_names_are_read_and_their_mistakes_named() {
             "2009-2000",
             "2: relay_ports: \"2009-2000\" is not a range of 1 to 4096 ports",
         ),
-        ("2TB", "2PB", "3: relay_quota: \"2PB\" is not a size"),
+        ("2TB", "2T", "3: relay_quota: \"2T\" is not a size"),
         ("198.19.0.0/24", "1.0.0.0/16", "4: aliases: 1.0.0.0/16 is not for local use"),
         (
             "198.19.0.0/24",

@@ -22,11 +22,7 @@ pub(crate) fn render<const N: usize>(
 }
 
 pub(crate) fn bytes(count: u64) -> String {
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| count >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", count as f64 / (1u64 << shift) as f64),
-        None => format!("{count} B"),
-    }
+    bytesize::ByteSize(count).display().iec().to_string()
 }
 
 pub(crate) fn seconds(count: u64) -> String {

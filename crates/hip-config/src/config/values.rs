@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
 /// The error says what is wrong and what would be right.
@@ -66,7 +67,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// A name ends in no number, so a mistyped IPv4 address is not taken for one.
+/// The last label must not be a number, so that a mistyped IPv4 address is not taken for a name.
 fn is_host_name(text: &str) -> bool {
     let text = text.strip_suffix('.').unwrap_or(text);
     let numeric =
@@ -91,7 +92,7 @@ pub(super) fn parse_ip(text: &str) -> Parsed<IpAddr> {
         .map_err(|_| format!("{text:?} is not an IP address"))
 }
 
-/// An address that can stand in an outer header.
+/// Parses a unicast address that is not a HIT, as an outer header needs.
 pub(super) fn parse_locator(text: &str) -> Parsed<IpAddr> {
     let address = parse_ip(text)?;
     if Hit::is_hit(address) {
@@ -121,7 +122,7 @@ pub fn parse_host_name(text: &str) -> Parsed<String> {
     Ok(name.trim_end_matches('.').to_ascii_lowercase())
 }
 
-/// Of version 2.
+/// Parses a HIT of version 2.
 pub fn parse_hit(text: &str) -> Parsed<Hit> {
     let hit = parse_peer_hit(text)?;
     (!hit.is_v1())
@@ -129,7 +130,7 @@ pub fn parse_hit(text: &str) -> Parsed<Hit> {
         .ok_or_else(|| format!("{hit} is a HIT of version 1, which cannot stand here"))
 }
 
-/// Of either version.
+/// Parses a HIT of version 1 or 2.
 pub fn parse_peer_hit(text: &str) -> Parsed<Hit> {
     let hit = unbracket(text).parse();
     hit.map_err(|error| {
@@ -144,7 +145,7 @@ pub fn parse_compat(text: &str) -> Parsed<Option<Compat>> {
     )
 }
 
-/// What a profile gives up.
+/// Says why a compatibility profile is less secure.
 pub fn weakness(compat: Compat) -> &'static str {
     match compat {
         Compat::Hipv1 => {
@@ -185,24 +186,24 @@ pub fn keepalive_name(keepalive: Keepalive) -> String {
 }
 
 pub(super) fn parse_duration(text: &str) -> Parsed<Duration> {
-    const DAY: u64 = 86_400_000;
-    let millis = quantity(
-        text,
-        &[("ms", 1), ("s", 1000), ("m", 60_000), ("min", 60_000), ("h", 3_600_000), ("d", DAY)],
-    );
-    let millis = millis.filter(|millis| (1000..=365 * DAY).contains(millis));
-    millis.map(Duration::from_millis).ok_or_else(|| {
+    const RANGE: RangeInclusive<Duration> =
+        Duration::from_secs(1)..=Duration::from_secs(365 * 86_400);
+    // humantime would read `M` as months. Months and years have no fixed length, and are refused.
+    let lower = text.to_ascii_lowercase();
+    let is_ambiguous = lower.contains("mo") || lower.replace("day", "").contains('y');
+    let duration = humantime::parse_duration(&lower).ok().filter(|duration| {
+        !is_ambiguous && RANGE.contains(duration) && duration.subsec_nanos() % 1_000_000 == 0
+    });
+    duration.ok_or_else(|| {
         format!("{text:?} is not a duration from 1s to 365d; the units are ms, s, m, h and d")
     })
 }
 
 pub(super) fn parse_size(text: &str) -> Parsed<u64> {
-    let units = |names: [&'static str; 5], base: u64| -> [_; 5] {
-        std::array::from_fn(|power| (names[power], base.pow(power as u32)))
-    };
-    let size = quantity(text, &units(["", "kb", "mb", "gb", "tb"], 1000))
-        .or(quantity(text, &units(["b", "kib", "mib", "gib", "tib"], 1024)));
-    size.filter(|&size| size > 0).ok_or_else(|| {
+    // A bare `k` or `M` could be a power of 1000 or of 1024. On overflow, ByteSize gives the maximum.
+    let is_ambiguous = !text.trim().ends_with(|last| matches!(last, '0'..='9' | 'b' | 'B'));
+    let size = text.trim().parse().ok().map(|ByteSize(size)| size);
+    size.filter(|size| !is_ambiguous && (1..u64::MAX).contains(size)).ok_or_else(|| {
         format!("{text:?} is not a size; the units are B, kB, MB, GB, TB, KiB, MiB, GiB and TiB")
     })
 }
@@ -227,18 +228,38 @@ pub fn parse_register(text: &str) -> Parsed<Option<Service>> {
         .map_err(|error| error + ", off")
 }
 
-/// A whole number, then a unit.
-fn quantity(text: &str, units: &[(&str, u64)]) -> Option<u64> {
-    let text = text.trim();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    number.parse::<u64>().ok()?.checked_mul(choose(unit, units).ok()?)
-}
-
 pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     chosen.map(|&(_, value)| value).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
         format!("{text:?} is not valid; the choices are {}", names.join(", "))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{parse_duration, parse_size};
+
+    #[test]
+    fn durations_are_read_in_any_case_and_ambiguous_ones_are_refused() {
+        let seconds = [("1000MS", 1), (" 25 s ", 25), ("5M", 300), ("05Min", 300), ("2H", 7200)];
+        for (text, seconds) in seconds.into_iter().chain([("365d", 365 * 86_400)]) {
+            assert_eq!(parse_duration(text).map(|time| time.as_secs()), Ok(seconds), "{text}");
+        }
+        for text in ["", "0", "30", "999ms", "366d", "-5s", "1month", "0.5y", "1h30", "1s 1ns"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_read_in_any_case_and_ambiguous_ones_are_refused() {
+        let decimal = [("7", 7), (" 7 b ", 7), ("2KB", 2000), ("3tb", 3_000_000_000_000)];
+        let binary = [("2kib", 2048), ("2 MiB", 2 << 20), ("16777215TiB", 16_777_215 << 40)];
+        for (text, size) in decimal.into_iter().chain(binary) {
+            assert_eq!(parse_size(text), Ok(size), "{text}");
+        }
+        for text in ["", "0", "0kB", "-1", "2k", "2M", "2 G", "MB", "1,5GB", "16777216TiB"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
 }
