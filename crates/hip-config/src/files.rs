@@ -8,7 +8,7 @@ use std::path::Path;
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
-/// A pipe tells no length. No file with a key is longer than this.
+/// A pipe has no known length. No file with a key is longer than this.
 const PIPE_BUFFER_LEN: u64 = 1 << 20;
 
 /// Reads UTF-8, or UTF-16 that has a byte-order mark, and leaves no copy of it in memory.
@@ -120,7 +120,7 @@ fn overwrite(file: &File, contents: &[u8]) -> io::Result<()> {
     file.sync_all()
 }
 
-/// Makes a rename in the folder of `path` last.
+/// Makes a rename in the folder of `path` durable.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
 }

@@ -33,7 +33,7 @@ const TRUNCATED: &str = "it is truncated";
 pub struct Subscription {
     /// In seconds since 1970.
     pub expires: Option<u64>,
-    /// Empty: any host.
+    /// Empty means any host.
     pub destinations: Box<[Hit]>,
 }
 
@@ -44,7 +44,7 @@ pub struct List {
     pub serial: u64,
     pub version: u16,
     pub signed_at: u64,
-    /// From then on it admits nobody. Version 1 states none, and its holder sets one.
+    /// From then on it admits nobody. A list of version 1 has no such date, so its holder sets one.
     pub expires: Option<u64>,
     subscriptions: HashMap<Hit, Terms>,
     /// Each different list of destinations, since most subscribers have the same.

@@ -15,7 +15,7 @@ use crate::files;
 
 const VERSION: u32 = 1;
 const MAX_FILE_LEN: u64 = 64 << 20;
-/// Pins outlive their peers, so that commenting a peer out does not reopen the question.
+/// Pins outlive their peers, so that commenting a peer out does not let its name take another key.
 const MAX_UNUSED_PINS: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ impl State {
         Ok(state)
     }
 
-    /// Takes in what others have changed in the file since it held `stored`, and writes what we have.
+    /// Merges what others have changed in the file since it held `stored`, and writes what we have.
     ///
     /// A damaged file stays as it is. The file holds no secret.
     pub fn sync(&mut self, stored: &mut Self, path: &Path) -> Result<()> {
@@ -102,7 +102,7 @@ impl State {
         }
     }
 
-    /// The config's, or else the pinned one.
+    /// The HIT in the config, or else the pinned one.
     pub fn hit_of(&self, peer: &Peer) -> Option<Hit> {
         peer.hit.or_else(|| Hit::try_from(*self.pins.get(peer.dns.as_ref()?)?).ok())
     }
@@ -122,7 +122,7 @@ impl State {
 
     /// Gives each of `peers` an alias while there are any. A former peer's is taken last.
     ///
-    /// The search starts at a place that follows from the HIT, so most aliases outlive even this file.
+    /// The search starts at a place that follows from the HIT, so most aliases stay the same even if the file is lost.
     pub fn assign_aliases(&mut self, range: AliasRange, peers: &[Hit]) {
         let (known, all) = (self.aliases(range), range.for_peers());
         let mut free: BTreeSet<Ipv4Addr> = all

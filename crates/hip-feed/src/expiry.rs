@@ -1,4 +1,4 @@
-//! The end of the list in force: the clock that it is judged by, and the warnings before it.
+//! The expiry of the current list: the clock that decides it, and the warnings before it.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

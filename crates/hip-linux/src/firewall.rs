@@ -33,7 +33,7 @@ type TableKey = (u8, String);
 struct Rules {
     name_interface: HashSet<TableKey>,
     name_port: HashSet<TableKey>,
-    /// For each chain, whether its last rule ends every packet.
+    /// For each chain, whether its last rule drops or rejects every packet.
     closed: HashMap<(TableKey, String), bool>,
 }
 

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
 
-use crate::netlink::LinkMessage;
 use hip_config::{is_internet_route, overlap};
 use hip_wire::Hit;
 use ipnet::IpNet;
 use netlink_packet_route::route::RouteProtocol;
 
 use crate::SINK;
+use crate::netlink::LinkMessage;
 use crate::rtnetlink::{Address, MAIN_TABLE, OWN_TABLE, Route, Routing, Rule, Target};
 
 /// Beyond these, other programs' routes are not kept, and their networks do not bypass the tunnel.

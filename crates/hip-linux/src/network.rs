@@ -15,7 +15,7 @@ use crate::rtnetlink::{Address, NextHop, Routing};
 /// Strangers' packets cause lookups too, so the cache starts afresh at this size.
 const MAX_CACHED: usize = 4096;
 
-/// Answers hold until the next change, which brings a new one of these.
+/// It caches its answers, so make a new one whenever the network changes.
 #[derive(Clone)]
 pub struct KernelNetwork(Arc<Shared>);
 
@@ -133,7 +133,7 @@ impl KernelNetwork {
         let works = !link.is_some_and(is_inner)
             && (preferred.is_local || link.is_some_and(|link| link.is_running));
         // A spare uplink has a route as specific as the first, of a higher metric. For IPv6 the kernel
-        // heeds our choice of interface only if it may choose the source.
+        // follows our choice of interface only if it may choose the source.
         let spare = owner
             .filter(|&owner| owner != preferred.interface && !preferred.is_local)
             .and_then(|owner| {

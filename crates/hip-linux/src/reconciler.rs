@@ -7,16 +7,16 @@ use std::iter::successors;
 use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
-use crate::nftables::{Change, Nftables};
 use anyhow::{Context, Result, anyhow};
 use hip_wire::Hit;
 use ipnet::IpNet;
 
+use crate::nftables::{Change, Nftables};
 use crate::plan::{Features, Forwarding, Inputs, Plan, TABLES, is_own_rule};
 use crate::rtnetlink::{Address, OWN_TABLE, Route, Routing, Target};
 use crate::{Coverage, Inventory, SINK, Settings, Tunnel, conntrack, sysctl};
 
-/// From the best to the least.
+/// The sets of features to try, from the most complete to the least.
 const FEATURES: [Features; 4] = [
     Features { reject: true, nat: true },
     Features { reject: false, nat: true },
@@ -31,13 +31,13 @@ pub struct Reconciler {
     nftables: Nftables,
     /// /dev/net/tun, which a confined daemon could not open when a reload first needs the sink.
     clone_device: io::Result<File>,
-    /// What our tables hold. `None` if we do not know.
+    /// The contents of our tables. `None` if we do not know.
     tables: Option<[Vec<Change>; 3]>,
     features: Features,
-    /// Those that we have given hip0. The administrator may add others.
+    /// The addresses that we have given hip0. The administrator may add others.
     addresses: Vec<Address>,
     forwarding: Forwarding,
-    /// The switches that we found off and must turn off again.
+    /// The sysctls that we found off and must turn off again.
     temporary_sysctls: BTreeSet<String>,
     /// What was routed after the last pass.
     coverage: Coverage,
@@ -46,9 +46,9 @@ pub struct Reconciler {
 /// What is wrong after a pass, each with its remedy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
-    /// The settings and the host's network are at odds.
+    /// The settings conflict with the host's network.
     pub warnings: Vec<String>,
-    /// Something could not be done. Nothing leaks for that.
+    /// A change failed. No traffic leaks because of it.
     pub problems: Vec<String>,
 }
 
@@ -73,17 +73,17 @@ impl Reconciler {
         })
     }
 
-    /// What marks the notifications of our own changes to nftables.
+    /// The port number that notifications of our own changes to nftables carry.
     pub fn nftables_port(&self) -> io::Result<u32> {
         self.nftables.port()
     }
 
-    /// Whether our tables are in the kernel, as far as we have heard.
+    /// Whether our tables are in the kernel, as far as we know.
     pub fn has_tables(&self) -> bool {
         self.tables.is_some()
     }
 
-    /// For when another program has changed our tables. The next pass writes them again.
+    /// Call it when another program has changed our tables. The next pass writes them again.
     pub fn distrust_tables(&mut self) {
         self.tables = None;
     }
@@ -92,10 +92,10 @@ impl Reconciler {
         &self.coverage
     }
 
-    /// Brings up a link that we have made. Whoever sets hip0 down later is not overruled.
+    /// Brings up a link that we have made. If someone sets it down later, it stays down.
     pub fn activate(&mut self, index: u32) -> io::Result<()> {
-        // A link without IPv6 refuses this, and needs it no less later.
-        self.routing.forgo_link_local_address(index).ok();
+        // This fails on a link without IPv6, which must come up all the same.
+        self.routing.disable_link_local_address(index).ok();
         self.routing.set_link_up(index)
     }
 
@@ -166,7 +166,7 @@ impl Reconciler {
         problems.0.into_iter().next().map_or(Ok(was_blocked), |problem| Err(anyhow!(problem)))
     }
 
-    /// All but the tables, which come before this, and the turning on of forwarding, which comes after.
+    /// Applies the plan, except for the tables, which are set before, and forwarding, which is enabled after.
     /// Returns whether the routing rules are in place.
     fn set_all(
         &mut self,
@@ -183,7 +183,7 @@ impl Reconciler {
         let mut fresh = None;
         if let Some(tunnel) = tunnel {
             problems.note("set the MTU", self.set_mtu(tunnel, inventory));
-            // An address that goes takes routes with it.
+            // Removing an address also removes the routes that use it.
             if self.set_addresses(plan, tunnel, inventory, problems) {
                 fresh = Inventory::read(None).ok();
             }
@@ -216,7 +216,7 @@ impl Reconciler {
         Err(without_nftables(refusal))
     }
 
-    /// In one transaction, so that no packet meets a part of them.
+    /// Replaces the tables in one transaction, so that no packet sees them half made.
     fn set_tables(&mut self, plan: &Plan) -> io::Result<()> {
         let mut changes = Vec::new();
         for (at, (table, wanted)) in TABLES.into_iter().zip(&plan.tables).enumerate() {
@@ -348,7 +348,7 @@ impl Reconciler {
         for rule in plan.rules.iter().filter(|&rule| !present().any(|old| old == rule)) {
             self.routing.add_rule(rule)?;
         }
-        // The lookups go before their exceptions.
+        // The lookups are removed before their exceptions.
         let stale = present().rev().filter(|rule| !plan.rules.contains(rule));
         stale.into_iter().try_for_each(|rule| ignore_absent(self.routing.remove_rule(rule)))
     }
@@ -388,7 +388,7 @@ impl Reconciler {
     }
 }
 
-/// Each kind of failure once.
+/// The failures of one pass, without repeats.
 #[derive(Default)]
 struct Problems(Vec<String>);
 
@@ -399,7 +399,7 @@ impl Problems {
     }
 }
 
-/// A key that is gone, as its link is, needs no value.
+/// Skips a key that no longer exists because its link is gone.
 fn set_sysctls(wanted: &[(String, u32)], problems: &mut Problems) {
     for (key, value) in wanted {
         if sysctl::read(key).is_some_and(|present| present != *value) {
@@ -412,7 +412,7 @@ fn set_sysctls(wanted: &[(String, u32)], problems: &mut Problems) {
     }
 }
 
-/// Another program may have been quicker.
+/// Another program may have removed it first.
 fn ignore_absent(outcome: io::Result<()>) -> io::Result<()> {
     match outcome.as_ref().err().and_then(io::Error::raw_os_error) {
         Some(libc::ENOENT | libc::ESRCH | libc::ENODEV | libc::EADDRNOTAVAIL) => Ok(()),

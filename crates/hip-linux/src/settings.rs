@@ -9,13 +9,13 @@ use ipnet::IpNet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// `None` while hipd does not run, which leaves the block alone.
+    /// `None` while hipd does not run. Only the state that blocks traffic is then wanted.
     pub tunnel: Option<Tunnel>,
     pub(crate) interface: String,
     pub(crate) aliases: Option<Aliases>,
     pub(crate) routes: Vec<PeerRoute>,
     pub(crate) gateway: Option<Gateway>,
-    /// From which our outer packets come.
+    /// The source ports of our outer packets.
     pub(crate) outer_ports: Vec<RangeInclusive<u16>>,
 }
 
@@ -32,7 +32,7 @@ pub struct Tunnel {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Aliases {
     pub(crate) range: AliasRange,
-    /// Those that peers have.
+    /// The aliases that peers have.
     pub(crate) assigned: Vec<Ipv4Addr>,
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct PeerRoute {
     /// `None` for the pool.
     pub(crate) peer: Option<Hit>,
     pub(crate) takes_lease: bool,
-    /// What the peer has given us, and the only source that it takes.
+    /// The address that the peer has leased to us. It accepts no other source.
     pub(crate) lease: Option<IpAddr>,
     /// Whether the network may begin connections through this host.
     pub(crate) forwards: bool,
@@ -98,7 +98,7 @@ impl Settings {
         self.routes.iter().map(|route| (route.network, route.peer))
     }
 
-    /// Ours as a gateway, and those that peers have leased to us.
+    /// Our own addresses as a gateway, and those that peers have leased to us.
     pub fn inner_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.routes.iter().filter_map(|route| self.source_for(route))
     }

@@ -14,7 +14,7 @@ use tracing::warn;
 use hip_control::clock;
 
 /// A busy manager must not miss READY, and a stuck one must not stop the daemon.
-const PATIENCE: Duration = Duration::from_millis(250);
+const SEND_TIMEOUT: Duration = Duration::from_millis(250);
 const SHORTEST_PING_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Does nothing unless a manager has asked.
@@ -93,7 +93,7 @@ fn open(name: &OsStr) -> io::Result<(UnixDatagram, SocketAddr)> {
         _ => return Err(io::Error::other("it begins with neither / nor @")),
     };
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(SEND_TIMEOUT))?;
     socket.connect_addr(&address)?;
     Ok((socket, address))
 }

@@ -50,7 +50,7 @@ impl Alarm {
 
 /// Tells when the machine has woken from a suspend.
 pub struct ResumeWatch {
-    /// Never rings. The kernel cancels it when the wall clock jumps, as it does on resume.
+    /// It never expires. The kernel cancels it when the wall clock jumps, as it does on resume.
     timer: TimerFd,
     readable: Readable,
     slept: Duration,
@@ -71,7 +71,7 @@ impl ResumeWatch {
         Ok(Self { readable: Readable::new(&timer)?, timer, slept: time_asleep() })
     }
 
-    /// A change of the date alone is no resume.
+    /// A change of the date alone does not count as a resume.
     pub async fn resumed(&mut self) {
         loop {
             self.readable.read_with(|| Ok(self.timer.wait()?)).await.ok();

@@ -60,7 +60,7 @@ pub struct Config {
     pub socket: PathBuf,
     pub interface: Option<String>,
     pub port: u16,
-    /// Empty: all.
+    /// Empty means all addresses.
     pub listen: Vec<IpAddr>,
     pub uplinks: Uplinks,
     pub raw_ip: bool,
@@ -70,10 +70,10 @@ pub struct Config {
     pub relay_ports: RangeInclusive<u16>,
     pub aliases: Option<AliasRange>,
     pub resolver: bool,
-    /// Of the data plane: a power of two. `None`: by the number of cores.
+    /// The data plane's threads, a power of two. `None` chooses by the number of cores.
     pub threads: Option<usize>,
     pub confine: Confine,
-    /// What hosts that are not peers may open towards us. `None`: everything.
+    /// What hosts that are not peers may open towards us. `None` allows everything.
     pub allow: Option<Vec<AllowRule>>,
     pub offload: Offload,
     pub gateway: Option<Gateway>,
@@ -99,7 +99,7 @@ pub struct Peer {
     pub keepalive: Keepalive,
     pub transport: Transport,
     pub compat: Option<Compat>,
-    /// What it may open towards us. `None`: everything, or from a lease of ours the Internet.
+    /// What it may open towards us. `None` allows everything, or the Internet from a lease of ours.
     pub allow: Option<Vec<AllowRule>>,
     pub register: Option<Service>,
     pub via: Vec<String>,

@@ -170,7 +170,7 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
         1..=6,
         named(ciphers, HipCipher::name),
     )?;
-    // Whoever lists the suites expects no other.
+    // If the config lists the suites, no other is offered.
     if section.get("esp_suites", |_| Ok(()))?.is_some() {
         protocol.chacha20 = Chacha20::Off;
     }
@@ -197,7 +197,7 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
         values::parse_duration(string(value)?)
     })?;
     section.set("rekey_bytes", &mut protocol.rekey_bytes, |value| {
-        // Beyond this, one AES-GCM key would protect more than is wise.
+        // Beyond this, one AES-GCM key would protect more data than is safe.
         let size = Some(values::parse_size(&number_or_string(value)?)?);
         size.filter(|&size| size <= 256 << 30).ok_or_else(|| "the most is 256GiB".into())
     })

@@ -74,7 +74,7 @@ pub(super) fn parse(sections: &[Section<'_>], config: &Config) -> Result<Vec<Pee
 
     let servers: HashSet<String> = peers.iter().flat_map(|peer| peer.via.clone()).collect();
     for (peer, section) in peers.iter_mut().zip(sections) {
-        // To use a host as a server or an exit is not to trust it, and anyone can forge a DNS answer.
+        // A host that we use as a server or an exit is not thereby trusted, and anyone can forge a DNS answer.
         let is_server = peer.register.is_some() || servers.contains(&peer.name);
         if peer.allow.is_none() && (is_server || is_exit(peer) || peer.hit.is_none()) {
             let forwards = section.get("forward", boolean)? == Some(true);
@@ -158,18 +158,14 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
             "a relay is reached over udp only",
         ),
     ];
-    match mistakes
-        .into_iter()
-        .chain(mistakes_of_profile(&peer, config))
-        .find(|&(is_made, ..)| is_made)
-    {
+    match mistakes.into_iter().chain(compat_errors(&peer, config)).find(|&(is_made, ..)| is_made) {
         Some((_, key, message)) => Err(section.error(key, message.into())),
         None => Ok(peer),
     }
 }
 
-/// Whether each is made, its key, and what to say.
-fn mistakes_of_profile(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static str); 5] {
+/// For each possible error: whether it applies, its key, and its message.
+fn compat_errors(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static str); 5] {
     let (is_v1, has_v1_hit) =
         (peer.compat == Some(Compat::Hipv1), peer.hit.is_some_and(Hit::is_v1));
     let has_extras = peer.register.is_some()

@@ -57,7 +57,7 @@ impl SubscriberFile {
         Ok(Self(all))
     }
 
-    /// The same name with the same HIT gets the new terms. Returns whether it was there.
+    /// Updates the subscriber if it is there with the same name and HIT, and returns whether it was.
     pub fn add(path: &Path, new: &Subscriber) -> Result<bool> {
         let (mut file, subscribers) = Self::open(path)?;
         let same_name = subscribers.0.iter().position(|old| old.is_named(&new.name));

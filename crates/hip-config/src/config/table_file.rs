@@ -12,13 +12,13 @@ use crate::files;
 
 /// One edit. Other editors of the same folder wait until this one is dropped.
 pub(super) struct TableFile {
-    /// With links followed, so that a link stays one.
+    /// With links followed, so that a link is not replaced by a file.
     pub(super) target: PathBuf,
     /// With LF line ends, whatever the file has.
     pub(super) text: String,
     /// What messages call the file.
     kind: &'static str,
-    /// Of the list.
+    /// The key of the list.
     key: &'static str,
     uses_crlf: bool,
     _lock: File,

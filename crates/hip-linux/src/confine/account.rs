@@ -1,4 +1,4 @@
-//! Who a daemon becomes when root starts it.
+//! The account to which a daemon switches when root starts it.
 
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
@@ -22,7 +22,7 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// `None` if the daemon stays who it is.
+    /// `None` if the daemon keeps its user.
     pub(super) fn choose(settings: &Confine) -> Result<Option<Self>> {
         match &settings.user {
             Some(name) => Self::named(name).map(Some),

@@ -67,7 +67,7 @@ impl Needs {
         self.files.iter().map(|(file, usage)| (file.as_path(), *usage))
     }
 
-    /// What cannot be made or given away shows when it is used.
+    /// Errors are ignored here, and are reported when the folder is used.
     pub(super) fn make_folders(&self, account: Option<&Account>) {
         for (file, _) in self.files().filter(|&(_, usage)| usage != Use::Read) {
             let Some(folder) = file.parent() else { continue };
@@ -75,14 +75,14 @@ impl Needs {
             hip_config::create_parent(file).ok();
             let Some(account) = account else { continue };
             if is_ours {
-                give_folder(folder, account).ok();
+                chown_folder(folder, account).ok();
             }
-            give_file(file, account).ok();
+            chown_file(file, account).ok();
         }
     }
 
     /// The first denial that is a reason not to start. A log that exists can do without its folder.
-    pub(super) fn obstacle(&self) -> Option<(PathBuf, &'static str)> {
+    pub(super) fn first_fatal_denial(&self) -> Option<(PathBuf, &'static str)> {
         let files = self.files().map(|(file, usage)| (file.to_owned(), usage));
         let is_open_to_us = |(file, usage): &(PathBuf, Use)| {
             *usage == Use::Append && file.is_file() && !is_denied(file, Access::WRITE_OK)
@@ -140,7 +140,7 @@ pub(super) fn is_special(file: &Path) -> bool {
 }
 
 /// A folder of the service's own user is not taken from it, since the other daemon may run as that.
-fn give_folder(folder: &Path, account: &Account) -> io::Result<()> {
+fn chown_folder(folder: &Path, account: &Account) -> io::Result<()> {
     let folder = File::open(folder)?;
     if account.is_named || folder.metadata()?.uid() == 0 {
         std::os::unix::fs::fchown(folder, Some(account.uid.as_raw()), Some(account.gid.as_raw()))?;
@@ -150,7 +150,7 @@ fn give_folder(folder: &Path, account: &Account) -> io::Result<()> {
 
 /// Gives away what an earlier run left as root or with a spare id. A link could lead to any file, and is
 /// not followed.
-fn give_file(file: &Path, account: &Account) -> io::Result<()> {
+fn chown_file(file: &Path, account: &Account) -> io::Result<()> {
     let file =
         File::options().read(true).custom_flags(libc::O_PATH | libc::O_NOFOLLOW).open(file)?;
     let found = file.metadata()?;

@@ -29,7 +29,7 @@ pub struct Confined {
     denied: Vec<PathBuf>,
 }
 
-/// For before a key is read, while an error can still leave the host as it was, and before any file is
+/// Call it before a key is read, while an error still leaves the host unchanged, and before any file is
 /// made: a folder that exists is not given to the user.
 pub fn prepare(settings: &Confine, needs: &Needs) -> Result<()> {
     prepare_account(settings, needs).map(drop)
@@ -57,7 +57,7 @@ pub fn enter(settings: &Confine, needs: &Needs, manages_network: bool) -> Result
             "the daemon stays root: leaving it takes CAP_SETUID, CAP_SETGID, CAP_DAC_OVERRIDE and a user id to become"
         );
     }
-    if let (Some(name), Some((path, verb))) = (&settings.user, needs.obstacle()) {
+    if let (Some(name), Some((path, verb))) = (&settings.user, needs.first_fatal_denial()) {
         bail!("as the user {name}: cannot {verb} {}; change its owner or mode", path.display());
     }
     let granted = settings.landlock.then(|| sandbox::restrict(needs, manages_network)).transpose();
@@ -73,7 +73,7 @@ pub fn enter(settings: &Confine, needs: &Needs, manages_network: bool) -> Result
 }
 
 impl Confined {
-    /// For a reload, whose new paths may lie outside what was granted at the start.
+    /// Fails if a reload needs paths outside those that were granted at the start.
     pub fn check(&self, needs: &Needs) -> Result<()> {
         self.granted.iter().try_for_each(|granted| granted.check(needs))?;
         match needs.denied().find(|(path, _)| !self.denied.contains(path)) {

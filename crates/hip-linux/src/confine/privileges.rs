@@ -14,7 +14,7 @@ pub(super) fn reduce(
     needs: &Needs,
     wanted: CapabilitySet,
 ) -> io::Result<Vec<String>> {
-    forbid_gains()?;
+    forbid_new_privileges()?;
     let is_named = account.is_some_and(|account| account.is_named);
     if let Some(account) = account.filter(|account| account.uid != geteuid()) {
         // A user namespace may have no id but root's.
@@ -42,7 +42,7 @@ pub(super) fn reduce(
     Ok(kept.iter_names().map(|(name, _)| format!("CAP_{name}")).collect())
 }
 
-fn forbid_gains() -> io::Result<()> {
+fn forbid_new_privileges() -> io::Result<()> {
     thread::set_no_new_privs(true)?;
     // These take CAP_SETPCAP or a newer kernel, and add little to no_new_privs.
     thread::clear_ambient_capability_set().ok();

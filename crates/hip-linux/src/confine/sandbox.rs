@@ -22,7 +22,7 @@ const RUNTIME: &str = "/run";
 const SYSCTLS: &str = "/proc/sys/net";
 
 pub(super) struct Granted {
-    places: BTreeSet<(PathBuf, Use)>,
+    granted_paths: BTreeSet<(PathBuf, Use)>,
     /// procfs makes new inodes for what is not held open, and a rule knows only the old one.
     _sysctls: Option<PathFd>,
 }
@@ -32,13 +32,13 @@ pub(super) fn restrict(needs: &Needs, sets_sysctls: bool) -> Result<Option<Grant
     let system = SYSTEM.iter().filter_map(|path| Path::new(path).canonicalize().ok());
     let system = system.chain(NAME_SERVICE_FILES.iter().flat_map(|file| to_read(Path::new(file))));
     let system = system.chain(certificate_folders()).map(|path| (path, Use::Read));
-    let places: BTreeSet<_> = system.chain(places(needs)).collect();
+    let granted_paths: BTreeSet<_> = system.chain(granted_paths(needs)).collect();
 
     let mut ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V5))?
         .scope(Scope::Signal)?
         .create()?;
-    let rules = places.iter().map(|(place, usage)| (place.as_path(), rights(*usage)));
+    let rules = granted_paths.iter().map(|(place, usage)| (place.as_path(), rights(*usage)));
     for (place, rights) in rules.chain([(Path::new(RUNTIME), AccessFs::ReadFile.into())]) {
         if let Ok(opened) = PathFd::new(place) {
             ruleset = ruleset.add_rule(PathBeneath::new(opened, rights))?;
@@ -50,17 +50,17 @@ pub(super) fn restrict(needs: &Needs, sets_sysctls: bool) -> Result<Option<Grant
         ruleset = ruleset.add_rule(PathBeneath::new(opened, rights))?;
     }
     let is_enforced = ruleset.restrict_self()?.ruleset != RulesetStatus::NotEnforced;
-    Ok(is_enforced.then_some(Granted { places, _sysctls: sysctls }))
+    Ok(is_enforced.then_some(Granted { granted_paths, _sysctls: sysctls }))
 }
 
-fn places(needs: &Needs) -> impl Iterator<Item = (PathBuf, Use)> {
+fn granted_paths(needs: &Needs) -> impl Iterator<Item = (PathBuf, Use)> {
     needs.files().flat_map(|(file, usage)| {
-        let places = match usage {
+        let granted_paths = match usage {
             _ if is_special(file) => file.canonicalize().into_iter().collect(),
             Use::Read => to_read(file),
             _ => links::folders(file),
         };
-        places.into_iter().map(move |place| (place, usage))
+        granted_paths.into_iter().map(move |place| (place, usage))
     })
 }
 
@@ -100,10 +100,11 @@ fn rights(usage: Use) -> BitFlags<AccessFs> {
 impl Granted {
     pub(super) fn check(&self, needs: &Needs) -> Result<()> {
         let is_granted = |(place, usage): &(PathBuf, Use)| {
-            let mut above = self.places.iter().filter(|(granted, _)| place.starts_with(granted));
+            let mut above =
+                self.granted_paths.iter().filter(|(granted, _)| place.starts_with(granted));
             above.any(|(_, granted)| rights(*granted).contains(rights(*usage)))
         };
-        let mut needed = places(needs).filter(|(_, usage)| *usage != Use::Socket);
+        let mut needed = granted_paths(needs).filter(|(_, usage)| *usage != Use::Socket);
         match needed.find(|need| !is_granted(need)) {
             Some((place, _)) => bail!(
                 "{} is outside the folders that the daemon confined itself to at its start; restart it",

@@ -1,5 +1,6 @@
-//! Netlink's messages about links. netlink-packet-route's know every kind of link, and so would be a
-//! tenth of each program.
+//! Netlink's messages about links. netlink-packet-route's decode every kind of link, which is
+//! three times the code of its addresses, routes and rules together. They also refuse a whole link for
+//! one attribute that they cannot decode, which would hide that link from the firewall.
 
 use std::io;
 

@@ -15,7 +15,7 @@ pub use self::link::LinkMessage;
 pub use self::monitor::{Monitor, Notification};
 
 /// The kernel refuses a datagram that is longer than the send buffer, which has at least this.
-const SURELY_FITS: usize = 64 * 1024;
+const MIN_SEND_BUFFER: usize = 64 * 1024;
 const DUMP_ATTEMPTS: usize = 8;
 
 pub struct Netlink {
@@ -31,13 +31,13 @@ impl Netlink {
         Ok(Self { socket, sequence: 0 })
     }
 
-    /// What marks the notifications of our own changes.
+    /// The port number that notifications of our own changes carry.
     pub fn port(&self) -> io::Result<u32> {
         let mut address = SocketAddr::new(0, 0);
         self.socket.get_address(&mut address).map(|()| address.port_number())
     }
 
-    /// For a socket on which the kernel is to speak first from now on.
+    /// Gives up the socket, to receive the kernel's unsolicited messages on it.
     pub fn into_socket(self) -> Socket {
         self.socket
     }
@@ -90,7 +90,7 @@ impl Netlink {
             datagram.resize(start + message.buffer_len(), 0);
             message.serialize(&mut datagram[start..]);
         }
-        if datagram.len() > SURELY_FITS {
+        if datagram.len() > MIN_SEND_BUFFER {
             let len = i32::try_from(datagram.len()).unwrap_or(i32::MAX);
             let set =
                 |option| hip_syscalls::set_option(&self.socket, libc::SOL_SOCKET, option, len);

@@ -16,7 +16,7 @@ pub use self::rule::{Direction, Field, Rule, octets};
 use self::rule::{data, expression};
 use crate::netlink::Netlink;
 
-/// Their list must fit in one attribute.
+/// The list of elements must fit in one attribute.
 const ELEMENTS_PER_MESSAGE: usize = 256;
 
 /// A message with its flags. Those that are committed together take effect at once, or not at all.
@@ -43,7 +43,7 @@ pub struct Set {
     /// nft's types of the key's parts, which serve only for display.
     pub types: &'static [u32],
     pub key_len: u32,
-    /// After which an element goes. Without it, each element has a counter.
+    /// How long an element stays. Without it, each element has a counter.
     pub timeout: Option<Duration>,
 }
 
@@ -59,7 +59,7 @@ impl Table {
         (self.message(libc::NFT_MSG_NEWTABLE, |table| table), NLM_F_CREATE)
     }
 
-    /// Whether or not it exists.
+    /// It is no error if the table does not exist.
     pub fn delete(self) -> Vec<Change> {
         vec![self.create(), (self.message(libc::NFT_MSG_DELTABLE, |table| table), 0)]
     }
@@ -135,7 +135,7 @@ impl Table {
         self.elements(libc::NFT_MSG_NEWSETELEM, set, keys).map(|add| (add, NLM_F_CREATE)).collect()
     }
 
-    /// Each must be there.
+    /// Fails if an element is not in the set.
     pub fn remove_elements(self, set: Set, keys: &[Vec<u8>]) -> Vec<Change> {
         self.elements(libc::NFT_MSG_DELSETELEM, set, keys).map(|remove| (remove, 0)).collect()
     }

@@ -41,7 +41,7 @@ impl Coverage {
         let mut this = Self { prefixes, ..Self::default() };
         let mut bypassed = Vec::new();
         for (address, link) in on_link_addresses(inventory) {
-            bypassed.extend(this.judge_own_network(address, link));
+            bypassed.extend(this.classify_own_network(address, link));
         }
         // The administrator's own rule for a destination is the way to keep it out of the tunnel.
         let rules = inventory.rules().iter().filter(|rule| {
@@ -52,7 +52,7 @@ impl Coverage {
         let chosen: Vec<IpNet> = rules.filter_map(|rule| rule.selector.destination).collect();
         for (route, link) in inventory.foreign_routes() {
             if !chosen.iter().any(|network| network.contains(&route.network)) {
-                bypassed.extend(this.judge_route(route, link));
+                bypassed.extend(this.classify_route(route, link));
             }
         }
         bypassed.extend(chosen.iter().map(IpNet::trunc));
@@ -70,7 +70,7 @@ impl Coverage {
         let alias_network = settings.aliases.as_ref().map(|aliases| aliases.range.as_network());
         this.prefixes.extend(HIT_NETWORKS.into_iter().chain(alias_network).map(|own| (own, None)));
         if let Some(aliases) = &settings.aliases {
-            this.judge_aliases(aliases.range, inventory);
+            this.check_aliases(aliases.range, inventory);
         }
         this
     }
@@ -150,7 +150,7 @@ impl Coverage {
     }
 
     /// Returns the address's network if it bypasses the tunnel.
-    fn judge_own_network(&mut self, address: &Address, link: &Link) -> Option<IpNet> {
+    fn classify_own_network(&mut self, address: &Address, link: &Link) -> Option<IpNet> {
         let network = address.prefix.trunc();
         let enclosing = self.route_for(network).copied();
         let is_site_sized = network.prefix_len() >= if network.addr().is_ipv4() { 16 } else { 48 };
@@ -189,7 +189,7 @@ impl Coverage {
     }
 
     /// Returns the destination of another program's route if it bypasses the tunnel.
-    fn judge_route(&mut self, foreign: &Route, link: &Link) -> Option<IpNet> {
+    fn classify_route(&mut self, foreign: &Route, link: &Link) -> Option<IpNet> {
         let network = foreign.network;
         // The kernel's own are those of the host's addresses.
         let is_on_link = foreign.protocol == RouteProtocol::Kernel && link.kind != LinkKind::Vpn;
@@ -213,7 +213,7 @@ impl Coverage {
     }
 
     /// On a real network in their range, our own alias could be the router's address.
-    fn judge_aliases(&mut self, range: AliasRange, inventory: &Inventory) {
+    fn check_aliases(&mut self, range: AliasRange, inventory: &Inventory) {
         let clashes =
             |network: &IpNet| overlap(*network, range.as_network()) && !is_internet_route(*network);
         let mut own = inventory.outer_addresses().map(|(address, _)| address.prefix.trunc());

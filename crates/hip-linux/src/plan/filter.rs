@@ -113,7 +113,7 @@ fn from_routed(inputs: &Inputs<'_>) -> Vec<Rule> {
     rules.push(marked(rule(), SENT_IN_CLEAR).goto("pass"));
     rules.push(marked(rule(), ARRIVED_IN_CLEAR).direction(Original).goto("pass"));
     rules.extend(over(&shared, |rule| marked(rule, ARRIVED_IN_TUNNEL).direction(Reply).accept()));
-    // It must not pass for a part of a connection that runs through the tunnel.
+    // It must not be accepted as part of a connection that runs through the tunnel.
     rules.extend([rule().direction(Reply).drop(), marked(rule(), ARRIVED_IN_TUNNEL).drop()]);
     rules.extend(over(&shared, |rule| rule.goto("arrived_in_clear")));
     rules.extend(in_set(rule(), Field::source, SPECIFIC).map(Rule::drop));
@@ -153,7 +153,7 @@ fn to_routed(inputs: &Inputs<'_>) -> Vec<Rule> {
     }));
     rules.extend(in_set(rule(), Field::destination, SPECIFIC).map(Rule::drop));
 
-    // From our default route, other VPNs and the administrator's routing rules keep their traffic.
+    // Other VPNs and the administrator's routing rules take precedence over our default route.
     rules.extend(foreign_marks(inventory).into_iter().map(has_mark).map(sent_in_clear));
     let wide = inventory.foreign_routes().filter(|(route, _)| is_internet_route(route.network));
     let vpns = inventory.links().filter(|link| link.kind == LinkKind::Vpn);
@@ -214,7 +214,7 @@ fn masquerading(settings: &Settings) -> Vec<Rule> {
     vec![from().to_link(&settings.interface).accept(), udp, from().masquerade()]
 }
 
-/// The wider gap beside our own ports. A client on one of those would get what is meant for us.
+/// The widest range of ports that holds none of ours. A client on one of ours would get our packets.
 fn ports_for_clients(settings: &Settings) -> RangeInclusive<u16> {
     let ends = || settings.outer_ports.iter().flat_map(|ports| [*ports.start(), *ports.end()]);
     let below = 1024..=ends().min().unwrap_or(u16::MAX).saturating_sub(1);
@@ -229,7 +229,7 @@ pub(super) fn outer_packets(settings: &Settings, port: Field) -> impl Iterator<I
     ports.map(move |ports| udp(port, [*ports.start(), *ports.end()])).chain(raw)
 }
 
-/// Ends each of several matches in the same way.
+/// Gives several matches the same action.
 pub(super) fn over(matches: &[Rule], end: impl Fn(Rule) -> Rule) -> impl Iterator<Item = Rule> {
     matches.iter().cloned().map(end)
 }

@@ -1,7 +1,7 @@
 //! Forwarding for a gateway on a host that is no router.
 //!
 //! It is turned on link by link, so the host's own switch still tells whether someone else wants a
-//! router. Each such link gets a routing rule that ends all that is not for the tunnel. That rule is
+//! router. Each such link gets a routing rule that drops all that is not for the tunnel. That rule is
 //! also the record from which a later hipd, or `hipctl cleanup`, knows what to turn off.
 
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ pub(crate) struct Forwarding([BTreeSet<String>; 2]);
 type Read<'a> = &'a dyn Fn(&str) -> Option<u32>;
 
 impl Forwarding {
-    /// Adds what the kernel's rules have on record.
+    /// Adds the links that the kernel's routing rules name.
     pub(crate) fn learn(&mut self, inventory: &Inventory) {
         for rule in inventory.rules() {
             if is_own_rule(rule) && rule.priority == FORWARDING_PRIORITY {

@@ -5,13 +5,13 @@
 
 use std::net::IpAddr;
 
-use crate::nftables::{Change, Field, Hook, Rule, Table};
 use ipnet::IpNet;
 
 use super::filter::{outer_packets, over};
 use super::routing::suspended_aliases;
 use super::{HIT_NETWORKS, Inputs, TABLES};
 use crate::inventory::LinkKind;
+use crate::nftables::{Change, Field, Hook, Rule, Table};
 
 /// Before connection tracking, so that forgeries leave no trace there.
 const INBOUND: Hook = Hook { kind: "filter", number: libc::NF_INET_PRE_ROUTING, priority: -300 };

@@ -12,7 +12,6 @@ mod source_selection;
 
 use std::net::IpAddr;
 
-use crate::nftables::{Change, Rule as FilterRule, Table};
 use hip_wire::Hit;
 use ipnet::IpNet;
 
@@ -21,6 +20,7 @@ pub(crate) use self::filter::ARRIVED_IN_CLEAR;
 pub(crate) use self::forwarding::Forwarding;
 pub(crate) use self::routing::is_own_rule;
 use self::source_selection::SourceSelection;
+use crate::nftables::{Change, Rule as FilterRule, Table};
 use crate::rtnetlink::{Address, Route, Rule};
 use crate::{Inventory, SINK, Settings, TABLE_NAME, sysctl};
 
@@ -44,7 +44,7 @@ const REPLY_MARK: u32 = 0x0800_0000;
 pub(crate) struct Plan {
     /// The contents of each of [`TABLES`]. An empty one is not wanted.
     pub(crate) tables: [Vec<Change>; 3],
-    /// Those of hip0.
+    /// The addresses of hip0.
     pub(crate) addresses: Vec<Address>,
     pub(crate) routes: Vec<Route>,
     /// In the order in which to add them.
@@ -52,7 +52,7 @@ pub(crate) struct Plan {
     pub(crate) forwarding: Forwarding,
     /// Each key with its value.
     pub(crate) sysctls: Vec<(String, u32)>,
-    /// The switches that are on only while they are needed.
+    /// The sysctls that are on only while they are needed.
     pub(crate) temporary_sysctls: Vec<String>,
     pub(crate) warnings: Vec<String>,
 }
@@ -64,7 +64,7 @@ pub(crate) struct Features {
     pub(crate) nat: bool,
 }
 
-/// What a plan follows from.
+/// The inputs from which a plan is computed.
 pub(crate) struct Inputs<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) inventory: &'a Inventory,
@@ -130,7 +130,7 @@ impl Plan {
 }
 
 impl Features {
-    /// The rules that end a packet which `rule` matches, and tell its sender if they can.
+    /// Rules that reject what `rule` matches, or drop it if the kernel cannot reject.
     fn refuse(self, rule: FilterRule, table: Table) -> Vec<FilterRule> {
         if !self.reject {
             return vec![rule.drop()];

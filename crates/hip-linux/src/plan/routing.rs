@@ -18,7 +18,7 @@ const EARLY_PRIORITY: u32 = 50;
 /// Default routes come just before the main table's, so that the administrator's rules win.
 const LATE_PRIORITY: u32 = 32_000;
 pub(super) const FORWARDING_PRIORITY: u32 = LATE_PRIORITY + 3;
-/// The longest prefix that waits for the late rules.
+/// Routes with a prefix up to this length are looked up only by the late rules.
 const DEFAULT_ROUTE_LEN: u8 = 1;
 const TUNNEL_METRIC: u32 = 1024;
 const BLOCK_METRIC: u32 = LAST_RESORT_METRIC + 1;
@@ -143,7 +143,7 @@ pub(super) fn rules(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Rule> {
         if widest.is_some() || (is_ipv4 && settings.aliases.is_some()) {
             for (priority, lookup) in [(EARLY_PRIORITY, Some(early)), (LATE_PRIORITY, late)] {
                 let Some(lookup) = lookup else { continue };
-                // The way round the lookup must be there before the lookup is.
+                // The exceptions must be added before the lookup.
                 rules.push(rule(priority + 2, Selector::default(), Action::Nop));
                 let skip = |selector| rule(priority, selector, Action::Goto(priority + 2));
                 rules.extend(exceptions(inputs, is_ipv4).into_iter().map(skip));
@@ -160,7 +160,7 @@ pub(super) fn rules(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Rule> {
     rules
 }
 
-/// The packets that our table is not for. Outer packets are told by their protocol and port, so that
+/// The packets that our table is not for. Outer packets are matched by their protocol and port, so that
 /// their answers pass a strict reverse-path check even without nftables.
 fn exceptions(inputs: &Inputs<'_>, is_ipv4: bool) -> Vec<Selector> {
     let local = || Selector { input_link: Some("lo".into()), ..Selector::default() };

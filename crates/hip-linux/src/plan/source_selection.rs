@@ -10,9 +10,9 @@ use crate::sysctl;
 
 #[derive(Default)]
 pub(super) struct SourceSelection {
-    /// Then the host's other global address wins, as it would without us.
+    /// If ours are deprecated, the host's other global address is chosen, as it is without hipd.
     pub(super) deprecates_inner_addresses: bool,
-    /// With no such address, these confine the choice to the outgoing link.
+    /// If the host has no such address, these sysctls confine the choice to the outgoing link.
     pub(super) sysctls: Vec<String>,
 }
 

@@ -27,12 +27,12 @@ pub(crate) use self::rule::{Action, Rule, Selector};
 
 pub(crate) const MAIN_TABLE: u32 = libc::RT_TABLE_MAIN as u32;
 pub(crate) const OWN_TABLE: u32 = 10500;
-/// Of our routes and rules. systemd-networkd deletes those of any other protocol that it has not made.
+/// The protocol of our routes and rules. systemd-networkd deletes those of any other protocol that it has not made.
 pub(crate) const PROTOCOL: RouteProtocol = RouteProtocol::Kernel;
 
 pub struct Routing {
     netlink: Netlink,
-    /// Makes lookups those of our outer packets, which pass by the peers' routes.
+    /// A lookup with this protocol is routed like our outer packets, which bypass the peers' routes.
     outer_port: Option<u16>,
 }
 
@@ -151,7 +151,7 @@ impl Routing {
     }
 
     /// With no link-local address, the kernel sends no router solicitations on the link.
-    pub(crate) fn forgo_link_local_address(&mut self, index: u32) -> io::Result<()> {
+    pub(crate) fn disable_link_local_address(&mut self, index: u32) -> io::Result<()> {
         const ADDRESS_MODE: u16 = 8;
         const NONE: u8 = 1;
         let mode = Attributes::default().bytes(ADDRESS_MODE, &[NONE]);
@@ -169,7 +169,7 @@ impl Routing {
         self.netlink.request([(link, NLM_F_ACK)]).map(drop)
     }
 
-    /// Makes a cable from this namespace to another, with the same name at both ends.
+    /// Makes a veth pair from this namespace to another, with the same name at both ends.
     pub fn add_veth(&mut self, name: &str, other_namespace: BorrowedFd<'_>) -> io::Result<()> {
         const FAR_END: u16 = 1;
         let link = |attributes| LinkMessage {
