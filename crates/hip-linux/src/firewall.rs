@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::process::Command;
 
-use crate::nftables::{Attributes, Message, Nftables};
+use crate::netlink::{Attributes, Message};
+use crate::nftables::Nftables;
 
 use crate::TABLE_NAME;
 

@@ -62,7 +62,7 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
     };
     let path = context.config_path();
     let mut edit = Edit::open(context, &path)?;
-    edit.editor.add_peer(&change)?;
+    edit.editor().add_peer(&change)?;
     let (applied, note) = edit.apply(context)?;
     let report = json!({ "hit": hit.to_string(), "peer": name, "added": true, "applied": applied });
     context.report(&report, |_| {

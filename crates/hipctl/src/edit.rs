@@ -12,7 +12,7 @@ use hip_wire::Hit;
 use crate::context::Context;
 
 pub(crate) struct Edit {
-    pub(crate) editor: Editor,
+    editor: Editor,
     path: PathBuf,
     daemon: Option<Host>,
 }
@@ -26,6 +26,10 @@ impl Edit {
         Ok(Self { editor: Editor::open(path)?, path: path.into(), daemon })
     }
 
+    pub(crate) fn editor(&mut self) -> &mut Editor {
+        &mut self.editor
+    }
+
     pub(crate) fn own_hits(&self) -> Vec<Hit> {
         let config = self.editor.config();
         let stored = identity::load(&config.identity).ok().map(|identity| identity.hit());
@@ -35,7 +39,7 @@ impl Edit {
         stored.into_iter().chain(v1.map(|identity| identity.hit())).chain(running).collect()
     }
 
-    /// Saves it. Gives whether the daemon has applied it, and if not, a sentence on why.
+    /// Saves the file. Returns whether the daemon has applied it, and if not, a sentence that says why.
     pub(crate) fn apply(self, context: &Context) -> Result<(bool, String)> {
         for own in self.own_hits() {
             self.editor.config().check_own_hit(own)?;

@@ -77,8 +77,8 @@ fn edit(
 ) -> Result<()> {
     let path = context.config_path();
     let mut edit = Edit::open(context, &path)?;
-    change(&mut edit.editor)?;
-    let warnings = overlaps(edit.editor.config());
+    change(edit.editor())?;
+    let warnings = overlaps(edit.editor().config());
     let (applied, note) = edit.apply(context)?;
     let report = json!({ "peer": peer, "config": path, "applied": applied, "warnings": warnings });
     context.report(&report, |_| {

@@ -2,9 +2,7 @@
 
 pub(crate) mod socket_table;
 
-use hip_linux::netlink::LinkMessage;
-use hip_linux::netlink::split;
-use hip_linux::nftables::{Attributes, Message};
+use hip_linux::netlink::{Attributes, LinkMessage, Message, split};
 use hip_wire::UDP_PORT;
 use netlink_packet_core::{NetlinkDeserializable, NetlinkPayload};
 

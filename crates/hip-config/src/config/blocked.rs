@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use ipnet::IpNet;
 use toml_edit::{Array, ArrayOfTables, DocumentMut, Table, value};
 
-use super::{Config, parse, read_text};
+use super::{Config, read_text, section};
 use crate::files;
 
 impl Config {
@@ -28,8 +28,8 @@ impl Config {
     /// The copy that belongs to a config file which may have mistakes.
     pub fn load_blocked(config_path: &Path) -> Result<Self> {
         let text = read_text(config_path).unwrap_or_default();
-        let named = parse::top_value(&text, "identity");
-        let identity = named.and_then(|named| parse::file_path(&named, config_path).ok());
+        let named = section::top_value(&text, "identity");
+        let identity = named.and_then(|named| section::file_path(&named, config_path).ok());
         Self::load(&path_beside(&identity.unwrap_or(Self::default().identity)))
     }
 

@@ -40,7 +40,7 @@ impl Editor {
     pub fn open(path: &Path) -> Result<Self> {
         let file = TableFile::open(path, "config file", "peer")?;
         let config =
-            Config::parse(&file.text, path).context("the config file needs mending first")?;
+            Config::parse(file.text(), path).context("the config file needs mending first")?;
         Ok(Self { file, config })
     }
 
@@ -51,18 +51,18 @@ impl Editor {
     pub fn add_peer(&mut self, change: &PeerChange) -> Result<()> {
         self.check_unique(change, None)?;
         self.replace(self.file.with_added(|table| change.write_to(table))?)?;
-        self.spell_out_everything(self.config.peers.len() - 1, change)
+        self.write_explicit_allow(self.config.peers.len() - 1, change)
     }
 
     pub fn set_peer(&mut self, name_or_hit: &str, change: &PeerChange) -> Result<()> {
         let index = self.index_of(name_or_hit)?;
         self.check_unique(change, Some(index))?;
         self.replace(self.file.with_changed(index, |table| change.write_to(table))?)?;
-        self.spell_out_everything(index, change)
+        self.write_explicit_allow(index, change)
     }
 
     /// Removing `allow` is meant to allow everything, which for some peers is not the default.
-    fn spell_out_everything(&mut self, index: usize, change: &PeerChange) -> Result<()> {
+    fn write_explicit_allow(&mut self, index: usize, change: &PeerChange) -> Result<()> {
         let peer = &self.config.peers[index];
         let is_limited =
             peer.allow.is_some() || (self.config.gateway.is_some() && peer.gets_lease());
@@ -80,7 +80,7 @@ impl Editor {
 
     pub fn set_identity_v1(&mut self, path: &Path) -> Result<()> {
         let path = path.to_str().context("the path of the identity is not UTF-8 text")?;
-        let mut document: DocumentMut = self.file.text.parse()?;
+        let mut document: DocumentMut = self.file.text().parse()?;
         set(document.as_table_mut(), "identity_v1", Some(path.into()));
         self.replace(document.to_string())
     }
@@ -90,9 +90,9 @@ impl Editor {
     }
 
     fn replace(&mut self, text: String) -> Result<()> {
-        self.config = Config::parse(&text, &self.file.target)
+        self.config = Config::parse(&text, self.file.target())
             .context("this change would make the config file invalid")?;
-        self.file.text = text;
+        self.file.set_text(text);
         Ok(())
     }
 
@@ -123,49 +123,31 @@ impl Editor {
 
 impl PeerChange {
     fn write_to(&self, table: &mut Table) {
-        let addresses = self
-            .addresses
-            .as_ref()
-            .map(|all| all.iter().map(Address::to_string).collect::<Array>());
-        let values: [(&str, Option<Value>); 14] = [
-            ("name", self.name.as_ref().map(Value::from)),
-            ("hit", self.hit.map(|hit| hit.to_string().into())),
-            ("addresses", addresses.map(Value::from)),
-            ("persistent", self.persistent.map(Value::from)),
-            ("keepalive", self.keepalive.map(|keepalive| keepalive_name(keepalive).into())),
-            ("transport", self.transport.map(|transport| transport_name(transport).into())),
-            (
-                "allow",
-                self.allow
-                    .clone()
-                    .flatten()
-                    .map(|all| all.iter().map(AllowRule::to_string).collect::<Array>().into()),
-            ),
-            ("register", self.register.flatten().map(|service| service.to_string().into())),
-            ("via", self.via.as_ref().map(|names| names.iter().collect::<Array>().into())),
-            ("dns", self.dns.clone().flatten().map(Value::from)),
-            (
-                "routes",
-                self.routes
-                    .as_ref()
-                    .map(|all| all.iter().map(IpNet::to_string).collect::<Array>().into()),
-            ),
-            ("lease", self.lease.map(Value::from)),
-            ("forward", self.forward.map(Value::from)),
-            ("compat", self.compat.flatten().map(|compat| compat.to_string().into())),
-        ];
-        for (key, is_removed) in [
-            ("allow", self.allow == Some(None)),
-            ("register", self.register == Some(None)),
-            ("dns", self.dns == Some(None)),
-            ("compat", self.compat == Some(None)),
-        ] {
-            if is_removed {
-                set(table, key, None);
-            }
-        }
-        for (key, value) in values.into_iter().filter(|(_, value)| value.is_some()) {
-            set(table, key, value);
-        }
+        let mut write = |key, change: Option<Option<Value>>| {
+            change.into_iter().for_each(|value| set(table, key, value));
+        };
+        let flag = |flag: bool| Some(flag.into());
+        write("name", self.name.as_ref().map(text));
+        write("hit", self.hit.map(text));
+        write("addresses", self.addresses.as_deref().map(list));
+        write("persistent", self.persistent.map(flag));
+        write("keepalive", self.keepalive.map(keepalive_name).map(text));
+        write("transport", self.transport.map(transport_name).map(text));
+        write("allow", self.allow.as_ref().map(|rules| list(rules.as_ref()?)));
+        write("register", self.register.map(|service| text(service?)));
+        write("via", self.via.as_deref().map(list));
+        write("dns", self.dns.as_ref().map(|name| text(name.as_ref()?)));
+        write("routes", self.routes.as_deref().map(list));
+        write("lease", self.lease.map(flag));
+        write("forward", self.forward.map(flag));
+        write("compat", self.compat.map(|compat| text(compat?)));
     }
+}
+
+fn text(value: impl ToString) -> Option<Value> {
+    Some(value.to_string().into())
+}
+
+fn list(values: &[impl ToString]) -> Option<Value> {
+    Some(values.iter().map(ToString::to_string).collect::<Array>().into())
 }

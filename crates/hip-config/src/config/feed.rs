@@ -9,8 +9,7 @@ use anyhow::Context;
 use hip_wire::Hit;
 use zeroize::Zeroizing;
 
-use super::parse::file_path;
-use super::section::{ConfigError, Section, string};
+use super::section::{ConfigError, Section, file_path, string};
 use super::values::{Parsed, parse_duration, parse_hit};
 use crate::files;
 

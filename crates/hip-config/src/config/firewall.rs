@@ -8,10 +8,11 @@ use anyhow::{Context, Result};
 use hip_wire::UDP_PORT;
 
 use super::feed::{self, Feed};
-use super::parse::{file_path, listener};
-use super::section::{ConfigError, Section, Source, boolean, integer, string};
+use super::section::{
+    ConfigError, Section, Source, boolean, file_path, integer, listener, string, top_value,
+};
 use super::values::{Parsed, choose, parse_duration};
-use super::{Confine, Ports, confine, ports, read_text};
+use super::{Confine, Ports, allow, confine, read_text};
 
 pub const DEFAULT_FIREWALL_PATH: &str = "/etc/hipd/hipfw.toml";
 pub const DEFAULT_FIREWALL_SOCKET: &str = "/run/hipd/hipfw.sock";
@@ -59,7 +60,7 @@ impl FirewallConfig {
 
     /// Whether a file is meant for hipfw and not for hipd, even if it has mistakes.
     pub fn is_in(path: &Path) -> bool {
-        read_text(path).is_ok_and(|text| super::parse::top_value(&text, "clients").is_some())
+        read_text(path).is_ok_and(|text| top_value(&text, "clients").is_some())
     }
 
     pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
@@ -71,7 +72,7 @@ impl FirewallConfig {
         let mut config = Self {
             clients: Vec::new(),
             dmz: legacy(&top)?,
-            allow: ports::allow(&top)?.unwrap_or_default(),
+            allow: allow::rules(&top)?.unwrap_or_default(),
             port: UDP_PORT,
             verification: verification(&top)?,
             idle_timeout: Duration::from_secs(20 * 60),

@@ -1,6 +1,7 @@
 //! The files that people write. This one is hipd's config, whose keys docs/configuration.md describes.
 
 mod aliases;
+mod allow;
 mod blocked;
 mod confine;
 mod edit;
@@ -9,7 +10,6 @@ mod firewall;
 mod gateway;
 mod parse;
 mod peers;
-mod ports;
 mod section;
 mod subscribers;
 mod table_file;
@@ -175,7 +175,7 @@ impl Config {
 
     /// The control socket that a file names, even if the rest of it has mistakes.
     pub fn socket_named_in(path: &Path) -> Option<PathBuf> {
-        parse::file_path(&parse::top_value(&read_text(path).ok()?, "socket")?, path).ok()
+        section::file_path(&section::top_value(&read_text(path).ok()?, "socket")?, path).ok()
     }
 
     pub fn check_own_hit(&self, own: Hit) -> Result<()> {

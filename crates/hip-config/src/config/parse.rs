@@ -1,16 +1,15 @@
 //! From the file's keys to a [`Config`].
 
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hip_wire::{Accept, Chacha20, DhGroup, Difficulty, EspSuite, HipCipher};
-use toml_edit::{DocumentMut, Item, Value};
+use toml_edit::Value;
 
-use super::section::{ConfigError, Section, Source, boolean, integer, string};
+use super::section::{ConfigError, Section, Source, boolean, file_path, integer, listener, string};
 use super::values::{self, Parsed, choose};
 use super::{
-    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, chacha20_for_this_processor,
-    feed, gateway, peers, ports,
+    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, allow,
+    chacha20_for_this_processor, feed, gateway, peers,
 };
 
 const TOP_KEYS: &[&str] = &[
@@ -93,7 +92,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         ];
         choose(&number_or_string(value)?, &choices)
     })?;
-    (config.confine, config.allow) = (Confine::parse(&top)?, ports::allow(&top)?);
+    (config.confine, config.allow) = (Confine::parse(&top)?, allow::rules(&top)?);
     server(&top, &mut config)?;
 
     let protocol = &mut config.protocol;
@@ -128,16 +127,6 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     }
     config.peers = peers::parse(&top.tables("peer", peers::KEYS)?, &config)?;
     Ok(config)
-}
-
-/// Reads line by line, so that a syntax error does not hide the key. A broken value reads as false.
-pub(super) fn top_value(text: &str, key: &str) -> Option<Value> {
-    let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
-    top.filter_map(|line| line.split_once('=')).find_map(|(written, value)| {
-        let is_meant = written.trim().trim_matches(['"', '\'']).eq_ignore_ascii_case(key);
-        let line = format!("key ={value}").parse::<DocumentMut>().unwrap_or_default();
-        is_meant.then(|| line.get("key").and_then(Item::as_value).cloned().unwrap_or(false.into()))
-    })
 }
 
 fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), ConfigError> {
@@ -225,14 +214,6 @@ fn number_or_string(value: &Value) -> Parsed<String> {
     value.as_integer().map_or_else(|| string(value).map(str::to_owned), |n| Ok(n.to_string()))
 }
 
-pub(super) fn file_path(value: &Value, config_path: &Path) -> Parsed<PathBuf> {
-    let text = Some(string(value)?).filter(|text| !text.trim().is_empty() && !text.contains('\0'));
-    Ok(config_path
-        .parent()
-        .unwrap_or(Path::new(""))
-        .join(text.ok_or("expected the path of a file")?))
-}
-
 fn interface(value: &Value) -> Parsed<Option<String>> {
     let is_name = |name: &str| {
         let allowed =
@@ -261,13 +242,4 @@ fn uplink(pattern: &str, value: &Value) -> Parsed<Option<i16>> {
         Some(is_used) => Ok(is_used.then_some(0)),
         None => integer(value, -1000..=1000).map(Some).map_err(|error| error + ", or false"),
     }
-}
-
-pub(super) fn listener(value: &Value) -> Parsed<SocketAddr> {
-    let text = string(value)?.trim();
-    let address =
-        text.to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse::<SocketAddr>().ok();
-    let address = address.filter(|address| address.port() != 0);
-    address
-        .ok_or_else(|| format!("{text:?} is not an IP address with a port, such as 127.0.0.1:9139"))
 }

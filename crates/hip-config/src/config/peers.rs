@@ -6,8 +6,8 @@ use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, string};
 use super::{
-    Address, AliasRange, AllowRule, Config, Destination, MAX_ADDRESSES, Peer, is_internet_route,
-    parse_network, ports, values,
+    Address, AliasRange, AllowRule, Config, Destination, MAX_ADDRESSES, Peer, allow,
+    is_internet_route, parse_network, values,
 };
 
 pub(super) const KEYS: &[&str] = &[
@@ -100,7 +100,7 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
         keepalive: Keepalive::Auto,
         transport: if compat == Some(Compat::Cutehip) { Transport::Raw } else { Transport::Udp },
         compat,
-        allow: ports::allow(section)?,
+        allow: allow::rules(section)?,
         register: None,
         via: Vec::new(),
         servers: Vec::new(),

@@ -1,9 +1,10 @@
 //! Reading TOML tables so that every error has its file, line and key.
 
+use std::net::SocketAddr;
 use std::ops::{Range, RangeInclusive};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use toml_edit::{Document, Item, TableLike, Value};
+use toml_edit::{Document, DocumentMut, Item, TableLike, Value};
 
 use super::values::Parsed;
 
@@ -245,5 +246,32 @@ where
         .filter(|number| range.contains(number));
     number.ok_or_else(|| {
         format!("expected a whole number from {} to {}, without quotes", range.start(), range.end())
+    })
+}
+
+pub(super) fn file_path(value: &Value, config_path: &Path) -> Parsed<PathBuf> {
+    let text = Some(string(value)?).filter(|text| !text.trim().is_empty() && !text.contains('\0'));
+    Ok(config_path
+        .parent()
+        .unwrap_or(Path::new(""))
+        .join(text.ok_or("expected the path of a file")?))
+}
+
+pub(super) fn listener(value: &Value) -> Parsed<SocketAddr> {
+    let text = string(value)?.trim();
+    let address =
+        text.to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse::<SocketAddr>().ok();
+    let address = address.filter(|address| address.port() != 0);
+    address
+        .ok_or_else(|| format!("{text:?} is not an IP address with a port, such as 127.0.0.1:9139"))
+}
+
+/// Reads line by line, so that a syntax error does not hide the key. A broken value reads as false.
+pub(super) fn top_value(text: &str, key: &str) -> Option<Value> {
+    let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
+    top.filter_map(|line| line.split_once('=')).find_map(|(written, value)| {
+        let is_meant = written.trim().trim_matches(['"', '\'']).eq_ignore_ascii_case(key);
+        let line = format!("key ={value}").parse::<DocumentMut>().unwrap_or_default();
+        is_meant.then(|| line.get("key").and_then(Item::as_value).cloned().unwrap_or(false.into()))
     })
 }

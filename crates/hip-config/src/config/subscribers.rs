@@ -62,7 +62,7 @@ impl SubscriberFile {
         let (mut file, subscribers) = Self::open(path)?;
         let same_name = subscribers.0.iter().position(|old| old.is_named(&new.name));
         let same_hit = subscribers.0.iter().position(|old| old.hit == new.hit);
-        file.text = match (same_name, same_hit) {
+        let text = match (same_name, same_hit) {
             (None, None) => file.with_added(|table| new.write_to(table))?,
             (Some(index), _) if same_name == same_hit => {
                 file.with_changed(index, |table| new.write_to(table))?
@@ -70,7 +70,8 @@ impl SubscriberFile {
             (Some(_), _) => bail!("{} is subscribed with another HIT; remove that first", new.name),
             (None, Some(index)) => bail!("{} already has this HIT", subscribers.0[index].name),
         };
-        Self::parse(&file.text, path).context("this change would make the policy file invalid")?;
+        Self::parse(&text, path).context("this change would make the policy file invalid")?;
+        file.set_text(text);
         file.save(0o600).map(|()| same_hit.is_some())
     }
 
@@ -82,14 +83,14 @@ impl SubscriberFile {
         let index = index.with_context(|| {
             format!("there is no subscriber {name_or_hit:?} in {}", path.display())
         })?;
-        file.text = file.without(index)?;
+        file.set_text(file.without(index)?);
         file.save(0o600).map(|()| subscribers.0.swap_remove(index))
     }
 
     fn open(path: &Path) -> Result<(TableFile, Self)> {
         let file = TableFile::open(path, KIND, "subscriber")?;
         let subscribers =
-            Self::parse(&file.text, path).context("the policy file needs mending first")?;
+            Self::parse(file.text(), path).context("the policy file needs mending first")?;
         Ok((file, subscribers))
     }
 }

@@ -13,9 +13,9 @@ use crate::files;
 /// One edit. Other editors of the same folder wait until this one is dropped.
 pub(super) struct TableFile {
     /// With links followed, so that a link is not replaced by a file.
-    pub(super) target: PathBuf,
+    target: PathBuf,
     /// With LF line ends, whatever the file has.
-    pub(super) text: String,
+    text: String,
     /// What messages call the file.
     kind: &'static str,
     /// The key of the list.
@@ -38,6 +38,18 @@ impl TableFile {
         };
         let (uses_crlf, text) = (text.contains("\r\n"), text.replace("\r\n", "\n"));
         Ok(Self { target, text, kind, key, uses_crlf, _lock: lock })
+    }
+
+    pub(super) fn target(&self) -> &Path {
+        &self.target
+    }
+
+    pub(super) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(super) fn set_text(&mut self, text: String) {
+        self.text = text;
     }
 
     /// The text with one more table at its end.

@@ -6,8 +6,7 @@ use std::io;
 
 use netlink_packet_core::{NetlinkDeserializable, NetlinkHeader, NetlinkSerializable};
 
-use crate::netlink::Netlink;
-use crate::nftables::Attributes;
+use super::{Attributes, Netlink};
 
 /// Of `ifinfomsg`.
 const HEADER_LEN: usize = 16;
@@ -46,7 +45,7 @@ impl LinkMessage {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let header = [0, self.index, self.flags, self.flags].map(u32::to_ne_bytes);
-        [header.as_flattened(), &self.attributes.clone().into_bytes()].concat()
+        [header.as_flattened(), self.attributes.as_bytes()].concat()
     }
 }
 

@@ -1,7 +1,9 @@
 //! Blocking netlink requests. The kernel answers each before the send returns.
 
+mod attributes;
 mod link;
 mod monitor;
+mod netfilter;
 
 use std::io;
 
@@ -11,8 +13,10 @@ use netlink_packet_core::{
 };
 use netlink_sys::{Socket, SocketAddr};
 
+pub use self::attributes::Attributes;
 pub use self::link::LinkMessage;
 pub use self::monitor::{Monitor, Notification};
+pub use self::netfilter::Message;
 
 /// The kernel refuses a datagram that is longer than the send buffer, which has at least this.
 const MIN_SEND_BUFFER: usize = 64 * 1024;

@@ -11,8 +11,7 @@ use netlink_packet_core::NetlinkPayload;
 use netlink_sys::Socket;
 use netlink_sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE};
 
-use crate::netlink;
-use crate::nftables::Message;
+use super::{Message, split};
 
 const NETWORK_GROUPS: [u32; 9] = [
     RTNLGRP_LINK,
@@ -84,7 +83,7 @@ impl Monitor {
     fn receive(&self) -> io::Result<Option<Notification>> {
         let (datagram, _) = self.socket.recv_from_full()?;
         let is_relevant = self.table.is_none_or(|(name, own_port)| {
-            netlink::split::<Message>(&datagram).any(|message| {
+            split::<Message>(&datagram).any(|message| {
                 let NetlinkPayload::InnerMessage(inner) = message.payload else { return false };
                 // Each kind of message has its table's name first.
                 message.header.port_number != own_port

@@ -1,6 +1,6 @@
-//! nftables by netlink, so that the daemons need neither the nft program nor a C library.
+//! nftables by netlink, so that the daemons need neither the nft program nor a C library. The
+//! attributes' numbers are those of linux/netfilter/nf_tables.h.
 
-mod message;
 mod rule;
 
 use std::io;
@@ -11,10 +11,9 @@ use std::time::Duration;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP};
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
-pub use self::message::{Attributes, Message};
 pub use self::rule::{Direction, Field, Rule, octets};
 use self::rule::{data, expression};
-use crate::netlink::Netlink;
+use crate::netlink::{Attributes, Message, Netlink};
 
 /// The list of elements must fit in one attribute.
 const ELEMENTS_PER_MESSAGE: usize = 256;

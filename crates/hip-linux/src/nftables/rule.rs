@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use ipnet::IpNet;
 
-use super::Attributes;
+use crate::netlink::Attributes;
 
 const LIST_ELEMENT: u16 = 1;
 const VERDICT_REGISTER: u32 = libc::NFT_REG_VERDICT as u32;

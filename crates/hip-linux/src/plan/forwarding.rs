@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::routing::FORWARDING_PRIORITY;
+use super::priority::FORWARDING_PRIORITY;
 use super::{Inputs, is_own_rule};
 use crate::{Inventory, sysctl};
 

@@ -7,6 +7,7 @@ mod coverage;
 mod filter;
 mod forwarding;
 mod guard;
+mod priority;
 mod routing;
 mod source_selection;
 
@@ -18,7 +19,7 @@ use ipnet::IpNet;
 pub use self::coverage::{Coverage, local_networks};
 pub(crate) use self::filter::ARRIVED_IN_CLEAR;
 pub(crate) use self::forwarding::Forwarding;
-pub(crate) use self::routing::is_own_rule;
+pub(crate) use self::priority::is_own_rule;
 use self::source_selection::SourceSelection;
 use crate::nftables::{Change, Rule as FilterRule, Table};
 use crate::rtnetlink::{Address, Route, Rule};

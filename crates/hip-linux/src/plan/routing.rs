@@ -4,20 +4,13 @@ use std::net::IpAddr;
 
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 use ipnet::IpNet;
-use netlink_packet_route::route::RouteProtocol;
 
+use super::priority::{EARLY_PRIORITY, FORWARDING_PRIORITY, LATE_PRIORITY};
 use super::{Forwarding, HIT_NETWORKS, Inputs, REPLY_MARK};
 use crate::inventory::LAST_RESORT_METRIC;
-use crate::rtnetlink::{
-    Action, Address, MAIN_TABLE, OWN_TABLE, PROTOCOL, Route, Rule, Selector, Target,
-};
+use crate::rtnetlink::{Action, Address, MAIN_TABLE, OWN_TABLE, Route, Rule, Selector, Target};
 use crate::{BYPASS_MARK, Inventory, SINK, Tunnel};
 
-/// Ahead of other VPNs' rules. `ip rule add` counts down from the first rule, so this leaves it room.
-const EARLY_PRIORITY: u32 = 50;
-/// Default routes come just before the main table's, so that the administrator's rules win.
-const LATE_PRIORITY: u32 = 32_000;
-pub(super) const FORWARDING_PRIORITY: u32 = LATE_PRIORITY + 3;
 /// Routes with a prefix up to this length are looked up only by the late rules.
 const DEFAULT_ROUTE_LEN: u8 = 1;
 const TUNNEL_METRIC: u32 = 1024;
@@ -26,14 +19,6 @@ const IPV4_HEADER_LEN: u16 = 20;
 const IPV6_HEADER_LEN: u16 = 40;
 const IPV6_MIN_MTU: u16 = 1280;
 pub(super) const DHCP_PORTS: [u16; 2] = [67, 68];
-
-pub(crate) fn is_own_rule(rule: &Rule) -> bool {
-    let is_at_our_priority = (EARLY_PRIORITY..=EARLY_PRIORITY + 2).contains(&rule.priority)
-        || (LATE_PRIORITY..=FORWARDING_PRIORITY).contains(&rule.priority);
-    // An earlier release that was killed has left its rules with HIP's number as their protocol.
-    (rule.protocol == PROTOCOL && is_at_our_priority)
-        || rule.protocol == RouteProtocol::Other(HIP_PROTOCOL)
-}
 
 /// The MTU for packets whose own IP header travels too.
 pub(super) fn routed_mtu(tunnel: &Tunnel) -> u16 {

@@ -9,9 +9,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use crate::netlink::LinkMessage;
-use crate::netlink::Netlink;
-use crate::nftables::Attributes;
+use crate::netlink::{Attributes, LinkMessage, Netlink};
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use netlink_packet_route::AddressFamily;

@@ -53,12 +53,12 @@ pub(super) fn import(
 ) -> Result<()> {
     let path = context.config_path();
     // Opening a config file makes its folder, which a dry run must not.
-    let stand_in = (dry_run && !path.exists()).then(tempfile::tempdir).transpose()?;
-    let opened = stand_in.as_ref().map_or(path.clone(), |folder| folder.path().join("hipd.toml"));
+    let scratch = (dry_run && !path.exists()).then(tempfile::tempdir).transpose()?;
+    let opened = scratch.as_ref().map_or(path.clone(), |folder| folder.path().join("hipd.toml"));
     let mut edit = Edit::open(context, &opened)?;
 
-    let config = edit.editor.config();
     let own = edit.own_hits();
+    let config = edit.editor().config();
     let configured: Vec<_> = config.peers.iter().map(|peer| (&*peer.name, peer.hit)).collect();
     let Plan { new, present, skipped } = Plan::new(entries, &configured, &own);
     let warnings = warnings(format, &new);
@@ -82,7 +82,7 @@ pub(super) fn import(
             compat: compat.map(Some),
             ..PeerChange::default()
         };
-        edit.editor.add_peer(&change).with_context(|| {
+        edit.editor().add_peer(&change).with_context(|| {
             format!("nothing is imported, because of line {line} of {}", file.display())
         })?;
         let addresses = addresses.iter().map(Address::to_string).collect();

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use hip_linux::netlink::{self, Netlink};
-use hip_linux::nftables::{Attributes, Message};
+use hip_linux::netlink::{self, Attributes, Message, Netlink};
 use hip_syscalls::Readable;
 use libc::{NFULA_CFG_CMD, NFULA_CFG_MODE, NFULA_CFG_QTHRESH};
 use netlink_packet_core::{NLM_F_ACK, NetlinkPayload};

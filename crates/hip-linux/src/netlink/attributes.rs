@@ -1,14 +1,6 @@
-//! Netfilter's netlink messages, whose numbers are big-endian. The constants are those of
-//! linux/netfilter/nf_tables.h.
+//! Lists of netlink attributes. Numbers are big-endian, as netfilter has them.
 
-use std::io;
-
-use netlink_packet_core::{
-    DefaultNla, Emitable, NLA_F_NESTED, NetlinkDeserializable, NetlinkHeader, NetlinkSerializable,
-    NlasIterator,
-};
-
-const HEADER_LEN: usize = 4;
+use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NlasIterator};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attributes(Vec<u8>);
@@ -49,6 +41,10 @@ impl Attributes {
         self.all(kind).next()
     }
 
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
     pub fn into_bytes(self) -> Vec<u8> {
         self.0
     }
@@ -59,41 +55,5 @@ impl Attributes {
 
     pub fn to_number(&self) -> u64 {
         self.0.iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Message {
-    /// The subsystem in the high byte.
-    pub kind: u16,
-    pub family: u8,
-    pub resource: u16,
-    pub attributes: Attributes,
-}
-
-impl NetlinkSerializable for Message {
-    fn message_type(&self) -> u16 {
-        self.kind
-    }
-
-    fn buffer_len(&self) -> usize {
-        HEADER_LEN + self.attributes.0.len()
-    }
-
-    fn serialize(&self, buffer: &mut [u8]) {
-        let [high, low] = self.resource.to_be_bytes();
-        buffer[..HEADER_LEN].copy_from_slice(&[self.family, 0, high, low]);
-        buffer[HEADER_LEN..self.buffer_len()].copy_from_slice(&self.attributes.0);
-    }
-}
-
-impl NetlinkDeserializable for Message {
-    type Error = io::Error;
-
-    fn deserialize(header: &NetlinkHeader, payload: &[u8]) -> io::Result<Self> {
-        let (&[family, _, high, low], rest) =
-            payload.split_first_chunk().ok_or(io::ErrorKind::UnexpectedEof)?;
-        let (kind, resource) = (header.message_type, u16::from_be_bytes([high, low]));
-        Ok(Self { kind, family, resource, attributes: Attributes(rest.to_vec()) })
     }
 }

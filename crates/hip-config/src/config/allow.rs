@@ -7,7 +7,7 @@ use super::section::{ConfigError, Section};
 const MAX_RULES: usize = 64;
 
 /// `None` if the key is absent.
-pub(super) fn allow<T: FromStr<Err = String> + PartialEq>(
+pub(super) fn rules<T: FromStr<Err = String> + PartialEq>(
     section: &Section<'_>,
 ) -> Result<Option<Vec<T>>, ConfigError> {
     let mut rules = section.get("allow", |_| Ok(Vec::new()))?;
