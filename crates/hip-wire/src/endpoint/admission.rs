@@ -58,7 +58,7 @@ impl Endpoint {
         let peer = packet.sender();
         let account = self.associations.get(&peer).and_then(|association| {
             let source = association.guest_of.filter(|_| !self.peers.contains_key(&peer))?;
-            association.session.as_ref()?.channel.verify_mac(packet).ok()?;
+            association.session.as_ref()?.channel().verify_mac(packet).ok()?;
             Some(match self.is_known(peer) {
                 true => Account::Subscribers(source),
                 false => Account::Source { source, is_known: false },

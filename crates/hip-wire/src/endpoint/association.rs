@@ -13,7 +13,7 @@ use super::handshake::CloneDetector;
 use super::handshake::Dial;
 use super::host::Host;
 use super::notify;
-use super::session::{Session, Verdict, read_locators};
+use super::session::{Outcome, Session};
 use super::timing::SourceKey;
 use super::{CloseReason, Event, PeerConfig, Received, Stage, State};
 use crate::codec::packet::{Packet, PacketType};
@@ -99,11 +99,14 @@ impl Association {
     }
 
     pub(super) fn trusted_address(&self) -> Option<IpAddr> {
-        self.session.as_ref().filter(|_| self.is_trusted).map(|session| session.origin().ip())
+        self.session
+            .as_ref()
+            .filter(|_| self.is_trusted)
+            .map(|session| session.path().origin().ip())
     }
 
     pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
-        let session = self.session.as_ref().map(|session| &session.channel.identity);
+        let session = self.session.as_ref().map(|session| &session.channel().identity);
         let closing = self.closing.as_ref().map(|closing| &closing.channel.identity);
         session.or(closing).or(self.dial.peer_identity())
     }
@@ -141,13 +144,12 @@ impl Association {
             }
             self.last_path = None;
         }
-        let committed_to = self.session.as_ref().and_then(|session| session.committed_to);
-        let cannot_register = config.register.is_some()
-            && self.session.as_ref().is_some_and(|session| session.uses_ice());
-        if cannot_register
-            || self.config.compat != config.compat
-            || committed_to.zip(config.register).is_some_and(|(old, new)| old != new)
-        {
+        let cannot_register = self
+            .session
+            .as_ref()
+            .zip(config.register)
+            .is_some_and(|(session, service)| !session.can_register(service));
+        if cannot_register || self.config.compat != config.compat {
             self.close(host, CloseReason::Requested);
         }
         self.config = config;
@@ -165,43 +167,33 @@ impl Association {
         match self
             .session
             .as_mut()
-            .filter(|holder| holder.is_responsive() && holder.origin() != path.origin())
+            .filter(|holder| holder.is_responsive() && holder.path().origin() != path.origin())
         {
             Some(holder) if self.clones.is_contested(host.now) => {
-                holder.probe_soon(host);
+                holder.probe_quickly(host);
                 Err(DropReason::Cloned)
             }
             _ => Ok(()),
         }
     }
 
-    /// Replaces whatever went before. `last` is the peer's I2 or R2, and `r2` our answer to an I2.
+    /// Replaces whatever went before. `last` is the peer's I2 or R2.
     pub(super) fn establish(
         &mut self,
         host: &mut Host,
         session: (Box<Session>, SaKeys),
         last: &Packet<'_>,
-        r2: Option<&[u8]>,
     ) {
         let (mut session, outbound) = session;
         self.dial.stop(host);
         if let Some(old) = self.session.take() {
-            self.clones.note_takeover(host.now, old.origin(), session.origin());
-            old.withdraw_path(host);
+            self.clones.note_takeover(host.now, old.path().origin(), session.path().origin());
+            old.path().route().withdraw(host, self.peer);
             old.end(host);
         }
         self.abandon_closing(host);
         (self.spent_serial, self.is_trusted) = (host.defence.puzzle_serial(), true);
-        let path = session.verified_path();
-        match r2 {
-            Some(r2) => host.events.send(self.peer, path, r2),
-            None => session.take_verdict(host, last, path, true),
-        }
-        session.start_sending(host, outbound);
-        // Locators that we cannot use are no reason to undo the exchange.
-        if let Ok(Some(set)) = read_locators(last) {
-            session.take_first_locators(host, &set);
-        }
+        session.start(host, outbound, last);
         self.session = Some(session);
     }
 
@@ -230,7 +222,7 @@ impl Association {
             PacketType::R2 => {
                 let (sent, peer_spi) = self.dial.handle_r2(host, packet)?;
                 let session = Session::open(host, sent.agreement, peer_spi, None)?;
-                self.establish(host, session, packet, None);
+                self.establish(host, session, packet);
                 for (path, bytes) in sent.early_checks {
                     // Each stands for itself, and none undoes the exchange.
                     Packet::parse(&bytes).map(|check| self.handle_packet(host, &check, path)).ok();
@@ -303,7 +295,7 @@ impl Association {
         let busy_until = earliest([
             self.dial.deadline(host.now),
             self.closing.as_ref().and_then(|closing| closing.deadline()),
-            self.session.as_ref().and_then(|session| session.deadline(host, &self.config)),
+            self.session.as_ref().and_then(|session| session.next_deadline(host, &self.config)),
         ]);
         let is_vacant = busy_until.is_none() && self.session.is_none();
         self.forget_at = is_vacant.then(|| self.forget_at.unwrap_or(host.now + LINGER));
@@ -334,21 +326,21 @@ impl Association {
     fn advance_session(&mut self, host: &mut Host) {
         match self.session.as_mut().and_then(|session| session.advance(host, &self.config)) {
             None => {}
-            Some(Verdict::Retrying) => self.dial.postpone(host, RECOVERY_PAUSE),
-            Some(Verdict::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
-            Some(Verdict::Unresponsive) => {}
-            Some(Verdict::Replace(reason)) => {
+            Some(Outcome::Retrying) => self.dial.postpone(host, RECOVERY_PAUSE),
+            Some(Outcome::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
+            Some(Outcome::Unresponsive) => {}
+            Some(Outcome::Replace(reason)) => {
                 self.end_session(host, reason);
                 self.start_dial(host);
             }
-            Some(Verdict::KeysExpired) => {
+            Some(Outcome::KeysExpired) => {
                 let is_dialing = !self.dial.is_idle();
                 self.end_session(host, CloseReason::KeysExpired);
                 if !is_dialing {
                     self.start_dial(host);
                 }
             }
-            Some(Verdict::NoPath) => {
+            Some(Outcome::NoPath) => {
                 if let Some(session) = &self.session {
                     let failed =
                         Notification { kind: NotifyType::CONNECTIVITY_CHECKS_FAILED, data: &[] };
@@ -356,10 +348,10 @@ impl Association {
                 }
                 self.close(host, CloseReason::NoPath);
             }
-            Some(Verdict::Expired(CloseReason::Lost)) => {
+            Some(Outcome::Expired(CloseReason::Lost)) => {
                 _ = self.end_session(host, CloseReason::Lost)
             }
-            Some(Verdict::Expired(reason)) => _ = self.close(host, reason),
+            Some(Outcome::Expired(reason)) => _ = self.close(host, reason),
         }
     }
 
@@ -386,7 +378,9 @@ impl Association {
         let session = self.session.as_deref();
         let last = session.map(Session::verified_path).or(self.last_path);
         // Raw IP does not pass a NAT, which is where a move to a private address may have led.
-        let in_nat = session.filter(|session| session.has_moved()).map(Session::verified_path);
+        let in_nat = session
+            .filter(|session| session.path().route().previous().is_some())
+            .map(Session::verified_path);
         let in_nat = in_nat
             .filter(|path| path.transport == Transport::Raw && path.local.is_some_and(is_private));
         let over_udp = in_nat.into_iter().flat_map(move |path| {
@@ -396,7 +390,7 @@ impl Association {
                 (path.remote.ip(), UDP_PORT).into(),
             )])
         });
-        let spares = session.into_iter().flat_map(Session::spare_paths);
+        let spares = session.into_iter().flat_map(|session| session.path().dial_paths());
         configured(self.config.transport)
             .chain(last)
             .chain(over_udp)
@@ -430,7 +424,7 @@ impl Association {
     ) -> Option<(Channel, Vec<Path>)> {
         let session = self.session.take()?;
         let path = session.verified_path();
-        let mut paths = session.signalling_paths(host);
+        let mut paths = session.path().close_paths(host);
         paths.retain(|&other| other != path);
         paths.insert(0, path);
         if session.seeks_first_path() {
@@ -442,7 +436,7 @@ impl Association {
                 if has_failed { Failure::NoPath } else { Failure::Cancelled },
             );
         }
-        self.closed_at_address = Some(session.origin().ip());
+        self.closed_at_address = Some(session.path().origin().ip());
         let channel = session.end(host);
         self.last_path = Some(path);
         host.events.push(Event::Closed { peer: self.peer, reason });
@@ -472,7 +466,7 @@ impl Association {
                 self.end_session(host, CloseReason::ByPeer);
                 (ack, channel)
             } else if let Some(session) = &self.session {
-                let ack = close::acknowledge(host, &session.channel, packet)?;
+                let ack = close::acknowledge(host, session.channel(), packet)?;
                 (ack, self.end_session(host, CloseReason::ByPeer).map(|(channel, _)| channel))
             } else {
                 return self

@@ -12,7 +12,7 @@ use crate::crypto::{Cipher, CryptoError, Hash};
 use crate::{DropReason, Error, Hit, HostIdentity, Keymat, Profile, Secret};
 
 /// The four HIP keys at the start of KEYMAT (RFC 7401 §6.5).
-pub(super) struct HipKeys {
+pub(crate) struct HipKeys {
     pub(super) profile: Profile,
     /// RHASH: the Responder's hash.
     pub(super) hash: &'static dyn Hash,
@@ -95,7 +95,7 @@ impl HipKeys {
 }
 
 /// The authenticated way to one peer.
-pub(super) struct Channel {
+pub(crate) struct Channel {
     pub(super) peer: Hit,
     pub(super) identity: HostIdentity,
     pub(super) keys: HipKeys,
@@ -135,7 +135,7 @@ impl Channel {
 pub(super) const LONGEST_NONCE: usize = 64;
 
 /// The echo requests of a packet, which its reply must answer (RFC 7401 §5.2.20, §5.2.21).
-pub(super) struct Echoes {
+pub(crate) struct Echoes {
     signed: Option<Vec<u8>>,
     unsigned: Vec<Vec<u8>>,
 }

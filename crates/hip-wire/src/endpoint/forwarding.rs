@@ -50,14 +50,14 @@ impl Endpoint {
         let session = self.associations.get_mut(&client).and_then(|client| client.session.as_mut());
         let session = session.ok_or(DropReason::NotRegistered)?;
         let path = session.verified_path();
-        let grant = session.grant.as_mut().ok_or(DropReason::NotRegistered)?;
+        let grant = session.grant_mut().ok_or(DropReason::NotRegistered)?;
         let is_relayed = match arrival.relay_port {
             Some(port) if grant.port() == Some(port) => true,
             Some(_) => return Err(DropReason::NotRegistered),
             None => arrival.transport == Transport::Udp && grant.has(RegType::RELAY_UDP_HIP),
         };
-        let mut charge = |grant: &mut Grant| {
-            grant.charge(now, kind, Some(arrival.remote))?;
+        let mut admit = |grant: &mut Grant| {
+            grant.admit(now, kind, Some(arrival.remote))?;
             let allowed =
                 kind != PacketType::I1 || self.host.registry.allows_i1(now, arrival.remote.ip());
             allowed.then_some(()).ok_or(DropReason::RateLimited)
@@ -68,7 +68,7 @@ impl Endpoint {
             if is_check(packet) && arrival.relay_port.is_none() {
                 return Err(DropReason::NoPermission);
             }
-            charge(grant)?;
+            admit(grant)?;
             grant.note_contact(now, packet.sender(), arrival, kind);
             (packet.amend().with(&RelayFrom(arrival.remote)), ParamType::RELAY_HMAC)
         } else if !grant.has(RegType::RENDEZVOUS) {
@@ -80,10 +80,10 @@ impl Endpoint {
                 PacketType::UPDATE => stamped,
                 _ => return Err(DropReason::Unexpected),
             };
-            charge(grant)?;
+            admit(grant)?;
             (stamped, ParamType::RVS_HMAC)
         };
-        let keys = &session.channel.keys;
+        let keys = &session.channel().keys;
         let stamped = stamped.with_mac(mac_type, keys.hash, keys.send_mac.expose());
         let transmit = Transmit::new(client, path, &stamped.finish().map_err(Error::from)?);
         if arrival.relay_port.is_some() {
@@ -101,12 +101,12 @@ impl Endpoint {
         let session =
             self.associations.get_mut(&packet.sender()).and_then(|client| client.session.as_mut());
         let grant = session
-            .filter(|session| session.is_at(arrival))
-            .and_then(|session| session.grant.as_mut())
+            .filter(|session| session.path().is_from_peer(arrival))
+            .and_then(|session| session.grant_mut())
             .filter(|grant| grant.relays())
             .ok_or(DropReason::NotRegistered)?;
         require_nat_mode(packet)?;
-        grant.charge(self.host.now, packet.kind(), None)?;
+        grant.admit(self.host.now, packet.kind(), None)?;
         let path = grant.reply_path(self.host.now, packet.receiver(), address, is_check(packet));
         Ok(Transmit::new(packet.receiver(), path.ok_or(DropReason::NoPermission)?, packet.bytes()))
     }
@@ -158,18 +158,19 @@ impl Endpoint {
             && packet.has(ParamType::RVS_HMAC)
             && servers.peek().is_some()
             && !servers
-                .any(|server| is_authenticated_by(&server.channel, packet, ParamType::RVS_HMAC));
+                .any(|server| is_authenticated_by(server.channel(), packet, ParamType::RVS_HMAC));
         if is_forged { Err(DropReason::ForgedOrigin) } else { Ok(()) }
     }
 
     fn server_sessions(&self, service: Service) -> impl Iterator<Item = &Session> {
         let servers = self.host.servers.offering(service);
-        servers.filter_map(|server| self.associations.get(&server)?.session.as_deref())
+        servers.filter_map(|(server, _)| self.associations.get(&server)?.session.as_deref())
     }
 
     fn servers_at(&self, service: Service, arrival: Path) -> Vec<&Channel> {
-        let sessions = self.server_sessions(service).filter(|session| session.is_at(arrival));
-        sessions.map(|session| &session.channel).collect()
+        let sessions =
+            self.server_sessions(service).filter(|session| session.path().is_from_peer(arrival));
+        sessions.map(|session| session.channel()).collect()
     }
 
     /// FROM has no port. Zero stands for raw IP.

@@ -114,8 +114,7 @@ impl Endpoint {
         if old == self.host.config {
             return Ok(());
         }
-        self.host.registry.offer_epoch +=
-            u64::from(old.offered_types() != self.host.config.offered_types());
+        self.host.registry.configure(&self.host.config);
         if !old.makes_same_r1(&self.host.config) {
             self.r1_pool.rotate(&mut self.host, now);
         }
@@ -492,11 +491,11 @@ impl Endpoint {
                 (known.unwrap_or_default(), self.recent_hosts.spent_serial(peer));
             Box::new(Association::new(peer, config, last_path, spent))
         });
-        let servers_epoch = self.host.servers.epoch;
+        let servers_epoch = self.host.servers.epoch();
         self.host.events.begin_batch();
         let result = change(association, &mut self.host);
         self.settle(peer);
-        if servers_epoch != self.host.servers.epoch {
+        if servers_epoch != self.host.servers.epoch() {
             self.wake_all();
         }
         result
@@ -534,9 +533,7 @@ impl Endpoint {
         {
             self.with_association(oldest, |association, host| association.forget_soon(host));
         }
-        core::mem::take(&mut self.host.servers.to_wake)
-            .into_iter()
-            .for_each(|other| self.wake(other));
+        self.host.servers.take_to_wake().into_iter().for_each(|other| self.wake(other));
     }
 }
 

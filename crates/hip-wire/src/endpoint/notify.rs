@@ -134,13 +134,13 @@ impl Endpoint {
         let peer = packet.sender();
         let session =
             self.associations.get(&peer).and_then(|association| association.session.as_ref());
-        if session.is_some_and(|session| !session.is_news(path)) {
+        if session.is_some_and(|session| !session.is_new_keepalive_path(path)) {
             return Ok(());
         }
         if !self.host.defence.allows_keepalive(self.host.now, path.origin().ip()) {
             return Err(DropReason::RateLimited);
         }
-        let Some(session) = session.filter(|session| session.uses_ice()) else {
+        let Some(session) = session.filter(|session| session.path().follows_keepalives()) else {
             // We have restarted, or the client's NAT has a new mapping. Anyone may have replayed this,
             // so the client must come back with ESP or a new exchange. A stub earns no answer.
             let has_signature =
@@ -154,9 +154,9 @@ impl Endpoint {
         if !self.host.defence.allows_notify(self.host.now) {
             return Err(DropReason::RateLimited);
         }
-        packet.verify_signature(self.host.crypto.provider(), &session.channel.identity)?;
+        packet.verify_signature(self.host.crypto.provider(), &session.channel().identity)?;
         self.with_association(peer, |association, host| {
-            association.session.iter_mut().for_each(|session| session.keepalive_from(host, path));
+            association.session.iter_mut().for_each(|session| session.handle_keepalive(host, path));
         });
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::{Hit, Path, Transmit};
 const MAX_EVENTS: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct EventQueue {
+pub(crate) struct EventQueue {
     ready: VecDeque<Event>,
     /// Collects new events while a batch is open.
     batch: Option<Vec<Event>>,

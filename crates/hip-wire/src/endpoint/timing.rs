@@ -16,7 +16,7 @@ const MAX_TIMEOUT: Duration = Duration::from_millis(1600);
 ///
 /// Patience is spent by transmissions and not by the clock, so a suspend uses none of it.
 #[derive(Clone, Copy)]
-pub(super) struct Retry {
+pub(crate) struct Retry {
     deadline: Instant,
     timeout: Duration,
     time_limit: Duration,
@@ -27,7 +27,7 @@ pub(super) struct Retry {
 }
 
 #[derive(PartialEq, Eq)]
-pub(super) enum RetryStep {
+pub(crate) enum RetryStep {
     Wait,
     Resend,
     GiveUp,
@@ -93,7 +93,7 @@ impl Retry {
 
 /// What counts as one sender: an IPv4 address, or an IPv6 /64, since one host has a whole one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct SourceKey(u64);
+pub(crate) struct SourceKey(u64);
 
 impl From<IpAddr> for SourceKey {
     fn from(source: IpAddr) -> Self {

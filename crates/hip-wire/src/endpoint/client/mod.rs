@@ -1,5 +1,8 @@
 //! The state of a client of rendezvous and relay servers (RFC 8003, RFC 9028).
 
+mod requester;
+mod server;
 mod servers;
 
-pub(super) use self::servers::{Lease, Server, Servers};
+pub(super) use self::requester::Requester;
+pub(super) use self::servers::Servers;

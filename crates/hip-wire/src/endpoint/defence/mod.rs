@@ -31,7 +31,7 @@ const MAX_ACCOUNTS: usize = 256;
 /// Who pays for public-key work. Nobody can run up another's debt without seeing its packets, but
 /// for the two accounts that all unproven R1s share.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Account {
+pub(crate) enum Account {
     /// I2s with a solved puzzle, and all that a stranger sends later. Those that claim a known HIT
     /// have their own account, lest busy strangers behind the same NAT shut them out.
     Source {
@@ -47,7 +47,7 @@ pub(super) enum Account {
     },
 }
 
-pub(super) struct Defence {
+pub(crate) struct Defence {
     r1_limits: R1Limits,
     load: Load,
     accounts: LeakyBuckets<Account>,

@@ -22,7 +22,7 @@ const REPEATED: usize = 4;
 
 /// What an I1 claims to be. Nothing proves it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::endpoint) enum HostClass {
+pub(crate) enum HostClass {
     /// A known host at the address where it was lately verified.
     TrustedKnown,
     /// Likewise a stranger. It can make any number of HITs, so its address counts.
@@ -35,10 +35,10 @@ pub(in crate::endpoint) enum HostClass {
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::endpoint) struct RemoteHost {
-    pub(in crate::endpoint) class: HostClass,
-    pub(in crate::endpoint) hit: Hit,
-    pub(in crate::endpoint) address: IpAddr,
+pub(crate) struct RemoteHost {
+    pub(crate) class: HostClass,
+    pub(crate) hit: Hit,
+    pub(crate) address: IpAddr,
 }
 
 pub(super) struct R1Limits {
@@ -93,7 +93,7 @@ impl R1Limits {
 }
 
 impl RemoteHost {
-    pub(in crate::endpoint) fn is_trusted(self) -> bool {
+    pub(crate) fn is_trusted(self) -> bool {
         matches!(self.class, HostClass::TrustedKnown | HostClass::TrustedStranger)
     }
 

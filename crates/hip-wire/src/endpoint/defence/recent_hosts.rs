@@ -10,7 +10,7 @@ use crate::{Hit, Instant};
 const TRUST_LIFETIME: Duration = Duration::from_secs(86_400);
 
 #[derive(Default)]
-pub(in crate::endpoint) struct RecentHosts {
+pub(crate) struct RecentHosts {
     hosts: Table<Hit, RecentHost>,
     /// The oldest first.
     order: VecDeque<Hit>,
@@ -26,7 +26,7 @@ struct RecentHost {
 }
 
 impl RecentHosts {
-    pub(in crate::endpoint) fn record_close(
+    pub(crate) fn record_close(
         &mut self,
         now: Instant,
         hit: Hit,
@@ -44,7 +44,7 @@ impl RecentHosts {
     }
 
     /// Forgets the oldest guests. `capacity` must leave room for all peers.
-    pub(in crate::endpoint) fn trim(&mut self, capacity: usize, is_peer: impl Fn(Hit) -> bool) {
+    pub(crate) fn trim(&mut self, capacity: usize, is_peer: impl Fn(Hit) -> bool) {
         while self.order.len() > capacity {
             let Some(oldest) = self.order.pop_front() else { return };
             if is_peer(oldest) {
@@ -55,15 +55,15 @@ impl RecentHosts {
         }
     }
 
-    pub(in crate::endpoint) fn spent_serial(&self, hit: Hit) -> u64 {
+    pub(crate) fn spent_serial(&self, hit: Hit) -> u64 {
         self.hosts.get(&hit).map_or(self.forgotten_serial, |known| known.spent_serial)
     }
 
-    pub(in crate::endpoint) fn trusted_address(&self, now: Instant, hit: Hit) -> Option<IpAddr> {
+    pub(crate) fn trusted_address(&self, now: Instant, hit: Hit) -> Option<IpAddr> {
         self.hosts.get(&hit).filter(|known| now - known.closed_at < TRUST_LIFETIME)?.address
     }
 
-    pub(in crate::endpoint) fn revoke_trust(&mut self, hit: Hit) {
+    pub(crate) fn revoke_trust(&mut self, hit: Hit) {
         self.hosts.entry(hit).and_modify(|known| known.address = None);
     }
 }

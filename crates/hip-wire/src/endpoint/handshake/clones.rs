@@ -12,19 +12,14 @@ const MEMORY: Duration = Duration::from_secs(600);
 const RETURNS_TO_SUSPECT: u8 = 2;
 
 #[derive(Default)]
-pub(in crate::endpoint) struct CloneDetector {
+pub(crate) struct CloneDetector {
     /// Who lost the association last, and when the latest takeover or attempt was.
     displaced: Option<(SocketAddr, Instant)>,
     returns: u8,
 }
 
 impl CloneDetector {
-    pub(in crate::endpoint) fn note_takeover(
-        &mut self,
-        now: Instant,
-        loser: SocketAddr,
-        winner: SocketAddr,
-    ) {
+    pub(crate) fn note_takeover(&mut self, now: Instant, loser: SocketAddr, winner: SocketAddr) {
         if loser != winner {
             let is_return =
                 self.displaced.is_some_and(|(earlier, at)| earlier == winner && now - at < MEMORY);
@@ -34,7 +29,7 @@ impl CloneDetector {
     }
 
     /// Whether to refuse an exchange from another address than the holder's.
-    pub(in crate::endpoint) fn is_contested(&mut self, now: Instant) -> bool {
+    pub(crate) fn is_contested(&mut self, now: Instant) -> bool {
         let recent = self
             .displaced
             .as_mut()

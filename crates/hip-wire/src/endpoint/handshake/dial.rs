@@ -22,9 +22,9 @@ const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// Short enough that a peer which comes back is found within 15 s.
 const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
-pub(in crate::endpoint) struct Dial {
+pub(crate) struct Dial {
     peer: Hit,
-    pub(in crate::endpoint) profile: Profile,
+    pub(crate) profile: Profile,
     phase: Phase,
     /// The paths of the latest attempt.
     tried: Vec<Path>,
@@ -48,7 +48,7 @@ enum Phase {
 }
 
 impl Dial {
-    pub(in crate::endpoint) fn new(peer: Hit) -> Self {
+    pub(crate) fn new(peer: Hit) -> Self {
         Self {
             peer,
             profile: Profile::default(),
@@ -61,7 +61,7 @@ impl Dial {
         }
     }
 
-    pub(in crate::endpoint) fn state(&self) -> Option<State> {
+    pub(crate) fn state(&self) -> Option<State> {
         match self.phase {
             Phase::Idle | Phase::Postponed(_) => None,
             Phase::AwaitingR1(_) | Phase::Solving(_) => Some(State::I1Sent),
@@ -70,20 +70,20 @@ impl Dial {
         }
     }
 
-    pub(in crate::endpoint) fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         matches!(self.phase, Phase::Idle)
     }
 
-    pub(in crate::endpoint) fn is_backing_off(&self) -> bool {
+    pub(crate) fn is_backing_off(&self) -> bool {
         matches!(self.phase, Phase::BackingOff(_))
     }
 
-    pub(in crate::endpoint) fn postponed_until(&self) -> Option<Instant> {
+    pub(crate) fn postponed_until(&self) -> Option<Instant> {
         if let Phase::Postponed(until) = self.phase { Some(until) } else { None }
     }
 
     /// Whether the attempt still fits the network, given the paths that a new one would try.
-    pub(in crate::endpoint) fn fits_network(&self, host: &Host, paths: &[Path]) -> bool {
+    pub(crate) fn fits_network(&self, host: &Host, paths: &[Path]) -> bool {
         match &self.phase {
             Phase::Idle | Phase::Postponed(_) => true,
             Phase::Solving(offer) => host.network.first_hop_mtu(offer.path).is_some(),
@@ -92,49 +92,45 @@ impl Dial {
         }
     }
 
-    pub(in crate::endpoint) fn postpone(&mut self, host: &mut Host, wait: Duration) {
+    pub(crate) fn postpone(&mut self, host: &mut Host, wait: Duration) {
         self.stop(host);
         self.phase = Phase::Postponed(host.now + host.crypto.jitter(wait));
     }
 
-    pub(in crate::endpoint) fn awaits_r1(&self) -> bool {
+    pub(crate) fn awaits_r1(&self) -> bool {
         matches!(self.phase, Phase::AwaitingR1(_))
     }
 
-    pub(in crate::endpoint) fn awaits_r2(&self) -> bool {
+    pub(crate) fn awaits_r2(&self) -> bool {
         matches!(self.phase, Phase::AwaitingR2(..))
     }
 
     /// Whether our I1 may be crossing the peer's. One that had to be sent again may never arrive,
     /// as when the peer is behind a NAT, and must not keep the peer's own exchange out.
-    pub(in crate::endpoint) fn has_fresh_i1(&self) -> bool {
+    pub(crate) fn has_fresh_i1(&self) -> bool {
         matches!(&self.phase, Phase::AwaitingR1(retry) if self.i1s_sent > 0 && retry.transmissions() == 1)
     }
 
-    pub(in crate::endpoint) fn sent_i2(&self) -> Option<&SentI2> {
+    pub(crate) fn sent_i2(&self) -> Option<&SentI2> {
         match &self.phase {
             Phase::AwaitingR2(sent, _) => Some(sent),
             _ => None,
         }
     }
 
-    pub(in crate::endpoint) fn keep_early_check(
-        &mut self,
-        update: &Packet<'_>,
-        path: Path,
-    ) -> bool {
+    pub(crate) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
         let Phase::AwaitingR2(sent, _) = &mut self.phase else { return false };
         sent.keep_early_check(update, path)
     }
 
-    pub(in crate::endpoint) fn peer_identity(&self) -> Option<&HostIdentity> {
+    pub(crate) fn peer_identity(&self) -> Option<&HostIdentity> {
         match &self.phase {
             Phase::Solving(offer) => Some(&offer.identity),
             _ => self.sent_i2().map(|sent| &sent.agreement.channel.identity),
         }
     }
 
-    pub(in crate::endpoint) fn deadline(&self, now: Instant) -> Option<Instant> {
+    pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.phase {
             Phase::Idle => None,
             Phase::AwaitingR1(retry) | Phase::AwaitingR2(_, retry) => Some(retry.deadline()),
@@ -144,7 +140,7 @@ impl Dial {
     }
 
     /// Begins an attempt, in place of any other. With no paths it fails, unless `may_wait`.
-    pub(in crate::endpoint) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
+    pub(crate) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
         self.stop(host);
         host.events.push(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
         if paths.is_empty() && !may_wait {
@@ -186,17 +182,17 @@ impl Dial {
     }
 
     /// Drops the attempt or the back-off, and returns what was agreed if I2 had gone out.
-    pub(in crate::endpoint) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
+    pub(crate) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
         self.likely_failure = None;
         let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
             return None;
         };
-        host.remove_inbound(sent.agreement.inbound_spi);
+        host.remove_inbound(sent.agreement.keys.inbound_spi);
         Some(sent.agreement)
     }
 
     /// Like [`Dial::stop`], and tells those who wait for the attempt.
-    pub(in crate::endpoint) fn cancel(&mut self, host: &mut Host) -> Option<Agreement> {
+    pub(crate) fn cancel(&mut self, host: &mut Host) -> Option<Agreement> {
         let stage = match self.phase {
             Phase::AwaitingR1(_) | Phase::Postponed(_) => Some(Stage::I1Sent),
             Phase::Solving(_) => Some(Stage::Solving),
@@ -209,7 +205,7 @@ impl Dial {
         self.stop(host)
     }
 
-    pub(in crate::endpoint) fn forget_failures(&mut self) {
+    pub(crate) fn forget_failures(&mut self) {
         self.failures = 0;
     }
 
@@ -221,7 +217,7 @@ impl Dial {
         self.phase = Phase::BackingOff(host.now + host.crypto.jitter(wait));
     }
 
-    pub(in crate::endpoint) fn set_likely_failure(&mut self, failure: Failure) {
+    pub(crate) fn set_likely_failure(&mut self, failure: Failure) {
         // What the peer signed says more than any ICMP error.
         let outranked = matches!(failure, Failure::Unreachable(_))
             && matches!(self.likely_failure, Some(Failure::Rejected(_) | Failure::Refused(_)));
@@ -230,7 +226,7 @@ impl Dial {
         }
     }
 
-    pub(in crate::endpoint) fn handle_r1(
+    pub(crate) fn handle_r1(
         &mut self,
         host: &mut Host,
         r1: &Packet<'_>,
@@ -282,7 +278,7 @@ impl Dial {
     }
 
     /// Ends the attempt on a valid R2, with what was agreed and the peer's SPI.
-    pub(in crate::endpoint) fn handle_r2(
+    pub(crate) fn handle_r2(
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,
@@ -297,7 +293,7 @@ impl Dial {
         }
     }
 
-    pub(in crate::endpoint) fn handle_timeout(&mut self, host: &mut Host) {
+    pub(crate) fn handle_timeout(&mut self, host: &mut Host) {
         let (stage, step, conclusive) = match &mut self.phase {
             Phase::Idle | Phase::Postponed(_) => return,
             Phase::BackingOff(until) => {
@@ -366,7 +362,7 @@ impl Dial {
         }
     }
 
-    pub(in crate::endpoint) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
+    pub(crate) fn fail(&mut self, host: &mut Host, stage: Stage, failure: Failure) {
         self.back_off(host);
         host.events.push(Event::Failed { peer: self.peer, stage, failure });
     }

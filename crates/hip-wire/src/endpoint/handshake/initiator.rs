@@ -17,7 +17,9 @@ use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 use crate::endpoint::config::{CAN_TRAVERSE, MAX_OFFERS};
 use crate::endpoint::host::{Host, MIN_SPI};
-use crate::endpoint::session::{Agreement, Candidates, Ice, Lifetime, read_locators};
+use crate::endpoint::session::{
+    Agreement, CandidateExchange, InitialKeys, Lifetime, read_locators,
+};
 use crate::network::is_locator;
 use crate::{
     DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Instant, Keymat, NatMode, Path,
@@ -30,16 +32,16 @@ const SOLVE_MARGIN: Duration = Duration::from_secs(3);
 const MAX_EARLY_CHECKS: usize = 8;
 
 /// A verified R1, what we chose from it, and the search for its puzzle's solution.
-pub(in crate::endpoint) struct Offer {
+pub(crate) struct Offer {
     peer: Hit,
     profile: Profile,
-    pub(in crate::endpoint) identity: HostIdentity,
+    pub(crate) identity: HostIdentity,
     /// HIP_MAC_2 covers the parameter byte for byte.
     host_id_tlv: Vec<u8>,
-    pub(in crate::endpoint) path: Path,
+    pub(crate) path: Path,
     hash: &'static dyn Hash,
     choices: Choices,
-    ice: Option<Box<Ice>>,
+    ice: Option<Box<CandidateExchange>>,
     services: Option<RegInfo>,
     peer_dh_value: Vec<u8>,
     r1_counter: Option<Vec<u8>>,
@@ -49,7 +51,7 @@ pub(in crate::endpoint) struct Offer {
     opaque: [u8; 2],
     i: Vec<u8>,
     j: Vec<u8>,
-    pub(in crate::endpoint) expires: Instant,
+    pub(crate) expires: Instant,
 }
 
 struct Choices {
@@ -61,19 +63,16 @@ struct Choices {
 }
 
 /// What an Initiator holds between I2 and R2.
-pub(in crate::endpoint) struct SentI2 {
-    pub(in crate::endpoint) agreement: Agreement,
+pub(crate) struct SentI2 {
+    pub(crate) agreement: Agreement,
     host_id_tlv: Vec<u8>,
-    pub(in crate::endpoint) packet: Vec<u8>,
+    pub(crate) packet: Vec<u8>,
     /// Connectivity checks that came directly, ahead of a relayed R2.
-    pub(in crate::endpoint) early_checks: Vec<(Path, Vec<u8>)>,
+    pub(crate) early_checks: Vec<(Path, Vec<u8>)>,
 }
 
 /// Checks that an R1 was signed by the HIT that it claims. It may still be a replay.
-pub(in crate::endpoint) fn authenticate_r1(
-    host: &Host,
-    r1: &Packet<'_>,
-) -> Result<HostIdentity, DropReason> {
+pub(crate) fn authenticate_r1(host: &Host, r1: &Packet<'_>) -> Result<HostIdentity, DropReason> {
     let identity = r1.require::<HostId<'_>>()?.into();
     r1.verify_sender(host.crypto.provider(), &identity)?;
     r1.verify_signature(host.crypto.provider(), &identity)?;
@@ -103,7 +102,7 @@ fn preferred_path(host: &Host, r1: &Packet<'_>, arrival: Path) -> Result<Option<
 }
 
 impl Offer {
-    pub(in crate::endpoint) fn new(
+    pub(crate) fn new(
         host: &mut Host,
         r1: &Packet<'_>,
         identity: HostIdentity,
@@ -132,7 +131,7 @@ impl Offer {
             identity,
             host_id_tlv: r1.untranslated().require_tlv(ParamType::HOST_ID)?.1.bytes().to_vec(),
             path: if uses_ice { path } else { preferred_path(host, r1, path)?.unwrap_or(path) },
-            ice: uses_ice.then(|| Ice::new(host, r1, path)).transpose()?,
+            ice: uses_ice.then(|| CandidateExchange::new(host, r1, path)).transpose()?,
             services: r1.get()?,
             hash,
             choices,
@@ -148,12 +147,12 @@ impl Offer {
         })
     }
 
-    pub(in crate::endpoint) fn is_harder_than(&self, r1: &Packet<'_>) -> bool {
+    pub(crate) fn is_harder_than(&self, r1: &Packet<'_>) -> bool {
         r1.require::<Puzzle<'_>>().is_ok_and(|puzzle| puzzle.difficulty < self.difficulty)
     }
 
     /// Works on the puzzle for one slice, and returns whether it is solved.
-    pub(in crate::endpoint) fn solve_some(&mut self, host: &Host) -> bool {
+    pub(crate) fn solve_some(&mut self, host: &Host) -> bool {
         let Self { profile, hash, difficulty, .. } = *self;
         let prefix = profile.puzzle_prefix(&self.i, host.crypto.hit_in(profile), self.peer);
         if !hash.solve_puzzle(&prefix, &mut self.j, difficulty, TRIES_PER_SLICE) {
@@ -172,7 +171,7 @@ impl Offer {
     }
 
     /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
-    pub(in crate::endpoint) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
+    pub(crate) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
         let Self { peer, profile, hash, .. } = self;
         let own = host.crypto.hit_in(profile);
         let Choices { dh_group, cipher: cipher_id, esp_suite: standard_suite, chacha20, nat_mode } =
@@ -207,7 +206,7 @@ impl Offer {
         }
         let mut hidden = Vec::new();
         if CAN_TRAVERSE && let Some(ice) = &mut self.ice {
-            i2.push(&ice.pacing());
+            i2.push(&ice.pacing_parameter());
             hidden = ice.offer(host, inbound_spi);
         }
         if host.config.encrypt_identity && profile.can_hide_identity() {
@@ -224,7 +223,7 @@ impl Offer {
                 max_lifetime: RegLifetime::ZERO,
                 types: Vec::new(),
             };
-            server.offer = Some(self.services.unwrap_or(nothing));
+            server.set_offer(Some(self.services.unwrap_or(nothing)));
             if server.is_on_offer() {
                 i2.push(&server.request());
             }
@@ -243,14 +242,16 @@ impl Offer {
             role: Role::Initiator,
             channel,
             path: self.path,
-            keymat,
-            keymat_index,
-            dh_group,
-            dh_key: dh_key.into(),
-            peer_dh_value: self.peer_dh_value,
-            esp_suite,
-            lifetime,
-            inbound_spi,
+            keys: InitialKeys {
+                keymat,
+                index: keymat_index,
+                dh_group,
+                dh_key: dh_key.into(),
+                peer_dh_value: self.peer_dh_value,
+                suite: esp_suite,
+                lifetime,
+                inbound_spi,
+            },
             ice: self.ice,
             grant: None,
         };
@@ -320,11 +321,7 @@ impl Choices {
 
 impl SentI2 {
     /// Keeps an UPDATE for the session that R2 will begin, and returns whether it is for that one.
-    pub(in crate::endpoint) fn keep_early_check(
-        &mut self,
-        update: &Packet<'_>,
-        path: Path,
-    ) -> bool {
+    pub(crate) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
         let is_early =
             self.agreement.ice.is_some() && self.agreement.channel.verify_mac(update).is_ok();
         if is_early && self.early_checks.len() < MAX_EARLY_CHECKS {
@@ -334,37 +331,32 @@ impl SentI2 {
     }
 
     /// Verifies R2, and returns the SPI on which the peer receives.
-    pub(in crate::endpoint) fn accept_r2(
+    pub(crate) fn accept_r2(
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,
     ) -> Result<u32, DropReason> {
-        let agreement = &mut self.agreement;
-        let Channel { peer, identity, keys } = &agreement.channel;
+        let Agreement { channel: Channel { peer, identity, keys }, keys: esp, ice, path, .. } =
+            &mut self.agreement;
         r2.verify_mac_2(keys.hash, keys.receiving(PacketType::R2), &self.host_id_tlv)?;
         r2.verify_signature(host.crypto.provider(), identity)?;
         let info: EspInfo = r2.require()?;
-        let index = info.keymat_index.max(agreement.keymat_index);
+        let index = info.keymat_index.max(esp.index);
         if info.old_spi != 0
             || info.new_spi < MIN_SPI
-            || agreement.keymat.index_after_esp(index, agreement.esp_suite).is_none()
+            || esp.keymat.index_after_esp(index, esp.suite).is_none()
         {
             return Err(DropReason::BadEspInfo);
         }
-        if CAN_TRAVERSE && let Some(ice) = &mut agreement.ice {
-            ice.learn(host, Candidates::decrypt(keys, r2, agreement.path)?, r2, agreement.path);
+        if CAN_TRAVERSE && let Some(ice) = ice {
+            ice.read_offer(host, keys, r2, *path)?;
         }
-        if index != agreement.keymat_index {
-            let keys = agreement.keymat.draw_esp(
-                index,
-                agreement.esp_suite,
-                *peer,
-                agreement.inbound_spi,
-            )?;
-            let keys = agreement.lifetime.limit(keys);
-            host.remove_inbound(agreement.inbound_spi);
+        if index != esp.index {
+            let keys = esp.keymat.draw_esp(index, esp.suite, *peer, esp.inbound_spi)?;
+            let keys = esp.lifetime.limit(keys);
+            host.remove_inbound(esp.inbound_spi);
             host.install_inbound(*peer, keys);
-            agreement.keymat_index = index;
+            esp.index = index;
         }
         Ok(info.new_spi)
     }

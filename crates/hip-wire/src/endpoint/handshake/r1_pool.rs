@@ -16,7 +16,7 @@ use crate::codec::param::{
 };
 use crate::crypto::DhKey;
 use crate::endpoint::host::Host;
-use crate::endpoint::server::Registry;
+
 use crate::endpoint::session::PACING;
 use crate::table::Table;
 use crate::time::earliest;
@@ -35,7 +35,7 @@ const MAX_RETIRED: usize = 4;
 const TRIES_PER_PUZZLE: u8 = 3;
 const MAX_FAILED_PUZZLES: usize = 4096;
 
-pub(in crate::endpoint) struct R1Pool {
+pub(crate) struct R1Pool {
     current: Generation,
     /// Those that still take I2s, the oldest first.
     retired: Vec<Generation>,
@@ -58,11 +58,11 @@ struct Generation {
 
 /// What sets one signed R1 of a generation apart from the others.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::endpoint) struct Variant {
-    pub(in crate::endpoint) profile: Profile,
-    pub(in crate::endpoint) group: DhGroup,
-    pub(in crate::endpoint) transport: Transport,
-    pub(in crate::endpoint) difficulty: u8,
+pub(crate) struct Variant {
+    pub(crate) profile: Profile,
+    pub(crate) group: DhGroup,
+    pub(crate) transport: Transport,
+    pub(crate) difficulty: u8,
 }
 
 struct Template {
@@ -84,29 +84,29 @@ struct PuzzleInputs {
 }
 
 /// Proof that an I2 solves a live puzzle of ours.
-pub(in crate::endpoint) struct Solved {
+pub(crate) struct Solved {
     /// Counts up with each R1, so it tells an old I2 from a new one.
-    pub(in crate::endpoint) serial: u64,
-    pub(in crate::endpoint) difficulty: u8,
+    pub(crate) serial: u64,
+    pub(crate) difficulty: u8,
     issued_at: Instant,
     keys: Vec<(DhGroup, Arc<dyn DhKey>)>,
 }
 
 impl Solved {
-    pub(in crate::endpoint) fn dh_key(&self, group: DhGroup) -> Option<&Arc<dyn DhKey>> {
+    pub(crate) fn dh_key(&self, group: DhGroup) -> Option<&Arc<dyn DhKey>> {
         key_of(&self.keys, group)
     }
 }
 
 impl R1Pool {
-    pub(in crate::endpoint) fn new(host: &mut Host) -> Result<Self, Error> {
+    pub(crate) fn new(host: &mut Host) -> Result<Self, Error> {
         let mut current = Generation::new(host, 1);
         current.presign_preferred(host)?;
         Ok(Self { current, retired: Vec::new(), failures: Table::new(), exhausted_serial: 0 })
     }
 
     /// The R1 for one Initiator. Only the first use of a variant in a generation costs a signature.
-    pub(in crate::endpoint) fn issue(
+    pub(crate) fn issue(
         &mut self,
         host: &mut Host,
         (initiator, source): (Hit, IpAddr),
@@ -137,7 +137,7 @@ impl R1Pool {
     }
 
     /// Checks an I2's puzzle, at the cost of one HMAC and one hash.
-    pub(in crate::endpoint) fn verify(
+    pub(crate) fn verify(
         &self,
         host: &Host,
         i2: &Packet<'_>,
@@ -166,18 +166,13 @@ impl R1Pool {
     }
 
     /// Whether a solved puzzle still buys public-key work from a host that now asks for `difficulty`.
-    pub(in crate::endpoint) fn is_acceptable(
-        &self,
-        now: Instant,
-        solved: &Solved,
-        difficulty: u8,
-    ) -> bool {
+    pub(crate) fn is_acceptable(&self, now: Instant, solved: &Solved, difficulty: u8) -> bool {
         (solved.difficulty >= difficulty || now - solved.issued_at <= EASY_PUZZLE_LIFETIME)
             && solved.serial > self.exhausted_serial
             && self.failures.get(&solved.serial).is_none_or(|&count| count < TRIES_PER_PUZZLE)
     }
 
-    pub(in crate::endpoint) fn note_failure(&mut self, host: &Host, solved: &Solved) {
+    pub(crate) fn note_failure(&mut self, host: &Host, solved: &Solved) {
         *self.failures.entry(solved.serial).or_default() += 1;
         if self.failures.len() > host.config.table_len(MAX_FAILED_PUZZLES)
             && let Some(oldest) = self.failures.keys().next().copied()
@@ -187,11 +182,11 @@ impl R1Pool {
         }
     }
 
-    pub(in crate::endpoint) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         earliest(self.retired.iter().chain([&self.current]).map(|generation| generation.expires))
     }
 
-    pub(in crate::endpoint) fn expire(&mut self, host: &mut Host) {
+    pub(crate) fn expire(&mut self, host: &mut Host) {
         if let Some(expired) = self.current.expires.filter(|&at| at <= host.now) {
             self.rotate(host, expired);
         }
@@ -202,7 +197,7 @@ impl R1Pool {
     }
 
     /// Starts a new generation. Puzzles that were handed out until `at` stay good for a while.
-    pub(in crate::endpoint) fn rotate(&mut self, host: &mut Host, at: Instant) {
+    pub(crate) fn rotate(&mut self, host: &mut Host, at: Instant) {
         let mut next = Generation::new(host, self.current.counter + 1);
         // A signer that fails now is tried again at the next I1, which reports the error.
         next.presign_preferred(host).ok();
@@ -306,7 +301,7 @@ impl Generation {
             r1.push(&offer);
         }
         if host.config.serves() {
-            r1.push(&Registry::offer(&host.config));
+            r1.push(&host.registry.offer());
         }
         let bytes = host.crypto.presign(&mut r1)?;
         // Type, length, K and lifetime come before Opaque and I.

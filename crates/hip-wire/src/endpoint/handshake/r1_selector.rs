@@ -11,15 +11,15 @@ use crate::{DropReason, Hit, Path};
 
 /// The search for one attempt's R1.
 #[derive(Default)]
-pub(in crate::endpoint) struct R1Selector {
-    pub(in crate::endpoint) nonce: I1Nonce,
+pub(crate) struct R1Selector {
+    pub(crate) nonce: I1Nonce,
     /// That of the best R1 so far. None that is worse is looked at.
-    pub(in crate::endpoint) least: R1Rank,
+    pub(crate) least: R1Rank,
 }
 
 /// Ordered by its first field, and then by its second.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::endpoint) struct R1Rank {
+pub(crate) struct R1Rank {
     evidence: Evidence,
     counter: u64,
 }
@@ -34,12 +34,12 @@ enum Evidence {
 }
 
 impl R1Selector {
-    pub(in crate::endpoint) fn new(host: &mut Host) -> Self {
+    pub(crate) fn new(host: &mut Host) -> Self {
         Self { nonce: I1Nonce(host.crypto.random_array()), least: R1Rank::default() }
     }
 
     /// Costs no cryptography.
-    pub(in crate::endpoint) fn rank(
+    pub(crate) fn rank(
         &self,
         r1: &Packet<'_>,
         arrival: Path,
@@ -57,11 +57,11 @@ impl R1Selector {
 }
 
 impl R1Rank {
-    pub(in crate::endpoint) fn is_proven(self) -> bool {
+    pub(crate) fn is_proven(self) -> bool {
         self.evidence == Evidence::RepeatsNonce
     }
 
-    pub(in crate::endpoint) fn account(self, peer: Hit) -> Account {
+    pub(crate) fn account(self, peer: Hit) -> Account {
         match self.evidence {
             Evidence::RepeatsNonce => Account::R1From(peer),
             other => Account::UnprovenR1 { is_from_asked_address: other != Evidence::None },

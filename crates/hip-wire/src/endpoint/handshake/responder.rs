@@ -15,24 +15,17 @@ use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 use crate::endpoint::defence::{Account, RemoteHost};
 use crate::endpoint::host::{Host, MIN_SPI};
-use crate::endpoint::session::{Agreement, Candidates, Ice, Lifetime, Petition, Session};
+use crate::endpoint::server::RegistrationRequest;
+use crate::endpoint::session::{
+    Agreement, CachedR2, CandidateExchange, InitialKeys, Lifetime, Session,
+};
 use crate::endpoint::{Endpoint, Event, Role, notify};
 use crate::{
     DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Profile, Secret, Transport,
 };
 
-/// The R2 that answered an I2, kept in case that I2 comes again.
-pub(in crate::endpoint) struct CachedR2 {
-    i2_fingerprint: Vec<u8>,
-    r2: Vec<u8>,
-}
-
 impl Endpoint {
-    pub(in crate::endpoint) fn handle_i1(
-        &mut self,
-        i1: &Packet<'_>,
-        path: Path,
-    ) -> Result<(), DropReason> {
+    pub(crate) fn handle_i1(&mut self, i1: &Packet<'_>, path: Path) -> Result<(), DropReason> {
         let (initiator, profile) = (i1.sender(), i1.profile());
         let DhGroupList(offered) = i1.require()?;
         // When both hosts begin, the greater HIT becomes the Responder (§6.7).
@@ -60,11 +53,7 @@ impl Endpoint {
         Ok(())
     }
 
-    pub(in crate::endpoint) fn handle_i2(
-        &mut self,
-        i2: &Packet<'_>,
-        path: Path,
-    ) -> Result<(), DropReason> {
+    pub(crate) fn handle_i2(&mut self, i2: &Packet<'_>, path: Path) -> Result<(), DropReason> {
         let (peer, address) = (i2.sender(), path.origin().ip());
         self.r1_pool.expire(&mut self.host);
         let solved = self.r1_pool.verify(&self.host, i2, address).inspect_err(|&reason| {
@@ -78,7 +67,7 @@ impl Endpoint {
         let spent_serial =
             association.map_or_else(|| self.recent_hosts.spent_serial(peer), |a| a.spent_serial);
         if solved.serial <= spent_serial {
-            let cached = association.and_then(|a| a.session.as_ref()?.cached_r2.as_ref());
+            let cached = association.and_then(|a| a.session.as_ref()?.cached_r2());
             if let Some(cached) =
                 cached.filter(|cached| cached.i2_fingerprint == fingerprint(&self.host, i2))
             {
@@ -100,11 +89,11 @@ impl Endpoint {
             notify::report_refusal(&mut self.host, i2, path, reason);
         })?;
 
-        let (r2, is_guest) = (cached_r2.r2.clone(), !self.peers.contains_key(&peer));
+        let is_guest = !self.peers.contains_key(&peer);
         self.with_association(peer, |association, host| {
             let session = Session::open(host, agreement, peer_spi, Some(cached_r2))?;
             // The inbound keys must be in place before R2 invites data.
-            association.establish(host, session, i2, Some(&r2));
+            association.establish(host, session, i2);
             let source = is_guest.then_some(address.into());
             host.defence.move_guest(core::mem::replace(&mut association.guest_of, source), source);
             let is_trusted = solved.difficulty < host.defence.difficulty(&host.config, host.now);
@@ -162,8 +151,8 @@ struct Proposal<'a> {
     cipher: HipCipher,
     esp_suite: EspSuite,
     esp_info: EspInfo,
-    ice: Option<Box<Ice>>,
-    petition: Petition,
+    ice: Option<Box<CandidateExchange>>,
+    registration: RegistrationRequest,
     dh: DiffieHellman<'a>,
     dh_key: Arc<dyn DhKey>,
 }
@@ -200,8 +189,10 @@ impl<'a> Proposal<'a> {
             esp_info,
             dh,
             dh_key: dh_key.ok_or(DropReason::NoCommonDhGroup)?.clone(),
-            ice: uses_ice(host, i2, path)?.then(|| Ice::new(host, i2, path)).transpose()?,
-            petition: Petition::read(i2)?,
+            ice: uses_ice(host, i2, path)?
+                .then(|| CandidateExchange::new(host, i2, path))
+                .transpose()?,
+            registration: RegistrationRequest::read(i2)?,
         })
     }
 }
@@ -211,7 +202,7 @@ fn accept(
     host: &mut Host,
     i2: &Packet<'_>,
     path: Path,
-    Proposal { cipher, esp_suite, esp_info, mut ice, petition, dh, dh_key }: Proposal<'_>,
+    Proposal { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key }: Proposal<'_>,
 ) -> Result<(Agreement, u32, CachedR2), DropReason> {
     let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
     let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
@@ -244,13 +235,13 @@ fn accept(
     let mut r2 = channel.start(host, PacketType::R2);
     r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
     if let Some(ice) = &mut ice {
-        ice.learn(host, Candidates::decrypt(&channel.keys, i2, path)?, i2, path);
+        ice.read_offer(host, &channel.keys, i2, path)?;
         let locators = ice.offer(host, inbound_spi);
         channel.keys.encrypt(host, locators, &mut r2)?;
     }
     let mut grant = None;
     if ice.is_none() {
-        petition.answer(host, (peer, path), &mut grant, &mut r2);
+        registration.answer(host.now, &host.registry, (peer, path), &mut grant, &mut r2);
     }
     Echoes::requested_in(i2)?.answer_in(&mut r2);
     Challenges::posed_in(i2).answer_in(host, &mut r2);
@@ -266,14 +257,16 @@ fn accept(
         role: Role::Responder,
         channel,
         path,
-        keymat,
-        keymat_index: index,
-        dh_group: dh.group,
-        dh_key,
-        peer_dh_value: dh.public_value.to_vec(),
-        esp_suite,
-        lifetime: Lifetime::new(host),
-        inbound_spi,
+        keys: InitialKeys {
+            keymat,
+            index,
+            dh_group: dh.group,
+            dh_key,
+            peer_dh_value: dh.public_value.to_vec(),
+            suite: esp_suite,
+            lifetime: Lifetime::new(host),
+            inbound_spi,
+        },
         ice,
         grant,
     };

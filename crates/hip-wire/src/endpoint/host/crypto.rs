@@ -13,7 +13,7 @@ use crate::{DhGroup, DropReason, Error, Hit, Profile, Secret};
 /// Each try fails once in 256 times at most.
 const MAX_DH_TRIES: usize = 8;
 
-pub(in crate::endpoint) struct Crypto {
+pub(crate) struct Crypto {
     hit: Hit,
     hash: &'static dyn Hash,
     provider: Box<dyn Provider>,
@@ -25,7 +25,7 @@ pub(in crate::endpoint) struct Crypto {
 }
 
 impl Crypto {
-    pub(in crate::endpoint) fn new(
+    pub(crate) fn new(
         provider: Box<dyn Provider>,
         signer: Box<dyn Signer>,
         random: Box<dyn Random>,
@@ -36,10 +36,7 @@ impl Crypto {
     }
 
     #[cfg(feature = "compat")]
-    pub(in crate::endpoint) fn set_identity_v1(
-        &mut self,
-        signer: Box<dyn Signer>,
-    ) -> Result<Hit, Error> {
+    pub(crate) fn set_identity_v1(&mut self, signer: Box<dyn Signer>) -> Result<Hit, Error> {
         if self.v1.is_some() {
             return Err(Error::InvalidConfig("there is an identity of version 1 already"));
         }
@@ -49,48 +46,43 @@ impl Crypto {
         Ok(hit)
     }
 
-    pub(in crate::endpoint) fn has_identity_v1(&self) -> bool {
+    pub(crate) fn has_identity_v1(&self) -> bool {
         self.v1.is_some()
     }
 
-    pub(in crate::endpoint) fn hit(&self) -> Hit {
+    pub(crate) fn hit(&self) -> Hit {
         self.hit
     }
 
     /// The hash of our own HIT suite.
-    pub(in crate::endpoint) fn hash(&self) -> &'static dyn Hash {
+    pub(crate) fn hash(&self) -> &'static dyn Hash {
         self.hash
     }
 
-    pub(in crate::endpoint) fn provider(&self) -> &dyn Provider {
+    pub(crate) fn provider(&self) -> &dyn Provider {
         &*self.provider
     }
 
     /// The length of our latest signature.
-    pub(in crate::endpoint) fn signature_len(&self) -> usize {
+    pub(crate) fn signature_len(&self) -> usize {
         self.signature_len
     }
 
     /// Our HIT, as peers of this profile know it.
-    pub(in crate::endpoint) fn hit_in(&self, profile: Profile) -> Hit {
+    pub(crate) fn hit_in(&self, profile: Profile) -> Hit {
         self.v1.as_ref().filter(|_| profile.version() == 1).map_or(self.hit, |(hit, _)| *hit)
     }
 
     /// RHASH where we are the Responder.
-    pub(in crate::endpoint) fn hash_in(&self, profile: Profile) -> &'static dyn Hash {
+    pub(crate) fn hash_in(&self, profile: Profile) -> &'static dyn Hash {
         profile.hash(&*self.provider, self.hit).unwrap_or(self.hash)
     }
 
-    pub(in crate::endpoint) fn start(
-        &self,
-        profile: Profile,
-        kind: PacketType,
-        peer: Hit,
-    ) -> Builder {
+    pub(crate) fn start(&self, profile: Profile, kind: PacketType, peer: Hit) -> Builder {
         Builder::speaking(profile, kind, self.hit_in(profile), peer)
     }
 
-    pub(in crate::endpoint) fn sign(&mut self, packet: &mut Builder) -> Result<Vec<u8>, Error> {
+    pub(crate) fn sign(&mut self, packet: &mut Builder) -> Result<Vec<u8>, Error> {
         let signer = signer_in(packet.profile, &*self.signer, &self.v1);
         let bytes = packet.sign(signer, &mut *self.random)?.finish()?;
         if packet.profile == Profile::default() {
@@ -101,30 +93,27 @@ impl Crypto {
         Ok(bytes)
     }
 
-    pub(in crate::endpoint) fn presign(&mut self, r1: &mut Builder) -> Result<Vec<u8>, Error> {
+    pub(crate) fn presign(&mut self, r1: &mut Builder) -> Result<Vec<u8>, Error> {
         let signer = signer_in(r1.profile, &*self.signer, &self.v1);
         Ok(r1.presign(signer, &mut *self.random)?.finish()?)
     }
 
-    pub(in crate::endpoint) fn host_id(&self, profile: Profile) -> HostId<'_> {
+    pub(crate) fn host_id(&self, profile: Profile) -> HostId<'_> {
         signer_in(profile, &*self.signer, &self.v1).identity().into()
     }
 
     /// The whole parameter, as it goes out in R1.
-    pub(in crate::endpoint) fn host_id_tlv(&self, profile: Profile) -> Vec<u8> {
+    pub(crate) fn host_id_tlv(&self, profile: Profile) -> Vec<u8> {
         let tlv = param::encode(&self.host_id(profile));
         profile.outgoing(PacketType::R1, ParamType::HOST_ID, tlv).unwrap_or_default()
     }
 
-    pub(in crate::endpoint) fn generate_dh(
-        &mut self,
-        group: DhGroup,
-    ) -> Result<Box<dyn DhKey>, CryptoError> {
+    pub(crate) fn generate_dh(&mut self, group: DhGroup) -> Result<Box<dyn DhKey>, CryptoError> {
         self.provider.group(group).ok_or(CryptoError::Unsupported)?.generate(&mut *self.random)
     }
 
     /// A new key, and its Kij with `peer_value`. Peers of the profile all read that Kij alike.
-    pub(in crate::endpoint) fn agree_anew(
+    pub(crate) fn agree_anew(
         &mut self,
         profile: Profile,
         group: DhGroup,
@@ -140,20 +129,20 @@ impl Crypto {
         Err(DropReason::BadDhValue)
     }
 
-    pub(in crate::endpoint) fn random_array<const N: usize>(&mut self) -> [u8; N] {
+    pub(crate) fn random_array<const N: usize>(&mut self) -> [u8; N] {
         let mut bytes = [0; N];
         self.random.fill(&mut bytes);
         bytes
     }
 
-    pub(in crate::endpoint) fn random_vec(&mut self, len: usize) -> Vec<u8> {
+    pub(crate) fn random_vec(&mut self, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         self.random.fill(&mut bytes);
         bytes
     }
 
     /// Takes up to an eighth off `span`, so that hosts do not act in step.
-    pub(in crate::endpoint) fn jitter(&mut self, span: Duration) -> Duration {
+    pub(crate) fn jitter(&mut self, span: Duration) -> Duration {
         let [share] = self.random_array();
         span - span / 2048 * share.into()
     }

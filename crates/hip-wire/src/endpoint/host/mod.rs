@@ -22,7 +22,7 @@ use crate::codec::param::ParamType;
 use crate::{Hit, Instant, SaKeys, Secret};
 
 /// A bundle of arguments. Beyond the time and the settings, each field is a part with private state.
-pub(super) struct Host {
+pub(crate) struct Host {
     /// The latest time that the caller gave.
     pub(super) now: Instant,
     pub(super) config: Config,
@@ -40,6 +40,7 @@ impl Host {
     pub(super) fn new(config: Config, mut crypto: Crypto) -> Self {
         Self {
             now: Instant::ZERO,
+            registry: Registry::new(&config),
             config,
             defence: Defence::new(crypto.random_array(), crypto.random_array()),
             crypto,
@@ -48,7 +49,6 @@ impl Host {
             spis: SpiTable::default(),
             check_pacer: CheckPacer::default(),
             servers: Servers::default(),
-            registry: Registry::default(),
         }
     }
 

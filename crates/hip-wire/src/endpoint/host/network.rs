@@ -6,50 +6,50 @@ use core::net::{IpAddr, SocketAddr};
 
 use crate::{Network, Path, Source, Transport};
 
-pub(in crate::endpoint) const ETHERNET_MTU: u16 = 1500;
+pub(crate) const ETHERNET_MTU: u16 = 1500;
 
 /// Each association compares the counters with its own copies, and so catches up in its turn.
 #[derive(Default)]
-pub(in crate::endpoint) struct LocalNetwork {
+pub(crate) struct LocalNetwork {
     network: Option<Box<dyn Network>>,
     epoch: u64,
     resumes: u64,
 }
 
 impl LocalNetwork {
-    pub(in crate::endpoint) fn set(&mut self, network: Box<dyn Network>) {
+    pub(crate) fn set(&mut self, network: Box<dyn Network>) {
         self.network = Some(network);
         self.epoch += 1;
     }
 
-    pub(in crate::endpoint) fn record_resume(&mut self) {
+    pub(crate) fn record_resume(&mut self) {
         self.resumes += 1;
     }
 
-    pub(in crate::endpoint) fn is_unknown(&self) -> bool {
+    pub(crate) fn is_unknown(&self) -> bool {
         self.network.is_none()
     }
 
     /// How often the network has changed.
-    pub(in crate::endpoint) fn epoch(&self) -> u64 {
+    pub(crate) fn epoch(&self) -> u64 {
         self.epoch
     }
 
     /// How often the host has resumed from sleep.
-    pub(in crate::endpoint) fn resumes(&self) -> u64 {
+    pub(crate) fn resumes(&self) -> u64 {
         self.resumes
     }
 
-    pub(in crate::endpoint) fn addresses(&self) -> Vec<IpAddr> {
+    pub(crate) fn addresses(&self) -> Vec<IpAddr> {
         self.network.as_ref().map_or_else(Vec::new, |network| network.addresses())
     }
 
-    pub(in crate::endpoint) fn sources(&self, remote: SocketAddr) -> Vec<Source> {
+    pub(crate) fn sources(&self, remote: SocketAddr) -> Vec<Source> {
         self.network.as_ref().map_or_else(Vec::new, |network| network.sources(remote))
     }
 
     /// The `local` of a new path, if there can be one. Without a network it is left open.
-    pub(in crate::endpoint) fn source_for(&self, remote: SocketAddr) -> Option<Option<IpAddr>> {
+    pub(crate) fn source_for(&self, remote: SocketAddr) -> Option<Option<IpAddr>> {
         match self.network {
             Some(_) => self.sources(remote).first().map(|source| Some(source.address)),
             None => Some(None),
@@ -57,16 +57,12 @@ impl LocalNetwork {
     }
 
     /// A new path to `remote`, if there is a route.
-    pub(in crate::endpoint) fn path_to(
-        &self,
-        transport: Transport,
-        remote: SocketAddr,
-    ) -> Option<Path> {
+    pub(crate) fn path_to(&self, transport: Transport, remote: SocketAddr) -> Option<Path> {
         Some(Path::new(transport, self.source_for(remote)?, remote))
     }
 
     /// `None` if nothing can be sent on the path.
-    pub(in crate::endpoint) fn first_hop_mtu(&self, path: Path) -> Option<u16> {
+    pub(crate) fn first_hop_mtu(&self, path: Path) -> Option<u16> {
         let Some(network) = &self.network else { return Some(ETHERNET_MTU) };
         network.first_hop_mtu(path.local.or_else(|| self.source_for(path.remote)?)?, path.remote)
     }

@@ -11,7 +11,7 @@ const INTERVAL: Duration = Duration::from_millis(5);
 
 /// Associations that have a check to send take turns, so none has more than one place in the queue.
 #[derive(Default)]
-pub(in crate::endpoint) struct CheckPacer {
+pub(crate) struct CheckPacer {
     free_at: Instant,
     queue: VecDeque<Hit>,
     /// The same peers, for lookup.
@@ -21,7 +21,7 @@ pub(in crate::endpoint) struct CheckPacer {
 
 impl CheckPacer {
     /// Whether a check may go to `peer` now. If not, the peer waits for a turn.
-    pub(in crate::endpoint) fn admit(&mut self, now: Instant, peer: Hit) -> bool {
+    pub(crate) fn admit(&mut self, now: Instant, peer: Hit) -> bool {
         let is_admitted = self.free_at <= now && (self.queue.is_empty() || self.turn == Some(peer));
         if is_admitted {
             (self.free_at, self.turn) = (now + INTERVAL, None);
@@ -31,16 +31,16 @@ impl CheckPacer {
         is_admitted
     }
 
-    pub(in crate::endpoint) fn is_queued(&self, peer: Hit) -> bool {
+    pub(crate) fn is_queued(&self, peer: Hit) -> bool {
         self.queued.contains_key(&peer)
     }
 
-    pub(in crate::endpoint) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         (CAN_TRAVERSE && !self.queue.is_empty()).then_some(self.free_at)
     }
 
     /// The peer whose check may go now, if it still has one.
-    pub(in crate::endpoint) fn next_turn(&mut self, now: Instant) -> Option<Hit> {
+    pub(crate) fn next_turn(&mut self, now: Instant) -> Option<Hit> {
         self.deadline().filter(|&at| at <= now)?;
         let peer = self.queue.pop_front()?;
         self.queued.remove(&peer);

@@ -4,18 +4,18 @@ use crate::Hit;
 use crate::table::Table;
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
-pub(in crate::endpoint) const MIN_SPI: u32 = 256;
+pub(crate) const MIN_SPI: u32 = 256;
 
 #[derive(Default)]
-pub(in crate::endpoint) struct SpiTable(Table<u32, Hit>);
+pub(crate) struct SpiTable(Table<u32, Hit>);
 
 impl SpiTable {
-    pub(in crate::endpoint) fn peer(&self, spi: u32) -> Option<Hit> {
+    pub(crate) fn peer(&self, spi: u32) -> Option<Hit> {
         self.0.get(&spi).copied()
     }
 
     /// An unused SPI near `start` that ends in the last `steering_bits` of the peer's HIT.
-    pub(in crate::endpoint) fn find_free(&self, start: u32, peer: Hit, steering_bits: u8) -> u32 {
+    pub(crate) fn find_free(&self, start: u32, peer: Hit, steering_bits: u8) -> u32 {
         let step = 1 << steering_bits;
         let mut spi = start / step * step + u32::from(peer.octets()[15]) % step;
         while spi < MIN_SPI || self.0.contains_key(&spi) {
@@ -24,11 +24,11 @@ impl SpiTable {
         spi
     }
 
-    pub(in crate::endpoint) fn insert(&mut self, spi: u32, peer: Hit) {
+    pub(crate) fn insert(&mut self, spi: u32, peer: Hit) {
         self.0.insert(spi, peer);
     }
 
-    pub(in crate::endpoint) fn remove(&mut self, spi: u32) -> Option<Hit> {
+    pub(crate) fn remove(&mut self, spi: u32) -> Option<Hit> {
         self.0.remove(&spi)
     }
 }

@@ -9,7 +9,7 @@ use core::time::Duration;
 use super::registry::Registry;
 use crate::codec::packet::{Builder, PacketType};
 use crate::codec::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
-use crate::endpoint::host::Host;
+use crate::endpoint::queue::EventQueue;
 use crate::endpoint::timing::SourceLimit;
 use crate::endpoint::{Event, Service};
 use crate::relay::Rule;
@@ -28,7 +28,7 @@ const MAX_CONTACTS: usize = 256;
 /// Enough for a check with its repeats, or for a handover.
 const REPLIES_PER_PACKET: u8 = 8;
 
-pub(in crate::endpoint) struct Grant {
+pub(crate) struct Grant {
     /// RVS_HMAC and RELAY_HMAC share a key, so an association keeps to one of them (RFC 9028 §7.8).
     excluded: &'static [RegType],
     services: Vec<(RegType, Instant)>,
@@ -79,35 +79,35 @@ impl Default for Grant {
 }
 
 impl Grant {
-    pub(in crate::endpoint) fn has(&self, kind: RegType) -> bool {
+    pub(crate) fn has(&self, kind: RegType) -> bool {
         self.services.iter().any(|&(granted, _)| granted == kind)
     }
 
-    pub(in crate::endpoint) fn port(&self) -> Option<u16> {
+    pub(crate) fn port(&self) -> Option<u16> {
         self.port
     }
 
-    pub(in crate::endpoint) fn relays(&self) -> bool {
+    pub(crate) fn relays(&self) -> bool {
         Service::Relay.types().iter().any(|&kind| self.has(kind))
     }
 
     /// Grants, renews, cancels or refuses (RFC 8003 §3.3). The refusals go into `reply`.
-    pub(in crate::endpoint) fn decide(
+    pub(crate) fn decide(
         &mut self,
-        host: &Host,
+        now: Instant,
+        registry: &Registry,
         (client, arrival): (Hit, Path),
         RegRequest(asked, types): &RegRequest,
         reply: &mut Builder,
     ) -> RegResponse {
-        let offer = Registry::offer(&host.config);
+        let offer = registry.offer();
         let is_cancellation = *asked == RegLifetime::ZERO;
         let lifetime = if is_cancellation {
             *asked
         } else {
             (*asked).clamp(offer.min_lifetime, offer.max_lifetime)
         };
-        let has_room =
-            host.registry.contains(client) || host.registry.len() < host.config.max_registrations;
+
         let (mut granted, mut refused) = (Vec::new(), Table::<_, Vec<_>>::new());
         // From the top, so that the relay wins if both it and rendezvous are asked for.
         for kind in (0..=u8::MAX).rev().map(RegType).filter(|kind| types.contains(kind)) {
@@ -118,9 +118,9 @@ impl Grant {
                 _ if !fits || !offer.types.contains(&kind) => Some(RegFailure::UNAVAILABLE),
                 _ if self.excluded.contains(&kind) => Some(RegFailure::RENDEZVOUS_WITH_RELAY),
                 RegType::CANDIDATE_DISCOVERY => None,
-                _ if !has_room => Some(RegFailure::INSUFFICIENT_RESOURCES),
+                _ if !registry.has_room_for(client) => Some(RegFailure::INSUFFICIENT_RESOURCES),
                 _ => {
-                    self.services.push((kind, host.now + lifetime.duration()));
+                    self.services.push((kind, now + lifetime.duration()));
                     let is_rendezvous = kind == RegType::RENDEZVOUS;
                     let other = if is_rendezvous { Service::Relay } else { Service::Rendezvous };
                     self.excluded = other.types();
@@ -132,8 +132,7 @@ impl Grant {
                 .insert(0, kind);
         }
         let relays_data = self.has(RegType::RELAY_UDP_ESP);
-        self.port =
-            host.registry.port_for(client, &host.config.relay_ports).filter(|_| relays_data);
+        self.port = registry.port_for(client).filter(|_| relays_data);
         for (failure, types) in refused {
             reply.push(&RegFailed(failure, types));
         }
@@ -142,13 +141,13 @@ impl Grant {
 
     /// Ends the services that are not in the offer, and returns them. Takes out of the offer what
     /// this client may not have.
-    pub(in crate::endpoint) fn withdraw(&mut self, offered: &mut Vec<RegType>) -> Vec<RegType> {
+    pub(crate) fn withdraw(&mut self, offered: &mut Vec<RegType>) -> Vec<RegType> {
         offered.retain(|kind| !self.excluded.contains(kind));
         let withdrawn = self.services.extract_if(.., |(kind, _)| !offered.contains(kind));
         withdrawn.map(|(kind, _)| kind).collect()
     }
 
-    pub(in crate::endpoint) fn permit(&mut self, now: Instant, permission: Permission) {
+    pub(crate) fn permit(&mut self, now: Instant, permission: Permission) {
         let path = self.data_path_to(now, permission.peer);
         self.permits.retain(|old| old.permission.outbound_spi != permission.outbound_spi);
         // A peer that rekeys without end must not push the others out.
@@ -165,7 +164,7 @@ impl Grant {
     }
 
     /// Counts a control packet against the client's share. `source` is `None` for the client's own.
-    pub(in crate::endpoint) fn charge(
+    pub(crate) fn admit(
         &mut self,
         now: Instant,
         kind: PacketType,
@@ -184,13 +183,7 @@ impl Grant {
     }
 
     /// Lets the client answer a packet that we relay to it.
-    pub(in crate::endpoint) fn note_contact(
-        &mut self,
-        now: Instant,
-        peer: Hit,
-        path: Path,
-        kind: PacketType,
-    ) {
+    pub(crate) fn note_contact(&mut self, now: Instant, peer: Hit, path: Path, kind: PacketType) {
         // After a restart of ours, a permission comes before its peer does.
         for permit in self.permits.iter_mut().filter(|permit| permit.permission.peer == path.remote)
         {
@@ -207,7 +200,7 @@ impl Grant {
     }
 
     /// The way for the client's packet to `address`. A check must try the way that data would take.
-    pub(in crate::endpoint) fn reply_path(
+    pub(crate) fn reply_path(
         &mut self,
         now: Instant,
         peer: Hit,
@@ -225,24 +218,30 @@ impl Grant {
         Some(contact.path)
     }
 
-    pub(in crate::endpoint) fn deadline(&self) -> Option<Instant> {
+    pub(crate) fn deadline(&self) -> Option<Instant> {
         let services = self.services.iter().map(|&(_, expires)| Some(expires));
         earliest(services.chain(self.permits.first().map(|oldest| Some(oldest.expires))))
     }
 
     /// Ends what has expired, and tells the caller what has changed.
-    pub(in crate::endpoint) fn publish(&mut self, host: &mut Host, client: Hit, path: Path) {
-        let now = host.now;
+    pub(crate) fn publish(
+        &mut self,
+        now: Instant,
+        registry: &mut Registry,
+        events: &mut EventQueue,
+        client: Hit,
+        path: Path,
+    ) {
         self.services.retain(|&(_, expires)| expires > now);
         self.port = self.port.filter(|_| self.has(RegType::RELAY_UDP_ESP));
         self.permits.retain(|permit| permit.expires > now && self.port.is_some());
 
         let is_registered = !self.services.is_empty();
-        let registry = &mut host.registry;
-        let is_news =
+
+        let has_changed =
             if is_registered { registry.enter(client, self.port) } else { registry.leave(client) };
-        if is_news {
-            host.events.push(Event::ClientChanged { peer: client, is_registered });
+        if has_changed {
+            events.push(Event::ClientChanged { peer: client, is_registered });
         }
         let rules = self.permits.iter().filter_map(|permit| {
             let (Permission { inbound_spi, outbound_spi, .. }, far) =
@@ -253,16 +252,15 @@ impl Grant {
             ])
         });
         let rules: Vec<Rule> = rules.flatten().collect();
-        let quota = host.config.relay_quota;
+        let quota = registry.quota();
         if rules != self.published.0 || (!rules.is_empty() && quota != self.published.1) {
             self.published = (rules.clone(), quota);
-            host.events.push(Event::Relay(RelayRules { client, quota, rules }));
+            events.push(Event::Relay(RelayRules { client, quota, rules }));
         }
     }
 
-    pub(in crate::endpoint) fn end(mut self, host: &mut Host, client: Hit, path: Path) {
+    pub(super) fn cancel_all(&mut self) {
         self.services.clear();
-        self.publish(host, client, path);
     }
 
     fn permitted_path(&self, address: SocketAddr) -> Option<Path> {

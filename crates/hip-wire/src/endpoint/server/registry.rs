@@ -1,12 +1,13 @@
 //! What a server's clients share: limits on their number and on I1s, and the relay's ports.
 
+use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::time::Duration;
 
 use crate::codec::param::{RegInfo, RegLifetime};
 use crate::endpoint::Config;
 use crate::table::Table;
-use crate::{Hit, Instant, RateLimiter};
+use crate::{Hit, Instant, RateLimiter, RegType};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
 const MIN_LIFETIME: RegLifetime = RegLifetime(90);
@@ -17,38 +18,67 @@ const I1_BURST: u32 = 500;
 const I1_LIMIT_BITS: u32 = 12;
 
 #[derive(Default)]
-pub(in crate::endpoint) struct Registry {
+pub(crate) struct Registry {
+    offered: Vec<RegType>,
+    ports: Vec<u16>,
+    capacity: usize,
+    quota: Option<u64>,
     /// Each with its relayed port.
     clients: Table<Hit, Option<u16>>,
     port_users: Table<u16, usize>,
     /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
     turn: usize,
-    /// Counts the changes of what we offer.
-    pub(in crate::endpoint) offer_epoch: u64,
+    offer_epoch: u64,
     /// By a hash of the source network, so that no flood can push an entry out.
     i1_limits: Table<u64, RateLimiter>,
 }
 
 impl Registry {
-    pub(in crate::endpoint) fn offer(config: &Config) -> RegInfo {
+    pub(crate) fn new(config: &Config) -> Self {
+        let mut registry = Self::default();
+        registry.configure(config);
+        registry
+    }
+
+    pub(crate) fn configure(&mut self, config: &Config) {
+        let offered = config.offered_types();
+        self.offer_epoch += u64::from(offered != self.offered);
+        (self.offered, self.ports) = (offered, config.relay_ports.clone());
+        (self.capacity, self.quota) = (config.max_registrations, config.relay_quota);
+    }
+
+    pub(crate) fn offer(&self) -> RegInfo {
         RegInfo {
             min_lifetime: MIN_LIFETIME,
             max_lifetime: MAX_LIFETIME,
-            types: config.offered_types(),
+            types: self.offered.clone(),
         }
     }
 
-    pub(in crate::endpoint) fn len(&self) -> usize {
+    /// Counts the changes of what we offer.
+    pub(super) fn offer_epoch(&self) -> u64 {
+        self.offer_epoch
+    }
+
+    pub(super) fn quota(&self) -> Option<u64> {
+        self.quota
+    }
+
+    pub(super) fn has_room_for(&self, client: Hit) -> bool {
+        self.contains(client) || self.len() < self.capacity
+    }
+
+    pub(crate) fn len(&self) -> usize {
         self.clients.len()
     }
 
-    pub(in crate::endpoint) fn contains(&self, client: Hit) -> bool {
+    pub(crate) fn contains(&self, client: Hit) -> bool {
         self.clients.contains_key(&client)
     }
 
     /// Each I1 draws a far longer R1 to its source, which may be forged. The limits of single
     /// clients do not bound that, since there are thousands of them.
-    pub(in crate::endpoint) fn allows_i1(&mut self, now: Instant, source: IpAddr) -> bool {
+    pub(crate) fn allows_i1(&mut self, now: Instant, source: IpAddr) -> bool {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let network = match source {
             IpAddr::V4(v4) => u64::from(v4.to_bits() >> (32 - 24)),
@@ -59,7 +89,8 @@ impl Registry {
     }
 
     /// The port that the client has, or else a free one, or else one to share.
-    pub(in crate::endpoint) fn port_for(&self, client: Hit, ports: &[u16]) -> Option<u16> {
+    pub(crate) fn port_for(&self, client: Hit) -> Option<u16> {
+        let ports = &self.ports;
         let (earlier, later) = ports.split_at(self.turn.checked_rem(ports.len())?);
         let held = self.clients.get(&client).copied().flatten().filter(|port| ports.contains(port));
         let free = || later.iter().chain(earlier).find(|port| !self.port_users.contains_key(port));
@@ -67,7 +98,7 @@ impl Registry {
     }
 
     /// Returns whether the client is new.
-    pub(in crate::endpoint) fn enter(&mut self, client: Hit, port: Option<u16>) -> bool {
+    pub(crate) fn enter(&mut self, client: Hit, port: Option<u16>) -> bool {
         if self.clients.get(&client) == Some(&port) {
             return false;
         }
@@ -81,7 +112,7 @@ impl Registry {
     }
 
     /// Returns whether it was a client.
-    pub(in crate::endpoint) fn leave(&mut self, client: Hit) -> bool {
+    pub(crate) fn leave(&mut self, client: Hit) -> bool {
         let Some(port) = self.clients.remove(&client) else { return false };
         if let Some(port) = port
             && let Some(users @ 2..) = self.port_users.remove(&port)

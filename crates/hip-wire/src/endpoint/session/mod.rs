@@ -1,116 +1,95 @@
 //! An association that holds keys: the R2-SENT and ESTABLISHED states.
+//!
+//! [`Session`] only dispatches packets, reports and timers. The state and the rules are in its parts.
 
-mod credit;
-mod ice;
 mod inner;
 mod keepalive;
-mod lifetime;
+mod keys;
 mod liveness;
-mod locators;
-mod mobility;
-mod mtu;
-mod outbox;
-mod registrar;
-mod rekey;
-mod requester;
-mod route;
-mod update;
-mod verification;
+mod path;
+mod timers;
+mod updates;
 
 use alloc::boxed::Box;
-use alloc::sync::Arc;
+use alloc::vec;
 use alloc::vec::Vec;
-use core::net::SocketAddr;
 use core::time::Duration;
 
-use self::credit::Credit;
-pub(super) use self::ice::{Candidates, Ice, PACING};
-use self::inner::Inner;
-use self::keepalive::RelayKeepalive;
-pub(super) use self::lifetime::Lifetime;
+use self::inner::InnerAddressing;
+use self::keepalive::Keepalives;
+use self::keys::Keys;
+pub(super) use self::keys::{InitialKeys, Lifetime};
 use self::liveness::Liveness;
-use self::locators::Locators;
-use self::mobility::Mobility;
-use self::mtu::PathMtu;
-use self::outbox::Outbox;
-pub(super) use self::registrar::Petition;
-use self::rekey::EspState;
-use self::route::Route;
-use self::update::Inbox;
-use self::verification::Verification;
-pub(super) use self::verification::read_locators;
-use super::channel::Channel;
-use super::config::CAN_SERVE;
-use super::handshake::CachedR2;
+pub(super) use self::path::{CandidateExchange, PACING, read_locators};
+use self::path::{PathAnswer, PathManager, PathUpdate, Route};
+use self::timers::{Step, Task, Timer};
+use self::updates::{
+    Answer, Context, Delivery, Destination, Inbox, Outbox, Purpose, Request, Schedule, Timeout,
+};
+use super::challenges::Challenges;
+use super::channel::{Channel, Echoes};
+use super::client::Requester;
 use super::host::Host;
-use super::server::Grant;
+use super::server::{Grant, Registrar, RegistrationRequest};
 use super::timing::RESPONSE_TIMEOUT;
 use super::{
-    AssociationStatus, CloseReason, Event, MoveCause, PathReason, PeerConfig, Received, Role, Sent,
-    Service, Stage, State,
+    AssociationStatus, CloseReason, Event, PeerConfig, Received, Role, Sent, Service, Stage, State,
+    notify,
 };
-use crate::codec::param::LocatorSet;
-use crate::crypto::DhKey;
-use crate::time::{earliest, is_due};
-use crate::{
-    DhGroup, DropReason, Error, EspSuite, Instant, Keymat, Path, RegType, SaKeys, Updates,
+use crate::codec::packet::{Builder, Packet, PacketType, ParseError};
+use crate::codec::param::{
+    Ack, EchoResponseSigned, HostId, InnerAddresses, MappedAddress, ParamType, RegFrom, Seq,
 };
+use crate::time::is_due;
+use crate::{DropReason, Error, Hint, HostIdentity, Instant, Path, SaKeys, Updates};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
 const EXCHANGE_COMPLETE: Duration = Duration::from_secs(8);
+/// For a probe after a hint that the peer has lost its state, or after our own sleep.
+const QUICK_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const CHALLENGE_RESPONSE_TRIES: u32 = 3;
+/// Leaves room for our signature and key to be longer than the peer's.
+const MAX_AMPLIFICATION: usize = 3;
 
-/// What a base exchange settles.
-pub(super) struct Agreement {
+/// The result of a base exchange.
+pub(crate) struct Agreement {
     pub(super) role: Role,
     pub(super) channel: Channel,
     pub(super) path: Path,
-    pub(super) keymat: Keymat,
-    pub(super) keymat_index: u16,
-    pub(super) dh_group: DhGroup,
-    pub(super) dh_key: Arc<dyn DhKey>,
-    pub(super) peer_dh_value: Vec<u8>,
-    pub(super) esp_suite: EspSuite,
-    pub(super) lifetime: Lifetime,
-    pub(super) inbound_spi: u32,
-    pub(super) ice: Option<Box<Ice>>,
+    pub(super) keys: InitialKeys,
+    pub(super) ice: Option<Box<CandidateExchange>>,
     pub(super) grant: Option<Box<Grant>>,
 }
 
-pub(super) struct Session {
+/// The R2 that answered an I2, kept in case that I2 comes again.
+pub(crate) struct CachedR2 {
+    pub(super) i2_fingerprint: Vec<u8>,
+    pub(super) r2: Vec<u8>,
+}
+
+pub(crate) struct Session {
     role: Role,
-    pub(super) channel: Channel,
+    channel: Channel,
     established_at: Instant,
     /// Kept until the Initiator shows that it has R2.
-    pub(super) cached_r2: Option<CachedR2>,
+    cached_r2: Option<CachedR2>,
     r2_sent_until: Option<Instant>,
-    esp: EspState,
+    keys: Keys,
     outbox: Outbox,
     inbox: Inbox,
     liveness: Liveness,
-    route: Route,
-    locators: Locators,
-    mobility: Mobility,
-    verification: Verification,
-    credit: Credit,
-    mtu: PathMtu,
-    owes_dummy: bool,
-    keepalive: RelayKeepalive,
-    inner: Inner,
-    ice: Option<Box<Ice>>,
-    /// What the peer has from us as its server, and the latest offer of ours that it knows.
-    pub(super) grant: Option<Box<Grant>>,
-    offer_epoch: u64,
-    /// What the peer may hold for us as our server, and by which types we asked for it.
-    registered: Option<(Service, Vec<RegType>)>,
-    /// The first service that we asked it for, to which this session must keep (RFC 9028 §7.8).
-    pub(super) committed_to: Option<Service>,
+    path: PathManager,
+    keepalives: Keepalives,
+    inner: InnerAddressing,
+    registrar: Registrar,
+    requester: Requester,
 }
 
 /// What a session asks of its association.
-pub(super) enum Verdict {
+pub(crate) enum Outcome {
     /// Begin a new exchange.
     Unresponsive,
-    /// We are on a new path, where the old keys may still serve: hold a new exchange back.
+    /// We are on a new path, where the old keys may still work: hold a new exchange back.
     Retrying,
     /// The keys cannot be replaced or moved: drop them, and begin a new exchange.
     Replace(CloseReason),
@@ -121,6 +100,33 @@ pub(super) enum Verdict {
     Expired(CloseReason),
 }
 
+/// An UPDATE that cannot be made has the same effect as one that is not answered.
+impl From<Error> for Outcome {
+    fn from(_: Error) -> Self {
+        Self::Unresponsive
+    }
+}
+
+/// The SEQ and ACK of an UPDATE, compared with what we have seen and sent.
+struct Sequencing {
+    id: Option<u32>,
+    /// The same, unless it has been processed.
+    new_id: Option<u32>,
+    /// The ids of the outstanding UPDATEs that it acknowledges.
+    acks: Vec<u32>,
+}
+
+/// What a new UPDATE asks of us.
+struct PeerRequest<'a> {
+    id: u32,
+    arrival: Path,
+    echoes: Echoes,
+    challenges: Challenges,
+    path: PathUpdate<'a>,
+    registration: RegistrationRequest,
+    begins_rekey: bool,
+}
+
 impl Session {
     /// Makes the session and its outbound keys. A Responder's inbound keys are installed here.
     pub(super) fn open(
@@ -129,123 +135,92 @@ impl Session {
         outbound_spi: u32,
         cached_r2: Option<CachedR2>,
     ) -> Result<(Box<Self>, SaKeys), DropReason> {
-        let Agreement { role, channel, path, keymat, keymat_index, esp_suite, inbound_spi, .. } =
-            agreement;
-        let (peer, lifetime) = (channel.peer, agreement.lifetime);
-        let next_index =
-            keymat.index_after_esp(keymat_index, esp_suite).ok_or(DropReason::BadEspInfo)?;
-        let outbound =
-            keymat.draw_esp(keymat_index, esp_suite, channel.own_hit(host), outbound_spi)?;
+        let Agreement { role, channel, path, keys, ice, grant } = agreement;
+        let (keys, outbound) = Keys::new(host, role, channel.peer, keys, outbound_spi)?;
         if role == Role::Responder {
-            let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
-            host.spis.insert(inbound_spi, peer);
-            host.events.push(Event::InstallInbound { peer, keys: lifetime.limit(keys) });
             // No R1 has said what the peer offers now.
-            host.servers.get_mut(peer).into_iter().for_each(|server| server.offer = None);
+            host.servers.set_offer(channel.peer, None);
         }
-        let source = rekey::KeySource {
-            keymat,
-            next_index,
-            dh_group: agreement.dh_group,
-            dh_key: agreement.dh_key,
-            peer_dh_value: agreement.peer_dh_value,
-        };
         let session = Self {
             role,
-            channel,
             established_at: host.now,
             r2_sent_until: cached_r2.as_ref().map(|_| host.now + EXCHANGE_COMPLETE),
             cached_r2,
-            esp: EspState::new(host, source, esp_suite, lifetime, inbound_spi, outbound_spi),
-            outbox: Outbox::default(),
+            keys,
+            outbox: Outbox::new(),
             inbox: Inbox::default(),
-            liveness: Liveness::new(host),
-            route: Route::new(path),
-            locators: Locators::new(path.remote),
-            mobility: Mobility::new(host, path),
-            verification: Verification::default(),
-            credit: Credit::new(host.now),
-            mtu: PathMtu::new(host.network.first_hop_mtu(path)),
-            // Takes the Responder out of R2-SENT even if we have nothing to say.
-            owes_dummy: role == Role::Initiator,
-            keepalive: RelayKeepalive::default(),
-            inner: Inner::default(),
-            ice: agreement.ice,
-            grant: agreement.grant,
-            offer_epoch: host.registry.offer_epoch,
-            registered: None,
-            committed_to: None,
+            liveness: Liveness::new(host.now, host.network.resumes()),
+            path: PathManager::new(host, role, path, ice),
+            // A dummy takes the Responder out of R2-SENT even if we have no data.
+            keepalives: Keepalives::new(host.now, role == Role::Initiator),
+            inner: InnerAddressing::default(),
+            registrar: Registrar::new(&host.registry, channel.peer, grant),
+            requester: Requester::new(channel.peer),
+            channel,
         };
-        Ok((Box::new(session), lifetime.limit(outbound)))
+        Ok((Box::new(session), outbound))
     }
 
-    pub(super) fn start_sending(&mut self, host: &mut Host, keys: SaKeys) {
-        let peer = self.channel.peer;
-        host.events.push(Event::InstallOutbound { peer, keys });
-        if self.uses_ice() {
-            (self.route.stranded_since, self.liveness.has_revived) = (Some(host.now), true);
-            if self.role == Role::Initiator {
-                host.events.push(Event::Progress { peer, stage: Stage::Checking });
-            }
-            return self.begin_round(host);
+    /// Ends the base exchange, and lets data flow if there is a path. `last` is the peer's I2 or R2.
+    pub(super) fn start(&mut self, host: &mut Host, outbound: SaKeys, last: &Packet<'_>) {
+        let (peer, path) = (self.channel.peer, self.verified_path());
+        match &self.cached_r2 {
+            Some(cached) => host.events.send(peer, path, &cached.r2),
+            None => self.handle_registration_response(host, last, path, true),
         }
-        self.publish_path(host);
-        self.pay_dummy(host);
-        host.events.push(Event::Established { peer, role: self.role });
-    }
-
-    /// For a LOCATOR_SET in I2 or R2 (RFC 8047 §4.2.8).
-    pub(super) fn take_first_locators(&mut self, host: &mut Host, set: &LocatorSet<'_>) {
-        if !self.uses_ice()
-            && let Some(wanted) = self.take_locators(host, set, None, self.route.path)
-        {
-            // If the check cannot be made, the path of the exchange stays.
-            self.check(host, wanted, Some(MoveCause::Peer)).ok();
+        host.events.push(Event::InstallOutbound { peer, keys: outbound });
+        self.liveness.defer_established();
+        self.publish(host);
+        if self.seeks_first_path() && self.role == Role::Initiator {
+            host.events.push(Event::Progress { peer, stage: Stage::Checking });
         }
-    }
-
-    /// The latest path on which the peer has answered.
-    pub(super) fn verified_path(&self) -> Path {
-        self.route.verified_path
-    }
-
-    /// The address by which to tell the peer from a clone of it.
-    pub(super) fn origin(&self) -> SocketAddr {
-        self.ice.as_ref().map_or(self.route.verified_path.remote, |ice| ice.origin)
-    }
-
-    /// Whether a packet that came this way came from an address at which the peer has answered.
-    pub(super) fn is_at(&self, arrival: Path) -> bool {
-        arrival.remote == self.route.verified_path.remote || self.locators.is_active(arrival.remote)
-    }
-
-    /// Whether we have left the address that the session began on.
-    pub(super) fn has_moved(&self) -> bool {
-        self.route.previous.is_some()
-    }
-
-    /// The peer's other addresses that have answered.
-    pub(super) fn spare_paths(&self) -> impl Iterator<Item = Path> {
-        self.route
-            .alternatives()
-            .map(|candidate| candidate.path)
-            .filter(|path| self.locators.is_active(path.remote))
-    }
-
-    pub(super) fn reconfigured(&mut self) {
-        self.route.needs_survey = true;
+        let (mut cx, path) = self.split(host);
+        path.start(&mut cx, last);
     }
 
     /// Removes the inbound keys. What remains can still protect CLOSE.
     #[allow(clippy::boxed_local, reason = "unboxing would copy it to the stack")]
     pub(super) fn end(self: Box<Self>, host: &mut Host) -> Channel {
-        self.esp.release(host);
-        self.end_lease(host);
-        host.servers.permit(self.channel.peer, None);
-        if CAN_SERVE && let Some(grant) = self.grant {
-            grant.end(host, self.channel.peer, self.route.verified_path);
-        }
+        let (peer, path) = (self.channel.peer, self.verified_path());
+        self.keys.remove_all(host);
+        host.servers.end_lease(&mut host.events, peer);
+        host.servers.permit(peer, None);
+        self.registrar.end(host.now, &mut host.registry, &mut host.events, path);
         self.channel
+    }
+
+    pub(super) fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    pub(super) fn path(&self) -> &PathManager {
+        &self.path
+    }
+
+    /// The latest path on which the peer has answered.
+    pub(super) fn verified_path(&self) -> Path {
+        self.route().verified()
+    }
+
+    pub(super) fn cached_r2(&self) -> Option<&CachedR2> {
+        self.cached_r2.as_ref()
+    }
+
+    /// What the peer has from us as its server.
+    pub(super) fn grant_mut(&mut self) -> Option<&mut Grant> {
+        self.registrar.grant_mut()
+    }
+
+    pub(super) fn is_responsive(&self) -> bool {
+        self.liveness.is_responsive()
+    }
+
+    pub(super) fn seeks_first_path(&self) -> bool {
+        self.path.reason().is_none()
+    }
+
+    pub(super) fn can_register(&self, service: Service) -> bool {
+        self.path.allows_registration() && self.requester.can_request(service)
     }
 
     pub(super) fn state(&self) -> State {
@@ -258,174 +233,642 @@ impl Session {
 
     pub(super) fn status(&self) -> Option<AssociationStatus> {
         Some(AssociationStatus {
-            path_reason: self
-                .ice
-                .as_ref()
-                .map_or(Some(PathReason::Unassisted), |ice| ice.reason)?,
+            path_reason: self.path.reason()?,
             role: self.role,
-            path: self.route.path,
-            path_mtu: self.mtu.limit(),
-            locators: self
-                .ice
-                .as_ref()
-                .map_or_else(|| self.locators.status(), |ice| ice.locators(self.route.path)),
-            esp_suite: self.esp.suite,
-            dh_group: self.esp.source.dh_group,
-            inbound_spi: self.esp.inbound_spi,
-            outbound_spi: self.esp.outbound_spi,
+            path: self.route().current(),
+            path_mtu: self.route().mtu(),
+            locators: self.path.locators(),
+            esp_suite: self.keys.suite(),
+            dh_group: self.keys.dh_group(),
+            inbound_spi: self.keys.inbound_spi(),
+            outbound_spi: self.keys.outbound_spi(),
             established_at: self.established_at,
-            rekey_at: self.esp.rekey_at(),
+            rekey_at: self.keys.rekey_at(),
         })
     }
 
-    pub(super) fn record_sent(&mut self, host: &mut Host, sent: Sent) {
+    pub(super) fn reconfigured(&mut self) {
+        self.path.reconfigured();
+    }
+
+    pub(super) fn rekey(&mut self, host: &mut Host, new_dh: bool) -> Result<(), Error> {
+        self.keys.rekey(host, new_dh)
+    }
+
+    pub(super) fn request_inner_addresses(&mut self, wish: InnerAddresses) {
+        self.inner.request(&mut self.outbox, wish);
+    }
+
+    pub(super) fn grant_inner_addresses(&mut self, addresses: InnerAddresses) {
+        self.inner.grant(&mut self.outbox, addresses);
+    }
+
+    pub(super) fn record_sent(&mut self, host: &Host, sent: Sent) {
         self.liveness.sent_data(host.now);
-        self.mtu.sent(host.now, sent.longest);
-        self.esp.sent = self.esp.sent.saturating_add(sent.bytes);
+        self.path.route_mut().mtu_mut().sent(host.now, sent.longest);
+        self.keys.record_sent(sent.bytes);
     }
 
     pub(super) fn record_received(&mut self, host: &mut Host, received: Received) {
-        if !self.credit_inbound_spi(host, received) || self.are_keys_expired(host) {
+        if !self.change_keys(|keys| keys.record_received(host, received))
+            || self.are_keys_expired(host)
+        {
             return;
         }
         // ESP from our relay does not say where it came from before.
-        let is_on_path = received.path == Path { beyond: None, ..self.route.path };
-        self.heard_from_peer(
-            host,
-            if is_on_path { self.route.path } else { received.path },
-            received.bytes,
-        );
+        let current = self.route().current();
+        let is_on_path = received.path == Path { beyond: None, ..current };
+        self.record_heard(host, if is_on_path { current } else { received.path }, received.bytes);
         if received.bytes > 0 {
             self.liveness.received_data(host.now);
         }
-        match self.ice {
-            _ if is_on_path => {}
-            Some(_) => self.doubt_pair(host.now),
-            None => self.follow_source(host, received.path),
+        if !is_on_path {
+            let (mut cx, path) = self.split(host);
+            path.handle_off_path_esp(&mut cx, received.path);
         }
     }
 
-    pub(super) fn deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
-        let always = earliest([
-            self.expiry(&host.config, peer).map(|(at, _)| at),
-            Some(self.esp.expiry()),
-            self.outbox.deadline(),
-            self.locators.deadline(),
-            self.ice_deadline(host),
-            self.grant.as_ref().and_then(|grant| grant.deadline()),
-        ]);
-        if !self.is_responsive() || self.seeks_first_path() {
-            return always;
+    pub(super) fn handle_hint(&mut self, host: &mut Host, hint: Hint) {
+        match hint {
+            Hint::TooBig(mtu) => {
+                let is_ipv6 = self.route().current().remote.is_ipv6();
+                self.path.route_mut().mtu_mut().too_big(host.now, mtu, is_ipv6);
+            }
+            Hint::StateLost | Hint::PortClosed => self.probe_quickly(host),
+            _ => {}
         }
-        if let Some(since) = self.route.stranded_since {
-            return earliest([always, Some(since + RESPONSE_TIMEOUT)]);
-        }
-        earliest([
-            always,
-            self.r2_sent_until,
-            self.esp.deadline(host),
-            self.probe_deadline(peer),
-            self.keepalive_deadline(host, peer),
-            self.registration_deadline(host),
-            self.return_deadline(),
-        ])
     }
 
-    /// Does what the time, and whatever has just happened, call for.
-    pub(super) fn advance(&mut self, host: &mut Host, peer: &PeerConfig) -> Option<Verdict> {
-        let now = host.now;
-        if let Some((_, reason)) = self.expiry(&host.config, peer).filter(|&(at, _)| at <= now) {
-            return Some(Verdict::Expired(reason));
+    /// Probes with a short timeout, at a limited rate.
+    pub(super) fn probe_quickly(&mut self, host: &mut Host) {
+        if self.may_probe() && self.liveness.allows_quick_probe(host.now) {
+            // If the probe cannot be made, the timer for unanswered data still runs.
+            self.probe(host, QUICK_PROBE_TIMEOUT).ok();
         }
-        self.esp.lifetime.follow_config(host);
-        if self.are_keys_expired(host) {
-            return Some(Verdict::KeysExpired);
-        }
-        if is_due(self.first_path_deadline(), now) {
-            return Some(Verdict::NoPath);
-        }
-        self.route.needs_survey |= self.locators.expire(now);
-        let has_new_path =
-            if self.uses_ice() { self.survey_candidates(host) } else { self.survey(host, peer) };
-        if self.is_working() && is_due(self.esp.stall_deadline(), now) {
-            return Some(Verdict::Replace(CloseReason::Lost));
-        }
-        let needs_update = || {
-            self.mobility.owes_move()
-                || self.outbox.has_used_ids_of_one_byte()
-                || is_due(self.esp.rekey_deadline(host), now)
-        };
-        if self.updates() == Updates::Bare && needs_update() {
-            return Some(Verdict::Replace(CloseReason::Renewed));
-        }
-        self.r2_sent_until.take_if(|until| *until <= now);
-        self.retire_old_keys(host);
+    }
 
-        let is_cut_off = self.is_responsive()
-            && !self.seeks_first_path()
-            && is_due(self.route.stranded_since.map(|since| since + RESPONSE_TIMEOUT), now);
-        // Credit that has been handed out does not age, so it must not be left to pile up.
-        let is_stalling =
-            is_due(self.route.unverified_since.map(|since| since + 2 * RESPONSE_TIMEOUT), now);
-        if is_cut_off
-            || is_stalling
-            || self.retransmit(host, peer).is_err()
-            || self.send_what_is_due(host, peer).is_err()
-        {
-            self.declare_unresponsive(host);
-            let is_expired = self.are_keys_expired(host);
-            return Some(if is_expired { Verdict::KeysExpired } else { Verdict::Unresponsive });
+    /// Whether a keepalive on this path shows a change, and so is worth verifying.
+    pub(super) fn is_new_keepalive_path(&self, arrival: Path) -> bool {
+        self.path.is_new_keepalive_path(&self.outbox, arrival)
+    }
+
+    /// For a keepalive whose signature is right.
+    pub(super) fn handle_keepalive(&mut self, host: &mut Host, arrival: Path) {
+        if let Some(latest_id) = self.inbox.latest_id() {
+            let (mut cx, path) = self.split(host);
+            path.handle_keepalive(&mut cx, arrival, latest_id);
+        }
+    }
+
+    pub(super) fn publish_grant(&mut self, host: &mut Host) {
+        let path = self.verified_path();
+        self.registrar.publish(host.now, &mut host.registry, &mut host.events, path);
+    }
+
+    pub(super) fn next_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
+        timers::running(self.is_working())
+            .filter_map(|timer| self.deadline(timer, host, peer))
+            .min()
+    }
+
+    /// Runs the timers that are due and the tasks that are pending, and reports what has changed.
+    pub(super) fn advance(&mut self, host: &mut Host, peer: &PeerConfig) -> Option<Outcome> {
+        self.keys.apply_config(host);
+        let mut has_new_path = false;
+        let result = timers::steps().try_for_each(|(step, needs_working)| match step {
+            _ if needs_working && !self.is_working() => Ok(()),
+            Step::Timeout(timer) if is_due(self.deadline(timer, host, peer), host.now) => {
+                self.handle_timeout(timer, host, peer)
+            }
+            Step::Timeout(_) => Ok(()),
+            Step::Poll(task) => self.run(task, host, peer, &mut has_new_path),
+        });
+        if let Err(Outcome::Unresponsive) = result {
+            self.set_unresponsive(host);
+            if self.are_keys_expired(host) {
+                return Some(Outcome::KeysExpired);
+            }
+        }
+        if result.is_err() {
+            return result.err();
         }
         self.publish_grant(host);
         self.publish_lease(host);
-        self.request_permission(host);
-        self.publish_path(host);
-        self.pay_dummy(host);
-        if self.is_working() && core::mem::take(&mut self.liveness.has_revived) {
-            host.events.push(Event::Established { peer: self.channel.peer, role: self.role });
-        }
-        (has_new_path && !self.is_responsive()).then_some(Verdict::Retrying)
+        self.path.request_permission(host, &self.keys);
+        self.publish(host);
+        (has_new_path && !self.is_responsive()).then_some(Outcome::Retrying)
     }
 
-    fn updates(&self) -> Updates {
-        self.channel.profile().updates()
+    fn deadline(&self, timer: Timer, host: &Host, peer: &PeerConfig) -> Option<Instant> {
+        let server = || host.servers.get(self.channel.peer);
+        match timer {
+            Timer::Inactivity => {
+                self.liveness.expiry(host.config.idle_timeout.filter(|_| !peer.persistent))
+            }
+            Timer::KeyExpiry => Some(self.keys.expiry(host, self.is_responsive())),
+            Timer::Rekey => self.keys.rekey_deadline(host),
+            Timer::RekeyStall => self.keys.stall_deadline(),
+            Timer::RetiredKeys => self.keys.retired_deadline(),
+            Timer::R2Sent => self.r2_sent_until,
+            Timer::NoRoute if self.seeks_first_path() || !self.is_responsive() => None,
+            Timer::NoRoute => Some(self.route().no_route_since()? + RESPONSE_TIMEOUT),
+            Timer::Retransmit => self.outbox.deadline(),
+            Timer::Probe if !self.may_probe() => None,
+            Timer::Probe => self.liveness.probe_deadline(
+                self.path.has_spare(),
+                self.route().is_behind_nat(),
+                peer.persistent,
+            ),
+            // A relay and its client may use NOTIFY alone.
+            Timer::Keepalive if self.requester.is_relay_client() || self.registrar.relays() => None,
+            Timer::Keepalive => {
+                let is_needed = peer.persistent || self.path.needs_keepalive();
+                Some(self.liveness.last_sent() + peer.keepalive.interval(is_needed)?)
+            }
+            Timer::RelayKeepalive => {
+                let is_needed =
+                    self.path.needs_relay_keepalive(host, self.requester.is_relay_client());
+                self.keepalives.notify_deadline(peer.keepalive).filter(|_| is_needed)
+            }
+            Timer::Registration => {
+                server()?.request_deadline().filter(|_| !self.outbox.has(Purpose::Register))
+            }
+            Timer::Permissions => {
+                server()?.permissions_deadline().filter(|_| !self.outbox.has(Purpose::Permit))
+            }
+            Timer::Grant => self.registrar.deadline(),
+            Timer::Path(timer) => self.path.deadline(timer, host, &self.outbox, &self.liveness),
+        }
+    }
+
+    fn handle_timeout(
+        &mut self,
+        timer: Timer,
+        host: &mut Host,
+        peer: &PeerConfig,
+    ) -> Result<(), Outcome> {
+        match timer {
+            Timer::Inactivity => return Err(Outcome::Expired(self.liveness.expiry_reason())),
+            Timer::KeyExpiry => return Err(Outcome::KeysExpired),
+            Timer::Rekey => self.keys.rekey(host, true)?,
+            Timer::RekeyStall => return Err(Outcome::Replace(CloseReason::Lost)),
+            Timer::RetiredKeys => self.keys.remove_retired(host),
+            Timer::R2Sent => self.r2_sent_until = None,
+            Timer::NoRoute => return Err(Outcome::Unresponsive),
+            Timer::Retransmit => self.retransmit(host, peer)?,
+            Timer::Probe => self.probe(host, RESPONSE_TIMEOUT)?,
+            Timer::Keepalive => self.keepalives.request_dummy(),
+            Timer::RelayKeepalive => {
+                let path = self.path.relay_keepalive_path(host);
+                self.keepalives.send_notify(host, &self.channel, path)?;
+            }
+            Timer::Registration => {
+                let Some(request) = self.requester.request(&host.servers) else { return Ok(()) };
+                let delivery = Delivery { answer: Answer::Nonce, ..Delivery::VITAL };
+                self.send(host, self.new_update(host).push(&request), Purpose::Register, delivery)?;
+            }
+            Timer::Permissions => {
+                let Some(server) = host.servers.get_mut(self.channel.peer) else { return Ok(()) };
+                let due = server.take_due_permissions(host.now);
+                // Not vital: a relay drops it if our registration has lapsed, which a renewal repairs.
+                self.send(
+                    host,
+                    self.new_update(host).push(&due),
+                    Purpose::Permit,
+                    Delivery::NORMAL,
+                )?;
+            }
+            Timer::Grant => self.publish_grant(host),
+            Timer::Path(timer) => {
+                let (mut cx, path) = self.split(host);
+                path.handle_timeout(timer, &mut cx)?;
+                if timer.is_fatal() {
+                    return Err(Outcome::NoPath);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        task: Task,
+        host: &mut Host,
+        peer: &PeerConfig,
+        has_new_path: &mut bool,
+    ) -> Result<(), Outcome> {
+        let (updates, has_r2) = (self.channel.profile().updates(), self.r2_sent_until.is_none());
+        match task {
+            Task::RefreshPath => {
+                let (mut cx, path) = self.split(host);
+                *has_new_path = path.refresh(&mut cx, peer);
+            }
+            Task::Renew => {
+                if updates == Updates::Bare
+                    && (self.path.has_pending_move()
+                        || self.outbox.has_used_ids_of_one_byte()
+                        || is_due(self.keys.rekey_deadline(host), host.now))
+                {
+                    return Err(Outcome::Replace(CloseReason::Renewed));
+                }
+            }
+            Task::LimitUnverified => {
+                if is_due(self.route().unverified_deadline(), host.now) {
+                    return Err(Outcome::Unresponsive);
+                }
+            }
+            Task::SendPathUpdates => {
+                let (mut cx, path) = self.split(host);
+                path.send_pending(&mut cx, has_r2)?;
+            }
+            Task::RequestPermission => self.path.request_permission(host, &self.keys),
+            Task::SendRekey => {
+                let is_on_its_way = match updates {
+                    Updates::All => self.outbox.has(Purpose::Rekey),
+                    _ => self.outbox.has_spi_offer(),
+                };
+                if self.keys.awaits_ack() && !is_on_its_way {
+                    self.send(host, &mut self.new_update(host), Purpose::Rekey, Delivery::VITAL)?;
+                }
+            }
+            Task::CancelRegistration => {
+                if let Some(cancellation) = self.requester.take_cancellation(&host.servers) {
+                    self.outbox.cancel_any(|purpose| {
+                        matches!(purpose, Purpose::Register | Purpose::Permit)
+                    });
+                    let mut update = self.new_update(host);
+                    self.send(
+                        host,
+                        update.push(&cancellation),
+                        Purpose::Unregister,
+                        Delivery::NORMAL,
+                    )?;
+                }
+            }
+            Task::ProbeAfterResume => {
+                // While we slept, the peer may have dropped the association and a NAT its mapping.
+                if self.liveness.has_resumed(host.network.resumes()) {
+                    self.probe_quickly(host);
+                }
+            }
+            Task::SendOtherUpdates if has_r2 => self.send_other_updates(host)?,
+            Task::SendOtherUpdates => {}
+        }
+        Ok(())
+    }
+
+    fn send_other_updates(&mut self, host: &mut Host) -> Result<(), Error> {
+        let (mut cx, path) = self.split(host);
+        path.check_spares(&mut cx)?;
+        if let Some(mut update) = self
+            .registrar
+            .take_new_offer(&host.registry, || self.channel.start(host, PacketType::UPDATE))
+        {
+            self.send(host, &mut update, Purpose::Offer, Delivery::NORMAL)?;
+        }
+        while let Some((mut update, purpose)) =
+            self.inner.next_update(&self.outbox, || self.new_update(host))
+        {
+            self.send(host, &mut update, purpose, Delivery::VITAL)?;
+        }
+        let (mut cx, path) = self.split(host);
+        path.route_mut().probe_mtu(&mut cx)
+    }
+
+    fn retransmit(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Outcome> {
+        let (mut cx, path) = self.split(host);
+        while let Some(timeout) = cx.outbox.next_timeout(cx.host.now) {
+            match timeout {
+                Timeout::Resend(request, timeouts) => {
+                    path.retransmit(&mut cx, peer, &request, timeouts)
+                }
+                Timeout::GiveUp(Request { purpose, delivery, .. }) => {
+                    path.handle_loss(purpose);
+                    if delivery.is_vital_on(path.route().paths()) {
+                        return Err(Outcome::Unresponsive);
+                    }
+                    if purpose == Purpose::Permit {
+                        cx.host.servers.renew_now(cx.host.now);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn probe(&mut self, host: &mut Host, timeout: Duration) -> Result<(), Error> {
+        let profile = self.channel.profile();
+        // A probe verifies no new address, so a signed ACK is enough from a peer that gives no more.
+        let answer = match profile.updates() {
+            Updates::Bare => {
+                host.crypto.random_array::<16>();
+                Answer::Ack
+            }
+            _ if profile.echoes_probes() => Answer::Nonce,
+            _ => Answer::OptionalNonce,
+        };
+        let delivery = Delivery { answer, schedule: Schedule::Backoff(timeout), ..Delivery::VITAL };
+        self.send(host, &mut self.new_update(host), Purpose::Probe, delivery).map(drop)
+    }
+
+    /// A vital UPDATE that is outstanding already does a probe's work.
+    fn may_probe(&self) -> bool {
+        self.is_working() && !self.outbox.has_vital(self.route().paths())
+    }
+
+    fn set_unresponsive(&mut self, host: &mut Host) {
+        let peer = self.channel.peer;
+        self.path.reset(host, &mut self.outbox);
+        host.servers.end_lease(&mut host.events, peer);
+        self.outbox.cancel_any(|_| true);
+        if self.liveness.set_unresponsive(host.now) {
+            self.path.route_mut().publish(host, peer, false);
+            host.events.push(Event::Unresponsive { peer, has_route: self.route().has_route() });
+        }
+    }
+
+    /// Tells the caller how to send ESP, whether to send a dummy, and that data can flow.
+    fn publish(&mut self, host: &mut Host) {
+        let (peer, is_working) = (self.channel.peer, self.is_working());
+        self.path.route_mut().publish(host, peer, is_working);
+        if !self.seeks_first_path() && self.keepalives.take_dummy() {
+            self.liveness.sent_anything(host.now);
+            host.events.push(Event::SendDummy { peer });
+        }
+        if is_working && self.liveness.take_established() {
+            host.events.push(Event::Established { peer, role: self.role });
+        }
+    }
+
+    /// Keeps the other associations' view of this server in step with our path to it.
+    fn publish_lease(&mut self, host: &mut Host) {
+        let peer = self.channel.peer;
+        let Some(lease) = host.servers.get(peer).and_then(|server| server.lease()) else { return };
+        if lease.expires <= host.now && !self.outbox.has(Purpose::Register) {
+            host.servers.end_lease(&mut host.events, peer);
+        } else if !self.outbox.has(Purpose::Announce { is_move: true }) {
+            host.servers.set_path(peer, self.route().current(), host.network.epoch());
+        }
+    }
+
+    pub(super) fn handle_update(
+        &mut self,
+        host: &mut Host,
+        update: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<(), DropReason> {
+        self.channel.verify_mac(update)?;
+        let sequencing = self.read_sequencing(update, arrival);
+        if let Ok(Sequencing { id, new_id: None, acks }) = &sequencing
+            && acks.is_empty()
+        {
+            if let Some(kind) = update.unknown_critical() {
+                return Err(DropReason::UnknownCritical(kind));
+            }
+            self.repeat_ack(host, update, *id, arrival);
+            return Err(DropReason::Replayed);
+        }
+        update.verify_signature(host.crypto.provider(), &self.channel.identity)?;
+        sequencing
+            .and_then(|sequencing| self.process_update(host, update, sequencing, arrival))
+            .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))
+    }
+
+    fn read_sequencing(
+        &self,
+        update: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<Sequencing, DropReason> {
+        let (id, ack) = (update.get()?.map(|Seq(id)| id), update.get::<Ack>()?);
+        if id.is_none() && ack.is_none() {
+            return Err(ParseError::Missing(ParamType::SEQ).into());
+        }
+        let echo = update.get::<EchoResponseSigned<'_>>()?.map(|echo| echo.0);
+        let mut acks = ack.map_or_else(Vec::new, |ack| ack.0);
+        acks.retain(|&id| self.outbox.awaits(id, echo, arrival));
+        Ok(Sequencing { id, new_id: id.filter(|&id| self.inbox.is_new(id)), acks })
+    }
+
+    /// For an UPDATE whose MAC and signature are right.
+    fn process_update(
+        &mut self,
+        host: &mut Host,
+        update: &Packet<'_>,
+        Sequencing { id, new_id, acks }: Sequencing,
+        arrival: Path,
+    ) -> Result<(), DropReason> {
+        if let Some(kind) = update.unknown_critical() {
+            return Err(DropReason::UnknownCritical(kind));
+        }
+        if update.has(ParamType::ENCRYPTED) {
+            // Even where we expect nothing in it, it may hide a critical parameter.
+            self.channel.keys.decrypt(update)?;
+        }
+        let host_id = update.get::<HostId<'_>>()?;
+        if host_id.is_some_and(|id| HostIdentity::from(id) != self.channel.identity) {
+            return Err(DropReason::HitMismatch);
+        }
+        let path = self.path.read_update(&self.channel, update, arrival)?;
+        let echoes = Echoes::requested_in(update)?;
+        let registration = self.registrar.read_request(update)?;
+        // The last thing that can refuse the packet, so that a refused one is no sign of life.
+        let begins_rekey =
+            new_id.is_some() && self.change_keys(|keys| keys.handle_esp_info(host, update))?;
+
+        self.record_heard(host, arrival, update.bytes().len() as u64);
+        let (mut acks_registration, mut acks_response) = (false, false);
+        for id in acks {
+            if let Some(request) = self.outbox.acknowledge(id, host.now) {
+                acks_registration |= request.purpose == Purpose::Register;
+                acks_response |= matches!(request.purpose, Purpose::ChallengeResponse(_));
+                self.handle_ack(host, &request);
+            }
+        }
+        self.handle_registration_response(host, update, arrival, acks_registration);
+        let challenges = Challenges::posed_in(update);
+        let Some(id) = new_id else {
+            self.repeat_ack(host, update, id, arrival);
+            // A middlebox that challenges every packet must not keep us talking.
+            if !challenges.is_empty() && !acks_response {
+                self.answer_challenges(host, &challenges, arrival)?;
+            }
+            return Ok(());
+        };
+        self.inner.handle_update(&mut host.events, update, id);
+        let request =
+            PeerRequest { id, arrival, echoes, challenges, path, registration, begins_rekey };
+        let reply = self.answer(host, update, request);
+        self.inbox.record(id, reply.as_ref().ok().map(|reply| (arrival, reply.clone())));
+        self.change_keys(|keys| keys.finish_if_acknowledged(host));
+        Ok(reply.map(drop)?)
+    }
+
+    fn handle_ack(&mut self, host: &mut Host, request: &Request<Purpose>) {
+        let (mut cx, path) = self.split(host);
+        path.handle_ack(&mut cx, request);
+        self.inner.handle_ack(request.purpose);
+        match request.purpose {
+            Purpose::Permit => host.servers.permissions_acknowledged(self.channel.peer, host.now),
+            Purpose::Probe | Purpose::Register => {
+                self.liveness.probed(host.now);
+                // If a NAT has changed our address, it is ESP that makes the peer follow.
+                self.keepalives.request_dummy();
+            }
+            _ => {}
+        }
+        if request.offered_spi.is_some_and(|spi| self.keys.handle_ack(host.now, spi)) {
+            self.outbox.cancel(Purpose::Rekey);
+            self.change_keys(|keys| keys.finish_if_acknowledged(host));
+        }
+    }
+
+    fn handle_registration_response(
+        &mut self,
+        host: &mut Host,
+        packet: &Packet<'_>,
+        arrival: Path,
+        is_answer: bool,
+    ) {
+        let (paths, Host { now, servers, events, .. }) = ((self.route().current(), arrival), host);
+        self.requester.handle_response(*now, servers, events, packet, paths, is_answer);
+    }
+
+    /// Sends the ACK, and returns it. Where a request of ours goes the same way, one packet holds both.
+    fn answer(
+        &mut self,
+        host: &mut Host,
+        update: &Packet<'_>,
+        request: PeerRequest<'_>,
+    ) -> Result<Vec<u8>, Error> {
+        let PeerRequest { id, arrival, echoes, challenges, .. } = request;
+        let mut reply = self.new_update(host);
+        echoes.answer_in(reply.push(&Ack(vec![id])));
+        challenges.answer_in(host, &mut reply);
+        if echoes.is_nonce() {
+            self.liveness.probed(host.now);
+        }
+        if self.path.allows_registration() {
+            self.registrar.answer(
+                host.now,
+                &host.registry,
+                request.registration,
+                arrival,
+                &mut reply,
+            );
+        }
+        let has_locators = request.path.has_locators();
+        let (mut cx, path) = self.split(host);
+        match path.answer(&mut cx, (id, update, arrival), request.path, &mut reply)? {
+            PathAnswer::Sent(reply) => return Ok(reply),
+            PathAnswer::Unchanged if request.begins_rekey && self.verified_path() == arrival => {
+                return self.send(host, &mut reply, Purpose::Rekey, Delivery::VITAL);
+            }
+            PathAnswer::Unchanged | PathAnswer::CheckingElsewhere => {}
+        }
+        if echoes.is_nonce() || has_locators || !challenges.is_empty() {
+            // A HIP firewall that is new to the path needs our SPI and our key.
+            host.add_host_id(reply.push(&self.keys.unchanged_info()));
+        }
+        let reply = self.channel.seal(host, &mut reply)?;
+        host.events.send(self.channel.peer, arrival, &reply);
+        Ok(reply)
+    }
+
+    fn answer_challenges(
+        &mut self,
+        host: &mut Host,
+        challenges: &Challenges,
+        path: Path,
+    ) -> Result<(), Error> {
+        let mut update = self.new_update(host);
+        challenges.answer_in(host, &mut update);
+        let delivery = Delivery {
+            to: Destination::Path(path),
+            schedule: Schedule::Tries(CHALLENGE_RESPONSE_TRIES),
+            is_expendable: true,
+            ..Delivery::NORMAL
+        };
+        self.send(host, &mut update, Purpose::ChallengeResponse(path), delivery).map(drop)
+    }
+
+    /// A repeated UPDATE may mean that our ACK was lost, so it gets another and nothing else.
+    /// Its challenges go unanswered, because anyone could have replayed it.
+    fn repeat_ack(&mut self, host: &mut Host, update: &Packet<'_>, id: Option<u32>, arrival: Path) {
+        let Some(id) = id.filter(|_| self.inbox.allows_repeat(host.now)) else { return };
+        let reply = self.inbox.cached_reply(id, arrival).or_else(|| {
+            // Beyond the window we cannot know that it was processed, so we must not say so.
+            self.inbox.is_in_window(id).then_some(())?;
+            let mut reply = self.new_update(host);
+            Echoes::requested_in(update).ok()?.answer_in(&mut reply);
+            if self.registrar.relays() {
+                reply.push(&RegFrom(arrival.remote));
+            }
+            if update.has(ParamType::CANDIDATE_PRIORITY) {
+                reply.push(&MappedAddress(arrival.origin()));
+            }
+            self.channel.seal(host, reply.push(&Ack(vec![id]))).ok()
+        });
+        // The peer could repeat an id in a far shorter packet, and give another's address.
+        let is_safe = |reply: &Vec<u8>| {
+            self.path.is_active(arrival.remote)
+                || reply.len() <= MAX_AMPLIFICATION * update.bytes().len()
+        };
+        if let Some(reply) = reply.filter(is_safe) {
+            host.events.send(self.channel.peer, arrival, &reply);
+        }
+    }
+
+    /// For an authenticated packet that is no replay.
+    fn record_heard(&mut self, host: &Host, arrival: Path, len: u64) {
+        (self.cached_r2, self.r2_sent_until) = (None, None);
+        self.path.route_mut().record_heard(host, &mut self.liveness, arrival, len);
+    }
+
+    /// Runs `change`, and follows up if it has switched to new SAs.
+    fn change_keys<T>(&mut self, change: impl FnOnce(&mut Keys) -> T) -> T {
+        let old_spi = self.keys.inbound_spi();
+        let result = change(&mut self.keys);
+        if self.keys.inbound_spi() != old_spi {
+            self.outbox.cancel(Purpose::Rekey);
+            // Lets the peer drop its old keys even if we have no data.
+            self.keepalives.request_dummy();
+        }
+        result
+    }
+
+    fn are_keys_expired(&self, host: &Host) -> bool {
+        self.keys.expiry(host, self.is_responsive()) <= host.now
     }
 
     fn is_working(&self) -> bool {
-        self.is_responsive() && self.route.stranded_since.is_none()
+        self.is_responsive() && self.route().has_route()
     }
 
-    fn send_what_is_due(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Error> {
-        if self.uses_ice() {
-            self.pursue_ice(host)?
-        } else {
-            self.pursue_paths(host)?
-        }
-        if !self.is_working() {
-            return Ok(());
-        }
-        self.pursue_rekey(host)?;
-        self.pursue_registration(host)?;
-        self.probe_if_resumed(host);
-        if is_due(self.probe_deadline(peer), host.now) {
-            self.probe(host, RESPONSE_TIMEOUT)?;
-        }
-        if self.r2_sent_until.is_none() {
-            self.check_spares(host)?;
-            self.pursue_offer(host)?;
-            self.pursue_inner_addresses(host)?;
-            self.probe_mtu(host)?;
-        }
-        self.keep_alive(host, peer)
+    fn route(&self) -> &Route {
+        self.path.route()
     }
 
-    fn pay_dummy(&mut self, host: &mut Host) {
-        if !self.seeks_first_path() && core::mem::take(&mut self.owes_dummy) {
-            self.liveness.sent_anything(host.now);
-            host.events.push(Event::SendDummy { peer: self.channel.peer });
-        }
+    fn new_update(&self, host: &Host) -> Builder {
+        self.channel.start(host, PacketType::UPDATE)
+    }
+
+    fn send(
+        &mut self,
+        host: &mut Host,
+        update: &mut Builder,
+        purpose: Purpose,
+        delivery: Delivery,
+    ) -> Result<Vec<u8>, Error> {
+        let (mut cx, path) = self.split(host);
+        cx.send(path.route().paths(), update, purpose, delivery)
+    }
+
+    /// The path manager, and what it needs of the other parts.
+    fn split<'a>(&'a mut self, host: &'a mut Host) -> (Context<'a>, &'a mut PathManager) {
+        let Self { channel, keys, outbox, liveness, registrar, path, .. } = self;
+        (
+            Context { host, channel, keys, outbox, liveness, relays_for_peer: registrar.relays() },
+            path,
+        )
     }
 }
-
-/// A vital UPDATE has gone unanswered.
-struct Silent;

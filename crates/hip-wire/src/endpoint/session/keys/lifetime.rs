@@ -17,7 +17,7 @@ const MAX_BYTE_MARGIN: u64 = 16 << 30;
 
 /// The hard limits travel with the keys, so a later config can only bring a rekey forward.
 #[derive(Clone, Copy)]
-pub(in crate::endpoint) struct Lifetime {
+pub(crate) struct Lifetime {
     /// When Diffie-Hellman was last done.
     keyed_at: Instant,
     interval: Duration,
@@ -27,7 +27,7 @@ pub(in crate::endpoint) struct Lifetime {
 
 impl Lifetime {
     /// For keys from a Diffie-Hellman exchange that has just been done.
-    pub(in crate::endpoint) fn new(host: &Host) -> Self {
+    pub(crate) fn new(host: &Host) -> Self {
         let interval = host.config.rekey_interval;
         Self {
             keyed_at: host.now,
@@ -43,7 +43,7 @@ impl Lifetime {
     }
 
     /// Gives the keys their hard limits.
-    pub(in crate::endpoint) fn limit(&self, keys: SaKeys) -> SaKeys {
+    pub(crate) fn limit(&self, keys: SaKeys) -> SaKeys {
         let margin = self.bytes.clamp(MIN_BYTE_MARGIN, MAX_BYTE_MARGIN);
         let byte_limit = Some(self.bytes.saturating_add(margin));
         SaKeys { byte_limit, expires: Some(self.expires), ..keys }

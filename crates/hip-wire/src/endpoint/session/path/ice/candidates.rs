@@ -21,9 +21,9 @@ const SIGNALLING: u8 = 1;
 
 /// One host's LOCATOR_SET.
 #[derive(Default)]
-pub(in crate::endpoint) struct Candidates {
-    pub(super) for_data: Vec<Candidate>,
-    pub(super) control_relays: Vec<SocketAddr>,
+pub(crate) struct Candidates {
+    for_data: Vec<Candidate>,
+    control_relays: Vec<SocketAddr>,
 }
 
 /// `rank` counts from zero, the best.
@@ -67,6 +67,14 @@ impl Candidates {
             lease.relayed.into_iter().for_each(|address| own.add(address, CandidateKind::RELAYED));
         }
         own
+    }
+
+    pub(super) fn for_data(&self) -> &[Candidate] {
+        &self.for_data
+    }
+
+    pub(super) fn control_relays(&self) -> &[SocketAddr] {
+        &self.control_relays
     }
 
     pub(super) fn add(&mut self, address: SocketAddr, kind: CandidateKind) {
@@ -138,7 +146,7 @@ impl Candidates {
     }
 
     /// From a packet whose MAC has been checked. Addresses that no host can have are left out.
-    pub(in crate::endpoint) fn decrypt(
+    pub(crate) fn decrypt(
         keys: &HipKeys,
         packet: &Packet<'_>,
         arrival: Path,

@@ -4,29 +4,30 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
+use crate::codec::packet::Packet;
 use crate::codec::param::{self, LocatorSet};
 use crate::endpoint::{LocatorState, LocatorStatus};
 use crate::network::is_locator;
 use crate::time::{earliest, is_due};
-use crate::{Instant, Path, Transport, UDP_PORT};
+use crate::{DropReason, Instant, Path, Transport, UDP_PORT};
 
 /// The most addresses that we announce, or take from one announcement.
 pub(super) const MAX_ANNOUNCED: usize = 8;
 /// Leaves room for addresses that packets came from, and for some that are deprecated.
 const MAX_LOCATORS: usize = MAX_ANNOUNCED + 4;
-const MAX_VAIN_CHECKS: u8 = 3;
+const MAX_FAILED_CHECKS: u8 = 3;
 
-pub(super) struct Locators(Vec<Locator>);
+pub(crate) struct Locators(Vec<Locator>);
 
-pub(super) struct Locator {
-    pub(super) address: SocketAddr,
-    pub(super) state: LocatorState,
+struct Locator {
+    address: SocketAddr,
+    state: LocatorState,
     /// As opposed to only seen as a packet's source, as a NAT's address is.
     is_announced: bool,
     expires: Option<Instant>,
-    pub(super) awaits_check: bool,
+    awaits_check: bool,
     /// How often it has been tried as a better path without ever answering.
-    vain_checks: u8,
+    failed_checks: u8,
 }
 
 impl Locators {
@@ -37,23 +38,29 @@ impl Locators {
         locators
     }
 
-    pub(super) fn live(&self) -> impl Iterator<Item = &Locator> {
-        self.0.iter().filter(|locator| locator.state != LocatorState::Deprecated)
+    pub(super) fn live(&self) -> impl Iterator<Item = SocketAddr> {
+        let live = self.0.iter().filter(|locator| locator.state != LocatorState::Deprecated);
+        live.map(|locator| locator.address)
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Locator> {
-        self.0.iter_mut()
+    /// Offers each address that awaits its first check to `start`, which returns whether it has one now.
+    pub(super) fn start_checks(&mut self, mut start: impl FnMut(SocketAddr) -> bool) {
+        for locator in &mut self.0 {
+            if locator.awaits_check && locator.state == LocatorState::Unverified {
+                locator.awaits_check = !start(locator.address);
+            }
+        }
     }
 
     pub(super) fn state(&self, address: SocketAddr) -> Option<LocatorState> {
         self.0.iter().find(|locator| locator.address == address).map(|locator| locator.state)
     }
 
-    pub(super) fn is_active(&self, address: SocketAddr) -> bool {
+    pub(crate) fn is_active(&self, address: SocketAddr) -> bool {
         self.state(address) == Some(LocatorState::Active)
     }
 
-    pub(super) fn status(&self) -> Vec<LocatorStatus> {
+    pub(crate) fn status(&self) -> Vec<LocatorStatus> {
         self.0
             .iter()
             .map(|&Locator { address, state, .. }| LocatorStatus { address, state })
@@ -62,24 +69,24 @@ impl Locators {
 
     /// Only for an address that has returned our nonce.
     pub(super) fn activate(&mut self, address: SocketAddr) {
-        let locator = self.revive(address);
+        let locator = self.insert(address);
         (locator.state, locator.awaits_check) = (LocatorState::Active, false);
     }
 
     /// Whether the address may be tried as a better path. One that has never answered soon may not.
-    pub(super) fn spend_check(&mut self, address: SocketAddr) -> bool {
+    pub(super) fn allows_check(&mut self, address: SocketAddr) -> bool {
         let unverified = self.0.iter_mut().find(|locator| {
             locator.address == address && locator.state == LocatorState::Unverified
         });
         unverified.is_none_or(|locator| {
-            locator.vain_checks = locator.vain_checks.saturating_add(1);
-            locator.vain_checks <= MAX_VAIN_CHECKS
+            locator.failed_checks = locator.failed_checks.saturating_add(1);
+            locator.failed_checks <= MAX_FAILED_CHECKS
         })
     }
 
     /// Our own network has changed, which may be why an address did not answer.
     pub(super) fn renew_checks(&mut self) {
-        self.0.iter_mut().for_each(|locator| locator.vain_checks = 0);
+        self.0.iter_mut().for_each(|locator| locator.failed_checks = 0);
     }
 
     /// A NAT's old mapping is of no more use once the peer speaks through a new one.
@@ -117,13 +124,13 @@ impl Locators {
             }
         }
         for &(address, entry) in &usable {
-            let locator = self.revive(SocketAddr::new(address, port));
+            let locator = self.insert(SocketAddr::new(address, port));
             locator.is_announced = true;
             locator.expires = (entry.lifetime != u32::MAX)
                 .then(|| now + Duration::from_secs(entry.lifetime.into()));
         }
         if is_behind_nat {
-            self.revive(source);
+            self.insert(source);
             return Some(source);
         }
         usable
@@ -136,17 +143,14 @@ impl Locators {
         earliest(self.0.iter().map(|locator| locator.expires))
     }
 
-    /// Returns whether any lifetime has ended.
-    pub(super) fn expire(&mut self, now: Instant) -> bool {
-        let expired = self.0.iter_mut().filter(|locator| is_due(locator.expires, now));
-        expired
-            .map(|locator| (locator.state, locator.expires) = (LocatorState::Deprecated, None))
-            .count()
-            > 0
+    pub(super) fn expire(&mut self, now: Instant) {
+        for locator in self.0.iter_mut().filter(|locator| is_due(locator.expires, now)) {
+            (locator.state, locator.expires) = (LocatorState::Deprecated, None);
+        }
     }
 
     /// An address that is new or was deprecated becomes UNVERIFIED.
-    fn revive(&mut self, address: SocketAddr) -> &mut Locator {
+    fn insert(&mut self, address: SocketAddr) -> &mut Locator {
         let known = self.0.iter().position(|locator| locator.address == address);
         let position = known.unwrap_or_else(|| {
             if self.0.len() == MAX_LOCATORS {
@@ -163,7 +167,7 @@ impl Locators {
                 is_announced: false,
                 expires: None,
                 awaits_check: false,
-                vain_checks: 0,
+                failed_checks: 0,
             });
             self.0.len() - 1
         });
@@ -175,9 +179,22 @@ impl Locators {
     }
 }
 
+/// Refuses a set whose preferred locator, or whose every locator, is one that no host can have.
+pub(crate) fn read_locators<'a>(packet: &Packet<'a>) -> Result<Option<LocatorSet<'a>>, DropReason> {
+    let Some(set) = packet.get::<LocatorSet<'_>>()? else { return Ok(None) };
+    let taken = usable(&set);
+    let preferred = set.0.iter().find(|entry| entry.preferred && entry.traffic_type == 0);
+    match preferred.filter(|_| !taken.iter().any(|(_, entry)| entry.preferred)) {
+        Some(entry) if entry.value.address().is_none() => Err(DropReason::UnsupportedLocator),
+        Some(_) => Err(DropReason::BadLocator),
+        None if taken.is_empty() && !set.0.is_empty() => Err(DropReason::BadLocator),
+        None => Ok(Some(set)),
+    }
+}
+
 /// The entries that we take, the preferred first. One path carries both HIP and ESP here, so a
 /// locator for only one of them is of no use.
-pub(super) fn usable<'a>(set: &LocatorSet<'a>) -> Vec<(IpAddr, param::Locator<'a>)> {
+fn usable<'a>(set: &LocatorSet<'a>) -> Vec<(IpAddr, param::Locator<'a>)> {
     let entries = set.0.iter().filter(|entry| entry.traffic_type == 0 && entry.lifetime > 0);
     let mut usable: Vec<_> = entries
         .filter_map(|&entry| Some((entry.value.address().filter(|&a| is_locator(a))?, entry)))

@@ -1,5 +1,7 @@
 //! The ESP keys of a session, and their replacement (RFC 7402 §6.8 to §6.10).
 
+mod lifetime;
+
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -7,16 +9,12 @@ use core::time::Duration;
 
 use subtle::ConstantTimeEq;
 
-use super::Session;
-use super::lifetime::Lifetime;
-use super::outbox::{Effort, Purpose};
-use crate::codec::packet::{Builder, Packet, PacketType};
+pub(crate) use self::lifetime::Lifetime;
+use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{DiffieHellman, EspInfo};
 use crate::crypto::DhKey;
 use crate::endpoint::host::{Host, MIN_SPI};
-use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{Config, Event, Received, Role};
-use crate::time::{earliest, is_due};
 use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, Profile, SaKeys, Updates};
 
 /// How long old inbound keys stay once the new carry traffic, for packets that were overtaken.
@@ -25,15 +23,28 @@ const OVERLAP: Duration = Duration::from_secs(2);
 const STALL_LIMIT: Duration = Duration::from_secs(20);
 const MAX_RETIRED: usize = 4;
 
+/// What the base exchange has agreed for ESP.
+pub(crate) struct InitialKeys {
+    pub(crate) keymat: Keymat,
+    /// Where in `keymat` the first ESP keys begin.
+    pub(crate) index: u16,
+    pub(crate) dh_group: DhGroup,
+    pub(crate) dh_key: Arc<dyn DhKey>,
+    pub(crate) peer_dh_value: Vec<u8>,
+    pub(crate) suite: EspSuite,
+    pub(crate) lifetime: Lifetime,
+    pub(crate) inbound_spi: u32,
+}
+
 /// Where new keys come from.
-pub(super) struct KeySource {
-    pub(super) keymat: Keymat,
+struct KeySource {
+    keymat: Keymat,
     /// The first byte of `keymat` that has not been drawn.
-    pub(super) next_index: u16,
-    pub(super) dh_group: DhGroup,
+    next_index: u16,
+    dh_group: DhGroup,
     /// Each side's latest value stands in when only the other sends a new one.
-    pub(super) dh_key: Arc<dyn DhKey>,
-    pub(super) peer_dh_value: Vec<u8>,
+    dh_key: Arc<dyn DhKey>,
+    peer_dh_value: Vec<u8>,
 }
 
 impl KeySource {
@@ -50,19 +61,21 @@ impl KeySource {
     }
 }
 
-pub(super) struct EspState {
-    pub(super) source: KeySource,
-    pub(super) suite: EspSuite,
-    pub(super) inbound_spi: u32,
-    pub(super) outbound_spi: u32,
+pub(crate) struct Keys {
+    role: Role,
+    peer: Hit,
+    source: KeySource,
+    suite: EspSuite,
+    inbound_spi: u32,
+    outbound_spi: u32,
     /// Replaced inbound SPIs, oldest first, and when each goes.
     retired: Vec<(u32, Instant)>,
     /// The latest outbound SPIs before this one, which a late UPDATE may still offer.
     past_outbound: [u32; MAX_RETIRED],
-    pub(super) lifetime: Lifetime,
+    lifetime: Lifetime,
     /// How far, in 2048ths, ahead of the limit we rekey, so that both hosts seldom start at once.
     earliness: u8,
-    pub(super) sent: u64,
+    sent: u64,
     received: u64,
     rekey: Option<Box<Rekey>>,
     /// A rekey with Diffie-Hellman was asked for while one without was under way.
@@ -88,18 +101,37 @@ struct Agreed {
     peer_dh_value: Option<Vec<u8>>,
 }
 
-impl EspState {
-    pub(super) fn new(
+impl Keys {
+    /// Also returns the outbound SA. A Responder's inbound SA is installed here.
+    pub(crate) fn new(
         host: &mut Host,
-        source: KeySource,
-        suite: EspSuite,
-        lifetime: Lifetime,
-        inbound_spi: u32,
+        role: Role,
+        peer: Hit,
+        initial: InitialKeys,
         outbound_spi: u32,
-    ) -> Self {
+    ) -> Result<(Self, SaKeys), DropReason> {
+        let InitialKeys {
+            keymat,
+            index,
+            dh_group,
+            dh_key,
+            peer_dh_value,
+            suite,
+            lifetime,
+            inbound_spi,
+        } = initial;
+        let next_index = keymat.index_after_esp(index, suite).ok_or(DropReason::BadEspInfo)?;
+        let own = host.crypto.hit_in(keymat.profile());
+        let outbound = lifetime.limit(keymat.draw_esp(index, suite, own, outbound_spi)?);
+        if role == Role::Responder {
+            let inbound = lifetime.limit(keymat.draw_esp(index, suite, peer, inbound_spi)?);
+            host.install_inbound(peer, inbound);
+        }
         let [earliness] = host.crypto.random_array();
-        Self {
-            source,
+        let keys = Self {
+            role,
+            peer,
+            source: KeySource { keymat, next_index, dh_group, dh_key, peer_dh_value },
             suite,
             inbound_spi,
             outbound_spi,
@@ -112,15 +144,40 @@ impl EspState {
             rekey: None,
             dh_wanted: false,
             dh_key_is_spent: false,
-        }
+        };
+        Ok((keys, outbound))
     }
 
-    pub(super) fn is_rekeying(&self) -> bool {
+    pub(crate) fn suite(&self) -> EspSuite {
+        self.suite
+    }
+
+    pub(crate) fn dh_group(&self) -> DhGroup {
+        self.source.dh_group
+    }
+
+    pub(crate) fn inbound_spi(&self) -> u32 {
+        self.inbound_spi
+    }
+
+    pub(crate) fn outbound_spi(&self) -> u32 {
+        self.outbound_spi
+    }
+
+    pub(crate) fn apply_config(&mut self, host: &Host) {
+        self.lifetime.follow_config(host);
+    }
+
+    pub(crate) fn record_sent(&mut self, bytes: u64) {
+        self.sent = self.sent.saturating_add(bytes);
+    }
+
+    pub(crate) fn is_rekeying(&self) -> bool {
         self.rekey.is_some()
     }
 
     /// An ESP_INFO that only names our SPI.
-    pub(super) fn unchanged_info(&self) -> EspInfo {
+    pub(crate) fn unchanged_info(&self) -> EspInfo {
         EspInfo {
             keymat_index: self.source.next_index,
             old_spi: self.inbound_spi,
@@ -128,7 +185,7 @@ impl EspState {
         }
     }
 
-    pub(super) fn rekey_at(&self) -> Instant {
+    pub(crate) fn rekey_at(&self) -> Instant {
         self.lifetime.rekey_at(self.earliness)
     }
 
@@ -136,16 +193,18 @@ impl EspState {
         self.sent.max(self.received) >= self.lifetime.rekey_bytes(config)
     }
 
-    /// When the next keys reach their end, whether or not the peer answers.
-    pub(super) fn expiry(&self) -> Instant {
-        self.retired.iter().map(|&(_, at)| at).fold(self.lifetime.expires(), Instant::min)
+    /// When only a new exchange can help. Keys that are due by volume may stop at their hard limit at
+    /// any moment, so they are not kept for a peer that leaves their rekey unanswered.
+    pub(crate) fn expiry(&self, host: &Host, is_peer_responsive: bool) -> Instant {
+        let is_overdue = !is_peer_responsive && self.has_reached_rekey_bytes(&host.config);
+        if is_overdue { host.now } else { self.lifetime.expires() }
     }
 
-    pub(super) fn deadline(&self, host: &Host) -> Option<Instant> {
-        earliest([self.rekey_deadline(host), self.stall_deadline()])
+    pub(crate) fn retired_deadline(&self) -> Option<Instant> {
+        self.retired.iter().map(|&(_, at)| at).min()
     }
 
-    pub(super) fn release(&self, host: &mut Host) {
+    pub(crate) fn remove_all(&self, host: &mut Host) {
         let retired = self.retired.iter().map(|&(spi, _)| spi);
         let offered = self.rekey.as_ref().map(|rekey| rekey.offer.new_spi);
         for spi in retired.chain(offered).chain([self.inbound_spi]) {
@@ -153,13 +212,13 @@ impl EspState {
         }
     }
 
-    pub(super) fn rekey_deadline(&self, host: &Host) -> Option<Instant> {
+    pub(crate) fn rekey_deadline(&self, host: &Host) -> Option<Instant> {
         let overdue = self.dh_wanted || self.has_reached_rekey_bytes(&host.config);
         self.rekey.is_none().then(|| if overdue { host.now } else { self.rekey_at() })
     }
 
     /// A peer may acknowledge and then never send its own half (§6.8 step 5).
-    pub(super) fn stall_deadline(&self) -> Option<Instant> {
+    pub(crate) fn stall_deadline(&self) -> Option<Instant> {
         self.rekey.as_ref()?.acknowledged
     }
 
@@ -168,8 +227,8 @@ impl EspState {
     fn offer(
         &self,
         host: &mut Host,
-        peer: Hit,
-        (new_dh, peer_value): (bool, Option<&[u8]>),
+        new_dh: bool,
+        peer_value: Option<&[u8]>,
         index: u16,
     ) -> Result<Rekey, Error> {
         let index = index.max(self.source.next_index);
@@ -181,13 +240,13 @@ impl EspState {
         let offer = EspInfo {
             keymat_index: if new_dh { 0 } else { index },
             old_spi: self.inbound_spi,
-            new_spi: host.free_spi(peer),
+            new_spi: host.free_spi(self.peer),
         };
         Ok(Rekey { offer, dh_key, acknowledged: None, agreed: None })
     }
 
     /// Adds our half of a rekey that is under way, and returns its new SPI.
-    pub(super) fn describe_rekey(&self, update: &mut Builder) -> Option<u32> {
+    pub(crate) fn describe_rekey(&self, update: &mut Builder) -> Option<u32> {
         let rekey = self.rekey.as_ref()?;
         update.push(&rekey.offer);
         if let Some(key) = &rekey.dh_key {
@@ -200,7 +259,7 @@ impl EspState {
     }
 
     /// Inbound and outbound, from the moment that both of a rekey are known.
-    pub(super) fn newest_agreed_spis(&self) -> (u32, u32) {
+    pub(crate) fn newest_agreed_spis(&self) -> (u32, u32) {
         let agreed = self
             .rekey
             .as_ref()
@@ -208,62 +267,32 @@ impl EspState {
         agreed.unwrap_or((self.inbound_spi, self.outbound_spi))
     }
 
-    pub(super) fn newest_inbound_spi(&self) -> u32 {
+    pub(crate) fn newest_inbound_spi(&self) -> u32 {
         self.rekey.as_ref().map_or(self.inbound_spi, |rekey| rekey.offer.new_spi)
-    }
-}
-
-impl Session {
-    /// Whether only a new exchange can help. Keys that are due by volume may stop at their hard
-    /// limit at any moment, so they are not kept for a peer that leaves their rekey unanswered.
-    pub(super) fn are_keys_expired(&self, host: &Host) -> bool {
-        self.esp.lifetime.expires() <= host.now
-            || (!self.is_responsive() && self.esp.has_reached_rekey_bytes(&host.config))
     }
 
     /// Starts a rekey, or lets the one under way serve.
-    pub(in crate::endpoint) fn rekey(
-        &mut self,
-        host: &mut Host,
-        new_dh: bool,
-    ) -> Result<(), Error> {
-        if self.updates() == Updates::Bare {
+    pub(crate) fn rekey(&mut self, host: &mut Host, new_dh: bool) -> Result<(), Error> {
+        if self.source.keymat.profile().updates() == Updates::Bare {
             return Err(Error::NotInProfile);
         }
-        if let Some(running) = &self.esp.rekey {
-            self.esp.dh_wanted |= new_dh && running.dh_key.is_none();
+        if let Some(running) = &self.rekey {
+            self.dh_wanted |= new_dh && running.dh_key.is_none();
             return Ok(());
         }
-        let rekey = self.esp.offer(host, self.channel.peer, (new_dh, None), 0)?;
-        host.spis.insert(rekey.offer.new_spi, self.channel.peer);
-        self.esp.rekey = Some(Box::new(rekey));
+        let rekey = self.offer(host, new_dh, None, 0)?;
+        host.spis.insert(rekey.offer.new_spi, self.peer);
+        self.rekey = Some(Box::new(rekey));
         Ok(())
     }
 
-    /// Keeps our half of a rekey on its way until the peer has acknowledged it.
-    pub(super) fn pursue_rekey(&mut self, host: &mut Host) -> Result<(), Error> {
-        if is_due(self.esp.rekey_deadline(host), host.now) {
-            self.rekey(host, true)?;
-        }
-        let is_unheard = self.esp.rekey.as_ref().is_some_and(|rekey| rekey.acknowledged.is_none());
-        let is_on_its_way = match self.updates() {
-            Updates::All => self.outbox.has(|purpose| purpose == Purpose::Rekey),
-            _ => self.outbox.offers_rekey(),
-        };
-        if is_unheard && !is_on_its_way {
-            let mut update = self.channel.start(host, PacketType::UPDATE);
-            self.send_reliably(
-                host,
-                &mut update,
-                Purpose::Rekey,
-                Effort::Patience(RESPONSE_TIMEOUT),
-            )?;
-        }
-        Ok(())
+    /// Whether the peer has yet to acknowledge our half of a rekey.
+    pub(crate) fn awaits_ack(&self) -> bool {
+        self.rekey.as_ref().is_some_and(|rekey| rekey.acknowledged.is_none())
     }
 
     /// Processes the ESP_INFO of a new UPDATE. Returns whether the peer has begun a rekey by it.
-    pub(super) fn handle_esp_info(
+    pub(crate) fn handle_esp_info(
         &mut self,
         host: &mut Host,
         update: &Packet<'_>,
@@ -273,7 +302,7 @@ impl Session {
             return Ok(false);
         };
         let dh = update.get::<DiffieHellman<'_>>()?;
-        if let Some(agreed) = self.esp.rekey.as_ref().and_then(|rekey| rekey.agreed.as_ref()) {
+        if let Some(agreed) = self.rekey.as_ref().and_then(|rekey| rekey.agreed.as_ref()) {
             if theirs.new_spi == agreed.outbound.spi {
                 return Ok(false);
             }
@@ -282,13 +311,13 @@ impl Session {
                 self.finish_rekey(host);
             }
         }
-        let is_past = theirs.old_spi != self.esp.outbound_spi
-            && self.esp.past_outbound.contains(&theirs.new_spi);
-        if theirs.new_spi == self.esp.outbound_spi || (is_past && theirs.new_spi != 0) {
+        let is_past =
+            theirs.old_spi != self.outbound_spi && self.past_outbound.contains(&theirs.new_spi);
+        if theirs.new_spi == self.outbound_spi || (is_past && theirs.new_spi != 0) {
             return Ok(false);
         }
-        let taken = self.esp.rekey.as_ref().is_some_and(|rekey| rekey.agreed.is_some());
-        if taken || theirs.old_spi != self.esp.outbound_spi || theirs.new_spi < MIN_SPI {
+        let taken = self.rekey.as_ref().is_some_and(|rekey| rekey.agreed.is_some());
+        if taken || theirs.old_spi != self.outbound_spi || theirs.new_spi < MIN_SPI {
             return Err(DropReason::BadEspInfo);
         }
         if let Some(dh) = dh {
@@ -296,27 +325,20 @@ impl Session {
                 return Err(DropReason::BadEspInfo);
             }
             // A value that is not new could bring back a KEYMAT that has been drawn from.
-            if dh.group != self.esp.source.dh_group
-                || dh.public_value == self.esp.source.peer_dh_value
-            {
+            if dh.group != self.source.dh_group || dh.public_value == self.source.peer_dh_value {
                 return Err(DropReason::BadDhValue);
             }
         }
 
         let peer_value = dh.map(|dh| dh.public_value);
-        if let Some(mut rekey) = self.esp.rekey.take() {
+        if let Some(mut rekey) = self.rekey.take() {
             let agreed = self.agree(host, &mut rekey, theirs, peer_value);
-            self.esp.rekey = Some(rekey);
+            self.rekey = Some(rekey);
             return agreed.map(|()| false);
         }
-        let mut rekey = self.esp.offer(
-            host,
-            self.channel.peer,
-            (dh.is_some(), peer_value),
-            theirs.keymat_index,
-        )?;
+        let mut rekey = self.offer(host, dh.is_some(), peer_value, theirs.keymat_index)?;
         self.agree(host, &mut rekey, theirs, peer_value)?;
-        self.esp.rekey = Some(Box::new(rekey));
+        self.rekey = Some(Box::new(rekey));
         Ok(true)
     }
 
@@ -328,8 +350,8 @@ impl Session {
         theirs: EspInfo,
         peer_value: Option<&[u8]>,
     ) -> Result<(), DropReason> {
-        let (peer, source, suite) = (self.channel.peer, &self.esp.source, self.esp.suite);
-        let (own, mut renewed) = (self.channel.own_hit(host), None);
+        let (peer, source, suite) = (self.peer, &self.source, self.suite);
+        let (own, mut renewed) = (host.crypto.hit_in(source.keymat.profile()), None);
         if rekey.dh_key.is_some() || peer_value.is_some() {
             let key = rekey.dh_key.as_deref().unwrap_or(&*source.dh_key);
             let kij = key
@@ -345,7 +367,7 @@ impl Session {
             None => (
                 &source.keymat,
                 theirs.keymat_index.max(rekey.offer.keymat_index),
-                self.esp.lifetime.continued(&host.config),
+                self.lifetime.continued(&host.config),
             ),
         };
         let next_index = keymat.index_after_esp(index, suite).ok_or(DropReason::BadEspInfo)?;
@@ -358,8 +380,7 @@ impl Session {
                 Role::Responder => host.export_secret(peer, own, keymat.kij()),
             }
         }
-        host.spis.insert(inbound.spi, peer);
-        host.events.push(Event::InstallInbound { peer, keys: inbound });
+        host.install_inbound(peer, inbound);
         rekey.agreed = Some(Agreed {
             outbound,
             lifetime,
@@ -370,76 +391,70 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn rekey_acknowledged(&mut self, host: &mut Host, offered_spi: u32) {
-        if let Some(rekey) =
-            self.esp.rekey.as_mut().filter(|rekey| rekey.offer.new_spi == offered_spi)
-        {
-            rekey.acknowledged.get_or_insert(host.now + STALL_LIMIT);
-            self.outbox.cancel(|purpose| purpose == Purpose::Rekey);
-            self.finish_rekey_if_agreed(host);
-        }
+    /// Returns whether the acknowledged UPDATE carried our half of the rekey that is under way.
+    pub(crate) fn handle_ack(&mut self, now: Instant, offered_spi: u32) -> bool {
+        let rekey = self.rekey.as_mut().filter(|rekey| rekey.offer.new_spi == offered_spi);
+        rekey.map(|rekey| rekey.acknowledged.get_or_insert(now + STALL_LIMIT)).is_some()
     }
 
-    pub(super) fn finish_rekey_if_agreed(&mut self, host: &mut Host) {
-        if self.esp.rekey.as_ref().is_some_and(|rekey| rekey.acknowledged.is_some()) {
+    pub(crate) fn finish_if_acknowledged(&mut self, host: &mut Host) {
+        if self.rekey.as_ref().is_some_and(|rekey| rekey.acknowledged.is_some()) {
             self.finish_rekey(host);
         }
     }
 
     /// Switches to the new SAs, once the peer is known to hold them.
     fn finish_rekey(&mut self, host: &mut Host) {
-        let (peer, esp) = (self.channel.peer, &mut self.esp);
-        let Some(rekey) = esp.rekey.take_if(|rekey| rekey.agreed.is_some()) else { return };
+        let peer = self.peer;
+        let Some(rekey) = self.rekey.take_if(|rekey| rekey.agreed.is_some()) else { return };
         let Rekey { offer, dh_key, agreed: Some(agreed), .. } = *rekey else { return };
         let new_dh = agreed.renewed.is_some();
         if let Some(keymat) = agreed.renewed {
             // Crossing rekeys can give a Kij that the peer may read otherwise.
-            esp.dh_wanted = keymat.profile().kij_forms(keymat.kij().clone()).1.is_some();
-            esp.source.keymat = keymat;
-            esp.dh_key_is_spent = dh_key.is_none();
+            self.dh_wanted = keymat.profile().kij_forms(keymat.kij().clone()).1.is_some();
+            self.source.keymat = keymat;
+            self.dh_key_is_spent = dh_key.is_none();
         }
         if let Some(key) = dh_key {
-            esp.source.dh_key = key.into();
+            self.source.dh_key = key.into();
         }
         if let Some(value) = agreed.peer_dh_value {
-            esp.source.peer_dh_value = value;
+            self.source.peer_dh_value = value;
         }
-        esp.source.next_index = agreed.next_index;
-        if esp.retired.len() == MAX_RETIRED {
-            host.remove_inbound(esp.retired.remove(0).0);
+        self.source.next_index = agreed.next_index;
+        if self.retired.len() == MAX_RETIRED {
+            host.remove_inbound(self.retired.remove(0).0);
         }
-        esp.retired.push((esp.inbound_spi, esp.lifetime.expires()));
-        esp.lifetime = agreed.lifetime;
-        esp.past_outbound.rotate_right(1);
-        esp.past_outbound[0] = esp.outbound_spi;
-        (esp.inbound_spi, esp.outbound_spi) = (offer.new_spi, agreed.outbound.spi);
-        (esp.sent, esp.received) = (0, 0);
+        self.retired.push((self.inbound_spi, self.lifetime.expires()));
+        self.lifetime = agreed.lifetime;
+        self.past_outbound.rotate_right(1);
+        self.past_outbound[0] = self.outbound_spi;
+        (self.inbound_spi, self.outbound_spi) = (offer.new_spi, agreed.outbound.spi);
+        (self.sent, self.received) = (0, 0);
 
-        self.outbox.cancel(|purpose| purpose == Purpose::Rekey);
         host.events.push(Event::InstallOutbound { peer, keys: agreed.outbound });
-        // Lets the peer drop its old keys even if we have nothing to say.
-        self.owes_dummy = true;
+
         host.events.push(Event::Rekeyed { peer, new_dh });
     }
 
     /// Counts traffic on an inbound SPI, and returns whether the SPI is this session's.
-    pub(super) fn credit_inbound_spi(&mut self, host: &mut Host, received: Received) -> bool {
-        if self.esp.rekey.as_ref().is_some_and(|rekey| rekey.offer.new_spi == received.spi) {
+    pub(crate) fn record_received(&mut self, host: &mut Host, received: Received) -> bool {
+        if self.rekey.as_ref().is_some_and(|rekey| rekey.offer.new_spi == received.spi) {
             self.finish_rekey(host);
         }
-        if received.spi != self.esp.inbound_spi {
-            return self.esp.retired.iter().any(|&(spi, _)| spi == received.spi);
+        if received.spi != self.inbound_spi {
+            return self.retired.iter().any(|&(spi, _)| spi == received.spi);
         }
-        self.esp.received = self.esp.received.saturating_add(received.bytes);
-        for (_, removal) in &mut self.esp.retired {
+        self.received = self.received.saturating_add(received.bytes);
+        for (_, removal) in &mut self.retired {
             *removal = (*removal).min(host.now + OVERLAP);
         }
         true
     }
 
-    pub(super) fn retire_old_keys(&mut self, host: &mut Host) {
+    pub(crate) fn remove_retired(&mut self, host: &mut Host) {
         let now = host.now;
-        for (spi, _) in self.esp.retired.extract_if(.., |&mut (_, removal)| removal <= now) {
+        for (spi, _) in self.retired.extract_if(.., |&mut (_, removal)| removal <= now) {
             host.remove_inbound(spi);
         }
     }

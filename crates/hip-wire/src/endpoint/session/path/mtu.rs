@@ -6,12 +6,11 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::Session;
-use super::outbox::{Effort, Purpose};
-use crate::codec::packet::{HEADER_LEN, PacketType};
+use crate::codec::packet::HEADER_LEN;
 use crate::codec::param::{EchoRequestSigned, ParamType};
 use crate::endpoint::channel::LONGEST_NONCE;
-use crate::endpoint::host::{ETHERNET_MTU, Host};
+use crate::endpoint::host::ETHERNET_MTU;
+use crate::endpoint::session::updates::{Context, Delivery, Paths, Purpose, Schedule};
 use crate::time::is_due;
 use crate::{Error, Instant, Updates};
 
@@ -31,7 +30,7 @@ const CONFIRMATION_LIFETIME: Duration = Duration::from_secs(15);
 const STREAM_GAP: Duration = Duration::from_secs(5);
 const RAISE_INTERVAL: Duration = Duration::from_secs(120);
 
-pub(super) struct PathMtu {
+pub(crate) struct PathMtu {
     first_hop: u16,
     limit: u16,
     confirmed_at: Option<Instant>,
@@ -75,7 +74,7 @@ impl PathMtu {
         }
     }
 
-    pub(super) fn sent(&mut self, now: Instant, longest: u16) {
+    pub(crate) fn sent(&mut self, now: Instant, longest: u16) {
         let fills_lowered_path =
             longest.saturating_add(2 * STEP) > self.limit && is_due(self.raise_at, now);
         if longest <= FLOOR && !fills_lowered_path {
@@ -88,7 +87,7 @@ impl PathMtu {
     }
 
     /// ICMP can only lower the limit, and not without end.
-    pub(super) fn too_big(&mut self, now: Instant, mtu: u16, is_ipv6: bool) {
+    pub(crate) fn too_big(&mut self, now: Instant, mtu: u16, is_ipv6: bool) {
         let mtu = mtu.max(if is_ipv6 { IPV6_FLOOR } else { FLOOR });
         if mtu < self.limit {
             *self = Self {
@@ -155,16 +154,14 @@ impl PathMtu {
         (self.confirmed_at, self.search, self.is_wanted) = (Some(now), None, false);
         Vec::new()
     }
-}
 
-impl Session {
-    pub(super) fn probe_mtu(&mut self, host: &mut Host) -> Result<(), Error> {
-        let is_idle = !self.mtu.is_wanted && self.mtu.search.is_none();
+    /// Sends the next round of probes, if one is due.
+    pub(super) fn send_probes(&mut self, cx: &mut Context<'_>, paths: Paths) -> Result<(), Error> {
+        let is_idle = !self.is_wanted && self.search.is_none();
         if is_idle
-            || self.updates() != Updates::All
-            || !self.route.is_verified()
-            || self.esp.is_rekeying()
-            || self.outbox.has(|purpose| matches!(purpose, Purpose::Mtu(_)))
+            || cx.channel.profile().updates() != Updates::All
+            || cx.keys.is_rekeying()
+            || cx.outbox.has_any(|purpose| matches!(purpose, Purpose::Mtu(_)))
         {
             return Ok(());
         }
@@ -174,17 +171,22 @@ impl Session {
             + seq
             + tlv(ECHO.len())
             + empty_padding
-            + tlv(self.channel.keys.hash.output_len())
-            + tlv(2 + host.crypto.signature_len());
-        let shortest = (self.route.path.control_overhead() + hip) as u16;
+            + tlv(cx.channel.keys.hash.output_len())
+            + tlv(2 + cx.host.crypto.signature_len());
+        let shortest = (paths.current.control_overhead() + hip) as u16;
 
         // Only the first loss is a surprise, and so it gets more tries.
-        let tries = if self.mtu.search.is_none() { 4 } else { 2 };
-        for len in self.mtu.next_round(host.now, shortest) {
-            let mut update = self.channel.start(host, PacketType::UPDATE);
+        let tries = if self.search.is_none() { 4 } else { 2 };
+        let delivery = Delivery {
+            schedule: Schedule::Tries(tries),
+            has_exact_length: true,
+            ..Delivery::NORMAL
+        };
+        for len in self.next_round(cx.host.now, shortest) {
+            let mut update = cx.new_update();
             update.push(&EchoRequestSigned(&ECHO));
             update.push_raw(ParamType::PADDING, &vec![0; usize::from(len - shortest) + 4]);
-            self.send_reliably(host, &mut update, Purpose::Mtu(len), Effort::Tries(tries))?;
+            cx.send(paths, &mut update, Purpose::Mtu(len), delivery)?;
         }
         Ok(())
     }

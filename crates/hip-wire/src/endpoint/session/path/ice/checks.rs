@@ -1,0 +1,293 @@
+//! A round of connectivity checks, and the nomination that ends it (RFC 9028 §4.6).
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::candidates::priority;
+use super::checklist::{Checklist, Pair, PairState};
+use super::exchange::CandidateExchange;
+use crate::codec::packet::Packet;
+use crate::codec::param::{CandidatePriority, Nominate, ParamType};
+use crate::endpoint::host::Host;
+use crate::endpoint::session::updates::{
+    Answer, Context, Delivery, Destination, LatestId, Outbox, Paths, Purpose, Schedule,
+};
+use crate::endpoint::{PathReason, Role, gate};
+use crate::{CandidateKind, Error, Instant, Path, Transport};
+
+const SOURCES_PER_CANDIDATE: usize = 3;
+/// §4.6.2 allows no shorter timeout.
+const MIN_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+const CHECK_TRIES: u32 = 7;
+/// The peer's checks trigger ours, and could come from ever new addresses (§4.6.2, §7.6).
+const CHECKS_PER_ROUND: u8 = 100;
+const NOMINATION_SCHEDULE: Schedule = Schedule::Backoff(Duration::from_secs(3));
+/// How long direct paths get before a relay is nominated: at first, when the old path is gone, and
+/// when a relay is carrying the data anyway.
+const FIRST_FALLBACK: Duration = Duration::from_millis(700);
+const URGENT_FALLBACK: Duration = Duration::from_millis(300);
+const IDLE_FALLBACK: Duration = Duration::from_millis(2500);
+
+pub(super) struct Checks {
+    /// The Initiator is the controlling host.
+    role: Role,
+    /// Ta.
+    pacing: Duration,
+    checklist: Checklist,
+    round: Option<Round>,
+    /// When Ta will have passed since our latest check.
+    next_check_at: Instant,
+    /// While our relay lacks a permission: until when checks wait for it. The gate would hold them
+    /// back as well, but then let them out with no pacing.
+    permission_deadline: Option<Instant>,
+    /// The path that is being nominated.
+    nominee: Option<Path>,
+    is_nomination_unsent: bool,
+    latest_nomination: LatestId,
+}
+
+struct Round {
+    began: Instant,
+    checks_left: u8,
+    first_direct_answer: Option<Instant>,
+}
+
+/// What may go out once Ta has passed.
+enum Check {
+    Nomination(Path),
+    First(Path),
+    Repeat(Purpose),
+}
+
+/// How a check or a nomination on `path` is delivered.
+pub(super) fn delivery(path: Path, schedule: Schedule) -> Delivery {
+    let (to, answer) = (Destination::Path(path), Answer::NonceOnPath);
+    Delivery { to, schedule, answer, is_paced: true, ..Delivery::NORMAL }
+}
+
+impl Checks {
+    pub(super) fn new(role: Role, pacing: Duration) -> Self {
+        Self {
+            role,
+            pacing,
+            checklist: Checklist::default(),
+            round: None,
+            next_check_at: Instant::ZERO,
+            permission_deadline: None,
+            nominee: None,
+            is_nomination_unsent: false,
+            latest_nomination: LatestId::default(),
+        }
+    }
+
+    pub(super) fn is_controlling(&self) -> bool {
+        self.role == Role::Initiator
+    }
+
+    pub(super) fn nominee(&self) -> Option<Path> {
+        self.nominee
+    }
+
+    /// `None` between rounds.
+    pub(super) fn round_began(&self) -> Option<Instant> {
+        self.round.as_ref().map(|round| round.began)
+    }
+
+    pub(super) fn is_valid(&self, path: Path) -> bool {
+        self.checklist.get(path).is_some_and(|pair| pair.state == PairState::Valid)
+    }
+
+    pub(super) fn begin_round(&mut self, cx: &mut Context<'_>, exchange: &CandidateExchange) {
+        let Host { now, config, network, .. } = &*cx.host;
+        let (own, mut pairs) = (network.addresses(), Vec::new());
+        for candidate in exchange.remote().for_data() {
+            let remote = candidate.address;
+            // Two private networks may use the same addresses.
+            if own.contains(&remote.ip()) && remote.port() == config.port {
+                continue;
+            }
+            let sources = network.sources(remote).into_iter().map(|source| Some(source.address));
+            let sources =
+                sources.chain(network.is_unknown().then_some(exchange.signalling().local));
+            for (rank, local) in sources.take(SOURCES_PER_CANDIDATE).enumerate() {
+                let path = Path::new(Transport::Udp, local, remote);
+                let own = priority(CandidateKind::HOST, rank);
+                pairs.push(Pair::new(path, candidate.kind, self.role, own, candidate.priority));
+            }
+        }
+        self.checklist.restart(*now, pairs);
+        self.round =
+            Some(Round { began: *now, checks_left: CHECKS_PER_ROUND, first_direct_answer: None });
+        cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
+        if self.is_controlling() {
+            self.nominee = None;
+            cx.outbox.cancel_any(is_nomination);
+        }
+    }
+
+    pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
+        (self.round, self.nominee) = (None, None);
+        outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
+    }
+
+    pub(super) fn set_awaits_permission(&mut self, now: Instant, is_waiting: bool) {
+        self.permission_deadline =
+            is_waiting.then(|| self.permission_deadline.unwrap_or(now + gate::MAX_WAIT));
+    }
+
+    pub(super) fn check_deadline(&self, outbox: &Outbox) -> Option<Instant> {
+        self.next_check(outbox)?;
+        Some(self.next_check_at.max(self.permission_deadline.unwrap_or(Instant::ZERO)))
+    }
+
+    pub(super) fn send_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        paths: Paths,
+        exchange: &CandidateExchange,
+    ) -> Result<(), Error> {
+        let now = cx.host.now;
+        self.next_check_at = now + self.pacing;
+        let mut update = cx.new_update();
+        let priority = |path: Path| CandidatePriority(exchange.local().check_priority(path.local));
+        match self.next_check(cx.outbox) {
+            None => {}
+            Some(Check::Repeat(purpose)) => {
+                if let Some(request) = cx.outbox.take_turn(purpose, None) {
+                    cx.transmit(paths, &request);
+                }
+            }
+            Some(Check::Nomination(path)) => {
+                self.is_nomination_unsent = false;
+                update.push(&priority(path)).push(&Nominate);
+                cx.send(
+                    paths,
+                    &mut update,
+                    Purpose::Nominate(path),
+                    delivery(path, NOMINATION_SCHEDULE),
+                )?;
+            }
+            Some(Check::First(path)) => {
+                self.round.iter_mut().for_each(|round| round.checks_left -= 1);
+                self.checklist.set_state(path, PairState::InProgress);
+                // Of a triggered check's copies, this one is the most likely to get through.
+                if let Some(request) = cx.outbox.take_turn(Purpose::Pair(path), Some(now)) {
+                    cx.transmit(paths, &request);
+                    return Ok(());
+                }
+                let timeout =
+                    MIN_CHECK_TIMEOUT.max(self.pacing * self.checklist.open_pairs() as u32);
+                let delivery = delivery(path, Schedule::Steady(timeout, CHECK_TRIES));
+                cx.send(paths, update.push(&priority(path)), Purpose::Pair(path), delivery)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// When the controlling host will nominate which pair, unless a better one answers first.
+    ///
+    /// `in_use` is the pair that was last nominated. With `is_search`, it is believed to work.
+    pub(super) fn planned_nomination(
+        &self,
+        in_use: Option<Path>,
+        is_search: bool,
+    ) -> Option<(Instant, Path)> {
+        let round =
+            self.round.as_ref().filter(|_| self.is_controlling() && self.nominee.is_none())?;
+        let (best, may_improve) = self.checklist.best_valid()?;
+        // One relay is as good as another, so a relayed pair that works keeps its place.
+        let kept = in_use.and_then(|path| self.checklist.get(path));
+        let kept = kept.filter(|pair| {
+            pair.state == PairState::Valid && pair.is_relayed() && best.is_relayed()
+        });
+        let two_checks_each = self.pacing * 2 * self.checklist.direct_pairs() as u32;
+        let at = match round.first_direct_answer.filter(|_| !best.is_relayed()) {
+            _ if !may_improve => round.began,
+            Some(answered) => answered + self.pacing * 3,
+            None if in_use.is_none() => round.began + FIRST_FALLBACK,
+            None if kept.is_some() && is_search => round.began + IDLE_FALLBACK,
+            None => round.began + URGENT_FALLBACK.max(two_checks_each),
+        };
+        // A nomination is a check too, and waits for its turn.
+        Some((at.max(self.next_check_at), kept.unwrap_or(best).path))
+    }
+
+    pub(super) fn nominate(&mut self, path: Path) {
+        (self.nominee, self.is_nomination_unsent) = (Some(path), true);
+    }
+
+    /// Puts the path that a check came on into the checklist. `None` if data could not go that way.
+    pub(super) fn handle_check(
+        &mut self,
+        host: &Host,
+        exchange: &CandidateExchange,
+        (check, arrival): (&Packet<'_>, Path),
+        peer_priority: u32,
+    ) -> Option<()> {
+        let listed = exchange.remote().for_data().iter().find(|it| it.address == arrival.origin());
+        let mut kind = listed.map_or(CandidateKind::PEER_REFLEXIVE, |candidate| candidate.kind);
+        let mut own_kind = CandidateKind::HOST;
+        if arrival.beyond.is_some() {
+            let mut leases = host.servers.relay_leases();
+            leases.find(|lease| lease.path.remote == arrival.remote)?.relayed?;
+            (kind, own_kind) = (CandidateKind::RELAYED, CandidateKind::RELAYED);
+        } else if check.has(ParamType::RELAY_TO) {
+            kind = CandidateKind::RELAYED;
+        }
+        let sources = host.network.sources(arrival.remote);
+        let rank = sources.iter().position(|source| Some(source.address) == arrival.local);
+        let own = priority(own_kind, rank.unwrap_or(SOURCES_PER_CANDIDATE));
+        let peer = listed.map_or(peer_priority, |candidate| candidate.priority);
+        self.checklist.heard(host.now, Pair::new(arrival, kind, self.role, own, peer));
+        Some(())
+    }
+
+    /// Returns whether we take the nomination in the peer's UPDATE `id`.
+    pub(super) fn handle_nomination(&mut self, outbox: &mut Outbox, id: u32, path: Path) -> bool {
+        let is_taken = !self.is_controlling() && self.latest_nomination.advance(id);
+        if is_taken {
+            self.nominee = Some(path);
+            outbox.cancel_any(is_nomination);
+        }
+        is_taken
+    }
+
+    pub(super) fn handle_success(&mut self, now: Instant, path: Path) {
+        self.checklist.set_state(path, PairState::Valid);
+        if let Some(round) = &mut self.round
+            && self.checklist.get(path).is_some_and(|pair| !pair.is_relayed())
+        {
+            round.first_direct_answer.get_or_insert(now);
+        }
+    }
+
+    pub(super) fn handle_failure(&mut self, path: Path) {
+        self.checklist.set_state(path, PairState::Failed);
+        self.nominee.take_if(|nominee| *nominee == path);
+    }
+
+    pub(super) fn reason_for(&self, path: Path) -> PathReason {
+        let relayed = PathReason::Relayed { tried: self.checklist.direct_pairs() };
+        match self.checklist.get(path).map(|pair| pair.kind) {
+            Some(CandidateKind::HOST) => PathReason::OwnAddress,
+            Some(CandidateKind::RELAYED) => relayed,
+            None if path.beyond.is_some() => relayed,
+            _ => PathReason::MappedAddress,
+        }
+    }
+
+    /// Each pair gets its first check before any gets a second (RFC 8445 §14.1).
+    fn next_check(&self, outbox: &Outbox) -> Option<Check> {
+        if let Some(path) = self.nominee.filter(|_| self.is_nomination_unsent) {
+            return Some(Check::Nomination(path));
+        }
+        let may_begin = self.round.as_ref().is_some_and(|round| round.checks_left > 0);
+        let first = self.checklist.next_to_check().filter(|_| may_begin).map(Check::First);
+        let nomination = outbox.deferred().find(|&purpose| is_nomination(purpose));
+        nomination.map(Check::Repeat).or(first).or(outbox.deferred().next().map(Check::Repeat))
+    }
+}
+
+fn is_nomination(purpose: Purpose) -> bool {
+    matches!(purpose, Purpose::Nominate(_))
+}

@@ -1,0 +1,187 @@
+//! The exchange of candidates: what each host has offered, and the paths for control packets
+//! (RFC 9028 §4.2 to §4.5). It begins during the base exchange.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+use core::time::Duration;
+
+use super::candidates::Candidates;
+use crate::codec::packet::Packet;
+use crate::codec::param::{EspInfo, ParamType, TransactionPacing};
+use crate::endpoint::channel::HipKeys;
+use crate::endpoint::host::Host;
+use crate::endpoint::{LocatorState, LocatorStatus};
+use crate::network::is_private;
+use crate::{CandidateKind, DropReason, Hit, Path, Transport};
+
+/// The Ta that we offer, in milliseconds.
+pub(crate) const PACING: TransactionPacing = TransactionPacing(20);
+/// What a peer that names none is taken to offer (§4.4).
+const DEFAULT_PACING: u32 = 50;
+
+pub(crate) struct CandidateExchange {
+    peer: Hit,
+    /// The SPI that the peer receives on. Zero stands for one that we have yet to learn.
+    outbound_spi: u32,
+    pacing_millis: u32,
+    /// The path of the base exchange.
+    first_path: Path,
+    /// Our path to the peer's relay, if R1 came through that.
+    first_relay: Option<Path>,
+    /// The path on which the peer last got through with its candidates, a probe or a nonce.
+    signalling: Path,
+    local: Candidates,
+    remote: Candidates,
+    network_epoch: u64,
+    servers_epoch: u64,
+    /// The count of our registrations when we last made an offer.
+    offered_generation: u64,
+}
+
+impl CandidateExchange {
+    /// From the peer's R1 or I2, which came on `path`.
+    pub(crate) fn new(
+        host: &Host,
+        packet: &Packet<'_>,
+        path: Path,
+    ) -> Result<Box<Self>, DropReason> {
+        let offered = packet.get()?.map_or(DEFAULT_PACING, |TransactionPacing(millis)| millis);
+        Ok(Box::new(Self {
+            peer: packet.sender(),
+            outbound_spi: packet.get()?.map_or(0, |info: EspInfo| info.new_spi),
+            pacing_millis: offered.max(PACING.0),
+            first_path: path,
+            first_relay: (packet.has(ParamType::RELAY_TO) && path.beyond.is_none()).then_some(path),
+            signalling: path,
+            local: Candidates::default(),
+            remote: Candidates::default(),
+            network_epoch: host.network.epoch(),
+            servers_epoch: host.servers.epoch(),
+            offered_generation: host.servers.generation(),
+        }))
+    }
+
+    pub(crate) fn pacing_parameter(&self) -> TransactionPacing {
+        TransactionPacing(self.pacing_millis)
+    }
+
+    pub(super) fn pacing(&self) -> Duration {
+        Duration::from_millis(self.pacing_millis.into())
+    }
+
+    pub(super) fn peer(&self) -> Hit {
+        self.peer
+    }
+
+    pub(super) fn local(&self) -> &Candidates {
+        &self.local
+    }
+
+    pub(super) fn remote(&self) -> &Candidates {
+        &self.remote
+    }
+
+    pub(crate) fn first_path(&self) -> Path {
+        self.first_path
+    }
+
+    pub(crate) fn signalling(&self) -> Path {
+        self.signalling
+    }
+
+    pub(super) fn set_signalling(&mut self, path: Path) {
+        self.signalling = path;
+    }
+
+    /// Our LOCATOR_SET, to be encrypted.
+    pub(crate) fn offer(&mut self, host: &Host, inbound_spi: u32) -> Vec<u8> {
+        self.local = self.gather(host);
+        self.offered_generation = host.servers.generation();
+        self.local.encode(inbound_spi)
+    }
+
+    /// Takes the peer's candidates from its I2 or R2.
+    pub(crate) fn read_offer(
+        &mut self,
+        host: &Host,
+        keys: &HipKeys,
+        packet: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<(), DropReason> {
+        self.set_remote(host, Candidates::decrypt(keys, packet, arrival)?, packet, arrival);
+        Ok(())
+    }
+
+    pub(super) fn set_remote(
+        &mut self,
+        host: &Host,
+        mut remote: Candidates,
+        packet: &Packet<'_>,
+        arrival: Path,
+    ) {
+        // A host without a relay does not know its address outside its NAT, but we have just seen it.
+        if !packet.has(ParamType::RELAY_TO) {
+            remote.add(arrival.origin(), CandidateKind::PEER_REFLEXIVE);
+        }
+        let own_relays = host.servers.relay_leases().map(|lease| lease.path.remote);
+        remote.add_relay_aliases(self.first_relay.map(|path| path.remote), own_relays);
+        (self.remote, self.signalling) = (remote, arrival);
+    }
+
+    /// Returns whether the network has changed since the last call, and whether our offer is stale.
+    pub(super) fn refresh(&mut self, host: &Host, outbound_spi: u32) -> (bool, bool) {
+        let network_changed = self.network_epoch != host.network.epoch();
+        let has_changed = network_changed || self.servers_epoch != host.servers.epoch();
+        (self.network_epoch, self.servers_epoch) = (host.network.epoch(), host.servers.epoch());
+        self.outbound_spi = outbound_spi;
+        let is_stale = has_changed
+            && (self.offered_generation != host.servers.generation()
+                || self.gather(host).for_data().iter().any(|new| !self.local.has(new.address)));
+        (network_changed, is_stale)
+    }
+
+    pub(crate) fn has_peer_relay(&self) -> bool {
+        !self.remote.control_relays().is_empty()
+    }
+
+    /// To the address that has worked from where we are, or else to one that should work from anywhere.
+    pub(crate) fn path_to_peer_relay(&self, host: &Host) -> Option<Path> {
+        let proven = self.first_relay.filter(|&path| host.network.first_hop_mtu(path).is_some());
+        let rank = |relay: &SocketAddr| {
+            (proven.is_none_or(|path| path.remote != *relay), is_private(relay.ip()))
+        };
+        let relay = self.remote.control_relays().iter().copied().min_by_key(rank)?;
+        host.network.path_to(Transport::Udp, relay)
+    }
+
+    /// Every path on which a control packet may reach the peer when `current` does not.
+    pub(crate) fn signalling_paths(&self, host: &Host, current: Path) -> Vec<Path> {
+        let path_to = |remote| host.network.path_to(Transport::Udp, remote);
+        let from_here = |path: Path| match host.network.first_hop_mtu(path) {
+            Some(_) => Some(path),
+            None => Some(Path { beyond: path.beyond, ..path_to(path.remote)? }),
+        };
+        let relays = self.remote.control_relays().iter().filter_map(|&relay| path_to(relay));
+        let mut paths = Vec::new();
+        for path in [self.signalling, current].into_iter().filter_map(from_here).chain(relays) {
+            if !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+        paths
+    }
+
+    pub(crate) fn locators(&self, current: Path) -> Vec<LocatorStatus> {
+        let others = self.remote.for_data().iter().map(|candidate| candidate.address);
+        let others = others.filter(|&address| address != current.origin());
+        let in_use = LocatorStatus { address: current.origin(), state: LocatorState::Active };
+        let others =
+            others.map(|address| LocatorStatus { address, state: LocatorState::Unverified });
+        [in_use].into_iter().chain(others).collect()
+    }
+
+    fn gather(&self, host: &Host) -> Candidates {
+        Candidates::gather(host, (self.peer, self.outbound_spi), self.signalling)
+    }
+}

@@ -1,0 +1,370 @@
+//! The path manager for ICE-HIP-UDP (RFC 9028 §4.6, §4.9).
+//!
+//! Until the first nomination, the session has no route for data.
+
+mod candidates;
+mod checklist;
+mod checks;
+mod exchange;
+mod handover;
+
+use alloc::boxed::Box;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use self::candidates::Candidates;
+use self::checks::Checks;
+pub(crate) use self::exchange::{CandidateExchange, PACING};
+use self::handover::Handover;
+use super::route::Route;
+use super::timer::PathTimer;
+use crate::codec::packet::{Builder, Packet};
+use crate::codec::param::{Ack, CandidatePriority, MappedAddress, Nominate, ParamType};
+use crate::endpoint::channel::Channel;
+use crate::endpoint::host::Host;
+use crate::endpoint::session::keys::Keys;
+use crate::endpoint::session::liveness::Liveness;
+use crate::endpoint::session::updates::{
+    Answer, Context, Delivery, Destination, Outbox, Purpose, Schedule,
+};
+use crate::endpoint::{MoveCause, PathReason, Role};
+use crate::{DropReason, Error, Instant, Path, RateLimiter};
+
+/// A round of checks that ends in no nomination is given up after this long.
+const ROUND_LIMIT: Duration = Duration::from_secs(8);
+/// How long we wait to learn from our relays where they see us after a move.
+const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// Packets that were under way on the old path say nothing of the new.
+const HOLD_DOWN: Duration = Duration::from_secs(1);
+const SIGNALLING_TRIES: u32 = 2;
+
+pub(crate) struct Ice {
+    route: Route,
+    exchange: Box<CandidateExchange>,
+    checks: Checks,
+    handover: Handover,
+    started_at: Instant,
+    /// `None` until the first nomination.
+    reason: Option<PathReason>,
+    /// Limits the checks that replayed keepalives can have us send.
+    signalling_checks: RateLimiter,
+}
+
+pub(crate) enum IceUpdate {
+    Check { priority: u32, nominates: bool },
+    Handover(Candidates),
+}
+
+impl IceUpdate {
+    pub(super) fn read(
+        channel: &Channel,
+        update: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<Option<Self>, DropReason> {
+        if update.has(ParamType::ENCRYPTED) {
+            return Ok(Some(Self::Handover(Candidates::decrypt(&channel.keys, update, arrival)?)));
+        }
+        let nominates = update.has(ParamType::NOMINATE);
+        Ok(update.get()?.map(|CandidatePriority(priority)| Self::Check { priority, nominates }))
+    }
+}
+
+impl Ice {
+    pub(super) fn new(
+        now: Instant,
+        role: Role,
+        mut route: Route,
+        exchange: Box<CandidateExchange>,
+    ) -> Self {
+        route.lose_route(now);
+        Self {
+            route,
+            checks: Checks::new(role, exchange.pacing()),
+            exchange,
+            handover: Handover::new(now),
+            started_at: now,
+            reason: None,
+            signalling_checks: RateLimiter::new(Duration::from_secs(1), 4),
+        }
+    }
+
+    pub(super) fn route(&self) -> &Route {
+        &self.route
+    }
+
+    pub(super) fn route_mut(&mut self) -> &mut Route {
+        &mut self.route
+    }
+
+    pub(super) fn exchange(&self) -> &CandidateExchange {
+        &self.exchange
+    }
+
+    pub(super) fn reason(&self) -> Option<PathReason> {
+        self.reason
+    }
+
+    pub(super) fn begin_round(&mut self, cx: &mut Context<'_>) {
+        self.checks.begin_round(cx, &self.exchange);
+    }
+
+    pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
+        self.checks.end_round(outbox);
+    }
+
+    pub(super) fn deadline(
+        &self,
+        timer: PathTimer,
+        host: &Host,
+        outbox: &Outbox,
+        liveness: &Liveness,
+    ) -> Option<Instant> {
+        match timer {
+            PathTimer::FirstPath => self.reason.is_none().then(|| self.started_at + ROUND_LIMIT),
+            PathTimer::BetterPath => {
+                let is_relayed = matches!(self.reason, Some(PathReason::Relayed { .. }));
+                let may_search = is_relayed && self.checks.is_controlling() && self.is_idle(outbox);
+                self.handover.search_deadline(liveness).filter(|_| may_search)
+            }
+            PathTimer::Handover => self.handover.deadline(),
+            PathTimer::Round => Some(self.checks.round_began()? + ROUND_LIMIT),
+            PathTimer::Nomination => self.planned_nomination().map(|(at, _)| at),
+            // While we wait for a turn, it is the pacer that wakes us.
+            PathTimer::Check if host.check_pacer.is_queued(self.exchange.peer()) => None,
+            PathTimer::Check => self.checks.check_deadline(outbox),
+            PathTimer::LocatorExpiry => None,
+        }
+    }
+
+    pub(super) fn handle_timeout(
+        &mut self,
+        timer: PathTimer,
+        cx: &mut Context<'_>,
+    ) -> Result<(), Error> {
+        match timer {
+            PathTimer::FirstPath | PathTimer::LocatorExpiry => {}
+            PathTimer::BetterPath => self.handover.schedule_search(cx.host.now),
+            PathTimer::Handover => {
+                self.handover.record_sent(cx.host.now);
+                let locators = self.exchange.offer(cx.host, cx.keys.newest_inbound_spi());
+                let mut update = cx.new_update();
+                cx.channel.keys.encrypt(cx.host, locators, &mut update)?;
+                self.signal(cx, &mut update, Purpose::Handover, Answer::Ack)?;
+            }
+            PathTimer::Round => {
+                self.end_round(cx.outbox);
+                self.route.abandon_move();
+            }
+            PathTimer::Nomination => {
+                if let Some((_, path)) = self.planned_nomination() {
+                    self.checks.nominate(path);
+                }
+            }
+            PathTimer::Check => {
+                if cx.host.check_pacer.admit(cx.host.now, cx.channel.peer) {
+                    self.checks.send_next(cx, self.route.paths(), &self.exchange)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether a handover is now scheduled.
+    pub(super) fn refresh(&mut self, cx: &mut Context<'_>) -> bool {
+        let (now, (_, outbound_spi)) = (cx.host.now, cx.keys.newest_agreed_spis());
+        let (network_changed, mut needs_handover) = self.exchange.refresh(cx.host, outbound_spi);
+        if network_changed && self.reason.is_some() {
+            let first_hop = cx.host.network.first_hop_mtu(self.route.current());
+            self.route.refresh_first_hop(first_hop);
+            needs_handover |= first_hop.is_none() || !self.route.has_route();
+            if first_hop.is_some() {
+                self.route.regain_route();
+            } else {
+                let since = self.route.lose_route(now);
+                self.route.begin_move(since, MoveCause::Network);
+                cx.outbox.cancel_any(|purpose| {
+                    matches!(purpose, Purpose::Probe | Purpose::Rekey | Purpose::Mtu(_))
+                });
+            }
+        }
+        if needs_handover {
+            self.handover.schedule(now + RELAY_TIMEOUT, MoveCause::Network);
+        }
+        needs_handover
+    }
+
+    /// Makes a handover due if the path is suspect, or if our relays have said where they now see us.
+    pub(super) fn schedule_handover(&mut self, host: &mut Host) {
+        let now = host.now;
+        // A round that has just begun is already looking for a path that works.
+        let is_looking = self.checks.round_began().is_some_and(|began| now - began < HOLD_DOWN);
+        if !is_looking && let Some(since) = self.route.begin_search() {
+            self.route.begin_move(since, MoveCause::Silence);
+            host.servers.renew_now(now);
+            self.handover.schedule(now, MoveCause::Silence);
+        }
+        if host.servers.are_current(host.network.epoch()) {
+            self.handover.bring_forward(now);
+        }
+    }
+
+    /// Asks our relay for what the nominee, or else the path in use, needs of it.
+    pub(super) fn request_permission(&mut self, host: &mut Host, keys: &Keys) {
+        let paths = [self.checks.nominee(), self.selected()];
+        let path = paths.into_iter().flatten().find(|path| path.beyond.is_some());
+        let (peer, (inbound, outbound)) = (self.exchange.peer(), keys.newest_agreed_spis());
+        host.servers.permit(peer, path.map(|path| (path, inbound, outbound)));
+        self.checks.set_awaits_permission(host.now, host.servers.awaits_permission(peer));
+    }
+
+    /// A packet from another address means that a NAT has a new mapping, or that the hosts disagree.
+    pub(super) fn suspect_rebinding(&mut self, cx: &Context<'_>) {
+        let is_stable = cx.host.now - self.handover.last_change() >= HOLD_DOWN;
+        if self.reason.is_some() && is_stable && self.is_idle(cx.outbox) {
+            self.handover.schedule(cx.host.now, MoveCause::Rebinding);
+        }
+    }
+
+    /// The peer's NAT may have a new mapping. Anyone may have replayed the keepalive, so the new
+    /// address counts only once a nonce has come back from it.
+    pub(super) fn handle_keepalive(&mut self, cx: &mut Context<'_>, arrival: Path, latest_id: u32) {
+        if !self.signalling_checks.allows(cx.host.now) {
+            return;
+        }
+        // An UPDATE with an ACK is no probe, so the peer only answers it, whoever passes it on.
+        let mut check = cx.new_update();
+        check.push(&Ack(vec![latest_id]));
+        let delivery = Delivery {
+            is_paced: false,
+            ..checks::delivery(arrival, Schedule::Tries(SIGNALLING_TRIES))
+        };
+        // If the check cannot be made, the next keepalive brings another.
+        cx.send(self.route.paths(), &mut check, Purpose::Signalling(arrival), delivery).ok();
+    }
+
+    /// Adds to the reply to the UPDATE `id`. If that makes it a request, sends it and returns it.
+    pub(super) fn answer(
+        &mut self,
+        cx: &mut Context<'_>,
+        (id, packet, arrival): (u32, &Packet<'_>, Path),
+        update: Option<IceUpdate>,
+        reply: &mut Builder,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        match update {
+            // A probe from another address shows a way back to the peer.
+            None if !packet.has(ParamType::ACK) && arrival != self.route.current() => {
+                self.exchange.set_signalling(arrival);
+                self.suspect_rebinding(cx);
+                Ok(None)
+            }
+            Some(IceUpdate::Handover(candidates)) if self.handover.admit(cx.host.now, id) => {
+                self.exchange.set_remote(cx.host, candidates, packet, arrival);
+                // A search waits long before it settles for a relay, which a peer that has moved cannot.
+                if self.is_idle(cx.outbox) || self.handover.is_search() {
+                    self.handover.attribute_to_peer();
+                    self.route.begin_move(cx.host.now, MoveCause::Peer);
+                }
+                // The round begins only once the peer has returned our nonce.
+                self.signal(cx, reply, Purpose::HandoverEcho, Answer::Nonce).map(Some)
+            }
+            Some(IceUpdate::Check { priority, nominates }) => {
+                reply.push(&MappedAddress(arrival.origin()));
+                let usable =
+                    self.checks.handle_check(cx.host, &self.exchange, (packet, arrival), priority);
+                if usable.is_none()
+                    || !nominates
+                    || !self.checks.handle_nomination(cx.outbox, id, arrival)
+                {
+                    return Ok(None);
+                }
+                // Otherwise the answer to our reply must show that the address is not someone else's.
+                if self.checks.is_valid(arrival) {
+                    self.select(cx, arrival);
+                }
+                let delivery = checks::delivery(arrival, Delivery::NORMAL.schedule);
+                cx.send(
+                    self.route.paths(),
+                    reply.push(&Nominate),
+                    Purpose::Nominate(arrival),
+                    delivery,
+                )
+                .map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn handle_ack(&mut self, cx: &mut Context<'_>, purpose: Purpose) {
+        match purpose {
+            Purpose::Pair(path) => self.checks.handle_success(cx.host.now, path),
+            Purpose::Nominate(path)
+                if self.checks.nominee() == Some(path) || path != self.route.current() =>
+            {
+                self.select(cx, path)
+            }
+            Purpose::Signalling(path) => self.exchange.set_signalling(path),
+            Purpose::Handover | Purpose::HandoverEcho => self.begin_round(cx),
+            _ => {}
+        }
+    }
+
+    pub(super) fn handle_loss(&mut self, purpose: Purpose) {
+        if let Purpose::Pair(path) | Purpose::Nominate(path) = purpose {
+            self.checks.handle_failure(path);
+        }
+    }
+
+    /// Sends a packet on all signalling paths, if that is its destination.
+    pub(super) fn transmit_signalling(&self, host: &mut Host, delivery: Delivery, packet: &[u8]) {
+        if delivery.to == Destination::Signalling {
+            for path in self.exchange.signalling_paths(host, self.route.current()) {
+                host.events.send(self.exchange.peer(), path, packet);
+            }
+        }
+    }
+
+    fn signal(
+        &self,
+        cx: &mut Context<'_>,
+        update: &mut Builder,
+        purpose: Purpose,
+        answer: Answer,
+    ) -> Result<Vec<u8>, Error> {
+        let delivery = Delivery { to: Destination::Signalling, answer, ..Delivery::NORMAL };
+        let packet = cx.send(self.route.paths(), update, purpose, delivery)?;
+        self.transmit_signalling(cx.host, delivery, &packet);
+        Ok(packet)
+    }
+
+    fn select(&mut self, cx: &mut Context<'_>, path: Path) {
+        self.end_round(cx.outbox);
+        let cause = self.handover.finish(cx.host.now);
+        if self.reason.replace(self.checks.reason_for(path)).is_none() {
+            self.route.set(cx.host, path);
+        } else if path != self.route.current() {
+            self.route.switch_to(cx, path, cause);
+        }
+        self.route.regain_route();
+        self.route.record_answer(cx.liveness);
+        cx.outbox.cancel(Purpose::Probe);
+        self.route.confirm(cx);
+        self.route.finish_move(cx);
+    }
+
+    fn selected(&self) -> Option<Path> {
+        self.reason.map(|_| self.route.current())
+    }
+
+    fn planned_nomination(&self) -> Option<(Instant, Path)> {
+        self.checks.planned_nomination(self.selected(), self.handover.is_search())
+    }
+
+    /// Whether neither a round nor a handover is under way.
+    fn is_idle(&self, outbox: &Outbox) -> bool {
+        self.checks.round_began().is_none()
+            && self.handover.deadline().is_none()
+            && !outbox
+                .has_any(|purpose| matches!(purpose, Purpose::Handover | Purpose::HandoverEcho))
+    }
+}

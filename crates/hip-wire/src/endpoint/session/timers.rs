@@ -1,0 +1,118 @@
+//! The table of a session's timers.
+//!
+//! Both the next deadline and the dispatch follow from [`TABLE`]. To add a timer, add a variant and a
+//! row. The compiler then asks for its deadline and its handler, and warns if the row is missing.
+
+use self::Step::{Poll, Timeout};
+use self::When::{Always, Working};
+use super::path::PathTimer;
+
+/// A deadline is computed from the state of the part that owns it, so it cannot be out of date.
+#[derive(Clone, Copy)]
+pub(super) enum Timer {
+    /// The session has been idle, or the peer unresponsive, for too long.
+    Inactivity,
+    /// The ESP keys reach a hard limit.
+    KeyExpiry,
+    /// The ESP keys reach a soft limit.
+    Rekey,
+    /// The peer has acknowledged our half of a rekey, and has not sent its own.
+    RekeyStall,
+    /// Replaced inbound keys are removed.
+    RetiredKeys,
+    /// R2-SENT ends.
+    R2Sent,
+    /// We have had no route to the peer for too long.
+    NoRoute,
+    /// An UPDATE is sent again, or given up.
+    Retransmit,
+    /// We ask a quiet peer whether it is there.
+    Probe,
+    /// An ESP dummy packet keeps a NAT's mapping alive.
+    Keepalive,
+    /// A NOTIFY does the same on the way to a relay.
+    RelayKeepalive,
+    /// We register with the peer, or renew the registration.
+    Registration,
+    /// We send or refresh permissions at the peer, which is our relay.
+    Permissions,
+    /// A registration or a permission that the peer has from us ends.
+    Grant,
+    Path(PathTimer),
+}
+
+/// Work that follows from what has just happened, and has no deadline.
+#[derive(Clone, Copy)]
+pub(super) enum Task {
+    /// Acts on changed addresses and routes.
+    RefreshPath,
+    /// Replaces a session whose profile lacks the UPDATE that it now needs.
+    Renew,
+    /// Gives up on a path that has stayed unverified.
+    LimitUnverified,
+    SendPathUpdates,
+    RequestPermission,
+    SendRekey,
+    CancelRegistration,
+    ProbeAfterResume,
+    /// Sends the UPDATEs that can wait until the Initiator is known to have R2.
+    SendOtherUpdates,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Step {
+    Timeout(Timer),
+    Poll(Task),
+}
+
+enum When {
+    Always,
+    /// Only while the peer is responsive and we have a route to it.
+    Working,
+}
+
+/// In the order in which they run. What may end the session comes before anything is sent.
+const TABLE: &[(Step, When)] = &[
+    (Timeout(Timer::Inactivity), Always),
+    (Timeout(Timer::KeyExpiry), Always),
+    (Timeout(Timer::Path(PathTimer::FirstPath)), Always),
+    (Timeout(Timer::Path(PathTimer::LocatorExpiry)), Always),
+    (Poll(Task::RefreshPath), Always),
+    (Timeout(Timer::RekeyStall), Working),
+    (Poll(Task::Renew), Always),
+    (Timeout(Timer::R2Sent), Always),
+    (Timeout(Timer::RetiredKeys), Always),
+    (Timeout(Timer::NoRoute), Always),
+    (Poll(Task::LimitUnverified), Always),
+    (Timeout(Timer::Retransmit), Always),
+    (Poll(Task::SendPathUpdates), Always),
+    (Timeout(Timer::Path(PathTimer::BetterPath)), Working),
+    (Timeout(Timer::Path(PathTimer::Handover)), Always),
+    (Timeout(Timer::Path(PathTimer::Round)), Always),
+    (Timeout(Timer::Path(PathTimer::Nomination)), Always),
+    (Poll(Task::RequestPermission), Always),
+    (Timeout(Timer::Path(PathTimer::Check)), Always),
+    (Timeout(Timer::Rekey), Working),
+    (Poll(Task::SendRekey), Working),
+    (Poll(Task::CancelRegistration), Working),
+    (Timeout(Timer::Registration), Working),
+    (Timeout(Timer::Permissions), Working),
+    (Poll(Task::ProbeAfterResume), Working),
+    (Timeout(Timer::Probe), Working),
+    (Poll(Task::SendOtherUpdates), Working),
+    (Timeout(Timer::Keepalive), Working),
+    (Timeout(Timer::RelayKeepalive), Working),
+    (Timeout(Timer::Grant), Always),
+];
+
+/// Each step, with whether it runs only while the session works.
+pub(super) fn steps() -> impl Iterator<Item = (Step, bool)> {
+    TABLE.iter().map(|(step, when)| (*step, matches!(when, Working)))
+}
+
+pub(super) fn running(is_working: bool) -> impl Iterator<Item = Timer> {
+    steps().filter_map(move |(step, needs_working)| match step {
+        Timeout(timer) if is_working || !needs_working => Some(timer),
+        _ => None,
+    })
+}

@@ -1,0 +1,74 @@
+//! What a part of a session borrows in order to send UPDATEs.
+
+use alloc::vec::Vec;
+
+use super::delivery::{Answer, Delivery, Paths};
+use super::outbox::Request;
+use super::{Outbox, Purpose};
+use crate::codec::packet::{Builder, PacketType};
+use crate::codec::param::{EchoRequestSigned, Seq};
+use crate::endpoint::channel::Channel;
+use crate::endpoint::host::Host;
+use crate::endpoint::session::keys::Keys;
+use crate::endpoint::session::liveness::Liveness;
+use crate::{Error, Transmit};
+
+/// A bundle of arguments, which lives for one call.
+pub(crate) struct Context<'a> {
+    pub(crate) host: &'a mut Host,
+    pub(crate) channel: &'a Channel,
+    pub(crate) keys: &'a mut Keys,
+    pub(crate) outbox: &'a mut Outbox,
+    pub(crate) liveness: &'a mut Liveness,
+    /// Whether we are the peer's relay, which tells it where we see it.
+    pub(crate) relays_for_peer: bool,
+}
+
+impl Context<'_> {
+    pub(crate) fn new_update(&self) -> Builder {
+        self.channel.start(self.host, PacketType::UPDATE)
+    }
+
+    /// Adds SEQ, sends the UPDATE until it is acknowledged, and returns it.
+    pub(crate) fn send(
+        &mut self,
+        paths: Paths,
+        update: &mut Builder,
+        purpose: Purpose,
+        delivery: Delivery,
+    ) -> Result<Vec<u8>, Error> {
+        let nonce = (delivery.answer != Answer::Ack).then(|| self.host.crypto.random_array());
+        if let Some(nonce) = &nonce {
+            update.push(&EchoRequestSigned(nonce));
+        }
+        // No other UPDATE may begin during a rekey (RFC 7402 §6.8), so each one restarts it.
+        let offered_spi = self.keys.describe_rekey(update);
+        if !delivery.has_exact_length {
+            self.host.add_host_id(update);
+            if offered_spi.is_none() {
+                update.push(&self.keys.unchanged_info());
+            }
+        }
+        let packet = self.channel.seal(self.host, update.push(&Seq(self.outbox.next_id())))?;
+        let request = Request {
+            purpose,
+            delivery,
+            packet: packet.clone(),
+            offered_spi,
+            sent_at: self.host.now,
+        };
+        self.transmit(paths, &request);
+        self.outbox.insert(request, nonce.filter(|_| delivery.answer != Answer::OptionalNonce));
+        Ok(packet)
+    }
+
+    pub(crate) fn transmit(&mut self, paths: Paths, request: &Request<Purpose>) {
+        let Some(path) = request.delivery.path(paths) else { return };
+        let mut transmit = Transmit::new(self.channel.peer, path, &request.packet);
+        transmit.may_fragment = !request.delivery.has_exact_length;
+        if path == paths.current {
+            self.liveness.sent_anything(self.host.now);
+        }
+        self.host.events.transmit(transmit);
+    }
+}

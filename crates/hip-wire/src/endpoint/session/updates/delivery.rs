@@ -1,0 +1,94 @@
+//! How a sender wants its UPDATE delivered.
+
+use core::time::Duration;
+
+use crate::Path;
+use crate::endpoint::timing::RESPONSE_TIMEOUT;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Delivery {
+    pub(crate) to: Destination,
+    pub(crate) schedule: Schedule,
+    pub(crate) answer: Answer,
+    /// The peer counts as unresponsive if this goes unanswered.
+    pub(crate) is_vital: bool,
+    /// It is also vital while its destination is the path in use, and unverified.
+    pub(crate) verifies_path: bool,
+    /// After more timeouts than this, a vital UPDATE makes the path suspect.
+    pub(crate) tolerated_timeouts: u32,
+    /// It is dropped when the outbox is full.
+    pub(crate) is_expendable: bool,
+    /// A retransmission waits until the sender gives it a turn (RFC 9028 §4.4).
+    pub(crate) is_paced: bool,
+    /// It must be neither fragmented nor lengthened by optional parameters.
+    pub(crate) has_exact_length: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Destination {
+    /// The latest path on which the peer has answered.
+    Verified,
+    /// The path in use, verified or not.
+    Current,
+    Path(Path),
+    /// Several paths, on which the sender transmits it itself.
+    Signalling,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Schedule {
+    /// With exponential back-off, for this long.
+    Backoff(Duration),
+    /// So many times, at an interval that follows the round trip.
+    Tries(u32),
+    /// So many times at this interval.
+    Steady(Duration, u32),
+}
+
+/// What counts as an answer. An id could be guessed, so only a nonce verifies an address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Ack,
+    /// A nonce is sent, but an ACK without it will do.
+    OptionalNonce,
+    Nonce,
+    /// The nonce must come back on the path that it went out on (RFC 9028 §4.6.2).
+    NonceOnPath,
+}
+
+/// The paths that a [`Destination`] refers to at this moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Paths {
+    pub(crate) current: Path,
+    pub(crate) verified: Path,
+}
+
+impl Delivery {
+    pub(crate) const NORMAL: Self = Self {
+        to: Destination::Verified,
+        schedule: Schedule::Backoff(RESPONSE_TIMEOUT),
+        answer: Answer::Ack,
+        is_vital: false,
+        verifies_path: false,
+        tolerated_timeouts: 1,
+        is_expendable: false,
+        is_paced: false,
+        has_exact_length: false,
+    };
+    pub(crate) const VITAL: Self = Self { is_vital: true, ..Self::NORMAL };
+
+    pub(crate) fn path(&self, paths: Paths) -> Option<Path> {
+        match self.to {
+            Destination::Verified => Some(paths.verified),
+            Destination::Current => Some(paths.current),
+            Destination::Path(path) => Some(path),
+            Destination::Signalling => None,
+        }
+    }
+
+    pub(crate) fn is_vital_on(&self, paths: Paths) -> bool {
+        let is_unverified =
+            paths.current != paths.verified && self.to == Destination::Path(paths.current);
+        self.is_vital || (self.verifies_path && is_unverified)
+    }
+}
