@@ -1,4 +1,4 @@
-//! The signed list of subscribers. docs/subscribers.md has the format.
+//! The signed list of subscribers. docs/reference/subscriber-list.md has the format.
 
 use std::collections::HashMap;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! docs/conformance.md is worth only as much as the tests that it names.
+//! docs/internals/conformance.md is worth only as much as the tests that it names.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ fn sources(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn every_row_of_the_conformance_page_names_tests_that_exist() {
     let root = hip_testkit::testdata("..");
-    let page = fs::read_to_string(root.join("docs/conformance.md")).unwrap();
+    let page = fs::read_to_string(root.join("docs/internals/conformance.md")).unwrap();
     let files = sources(&root.join("crates"));
     let tables = page.split("| Section | What is done | Test |\n|---|---|---|\n").skip(1);
     let rows: Vec<_> = tables.flat_map(|it| it.lines().take_while(|it| !it.is_empty())).collect();

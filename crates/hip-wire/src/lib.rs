@@ -36,7 +36,7 @@
 //!
 //! To parse and build packets without an endpoint, see [`codec`].
 //!
-//! In the source tree, `docs/embedding.md` explains the whole loop, and `examples/` has programs
+//! In the source tree, `docs/how-to/embed.md` explains the whole loop, and `examples/` has programs
 //! and a firmware image that run it.
 //!
 //! # Features

@@ -4,7 +4,7 @@
 //! This Rust API serves the program, its tests and its benchmark alone, and is not stable.
 
 #![forbid(unsafe_code)]
-#![allow(missing_docs, reason = "docs/firewall.md describes the behaviour")]
+#![allow(missing_docs, reason = "docs/reference/hipfw.md describes the behaviour")]
 
 pub mod arguments;
 pub mod daemon;

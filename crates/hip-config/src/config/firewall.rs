@@ -1,4 +1,4 @@
-//! hipfw's config file. docs/firewall.md describes every key.
+//! hipfw's config file. docs/reference/hipfw.md describes every key.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! The files that people write. This one is hipd's config, whose keys docs/configuration.md describes.
+//! The files that people write. This one is hipd's config, whose keys docs/reference/configuration.md describes.
 
 mod aliases;
 mod allow;

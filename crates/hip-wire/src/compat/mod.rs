@@ -1,4 +1,4 @@
-//! How the other implementations differ from RFC 7401. docs/interoperability.md has the evidence.
+//! How the other implementations differ from RFC 7401. docs/internals/interoperability.md has the evidence.
 
 mod cutehip;
 mod hipv1;

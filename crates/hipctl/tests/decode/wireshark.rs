@@ -43,7 +43,7 @@ fn the_documented_tshark_commands_show_each_packet_as_what_it_is() {
     fs::create_dir(folder.path().join("profile")).unwrap();
     let report = Report::from(sample.run_in(&folder, &["--json", "--esp-sa", "profile/esp_sa"]));
     fs::write(folder.path().join("hip.pcap"), &sample.capture).unwrap();
-    let commands = include_str!("../../../../docs/decode.md").lines();
+    let commands = include_str!("../../../../docs/how-to/read-a-capture.md").lines();
     let commands = commands.filter(|line| line.contains("tshark -r"));
     let shown: String = commands.map(|line| run(&folder, line)).collect();
     assert!(!shown.contains("Malformed") && !shown.contains("ISAKMP"), "{shown}");

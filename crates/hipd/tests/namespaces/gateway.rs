@@ -276,8 +276,10 @@ fn tinyproxy_on_the_gateways_hit_serves_its_peers_alone() {
     client.start(&hotspot.gateway.as_peer(&GATEWAY[..1]));
     hotspot.web.sh("mkdir www; echo hello > www/page");
     let (_nginx, hit) = (hotspot.serve_web(""), hotspot.gateway.hit);
-    let recipe =
-        include_str!("../../../../docs/gateway.md").split("```tinyproxy\n").nth(1).unwrap();
+    let recipe = include_str!("../../../../docs/how-to/use-an-exit-gateway.md")
+        .split("```tinyproxy\n")
+        .nth(1)
+        .unwrap();
     let recipe = recipe.split("```").next().unwrap().replace("GATEWAY_HIT", &hit.to_string());
     // Debian's package tinyproxy makes this user and this folder, and tinyproxy-bin does not.
     let recipe =

@@ -1,4 +1,4 @@
-//! What makes a flood cost its sender more than this host. docs/load.md gives the whole picture.
+//! What makes a flood cost its sender more than this host. docs/internals/flood-defence.md gives the whole picture.
 
 mod load;
 mod r1_limits;

@@ -1,4 +1,4 @@
-//! The report on each packet and on the capture. Scripts rely on these fields: see docs/decode.md.
+//! The report on each packet and on the capture. Scripts rely on these fields: see docs/reference/decode.md.
 
 use std::fmt::Display;
 use std::net::IpAddr;
