@@ -1,18 +1,13 @@
 //! docs/internals/conformance.md is worth only as much as the tests that it names.
 
 use std::fs;
-use std::path::{Path, PathBuf};
 
-fn sources(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { sources(&path) } else { vec![path] }).collect()
-}
+use crate::{files, root};
 
 #[test]
 fn every_row_of_the_conformance_page_names_tests_that_exist() {
-    let root = hip_testkit::testdata("..");
-    let page = fs::read_to_string(root.join("docs/internals/conformance.md")).unwrap();
-    let files = sources(&root.join("crates"));
+    let page = fs::read_to_string(root().join("docs/internals/conformance.md")).unwrap();
+    let files = files(&root().join("crates"));
     let tables = page.split("| Section | What is done | Test |\n|---|---|---|\n").skip(1);
     let rows: Vec<_> = tables.flat_map(|it| it.lines().take_while(|it| !it.is_empty())).collect();
     assert!(rows.len() > 100);
