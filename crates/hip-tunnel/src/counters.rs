@@ -3,7 +3,7 @@
 use alloc::collections::BTreeMap;
 use core::ops::AddAssign;
 
-use hip_wire::{Hit, Received, Sent};
+use hip_wire::{Endpoint, Hit, Instant, Received, Sent};
 
 /// Applications' packets, measured with their IP header.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,13 +42,29 @@ impl Drops {
     }
 }
 
+impl AddAssign for Drops {
+    fn add_assign(&mut self, more: Self) {
+        more.0.into_iter().for_each(|(reason, count)| *self.0.entry(reason).or_default() += count);
+    }
+}
+
 /// The traffic of one SA since its last report.
 #[derive(Clone, Copy, Debug)]
 pub enum Report {
-    /// For [`Endpoint::record_sent`](hip_wire::Endpoint::record_sent).
+    /// For [`Endpoint::record_sent`].
     Sent(Traffic, Sent),
-    /// For [`Endpoint::record_received`](hip_wire::Endpoint::record_received), with the peer.
+    /// For [`Endpoint::record_received`], with the peer.
     Received(Hit, Traffic, Received),
+}
+
+impl Report {
+    /// Gives it to the endpoint.
+    pub fn record(self, now: Instant, endpoint: &mut Endpoint) {
+        match self {
+            Self::Sent(_, sent) => endpoint.record_sent(now, sent),
+            Self::Received(_, _, received) => endpoint.record_received(now, received),
+        }
+    }
 }
 
 /// The totals since the start.
@@ -71,12 +87,8 @@ pub struct Counters {
 impl Counters {
     /// Adds another shard's.
     pub fn merge(&mut self, other: Self) {
-        for (own, Drops(more)) in [
-            (&mut self.inbound_drops, other.inbound_drops),
-            (&mut self.outbound_drops, other.outbound_drops),
-        ] {
-            more.into_iter().for_each(|(reason, count)| *own.0.entry(reason).or_default() += count);
-        }
+        self.inbound_drops += other.inbound_drops;
+        self.outbound_drops += other.outbound_drops;
         self.relayed += other.relayed;
         self.quotas_left.extend(other.quotas_left);
         self.tun_offload &= other.tun_offload;

@@ -55,7 +55,7 @@ impl Policy {
     }
 
     /// The zones of a flow's two ends.
-    pub fn zones_of(&self, addresses: [IpAddr; 2]) -> [Zone; 2] {
+    pub(crate) fn zones_of(&self, addresses: [IpAddr; 2]) -> [Zone; 2] {
         addresses.map(|address| self.zones.get(address).unwrap_or(Zone::Internet))
     }
 }
@@ -64,7 +64,7 @@ impl RuleSet {
     /// Whether the peer may open a flow to `port` at `address`. `zones` has our end first. Between
     /// HITs, there is neither an address nor a zone.
     #[inline]
-    pub fn permits(
+    pub(crate) fn permits(
         &self,
         protocol: u8,
         port: u16,

@@ -5,19 +5,19 @@ use core::net::IpAddr;
 
 use ipnet::IpNet;
 
-use std::collections::HashMap;
+use crate::Table;
 
 /// A value for each of some networks.
 #[derive(Clone, PartialEq)]
 pub struct PrefixMap<T> {
-    values: HashMap<IpNet, T>,
+    values: Table<IpNet, T>,
     /// How many networks have each prefix length: for IPv6, and for IPv4.
     lengths: [BTreeMap<u8, usize>; 2],
 }
 
 impl<T> Default for PrefixMap<T> {
     fn default() -> Self {
-        Self { values: HashMap::new(), lengths: Default::default() }
+        Self { values: Table::new(), lengths: Default::default() }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The ICMP errors for applications' packets that cannot go.
 
+use alloc::vec::Vec;
+
 use etherparse::icmpv4::{DestUnreachableHeader, TYPE_ECHO_REQUEST};
 use etherparse::icmpv6::DestUnreachableCode;
 use etherparse::{
@@ -24,6 +26,16 @@ pub enum Rejection {
     ForeignSource,
     /// It does not fit the path. With the MTU that the application should use.
     TooBig(u32),
+}
+
+/// For an error of [`connect_on_demand`](hip_wire::Endpoint::connect_on_demand).
+impl From<hip_wire::Error> for Rejection {
+    fn from(error: hip_wire::Error) -> Self {
+        match error {
+            hip_wire::Error::UnknownPeer => Self::UnknownPeer,
+            _ => Self::Unreachable,
+        }
+    }
 }
 
 impl Rejection {
@@ -75,13 +87,13 @@ fn ipv6_error(kind: Icmpv6Type, packet: &[u8], own: Hit) -> Option<Vec<u8>> {
         64,
     )
     .icmpv6(kind)
-    .write(&mut answer, &packet[..packet.len().min(MAX_IPV6_QUOTE_LEN)])
+    .write_to_vec(&mut answer, &packet[..packet.len().min(MAX_IPV6_QUOTE_LEN)])
     .ok()?;
     Some(answer)
 }
 
 /// `None` where RFC 1122 §3.2.2 forbids an error.
-pub fn ipv4_unreachable(code: DestUnreachableHeader, packet: &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn ipv4_unreachable(code: DestUnreachableHeader, packet: &[u8]) -> Option<Vec<u8>> {
     let header = Ipv4HeaderSlice::from_slice(packet).ok()?;
     let is_error = header.protocol() == IpNumber::ICMP
         && packet
@@ -98,7 +110,7 @@ pub fn ipv4_unreachable(code: DestUnreachableHeader, packet: &[u8]) -> Option<Ve
     let mut answer = Vec::new();
     PacketBuilder::ipv4(header.destination(), header.source(), 64)
         .icmpv4(Icmpv4Type::DestinationUnreachable(code))
-        .write(&mut answer, &packet[..packet.len().min(MAX_IPV4_QUOTE_LEN)])
+        .write_to_vec(&mut answer, &packet[..packet.len().min(MAX_IPV4_QUOTE_LEN)])
         .ok()?;
     Some(answer)
 }

@@ -3,10 +3,11 @@
 use etherparse::{LaxIpSlice, TcpHeaderSlice};
 use hip_esp::beet;
 use hip_testkit::sim::secs;
+use hip_tunnel::filter::Filter;
+use hip_tunnel::ip::{IPV4_IN_IP, IPV6_IN_IP, TCP, UDP};
 use hip_tunnel::{Ports, RuleSet};
+use hip_wire::Instant;
 
-use super::allow::Filter;
-use super::offload::{IPV4_IN_IP, IPV6_IN_IP, TCP, UDP};
 use super::{OWN, PEER};
 use crate::input::Input;
 
@@ -14,16 +15,16 @@ const OPEN_PORT: u16 = 22;
 
 /// The peer reaches a closed port only after we have sent something, and never with a SYN.
 pub(super) fn run(input: &mut Input<'_>) {
-    let (mut filter, mut has_sent) = (Filter::default(), false);
+    let (mut filter, mut now, mut has_sent) = (Filter::default(), Instant::ZERO, false);
     let rules =
         RuleSet { list: vec![Ports::Tcp(OPEN_PORT..=OPEN_PORT).into()], is_for_leases: false };
     while !input.is_empty() {
-        filter.now = filter.now + secs(input.pick(&[0, 1, 400]));
+        now = now + secs(input.pick(&[0, 1, 400]));
         let (is_sent, next_header, payload) = (input.flag(), input.byte(), input.chunk());
         if is_sent {
-            filter.note_sent(PEER, Some(&rules), next_header, payload);
+            filter.note_sent(now, PEER, Some(&rules), next_header, payload);
             has_sent = true;
-        } else if filter.admit(PEER, Some(&rules), next_header, payload).is_ok() {
+        } else if filter.admit(now, PEER, Some(&rules), next_header, payload).is_ok() {
             let packet = match next_header {
                 IPV4_IN_IP | IPV6_IN_IP => payload.to_vec(),
                 _ => [&beet::header(PEER, OWN, next_header, payload.len() as u16, 0), payload]

@@ -1,26 +1,13 @@
 //! IP packets, from applications, peers and the network.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../../../crates/hipd/src/dataplane/alias/mod.rs"]
-mod alias;
-#[allow(dead_code, unused_imports)]
-#[path = "../../../crates/hipd/src/dataplane/allow/mod.rs"]
-mod allow;
-#[allow(dead_code)]
-#[path = "../../../crates/hipd/src/dataplane/icmp/message.rs"]
-mod icmp;
-#[allow(dead_code, unused_imports)]
-#[path = "../../../crates/hipd/src/dataplane/offload/mod.rs"]
-mod offload;
-
-mod cutting;
 mod filtering;
+mod offload;
 mod translation;
 
 use etherparse::{Ipv4HeaderSlice, SlicedPacket};
 use hip_tunnel::ip::{Reassembly, fragment};
-use hip_tunnel::{Drops, Rejection};
-use hip_wire::{Hit, UDP_PORT};
+use hip_tunnel::{Rejection, icmp};
+use hip_wire::{Hit, Instant, UDP_PORT};
 
 use crate::input::Input;
 
@@ -32,8 +19,8 @@ pub(crate) fn run(bytes: &[u8]) {
     let parsers = [
         errors,
         fragments,
-        cutting::cut,
-        cutting::join,
+        offload::segment,
+        offload::coalesce,
         translation::run,
         crate::kernel::logged_packets,
         filtering::run,
@@ -54,7 +41,7 @@ fn errors(input: &mut Input<'_>) {
     }
 }
 
-/// Fragments fit the path, and those of a whole IPv4 packet join to it in either order.
+/// Fragments fit the path, and those of a whole IPv4 packet reassemble to it in either order.
 fn fragments(input: &mut Input<'_>) {
     let (mtu, is_reversed, packet) = (input.byte().into(), input.flag(), input.0);
     let Some(mut fragments) = fragment::split_packet(packet, mtu, 1) else { return };
@@ -68,14 +55,15 @@ fn fragments(input: &mut Input<'_>) {
         fragments.reverse();
     }
     let mut reassembly = Reassembly::default();
-    let joined = fragments.iter().filter_map(|fragment| {
+    let whole = fragments.iter().filter_map(|fragment| {
         let ip = Ipv4HeaderSlice::from_slice(fragment).unwrap();
         reassembly.add(
+            Instant::ZERO,
             ((), ip.protocol(), 1),
             ip.fragments_offset(),
             ip.more_fragments(),
             &fragment[20..],
         )
     });
-    assert_eq!(joined.collect::<Vec<_>>(), [&packet[20..]]);
+    assert_eq!(whole.collect::<Vec<_>>(), [&packet[20..]]);
 }

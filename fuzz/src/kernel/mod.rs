@@ -1,7 +1,5 @@
 //! What the kernel tells the daemons.
 
-pub(crate) mod socket_table;
-
 use hip_linux::netlink::{Attributes, LinkMessage, Message, split};
 use hip_wire::UDP_PORT;
 use netlink_packet_core::{NetlinkDeserializable, NetlinkPayload};

@@ -1,16 +1,17 @@
-//! Cuts packets for a narrow path (RFC 791 §3.2, RFC 8200 §4.5).
+//! Fragments packets for a narrow path (RFC 791 §3.2, RFC 8200 §4.5).
 
-use super::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, set_length};
+use alloc::vec::Vec;
+
+use super::{
+    DESTINATION_OPTIONS, FRAGMENT, HOP_BY_HOP, IPV4_HEADER_LEN, IPV6_HEADER_LEN, ROUTING,
+    set_length,
+};
 
 const MORE_FRAGMENTS: u16 = 0x2000;
 const OFFSET_MASK: u16 = 0x1fff;
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
-const DESTINATION_OPTIONS: u8 = 60;
 const FRAGMENT_HEADER_LEN: usize = 8;
 
-/// Cuts a whole packet of either version, whatever its Don't Fragment flag. IPv4 keeps its id.
+/// Fragments a whole packet of either version, whatever its Don't Fragment flag. IPv4 keeps its id.
 ///
 /// `None` if it is malformed, has IPv4 options, or leaves no room.
 pub fn split_packet(packet: &[u8], mtu: usize, id: u32) -> Option<Vec<Vec<u8>>> {
@@ -41,7 +42,7 @@ pub fn split_packet(packet: &[u8], mtu: usize, id: u32) -> Option<Vec<Vec<u8>>> 
     Some(fragments)
 }
 
-/// Cuts the payload of an IPv6 packet. Gives `emit` the Next Header and the parts of each
+/// Fragments the payload of an IPv6 packet. Gives `emit` the Next Header and the parts of each
 /// fragment, which has at most `limit` bytes.
 ///
 /// `None`, with nothing emitted, if the extension headers are malformed or leave no room.

@@ -1,11 +1,13 @@
-//! Joins fragments, within bounds.
+//! Reassembles fragments, within bounds.
 
-use std::collections::VecDeque;
-use std::ops::Range;
-use std::time::{Duration, Instant};
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::ops::Range;
+use core::time::Duration;
 
 use etherparse::defrag::IpDefragBuf;
 use etherparse::{IpFragOffset, IpNumber};
+use hip_wire::Instant;
 
 /// Each holds up to 64 KiB.
 const MAX_PACKETS: usize = 16;
@@ -27,17 +29,17 @@ impl<Hosts: Copy + PartialEq> Reassembly<Hosts> {
     /// Returns the payload once it is whole. Fragments that contradict each other are forgotten.
     pub fn add(
         &mut self,
+        now: Instant,
         key: Key<Hosts>,
         offset: IpFragOffset,
         has_more: bool,
         data: &[u8],
     ) -> Option<Vec<u8>> {
-        self.0.retain(|(_, began, _)| began.elapsed() < LIFETIME);
+        self.0.retain(|(_, began, _)| now - *began < LIFETIME);
         let known =
             self.0.iter().position(|(other, ..)| *other == key).and_then(|at| self.0.remove(at));
-        let (_, began, mut buffer) = known.unwrap_or_else(|| {
-            (key, Instant::now(), IpDefragBuf::new(key.1, Vec::new(), Vec::new()))
-        });
+        let (_, began, mut buffer) =
+            known.unwrap_or_else(|| (key, now, IpDefragBuf::new(key.1, Vec::new(), Vec::new())));
         // An overlap could rewrite what a filter has judged (RFC 5722). A mere copy is passed over.
         let start = usize::from(offset.value()) * 8;
         let end = start + data.len();
@@ -60,17 +62,23 @@ impl<Hosts: Copy + PartialEq> Reassembly<Hosts> {
 mod tests {
     use super::*;
 
-    fn join(fragments: &[(u16, bool, &[u8])]) -> Option<Vec<u8>> {
+    fn reassemble(fragments: &[(u16, bool, &[u8])]) -> Option<Vec<u8>> {
         let mut reassembly = Reassembly::default();
         fragments.iter().find_map(|&(words, has_more, data)| {
-            reassembly.add(((), IpNumber::UDP, 1), words.try_into().unwrap(), has_more, data)
+            reassembly.add(
+                Instant::ZERO,
+                ((), IpNumber::UDP, 1),
+                words.try_into().unwrap(),
+                has_more,
+                data,
+            )
         })
     }
 
     #[test]
     fn no_fragment_overwrites_another() {
         let (first, last) = ((0, true, &[1; 16][..]), (2, false, &[1; 4][..]));
-        assert_eq!(join(&[first, (1, true, &[2; 8]), last]), Some(vec![1; 20]));
-        assert_eq!(join(&[first, (1, false, &[2; 12]), last]), None);
+        assert_eq!(reassemble(&[first, (1, true, &[2; 8]), last]), Some(vec![1; 20]));
+        assert_eq!(reassemble(&[first, (1, false, &[2; 12]), last]), None);
     }
 }

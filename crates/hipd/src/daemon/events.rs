@@ -1,12 +1,10 @@
 //! Carrying out the endpoint's events.
 
 use hip_control::protocol;
-use hip_esp::{Opener, Sealer};
 use hip_wire::{CloseReason, DropReason, Event, Registration, Stage, State};
-use tracing::{error, warn};
+use tracing::warn;
 
 use super::{Daemon, describe, names};
-use crate::dataplane::{Command, KeyUsage, Rejection, Way};
 use hip_control::journal;
 use hip_control::journal::Importance::{Notable, Routine, Trouble};
 
@@ -16,52 +14,28 @@ impl Daemon {
             self.record(&event);
             self.inform_waiters(&event);
             self.follow_leases(&event);
-            match self.command_for(event) {
-                Ok(Some(command)) => self.dataplane.command(command),
-                Ok(None) => {}
-                Err(error) => error!("cannot install ESP keys: {error}"),
+            if let Event::Closed { peer, .. } = event {
+                self.peers.forget_if_guest(peer);
             }
+            let interface = self.interface_for(&event);
+            self.dataplane.handle_event(event, interface);
         }
         self.dataplane.wake();
     }
 
-    fn command_for(&mut self, event: Event) -> Result<Option<Command>, hip_esp::Error> {
-        Ok(Some(match event {
-            Event::Transmit(transmit) => {
+    /// The interface that the packets on an event's path must leave by, or zero.
+    fn interface_for(&mut self, event: &Event) -> u32 {
+        match *event {
+            Event::Transmit(ref transmit) => {
                 self.totals.control_sent += 1;
                 // With one uplink, a flood of I1s from strangers costs no route lookups.
                 let is_stranger = self.endpoint.state(transmit.peer) == State::Unassociated;
                 let has_choice = !is_stranger || self.network.inventory().is_multihomed();
-                let interface =
-                    if has_choice { self.network.forced_interface(transmit.path) } else { 0 };
-                Command::Transmit(transmit, interface)
+                if has_choice { self.network.forced_interface(transmit.path) } else { 0 }
             }
-            Event::InstallInbound { peer, keys, .. } => {
-                let usage = KeyUsage::new(&keys);
-                Command::InstallInbound { peer, spi: keys.spi, usage, opener: Opener::new(keys)? }
-            }
-            Event::RemoveInbound { spi, .. } => Command::RemoveInbound { spi },
-            Event::InstallOutbound { peer, keys, .. } => {
-                let usage = KeyUsage::new(&keys);
-                Command::InstallOutbound { peer, spi: keys.spi, usage, sealer: Sealer::new(keys)? }
-            }
-            Event::PathChanged { peer, path, is_verified, mtu, .. } => {
-                let way =
-                    path.map(|path| Way { path, interface: self.network.forced_interface(path) });
-                Command::SetPath { peer, way, is_verified, mtu }
-            }
-            Event::Credit { peer, bytes, .. } => Command::Credit { peer, bytes },
-            Event::Relay(rules) => Command::Relay(rules),
-            Event::SendDummy { peer, .. } => Command::SendDummy { peer },
-            Event::Failed { peer, .. } => {
-                Command::Reject { peer, rejection: Rejection::Unreachable }
-            }
-            Event::Closed { peer, .. } => {
-                self.peers.forget_if_guest(peer);
-                Command::RemoveOutbound { peer }
-            }
-            _ => return Ok(None),
-        }))
+            Event::PathChanged { path: Some(path), .. } => self.network.forced_interface(path),
+            _ => 0,
+        }
     }
 
     /// Updates the counters, the peer's record, the key log and the journal.

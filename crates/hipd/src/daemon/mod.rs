@@ -42,7 +42,7 @@ use self::network::Refresh;
 use self::peers::Peers;
 use self::requests::Waiter;
 use self::shutdown::Shutdown;
-use crate::dataplane::{AliasTable, Command, ControlPacket, DataPlane, Notice, Rejection, Report};
+use crate::dataplane::{AliasTable, ControlPacket, DataPlane, Notice, Rejection, Report};
 use hip_control::clock;
 use hip_control::journal::Journal;
 use hip_control::metrics::MetricsServer;
@@ -199,7 +199,7 @@ impl Daemon {
             debug!(from = %packet.path.remote, "dropped a HIP packet: {reason}");
         }
         if reason == DropReason::WrongHit {
-            self.dataplane.command(Command::ReportWrongHit(packet));
+            self.dataplane.report_wrong_hit(packet);
         }
     }
 
@@ -218,7 +218,7 @@ impl Daemon {
             Err(Error::UnknownPeer) => Rejection::UnknownPeer,
             Err(_) => Rejection::Unreachable,
         };
-        self.dataplane.command(Command::Reject { peer, rejection });
+        self.dataplane.reject(peer, rejection);
     }
 
     fn handle_reports(&mut self, reports: Vec<Report>) {

@@ -12,7 +12,6 @@ use hip_wire::Hit;
 
 use super::start::{needs, open_relay};
 use super::{Daemon, KeyLog, ListFeed, MetricsServer, Resolver, Unpinned, compat, kernel, names};
-use crate::dataplane::Command;
 use hip_control::clock;
 use hip_control::journal::Importance;
 
@@ -73,7 +72,7 @@ impl Daemon {
         // From here on nothing fails.
         kernel::store_blocked(&new);
         let is_network_affected = self.config.uplinks != new.uplinks;
-        relay.into_iter().for_each(|sockets| self.dataplane.command(Command::OpenRelay(sockets)));
+        relay.into_iter().for_each(|sockets| self.dataplane.open_relay(sockets));
         if new.aliases.is_some() || new.peers.iter().any(|peer| peer.dns.is_some()) {
             self.save_state();
         }

@@ -19,7 +19,7 @@ use super::{
     Daemon, Journal, Kernel, KeyLog, ListFeed, Lookups, MetricsServer, Peers, Refresh, Resolver,
     Totals, Tunnels, compat, kernel, names,
 };
-use crate::dataplane::{Command, DataPlane, RelaySockets, Sockets, Tun};
+use crate::dataplane::{DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::interface;
 use hip_control::clock;
 use hip_control::server::{self, ControlSocket};
@@ -132,7 +132,7 @@ impl Daemon {
             calls,
             control_socket: None,
         };
-        relay.into_iter().for_each(|sockets| daemon.dataplane.command(Command::OpenRelay(sockets)));
+        relay.into_iter().for_each(|sockets| daemon.dataplane.open_relay(sockets));
         daemon.restore_leases(leases);
         daemon.apply_peers(peers);
         daemon.refresh_policy();

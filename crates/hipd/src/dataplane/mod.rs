@@ -1,142 +1,55 @@
-//! The data plane: threads that each own sockets, a queue of the TUN device and some peers' ESP keys.
+//! The data plane: threads that each run one shard of the tunnel, on their own sockets and their own
+//! queue of the TUN device.
 //!
-//! They share nothing, so they take no lock. Only aliases, parcels and the fragments of tunnelled
-//! packets allocate per packet.
-//! Commands arrive in order, HIP packets among them, so keys are in place before the packet that
-//! invites their use goes out. No thread waits for the control plane.
+//! They share nothing, so they take no lock. Commands arrive in order, HIP packets among them, so
+//! keys are in place before the packet that invites their use goes out. No thread waits for the
+//! control plane.
 
-mod alias;
-mod allow;
-mod crew;
-mod icmp;
-mod inbound;
-mod key_usage;
-mod links;
-mod offload;
-mod outbound;
+mod message;
+mod output;
 mod pacing;
-mod routes;
+mod pool;
+mod receiver;
 mod send_queue;
 mod sockets;
 mod tun;
-mod waiting;
 mod worker;
 
-use std::io;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_config::identity::OwnHits;
-use hip_esp::{Opener, Sealer};
 pub(crate) use hip_tunnel::{
     AliasTable, Counters, Drops, Policy, PrefixMap, Rejection, Report, RouteChange, RuleSet, Rules,
     Traffic, Zone,
 };
-use hip_wire::{Hint, Hit, Path, RelayRules, Transmit};
+use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
+use hip_wire::{Event, Hit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
-use self::crew::{Crew, FIRST};
-pub(crate) use self::key_usage::KeyUsage;
+use self::message::Command;
+pub(crate) use self::message::{ControlPacket, Notice, Snapshot};
+use self::output::KernelOutput;
+use self::pool::WorkerPool;
+use self::receiver::SocketReader;
 pub(crate) use self::send_queue::MAX_RUN_LEN;
 pub(crate) use self::sockets::{RelaySockets, Sockets};
 pub(crate) use self::tun::Tun;
-use self::worker::Worker;
+use self::worker::{Inbox, Worker};
 
 const MAX_COMMANDS: usize = 1024;
 const MAX_NOTICES: usize = 1024;
 const MAX_CONTROL_PACKETS: usize = 1024;
-
-pub(crate) enum Command {
-    /// With the interface to name, or zero.
-    Transmit(Transmit, u32),
-    InstallInbound {
-        peer: Hit,
-        spi: u32,
-        opener: Opener,
-        usage: KeyUsage,
-    },
-    RemoveInbound {
-        spi: u32,
-    },
-    InstallOutbound {
-        peer: Hit,
-        spi: u32,
-        sealer: Sealer,
-        usage: KeyUsage,
-    },
-    SetPath {
-        peer: Hit,
-        way: Option<Way>,
-        is_verified: bool,
-        mtu: u16,
-    },
-    Credit {
-        peer: Hit,
-        bytes: u64,
-    },
-    RemoveOutbound {
-        peer: Hit,
-    },
-    SendDummy {
-        peer: Hit,
-    },
-    /// Turns down the packets that wait for this peer.
-    Reject {
-        peer: Hit,
-        rejection: Rejection,
-    },
-    OpenRelay(RelaySockets),
-    Relay(RelayRules),
-    /// Tells the sender of an I1 that we have another HIT.
-    ReportWrongHit(ControlPacket),
-}
-
-/// What a thread takes from the control plane.
-enum Order {
-    Command(Command),
-    /// With the index of our interface.
-    SetAliases(Option<AliasTable>, u32),
-    Route(RouteChange),
-    SetPolicy(Arc<Policy>),
-    /// Some thread is a relay, so ESP that nobody knows may be for that.
-    ExpectRelaying,
-    /// Answered once every earlier order has taken effect.
-    Sync(oneshot::Sender<Snapshot>),
-}
-
-/// A path, and the interface that its packets must name: zero leaves that to the routing table.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Way {
-    pub(crate) path: Path,
-    pub(crate) interface: u32,
-}
-
-pub(crate) enum Notice {
-    /// Packets wait for an association with this peer.
-    Demand(Hit),
-    Traffic(Vec<Report>),
-    Hint(Hit, Hint),
-    /// A thread has ended, and hipd cannot go on without it.
-    Stopped(io::Error),
-}
-
-pub(crate) struct ControlPacket {
-    pub(crate) path: Path,
-    pub(crate) payload: Vec<u8>,
-}
-
-#[derive(Default)]
-pub(crate) struct Snapshot {
-    pub(crate) counters: Counters,
-    /// The reports that were still to come.
-    pub(crate) reports: Vec<Report>,
-}
+/// Traffic is summed for this long before the control plane hears of it.
+const REPORT_DELAY: Duration = Duration::from_millis(200);
 
 /// The control plane's end.
 pub(crate) struct DataPlane {
-    crew: Crew,
-    /// For each thread, with whether it has orders of which it has not been told.
-    orders: Vec<(mpsc::SyncSender<Order>, bool)>,
+    pool: WorkerPool,
+    /// Any of the shards, since each knows which of them has a peer.
+    shard: Shard,
+    /// For each thread, with whether it has commands that it has not been woken for.
+    commands: Vec<(mpsc::SyncSender<Command>, bool)>,
     pub(crate) notices: tokio_mpsc::Receiver<Notice>,
     pub(crate) control_packets: tokio_mpsc::Receiver<ControlPacket>,
 }
@@ -146,87 +59,93 @@ impl DataPlane {
     pub(crate) fn start(own: OwnHits, sockets: Vec<Sockets>, queues: Vec<Tun>) -> Result<Self> {
         let (notice_sender, notices) = tokio_mpsc::channel(MAX_NOTICES);
         let (packet_sender, control_packets) = tokio_mpsc::channel(MAX_CONTROL_PACKETS);
-        let (crew, parcels) = Crew::new(sockets.len())?;
-        let (mut orders, mut queues) = (Vec::new(), queues.into_iter());
-        for (number, (sockets, parcels)) in sockets.into_iter().zip(parcels).enumerate() {
-            let (sender, receiver) = mpsc::sync_channel(MAX_COMMANDS);
-            orders.push((sender, false));
-            let (notices, seat) = (notice_sender.clone(), (crew.clone(), number));
+        let (pool, handoffs) = WorkerPool::new(sockets.len())?;
+        let (mut senders, mut queues, mut options) =
+            (Vec::new(), queues.into_iter(), Options::default());
+        for ((shard, sockets), handoffs) in Shard::all(sockets.len()).zip(sockets).zip(handoffs) {
+            let (sender, commands) = mpsc::sync_channel(MAX_COMMANDS);
+            senders.push((sender, false));
+            let (tun, notices) = (queues.next(), notice_sender.clone());
+            (options.shard, options.port, options.report_delay) =
+                (shard, sockets.port(), REPORT_DELAY);
+            options.coalescing = tun.as_ref().map_or(Coalescing::NONE, Tun::coalescing);
             let worker = Worker::new(
-                own,
-                seat,
-                sockets,
-                queues.next(),
+                Tunnel::new(own, options),
+                KernelOutput::new(sockets, tun, pool.clone(), notices.clone()),
+                SocketReader::new(packet_sender.clone()),
                 notices.clone(),
-                packet_sender.clone(),
             );
+            let inbox = Inbox { commands, handoffs, pool: pool.clone(), thread: shard.index() };
+            // The inbox is dropped first, so that the control plane never waits for room in it.
             let work = move || {
-                let outcome = worker.run(&receiver, &parcels);
-                // The control plane must not wait for room in a queue that nobody reads.
-                drop(receiver);
-                outcome.map_err(|error| notices.blocking_send(Notice::Stopped(error)).is_ok())
+                worker
+                    .run(inbox)
+                    .map_err(|error| notices.blocking_send(Notice::Stopped(error)).is_ok())
             };
-            let builder = std::thread::Builder::new().name(format!("hipd-data-{number}"));
+            let builder = std::thread::Builder::new().name(format!("hipd-data-{}", shard.index()));
             builder.spawn(work).context("cannot start the data plane's thread")?;
         }
-        Ok(Self { crew, orders, notices, control_packets })
+        Ok(Self { pool, shard: options.shard, commands: senders, notices, control_packets })
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.crew.len()
+        self.commands.len()
     }
 
-    /// Queues a command for the next [`DataPlane::wake`].
-    pub(crate) fn command(&mut self, command: Command) {
-        let thread = match &command {
-            Command::Transmit(transmit, _) if transmit.path.relay_port.is_none() => {
-                self.crew.owner_of(transmit.peer)
-            }
-            Command::RemoveInbound { spi } => self.crew.owner_of_spi(*spi),
-            Command::InstallInbound { peer, .. }
-            | Command::InstallOutbound { peer, .. }
-            | Command::SetPath { peer, .. }
-            | Command::Credit { peer, .. }
-            | Command::RemoveOutbound { peer }
-            | Command::SendDummy { peer }
-            | Command::Reject { peer, .. } => self.crew.owner_of(*peer),
-            Command::OpenRelay(_) => {
-                (0..self.threads()).for_each(|thread| self.order(thread, Order::ExpectRelaying));
-                FIRST
-            }
-            Command::Transmit(..) | Command::Relay(_) | Command::ReportWrongHit(_) => FIRST,
-        };
-        self.order(thread, Order::Command(command));
+    /// Takes any event of the endpoint. `interface` is the one that the packets on the event's path
+    /// must leave by, or zero. Like the other commands, it waits for the next [`DataPlane::wake`].
+    pub(crate) fn handle_event(&mut self, event: Event, interface: u32) {
+        if let Some(thread) = self.shard.owner_of_event(&event) {
+            self.send(thread, Command::Event(event, interface));
+        }
+    }
+
+    /// Turns down the packets that wait for this peer.
+    pub(crate) fn reject(&mut self, peer: Hit, rejection: Rejection) {
+        self.send(self.shard.owner_of(peer), Command::Reject(peer, rejection));
+    }
+
+    /// Tells the sender of a HIP packet that we have another HIT.
+    pub(crate) fn report_wrong_hit(&mut self, packet: ControlPacket) {
+        self.send(Shard::FIRST, Command::ReportWrongHit(packet));
+    }
+
+    pub(crate) fn open_relay(&mut self, sockets: RelaySockets) {
+        self.broadcast(|| Command::ExpectRelaying);
+        self.send(Shard::FIRST, Command::OpenRelay(sockets));
     }
 
     pub(crate) fn set_aliases(&mut self, table: Option<&AliasTable>, interface: u32) {
-        (0..self.threads())
-            .for_each(|thread| self.order(thread, Order::SetAliases(table.cloned(), interface)));
+        self.broadcast(|| Command::SetAliases(table.cloned(), interface));
     }
 
     pub(crate) fn set_policy(&mut self, policy: Policy) {
         let policy = Arc::new(policy);
-        (0..self.threads()).for_each(|thread| self.order(thread, Order::SetPolicy(policy.clone())));
+        self.broadcast(|| Command::SetPolicy(policy.clone()));
     }
 
     pub(crate) fn route(&mut self, change: RouteChange) {
-        (0..self.threads()).for_each(|thread| self.order(thread, Order::Route(change)));
+        self.broadcast(|| Command::Route(change));
     }
 
-    fn order(&mut self, thread: usize, order: Order) {
-        let (sender, is_unannounced) = &mut self.orders[thread];
-        *is_unannounced = true;
-        if let Err(mpsc::TrySendError::Full(order)) = sender.try_send(order) {
-            self.crew.doorbell(thread).write(1).ok();
+    fn broadcast(&mut self, command: impl Fn() -> Command) {
+        (0..self.threads()).for_each(|thread| self.send(thread, command()));
+    }
+
+    fn send(&mut self, thread: usize, command: Command) {
+        let (sender, needs_waking) = &mut self.commands[thread];
+        *needs_waking = true;
+        if let Err(mpsc::TrySendError::Full(command)) = sender.try_send(command) {
+            self.pool.wake(thread);
             // If the thread has ended, its notice tells the main loop.
-            sender.send(order).ok();
+            sender.send(command).ok();
         }
     }
 
     pub(crate) fn wake(&mut self) {
-        for (thread, (_, is_unannounced)) in self.orders.iter_mut().enumerate() {
-            if std::mem::take(is_unannounced) {
-                self.crew.doorbell(thread).write(1).ok();
+        for (thread, (_, needs_waking)) in self.commands.iter_mut().enumerate() {
+            if std::mem::take(needs_waking) {
+                self.pool.wake(thread);
             }
         }
     }
@@ -238,7 +157,7 @@ impl DataPlane {
         all.counters.tun_offload = true;
         for thread in 0..self.threads() {
             let (reply, snapshot) = oneshot::channel();
-            self.order(thread, Order::Sync(reply));
+            self.send(thread, Command::Sync(reply));
             self.wake();
             let Snapshot { counters, reports } = snapshot.await.ok()?;
             all.counters.merge(counters);

@@ -1,14 +1,13 @@
 //! Sealed packets on their way out, gathered so that few system calls carry many.
 
 use std::io;
-use std::net::SocketAddr;
 
-use hip_esp::Sealer;
+use hip_esp::Error;
 use hip_syscalls::{MAX_BATCH, Outgoing};
+use hip_tunnel::{Drops, Egress};
 use hip_wire::{Path, Transport};
 
 use super::sockets::{Kind, Sockets};
-use super::{Drops, Way};
 
 /// The most bytes in one UDP segmentation offload: 64 KiB less the headers.
 pub(crate) const MAX_RUN_LEN: usize = 65_400;
@@ -25,7 +24,7 @@ pub(super) struct SendQueue {
 /// Packets that lie side by side and share a path. All but the last have the same length.
 #[derive(Clone, Copy)]
 struct Run {
-    way: Way,
+    egress: Egress,
     traffic_class: u8,
     start: usize,
     len: usize,
@@ -33,104 +32,57 @@ struct Run {
     packets: usize,
 }
 
-/// Where a sealed packet is to go.
-pub(super) struct Outlet<'a> {
-    pub(super) sockets: &'a mut Sockets,
-    pub(super) drops: &'a mut Drops,
-    pub(super) way: Way,
-    pub(super) traffic_class: u8,
-}
-
 impl SendQueue {
     pub(super) fn new() -> Self {
         Self { buffer: vec![0; BUFFER_LEN], runs: Vec::with_capacity(MAX_BATCH) }
     }
 
-    /// Has `fill` write a payload straight into the queue, and seals it there.
     #[inline]
-    pub(super) fn seal(
-        &mut self,
-        outlet: &mut Outlet<'_>,
-        sealer: &mut Sealer,
-        next_header: u8,
-        payload_len: usize,
-        fill: impl FnOnce(&mut [u8]),
-    ) {
-        self.push(outlet, sealer.layout().sealed_len(payload_len), |packet| {
-            fill(&mut packet[sealer.layout().header_len()..][..payload_len]);
-            sealer.seal(packet, payload_len, next_header).map(drop).map_err(hip_esp::Error::label)
-        });
+    pub(super) fn has_room(&self, len: usize) -> bool {
+        self.end() + len <= BUFFER_LEN && self.runs.len() < MAX_BATCH
     }
 
-    /// Takes a packet that another host has sealed.
-    pub(super) fn copy(&mut self, outlet: &mut Outlet<'_>, sealed: &[u8]) {
-        self.push(outlet, sealed.len(), |packet| {
-            packet.copy_from_slice(sealed);
-            Ok(())
-        });
-    }
-
+    /// Has `write` put an ESP packet straight into the queue.
     #[inline]
-    fn push(
+    pub(super) fn push(
         &mut self,
-        outlet: &mut Outlet<'_>,
+        egress: Egress,
+        traffic_class: u8,
         len: usize,
-        write: impl FnOnce(&mut [u8]) -> Result<(), &'static str>,
-    ) {
-        if self.end() + len > BUFFER_LEN || self.runs.len() >= MAX_BATCH {
-            self.flush(outlet.sockets, outlet.drops);
-        }
+        has_gso: bool,
+        write: impl FnOnce(&mut [u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let start = self.end();
-        if let Err(reason) =
-            self.buffer.get_mut(start..start + len).ok_or("too_large").and_then(write)
-        {
-            return outlet.drops.count(reason);
-        }
-
-        let Outlet { way, traffic_class, .. } = *outlet;
-        let may_join = outlet.sockets.segments_udp && way.path.transport == Transport::Udp;
+        write(self.buffer.get_mut(start..start + len).ok_or(Error::BufferTooSmall)?)?;
+        let may_extend = has_gso && egress.path.transport == Transport::Udp;
         match self.runs.last_mut() {
             Some(run)
-                if may_join
-                    && (run.way, run.traffic_class) == (way, traffic_class)
+                if may_extend
+                    && (run.egress, run.traffic_class) == (egress, traffic_class)
                     && run.has_room(len) =>
             {
                 run.len += len;
                 run.packets += 1;
             }
-            _ => {
-                self.runs.push(Run { way, traffic_class, start, len, packet_len: len, packets: 1 })
-            }
+            _ => self.runs.push(Run {
+                egress,
+                traffic_class,
+                start,
+                len,
+                packet_len: len,
+                packets: 1,
+            }),
         }
-    }
-
-    /// Has the packet just sealed for `usual` go to `other` as well, if it has at most `max_len` bytes.
-    #[cold]
-    pub(super) fn repeat_last(&mut self, usual: SocketAddr, other: SocketAddr, max_len: usize) {
-        let Some(&run) =
-            self.runs.last().filter(|run| run.way.path.remote == usual && other != usual)
-        else {
-            return;
-        };
-        let offset = (run.packets - 1) * run.packet_len;
-        let mut copy = Run {
-            start: run.start + offset,
-            len: run.len - offset,
-            packet_len: run.len - offset,
-            packets: 1,
-            ..run
-        };
-        copy.way.path.remote = other;
-        self.runs.extend(Some(copy).filter(|copy| copy.len <= max_len));
+        Ok(())
     }
 
     /// Sends everything. What the kernel has no room for is dropped, as a router would.
     pub(super) fn flush(&mut self, sockets: &mut Sockets, drops: &mut Drops) {
-        for mut runs in self.runs.chunk_by(|a, b| a.way.path == b.way.path) {
+        for mut runs in self.runs.chunk_by(|a, b| a.egress.path == b.egress.path) {
             while let [first, rest @ ..] = runs {
                 match send(
                     sockets,
-                    &first.way.path,
+                    &first.egress.path,
                     runs.iter().map(|run| run.message(&self.buffer)),
                 ) {
                     Ok(sent) => runs = runs.get(sent.max(1)..).unwrap_or_default(),
@@ -164,9 +116,9 @@ impl Run {
 
     fn message<'a>(&self, buffer: &'a [u8]) -> Outgoing<'a> {
         Outgoing {
-            destination: self.way.path.remote,
-            source: self.way.path.local,
-            interface: self.way.interface,
+            destination: self.egress.path.remote,
+            source: self.egress.path.local,
+            interface: self.egress.interface,
             traffic_class: self.traffic_class,
             segment_len: (self.packets > 1).then_some(self.packet_len as u16),
             payload: &buffer[self.start..][..self.len],
@@ -197,12 +149,9 @@ fn resend_singly(sockets: &mut Sockets, run: &Run, buffer: &[u8], error: &io::Er
         segment_len: None,
         ..whole
     });
-    let sent = send(sockets, &run.way.path, singles).is_ok();
+    let sent = send(sockets, &run.egress.path, singles).is_ok();
     // An error that single packets get too, or one about size, says nothing against the offload.
-    if sent
-        && error.raw_os_error() != Some(libc::EMSGSIZE)
-        && std::mem::take(&mut sockets.segments_udp)
-    {
+    if sent && error.raw_os_error() != Some(libc::EMSGSIZE) && sockets.disable_gso() {
         tracing::warn!(
             "UDP segmentation offload failed ({error}), and is now off; `[offload] udp = false` avoids it"
         );
@@ -216,7 +165,7 @@ mod tests {
     use std::time::Duration;
 
     use hip_config::Config;
-    use hip_esp::Opener;
+    use hip_esp::{Opener, Sealer};
     use hip_wire::{EspSuite, SaKeys, Secret};
 
     use super::*;
@@ -239,14 +188,16 @@ mod tests {
 
         let (mut queue, mut drops) = (SendQueue::new(), Drops::default());
         let path = Path::new(Transport::Udp, None, receiver.local_addr().unwrap());
-        let mut outlet = Outlet {
-            sockets: &mut sockets,
-            drops: &mut drops,
-            way: Way { path, interface: 0 },
-            traffic_class: 0,
-        };
         for (index, &len) in lengths.iter().enumerate() {
-            queue.seal(&mut outlet, &mut sealer, 253, len, |payload| payload.fill(index as u8));
+            let sealed = sealer.seal_to_vec(&vec![index as u8; len], 253).unwrap();
+            if !queue.has_room(sealed.len()) {
+                queue.flush(&mut sockets, &mut drops);
+            }
+            let write = |packet: &mut [u8]| {
+                packet.copy_from_slice(&sealed);
+                Ok(())
+            };
+            queue.push(path.into(), 0, sealed.len(), sockets.has_gso(), write).unwrap();
         }
         queue.flush(&mut sockets, &mut drops);
         for (index, &len) in lengths.iter().enumerate() {
@@ -255,7 +206,7 @@ mod tests {
             let opened = opener.open(&mut packet[..received]).unwrap();
             assert_eq!(packet[opened.payload], vec![index as u8; len]);
         }
-        sockets.segments_udp
+        sockets.has_gso()
     }
 
     #[test]

@@ -9,16 +9,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Result, bail, ensure};
 use hip_config::Config;
 use hip_syscalls::{Outgoing, set_option};
+use hip_tunnel::Egress;
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Protocol, Type};
 
-use super::{Way, icmp};
-
 /// Holds a few milliseconds of traffic at several gigabits, while the thread is off the CPU.
 const DATA_BUFFER_LEN: i32 = 4 << 20;
-const SURELY_FITS: usize = 576;
+const MIN_REASSEMBLY_LEN: usize = 576;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -30,19 +29,19 @@ pub(super) enum Kind {
 
 pub(super) struct Socket {
     socket: socket2::Socket,
-    pub(super) kind: Kind,
+    kind: Kind,
     /// May be the unspecified address of its family.
-    pub(super) bound: IpAddr,
-    pub(super) relay_port: Option<u16>,
+    bound: IpAddr,
+    relay_port: Option<u16>,
 }
 
 pub(crate) struct Sockets {
     sockets: Vec<Socket>,
     /// Where those of each relay port lie, and under `None` the others.
     places: HashMap<Option<u16>, Range<usize>>,
-    pub(super) port: u16,
+    port: u16,
     /// Whether to hand the kernel runs of UDP datagrams.
-    pub(super) segments_udp: bool,
+    has_gso: bool,
 }
 
 /// A data relay's ports, each with a socket for each local address.
@@ -122,13 +121,13 @@ impl Sockets {
     }
 
     fn open_one(config: &Config, is_shared: bool, warnings: &mut Vec<String>) -> Result<Self> {
-        let (port, segments_udp) = (config.port, config.offload.udp);
-        let mut this = Self { sockets: Vec::new(), places: HashMap::new(), port, segments_udp };
+        let (port, has_gso) = (config.port, config.offload.udp);
+        let mut this = Self { sockets: Vec::new(), places: HashMap::new(), port, has_gso };
         let mut raw_error = None;
         for address in local_addresses(config) {
             match Socket::open_udp(config, address, config.port, is_shared) {
                 Ok(Some(udp)) => {
-                    this.segments_udp &= set_option(&udp, SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
+                    this.has_gso &= set_option(&udp, SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
                     this.sockets.push(udp);
                 }
                 Ok(None) => continue,
@@ -175,6 +174,19 @@ impl Sockets {
         }
     }
 
+    pub(super) fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub(super) fn has_gso(&self) -> bool {
+        self.has_gso
+    }
+
+    /// Returns whether it was on.
+    pub(super) fn disable_gso(&mut self) -> bool {
+        std::mem::take(&mut self.has_gso)
+    }
+
     pub(super) fn all(&self) -> &[Socket] {
         &self.sockets
     }
@@ -192,21 +204,24 @@ impl Sockets {
 
     pub(super) fn send_control(&self, transmit: &Transmit, interface: u32) -> io::Result<()> {
         let kind = if transmit.path.transport == Transport::Udp { Kind::Udp } else { Kind::Hip };
-        let way = Way { path: transmit.path, interface };
-        if !transmit.may_fragment || way.path.overhead() + transmit.payload.len() <= SURELY_FITS {
-            return self.send_one(kind, way, &transmit.payload);
+        let egress = Egress { path: transmit.path, interface };
+        if !transmit.may_fragment
+            || egress.path.overhead() + transmit.payload.len() <= MIN_REASSEMBLY_LEN
+        {
+            return self.send_one(kind, egress, &transmit.payload);
         }
         // HIP has no other way to send a long R1 or I2 (RFC 7401 §5.1.3).
-        let socket = self.find(kind, &way.path)?;
-        let sent =
-            socket.allow_fragments(true).and_then(|()| self.send_one(kind, way, &transmit.payload));
+        let socket = self.find(kind, &egress.path)?;
+        let sent = socket
+            .allow_fragments(true)
+            .and_then(|()| self.send_one(kind, egress, &transmit.payload));
         socket.allow_fragments(false).and(sent)
     }
 
     pub(super) fn send_one(
         &self,
         kind: Kind,
-        Way { path, interface }: Way,
+        Egress { path, interface }: Egress,
         payload: &[u8],
     ) -> io::Result<()> {
         let message = Outgoing {
@@ -222,6 +237,14 @@ impl Sockets {
 }
 
 impl Socket {
+    pub(super) fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub(super) fn relay_port(&self) -> Option<u16> {
+        self.relay_port
+    }
+
     /// Without fragments, the kernel's own idea of the path MTU is ignored too: we keep ours.
     fn allow_fragments(&self, allow: bool) -> io::Result<()> {
         if self.bound.is_ipv4() {
@@ -283,7 +306,7 @@ impl Socket {
             socket.set_only_v6(true)?;
         }
         if kind == Kind::Icmp {
-            icmp::pass_only_errors(&socket, address.is_ipv4())?;
+            pass_only_errors(&socket, address.is_ipv4())?;
         }
         if matches!(kind, Kind::Udp | Kind::Esp) {
             for (forced, plain) in
@@ -306,4 +329,20 @@ impl Socket {
         let socket = Self { socket, kind, bound: address, relay_port: None };
         socket.allow_fragments(false).map(|()| socket)
     }
+}
+
+/// Keeps pings and neighbour discovery from waking us.
+fn pass_only_errors(socket: &socket2::Socket, is_ipv4: bool) -> io::Result<()> {
+    use etherparse::{icmpv4, icmpv6};
+
+    const FILTER: i32 = 1;
+    if is_ipv4 {
+        let passed = 1 << icmpv4::TYPE_DEST_UNREACH | 1 << icmpv4::TYPE_PARAMETER_PROBLEM;
+        return hip_syscalls::set_option_words(socket, libc::SOL_RAW, FILTER, &[!passed]);
+    }
+    let mut blocked = [u32::MAX; 8];
+    blocked[0] = !(1 << icmpv6::TYPE_DST_UNREACH
+        | 1 << icmpv6::TYPE_PACKET_TOO_BIG
+        | 1 << icmpv6::TYPE_PARAMETER_PROBLEM);
+    hip_syscalls::set_option_words(socket, libc::IPPROTO_ICMPV6, FILTER, &blocked)
 }

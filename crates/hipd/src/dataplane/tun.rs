@@ -3,31 +3,21 @@
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use etherparse::Ipv6HeaderSlice;
-use hip_wire::Hit;
+use hip_tunnel::{Coalescing, MAX_PARTS, VIRTIO_HEADER_LEN};
 use tun_rs::SyncDevice;
-
-use super::alias::Aliases;
-use super::offload::{Device, Merging, VIRTIO_HEADER_LEN};
-
-/// The virtio header, an IPv6 header and the longest payload.
-pub(super) const MAX_FRAME_LEN: usize = VIRTIO_HEADER_LEN + 40 + 65_535;
 
 pub(crate) struct Tun {
     device: SyncDevice,
     has_virtio_header: bool,
-    merging: Merging,
-    pub(super) aliases: Option<Aliases>,
 }
 
 impl Tun {
     pub(crate) fn new(device: SyncDevice) -> Self {
-        let merging = Merging { tcp: device.tcp_gso(), udp: device.udp_gso() };
-        Self { has_virtio_header: device.tcp_gso(), merging, device, aliases: None }
+        Self { has_virtio_header: device.tcp_gso(), device }
     }
 
-    pub(super) fn merges_writes(&self) -> bool {
-        self.merging.tcp
+    pub(super) fn coalescing(&self) -> Coalescing {
+        Coalescing { tcp: self.device.tcp_gso(), udp: self.device.udp_gso() }
     }
 
     /// Reads a frame: a virtio header, blank if the device has none, and then a packet.
@@ -37,29 +27,13 @@ impl Tun {
         Ok(&buffer[..(start + len).min(buffer.len())])
     }
 
-    pub(super) fn write_ipv4(&self, packet: &[u8]) {
-        let parts = [IoSlice::new(&[0; VIRTIO_HEADER_LEN]), IoSlice::new(packet)];
-        self.device.send_vectored(&parts[usize::from(!self.has_virtio_header)..]).ok();
+    /// The first part is a virtio header.
+    pub(super) fn write(&self, parts: &[&[u8]]) -> io::Result<()> {
+        let parts = &parts[usize::from(!self.has_virtio_header)..];
+        let mut slices = [IoSlice::new(&[]); MAX_PARTS];
+        slices.iter_mut().zip(parts).for_each(|(slice, part)| *slice = IoSlice::new(part));
+        self.device.send_vectored(&slices[..parts.len()]).map(drop)
     }
-}
-
-impl Device for Tun {
-    fn merging(&mut self) -> &mut Merging {
-        &mut self.merging
-    }
-
-    fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
-        let start = usize::from(!self.has_virtio_header);
-        let write = |parts: &[IoSlice<'_>]| self.device.send_vectored(&parts[start..]).map(drop);
-        match &mut self.aliases {
-            Some(aliases) if is_from_hit(&parts[1]) => aliases.deliver(parts, write),
-            _ => write(parts),
-        }
-    }
-}
-
-fn is_from_hit(header: &[u8]) -> bool {
-    Ipv6HeaderSlice::from_slice(header).is_ok_and(|ip| Hit::is_hit(ip.source_addr().into()))
 }
 
 impl AsFd for Tun {

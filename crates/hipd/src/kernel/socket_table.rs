@@ -9,6 +9,7 @@ use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_UDP, SockDiagMessage};
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 
 use hip_linux::netlink::Netlink;
+use hip_tunnel::SocketMatch;
 
 const ANY_COOKIE: [u8; 8] = [0xff; 8];
 
@@ -17,21 +18,18 @@ pub(crate) struct SocketTable {
     interface: u32,
 }
 
-/// From the worst fit to the best.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Taker {
-    Nobody,
-    Listener,
-    Connection,
-}
-
 impl SocketTable {
     /// For packets that come in by `interface`.
     pub(crate) fn open(interface: u32) -> io::Result<Self> {
         Ok(Self { netlink: Netlink::open(NETLINK_SOCK_DIAG)?, interface })
     }
 
-    pub(crate) fn taker(&mut self, protocol: u8, local: SocketAddr, remote: SocketAddr) -> Taker {
+    pub(crate) fn find(
+        &mut self,
+        protocol: u8,
+        local: SocketAddr,
+        remote: SocketAddr,
+    ) -> SocketMatch {
         // For UDP, Linux has always read the two ends the other way round.
         let (source, destination) =
             if protocol == IPPROTO_UDP { (remote, local) } else { (local, remote) };
@@ -50,13 +48,13 @@ impl SocketTable {
             },
         });
         match self.netlink.request([(request, NLM_F_ACK)]).as_deref() {
-            Err(_) => Taker::Nobody,
+            Err(_) => SocketMatch::None,
             Ok([SockDiagMessage::InetResponse(socket)])
                 if socket.header.socket_id.destination_port != 0 =>
             {
-                Taker::Connection
+                SocketMatch::Connected
             }
-            Ok(_) => Taker::Listener,
+            Ok(_) => SocketMatch::Listening,
         }
     }
 }

@@ -62,9 +62,13 @@ impl Datagram {
             let (id, offset, has_more) = place.ok_or(MALFORMED)?;
             let between =
                 (addresses, logged.direction, logged.bridged.as_ref().map(|bridged| bridged.port));
-            let Some(whole) =
-                fragments.add((between, payload.ip_number, id), offset, has_more, &hip)
-            else {
+            let Some(whole) = fragments.add(
+                hip_control::clock::now(),
+                (between, payload.ip_number, id),
+                offset,
+                has_more,
+                &hip,
+            ) else {
                 return Ok(None);
             };
             hip = whole;

@@ -1,10 +1,9 @@
-use std::time::Duration;
-
-use hip_config::AllowRule;
+use core::time::Duration;
 
 use super::Denial::{Closed, Stray};
-use super::packet::UDP;
 use super::*;
+use crate::AllowRule;
+use crate::ip::UDP;
 
 const OWN: Hit = Hit::from_octets([1; 16]);
 const PEER: Hit = Hit::from_octets([2; 16]);
@@ -56,7 +55,28 @@ fn ipv6(source: Hit, destination: Hit, (next, payload): Packet) -> Packet {
     (41, [&header, &payload[..]].concat())
 }
 
-impl Filter {
+/// A filter with a clock.
+#[derive(Default)]
+struct Host {
+    filter: Filter,
+    now: Instant,
+}
+
+impl Host {
+    fn note_sent(&mut self, peer: Hit, rules: Option<&RuleSet>, next: u8, payload: &[u8]) {
+        self.filter.note_sent(self.now, peer, rules, next, payload);
+    }
+
+    fn admit(
+        &mut self,
+        peer: Hit,
+        rules: Option<&RuleSet>,
+        next: u8,
+        payload: &[u8],
+    ) -> Result<(), Denial> {
+        self.filter.admit(self.now, peer, rules, next, payload)
+    }
+
     fn send(&mut self, (next, payload): Packet) {
         self.note_sent(PEER, Some(&usual()), next, &payload);
     }
@@ -91,7 +111,7 @@ fn only_what_a_rule_names_may_be_opened_however_it_is_wrapped() {
             ((132, tcp(1, 22, SYN).1), Err(Closed)),
             ((47, tcp(1, 22, SYN).1), Err(Closed)),
         ] {
-            assert_eq!(Filter::default().take(wrap(packet.clone())), verdict, "{packet:?}");
+            assert_eq!(Host::default().take(wrap(packet.clone())), verdict, "{packet:?}");
         }
     }
 }
@@ -114,13 +134,13 @@ fn what_could_hide_another_header_is_refused() {
         (60, vec![TCP, 200, 0, 0, 0, 22, 0, 0]),
         with_options,
     ] {
-        assert!(Filter::default().take(packet.clone()).is_err(), "{packet:?}");
+        assert!(Host::default().take(packet.clone()).is_err(), "{packet:?}");
     }
 }
 
 #[test]
 fn a_later_fragment_follows_its_first_and_cannot_overwrite_its_header() {
-    let mut filter = Filter::default();
+    let mut filter = Host::default();
     assert_eq!(filter.take(fragment(1, 40, udp(0, 0))), Err(Stray));
     assert_eq!(filter.take(fragment(1, 0, udp(1, 53))), Err(Closed));
     assert_eq!(filter.take(fragment(1, 40, udp(0, 5000))), Err(Stray));
@@ -137,7 +157,7 @@ fn a_later_fragment_follows_its_first_and_cannot_overwrite_its_header() {
 
 #[test]
 fn replies_pass_from_that_peer_to_that_port_alone() {
-    let mut filter = Filter::default();
+    let mut filter = Host::default();
     for packet in [tcp(700, 80, SYN), udp(701, 53), icmp(ICMPV6, 128, 7, &[]), (47, vec![])] {
         filter.send(packet);
     }
@@ -163,7 +183,7 @@ fn replies_pass_from_that_peer_to_that_port_alone() {
 
 #[test]
 fn an_error_must_quote_a_flow_with_that_peer() {
-    let mut filter = Filter::default();
+    let mut filter = Host::default();
     filter.send(udp(701, 53));
     filter.send(ipv4(OURS, THEIRS, 0, udp(702, 53)));
     let about = |to, packet| icmp(ICMPV6, 2, 0, &ipv6(OWN, to, packet).1[..48]);
@@ -188,7 +208,7 @@ fn an_error_must_quote_a_flow_with_that_peer() {
 
 #[test]
 fn a_connection_of_ours_is_picked_up_midway_and_a_servers_is_not() {
-    let mut filter = Filter::default();
+    let mut filter = Host::default();
     for (port, flags, verdict) in [
         (40_000, ACK, Ok(())),
         (80, ACK, Err(Closed)),
@@ -202,7 +222,7 @@ fn a_connection_of_ours_is_picked_up_midway_and_a_servers_is_not() {
 
 #[test]
 fn flows_expire_unless_used_or_connected() {
-    let mut filter = Filter::default();
+    let mut filter = Host::default();
     for (port, flags) in [(1, SYN), (2, SYN), (2, ACK), (3, SYN), (3, FIN | ACK), (3, ACK)] {
         filter.send(tcp(port, 9, flags));
     }
@@ -217,7 +237,7 @@ fn flows_expire_unless_used_or_connected() {
 
 #[test]
 fn a_full_table_gives_up_the_flows_that_were_used_least_lately() {
-    let (mut filter, ports) = (Filter::default(), 10_000..=60_000);
+    let (mut filter, ports) = (Host::default(), 10_000..=60_000);
     [udp(1, 9), tcp(2, 9, SYN), tcp(2, 9, ACK)].into_iter().for_each(|packet| filter.send(packet));
     for port in ports.clone() {
         filter.now = filter.now + Duration::from_micros(1);
@@ -233,7 +253,7 @@ fn a_full_table_gives_up_the_flows_that_were_used_least_lately() {
 #[test]
 fn a_flow_that_the_peer_opened_ends_with_its_rule_however_long_we_go_on_sending() {
     for earlier in [None, Some(rule_set(&["udp", "tcp", "ip/132"]))] {
-        let mut filter = Filter::default();
+        let mut filter = Host::default();
         let theirs = [udp(9, 7000), tcp(9, 40_000, SYN), (132, vec![])];
         for (next, payload) in &theirs {
             assert_eq!(filter.admit(PEER, earlier.as_ref(), *next, payload), Ok(()));

@@ -5,37 +5,32 @@ mod packet;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
-use std::net::IpAddr;
-use std::sync::Arc;
+use alloc::collections::VecDeque;
+use alloc::sync::Arc;
+use core::net::IpAddr;
 
 use hip_wire::{Hit, Instant};
 
 use self::flows::{Flow, Flows, Phase};
-use self::packet::{Header, ICMP, ICMPV6, IPV4_IN_IP, IPV6_IN_IP, Inner, TCP};
-use hip_tunnel::{Policy, RuleSet, Rules, Zone};
+use self::packet::{Header, InnerPacket};
+use crate::ip::{ACK, FIN, ICMP, ICMPV6, IPV4_IN_IP, IPV6_IN_IP, RST, SYN, TCP, TCP_FLAGS};
+use crate::{Policy, RuleSet, Rules, Zone};
 
-const FIN: u8 = 0x01;
-const SYN: u8 = 0x02;
-const RST: u8 = 0x04;
-const ACK: u8 = 0x10;
 /// Linux's, and below those of other systems.
 const FIRST_EPHEMERAL_PORT: u16 = 32_768;
 const MAX_FRAGMENTED: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Denial {
+pub enum Denial {
     /// No rule lets the peer open this.
     Closed,
-    /// A packet that we cannot judge, or the stray part or echo of one.
+    /// A packet that we cannot classify, or a fragment or reply that belongs to no known flow.
     Stray,
 }
 
 #[derive(Default)]
-pub(super) struct Filter {
+pub struct Filter {
     policy: Arc<Policy>,
-    /// The caller keeps it current.
-    pub(super) now: Instant,
     /// Those that we have opened, and that no rule permits.
     flows: Flows,
     /// Who has opened the flows that are permitted. When a rule goes, our side may still be sending on
@@ -48,32 +43,33 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub(super) fn set_policy(&mut self, policy: Arc<Policy>) {
+    pub fn set_policy(&mut self, policy: Arc<Policy>) {
         (self.policy, self.last_zones) = (policy, None);
     }
 
-    pub(super) fn rules_for(&self, peer: Hit) -> Rules {
-        self.policy.rules_for(peer)
+    pub fn rules_for(&self, peer: Hit) -> Rules {
+        cfg!(feature = "filter").then(|| self.policy.rules_for(peer))?
     }
 
     /// Takes ESP's Next Header and payload, on their way to `peer`.
     #[inline]
-    pub(super) fn note_sent(
+    pub fn note_sent(
         &mut self,
+        now: Instant,
         peer: Hit,
         rules: Option<&RuleSet>,
         next_header: u8,
         payload: &[u8],
     ) {
-        if rules.is_none() && next_header == TCP {
+        if !cfg!(feature = "filter") || (rules.is_none() && next_header == TCP) {
             return;
         }
-        let Some(inner) = Inner::parse(next_header, payload) else { return };
+        let Some(inner) = InnerPacket::parse(next_header, payload) else { return };
         let header = inner.transport.and_then(|bytes| Header::parse(inner.protocol, bytes, false));
         let Some(flow) = header.and_then(|header| sent_flow(peer, &inner, header)) else { return };
         if self.permits(rules, &flow) {
             if has_no_handshake(flow.protocol) {
-                self.openers.note_opener(self.now, flow, Phase::Opening);
+                self.openers.note_opener(now, flow, Phase::Opening);
             }
             return;
         }
@@ -81,7 +77,7 @@ impl Filter {
             Some(Header::Ports(_, flags)) if flow.protocol == TCP => {
                 if flags & (SYN | ACK) == SYN {
                     self.openers.forget(flow);
-                    self.flows.note(self.now, flow, Phase::Opening, true);
+                    self.flows.note(now, flow, Phase::Opening, true);
                     return;
                 }
                 // A connection may be older than we or the rules are. Its port tells that it is ours.
@@ -93,11 +89,8 @@ impl Filter {
             }
             _ => (Phase::Opening, true),
         };
-        if !self.flows.note(self.now, flow, phase, false)
-            && may_add
-            && !self.openers.revoke(self.now, flow)
-        {
-            self.flows.note(self.now, flow, phase, true);
+        if !self.flows.note(now, flow, phase, false) && may_add && !self.openers.revoke(now, flow) {
+            self.flows.note(now, flow, phase, true);
         }
     }
 
@@ -113,8 +106,9 @@ impl Filter {
 
     /// Takes ESP's Next Header and payload, from `peer`.
     #[inline]
-    pub(super) fn admit(
+    pub fn admit(
         &mut self,
+        now: Instant,
         peer: Hit,
         rules: Option<&RuleSet>,
         next_header: u8,
@@ -123,33 +117,34 @@ impl Filter {
         let is_tunnelled = matches!(next_header, IPV4_IN_IP | IPV6_IN_IP);
         let rules = rules.filter(|rules| is_tunnelled || !rules.is_for_leases);
         let is_tcp_data =
-            next_header == TCP && payload.get(13).is_some_and(|flags| flags & SYN == 0);
-        if rules.is_none() && is_tcp_data {
+            next_header == TCP && payload.get(TCP_FLAGS).is_some_and(|flags| flags & SYN == 0);
+        if !cfg!(feature = "filter") || (rules.is_none() && is_tcp_data) {
             return Ok(());
         }
         // Without rules, the packet is read only to learn who opens its flow.
-        self.judge_packet(peer, rules, next_header, payload).or_else(|denial| match rules {
+        self.check_packet(now, peer, rules, next_header, payload).or_else(|denial| match rules {
             Some(_) => Err(denial),
             None => Ok(()),
         })
     }
 
     #[inline]
-    fn judge_packet(
+    fn check_packet(
         &mut self,
+        now: Instant,
         peer: Hit,
         rules: Option<&RuleSet>,
         next_header: u8,
         payload: &[u8],
     ) -> Result<(), Denial> {
-        let inner = Inner::parse(next_header, payload).ok_or(Denial::Stray)?;
+        let inner = InnerPacket::parse(next_header, payload).ok_or(Denial::Stray)?;
         let whole = inner.id.map(|id| (peer, inner.addresses, inner.protocol, id));
         let Some(transport) = inner.transport else {
             let is_known = whole.is_some_and(|whole| self.fragmented.contains(&whole));
             return is_known.then_some(()).ok_or(Denial::Stray);
         };
         let header = Header::parse(inner.protocol, transport, false).ok_or(Denial::Stray)?;
-        self.judge(peer, rules, &inner, header)?;
+        self.check_header(now, peer, rules, &inner, header)?;
         if let Some(whole) = whole.filter(|_| rules.is_some()) {
             self.fragmented.truncate(MAX_FRAGMENTED - 1);
             self.fragmented.push_front(whole);
@@ -158,11 +153,12 @@ impl Filter {
     }
 
     #[inline]
-    fn judge(
+    fn check_header(
         &mut self,
+        now: Instant,
         peer: Hit,
         rules: Option<&RuleSet>,
-        inner: &Inner<'_>,
+        inner: &InnerPacket<'_>,
         header: Header<'_>,
     ) -> Result<(), Denial> {
         let addresses = inner.addresses.map(|[theirs, ours]| [ours, theirs]);
@@ -181,17 +177,15 @@ impl Filter {
             Header::Other => (flow([0; 2]), true, Denial::Closed),
         };
         if !self.permits(rules, &flow) {
-            return (may_be_reply && self.flows.refresh(self.now, flow))
-                .then_some(())
-                .ok_or(denial);
+            return (may_be_reply && self.flows.refresh(now, flow)).then_some(()).ok_or(denial);
         }
         match header {
             Header::Error(_) => {}
             _ if has_no_handshake(flow.protocol) => {
-                self.openers.note_opener(self.now, flow, Phase::Accepted)
+                self.openers.note_opener(now, flow, Phase::Accepted)
             }
             Header::Ports(..) if !may_be_reply && flow.ports[0] >= FIRST_EPHEMERAL_PORT => {
-                self.openers.note_opener(self.now, flow, Phase::Accepted)
+                self.openers.note_opener(now, flow, Phase::Accepted)
             }
             _ => {}
         }
@@ -205,7 +199,7 @@ fn has_no_handshake(protocol: u8) -> bool {
 }
 
 /// `None` for what gets no reply.
-fn sent_flow(peer: Hit, inner: &Inner<'_>, header: Header<'_>) -> Option<Flow> {
+fn sent_flow(peer: Hit, inner: &InnerPacket<'_>, header: Header<'_>) -> Option<Flow> {
     let ports = match header {
         Header::Ports(ports, _) => ports,
         Header::EchoRequest(id) => [id, 0],
@@ -217,18 +211,18 @@ fn sent_flow(peer: Hit, inner: &Inner<'_>, header: Header<'_>) -> Option<Flow> {
 
 /// For an ICMP error: where the packet that it quotes was going.
 #[inline]
-pub(super) fn quoted_destination(next_header: u8, payload: &[u8]) -> Option<IpAddr> {
-    let inner = Inner::parse(next_header, payload)?;
+pub fn quoted_destination(next_header: u8, payload: &[u8]) -> Option<IpAddr> {
+    let inner = InnerPacket::parse(next_header, payload)?;
     let Header::Error(quote) = Header::parse(inner.protocol, inner.transport?, false)? else {
         return None;
     };
-    Some(Inner::parse_ip(quote)?.addresses?[1])
+    Some(InnerPacket::parse_ip(quote)?.addresses?[1])
 }
 
 /// The flow that an error is about, if the quote is of a packet that went the way the error came.
 #[cold]
 fn quoted_flow(peer: Hit, addresses: Option<[IpAddr; 2]>, quote: &[u8]) -> Option<Flow> {
-    let mut quoted = Inner::parse_ip(quote)?;
+    let mut quoted = InnerPacket::parse_ip(quote)?;
     let [source, destination] = quoted.addresses?;
     match addresses {
         None if destination == IpAddr::V6(peer.into()) => quoted.addresses = None,

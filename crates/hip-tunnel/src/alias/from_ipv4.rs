@@ -1,54 +1,57 @@
 //! From applications: IPv4 between aliases becomes IPv6 between HITs.
 
+use alloc::vec;
+use alloc::vec::Vec;
+
 use etherparse::icmpv4::DestUnreachableHeader;
 use etherparse::{Ipv4HeaderSlice, Ipv4Slice};
 use hip_esp::beet::{self, HEADER_LEN};
-use hip_wire::Hit;
+use hip_wire::{Hit, Instant};
 
 use super::flows::Flow;
-use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, ICMP, ICMPV6, readdress, sum_icmp};
-use crate::dataplane::offload::{self, TCP, UDP, VIRTIO_HEADER_LEN};
-use hip_tunnel::ip::Sum;
-use hip_tunnel::ip::fragment;
-use hip_tunnel::ipv4_unreachable;
+use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, readdress, sum_icmp};
+use crate::ip::{ICMP, ICMPV6, MIN_IPV6_MTU, Sum, TCP, UDP, fragment};
+use crate::offload::{self, Frame, VIRTIO_HEADER_LEN};
+use crate::rejection::ipv4_unreachable;
 
 /// What every path takes after the IPv6 header.
-const FRAGMENT_LEN: usize = 1280 - HEADER_LEN;
+const FRAGMENT_LEN: usize = MIN_IPV6_MTU - HEADER_LEN;
 
 #[derive(Debug, PartialEq)]
-pub(in crate::dataplane) struct Untranslatable {
-    pub(in crate::dataplane) label: &'static str,
+pub struct Untranslatable {
+    pub label: &'static str,
     /// An ICMP error for the application.
-    pub(in crate::dataplane) answer: Option<Vec<u8>>,
+    pub answer: Option<Vec<u8>>,
 }
 
 const MALFORMED: Untranslatable = Untranslatable { label: "malformed", answer: None };
 
 impl Aliases {
-    /// The peer for which an IPv4 frame is.
-    pub(in crate::dataplane) fn destination(&self, frame: &[u8]) -> Option<Hit> {
-        let header = Ipv4HeaderSlice::from_slice(frame.get(VIRTIO_HEADER_LEN..)?).ok()?;
+    /// The peer for which an IPv4 packet is.
+    pub fn destination(&self, packet: &[u8]) -> Option<Hit> {
+        let header = Ipv4HeaderSlice::from_slice(packet).ok()?;
         self.hits.get(&header.destination_addr()).copied()
     }
 
     /// The IPv6 frames that stand for an IPv4 one. `None` for any other, which goes as it is.
-    pub(in crate::dataplane) fn translate_sent(
+    pub fn translate_sent(
         &mut self,
-        frame: &[u8],
+        now: Instant,
+        Frame { virtio, packet }: Frame<'_>,
     ) -> Option<Result<Vec<Vec<u8>>, Untranslatable>> {
-        let (&virtio, packet) = frame.split_first_chunk()?;
         if packet.first()? >> 4 == 4 {
-            return Some(self.translate_ipv4(virtio, packet));
+            return Some(self.translate_ipv4(now, *virtio, packet));
         }
         let sent = beet::strip(packet, self.own.source_for(packet)).ok()?;
         if sent.next_header != ICMPV6 || sent.payload.first() == Some(&ECHO_REQUEST.v6) {
-            self.flows.note(Flow::new(sent.peer, sent.next_header, sent.payload)?, false);
+            self.flows.note(now, Flow::new(sent.peer, sent.next_header, sent.payload)?, false);
         }
         None
     }
 
     fn translate_ipv4(
         &mut self,
+        now: Instant,
         virtio: [u8; VIRTIO_HEADER_LEN],
         packet: &[u8],
     ) -> Result<Vec<Vec<u8>>, Untranslatable> {
@@ -63,7 +66,8 @@ impl Aliases {
         let whole = if header.is_fragmenting_payload() {
             let key = (peer, header.protocol(), header.identification().into());
             let (offset, has_more) = (header.fragments_offset(), header.more_fragments());
-            let Some(whole) = self.outbound_fragments.add(key, offset, has_more, payload) else {
+            let Some(whole) = self.outbound_fragments.add(now, key, offset, has_more, payload)
+            else {
                 return Ok(Vec::new());
             };
             Some(whole)
@@ -93,9 +97,9 @@ impl Aliases {
         );
         let mut frame = [&virtio[..], &ipv6, payload].concat();
         let payload = &mut frame[VIRTIO_HEADER_LEN + HEADER_LEN..];
-        mend(protocol, payload, is_partial, &header.slice()[12..20], &ipv6[8..])
+        fix_checksum(protocol, payload, is_partial, &header.slice()[12..20], &ipv6[8..])
             .ok_or(MALFORMED)?;
-        self.flows.note(Flow::new(peer, protocol, payload).ok_or(MALFORMED)?, true);
+        self.flows.note(now, Flow::new(peer, protocol, payload).ok_or(MALFORMED)?, true);
         if whole.is_some() {
             return Ok(self.fragments(peer, protocol, traffic_class, payload));
         }
@@ -126,8 +130,14 @@ impl Aliases {
     }
 }
 
-/// Makes a payload fit its new addresses.
-fn mend(protocol: u8, payload: &mut [u8], is_partial: bool, old: &[u8], new: &[u8]) -> Option<()> {
+/// Updates the checksum, and the type of an echo, for the new addresses.
+fn fix_checksum(
+    protocol: u8,
+    payload: &mut [u8],
+    is_partial: bool,
+    old: &[u8],
+    new: &[u8],
+) -> Option<()> {
     let pseudo_header = Sum::pseudo_header(new, protocol, payload.len());
     if protocol == ICMPV6 {
         payload[0] = if payload[0] == ECHO_REQUEST.v4 { ECHO_REQUEST.v6 } else { ECHO_REPLY.v6 };

@@ -1,6 +1,4 @@
-//! Joining and then cutting must give back packets that etherparse built and checksummed.
-
-use std::io::{self, IoSlice};
+//! Coalescing and then segmenting must give back packets that etherparse built and checksummed.
 
 use etherparse::{IpHeaders, Ipv4Header, PacketBuilder};
 use hip_wire::Hit;
@@ -8,27 +6,23 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::dataplane::Drops;
+use crate::Drops;
 
 struct Recorder {
-    merging: Merging,
-    refuses_joined: bool,
+    coalescing: Coalescing,
+    refuses_coalesced: bool,
     frames: Vec<Vec<u8>>,
 }
 
-impl Device for Recorder {
-    fn merging(&mut self) -> &mut Merging {
-        &mut self.merging
-    }
-
-    fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
-        if self.refuses_joined && parts[0][1] != 0 {
-            return Err(io::Error::from_raw_os_error(libc::EINVAL));
-        }
-        self.frames.push(parts.iter().flat_map(|part| part.iter().copied()).collect());
-        Ok(())
+impl Recorder {
+    fn write(&mut self, parts: &[&[u8]]) -> bool {
+        let is_taken = !self.refuses_coalesced || parts[0][1] == 0;
+        self.frames.extend(is_taken.then(|| parts.concat()));
+        is_taken
     }
 }
+
+const BOTH: Coalescing = Coalescing { tcp: true, udp: true };
 
 fn hits() -> [Hit; 2] {
     ["2001:22::1", "2001:21::2"].map(|hit| hit.parse().unwrap())
@@ -53,49 +47,42 @@ fn packets(plan: &[(bool, u16, usize, bool, bool)]) -> Vec<Vec<u8>> {
     plan.iter().map(build).collect()
 }
 
-fn join(packets: &[Vec<u8>], refuses_joined: bool) -> Recorder {
-    let mut device =
-        Recorder { merging: Merging { tcp: true, udp: true }, refuses_joined, frames: Vec::new() };
+fn coalesce(packets: &[Vec<u8>], refuses_coalesced: bool) -> Recorder {
+    let mut device = Recorder { coalescing: BOTH, refuses_coalesced, frames: Vec::new() };
     let (buffer, mut coalescer, mut drops, mut start) =
-        (packets.concat(), Coalescer::default(), Drops::default(), 0);
+        (packets.concat(), Coalescer::new(BOTH), Drops::default(), 0);
     for packet in packets {
         let [source, destination] = hits();
-        let inner = Inner {
+        let inner = Decrypted {
             source,
             destination,
             next_header: packet[6],
             traffic_class: 0,
             payload: start + 40..start + packet.len(),
-            carried_len: 0,
+            inner_header_len: 0,
         };
-        coalescer.push(inner, &buffer, &mut device, &mut drops);
+        coalescer.push(inner, &buffer, &mut |parts| device.write(parts), &mut drops);
         start += packet.len();
     }
-    coalescer.flush(&buffer, &mut device, &mut drops);
-    device
+    coalescer.flush(&buffer, &mut |parts| device.write(parts), &mut drops);
+    Recorder { coalescing: coalescer.coalescing(), ..device }
 }
 
-fn cut(frame: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let (virtio, packet) = frame.split_first_chunk()?;
-    let segments = Segments::new(virtio, packet)?;
-    let write = |segment: segment::Segment<'_>| {
-        let mut payload = vec![0; segment.len()];
-        segment.write(&mut payload);
-        payload
-    };
-    Some(segments.iter().map(write).collect())
+fn segment(frame: &[u8]) -> Option<Vec<Vec<u8>>> {
+    Some(Segments::beet(Frame::parse(frame)?)?.iter().map(|segment| segment.to_vec()).collect())
 }
 
 fn assert_same_payloads(device: &Recorder, packets: &[Vec<u8>]) {
-    let cut: Vec<_> = device.frames.iter().flat_map(|frame| cut(frame).unwrap()).collect();
-    assert_eq!(cut, packets.iter().map(|packet| &packet[40..]).collect::<Vec<_>>());
+    let segmented: Vec<_> =
+        device.frames.iter().flat_map(|frame| segment(frame).unwrap()).collect();
+    assert_eq!(segmented, packets.iter().map(|packet| &packet[40..]).collect::<Vec<_>>());
 }
 
 #[test]
 fn a_steady_flow_takes_few_writes() {
     for is_tcp in [true, false] {
         let packets = packets(&[(is_tcp, 1, 1400, false, false); 90]);
-        let device = join(&packets, false);
+        let device = coalesce(&packets, false);
         assert_eq!(device.frames.len(), 2);
         assert_same_payloads(&device, &packets);
     }
@@ -104,8 +91,11 @@ fn a_steady_flow_takes_few_writes() {
 #[test]
 fn a_device_that_refuses_joined_packets_gets_them_singly_from_then_on() {
     let packets = packets(&[(true, 1, 1400, false, false); 90]);
-    let device = join(&packets, true);
-    assert_eq!((device.frames.len(), device.merging), (90, Merging { tcp: false, udp: false }));
+    let device = coalesce(&packets, true);
+    assert_eq!(
+        (device.frames.len(), device.coalescing),
+        (90, Coalescing { tcp: false, udp: false })
+    );
     assert_same_payloads(&device, &packets);
 }
 
@@ -114,14 +104,17 @@ fn a_partial_checksum_is_finished() {
     let packet = packets(&[(false, 1, 33, false, false)]).remove(0);
     let mut partial = packet.clone();
     partial[46..48]
-        .copy_from_slice(&hip_tunnel::ip::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
+        .copy_from_slice(&crate::ip::Sum::pseudo_header(&packet[8..40], UDP, 41).partial());
     let virtio = VirtioHeader {
         needs_checksum: true,
         checksum_start: 40,
         checksum_offset: 6,
         ..VirtioHeader::default()
     };
-    assert_eq!(cut(&[&virtio.to_bytes(false)[..], &partial].concat()).unwrap(), [&packet[40..]]);
+    assert_eq!(
+        segment(&[&virtio.to_bytes(false)[..], &partial].concat()).unwrap(),
+        [&packet[40..]]
+    );
 }
 
 proptest! {
@@ -136,20 +129,20 @@ proptest! {
         prop::bool::weighted(0.1),
     ), 0..60)) {
         let packets = packets(&plan);
-        assert_same_payloads(&join(&packets, false), &packets);
+        assert_same_payloads(&coalesce(&packets, false), &packets);
     }
 
     #[test]
     fn any_virtio_header_is_refused_or_yields_all_the_data(kind in 0u8..6, words in [0u16..120, 0..120, 0..120, 0..120]) {
         let packet = packets(&[(true, 1, 60, false, false)]).remove(0);
         let frame = [&[1, kind], words.map(u16::to_ne_bytes).as_flattened(), &packet].concat();
-        if let Some(payloads) = cut(&frame) {
+        if let Some(payloads) = segment(&frame) {
             prop_assert!(payloads.concat().len() >= packet.len() - 40);
         }
     }
 }
 
-fn carried_flow(is_ipv4: bool) -> Vec<Vec<u8>> {
+fn tunnel_mode_flow(is_ipv4: bool) -> Vec<Vec<u8>> {
     let build = |number: u16| {
         let (mut packet, mut v4) =
             (Vec::new(), Ipv4Header::new(0, 9, TCP.into(), [1; 4], [2; 4]).unwrap());
@@ -164,34 +157,31 @@ fn carried_flow(is_ipv4: bool) -> Vec<Vec<u8>> {
 }
 
 /// The number of writes, and the packets that they stand for.
-fn join_and_cut_carried(packets: &[Vec<u8>]) -> (usize, Vec<Vec<u8>>) {
-    let (mut device, buffer) = (join(&[], false), packets.concat());
-    let (mut coalescer, mut drops, mut start) = (Coalescer::default(), Drops::default(), 0);
+fn round_trip_in_tunnel_mode(packets: &[Vec<u8>]) -> (usize, Vec<Vec<u8>>) {
+    let (mut device, buffer) = (coalesce(&[], false), packets.concat());
+    let (mut coalescer, mut drops, mut start) = (Coalescer::new(BOTH), Drops::default(), 0);
     for packet in packets {
-        let inner = Inner::carried(hits(), &Carried::parse(packet).unwrap(), packet, start);
-        coalescer.push(inner, &buffer, &mut device, &mut drops);
+        let inner =
+            Decrypted::tunnel_mode(hits(), &InnerHeader::parse(packet).unwrap(), packet, start);
+        coalescer.push(inner, &buffer, &mut |parts| device.write(parts), &mut drops);
         start += packet.len();
     }
-    coalescer.flush(&buffer, &mut device, &mut drops);
-    let mut cut = Vec::new();
-    for (virtio, packet) in device.frames.iter().map(|frame| frame.split_first_chunk().unwrap()) {
-        for segment in
-            Segments::of_carried(virtio, packet, &Carried::parse(packet).unwrap()).unwrap().iter()
-        {
-            cut.push(vec![0; segment.len()]);
-            segment.write(cut.last_mut().unwrap());
-        }
+    coalescer.flush(&buffer, &mut |parts| device.write(parts), &mut drops);
+    let mut segmented = Vec::new();
+    for frame in device.frames.iter().map(|frame| Frame::parse(frame).unwrap()) {
+        let segments = Segments::tunnel_mode(frame, &InnerHeader::parse(frame.packet).unwrap());
+        segmented.extend(segments.unwrap().iter().map(|segment| segment.to_vec()));
     }
-    (device.frames.len(), cut)
+    (device.frames.len(), segmented)
 }
 
 #[test]
 fn carried_packets_are_joined_and_a_damaged_one_stays_damaged() {
     for is_ipv4 in [true, false] {
-        let mut packets = carried_flow(is_ipv4);
-        assert_eq!(join_and_cut_carried(&packets), (1, packets.clone()));
+        let mut packets = tunnel_mode_flow(is_ipv4);
+        assert_eq!(round_trip_in_tunnel_mode(&packets), (1, packets.clone()));
         packets[4][100] ^= 1;
-        assert_eq!(join_and_cut_carried(&packets), (3, packets));
+        assert_eq!(round_trip_in_tunnel_mode(&packets), (3, packets));
     }
 }
 
@@ -200,16 +190,16 @@ fn congestion_marks_reach_a_carried_packet_as_rfc_6040_has_it() {
     // By the inner codepoint, and then by the outer one.
     let figure_4 = [[0, 0, 0, 9], [1, 1, 1, 3], [2, 1, 2, 3], [3, 3, 3, 3]];
     for (is_ipv4, inner, outer) in (0..32u8).map(|all| (all >= 16, all >> 2 & 3, all & 3)) {
-        let mut packet = carried_flow(is_ipv4).remove(0);
+        let mut packet = tunnel_mode_flow(is_ipv4).remove(0);
         packet[1] |= if is_ipv4 { inner } else { inner << 4 };
         let len = packet.len();
-        hip_tunnel::ip::set_length(&mut packet, len);
-        let kept = Carried::parse(&packet).unwrap().take_ecn(&mut packet, outer);
-        let after = Carried::parse(&packet).unwrap();
+        crate::ip::set_length(&mut packet, len);
+        let kept = InnerHeader::parse(&packet).unwrap().take_ecn(&mut packet, outer);
+        let after = InnerHeader::parse(&packet).unwrap();
         assert_eq!(
             kept.map_or(9, |()| after.traffic_class),
             figure_4[inner as usize][outer as usize]
         );
-        assert_eq!(after.joinable_protocol(&packet), TCP);
+        assert_eq!(after.coalescing_protocol(&packet), TCP);
     }
 }

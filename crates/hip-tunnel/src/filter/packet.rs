@@ -1,24 +1,18 @@
 //! What the filter needs to know of an inner packet. Whatever could be read in two ways is refused.
 
-use std::net::IpAddr;
+use core::net::IpAddr;
 
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
 
-pub(super) const TCP: u8 = 6;
-pub(super) const UDP: u8 = 17;
-pub(super) const ICMP: u8 = 1;
-pub(super) const ICMPV6: u8 = 58;
-const HOP_BY_HOP: u8 = 0;
-pub(super) const IPV4_IN_IP: u8 = 4;
-pub(super) const IPV6_IN_IP: u8 = 41;
-const ROUTING: u8 = 43;
-const FRAGMENT: u8 = 44;
-const AUTHENTICATION: u8 = 51;
-const DESTINATION_OPTIONS: u8 = 60;
-/// A later fragment must begin after the ports and flags that were judged (RFC 1858 §4).
+use crate::ip::{
+    AUTHENTICATION, DESTINATION_OPTIONS, FRAGMENT, HOP_BY_HOP, ICMP, ICMPV6, IPV4_IN_IP,
+    IPV6_IN_IP, ROUTING, TCP, UDP,
+};
+
+/// A later fragment must begin after the ports and flags that were checked (RFC 1858 §4).
 const LEAST_OFFSET: usize = 24;
 
-pub(super) struct Inner<'a> {
+pub(super) struct InnerPacket<'a> {
     /// The source and destination of a tunnelled packet. `None` between HITs.
     pub(super) addresses: Option<[IpAddr; 2]>,
     pub(super) protocol: u8,
@@ -28,7 +22,7 @@ pub(super) struct Inner<'a> {
     pub(super) transport: Option<&'a [u8]>,
 }
 
-impl<'a> Inner<'a> {
+impl<'a> InnerPacket<'a> {
     /// From ESP's Next Header and payload.
     #[inline]
     pub(super) fn parse(next_header: u8, payload: &'a [u8]) -> Option<Self> {
@@ -38,7 +32,7 @@ impl<'a> Inner<'a> {
         }
     }
 
-    /// The packet may be cut short, as in the quote of an ICMP error.
+    /// The packet may be truncated, as in the quote of an ICMP error.
     pub(super) fn parse_ip(packet: &'a [u8]) -> Option<Self> {
         let Ok(v4) = Ipv4HeaderSlice::from_slice(packet) else {
             let v6 = Ipv6HeaderSlice::from_slice(packet).ok()?;

@@ -1,13 +1,13 @@
 //! The translation, judged by packets that etherparse builds for each IP version.
 
-use std::io::IoSlice;
-
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use hip_wire::Instant;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::*;
-use crate::dataplane::offload::VIRTIO_HEADER_LEN;
+use crate::Queues;
+use crate::offload::{Frame, VIRTIO_HEADER_LEN};
 
 const HITS: [[u8; 16]; 2] = [
     [0x20, 1, 0, 0x22, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1],
@@ -17,11 +17,7 @@ const ALIASES: [[u8; 4]; 2] = [[198, 19, 0, 1], [198, 19, 0, 7]];
 
 fn aliases() -> Aliases {
     let peers = [(Hit::from_octets(HITS[1]), ALIASES[1].into())].into();
-    Aliases::new(
-        Hit::from_octets(HITS[0]).into(),
-        AliasTable { own: ALIASES[0].into(), peers },
-        None,
-    )
+    Aliases::new(Hit::from_octets(HITS[0]).into(), AliasTable { own: ALIASES[0].into(), peers })
 }
 
 /// A frame of TCP, UDP or an echo, from host 0 or 1 to the other.
@@ -45,14 +41,17 @@ fn frame(is_ipv4: bool, kind: u8, from: usize, data: &[u8]) -> Vec<u8> {
 }
 
 fn deliver(aliases: &mut Aliases, frame: &[u8]) -> Vec<u8> {
-    let (mut written, parts) =
-        (Vec::new(), [&frame[..10], &frame[10..50], &frame[50..]].map(IoSlice::new));
-    let write = |parts: &[IoSlice<'_>]| {
-        parts.iter().for_each(|part| written.extend(&**part));
-        Ok(())
-    };
-    aliases.deliver(&parts, write).unwrap();
-    written
+    let mut out = Queues::default();
+    assert!(aliases.deliver(
+        Instant::ZERO,
+        &[&frame[..10], &frame[10..50], &frame[50..]],
+        &mut out
+    ));
+    out.packets.iter().flat_map(|packet| Frame::plain(packet).to_vec()).collect()
+}
+
+fn translate(aliases: &mut Aliases, frame: &[u8]) -> Option<Result<Vec<Vec<u8>>, Untranslatable>> {
+    aliases.translate_sent(Instant::ZERO, Frame::parse(frame)?)
 }
 
 proptest! {
@@ -63,9 +62,9 @@ proptest! {
         let (mut aliases, answer) = (aliases(), frame(false, kind, 1, &data));
         prop_assert_eq!(&deliver(&mut aliases, &answer), &answer);
         let (ipv4, ipv6) = (frame(true, kind, 0, &data), frame(false, kind, 0, &data));
-        prop_assert_eq!(aliases.translate_sent(&ipv4), Some(Ok(vec![ipv6.clone()])));
+        prop_assert_eq!(translate(&mut aliases, &ipv4), Some(Ok(vec![ipv6.clone()])));
         prop_assert_eq!(deliver(&mut aliases, &answer), frame(true, kind, 1, &data));
-        prop_assert_eq!(aliases.translate_sent(&ipv6), None);
+        prop_assert_eq!(translate(&mut aliases, &ipv6), None);
         prop_assert_eq!(deliver(&mut aliases, &answer), answer);
     }
 
@@ -75,9 +74,9 @@ proptest! {
         icmp_type in 0u8..3, cut in 0usize..70, (at, byte) in (0usize..70, any::<u8>()),
     ) {
         let (mut aliases, mut sent) = (aliases(), frame(true, kind, 0, &[0; 40]));
-        let quote = aliases.translate_sent(&sent).unwrap().unwrap().concat();
+        let quote = translate(&mut aliases, &sent).unwrap().unwrap().concat();
         sent[at] = byte;
-        let frames = aliases.translate_sent(&sent[..sent.len() - cut / 60]).and_then(Result::ok);
+        let frames = translate(&mut aliases, &sent[..sent.len() - cut / 60]).and_then(Result::ok);
         prop_assert!(frames.unwrap_or_default().iter().all(|frame| frame[18..50] == *HITS.as_flattened()));
 
         let mut received = [&frame(false, 1, 1, &[])[..50], &[icmp_type, 4, 0, 0, 0, 0, 5, 0], &quote[10..10 + cut]].concat();

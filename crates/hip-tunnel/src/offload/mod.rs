@@ -1,30 +1,55 @@
 //! TUN offload. The kernel hands over up to 64 KiB of one flow at a time, and takes as much.
 //!
-//! Cutting happens on the way into the send queue and joining by vectored writes, so neither costs
+//! Segmentation happens on the way into the output's buffer and coalescing by vectored writes, so neither costs
 //! a copy of its own.
 
-mod carried;
 mod coalesce;
+mod inner_header;
 mod segment;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::carried::{Carried, IPV4_IN_IP, IPV6_IN_IP};
-pub(super) use self::coalesce::{Coalescer, Device, Inner, Merging};
-pub(super) use self::segment::Segments;
+use alloc::vec::Vec;
 
-pub(super) const VIRTIO_HEADER_LEN: usize = 10;
+pub use self::coalesce::{Coalescer, Coalescing, Decrypted, MAX_PARTS};
+pub use self::inner_header::InnerHeader;
+pub use self::segment::{Segment, Segments};
+use crate::ip::{IPV6_HEADER_LEN, TCP, UDP};
 
-pub(super) const TCP: u8 = 6;
-pub(super) const UDP: u8 = 17;
+/// The length of Linux's `virtio_net_hdr`.
+pub const VIRTIO_HEADER_LEN: usize = 10;
+/// The length of a virtio header, an IPv6 header and the longest payload.
+pub const MAX_FRAME_LEN: usize = VIRTIO_HEADER_LEN + IPV6_HEADER_LEN + 65_535;
+
 const TCP_HEADER_LEN: usize = 20;
 const UDP_HEADER_LEN: usize = 8;
-pub(super) const TCP_FLAGS: usize = 13;
-const FIN: u8 = 0x01;
-const PSH: u8 = 0x08;
-const ACK: u8 = 0x10;
-const ECE: u8 = 0x40;
-const CWR: u8 = 0x80;
+
+/// An IP packet with its virtio header.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub virtio: &'a [u8; VIRTIO_HEADER_LEN],
+    pub packet: &'a [u8],
+}
+
+impl<'a> Frame<'a> {
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        bytes.split_first_chunk().map(|(virtio, packet)| Self { virtio, packet })
+    }
+
+    /// For a packet that uses no offload.
+    pub fn plain(packet: &'a [u8]) -> Self {
+        Self { virtio: &[0; VIRTIO_HEADER_LEN], packet }
+    }
+
+    pub fn size(self) -> usize {
+        VIRTIO_HEADER_LEN + self.packet.len()
+    }
+
+    pub fn to_vec(self) -> Vec<u8> {
+        [self.virtio, self.packet].concat()
+    }
+}
 
 /// The kernel's `virtio_net_hdr`, in host byte order.
 #[derive(Clone, Copy, Default)]
@@ -79,7 +104,7 @@ impl VirtioHeader {
 /// The virtio header for a packet that goes to the other IP version, and so has its IP header grow.
 ///
 /// Also says whether the checksum is still partial.
-pub(super) fn change_version(
+pub(crate) fn change_version(
     mut header: [u8; VIRTIO_HEADER_LEN],
     growth: i16,
 ) -> ([u8; VIRTIO_HEADER_LEN], bool) {
@@ -109,7 +134,7 @@ fn transport_header_len(protocol: u8, transport: &[u8]) -> Option<usize> {
     (len <= transport.len()).then_some(len)
 }
 
-pub(super) fn checksum_offset(protocol: u8) -> usize {
+pub fn checksum_offset(protocol: u8) -> usize {
     if protocol == TCP { 16 } else { 6 }
 }
 

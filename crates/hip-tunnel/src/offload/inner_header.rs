@@ -1,14 +1,12 @@
-//! The header of an ordinary IP packet that travels whole inside ESP.
+//! The header of an ordinary IP packet in tunnel mode, where it travels whole inside ESP.
 
-use std::net::IpAddr;
-use std::ops::Range;
+use core::net::IpAddr;
+use core::ops::Range;
 
 use etherparse::{Ipv4HeaderSlice, Ipv6HeaderSlice};
-use hip_tunnel::ip::{IPV4_HEADER_LEN, IPV6_HEADER_LEN, Sum, set_length};
 
-/// ESP's Next Header for each version.
-pub(in crate::dataplane) const IPV4_IN_IP: u8 = 4;
-pub(in crate::dataplane) const IPV6_IN_IP: u8 = 41;
+use crate::ip::{IPV4_HEADER_LEN, IPV4_IN_IP, IPV6_HEADER_LEN, IPV6_IN_IP, Sum, set_length};
+
 /// Reserved, so that no packet is taken for TCP or UDP by it.
 const NO_PROTOCOL: u8 = 255;
 const ECN: u8 = 0b11;
@@ -16,22 +14,22 @@ const ECT_1: u8 = 0b01;
 const CONGESTED: u8 = 0b11;
 
 #[derive(Clone, Copy)]
-pub(in crate::dataplane) struct Carried {
-    pub(in crate::dataplane) source: IpAddr,
-    pub(in crate::dataplane) destination: IpAddr,
-    pub(in crate::dataplane) traffic_class: u8,
-    pub(in crate::dataplane) len: usize,
-    pub(in crate::dataplane) may_fragment: bool,
+pub struct InnerHeader {
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub traffic_class: u8,
+    pub len: usize,
+    pub may_fragment: bool,
     /// With any IPv4 options.
     pub(super) header_len: usize,
     protocol: u8,
 }
 
-impl Carried {
+impl InnerHeader {
     /// `None` unless the packet is all there.
     #[inline]
-    pub(in crate::dataplane) fn parse(packet: &[u8]) -> Option<Self> {
-        let carried = if let Ok(v4) = Ipv4HeaderSlice::from_slice(packet) {
+    pub fn parse(packet: &[u8]) -> Option<Self> {
+        let inner = if let Ok(v4) = Ipv4HeaderSlice::from_slice(packet) {
             Self {
                 source: v4.source_addr().into(),
                 destination: v4.destination_addr().into(),
@@ -53,37 +51,37 @@ impl Carried {
                 protocol: v6.next_header().0,
             }
         };
-        (carried.header_len..=packet.len()).contains(&carried.len).then_some(carried)
+        (inner.header_len..=packet.len()).contains(&inner.len).then_some(inner)
     }
 
-    pub(in crate::dataplane) fn next_header(&self) -> u8 {
+    pub fn next_header(&self) -> u8 {
         if self.source.is_ipv4() { IPV4_IN_IP } else { IPV6_IN_IP }
     }
 
     /// Without any IPv4 options.
-    pub(in crate::dataplane) fn fixed_header_len(&self) -> usize {
+    pub fn fixed_header_len(&self) -> usize {
         if self.source.is_ipv4() { IPV4_HEADER_LEN } else { IPV6_HEADER_LEN }
     }
 
-    /// What to take it for in joining. The kernel trusts the checksums of joined packets, and this one
+    /// The protocol to coalesce it by. The kernel trusts the checksums of coalesced packets, and this one
     /// may have been damaged before it reached the tunnel, so they are checked here.
     #[inline]
-    pub(in crate::dataplane) fn joinable_protocol(&self, packet: &[u8]) -> u8 {
+    pub fn coalescing_protocol(&self, packet: &[u8]) -> u8 {
         let (header, payload) = packet[..self.len].split_at(self.header_len);
         let is_whole = |sum: Sum| sum.partial() == [0xff; 2];
         let is_plain = self.header_len == self.fixed_header_len() && !self.may_fragment;
-        let is_joinable = is_plain
+        let is_coalescible = is_plain
             && (self.source.is_ipv6() || is_whole(Sum::default().add(header)))
             && is_whole(
                 Sum::pseudo_header(&header[addresses(header)], self.protocol, payload.len())
                     .add(payload),
             );
-        if is_joinable { self.protocol } else { NO_PROTOCOL }
+        if is_coalescible { self.protocol } else { NO_PROTOCOL }
     }
 
-    /// Passes on a mark from the way. `None` for one that must become a drop (RFC 6040 §4.2).
+    /// Passes on an ECN mark from the outer header. `None` for one that must become a drop (RFC 6040 §4.2).
     #[inline]
-    pub(in crate::dataplane) fn take_ecn(&self, packet: &mut [u8], outer_class: u8) -> Option<()> {
+    pub fn take_ecn(&self, packet: &mut [u8], outer_class: u8) -> Option<()> {
         let (inner, outer) = (self.traffic_class & ECN, outer_class & ECN);
         match (inner, outer) {
             (0, CONGESTED) => return None,

@@ -1,36 +1,103 @@
-//! Reading and writing the ICMP errors of both IP versions.
+//! ICMP errors about outer packets, in both IP versions.
 
-use std::net::{IpAddr, SocketAddr};
+use alloc::vec;
+use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
 
 use etherparse::checksum::Sum16BitWords;
 use etherparse::{IpNumber, LaxIpSlice, PacketBuilder};
-use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hint, Hit, Path, Transport};
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hint, Hit, Instant, Path, RateLimiter, Transport};
 
-pub(super) const V4_UNREACHABLE: u8 = 3;
-pub(super) const V4_PARAMETER_PROBLEM: u8 = 12;
-pub(super) const V6_UNREACHABLE: u8 = 1;
-pub(super) const V6_TOO_BIG: u8 = 2;
-pub(super) const V6_PARAMETER_PROBLEM: u8 = 4;
-const UDP: u8 = 17;
+use crate::Output;
+use crate::ip::UDP;
+
+const V4_UNREACHABLE: u8 = 3;
+const V4_PARAMETER_PROBLEM: u8 = 12;
+const V6_UNREACHABLE: u8 = 1;
+const V6_TOO_BIG: u8 = 2;
+const V6_PARAMETER_PROBLEM: u8 = 4;
 const ICMP_HEADER_LEN: usize = 8;
 /// Enough for a whole I1.
 const MAX_QUOTED_PAYLOAD: usize = 96;
-pub(super) const RECEIVER_HIT_OFFSET: usize = 24;
+const RECEIVER_HIT_OFFSET: usize = 24;
 
 /// The packet of ours that an error quotes.
 #[derive(Debug, PartialEq)]
-pub(super) enum Quoted {
+pub enum Quoted {
     Control { sender: Hit, receiver: Hit },
     Esp { spi: u32, remote: IpAddr },
 }
 
-/// The socket gave us no outer headers, so the quote has them rebuilt.
-pub(super) fn parameter_problem(
-    path: Path,
+/// Sends and reads the errors, each at a bounded rate.
+pub(crate) struct Icmp {
     own_port: u16,
-    payload: &[u8],
-    offset: usize,
-) -> Option<Vec<u8>> {
+    sent: RateLimiter,
+    received: RateLimiter,
+}
+
+impl Icmp {
+    pub(crate) fn new(own_port: u16) -> Self {
+        Self { own_port, sent: RateLimiter::per_second(20), received: RateLimiter::per_second(100) }
+    }
+
+    pub(crate) fn receive(
+        &mut self,
+        now: Instant,
+        path: Path,
+        message: &[u8],
+    ) -> Option<(Hint, Quoted)> {
+        parse(message, path.remote.is_ipv4(), self.own_port).filter(|_| self.received.allows(now))
+    }
+
+    /// Lets a peer learn at once that we have restarted (RFC 7402 §5.4.1).
+    pub(crate) fn report_unknown_spi(
+        &mut self,
+        now: Instant,
+        path: Path,
+        packet: &[u8],
+        out: &mut impl Output,
+    ) {
+        // On raw IP the packet may be for the kernel's IPsec.
+        if cfg!(feature = "icmp") && path.transport == Transport::Udp && path.relay_port.is_none() {
+            self.send_parameter_problem(now, path, packet, 0, out);
+        }
+    }
+
+    /// Follows RFC 7401 §5.4.4, but answers I1 too, so that the sender learns of its mistake.
+    pub(crate) fn report_wrong_hit(
+        &mut self,
+        now: Instant,
+        path: Path,
+        payload: &[u8],
+        out: &mut impl Output,
+    ) {
+        let marker_len = if path.transport == Transport::Udp { 4 } else { 0 };
+        let packet = payload.get(marker_len..).and_then(|bytes| Packet::parse(bytes).ok());
+        let answered = [PacketType::I1, PacketType::UPDATE, PacketType::CLOSE];
+        if packet.is_some_and(|packet| answered.contains(&packet.kind())) {
+            self.send_parameter_problem(now, path, payload, marker_len + RECEIVER_HIT_OFFSET, out);
+        }
+    }
+
+    fn send_parameter_problem(
+        &mut self,
+        now: Instant,
+        path: Path,
+        payload: &[u8],
+        offset: usize,
+        out: &mut impl Output,
+    ) {
+        if self.sent.allows(now)
+            && let Some(message) = parameter_problem(path, self.own_port, payload, offset)
+        {
+            out.send_icmp(Path::new(Transport::Raw, path.local, path.remote), &message);
+        }
+    }
+}
+
+/// The socket gave us no outer headers, so the quote has them rebuilt.
+fn parameter_problem(path: Path, own_port: u16, payload: &[u8], offset: usize) -> Option<Vec<u8>> {
     let (builder, kind) = match (path.remote, path.local?) {
         (SocketAddr::V4(remote), IpAddr::V4(local)) => {
             (PacketBuilder::ipv4(remote.ip().octets(), local.octets(), 64), V4_PARAMETER_PROBLEM)
@@ -42,8 +109,10 @@ pub(super) fn parameter_problem(
     };
     let mut message = vec![kind, 0, 0, 0, 0, 0, 0, 0];
     match path.transport {
-        Transport::Udp => builder.udp(path.remote.port(), own_port).write(&mut message, payload),
-        _ => builder.write(&mut message, IpNumber(HIP_PROTOCOL), payload),
+        Transport::Udp => {
+            builder.udp(path.remote.port(), own_port).write_to_vec(&mut message, payload)
+        }
+        _ => builder.write_to_vec(&mut message, IpNumber(HIP_PROTOCOL), payload),
     }
     .ok()?;
     let payload_start = message.len() - payload.len();
@@ -60,7 +129,7 @@ pub(super) fn parameter_problem(
     Some(message)
 }
 
-pub(super) fn parse(message: &[u8], is_ipv4: bool, own_port: u16) -> Option<(Hint, Quoted)> {
+pub fn parse(message: &[u8], is_ipv4: bool, own_port: u16) -> Option<(Hint, Quoted)> {
     let (header, quote) = message.split_first_chunk::<ICMP_HEADER_LEN>()?;
     let (ip, _) = LaxIpSlice::from_slice(quote).ok()?;
     let body = ip.payload().payload;

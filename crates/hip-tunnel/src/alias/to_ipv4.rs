@@ -1,40 +1,29 @@
 //! To applications: IPv6 between HITs becomes IPv4 between aliases, where the application needs it.
 
-use std::io::{self, IoSlice};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use alloc::vec::Vec;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::{IpNumber, Ipv4Header, Ipv6FragmentHeader, Ipv6HeaderSlice};
 use hip_esp::beet;
-use hip_wire::Hit;
+use hip_wire::{Hit, Instant};
 
 use super::flows::Flow;
-use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, ICMP, ICMPV6, readdress, sum_icmp};
-use crate::dataplane::offload::{self, TCP, TCP_FLAGS, UDP};
-use hip_tunnel::ip::Sum;
+use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, readdress, sum_icmp};
+use crate::ip::{ACK, FRAGMENT, ICMP, ICMPV6, SYN, Sum, TCP, TCP_FLAGS, UDP};
+use crate::{Output, offload};
 
-const FRAGMENT: u8 = 44;
 const HEADER_SHRINKAGE: u16 = 20;
 const ICMP_HEADER_LEN: usize = 8;
 const MAX_QUOTED_PAYLOAD: usize = 576 - 48;
-const SYN_AND_ACK: u8 = 0x12;
-const SYN: u8 = 0x02;
 
 impl Aliases {
-    /// `parts` are a virtio header, an IPv6 header, and the payload with its own header in one piece.
-    pub(in crate::dataplane) fn deliver(
-        &mut self,
-        parts: &[IoSlice<'_>],
-        mut write: impl FnMut(&[IoSlice<'_>]) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut write_whole =
-            |this: &mut Self, parts: &[IoSlice<'_>]| match this.translate_received(parts) {
-                Some((head, kept)) => {
-                    let (virtio, head) = head.split_at(offload::VIRTIO_HEADER_LEN);
-                    let start = [virtio, head, &parts[2][kept..]].map(IoSlice::new);
-                    write(&[&start, &parts[3..]].concat())
-                }
-                None => write(parts),
-            };
+    /// `parts` are a virtio header, an IP header, and the payload with its own header in one piece.
+    pub fn deliver(&mut self, now: Instant, parts: &[&[u8]], out: &mut impl Output) -> bool {
+        if !Ipv6HeaderSlice::from_slice(parts[1])
+            .is_ok_and(|ip| Hit::is_hit(ip.source_addr().into()))
+        {
+            return out.deliver(parts);
+        }
         let fragment = || {
             let [_, ip, payload] = parts else { return None };
             let ip =
@@ -44,13 +33,17 @@ impl Aliases {
             Some((peer, ip.traffic_class(), Ipv6FragmentHeader::from_slice(payload).ok()?))
         };
         let Some((peer, traffic_class, (header, data))) = fragment() else {
-            return write_whole(self, parts);
+            return self.deliver_whole(now, parts, out);
         };
         let key = (peer, header.next_header, header.identification);
-        let Some(whole) =
-            self.inbound_fragments.add(key, header.fragment_offset, header.more_fragments, data)
-        else {
-            return Ok(());
+        let Some(whole) = self.inbound_fragments.add(
+            now,
+            key,
+            header.fragment_offset,
+            header.more_fragments,
+            data,
+        ) else {
+            return true;
         };
         let ip = beet::header(
             peer,
@@ -59,18 +52,31 @@ impl Aliases {
             whole.len() as u16,
             traffic_class,
         );
-        write_whole(self, &[parts[0], IoSlice::new(&ip), IoSlice::new(&whole)])
+        self.deliver_whole(now, &[parts[0], &ip, &whole], out)
+    }
+
+    fn deliver_whole(&mut self, now: Instant, parts: &[&[u8]], out: &mut impl Output) -> bool {
+        let Some((head, kept)) = self.translate_received(now, parts, out) else {
+            return out.deliver(parts);
+        };
+        let (virtio, head) = head.split_at(offload::VIRTIO_HEADER_LEN);
+        out.deliver(&[&[virtio, head, &parts[2][kept..]], &parts[3..]].concat())
     }
 
     /// A new beginning for the frame, and from where on the payload's first part stays as it is.
-    fn translate_received(&mut self, parts: &[IoSlice<'_>]) -> Option<(Vec<u8>, usize)> {
+    fn translate_received(
+        &mut self,
+        now: Instant,
+        parts: &[&[u8]],
+        out: &mut impl Output,
+    ) -> Option<(Vec<u8>, usize)> {
         let [virtio, ip, payload, ..] = parts else { return None };
         let ip = Ipv6HeaderSlice::from_slice(ip).ok()?;
         let (virtio, is_partial) =
             offload::change_version(*virtio.first_chunk()?, -(HEADER_SHRINKAGE as i16));
         let (peer, protocol) = (Hit::from_octets(ip.source()), ip.next_header().0);
         if protocol == ICMPV6 {
-            let (alias, mut message) = self.translate_icmp(peer, payload)?;
+            let (alias, mut message) = self.translate_icmp(now, peer, payload)?;
             sum_icmp(&mut message, Sum::default());
             let header =
                 ipv4_header([alias, self.table.own], ICMP, message.len(), ip.traffic_class())?;
@@ -79,10 +85,10 @@ impl Aliases {
 
         let (&alias, flow) =
             (self.table.peers.get(&peer)?, Flow::new(peer, protocol, payload)?.reversed());
-        let is_new = protocol == TCP && payload.get(TCP_FLAGS)? & SYN_AND_ACK == SYN;
-        let is_ipv4 = self.flows.is_ipv4(flow).filter(|_| !is_new).unwrap_or_else(|| {
+        let is_new = protocol == TCP && payload.get(TCP_FLAGS)? & (SYN | ACK) == SYN;
+        let is_ipv4 = self.flows.is_ipv4(now, flow).filter(|_| !is_new).unwrap_or_else(|| {
             let hits = [self.own.facing(peer), peer].map(|hit| Ipv6Addr::from(hit).into());
-            self.flows.ask_kernel(flow, hits, [self.table.own, alias].map(IpAddr::V4))
+            self.flows.ask_stack(now, flow, hits, [self.table.own, alias].map(IpAddr::V4), out)
         });
         let offset = is_ipv4.then_some(offload::checksum_offset(protocol))?;
         let mut checksum = *payload.get(offset..)?.first_chunk()?;
@@ -97,11 +103,18 @@ impl Aliases {
     }
 
     /// The source and the message, for an echo reply or an error that belongs to an IPv4 flow.
-    fn translate_icmp(&mut self, sender: Hit, message: &[u8]) -> Option<(Ipv4Addr, Vec<u8>)> {
+    fn translate_icmp(
+        &mut self,
+        now: Instant,
+        sender: Hit,
+        message: &[u8],
+    ) -> Option<(Ipv4Addr, Vec<u8>)> {
         let (&[kind, code, _, _, _, _, high, low], quote) =
             message.split_first_chunk::<ICMP_HEADER_LEN>()?;
         if kind == ECHO_REPLY.v6 {
-            self.flows.is_ipv4(Flow::new(sender, ICMPV6, message)?).filter(|&is_ipv4| is_ipv4)?;
+            self.flows
+                .is_ipv4(now, Flow::new(sender, ICMPV6, message)?)
+                .filter(|&is_ipv4| is_ipv4)?;
             return Some((
                 *self.table.peers.get(&sender)?,
                 [&[ECHO_REPLY.v4], &message[1..]].concat(),
@@ -122,7 +135,7 @@ impl Aliases {
         // A peer speaks only of its own flows.
         let may_say = [peer, self.own.facing(peer)].contains(&sender);
         self.flows
-            .is_ipv4(Flow::new(peer, protocol, &payload)?)
+            .is_ipv4(now, Flow::new(peer, protocol, &payload)?)
             .filter(|&is_ipv4| is_ipv4 && may_say)?;
         let protocol = if matches!(protocol, TCP | UDP) {
             protocol

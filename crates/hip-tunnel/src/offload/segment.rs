@@ -1,18 +1,20 @@
-//! Cuts a packet from the TUN device into those that the application's peer would have seen.
+//! Segments a packet from the TUN device into those that the application's peer would have seen.
+
+use alloc::vec;
+use alloc::vec::Vec;
 
 use hip_esp::beet::HEADER_LEN;
 
-use super::carried::{self, Carried};
+use super::inner_header::{self, InnerHeader};
 use super::{
-    CWR, FIN, PSH, TCP, TCP_FLAGS, VIRTIO_HEADER_LEN, VirtioHeader, checksum_offset, tcp_sequence,
-    transport_header_len,
+    Frame, VIRTIO_HEADER_LEN, VirtioHeader, checksum_offset, tcp_sequence, transport_header_len,
 };
-use hip_tunnel::ip::{Sum, set_length};
+use crate::ip::{CWR, FIN, PSH, Sum, TCP, TCP_FLAGS, set_length};
 
-pub(in crate::dataplane) struct Segments<'a> {
+pub struct Segments<'a> {
     addresses: &'a [u8],
     /// Whether the IP header travels too.
-    is_carried: bool,
+    is_tunnel_mode: bool,
     /// The headers that each segment repeats. Empty for a lone packet.
     headers: &'a [u8],
     data: &'a [u8],
@@ -29,13 +31,13 @@ enum Work {
         start: usize,
         field: usize,
     },
-    Cut {
+    Segment {
         protocol: u8,
         start: usize,
     },
 }
 
-pub(in crate::dataplane) struct Segment<'a> {
+pub struct Segment<'a> {
     whole: &'a Segments<'a>,
     offset: usize,
     data: &'a [u8],
@@ -43,27 +45,15 @@ pub(in crate::dataplane) struct Segment<'a> {
 
 impl<'a> Segments<'a> {
     /// `None` if the virtio header does not fit the packet.
-    pub(in crate::dataplane) fn new(
-        virtio_header: &[u8; VIRTIO_HEADER_LEN],
-        packet: &'a [u8],
-    ) -> Option<Self> {
+    pub fn beet(Frame { virtio, packet }: Frame<'a>) -> Option<Self> {
         let (header, rest) = packet.split_first_chunk::<HEADER_LEN>()?;
         let payload = rest.get(..u16::from_be_bytes([header[4], header[5]]).into())?;
-        Self::plan(virtio_header, header, payload, false)
+        Self::plan(virtio, header, payload, false)
     }
 
     /// Likewise, for a packet of either version that keeps its IP header.
-    pub(in crate::dataplane) fn of_carried(
-        virtio_header: &[u8; VIRTIO_HEADER_LEN],
-        packet: &'a [u8],
-        carried: &Carried,
-    ) -> Option<Self> {
-        Self::plan(
-            virtio_header,
-            packet.get(..carried.header_len)?,
-            packet.get(..carried.len)?,
-            true,
-        )
+    pub fn tunnel_mode(Frame { virtio, packet }: Frame<'a>, inner: &InnerHeader) -> Option<Self> {
+        Self::plan(virtio, packet.get(..inner.header_len)?, packet.get(..inner.len)?, true)
     }
 
     #[inline]
@@ -71,22 +61,22 @@ impl<'a> Segments<'a> {
         virtio_header: &[u8; VIRTIO_HEADER_LEN],
         header: &'a [u8],
         payload: &'a [u8],
-        is_carried: bool,
+        is_tunnel_mode: bool,
     ) -> Option<Self> {
         let virtio = VirtioHeader::parse(virtio_header)?;
         let lone = Self {
-            addresses: &header[carried::addresses(header)],
-            is_carried,
+            addresses: &header[inner_header::addresses(header)],
+            is_tunnel_mode,
             headers: &[],
             data: payload,
             segment_len: payload.len().max(1),
             work: Work::Nothing,
         };
-        if !virtio.needs_checksum {
+        if !cfg!(feature = "offload") || !virtio.needs_checksum {
             return virtio.segmented.is_none().then_some(lone);
         }
         let start = usize::from(virtio.checksum_start).checked_sub(header.len())?;
-        let start = if is_carried { header.len() + start } else { start };
+        let start = if is_tunnel_mode { header.len() + start } else { start };
         let Some(protocol) = virtio.segmented else {
             let field = start + usize::from(virtio.checksum_offset);
             return (field + 2 <= payload.len())
@@ -99,19 +89,19 @@ impl<'a> Segments<'a> {
             headers,
             data,
             segment_len,
-            work: Work::Cut { protocol, start },
+            work: Work::Segment { protocol, start },
             ..lone
         })
     }
 
     /// The length of the first segment, which no other exceeds.
     #[inline]
-    pub(in crate::dataplane) fn longest(&self) -> usize {
+    pub fn longest(&self) -> usize {
         self.headers.len() + self.data.len().min(self.segment_len)
     }
 
     #[inline]
-    pub(in crate::dataplane) fn iter(&self) -> impl Iterator<Item = Segment<'_>> {
+    pub fn iter(&self) -> impl Iterator<Item = Segment<'_>> {
         (0..self.data.len().max(1)).step_by(self.segment_len).map(|offset| {
             let end = self.data.len().min(offset + self.segment_len);
             Segment { whole: self, offset, data: &self.data[offset..end] }
@@ -120,24 +110,32 @@ impl<'a> Segments<'a> {
 }
 
 impl Segment<'_> {
-    /// Of what travels.
+    /// The length of what travels.
+    #[allow(clippy::len_without_is_empty, reason = "an empty payload is no special case")]
     #[inline]
-    pub(in crate::dataplane) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.whole.headers.len() + self.data.len()
+    }
+
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len()];
+        self.write(&mut bytes);
+        bytes
     }
 
     /// `out` must have [`Segment::len`] bytes.
     #[inline]
-    pub(in crate::dataplane) fn write(&self, out: &mut [u8]) {
+    pub fn write(&self, out: &mut [u8]) {
         let (headers, data) = out.split_at_mut(self.whole.headers.len());
         headers.copy_from_slice(self.whole.headers);
         data.copy_from_slice(self.data);
         let (start, field, sum) = match self.whole.work {
+            _ if !cfg!(feature = "offload") => return,
             Work::Nothing => return,
             Work::FinishChecksum { start, field } => (start, field, Sum::default()),
-            Work::Cut { protocol, start } => {
+            Work::Segment { protocol, start } => {
                 self.adjust(protocol, &mut out[start..]);
-                if self.whole.is_carried {
+                if self.whole.is_tunnel_mode {
                     self.adjust_ip_header(out);
                 }
                 (

@@ -1,12 +1,13 @@
 //! A bounded table of flows, each with how it was opened.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
-use std::time::Duration;
+use alloc::vec::Vec;
+use core::net::IpAddr;
+use core::time::Duration;
 
 use hip_wire::{Hit, Instant};
 
-use super::packet::TCP;
+use crate::Table;
+use crate::ip::TCP;
 
 /// As many as fit a table of 2 MiB.
 pub(super) const MAX_FLOWS: usize = 14_336;
@@ -14,7 +15,7 @@ const CONNECTED_LIFETIME: Duration = Duration::from_secs(5 * 86_400);
 const SHORT_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Our end comes first in each pair.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Flow {
     pub(super) peer: Hit,
     pub(super) addresses: Option<[IpAddr; 2]>,
@@ -25,7 +26,7 @@ pub(super) struct Flow {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
-    /// By us. Also all of ours that is not TCP.
+    /// We have opened it. A flow that is not TCP stays in this phase.
     Opening,
     Connected,
     Closing,
@@ -37,7 +38,9 @@ pub(super) enum Phase {
 
 #[derive(Default)]
 pub(super) struct Flows {
-    all: HashMap<Flow, (Phase, Instant)>,
+    all: Table<Flow, (Phase, Instant)>,
+    /// The size at which the expired flows are next removed.
+    sweep_at: usize,
     /// Packets come in runs, which then cost one lookup.
     last_used: Option<(Flow, Instant)>,
 }
@@ -90,25 +93,25 @@ impl Flows {
         true
     }
 
-    /// Drops the expired flows before the table grows, and at its limit the least lately used
+    /// Drops the expired flows before the table grows, and at its limit the least recently used
     /// eighth. Connections come last, since they may rest for days, and so do revoked flows, which
     /// a peer must not be able to push out.
     fn make_room(&mut self, now: Instant) {
-        if self.all.len() < self.all.capacity().min(MAX_FLOWS) {
+        if self.all.len() < self.sweep_at {
             return;
         }
         let before = self.all.len();
         self.all.retain(|flow, state| is_alive(now, flow, state));
         let missing = (before / 8).saturating_sub(before - self.all.len());
+        self.sweep_at = (2 * self.all.len()).min(MAX_FLOWS);
         if before < MAX_FLOWS {
-            // Or the next few flows would bring the next sweep.
-            return self.all.reserve(before / 8);
+            return;
         }
-        let worth =
+        let priority =
             |&(phase, used_at)| (matches!(phase, Phase::Connected | Phase::Revoked), used_at);
         let mut by_age: Vec<_> =
-            self.all.iter().map(|(&flow, state)| (worth(state), flow)).collect();
-        by_age.sort_unstable_by_key(|&(worth, _)| worth);
+            self.all.iter().map(|(&flow, state)| (priority(state), flow)).collect();
+        by_age.sort_unstable_by_key(|&(priority, _)| priority);
         by_age[..missing].iter().for_each(|(_, flow)| _ = self.all.remove(flow));
     }
 }

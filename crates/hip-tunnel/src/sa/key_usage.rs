@@ -1,4 +1,4 @@
-//! How near one ESP key is to its hard limits, and how much of that the control plane has been told.
+//! How near one ESP key is to its hard limits, and how much of that the endpoint has been told.
 
 use hip_wire::{Instant, SaKeys};
 
@@ -7,19 +7,19 @@ use hip_wire::{Instant, SaKeys};
 const REPORTS_PER_KEY: u64 = 16;
 
 /// hip-esp counts the bytes, so each method is given how many are left.
-pub(crate) struct KeyUsage {
+pub(super) struct KeyUsage {
     expires: Option<Instant>,
     report_step: u64,
     left_at_report: u64,
 }
 
 impl KeyUsage {
-    pub(crate) fn new(keys: &SaKeys) -> Self {
+    pub(super) fn new(keys: &SaKeys) -> Self {
         let limit = keys.byte_limit.unwrap_or(u64::MAX);
         Self { expires: keys.expires, report_step: limit / REPORTS_PER_KEY, left_at_report: limit }
     }
 
-    /// After a suspend, a packet may reach this thread before the control plane has run.
+    /// After a suspend, a packet may reach the tunnel before the endpoint has run its timers.
     #[inline]
     pub(super) fn is_expired(&self, now: Instant) -> bool {
         self.expires.is_some_and(|at| at <= now)

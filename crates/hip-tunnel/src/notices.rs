@@ -1,0 +1,40 @@
+//! What a tunnel has to tell the endpoint.
+
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+
+use hip_wire::{Hint, Hit};
+
+use crate::Report;
+
+const MAX_NOTICES: usize = 1024;
+
+/// A message from the tunnel to the endpoint.
+#[derive(Debug)]
+pub enum Notice {
+    /// Packets wait for this peer. Call [`connect_on_demand`](hip_wire::Endpoint::connect_on_demand),
+    /// and [`Tunnel::reject`](crate::Tunnel::reject) if that fails.
+    Demand(Hit),
+    /// The traffic since the last such notice.
+    Traffic(Vec<Report>),
+    /// For [`handle_hint`](hip_wire::Endpoint::handle_hint).
+    Hint(Hit, Hint),
+}
+
+#[derive(Default)]
+pub(crate) struct Notices(VecDeque<Notice>);
+
+impl Notices {
+    /// Returns whether there was room.
+    pub(crate) fn push(&mut self, notice: Notice) -> bool {
+        (self.0.len() < MAX_NOTICES).then(|| self.0.push_back(notice)).is_some()
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Notice> {
+        self.0.pop_front()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

@@ -1,0 +1,132 @@
+//! Where a thread's tunnel writes: the sockets, the TUN device and the other threads.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+
+use hip_tunnel::{Counters, Drops, Egress, Handoff, Output, SocketMatch};
+use hip_wire::{Hint, Path, Transmit};
+use tokio::sync::mpsc::Sender;
+
+use super::message::Notice;
+use super::pool::WorkerPool;
+use super::send_queue::SendQueue;
+use super::sockets::{Kind, RelaySockets, Sockets};
+use super::tun::Tun;
+use crate::kernel::socket_table::SocketTable;
+
+pub(super) struct KernelOutput {
+    sockets: Sockets,
+    send_queue: SendQueue,
+    tun: Option<Tun>,
+    socket_table: Option<SocketTable>,
+    pool: WorkerPool,
+    notices: Sender<Notice>,
+    drops: Drops,
+    /// Why the TUN device last refused a packet.
+    tun_error: Option<io::Error>,
+}
+
+impl KernelOutput {
+    pub(super) fn new(
+        sockets: Sockets,
+        tun: Option<Tun>,
+        pool: WorkerPool,
+        notices: Sender<Notice>,
+    ) -> Self {
+        let (send_queue, drops) = (SendQueue::new(), Drops::default());
+        Self { sockets, send_queue, tun, socket_table: None, pool, notices, drops, tun_error: None }
+    }
+
+    pub(super) fn sockets(&self) -> &Sockets {
+        &self.sockets
+    }
+
+    pub(super) fn add_relay(&mut self, sockets: RelaySockets) {
+        self.sockets.add_relay(sockets);
+    }
+
+    pub(super) fn tun(&self) -> Option<&Tun> {
+        self.tun.as_ref()
+    }
+
+    /// Reads a frame from the TUN device, if one is waiting.
+    pub(super) fn read_tun<'a>(&mut self, buffer: &'a mut [u8]) -> io::Result<Option<&'a [u8]>> {
+        match self.tun.as_ref().map(|tun| tun.read(buffer)).transpose() {
+            Err(error) if error.raw_os_error() == Some(libc::EBADFD) => {
+                Err(io::Error::other("its interface was deleted"))
+            }
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            Err(_) => {
+                self.drops.count("malformed");
+                Ok(Some(&[]))
+            }
+            frame => frame,
+        }
+    }
+
+    pub(super) fn take_tun_error(&mut self) -> Option<io::Error> {
+        self.tun_error.take()
+    }
+
+    /// Without a socket table, only the answers to IPv4 packets arrive as IPv4.
+    pub(super) fn open_socket_table(&mut self, interface: u32) {
+        self.socket_table = self.socket_table.take().or_else(|| SocketTable::open(interface).ok());
+    }
+
+    pub(super) fn flush(&mut self) {
+        self.send_queue.flush(&mut self.sockets, &mut self.drops);
+    }
+
+    pub(super) fn add_counters(&self, counters: &mut Counters) {
+        counters.outbound_drops += self.drops.clone();
+        counters.udp_offload = self.sockets.has_gso();
+    }
+}
+
+impl Output for KernelOutput {
+    fn send_control(&mut self, transmit: Transmit, interface: u32) {
+        self.flush();
+        let peer = transmit.peer;
+        let Err(error) = self.sockets.send_control(&transmit, interface) else { return };
+        tracing::debug!(%peer, "cannot send a HIP packet: {error}");
+        self.drops.count("send_failed");
+        if error.kind() != ErrorKind::WouldBlock && transmit.may_fragment {
+            let is_prohibited = error.raw_os_error() == Some(libc::EPERM);
+            let hint = if is_prohibited { Hint::Prohibited } else { Hint::NoRoute };
+            self.notices.try_send(Notice::Hint(peer, hint)).ok();
+        }
+    }
+
+    #[inline]
+    fn send_esp(
+        &mut self,
+        egress: Egress,
+        traffic_class: u8,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result<(), hip_esp::Error>,
+    ) -> Result<(), hip_esp::Error> {
+        if !self.send_queue.has_room(len) {
+            self.flush();
+        }
+        self.send_queue.push(egress, traffic_class, len, self.sockets.has_gso(), write)
+    }
+
+    fn deliver(&mut self, parts: &[&[u8]]) -> bool {
+        let Some(tun) = &self.tun else { return true };
+        tun.write(parts).map_err(|error| self.tun_error = Some(error)).is_ok()
+    }
+
+    fn send_icmp(&mut self, path: Path, message: &[u8]) {
+        self.sockets.send_one(Kind::Icmp, path.into(), message).ok();
+    }
+
+    fn hand_off(&mut self, shard: usize, handoff: Handoff) -> bool {
+        self.pool.hand_off(shard, handoff)
+    }
+
+    fn find_socket(&mut self, protocol: u8, local: SocketAddr, remote: SocketAddr) -> SocketMatch {
+        self.socket_table
+            .as_mut()
+            .map_or(SocketMatch::None, |table| table.find(protocol, local, remote))
+    }
+}

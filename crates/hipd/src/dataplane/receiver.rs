@@ -1,0 +1,104 @@
+//! Reads a socket in batches, and sorts the datagrams into HIP, ESP and ICMP.
+
+use std::ops::Range;
+
+use hip_syscalls::{Incoming, MAX_BATCH};
+use hip_tunnel::{Arrival, Drops, Tunnel};
+use hip_wire::codec::packet;
+use hip_wire::{Instant, Path, Transport, UdpPayload};
+use tokio::sync::mpsc::Sender;
+
+use super::message::ControlPacket;
+use super::output::KernelOutput;
+use super::sockets::Kind;
+
+/// The kernel may coalesce UDP datagrams up to 64 KiB.
+const UDP_SLOT_LEN: usize = 65_536 + 64;
+const UDP_SLOTS: usize = 32;
+/// Holds a jumbo frame.
+const RAW_SLOT_LEN: usize = 9_280;
+
+pub(super) struct SocketReader {
+    buffer: Vec<u8>,
+    messages: Vec<Incoming>,
+    control_packets: Sender<ControlPacket>,
+    drops: Drops,
+}
+
+impl SocketReader {
+    pub(super) fn new(control_packets: Sender<ControlPacket>) -> Self {
+        let (buffer, messages) = (vec![0; UDP_SLOTS * UDP_SLOT_LEN], Vec::with_capacity(MAX_BATCH));
+        Self { buffer, messages, control_packets, drops: Drops::default() }
+    }
+
+    pub(super) fn drops(&self) -> Drops {
+        self.drops.clone()
+    }
+
+    /// Reads one batch. Returns how many packets it had, and whether it filled the buffer.
+    pub(super) fn read(
+        &mut self,
+        now: Instant,
+        index: usize,
+        tunnel: &mut Tunnel,
+        out: &mut KernelOutput,
+    ) -> Option<(usize, bool)> {
+        let socket = &out.sockets().all()[index];
+        let (kind, relay_port) = (socket.kind(), socket.relay_port());
+        let (transport, slot_len) = if kind == Kind::Udp {
+            (Transport::Udp, UDP_SLOT_LEN)
+        } else {
+            (Transport::Raw, RAW_SLOT_LEN)
+        };
+        hip_syscalls::receive_batch(socket, &mut self.buffer, slot_len, &mut self.messages).ok()?;
+        let is_full = self.messages.len() == (self.buffer.len() / slot_len).min(MAX_BATCH);
+        let path_of = |message: &Incoming| {
+            let mut path = Path::new(transport, message.destination, message.source);
+            path.relay_port = relay_port;
+            path
+        };
+        if kind == Kind::Icmp {
+            for message in &self.messages {
+                let range = payload(kind, message, &self.buffer);
+                tunnel.receive_icmp(now, path_of(message), &self.buffer[range], out);
+            }
+            return Some((self.messages.len(), is_full));
+        }
+
+        let (mut batch, mut packets) = (tunnel.batch(now, &mut self.buffer, out), 0);
+        for message in &self.messages {
+            let arrival = Arrival { path: path_of(message), traffic_class: message.traffic_class };
+            let Range { mut start, end } = payload(kind, message, batch.buffer());
+            if start == end {
+                self.drops.count("malformed");
+            }
+            while start < end {
+                let range = start..end.min(start + message.segment_len);
+                (start, packets) = (range.end, packets + 1);
+                let bytes = &batch.buffer()[range.clone()];
+                match (kind, UdpPayload::classify(bytes)) {
+                    (Kind::Esp, _) | (Kind::Udp, UdpPayload::Esp) => batch.receive(&arrival, range),
+                    (Kind::Hip, _) | (Kind::Udp, UdpPayload::Control) => {
+                        let payload = bytes[..bytes.len().min(4 + packet::MAX_LEN)].to_vec();
+                        if self
+                            .control_packets
+                            .try_send(ControlPacket { path: arrival.path, payload })
+                            .is_err()
+                        {
+                            self.drops.count("busy");
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Some((packets, is_full))
+    }
+}
+
+/// Where a message's payload lies. Only raw IPv4 sockets pass the IP header on.
+fn payload(kind: Kind, message: &Incoming, buffer: &[u8]) -> Range<usize> {
+    let has_header = kind != Kind::Udp && message.source.is_ipv4();
+    let header_len = if has_header { usize::from(buffer[message.start] & 0x0f) * 4 } else { 0 };
+    message.start + header_len.min(message.len)..message.start + message.len
+}
