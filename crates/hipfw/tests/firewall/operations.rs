@@ -9,6 +9,10 @@ use crate::hotspot::{entry, expect_drops, is_admitted, running, wait_for_refusal
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn it_fails_closed_and_after_a_restart_admits_its_clients_on_their_probe() {
     let (mut hotspot, mut alice) = running(1, "idle_timeout = '3s'");
+    // By default, subscribers may open no port of the gateway.
+    hotspot
+        .gateway
+        .start(&format!("allow = ['tcp', 'icmp']\n[policy]\n{}", hotspot.list_in_file()));
     alice.start(&hotspot.gateway.as_peer(&GATEWAY[..1]));
     let transfer = Transfer::start(&alice, &hotspot.gateway);
     transfer.advance();
