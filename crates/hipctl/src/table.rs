@@ -33,3 +33,12 @@ pub(crate) fn seconds(count: u64) -> String {
         _ => format!("{} days", count / 86_400),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_binary_units_and_one_decimal() {
+        let shown = [0, 1023, 1024, 1536 << 10, 1 << 30, 5 << 40].map(super::bytes);
+        assert_eq!(shown, ["0 B", "1023 B", "1.0 KiB", "1.5 MiB", "1.0 GiB", "5.0 TiB"]);
+    }
+}

@@ -75,3 +75,14 @@ fn an_error_names_the_line_and_shows_no_secret() {
         assert!(!(outcome.stdout + &outcome.stderr).contains("c7e7"));
     }
 }
+
+#[test]
+fn a_log_saved_as_utf_16_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let text = format!("\u{feff}{}", log());
+    let bytes: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    std::fs::write(folder.path().join("utf-16"), bytes).unwrap();
+    let outcome =
+        Sample::vector(REKEY).with_keylog(None).run_in(&folder, &["--json", "--keylog", "utf-16"]);
+    crate::Report::from(outcome).assert_all_passed();
+}
