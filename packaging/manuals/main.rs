@@ -7,6 +7,7 @@
 
 #[path = "../../crates/hipctl/src/arguments.rs"]
 mod hipctl;
+#[allow(unreachable_pub)]
 #[path = "../../crates/hipd/src/arguments.rs"]
 mod hipd;
 #[path = "../../crates/hipfw/src/arguments.rs"]

@@ -53,7 +53,7 @@ impl From<String> for Refusal {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Host {
     pub hit: String,
     /// For peers of version 1.

@@ -10,6 +10,7 @@ use crate::protocol::{self, Event, MAX_REQUEST_LEN, Metric, Refusal, Request, Re
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{getegid, geteuid};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::broadcast::error::RecvError;
@@ -28,6 +29,15 @@ pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Call {
     pub request: Request,
     pub reply: Reply,
+}
+
+impl Call {
+    /// For a client in the daemon's own process. The future gives the answer.
+    pub fn new<T: DeserializeOwned>(request: Request) -> (Self, impl Future<Output = Result<T>>) {
+        let (sender, answer) = oneshot::channel::<String>();
+        let answer = async { Ok(serde_json::from_str::<Response<T>>(&answer.await?)??) };
+        (Self { request, reply: Reply { sender, is_for_scraper: false } }, answer)
+    }
 }
 
 /// Takes the answer as a line of JSON, or for a scraper the metrics as Prometheus's text.

@@ -78,6 +78,10 @@ impl Settings {
         })
     }
 
+    pub fn interface(&self) -> &str {
+        &self.interface
+    }
+
     pub fn set_assigned_aliases(&mut self, mut assigned: Vec<Ipv4Addr>) {
         assigned.sort_unstable();
         if let Some(aliases) = &mut self.aliases {

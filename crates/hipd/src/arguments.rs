@@ -13,7 +13,7 @@ use tracing::Level;
 /// closes each association and exits. hipctl adds peers and shows what goes on.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
-pub(crate) struct Arguments {
+pub struct Arguments {
     /// The config file. If the default one is absent, the defaults apply
     #[arg(long, value_name = "FILE", default_value = DEFAULT_PATH)]
     pub(crate) config: PathBuf,

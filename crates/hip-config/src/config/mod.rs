@@ -10,6 +10,7 @@ mod firewall;
 mod gateway;
 mod parse;
 mod peers;
+mod restart;
 mod section;
 mod subscribers;
 mod table_file;
@@ -176,6 +177,11 @@ impl Config {
     /// The control socket that a file names, even if the rest of it has mistakes.
     pub fn socket_named_in(path: &Path) -> Option<PathBuf> {
         section::file_path(&section::top_value(&read_text(path).ok()?, "socket")?, path).ok()
+    }
+
+    /// The networks from which this host gives leases, if it is a gateway.
+    pub fn pool(&self) -> &[IpNet] {
+        self.gateway.as_ref().map_or(&[], |gateway| &gateway.pool)
     }
 
     pub fn check_own_hit(&self, own: Hit) -> Result<()> {

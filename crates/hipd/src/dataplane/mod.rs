@@ -19,11 +19,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub(crate) use hip_tunnel::{
-    AliasTable, Counters, Drops, Policy, PrefixMap, Rejection, Report, RouteChange, RuleSet, Rules,
-    Traffic, Zone,
+use hip_tunnel::{
+    AliasTable, Coalescing, Options, OwnHits, Policy, Rejection, RouteChange, Shard, Tunnel,
 };
-use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
 use hip_wire::{Event, Hit};
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 

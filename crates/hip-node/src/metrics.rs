@@ -1,0 +1,113 @@
+//! The counters.
+
+use hip_control::clock;
+use hip_control::metrics::{metric, sample};
+use hip_control::protocol::Sample;
+use hip_control::server::Reply;
+use hip_tunnel::{Counters, Drops};
+use hip_wire::Hit;
+
+use crate::peers::Statistics;
+use crate::status::View;
+
+fn directions(sent: u64, received: u64) -> [Sample; 2] {
+    [sample([("direction", "tx")], sent), sample([("direction", "rx")], received)]
+}
+
+pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
+    let (View { peers, endpoint, .. }, totals) = (view, view.reporter.totals());
+    let drops = [
+        ("control", &totals.control_drops),
+        ("inbound", &counters.inbound_drops),
+        ("outbound", &counters.outbound_drops),
+    ];
+    let drops = drops.into_iter().flat_map(|(layer, Drops(counts))| {
+        counts
+            .iter()
+            .map(move |(reason, &count)| sample([("layer", layer), ("reason", reason)], count))
+    });
+    let hits = peers.hits();
+    let is_up = |hit: Hit| endpoint.status(hit).is_some();
+    // Guests come and go, and would each leave a series behind.
+    let named: Vec<(&str, Hit, &Statistics)> = hits
+        .iter()
+        .filter_map(|&hit| Some((peers.name(hit)?, hit, peers.statistics(hit)?)))
+        .collect();
+    let peer_bytes = named.iter().flat_map(|&(name, _, record)| {
+        [("tx", record.sent), ("rx", record.received)].map(|(direction, traffic)| {
+            sample([("peer", name), ("direction", direction)], traffic.bytes)
+        })
+    });
+    let offloads = [("tun", counters.tun_offload), ("udp", counters.udp_offload)];
+    let exchanges = [("established", totals.established), ("failed", totals.failed)];
+    let own = [
+        metric(
+            "hipd_associations",
+            "Associations on which data can flow.",
+            [sample([], hits.iter().filter(|&&hit| is_up(hit)).count() as u64)],
+        ),
+        metric(
+            "hipd_exchanges_total",
+            "Base exchanges by their result.",
+            exchanges.map(|(result, count)| sample([("result", result)], count)),
+        ),
+        metric(
+            "hipd_puzzle_difficulty",
+            "The K that a stranger is asked for.",
+            [sample([], endpoint.puzzle_difficulty(clock::now()).into())],
+        ),
+        metric("hipd_rekeys_total", "Completed rekeys.", [sample([], totals.rekeyed)]),
+        metric("hipd_moves_total", "Completed changes of path.", [sample([], totals.moved)]),
+        metric(
+            "hipd_data_packets_total",
+            "Applications' packets.",
+            directions(totals.sent.packets, totals.received.packets),
+        ),
+        metric(
+            "hipd_data_bytes_total",
+            "Applications' bytes, with their IP headers.",
+            directions(totals.sent.bytes, totals.received.bytes),
+        ),
+        metric(
+            "hipd_control_packets_total",
+            "HIP packets.",
+            directions(totals.control_sent, totals.control_received),
+        ),
+        metric("hipd_dropped_packets_total", "Dropped packets by layer and reason.", drops),
+        metric(
+            "hipd_offload",
+            "Whether an offload is in use.",
+            offloads.map(|(kind, on)| sample([("kind", kind)], on.into())),
+        ),
+        metric(
+            "hipd_peer_up",
+            "Whether data can flow to a peer.",
+            named.iter().map(|&(name, hit, _)| sample([("peer", name)], is_up(hit).into())),
+        ),
+        metric(
+            "hipd_registered",
+            "Whether we are registered with a server.",
+            named.iter().filter_map(|&(name, hit, _)| {
+                Some(sample([("peer", name)], endpoint.registration(hit)?.expires.is_some().into()))
+            }),
+        ),
+        metric(
+            "hipd_clients",
+            "Hosts that are registered with us.",
+            [sample([], endpoint.client_count() as u64)],
+        ),
+        metric(
+            "hipd_relayed_packets_total",
+            "ESP packets forwarded for clients.",
+            [sample([], counters.relayed.packets)],
+        ),
+        metric(
+            "hipd_relayed_bytes_total",
+            "Their bytes, without outer headers.",
+            [sample([], counters.relayed.bytes)],
+        ),
+        metric("hipd_peer_bytes_total", "Applications' bytes for each peer.", peer_bytes),
+    ];
+    let of_list = view.subscribers.feed().into_iter().flat_map(|feed| feed.metrics("hipd"));
+    reply.send_metrics(own.into_iter().chain(of_list).collect());
+}

@@ -1,0 +1,118 @@
+//! What a node knows of each host beyond the protocol: its name, its counts and its last error.
+
+use std::collections::{BTreeMap, HashMap};
+
+use hip_config::Peer;
+use hip_control::protocol::Reloaded;
+use hip_tunnel::Traffic;
+use hip_wire::Hit;
+
+#[derive(Default)]
+pub(crate) struct Peers {
+    records: HashMap<Hit, Record>,
+    by_name: BTreeMap<String, Hit>,
+}
+
+#[derive(Default)]
+struct Record {
+    /// `None` for a guest: a host without a `[[peer]]` table, kept while it is connected.
+    config: Option<Peer>,
+    statistics: Statistics,
+}
+
+#[derive(Default)]
+pub(crate) struct Statistics {
+    pub(crate) sent: Traffic,
+    pub(crate) received: Traffic,
+    pub(crate) last_error: Option<String>,
+}
+
+impl Peers {
+    pub(crate) fn config(&self, hit: Hit) -> Option<&Peer> {
+        self.records.get(&hit)?.config.as_ref()
+    }
+
+    pub(crate) fn statistics(&self, hit: Hit) -> Option<&Statistics> {
+        self.records.get(&hit).map(|record| &record.statistics)
+    }
+
+    pub(crate) fn statistics_mut(&mut self, hit: Hit) -> Option<&mut Statistics> {
+        self.records.get_mut(&hit).map(|record| &mut record.statistics)
+    }
+
+    /// Makes a guest's record for a host that has none.
+    pub(crate) fn set_last_error(&mut self, hit: Hit, error: Option<String>) {
+        self.records.entry(hit).or_default().statistics.last_error = error;
+    }
+
+    pub(crate) fn name(&self, hit: Hit) -> Option<&str> {
+        self.config(hit).map(|peer| peer.name.as_str())
+    }
+
+    /// What to call a host in messages.
+    pub(crate) fn label(&self, hit: Hit) -> String {
+        self.name(hit).map_or_else(|| hit.to_string(), str::to_owned)
+    }
+
+    /// The peers by name, and then the guests.
+    pub(crate) fn hits(&self) -> Vec<Hit> {
+        let guests = self.records.iter().filter(|(_, record)| record.config.is_none());
+        let mut guests: Vec<Hit> = guests.map(|(&hit, _)| hit).collect();
+        guests.sort_unstable();
+        self.by_name.values().copied().chain(guests).collect()
+    }
+
+    pub(crate) fn named(&self) -> impl Iterator<Item = (Hit, &Peer)> {
+        self.by_name.values().filter_map(|&hit| Some((hit, self.config(hit)?)))
+    }
+
+    pub(crate) fn named_hits(&self) -> Vec<Hit> {
+        self.by_name.values().copied().collect()
+    }
+
+    pub(crate) fn hit_of(&self, name: &str) -> Option<Hit> {
+        self.by_name.get(name).copied()
+    }
+
+    pub(crate) fn find(&self, name_or_hit: &str) -> Result<Hit, String> {
+        let hit = hip_config::parse_peer_hit(name_or_hit).ok();
+        let named = || self.hit_of(&name_or_hit.trim().to_ascii_lowercase());
+        let found = hit.filter(|hit| self.records.contains_key(hit)).or_else(named);
+        found.ok_or_else(|| hip_config::unknown_peer(name_or_hit))
+    }
+
+    pub(crate) fn configure(&mut self, hit: Hit, peer: Peer) {
+        self.release_name(hit);
+        self.by_name.insert(peer.name.clone(), hit);
+        self.records.entry(hit).or_default().config = Some(peer);
+    }
+
+    pub(crate) fn remove(&mut self, hit: Hit) {
+        self.release_name(hit);
+        self.records.remove(&hit);
+    }
+
+    pub(crate) fn remove_if_guest(&mut self, hit: Hit) {
+        if self.config(hit).is_none() {
+            self.records.remove(&hit);
+        }
+    }
+
+    /// In a reload that swaps names, another peer may have taken this one already.
+    fn release_name(&mut self, hit: Hit) {
+        let name = self.name(hit).filter(|&name| self.hit_of(name) == Some(hit));
+        if let Some(name) = name.map(str::to_owned) {
+            self.by_name.remove(&name);
+        }
+    }
+}
+
+/// Enters a peer in the report of a reload. Returns whether it is new or changed.
+pub(crate) fn note_change(report: &mut Reloaded, old: Option<&Peer>, new: &Peer) -> bool {
+    match old {
+        Some(old) if old == new => return false,
+        Some(_) => report.changed.push(new.name.clone()),
+        None => report.added.push(new.name.clone()),
+    }
+    true
+}

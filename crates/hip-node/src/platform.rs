@@ -1,0 +1,142 @@
+//! What a node needs of the system that it runs on.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr};
+
+use anyhow::Result;
+use hip_config::{AliasRange, Config};
+use hip_control::protocol::Host;
+use hip_tunnel::{AliasTable, Counters, Policy, Rejection, Report, RouteChange};
+use hip_wire::{Event, Hint, Hit, InnerAddresses, Instant, Path};
+use ipnet::IpNet;
+use socket2::Socket;
+
+/// The network underneath: the host's addresses, its sockets, and the tunnel that runs on them.
+///
+/// The tunnel is here and not in the node, so that data packets never wait for a handshake.
+pub trait Network {
+    /// The host's addresses and routes at one moment.
+    type Snapshot: hip_wire::Network + 'static;
+    /// What a reload has opened, and what is not in use yet.
+    type Prepared;
+
+    /// Reads the host's addresses and routes.
+    fn scan(&mut self, config: &Config) -> io::Result<Self::Snapshot>;
+
+    /// Waits for an input, or for the deadline. It loses nothing if it is cancelled.
+    fn receive(&mut self, deadline: Option<Instant>) -> impl Future<Output = Option<Input>>;
+
+    /// A HIP packet that has arrived already.
+    fn try_receive(&mut self) -> Option<Datagram>;
+
+    /// Gives the tunnel an event of the endpoint. `is_stranger` tells that a packet is for a host with
+    /// which there is no association.
+    fn handle_event(&mut self, event: Event, is_stranger: bool);
+
+    /// Gives the tunnel a change, in order with the events.
+    fn change(&mut self, change: TunnelChange);
+
+    /// Lets the tunnel act on what it has been given.
+    fn flush(&mut self);
+
+    /// Returns once the tunnel has done so, with its counters and the inputs that were still to come.
+    fn sync(&mut self) -> impl Future<Output = (Counters, Vec<Input>)>;
+
+    /// Opens what a new config needs, and enters the relay's ports in it.
+    fn prepare(&mut self, config: &mut Config) -> Result<Self::Prepared>;
+
+    /// Starts to use what [`Network::prepare`] has opened.
+    fn commit(&mut self, prepared: Self::Prepared);
+
+    /// Fills in its part of the status.
+    fn describe(&self, host: &mut Host);
+
+    /// Makes a socket's packets go round the tunnel, whatever is routed to peers.
+    fn bypass_tunnel(socket: &Socket) -> io::Result<()>;
+}
+
+/// The device above, with the addresses and routes that lead applications' packets into it.
+pub trait Device {
+    /// Takes a new config. After an error, nothing has changed.
+    fn reconfigure(&mut self, config: &Config, assigned: Assigned<'_>) -> Result<()>;
+
+    /// Puts right whatever differs. Returns whether it could; if not, it is called again later.
+    fn reconcile(&mut self, assigned: Assigned<'_>) -> bool;
+
+    /// Returns when it needs [`Device::reconcile`]. It loses nothing if it is cancelled.
+    fn changed(&mut self) -> impl Future<Output = ()>;
+
+    /// What it found when it was last configured or reconciled.
+    fn networks(&self) -> &HostNetworks;
+
+    /// Ends the forwarded connections that have such an address at either end.
+    fn forget_connections(&mut self, is_lost: &dyn Fn(IpAddr) -> bool);
+
+    /// Fills in its part of the status.
+    fn describe(&self, host: &mut Host);
+}
+
+/// What happens in a [`Network`].
+pub enum Input {
+    /// A HIP packet has arrived.
+    Datagram(Datagram),
+    /// Packets wait for an association with this peer.
+    Demand(Hit),
+    /// The tunnel has carried traffic.
+    Traffic(Vec<Report>),
+    /// A packet for this peer could not be delivered.
+    Hint(Hit, Hint),
+    /// The host's addresses or routes have changed.
+    Changed,
+    /// The host has woken from a suspend.
+    Resumed,
+    /// The network cannot go on.
+    Failed(anyhow::Error),
+}
+
+/// A HIP packet.
+pub struct Datagram {
+    /// How it came.
+    pub path: Path,
+    /// As [`hip_wire::Endpoint::handle_datagram`] takes it.
+    pub payload: Vec<u8>,
+}
+
+/// What a node tells its tunnel, beside the endpoint's events.
+pub enum TunnelChange {
+    /// An ordinary network lies behind another peer now.
+    Route(RouteChange),
+    /// The `allow` rules.
+    Policy(Policy),
+    /// The IPv4 aliases, unless they are off.
+    Aliases(Option<AliasTable>),
+    /// Turns down the packets that wait for this peer.
+    Reject(Hit, Rejection),
+    /// Tells the sender of an I1 that we have another HIT.
+    ReportWrongHit(Datagram),
+}
+
+/// The addresses that do not follow from the config alone.
+#[derive(Clone, Copy)]
+pub struct Assigned<'a> {
+    /// Those that peers have, or have had.
+    pub aliases: &'a [Ipv4Addr],
+    /// What each peer has leased to us.
+    pub leases: &'a HashMap<Hit, InnerAddresses>,
+}
+
+/// The host's own place among the ordinary addresses.
+#[derive(Clone, Default)]
+pub struct HostNetworks {
+    /// `None` also while a real network has their range.
+    pub aliases: Option<AliasRange>,
+    /// The networks and addresses within peers' routes that are on our side. No peer speaks for them.
+    pub excluded: Vec<IpNet>,
+    /// The networks on our side of the Internet, beside the private ranges as a whole.
+    pub lans: Vec<IpNet>,
+    /// All addresses of this host.
+    pub own: Vec<IpAddr>,
+    /// Those of them that are outside the tunnel.
+    pub outer: Vec<IpAddr>,
+}

@@ -1,0 +1,101 @@
+//! Where each ordinary address lies, and the leases that we have taken to reach it.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use hip_config::{AliasRange, Config, PRIVATE_NETWORKS, is_internet_route, is_ordinary};
+use hip_tunnel::{PrefixMap, RouteChange, Zone};
+use hip_wire::{Hit, InnerAddresses};
+use ipnet::IpNet;
+
+use crate::peers::Peers;
+use crate::platform::HostNetworks;
+
+#[derive(Default)]
+pub(crate) struct Routes {
+    leases: HashMap<Hit, InnerAddresses>,
+    /// What the tunnel has, beside the leases that we give as a gateway.
+    owners: HashMap<IpNet, Hit>,
+    aliases: Option<IpNet>,
+    zones: Arc<PrefixMap<Zone>>,
+}
+
+impl Routes {
+    pub(crate) fn leases(&self) -> &HashMap<Hit, InnerAddresses> {
+        &self.leases
+    }
+
+    pub(crate) fn lease_from(&self, peer: Hit) -> InnerAddresses {
+        self.leases.get(&peer).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn zones(&self) -> Arc<PrefixMap<Zone>> {
+        self.zones.clone()
+    }
+
+    /// Keeps the usable addresses of a grant. Returns them if they differ from those that we had.
+    pub(crate) fn take_lease(
+        &mut self,
+        peer: Hit,
+        granted: InnerAddresses,
+        config: &Config,
+        host: &HostNetworks,
+    ) -> Option<InnerAddresses> {
+        // Plain packets for a lease are dropped, so the host's own outer address would cut it off.
+        let is_usable = |address: &IpAddr| {
+            is_ordinary(*address)
+                && !config.pool().iter().chain(&self.aliases).any(|own| own.contains(address))
+                && !host.outer.contains(address)
+        };
+        let lease: InnerAddresses = granted.iter().filter(is_usable).collect();
+        (self.leases.insert(peer, lease) != Some(lease)).then_some(lease)
+    }
+
+    /// Returns whether the zones have changed, and the changes for the tunnel's routes.
+    pub(crate) fn update(
+        &mut self,
+        config: &Config,
+        peers: &Peers,
+        host: &HostNetworks,
+    ) -> (bool, Vec<RouteChange>) {
+        self.leases.retain(|&peer, _| peers.config(peer).is_some_and(|peer| peer.takes_lease));
+        let pool = config.pool().iter().map(|&network| (network, Hit::NULL));
+        let routed =
+            peers.named().flat_map(|(hit, peer)| peer.routes.iter().map(move |&to| (to, hit)));
+        let routes: Vec<(IpNet, Hit)> = pool.chain(routed).collect();
+        let zones = zones(&routes, host);
+        let has_new_zones = zones != *self.zones;
+        if has_new_zones {
+            self.zones = zones.into();
+        }
+
+        let excluded = host.excluded.iter().map(|&network| (network, Hit::NULL));
+        let old = std::mem::replace(&mut self.owners, excluded.chain(routes).collect());
+        let gone = old.keys().filter(|network| !self.owners.contains_key(network));
+        let new = self.owners.iter().filter(|(network, peer)| old.get(network) != Some(peer));
+        let mut changes: Vec<_> = gone.map(|&network| RouteChange::Remove(network)).collect();
+        changes.extend(new.map(|(&network, &peer)| RouteChange::Set(network, peer)));
+        let aliases = host.aliases.map(AliasRange::as_network);
+        if std::mem::replace(&mut self.aliases, aliases) != aliases {
+            changes.push(RouteChange::Aliases(aliases));
+        }
+        (has_new_zones, changes)
+    }
+}
+
+/// Later entries replace earlier ones for the same network.
+fn zones(routes: &[(IpNet, Hit)], host: &HostNetworks) -> PrefixMap<Zone> {
+    let mut zones = PrefixMap::default();
+    if routes.is_empty() {
+        return zones;
+    }
+    for &network in PRIVATE_NETWORKS.iter().chain(&host.lans) {
+        zones.set(network, Some(Zone::Lan));
+    }
+    for &(network, peer) in routes.iter().filter(|&&(network, _)| !is_internet_route(network)) {
+        zones.set(network, Some(if peer == Hit::NULL { Zone::Pool } else { Zone::Routed }));
+    }
+    host.own.iter().for_each(|&address| zones.set(address.into(), Some(Zone::Host)));
+    zones
+}

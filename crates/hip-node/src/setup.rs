@@ -1,0 +1,70 @@
+//! What a node reads from its files before it starts.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use hip_config::leases::LeaseFile;
+use hip_config::state::State;
+use hip_config::{Config, identity};
+use hip_control::protocol::PublicKey;
+use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
+use hip_tunnel::OwnHits;
+use hip_wire::Endpoint;
+use hip_wire::crypto::Signer;
+use tracing::info;
+
+use crate::{aliases, compat, names};
+
+/// A node's identity and stored state. Loading them starts no thread and changes nothing on the host,
+/// so it can come before a daemon sets up its device and gives up its privileges.
+pub struct Setup {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) own: OwnHits,
+    pub(crate) public_key: PublicKey,
+    pub(crate) state: State,
+    pub(crate) leases: Option<LeaseFile>,
+}
+
+impl Setup {
+    /// Makes the identity if there is none.
+    pub fn load(config: &Config) -> Result<Self> {
+        names::ensure_supported(config)?;
+        compat::ensure_supported(config, config)?;
+        let identity = load_or_make_identity(&config.identity)?;
+        let (hit, public) = (identity.hit(), identity.identity());
+        let public_key = PublicKey { algorithm: public.algorithm.0, key: public.key.clone() };
+        let state = State::load(config)?;
+        let mut endpoint = Endpoint::new(
+            config.protocol.clone(),
+            DefaultProvider,
+            identity,
+            SystemRandom::new()?,
+        )?;
+        let add_v1 = |path| compat::add_identity(&mut endpoint, path);
+        let own = OwnHits { hit, v1: config.identity_v1.as_deref().map(add_v1).transpose()? };
+        own.all().try_for_each(|hit| config.check_own_hit(hit))?;
+        let leases = config.gateway.as_ref().map(|_| LeaseFile::load(config)).transpose()?;
+        Ok(Self { endpoint, own, public_key, state, leases })
+    }
+
+    /// This host's HITs.
+    pub fn own(&self) -> OwnHits {
+        self.own
+    }
+
+    /// The aliases that peers had when the node last ran.
+    pub fn aliases(&self, config: &Config) -> Vec<Ipv4Addr> {
+        aliases::stored(config, &self.state)
+    }
+}
+
+fn load_or_make_identity(path: &Path) -> Result<Identity> {
+    if let Some(identity) = identity::load_private(path)? {
+        return Ok(identity);
+    }
+    let identity = identity::create(path, KeyAlgorithm::default())
+        .context("hipd needs root, or `identity` in its config file")?;
+    info!("made the identity {}; keep it, since the HIT depends on it", path.display());
+    Ok(identity)
+}

@@ -1,0 +1,132 @@
+//! The answers to `hipctl id` and `hipctl status`.
+
+use hip_config::{Config, transport_name};
+use hip_control::clock;
+use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
+use hip_feed::ListFeed;
+use hip_tunnel::{Counters, OwnHits};
+use hip_wire::{AssociationStatus, Endpoint, Hit, Path, PathReason};
+
+use crate::aliases::Aliases;
+use crate::describe;
+use crate::gateway::Gateway;
+use crate::names::{Lookups, Pins};
+use crate::peers::Peers;
+use crate::platform::{Device, Network};
+use crate::reporter::Reporter;
+use crate::routes::Routes;
+use crate::store::Store;
+use crate::subscribers::Subscribers;
+
+/// A node's parts, for reading.
+pub(crate) struct View<'a> {
+    pub(crate) config: &'a Config,
+    pub(crate) endpoint: &'a Endpoint,
+    pub(crate) own: OwnHits,
+    pub(crate) peers: &'a Peers,
+    pub(crate) lookups: &'a Lookups,
+    pub(crate) pins: &'a Pins,
+    pub(crate) store: &'a Store,
+    pub(crate) aliases: &'a Aliases,
+    pub(crate) routes: &'a Routes,
+    pub(crate) gateway: &'a Gateway,
+    pub(crate) subscribers: &'a Subscribers,
+    pub(crate) reporter: &'a Reporter,
+}
+
+impl View<'_> {
+    pub(crate) fn host(&self, network: &impl Network, device: &Option<impl Device>) -> Host {
+        let (config, feed) = (self.config, self.subscribers.feed());
+        let mut host = Host {
+            hit: self.own.hit.to_string(),
+            hit_v1: self.own.v1.map(|hit| hit.to_string()),
+            version: env!("CARGO_PKG_VERSION").into(),
+            interface: config.interface.clone(),
+            port: config.port,
+            puzzle: self.endpoint.puzzle_difficulty(clock::now()),
+            alias: self.aliases.own(),
+            serve: config.protocol.serve.iter().map(ToString::to_string).collect(),
+            clients: self.endpoint.client_count(),
+            inner_addresses: config.gateway.iter().flat_map(|it| it.own_addresses()).collect(),
+            policy: feed.map(ListFeed::status),
+            ..Host::default()
+        };
+        network.describe(&mut host);
+        host.warnings.extend(self.reporter.warning());
+        device.iter().for_each(|device| device.describe(&mut host));
+        let of_parts = [self.aliases.warning(), self.store.problem(), self.gateway.problem()];
+        let of_records = self.peers.named().map(|(hit, _)| self.lookups.record_error(hit).cloned());
+        host.warnings.extend(of_parts.into_iter().chain(of_records).flatten());
+        host.warnings.extend(feed.into_iter().flat_map(ListFeed::warnings));
+        host
+    }
+
+    pub(crate) fn status(
+        &self,
+        network: &impl Network,
+        device: &Option<impl Device>,
+        counters: &Counters,
+    ) -> Status {
+        let status = |hit| PeerStatus {
+            relay_quota_left: counters.quotas_left.get(&hit).copied(),
+            ..self.peer(hit)
+        };
+        let peers = self.peers.hits().into_iter().map(status).chain(self.pins.status()).collect();
+        Status { host: self.host(network, device), peers, refused: self.reporter.refused_hosts() }
+    }
+
+    pub(crate) fn peer(&self, hit: Hit) -> PeerStatus {
+        let (record, association, now) =
+            (self.peers.statistics(hit), self.endpoint.status(hit), clock::now());
+        let association = association.as_ref();
+        let routes = self.peers.config(hit).into_iter().flat_map(|peer| &peer.routes);
+        PeerStatus {
+            name: self.peers.name(hit).map(str::to_owned),
+            hit: Some(hit.to_string()),
+            alias: self.aliases.of(hit),
+            compat: self.peers.config(hit).and_then(|peer| Some(peer.compat?.to_string())),
+            state: self.endpoint.state(hit).to_string(),
+            remote: association.map(|a| describe::remote(&a.path)),
+            local: association.and_then(|a| a.path.local),
+            transport: association.map(|a| transport_name(a.path.transport).into()),
+            path: association
+                .map(|a| if describe::is_relayed(a) { "relayed" } else { "direct" }.into()),
+            path_reason: association
+                .filter(|a| a.path_reason != PathReason::Unassisted)
+                .map(|a| a.path_reason.to_string()),
+            path_mtu: association.map(|a| a.path_mtu),
+            locators: association.map(locators).unwrap_or_default(),
+            esp_suite: association.map(|a| a.esp_suite.to_string()),
+            dh_group: association.map(|a| a.dh_group.to_string()),
+            inbound_spi: association.map(|a| a.inbound_spi),
+            outbound_spi: association.map(|a| a.outbound_spi),
+            age_seconds: association.map(|a| (now - a.established_at).as_secs()),
+            rekey_in_seconds: association.map(|a| (a.rekey_at - now).as_secs()),
+            tx_bytes: record.map_or(0, |record| record.sent.bytes),
+            rx_bytes: record.map_or(0, |record| record.received.bytes),
+            last_error: record.and_then(|record| record.last_error.clone()),
+            registration: self.endpoint.registration(hit).map(|registration| Registration {
+                service: registration.service.to_string(),
+                registered: registration.expires.is_some(),
+                expires_in_seconds: registration.expires.map(|at| (at - now).as_secs()),
+                refusal: registration.refusal.map(|refusal| refusal.to_string()),
+                reflexive: registration.reflexive,
+                relayed: registration.relayed,
+            }),
+            is_client: self.endpoint.is_client(hit),
+            relay_quota_left: None,
+            routes: routes.map(ToString::to_string).collect(),
+            leased_to: self.gateway.lease_of(hit).iter().collect(),
+            leased_from: self.routes.lease_from(hit).iter().collect(),
+        }
+    }
+}
+
+fn locators(association: &AssociationStatus) -> Vec<LocatorStatus> {
+    let describe = |locator: &hip_wire::LocatorStatus| LocatorStatus {
+        address: describe::remote(&Path::new(association.path.transport, None, locator.address)),
+        state: locator.state.to_string(),
+        in_use: locator.address == association.path.beyond.unwrap_or(association.path.remote),
+    };
+    association.locators.iter().map(describe).collect()
+}

@@ -1,0 +1,158 @@
+//! The kernel's addresses and routes, and the data plane's threads with their sockets.
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use hip_config::Config;
+use hip_control::protocol::{Confinement, Host};
+use hip_linux::netlink::Monitor;
+use hip_linux::timer::{Alarm, ResumeWatch};
+use hip_linux::{BYPASS_MARK, KernelNetwork};
+use hip_node::{Datagram, Input, Network, TunnelChange};
+use hip_tunnel::Counters;
+use hip_wire::{Event, Instant, Network as _, Service};
+use socket2::Socket;
+
+use crate::dataplane::{ControlPacket, DataPlane, Notice, RelaySockets};
+
+pub(crate) struct LinuxNetwork {
+    dataplane: DataPlane,
+    /// From the last scan.
+    snapshot: KernelNetwork,
+    monitor: Monitor,
+    alarm: Alarm,
+    resume_watch: ResumeWatch,
+    process: Process,
+}
+
+/// What is settled when the daemon starts.
+pub(crate) struct Process {
+    pub(crate) config_path: PathBuf,
+    pub(crate) confinement: Confinement,
+    /// The index of hip0, or zero.
+    pub(crate) interface: u32,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl LinuxNetwork {
+    /// `monitor` must be older than the daemon's first look at the network, so that no change is missed.
+    pub(crate) fn new(
+        config: &Config,
+        dataplane: DataPlane,
+        monitor: Monitor,
+        process: Process,
+    ) -> Result<Self> {
+        let snapshot =
+            KernelNetwork::read(config).context("cannot read the addresses and routes")?;
+        let (alarm, resume_watch) = (Alarm::new()?, ResumeWatch::new()?);
+        Ok(Self { dataplane, snapshot, monitor, alarm, resume_watch, process })
+    }
+}
+
+impl Network for LinuxNetwork {
+    type Snapshot = KernelNetwork;
+    type Prepared = Option<RelaySockets>;
+
+    fn scan(&mut self, config: &Config) -> io::Result<KernelNetwork> {
+        self.snapshot = KernelNetwork::read(config)?;
+        Ok(self.snapshot.clone())
+    }
+
+    async fn receive(&mut self, deadline: Option<Instant>) -> Option<Input> {
+        tokio::select! {
+            rung = self.alarm.wait_until(deadline) => rung.context("the timer failed").err().map(Input::Failed),
+            Some(packet) = self.dataplane.control_packets.recv() => Some(Input::Datagram(datagram(packet))),
+            Some(notice) = self.dataplane.notices.recv() => Some(input(notice)),
+            _ = self.monitor.changed() => Some(Input::Changed),
+            () = self.resume_watch.resumed() => Some(Input::Resumed),
+        }
+    }
+
+    fn try_receive(&mut self) -> Option<Datagram> {
+        self.dataplane.control_packets.try_recv().ok().map(datagram)
+    }
+
+    fn handle_event(&mut self, event: Event, is_stranger: bool) {
+        let path = match &event {
+            // With one uplink, a flood of I1s from strangers costs no route lookups.
+            Event::Transmit(_) if is_stranger && !self.snapshot.inventory().is_multihomed() => None,
+            Event::Transmit(transmit) => Some(transmit.path),
+            Event::PathChanged { path, .. } => *path,
+            _ => None,
+        };
+        let interface = path.map_or(0, |path| self.snapshot.forced_interface(path));
+        self.dataplane.handle_event(event, interface);
+    }
+
+    fn change(&mut self, change: TunnelChange) {
+        let dataplane = &mut self.dataplane;
+        match change {
+            TunnelChange::Route(change) => dataplane.route(change),
+            TunnelChange::Policy(policy) => dataplane.set_policy(policy),
+            TunnelChange::Aliases(table) => {
+                dataplane.set_aliases(table.as_ref(), self.process.interface)
+            }
+            TunnelChange::Reject(peer, rejection) => dataplane.reject(peer, rejection),
+            TunnelChange::ReportWrongHit(Datagram { path, payload }) => {
+                dataplane.report_wrong_hit(ControlPacket { path, payload })
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        self.dataplane.wake();
+    }
+
+    async fn sync(&mut self) -> (Counters, Vec<Input>) {
+        let Some(snapshot) = self.dataplane.sync().await else { return Default::default() };
+        // Earlier reports may still be in the channel.
+        let notices = &mut self.dataplane.notices;
+        let earlier = (0..notices.len()).map_while(|_| notices.try_recv().ok()).map(input);
+        (snapshot.counters, earlier.chain([Input::Traffic(snapshot.reports)]).collect())
+    }
+
+    fn prepare(&mut self, config: &mut Config) -> Result<Option<RelaySockets>> {
+        open_relay(config)
+    }
+
+    fn commit(&mut self, relay: Option<RelaySockets>) {
+        relay.into_iter().for_each(|sockets| self.dataplane.open_relay(sockets));
+    }
+
+    fn describe(&self, host: &mut Host) {
+        (host.threads, host.addresses) = (self.dataplane.threads(), self.snapshot.addresses());
+        host.config.clone_from(&self.process.config_path);
+        host.confinement.clone_from(&self.process.confinement);
+        host.warnings.extend(self.process.warnings.iter().cloned());
+    }
+
+    fn bypass_tunnel(socket: &Socket) -> io::Result<()> {
+        socket.set_mark(BYPASS_MARK)
+    }
+}
+
+/// Opens the relay's ports if they are wanted and not open yet, and enters them in `config`.
+pub(crate) fn open_relay(config: &mut Config) -> Result<Option<RelaySockets>> {
+    if !config.protocol.serve.contains(&Service::Relay) || !config.protocol.relay_ports.is_empty() {
+        return Ok(None);
+    }
+    let sockets = RelaySockets::open(config)?;
+    config.protocol.relay_ports = sockets.ports();
+    Ok(Some(sockets))
+}
+
+fn datagram(ControlPacket { path, payload }: ControlPacket) -> Datagram {
+    Datagram { path, payload }
+}
+
+fn input(notice: Notice) -> Input {
+    match notice {
+        Notice::Demand(peer) => Input::Demand(peer),
+        Notice::Traffic(reports) => Input::Traffic(reports),
+        Notice::Hint(peer, hint) => Input::Hint(peer, hint),
+        Notice::Stopped(error) => {
+            Input::Failed(anyhow::Error::new(error).context("the data plane has stopped"))
+        }
+    }
+}
