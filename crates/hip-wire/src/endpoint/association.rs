@@ -15,7 +15,7 @@ use super::host::Host;
 use super::notify;
 use super::session::{Outcome, Session};
 use super::timing::SourceKey;
-use super::{CloseReason, Event, PeerConfig, Received, Stage, State};
+use super::{CloseReason, Event, PeerConfig, Stage, State};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::Notification;
 use crate::network::is_private;
@@ -37,26 +37,24 @@ const MAX_DIAL_PATHS: usize = 32;
 /// out of reach. So the three parts can exist side by side.
 pub(super) struct Association {
     peer: Hit,
-    pub(super) config: PeerConfig,
-    pub(super) dial: Dial,
-    pub(super) session: Option<Box<Session>>,
+    config: PeerConfig,
+    dial: Dial,
+    session: Option<Box<Session>>,
     closing: Option<Box<Closing>>,
     /// The path of the last session.
-    pub(super) last_path: Option<Path>,
+    last_path: Option<Path>,
     /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
-    pub(super) spent_serial: u64,
+    spent_serial: u64,
     /// Whether it may have an easy puzzle: until a bad I2, after each base exchange.
-    pub(super) is_trusted: bool,
+    is_trusted: bool,
     /// Where the session that has just ended was, for the endpoint to note.
-    pub(super) closed_at_address: Option<IpAddr>,
+    closed_at_address: Option<IpAddr>,
     /// The source against whose share it counts, if it came as a guest.
-    pub(super) guest_of: Option<SourceKey>,
+    guest_source: Option<SourceKey>,
     clones: CloneDetector,
     gate: PermissionGate,
     network_epoch: u64,
     forget_at: Option<Instant>,
-    /// Its entry in the endpoint's timers.
-    pub(super) scheduled: Option<Instant>,
 }
 
 impl Association {
@@ -76,12 +74,11 @@ impl Association {
             spent_serial,
             is_trusted: false,
             closed_at_address: None,
-            guest_of: None,
+            guest_source: None,
             clones: CloneDetector::default(),
             gate: PermissionGate::default(),
             network_epoch: 0,
             forget_at: None,
-            scheduled: None,
         }
     }
 
@@ -92,6 +89,43 @@ impl Association {
             self.dial.state().filter(|_| closing.is_none() || !self.dial.is_backing_off());
         let silent = self.session.as_ref().map(|_| State::Failed);
         working.or(dialing).or(closing).or(silent).unwrap_or_default()
+    }
+
+    pub(super) fn dial(&self) -> &Dial {
+        &self.dial
+    }
+
+    pub(super) fn session(&self) -> Option<&Session> {
+        self.session.as_deref()
+    }
+
+    pub(super) fn session_mut(&mut self) -> Option<&mut Session> {
+        self.session.as_deref_mut()
+    }
+
+    pub(super) fn last_path(&self) -> Option<Path> {
+        self.last_path
+    }
+
+    pub(super) fn spent_serial(&self) -> u64 {
+        self.spent_serial
+    }
+
+    pub(super) fn guest_source(&self) -> Option<SourceKey> {
+        self.guest_source
+    }
+
+    pub(super) fn set_guest_source(&mut self, host: &mut Host, source: Option<SourceKey>) {
+        host.defence.move_guest(core::mem::replace(&mut self.guest_source, source), source);
+    }
+
+    pub(super) fn revoke_trust(&mut self) {
+        self.is_trusted = false;
+    }
+
+    /// If a session has ended since the last call: the address at which its peer stays trusted, if any.
+    pub(super) fn take_ended_session(&mut self) -> Option<Option<IpAddr>> {
+        self.closed_at_address.take().map(|address| self.is_trusted.then_some(address))
     }
 
     pub(super) fn working_session(&self) -> Option<&Session> {
@@ -107,13 +141,13 @@ impl Association {
 
     pub(super) fn peer_identity(&self) -> Option<&HostIdentity> {
         let session = self.session.as_ref().map(|session| &session.channel().identity);
-        let closing = self.closing.as_ref().map(|closing| &closing.channel.identity);
+        let closing = self.closing.as_ref().map(|closing| &closing.channel().identity);
         session.or(closing).or(self.dial.peer_identity())
     }
 
     /// That of the session that is being closed, which the config may no longer name.
     pub(super) fn closing_profile(&self) -> Option<Profile> {
-        self.closing.as_ref().map(|closing| closing.channel.profile())
+        self.closing.as_ref().map(|closing| closing.channel().profile())
     }
 
     /// Begins an exchange, unless one is under way or not needed.
@@ -211,6 +245,12 @@ impl Association {
         true
     }
 
+    /// The caller has removed the peer.
+    pub(super) fn remove(&mut self, host: &mut Host) {
+        self.config = PeerConfig::default();
+        self.close(host, CloseReason::Removed);
+    }
+
     pub(super) fn handle_packet(
         &mut self,
         host: &mut Host,
@@ -243,18 +283,19 @@ impl Association {
         }
     }
 
+    /// For a signed NOTIFY with an error, which may explain why our I2 gets no answer.
+    pub(super) fn handle_refusal(&mut self, kind: NotifyType) {
+        if self.dial.awaits_r2() {
+            self.dial.set_likely_failure(Failure::Refused(kind));
+        }
+    }
+
     pub(super) fn handle_hint(&mut self, host: &mut Host, hint: Hint) {
         if !matches!(hint, Hint::TooBig(_)) {
             self.dial.set_likely_failure(Failure::Unreachable(hint));
         }
         if let Some(session) = &mut self.session {
             session.handle_hint(host, hint);
-        }
-    }
-
-    pub(super) fn record_received(&mut self, host: &mut Host, received: Received) {
-        if let Some(session) = &mut self.session {
-            session.record_received(host, received);
         }
     }
 
@@ -266,7 +307,7 @@ impl Association {
     }
 
     /// Acts on whatever has just happened, and returns the next deadline.
-    pub(super) fn settle(&mut self, host: &mut Host) -> Option<Instant> {
+    pub(super) fn advance(&mut self, host: &mut Host) -> Option<Instant> {
         self.advance_session(host);
         self.closing.take_if(|closing| closing.state().is_none());
         let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
@@ -359,8 +400,8 @@ impl Association {
         let paths = self.dial_paths(host);
         let lacks_route = paths.is_empty() && self.dial_targets().next().is_some();
         self.network_epoch = host.network.epoch();
-        self.dial.profile = Profile::of(self.config.compat);
-        self.dial.start(host, paths, self.config.await_addresses || lacks_route);
+        let profile = Profile::of(self.config.compat);
+        self.dial.start(host, profile, paths, self.config.await_addresses || lacks_route);
         if lacks_route {
             self.dial.set_likely_failure(Failure::Unreachable(Hint::NoRoute));
         }

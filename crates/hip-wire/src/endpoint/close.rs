@@ -17,7 +17,7 @@ const CLOSED_LIFETIME: Duration = Duration::from_secs(10);
 
 /// What remains of an association once its ESP keys are gone.
 pub(super) struct Closing {
-    pub(super) channel: Channel,
+    channel: Channel,
     /// The path of the session, and then others for when that does not answer (RFC 9028 §4.11).
     paths: Vec<Path>,
     ours: Option<SentClose>,
@@ -79,6 +79,10 @@ impl Closing {
         let mut closing = Self { channel, paths: Vec::new(), ours: None, theirs: None };
         closing.send_ack(host, path, ack);
         closing
+    }
+
+    pub(super) fn channel(&self) -> &Channel {
+        &self.channel
     }
 
     /// `None` once nothing is left to do.

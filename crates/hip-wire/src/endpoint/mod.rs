@@ -1,7 +1,11 @@
-//! The state machine. Each exchange has its own module; this one is the way in and out.
+//! The state machine, and its public interface.
+//!
+//! Each module uses only those that come after it in this list: `inbound`; `associations`;
+//! `association`; `handshake` and `close`; `session`; `channel`, `challenges` and `notify`; `host`;
+//! `server`, `client`, `defence`, `gate` and `peers`; `queue` and `timing`; `event`; `config`.
 
-mod admission;
 mod association;
+mod associations;
 mod challenges;
 mod channel;
 mod client;
@@ -9,18 +13,18 @@ mod close;
 mod config;
 mod defence;
 mod event;
-mod forwarding;
 mod gate;
 mod handshake;
 mod host;
+mod inbound;
 mod notify;
+mod peers;
 mod queue;
 mod server;
 mod session;
 mod timing;
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
@@ -32,23 +36,17 @@ pub use event::{
 };
 
 use self::association::Association;
-use self::defence::RecentHosts;
+use self::associations::Associations;
 use self::handshake::R1Pool;
 use self::host::{Crypto, Host};
 use self::session::Session;
-use crate::codec::packet::{Packet, PacketType};
-use crate::codec::param::{InnerAddresses, ParamType};
+use crate::codec::param::InnerAddresses;
 use crate::crypto::{Provider, Random, Signer};
-use crate::table::Table;
 use crate::time::earliest;
 use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Profile};
 
 /// Timers served in one call, so that the caller gets a turn between signatures.
 const TIMERS_PER_CALL: usize = 8;
-/// Guests that are remembered after their sessions.
-const MAX_RECENT_HOSTS: usize = 2048;
-/// Guests that have closed, and whose keys are kept in case their CLOSE comes again.
-const MAX_CLOSED_GUESTS: usize = 256;
 
 /// One host: its identity, its peers and its associations.
 ///
@@ -57,18 +55,7 @@ const MAX_CLOSED_GUESTS: usize = 256;
 pub struct Endpoint {
     host: Host,
     r1_pool: R1Pool,
-    peers: Table<Hit, Peer>,
-    is_guest: Box<dyn Fn(Hit) -> bool + Send>,
-    associations: Table<Hit, Box<Association>>,
-    timers: Table<(Instant, Hit), ()>,
-    recent_hosts: RecentHosts,
-    /// The guests whose sessions ended last, the oldest first.
-    closed_guests: VecDeque<Hit>,
-}
-
-struct Peer {
-    config: PeerConfig,
-    last_path: Option<Path>,
+    associations: Associations,
 }
 
 impl Endpoint {
@@ -82,16 +69,7 @@ impl Endpoint {
         let config = config.fitted_to(&provider)?;
         let crypto = Crypto::new(Box::new(provider), Box::new(signer), Box::new(random))?;
         let mut host = Host::new(config, crypto);
-        Ok(Self {
-            r1_pool: R1Pool::new(&mut host)?,
-            host,
-            peers: Table::new(),
-            is_guest: Box::new(|_| false),
-            associations: Table::new(),
-            timers: Table::new(),
-            recent_hosts: RecentHosts::default(),
-            closed_guests: VecDeque::new(),
-        })
+        Ok(Self { r1_pool: R1Pool::new(&mut host)?, host, associations: Associations::default() })
     }
 
     /// This host's HIT.
@@ -132,7 +110,7 @@ impl Endpoint {
     /// Call it again when the answers change: associations that are no longer admitted then close.
     pub fn set_guests(&mut self, now: Instant, is_guest: impl Fn(Hit) -> bool + Send + 'static) {
         self.advance(now);
-        self.is_guest = Box::new(is_guest);
+        self.associations.peers_mut().set_guests(Box::new(is_guest));
         self.close_unadmitted(self.associated().filter(|&peer| !self.is_admitted(peer)).collect());
     }
 
@@ -143,14 +121,14 @@ impl Endpoint {
     pub fn set_network(&mut self, now: Instant, network: impl Network + 'static) {
         self.advance(now);
         self.host.network.set(Box::new(network));
-        self.wake_all();
+        self.associations.wake_all(self.host.now);
     }
 
     /// Says that the host has slept, so that each association checks its path and its peer.
     pub fn handle_resume(&mut self, now: Instant) {
         self.advance(now);
         self.host.network.record_resume();
-        self.wake_all();
+        self.associations.wake_all(self.host.now);
     }
 
     /// Adds a peer, or changes it. Only a change of transport or profile, or from one service to the
@@ -168,12 +146,10 @@ impl Endpoint {
         config.validate(peer, self.host.crypto.has_identity_v1())?;
         self.set_server(peer, config.register)?;
         config.persistent |= config.register.is_some();
-        let same_transport =
-            self.peers.get(&peer).filter(|old| old.config.transport == config.transport);
-        let last_path = same_transport.and_then(|old| old.last_path);
-        self.peers.insert(peer, Peer { config: config.clone(), last_path });
-        if config.persistent || self.associations.contains_key(&peer) {
-            self.with_association(peer, |association, host| association.reconfigure(host, config));
+        self.associations.peers_mut().insert(peer, config.clone());
+        if config.persistent || self.associations.get(peer).is_some() {
+            self.associations
+                .insert_and_update(&mut self.host, peer, |it, host| it.reconfigure(host, config));
         }
         Ok(())
     }
@@ -182,11 +158,8 @@ impl Endpoint {
     pub fn remove_peer(&mut self, now: Instant, peer: Hit) {
         self.advance(now);
         self.set_server(peer, None).ok();
-        if self.peers.remove(&peer).is_some() && self.associations.contains_key(&peer) {
-            self.with_association(peer, |association, host| {
-                association.config = PeerConfig::default();
-                association.close(host, CloseReason::Removed);
-            });
+        if self.associations.peers_mut().remove(peer) {
+            self.update(peer, Association::remove);
         }
     }
 
@@ -234,11 +207,8 @@ impl Endpoint {
     /// Ends the association, or the attempt at one. A persistent peer is dialled again.
     pub fn close(&mut self, now: Instant, peer: Hit) -> Result<(), Error> {
         self.advance(now);
-        let closed = self.associations.contains_key(&peer)
-            && self.with_association(peer, |association, host| {
-                association.close(host, CloseReason::Requested)
-            });
-        closed.then_some(()).ok_or(Error::NotConnected)
+        let closed = self.update(peer, |it, host| it.close(host, CloseReason::Requested));
+        if closed == Some(true) { Ok(()) } else { Err(Error::NotConnected) }
     }
 
     /// Takes a HIP packet: the payload of a UDP datagram, or of an IP packet of protocol 139.
@@ -251,72 +221,13 @@ impl Endpoint {
         payload: &[u8],
     ) -> Result<(), DropReason> {
         self.advance(now);
-        self.host.defence.begin_datagram();
-        if self.host.events.is_full() {
-            return Err(DropReason::Busy);
-        }
-        let arrival = Path { beyond: None, ..path };
-        let wire = arrival.unframe(payload)?;
-        let profile = self.profile_for(&wire);
-        if wire.version() != profile.version() {
-            return Err(DropReason::UnsupportedVersion(wire.version()));
-        }
-        let (kind, peer, own) = (wire.kind(), wire.sender(), self.host.crypto.hit_in(profile));
-        kind.name().ok_or(DropReason::UnknownPacketType)?;
-        let is_for_anyone = (kind, wire.receiver()) == (PacketType::I1, Hit::NULL);
-        let is_for_us = wire.receiver() == own || (is_for_anyone && self.host.config.opportunistic);
-        if !is_for_us && self.host.config.serves() && profile == Profile::default() {
-            return self.forward(&wire, arrival);
-        }
-        if !is_for_us || arrival.relay_port.is_some() {
-            if kind == PacketType::I1 {
-                self.host.events.push(Event::Refused { peer, path, reason: DropReason::WrongHit });
-            }
-            return Err(DropReason::WrongHit);
-        }
-        if peer == own {
-            return Err(DropReason::OwnHit);
-        }
-        let translation = profile.translate(&wire)?;
-        self.handle_packet(wire.speaking(profile, translation.as_deref())?, arrival)
-    }
-
-    /// The sender's config decides, and nothing in the packet.
-    fn profile_for(&self, packet: &Packet<'_>) -> Profile {
-        let peer = packet.sender();
-        let closing = || self.associations.get(&peer)?.closing_profile();
-        let closing = (packet.kind() == PacketType::CLOSE_ACK).then(closing).flatten();
-        closing.unwrap_or_else(|| {
-            Profile::of(self.peers.get(&peer).and_then(|peer| peer.config.compat))
-        })
-    }
-
-    fn handle_packet(&mut self, packet: Packet<'_>, arrival: Path) -> Result<(), DropReason> {
-        let (kind, peer) = (packet.kind(), packet.sender());
-        // I2 and UPDATE check this later, when their sender has earned a NOTIFY.
-        if let Some(parameter) = packet
-            .unknown_critical()
-            .filter(|_| ![PacketType::I2, PacketType::UPDATE].contains(&kind))
-        {
-            return Err(DropReason::UnknownCritical(parameter));
-        }
-        let path = self.trace_origin(&packet, arrival)?;
-        self.host
-            .events
-            .set_via_rvs(packet.has(ParamType::FROM).then_some((path, arrival.remote.ip())));
-        let result = match kind {
-            PacketType::I1 => self.handle_i1(&packet, path),
-            PacketType::I2 => self.handle_i2(&packet, path),
-            PacketType::NOTIFY => self.handle_notify(&packet, path),
-            _ if !self.associations.contains_key(&peer) => Err(DropReason::NoAssociation),
-            _ => self.admit_signed(&packet).and_then(|()| {
-                self.with_association(peer, |association, host| {
-                    association.handle_packet(host, &packet, path)
-                })
-            }),
-        };
-        self.host.events.set_via_rvs(None);
-        result
+        inbound::handle_datagram(
+            &mut self.host,
+            &mut self.associations,
+            &mut self.r1_pool,
+            path,
+            payload,
+        )
     }
 
     /// Says how long the last [`Endpoint::handle_datagram`] took.
@@ -336,9 +247,7 @@ impl Endpoint {
     /// Takes unauthenticated news about a peer, such as an ICMP error.
     pub fn handle_hint(&mut self, now: Instant, peer: Hit, hint: Hint) {
         self.advance(now);
-        if self.associations.contains_key(&peer) {
-            self.with_association(peer, |association, host| association.handle_hint(host, hint));
-        }
+        self.update(peer, |association, host| association.handle_hint(host, hint));
     }
 
     /// Reports user data sent in ESP. Dummy packets are not reported.
@@ -346,23 +255,15 @@ impl Endpoint {
     /// Reports may be summed over a fraction of a second; then give this one before
     /// [`Endpoint::record_received`], or the data counts as unanswered.
     pub fn record_sent(&mut self, now: Instant, sent: Sent) {
-        self.advance(now);
-        if self.associations.contains_key(&sent.peer) {
-            self.with_association(sent.peer, |association, host| {
-                if let Some(session) = &mut association.session {
-                    session.record_sent(host, sent);
-                }
-            });
-        }
+        self.with_session(now, sent.peer, |session, host| session.record_sent(host, sent)).ok();
     }
 
     /// Reports authenticated ESP. Give at once the first packet on each SPI or from a new address.
     pub fn record_received(&mut self, now: Instant, received: Received) {
         self.advance(now);
         if let Some(peer) = self.host.spis.peer(received.spi) {
-            self.with_association(peer, |association, host| {
-                association.record_received(host, received)
-            });
+            self.with_session(now, peer, |session, host| session.record_received(host, received))
+                .ok();
         }
     }
 
@@ -372,23 +273,25 @@ impl Endpoint {
         self.r1_pool.expire(&mut self.host);
         if !self.host.events.is_full()
             && let Some(peer) = self.host.check_pacer.next_turn(self.host.now)
-            && self.associations.contains_key(&peer)
         {
-            self.with_association(peer, |association, host| association.handle_timeout(host));
+            self.update(peer, Association::handle_timeout);
         }
-        let due =
-            self.timers.keys().take_while(|(at, _)| *at <= self.host.now).take(TIMERS_PER_CALL);
-        for peer in due.map(|&(_, peer)| peer).collect::<Vec<_>>() {
+        let due = self
+            .associations
+            .deadlines()
+            .take_while(|(at, _)| *at <= self.host.now)
+            .take(TIMERS_PER_CALL);
+        for peer in due.map(|(_, peer)| peer).collect::<Vec<_>>() {
             if self.host.events.is_full() {
                 return;
             }
-            self.with_association(peer, |association, host| association.handle_timeout(host));
+            self.update(peer, Association::handle_timeout);
         }
     }
 
     /// When to call [`Endpoint::handle_timeout`] next. `None`: not until something else happens.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let timer = self.timers.keys().next().map(|&(at, _)| at);
+        let timer = self.associations.deadlines().next().map(|(at, _)| at);
         earliest([timer, self.r1_pool.deadline(), self.host.check_pacer.deadline()])
     }
 
@@ -399,12 +302,12 @@ impl Endpoint {
 
     /// How we stand with `peer`.
     pub fn state(&self, peer: Hit) -> State {
-        self.associations.get(&peer).map_or(State::Unassociated, |association| association.state())
+        self.associations.get(peer).map_or(State::Unassociated, |association| association.state())
     }
 
     /// The association with `peer`, if data can flow on it.
     pub fn status(&self, peer: Hit) -> Option<AssociationStatus> {
-        self.associations.get(&peer)?.working_session()?.status()
+        self.associations.get(peer)?.working_session()?.status()
     }
 
     /// How we stand with a peer whose [`PeerConfig::register`] is set.
@@ -424,22 +327,7 @@ impl Endpoint {
 
     /// The hosts with which something is going on, or lately was.
     pub fn associated(&self) -> impl Iterator<Item = Hit> {
-        self.associations.keys().copied()
-    }
-
-    fn wake_all(&mut self) {
-        self.associated().collect::<Vec<_>>().into_iter().for_each(|peer| self.wake(peer));
-    }
-
-    /// One that is overdue keeps its place, so that changes in quick succession starve none.
-    fn wake(&mut self, peer: Hit) {
-        let Some(association) = self.associations.get_mut(&peer) else { return };
-        if association.scheduled.is_none_or(|at| at > self.host.now) {
-            if let Some(old) = association.scheduled.replace(self.host.now) {
-                self.timers.remove(&(old, peer));
-            }
-            self.timers.insert((self.host.now, peer), ());
-        }
+        self.associations.hits()
     }
 
     /// R1 offers NAT traversal only while we have a relay.
@@ -459,11 +347,32 @@ impl Endpoint {
 
     fn dial(&mut self, now: Instant, peer: Hit, despite_backoff: bool) -> Result<(), Error> {
         self.advance(now);
-        let is_guest = self.is_admitted(peer) && self.associations.contains_key(&peer);
-        if !self.peers.contains_key(&peer) && !is_guest {
+        let is_guest = self.is_admitted(peer) && self.associations.get(peer).is_some();
+        if !self.associations.peers().contains(peer) && !is_guest {
             return Err(Error::UnknownPeer);
         }
-        self.with_association(peer, |association, host| association.connect(host, despite_backoff))
+        self.associations
+            .insert_and_update(&mut self.host, peer, |it, host| it.connect(host, despite_backoff))
+    }
+
+    fn is_admitted(&self, peer: Hit) -> bool {
+        self.associations.peers().is_admitted(&self.host.config, peer)
+    }
+
+    /// Lets these associations act on new settings, and closes those that are no longer admitted.
+    fn close_unadmitted(&mut self, peers: Vec<Hit>) {
+        for peer in peers {
+            let is_admitted = self.is_admitted(peer);
+            self.update(peer, |it, host| is_admitted || it.close(host, CloseReason::Removed));
+        }
+    }
+
+    fn update<T>(
+        &mut self,
+        peer: Hit,
+        change: impl FnOnce(&mut Association, &mut Host) -> T,
+    ) -> Option<T> {
+        self.associations.update(&mut self.host, peer, change)
     }
 
     fn with_session<T>(
@@ -473,67 +382,7 @@ impl Endpoint {
         change: impl FnOnce(&mut Session, &mut Host) -> T,
     ) -> Result<T, Error> {
         self.advance(now);
-        self.associations.get(&peer).ok_or(Error::NotConnected)?;
-        self.with_association(peer, |association, host| {
-            Ok(change(association.session.as_mut().ok_or(Error::NotConnected)?, host))
-        })
-    }
-
-    /// The one way to change an association, made if need be. It keeps the timers in step.
-    fn with_association<T>(
-        &mut self,
-        peer: Hit,
-        change: impl FnOnce(&mut Association, &mut Host) -> T,
-    ) -> T {
-        let association = self.associations.entry(peer).or_insert_with(|| {
-            let known = self.peers.get(&peer).map(|known| (known.config.clone(), known.last_path));
-            let ((config, last_path), spent) =
-                (known.unwrap_or_default(), self.recent_hosts.spent_serial(peer));
-            Box::new(Association::new(peer, config, last_path, spent))
-        });
-        let servers_epoch = self.host.servers.epoch();
-        self.host.events.begin_batch();
-        let result = change(association, &mut self.host);
-        self.settle(peer);
-        if servers_epoch != self.host.servers.epoch() {
-            self.wake_all();
-        }
-        result
-    }
-
-    /// Follows up a change of an association, and ends the batch of its events.
-    fn settle(&mut self, peer: Hit) {
-        let known = self.peers.get_mut(&peer);
-        let Some(association) = self.associations.get_mut(&peer) else { return };
-        let deadline = association.settle(&mut self.host);
-
-        if let Some(address) = association.closed_at_address.take() {
-            let address = association.is_trusted.then_some(address);
-            self.recent_hosts.record_close(self.host.now, peer, address, association.spent_serial);
-            self.closed_guests.extend(known.is_none().then_some(peer));
-        }
-        if let Some(old) = association.scheduled.take() {
-            self.timers.remove(&(old, peer));
-        }
-        if association.is_expired(self.host.now) {
-            self.host.defence.move_guest(association.guest_of, None);
-            if let Some(known) = known {
-                known.last_path = association.last_path;
-            }
-            self.associations.remove(&peer);
-        } else if let Some(deadline) = deadline {
-            association.scheduled = Some(deadline);
-            self.timers.insert((deadline, peer), ());
-        }
-        let capacity = self.peers.len() + self.host.config.table_len(MAX_RECENT_HOSTS);
-        self.recent_hosts.trim(capacity, |hit| self.peers.contains_key(&hit));
-        if self.closed_guests.len() > MAX_CLOSED_GUESTS
-            && let Some(oldest) = self.closed_guests.pop_front()
-            && self.state(oldest) == State::Closed
-        {
-            self.with_association(oldest, |association, host| association.forget_soon(host));
-        }
-        self.host.servers.take_to_wake().into_iter().for_each(|other| self.wake(other));
+        self.associations.update_session(&mut self.host, peer, change).ok_or(Error::NotConnected)
     }
 }
 

@@ -1,17 +1,9 @@
-//! NOTIFY: signed, but without a MAC or a sequence number, so it changes no state (RFC 7401 §6.13).
-
-use alloc::vec::Vec;
+//! Sending NOTIFY, at a limited rate (RFC 7401 §5.3.6).
 
 use super::host::Host;
-use super::{Endpoint, Event};
-use crate::codec::packet::{Packet, PacketType, ParseError};
-use crate::codec::param::{HostId, Notification, ParamType};
-use crate::{DropReason, Failure, Hint, Hit, HostIdentity, NotifyType, Path, Profile};
-
-/// Bounds the events that one packet can cause.
-const MAX_NOTIFICATIONS: usize = 4;
-/// With the shortest signature, that of P-256.
-const MIN_KEEPALIVE_LEN: usize = 120;
+use crate::codec::packet::{Packet, PacketType};
+use crate::codec::param::{Notification, ParamType};
+use crate::{DropReason, Hit, NotifyType, Path, Profile};
 
 /// Tells the sender of `cause` why it was refused, if it has shown some effort or a signature.
 pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, reason: DropReason) {
@@ -81,83 +73,4 @@ fn notify_type(cause: PacketType, reason: DropReason) -> Option<NotifyType> {
         DropReason::Busy => NotifyType::RESPONDER_BUSY_PLEASE_RETRY,
         _ => return None,
     })
-}
-
-impl Endpoint {
-    pub(super) fn handle_notify(
-        &mut self,
-        packet: &Packet<'_>,
-        path: Path,
-    ) -> Result<(), DropReason> {
-        let peer = packet.sender();
-        let notifications = packet.all::<Notification<'_>>().take(MAX_NOTIFICATIONS);
-        let kinds = notifications.map(|n| n.map(|n| n.kind)).collect::<Result<Vec<_>, _>>()?;
-        if kinds.is_empty() {
-            let is_keepalive = packet.profile().sends_empty_notify();
-            return is_keepalive
-                .then_some(())
-                .ok_or(ParseError::Missing(ParamType::NOTIFICATION).into());
-        }
-        if kinds == [NotifyType::NAT_KEEPALIVE] {
-            return self.handle_keepalive(packet, path);
-        }
-        let association = self.associations.get_mut(&peer);
-        if association.is_none() && !self.peers.contains_key(&peer) {
-            return Err(DropReason::NoAssociation);
-        }
-        let carried = packet.get::<HostId<'_>>()?.map(HostIdentity::from);
-        let known = association.as_ref().and_then(|association| association.peer_identity());
-        let identity = known.or(carried.as_ref()).ok_or(DropReason::NoAssociation)?;
-        if !self.host.defence.allows_notify(self.host.now) {
-            return Err(DropReason::RateLimited);
-        }
-        packet.verify_sender(self.host.crypto.provider(), identity)?;
-        packet.verify_signature(self.host.crypto.provider(), identity)?;
-
-        // An error that we do not know is only reported (§5.2.19).
-        let error = kinds.iter().find(|kind| kind.is_error() && kind.name().is_some());
-        if let (Some(association), Some(&kind)) = (association, error)
-            && association.dial.awaits_r2()
-        {
-            association.dial.set_likely_failure(Failure::Refused(kind));
-        }
-        if kinds.contains(&NotifyType::REG_REQUIRED) {
-            self.handle_hint(self.host.now, peer, Hint::StateLost);
-        }
-        for kind in kinds {
-            self.host.events.push(Event::Notified { peer, kind });
-        }
-        Ok(())
-    }
-
-    fn handle_keepalive(&mut self, packet: &Packet<'_>, path: Path) -> Result<(), DropReason> {
-        let peer = packet.sender();
-        let session =
-            self.associations.get(&peer).and_then(|association| association.session.as_ref());
-        if session.is_some_and(|session| !session.is_new_keepalive_path(path)) {
-            return Ok(());
-        }
-        if !self.host.defence.allows_keepalive(self.host.now, path.origin().ip()) {
-            return Err(DropReason::RateLimited);
-        }
-        let Some(session) = session.filter(|session| session.path().follows_keepalives()) else {
-            // We have restarted, or the client's NAT has a new mapping. Anyone may have replayed this,
-            // so the client must come back with ESP or a new exchange. A stub earns no answer.
-            let has_signature =
-                packet.has(ParamType::HIP_SIGNATURE) && packet.bytes().len() >= MIN_KEEPALIVE_LEN;
-            if self.host.config.serves() && self.is_admitted(peer) && has_signature {
-                let hint = Notification { kind: NotifyType::REG_REQUIRED, data: &[] };
-                send(&mut self.host, (peer, path), hint);
-            }
-            return Err(DropReason::NoAssociation);
-        };
-        if !self.host.defence.allows_notify(self.host.now) {
-            return Err(DropReason::RateLimited);
-        }
-        packet.verify_signature(self.host.crypto.provider(), &session.channel().identity)?;
-        self.with_association(peer, |association, host| {
-            association.session.iter_mut().for_each(|session| session.handle_keepalive(host, path));
-        });
-        Ok(())
-    }
 }

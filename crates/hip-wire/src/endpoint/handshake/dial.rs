@@ -24,7 +24,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(10);
 
 pub(crate) struct Dial {
     peer: Hit,
-    pub(crate) profile: Profile,
+    profile: Profile,
     phase: Phase,
     /// The paths of the latest attempt.
     tried: Vec<Path>,
@@ -86,7 +86,7 @@ impl Dial {
     pub(crate) fn fits_network(&self, host: &Host, paths: &[Path]) -> bool {
         match &self.phase {
             Phase::Idle | Phase::Postponed(_) => true,
-            Phase::Solving(offer) => host.network.first_hop_mtu(offer.path).is_some(),
+            Phase::Solving(offer) => host.network.first_hop_mtu(offer.path()).is_some(),
             Phase::AwaitingR2(sent, _) => host.network.first_hop_mtu(sent.agreement.path).is_some(),
             Phase::AwaitingR1(_) | Phase::BackingOff(_) => self.tried == paths,
         }
@@ -125,7 +125,7 @@ impl Dial {
 
     pub(crate) fn peer_identity(&self) -> Option<&HostIdentity> {
         match &self.phase {
-            Phase::Solving(offer) => Some(&offer.identity),
+            Phase::Solving(offer) => Some(offer.identity()),
             _ => self.sent_i2().map(|sent| &sent.agreement.channel.identity),
         }
     }
@@ -140,7 +140,14 @@ impl Dial {
     }
 
     /// Begins an attempt, in place of any other. With no paths it fails, unless `may_wait`.
-    pub(crate) fn start(&mut self, host: &mut Host, paths: Vec<Path>, may_wait: bool) {
+    pub(crate) fn start(
+        &mut self,
+        host: &mut Host,
+        profile: Profile,
+        paths: Vec<Path>,
+        may_wait: bool,
+    ) {
+        self.profile = profile;
         self.stop(host);
         host.events.push(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
         if paths.is_empty() && !may_wait {
@@ -174,7 +181,7 @@ impl Dial {
         let Some(turn) = self.i1s_sent.checked_rem(self.tried.len()) else { return };
         self.i1s_sent += 1;
         let mut i1 = host.crypto.start(self.profile, PacketType::I1, self.peer);
-        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.selector.nonce);
+        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.selector.nonce());
         // The config's limit on groups keeps this far below the greatest length.
         if let Ok(i1) = i1.finish() {
             host.events.send(self.peer, self.tried[turn], &i1);
@@ -240,9 +247,9 @@ impl Dial {
         }
         let rank = self.selector.rank(r1, path, &self.tried)?;
         let is_wanted = match &self.phase {
-            Phase::Solving(offer) if rank == self.selector.least => offer.is_harder_than(r1),
-            Phase::AwaitingR1(_) => rank >= self.selector.least,
-            _ => rank > self.selector.least,
+            Phase::Solving(offer) if rank == self.selector.best() => offer.is_harder_than(r1),
+            Phase::AwaitingR1(_) => rank >= self.selector.best(),
+            _ => rank > self.selector.best(),
         };
         if !is_wanted {
             return Err(DropReason::Unexpected);
@@ -266,7 +273,7 @@ impl Dial {
                 notify::report_refusal(host, r1, path, reason);
             }
         })?;
-        self.selector.least = rank;
+        self.selector.accept(rank);
         if self.stop(host).is_some() {
             // Our I2 may yet be accepted, which spends every puzzle so far. So we ask for a new one.
             self.search(host);
@@ -334,7 +341,7 @@ impl Dial {
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
                 host.events.send(self.peer, sent.agreement.path, &sent.packet);
                 // Its R1 may have been a replay, and our I1 lost.
-                if !self.selector.least.is_proven() && self.profile == Profile::default() {
+                if !self.selector.best().is_proven() && self.profile == Profile::default() {
                     self.send_i1(host);
                 }
             }
@@ -344,7 +351,7 @@ impl Dial {
 
     fn solve(&mut self, host: &mut Host) {
         let Phase::Solving(mut offer) = mem::replace(&mut self.phase, Phase::Idle) else { return };
-        if offer.expires <= host.now {
+        if offer.is_expired(host.now) {
             return self.fail(host, Stage::Solving, Failure::PuzzleTimeout);
         }
         if !offer.solve_some(host) {

@@ -35,10 +35,10 @@ const MAX_EARLY_CHECKS: usize = 8;
 pub(crate) struct Offer {
     peer: Hit,
     profile: Profile,
-    pub(crate) identity: HostIdentity,
+    identity: HostIdentity,
     /// HIP_MAC_2 covers the parameter byte for byte.
     host_id_tlv: Vec<u8>,
-    pub(crate) path: Path,
+    path: Path,
     hash: &'static dyn Hash,
     choices: Choices,
     ice: Option<Box<CandidateExchange>>,
@@ -51,7 +51,7 @@ pub(crate) struct Offer {
     opaque: [u8; 2],
     i: Vec<u8>,
     j: Vec<u8>,
-    pub(crate) expires: Instant,
+    expires: Instant,
 }
 
 struct Choices {
@@ -145,6 +145,18 @@ impl Offer {
             j: host.crypto.random_vec(puzzle.i.len()),
             expires: host.now + lifetime,
         })
+    }
+
+    pub(crate) fn identity(&self) -> &HostIdentity {
+        &self.identity
+    }
+
+    pub(crate) fn path(&self) -> Path {
+        self.path
+    }
+
+    pub(crate) fn is_expired(&self, now: Instant) -> bool {
+        self.expires <= now
     }
 
     pub(crate) fn is_harder_than(&self, r1: &Packet<'_>) -> bool {

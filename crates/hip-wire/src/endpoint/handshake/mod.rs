@@ -9,4 +9,5 @@ mod responder;
 
 pub(super) use self::clones::CloneDetector;
 pub(super) use self::dial::Dial;
-pub(super) use self::r1_pool::R1Pool;
+pub(super) use self::r1_pool::{R1Pool, Solved, Variant};
+pub(super) use self::responder::{Proposal, fingerprint};

@@ -12,9 +12,9 @@ use crate::{DropReason, Hit, Path};
 /// The search for one attempt's R1.
 #[derive(Default)]
 pub(crate) struct R1Selector {
-    pub(crate) nonce: I1Nonce,
+    nonce: I1Nonce,
     /// That of the best R1 so far. None that is worse is looked at.
-    pub(crate) least: R1Rank,
+    best: R1Rank,
 }
 
 /// Ordered by its first field, and then by its second.
@@ -35,7 +35,19 @@ enum Evidence {
 
 impl R1Selector {
     pub(crate) fn new(host: &mut Host) -> Self {
-        Self { nonce: I1Nonce(host.crypto.random_array()), least: R1Rank::default() }
+        Self { nonce: I1Nonce(host.crypto.random_array()), best: R1Rank::default() }
+    }
+
+    pub(crate) fn nonce(&self) -> I1Nonce {
+        self.nonce
+    }
+
+    pub(crate) fn best(&self) -> R1Rank {
+        self.best
+    }
+
+    pub(crate) fn accept(&mut self, rank: R1Rank) {
+        self.best = rank;
     }
 
     /// Costs no cryptography.

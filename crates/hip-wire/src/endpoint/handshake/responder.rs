@@ -1,153 +1,27 @@
-//! The Responder's half of the base exchange (RFC 7401 §6.7, §6.9).
+//! The Responder's work on I2, which ends in R2 (RFC 7401 §6.9).
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::r1_pool::{Solved, Variant};
+use super::r1_pool::Solved;
 use crate::codec::packet::{Packet, PacketType, ParseError};
 use crate::codec::param::{
-    self, DhGroupList, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
+    self, DiffieHellman, EspChacha20, EspInfo, EspTransform, HipCipherList, HostId,
     NatTraversalMode, ParamType, Parameter, Solution, TransportFormatList,
 };
 use crate::crypto::{CryptoError, DhKey};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
-use crate::endpoint::defence::{Account, RemoteHost};
+
+use crate::endpoint::Role;
 use crate::endpoint::host::{Host, MIN_SPI};
 use crate::endpoint::server::RegistrationRequest;
-use crate::endpoint::session::{
-    Agreement, CachedR2, CandidateExchange, InitialKeys, Lifetime, Session,
-};
-use crate::endpoint::{Endpoint, Event, Role, notify};
-use crate::{
-    DropReason, EspSuite, HipCipher, Hit, Keymat, NatMode, Path, Profile, Secret, Transport,
-};
-
-impl Endpoint {
-    pub(crate) fn handle_i1(&mut self, i1: &Packet<'_>, path: Path) -> Result<(), DropReason> {
-        let (initiator, profile) = (i1.sender(), i1.profile());
-        let DhGroupList(offered) = i1.require()?;
-        // When both hosts begin, the greater HIT becomes the Responder (§6.7).
-        if self.host.crypto.hit_in(profile) < initiator
-            && self.associations.get(&initiator).is_some_and(|a| a.dial.has_fresh_i1())
-        {
-            return Err(DropReason::Crossing);
-        }
-        let (remote_host, host) = (self.remote_host(initiator, path), &mut self.host);
-        host.defence.admit_r1(&host.config, host.now, host.crypto.hash(), remote_host)?;
-
-        let groups = profile.dh_groups(&self.host.config);
-        let group =
-            groups.iter().copied().find(|group| offered.contains(group)).unwrap_or(groups[0]);
-        let variant = Variant {
-            profile,
-            group,
-            transport: path.transport,
-            difficulty: self.difficulty_for(remote_host),
-        };
-        let nonce = i1.get()?.unwrap_or_default();
-        let r1 =
-            self.r1_pool.issue(&mut self.host, (initiator, remote_host.address), nonce, variant)?;
-        self.host.events.send(initiator, path, &r1);
-        Ok(())
-    }
-
-    pub(crate) fn handle_i2(&mut self, i2: &Packet<'_>, path: Path) -> Result<(), DropReason> {
-        let (peer, address) = (i2.sender(), path.origin().ip());
-        self.r1_pool.expire(&mut self.host);
-        let solved = self.r1_pool.verify(&self.host, i2, address).inspect_err(|&reason| {
-            if reason == DropReason::BadSolution {
-                self.revoke_trust(peer, address);
-            }
-        })?;
-        let association = self.associations.get(&peer);
-
-        // Keys are never installed twice: that would repeat ESP's nonces.
-        let spent_serial =
-            association.map_or_else(|| self.recent_hosts.spent_serial(peer), |a| a.spent_serial);
-        if solved.serial <= spent_serial {
-            let cached = association.and_then(|a| a.session.as_ref()?.cached_r2());
-            if let Some(cached) =
-                cached.filter(|cached| cached.i2_fingerprint == fingerprint(&self.host, i2))
-            {
-                self.host.events.send(peer, path, &cached.r2);
-            }
-            return Err(DropReason::Replayed);
-        }
-        if i2.receiver() < peer && association.is_some_and(|a| a.dial.awaits_r2()) {
-            return Err(DropReason::Crossing);
-        }
-        let remote_host = self.remote_host(peer, path);
-        if !self.r1_pool.is_acceptable(self.host.now, &solved, self.difficulty_for(remote_host)) {
-            return Err(DropReason::StalePuzzle);
-        }
-
-        let validated = self.validate_i2(i2, path, remote_host, &solved);
-        let (agreement, peer_spi, cached_r2) = validated.inspect_err(|&reason| {
-            self.host.events.push(Event::Refused { peer, path, reason });
-            notify::report_refusal(&mut self.host, i2, path, reason);
-        })?;
-
-        let is_guest = !self.peers.contains_key(&peer);
-        self.with_association(peer, |association, host| {
-            let session = Session::open(host, agreement, peer_spi, Some(cached_r2))?;
-            // The inbound keys must be in place before R2 invites data.
-            association.establish(host, session, i2);
-            let source = is_guest.then_some(address.into());
-            host.defence.move_guest(core::mem::replace(&mut association.guest_of, source), source);
-            let is_trusted = solved.difficulty < host.defence.difficulty(&host.config, host.now);
-            let is_trusted = is_trusted && remote_host.is_trusted();
-            host.defence.note_exchange(&host.config, host.now, remote_host, is_guest && is_trusted);
-            Ok(())
-        })
-    }
-
-    /// The cheap checks, and then the dear ones if the sender's account can pay for them.
-    fn validate_i2(
-        &mut self,
-        i2: &Packet<'_>,
-        path: Path,
-        RemoteHost { hit: peer, address, .. }: RemoteHost,
-        solved: &Solved,
-    ) -> Result<(Agreement, u32, CachedR2), DropReason> {
-        let source = address.into();
-        self.admit(peer, source)?;
-        if self.associations.contains_key(&peer) {
-            self.with_association(peer, |association, host| {
-                association.admit_takeover(host, path)
-            })?;
-        }
-        let proposal = Proposal::read(&mut self.host, i2, path, solved)
-            .inspect_err(|_| self.revoke_trust(peer, address))?;
-
-        let account = Account::Source { source, is_known: self.is_known(peer) };
-        self.host.defence.admit_work(self.host.now, account)?;
-        self.host.defence.note_i2(self.host.now);
-        accept(&mut self.host, i2, path, proposal).inspect_err(|_| {
-            self.host.defence.note_failure(&self.host.config, self.host.now);
-            self.r1_pool.note_failure(&self.host, solved);
-            self.revoke_trust(peer, address);
-        })
-    }
-
-    fn remote_host(&self, hit: Hit, path: Path) -> RemoteHost {
-        let address = path.origin().ip();
-        RemoteHost { class: self.class(hit, address), hit, address }
-    }
-
-    fn difficulty_for(&self, remote_host: RemoteHost) -> u8 {
-        let Host { defence, config, now, .. } = &self.host;
-        if remote_host.is_trusted() {
-            defence.trusted_difficulty(config, *now, self.peers.contains_key(&remote_host.hit))
-        } else {
-            defence.difficulty(config, *now)
-        }
-    }
-}
+use crate::endpoint::session::{Agreement, CachedR2, CandidateExchange, InitialKeys, Lifetime};
+use crate::{DropReason, EspSuite, HipCipher, Keymat, NatMode, Path, Profile, Secret, Transport};
 
 /// What an I2 asks for, as far as that can be checked without public-key work.
-struct Proposal<'a> {
+pub(crate) struct Proposal<'a> {
     cipher: HipCipher,
     esp_suite: EspSuite,
     esp_info: EspInfo,
@@ -158,7 +32,7 @@ struct Proposal<'a> {
 }
 
 impl<'a> Proposal<'a> {
-    fn read(
+    pub(crate) fn read(
         host: &mut Host,
         i2: &Packet<'a>,
         path: Path,
@@ -195,82 +69,85 @@ impl<'a> Proposal<'a> {
             registration: RegistrationRequest::read(i2)?,
         })
     }
-}
 
-/// The dear part of I2: Diffie-Hellman, the MAC and two signatures. Changes no state.
-fn accept(
-    host: &mut Host,
-    i2: &Packet<'_>,
-    path: Path,
-    Proposal { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key }: Proposal<'_>,
-) -> Result<(Agreement, u32, CachedR2), DropReason> {
-    let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
-    let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
-    let (kij, other_form) = profile.kij_forms(kij);
-    let (keymat, keys) = prove_keys(host, i2, cipher, kij)
-        .or_else(|reason| prove_keys(host, i2, cipher, other_form.ok_or(reason)?))?;
-    let hidden = i2.has(ParamType::ENCRYPTED).then(|| keys.decrypt(i2)).transpose()?;
-    let identity = match i2.get::<HostId<'_>>()? {
-        Some(host_id) => host_id.into(),
-        None => {
-            let hidden = hidden.ok_or(ParseError::Missing(ParamType::HOST_ID))?;
-            let tlv =
-                param::locate(&hidden, ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
-            let contents = profile.incoming(ParamType::HOST_ID, tlv.contents()).unwrap_or_default();
-            let identity =
-                HostId::read(&contents).ok_or(ParseError::Invalid(ParamType::HOST_ID))?.into();
-            i2.verify_sender(host.crypto.provider(), &identity)?;
-            identity
+    /// The expensive part of I2: Diffie-Hellman, the MAC and two signatures. Changes no state.
+    pub(crate) fn accept(
+        self,
+        host: &mut Host,
+        i2: &Packet<'_>,
+        path: Path,
+    ) -> Result<(Agreement, u32, CachedR2), DropReason> {
+        let Self { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key } = self;
+        let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
+        let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
+        let (kij, other_form) = profile.kij_forms(kij);
+        let (keymat, keys) = prove_keys(host, i2, cipher, kij)
+            .or_else(|reason| prove_keys(host, i2, cipher, other_form.ok_or(reason)?))?;
+        let hidden = i2.has(ParamType::ENCRYPTED).then(|| keys.decrypt(i2)).transpose()?;
+        let identity = match i2.get::<HostId<'_>>()? {
+            Some(host_id) => host_id.into(),
+            None => {
+                let hidden = hidden.ok_or(ParseError::Missing(ParamType::HOST_ID))?;
+                let tlv =
+                    param::locate(&hidden, ParamType::HOST_ID).ok_or(DropReason::BadEncryption)?;
+                let contents =
+                    profile.incoming(ParamType::HOST_ID, tlv.contents()).unwrap_or_default();
+                let identity =
+                    HostId::read(&contents).ok_or(ParseError::Invalid(ParamType::HOST_ID))?.into();
+                i2.verify_sender(host.crypto.provider(), &identity)?;
+                identity
+            }
+        };
+        i2.verify_signature(host.crypto.provider(), &identity)?;
+
+        let index = esp_info.keymat_index;
+        if index < keys.end_index() || keymat.index_after_esp(index, esp_suite).is_none() {
+            return Err(DropReason::BadEspInfo);
         }
-    };
-    i2.verify_signature(host.crypto.provider(), &identity)?;
 
-    let index = esp_info.keymat_index;
-    if index < keys.end_index() || keymat.index_after_esp(index, esp_suite).is_none() {
-        return Err(DropReason::BadEspInfo);
-    }
+        let channel = Channel { peer, identity, keys };
+        let inbound_spi = host.free_spi(peer);
+        let mut r2 = channel.start(host, PacketType::R2);
+        r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
+        if let Some(ice) = &mut ice {
+            ice.read_offer(host, &channel.keys, i2, path)?;
+            let locators = ice.offer(host, inbound_spi);
+            channel.keys.encrypt(host, locators, &mut r2)?;
+        }
+        let mut grant = None;
+        if ice.is_none() {
+            registration.answer(host.now, &host.registry, (peer, path), &mut grant, &mut r2);
+        }
+        Echoes::requested_in(i2)?.answer_in(&mut r2);
+        Challenges::posed_in(i2).answer_in(host, &mut r2);
+        r2.mac_2(
+            channel.keys.hash,
+            channel.keys.sending(PacketType::R2),
+            &host.crypto.host_id_tlv(profile),
+        )?;
+        let cached =
+            CachedR2 { r2: host.crypto.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
 
-    let channel = Channel { peer, identity, keys };
-    let inbound_spi = host.free_spi(peer);
-    let mut r2 = channel.start(host, PacketType::R2);
-    r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
-    if let Some(ice) = &mut ice {
-        ice.read_offer(host, &channel.keys, i2, path)?;
-        let locators = ice.offer(host, inbound_spi);
-        channel.keys.encrypt(host, locators, &mut r2)?;
+        host.export_secret(peer, own, keymat.kij());
+        let agreement = Agreement {
+            role: Role::Responder,
+            channel,
+            path,
+            keys: InitialKeys {
+                keymat,
+                index,
+                dh_group: dh.group,
+                dh_key,
+                peer_dh_value: dh.public_value.to_vec(),
+                suite: esp_suite,
+                lifetime: Lifetime::new(host),
+                inbound_spi,
+            },
+            ice,
+            grant,
+        };
+        Ok((agreement, esp_info.new_spi, cached))
     }
-    let mut grant = None;
-    if ice.is_none() {
-        registration.answer(host.now, &host.registry, (peer, path), &mut grant, &mut r2);
-    }
-    Echoes::requested_in(i2)?.answer_in(&mut r2);
-    Challenges::posed_in(i2).answer_in(host, &mut r2);
-    r2.mac_2(
-        channel.keys.hash,
-        channel.keys.sending(PacketType::R2),
-        &host.crypto.host_id_tlv(profile),
-    )?;
-    let cached = CachedR2 { r2: host.crypto.sign(&mut r2)?, i2_fingerprint: fingerprint(host, i2) };
-
-    host.export_secret(peer, own, keymat.kij());
-    let agreement = Agreement {
-        role: Role::Responder,
-        channel,
-        path,
-        keys: InitialKeys {
-            keymat,
-            index,
-            dh_group: dh.group,
-            dh_key,
-            peer_dh_value: dh.public_value.to_vec(),
-            suite: esp_suite,
-            lifetime: Lifetime::new(host),
-            inbound_spi,
-        },
-        ice,
-        grant,
-    };
-    Ok((agreement, esp_info.new_spi, cached))
 }
 
 /// The keys that follow from `kij`, if the MAC of I2 is made with them.
@@ -328,7 +205,7 @@ fn uses_ice(host: &Host, i2: &Packet<'_>, path: Path) -> Result<bool, DropReason
 }
 
 /// Skips the checksum, which follows the addresses, and what middleboxes add after the signature.
-fn fingerprint(host: &Host, i2: &Packet<'_>) -> Vec<u8> {
+pub(crate) fn fingerprint(host: &Host, i2: &Packet<'_>) -> Vec<u8> {
     let tlvs = i2.tlvs().take_while(|tlv| tlv.kind() <= ParamType::HIP_SIGNATURE);
     host.crypto.hash().digest(&tlvs.map(|tlv| tlv.bytes()).collect::<Vec<_>>())
 }
