@@ -106,7 +106,7 @@ pub enum DropReason {
     /// It is for or from a host that is not registered here.
     #[error("it is for or from a host that is not registered here")]
     NotRegistered,
-    /// No server of this host's vouches for its FROM or RELAY_FROM.
+    /// None of this host's servers has authenticated its FROM or RELAY_FROM.
     #[error("no server of this host's vouches for its FROM or RELAY_FROM")]
     ForgedOrigin,
     /// The relay may not forward between these addresses.
@@ -212,7 +212,7 @@ impl From<TooLarge> for Error {
     }
 }
 
-/// Unauthenticated news about a peer, such as an ICMP error.
+/// Unauthenticated information about a peer, such as an ICMP error.
 ///
 /// A hint explains a failure, brings a check forward or lowers the path MTU. It ends nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

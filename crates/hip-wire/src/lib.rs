@@ -3,7 +3,7 @@
 //! I/O of its own.
 //!
 //! An [`Endpoint`] holds one host's associations. The caller feeds it datagrams, commands and the
-//! time, then drains [`Event`]s: datagrams to send, ESP keys to install and news about peers.
+//! time, then drains [`Event`]s: datagrams to send, ESP keys to install and reports about peers.
 //! Cryptography and randomness come in through the traits in [`crypto`]; the `hip-crypto` crate
 //! implements them, and `hip-esp` protects the data.
 //!

@@ -29,7 +29,7 @@ pub enum Transport {
     Raw,
 }
 
-/// Both ends of the way to a peer. One path serves control packets and ESP.
+/// The local and remote ends of a path to a peer. One path serves control packets and ESP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub struct Path {

@@ -44,7 +44,7 @@ impl Profile {
         Self(compat)
     }
 
-    /// What it was made of.
+    /// The setting that it was made from.
     pub fn compat(self) -> Option<Compat> {
         self.0
     }
@@ -163,7 +163,7 @@ pub trait Dialect: Sync {
         true
     }
 
-    /// For a peer that a repeated I1 or I2 upsets: the long and even wait between them.
+    /// The long, fixed retransmission timeout for a peer that restarts at each I1 or I2.
     fn slow_timeout(&self) -> Option<Duration> {
         None
     }

@@ -8,8 +8,8 @@ use core::time::Duration;
 use crate::{DropReason, Hit, Instant, Path};
 
 const DAY: Duration = Duration::from_secs(86_400);
-/// Of hosts that have left, and must not come back to a fresh quota.
-const MAX_DEBTORS: usize = 4096;
+/// Accounts are kept for hosts that have left, so that they do not come back to a fresh quota.
+const MAX_IDLE_ACCOUNTS: usize = 4096;
 
 /// What may be forwarded for one client, from [`Event::Relay`](crate::Event::Relay).
 #[derive(Clone, Debug)]
@@ -32,7 +32,7 @@ pub struct DataRelay {
     routes: BTreeMap<Key, (Hit, Path)>,
     accounts: BTreeMap<Hit, Account>,
     /// How many accounts have no rules.
-    debtors: usize,
+    idle_accounts: usize,
 }
 
 type Key = (u32, Option<u16>, SocketAddr);
@@ -43,16 +43,16 @@ struct Account {
     quota: Option<u64>,
     /// The part of the quota that is used up. It comes back evenly over a day.
     spent: u64,
-    repaid_at: Instant,
+    refilled_at: Instant,
 }
 
 impl DataRelay {
     /// Replaces the rules of one client.
     pub fn update(&mut self, now: Instant, RelayRules { client, quota, rules }: RelayRules) {
         let old = self.accounts.remove(&client);
-        self.debtors -= usize::from(old.as_ref().is_some_and(|old| old.keys.is_empty()));
+        self.idle_accounts -= usize::from(old.as_ref().is_some_and(|old| old.keys.is_empty()));
         let mut account = old.unwrap_or_default();
-        account.repay(now);
+        account.refill(now);
         account.quota = quota;
         account.keys.drain(..).for_each(|key| _ = self.routes.remove(&key));
         for Rule { spi, from, to } in rules {
@@ -67,8 +67,8 @@ impl DataRelay {
             if account.spent == 0 {
                 return;
             }
-            self.make_room_for_debtor(now);
-            self.debtors += 1;
+            self.make_room_for_idle_account(now);
+            self.idle_accounts += 1;
         }
         self.accounts.insert(client, account);
     }
@@ -87,7 +87,7 @@ impl DataRelay {
         let &(client, path) = self.routes.get(&key).ok_or(DropReason::NoPermission)?;
         let account = self.accounts.get_mut(&client).ok_or(DropReason::NoPermission)?;
         if let Some(quota) = account.quota {
-            account.repay(now);
+            account.refill(now);
             let spent = account.spent.saturating_add(len as u64);
             account.spent =
                 Some(spent).filter(|&spent| spent <= quota).ok_or(DropReason::QuotaSpent)?;
@@ -104,32 +104,33 @@ impl DataRelay {
     /// The clients that have used some of their quota, with the bytes that are left of it.
     pub fn quotas_left(&mut self, now: Instant) -> impl Iterator<Item = (Hit, u64)> {
         self.accounts.iter_mut().filter_map(move |(&client, account)| {
-            account.repay(now);
+            account.refill(now);
             Some((client, account.quota?.saturating_sub(account.spent)))
         })
     }
 
-    fn make_room_for_debtor(&mut self, now: Instant) {
-        if self.debtors < MAX_DEBTORS {
+    fn make_room_for_idle_account(&mut self, now: Instant) {
+        if self.idle_accounts < MAX_IDLE_ACCOUNTS {
             return;
         }
-        let debtors = self.accounts.iter_mut().filter(|(_, account)| account.keys.is_empty());
-        let least = debtors.map(|(&client, account)| (account.repay(now), client)).min();
-        self.debtors -= least.and_then(|(_, client)| self.accounts.remove(&client)).iter().count();
+        let idle_accounts = self.accounts.iter_mut().filter(|(_, account)| account.keys.is_empty());
+        let least = idle_accounts.map(|(&client, account)| (account.refill(now), client)).min();
+        self.idle_accounts -=
+            least.and_then(|(_, client)| self.accounts.remove(&client)).iter().count();
     }
 }
 
 impl Account {
-    /// Returns what is still spent.
-    fn repay(&mut self, now: Instant) -> u64 {
-        let elapsed = (now - self.repaid_at).as_secs();
+    /// Returns how much of the quota is still used up.
+    fn refill(&mut self, now: Instant) -> u64 {
+        let elapsed = (now - self.refilled_at).as_secs();
         if elapsed > 0 {
             let quota = u128::from(self.quota.unwrap_or(u64::MAX));
             let earned = quota * u128::from(elapsed) / u128::from(DAY.as_secs());
             // A small quota earns less than a byte in a second, so the time must add up.
             if earned > 0 {
                 self.spent = self.spent.saturating_sub(u64::try_from(earned).unwrap_or(u64::MAX));
-                self.repaid_at = self.repaid_at + Duration::from_secs(elapsed);
+                self.refilled_at = self.refilled_at + Duration::from_secs(elapsed);
             }
         }
         self.spent

@@ -1,4 +1,4 @@
-//! Everything that goes on with one peer, and which exchange gives way to which.
+//! The state for one peer: an exchange that we began, a session, and a session that is closing.
 
 use alloc::boxed::Box;
 use alloc::vec;
@@ -27,7 +27,7 @@ use crate::{
 
 /// How long an association with nothing to do remembers its failures.
 const LINGER: Duration = Duration::from_secs(10);
-/// Before a persistent peer is dialled again, lest two hosts open and close without a pause.
+/// The wait before a persistent peer is dialled again, so that two hosts do not loop.
 const REDIAL_PAUSE: Duration = Duration::from_secs(1);
 /// How long a silent session gets on a new path before a new exchange is tried there.
 const RECOVERY_PAUSE: Duration = Duration::from_secs(2);
@@ -306,14 +306,14 @@ impl Association {
         }
     }
 
-    /// Acts on whatever has just happened, and returns the next deadline.
+    /// Follows up a change, ends the batch of its events, and returns the next deadline.
     pub(super) fn advance(&mut self, host: &mut Host) -> Option<Instant> {
         self.advance_session(host);
         self.closing.take_if(|closing| closing.state().is_none());
         let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
             != host.network.epoch();
         if self.working_session().is_some() {
-            // The peer answers again. An I2 that is already out must run its course, though.
+            // The peer answers again. But if our I2 is out, the peer may accept it, so we go on.
             if !self.dial.awaits_r2() {
                 self.dial.stop(host);
             }
@@ -345,7 +345,7 @@ impl Association {
         earliest([busy_until.or(self.forget_at), gate])
     }
 
-    /// Cuts CLOSED and the lingering after it short.
+    /// Ends CLOSED early, so that the association is removed at once.
     pub(super) fn forget_soon(&mut self, host: &mut Host) {
         self.abandon_closing(host);
         self.forget_at = Some(host.now);

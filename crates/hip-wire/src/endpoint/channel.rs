@@ -94,7 +94,7 @@ impl HipKeys {
     }
 }
 
-/// The authenticated way to one peer.
+/// A peer's identity and keys, with which control packets are protected and verified.
 pub(crate) struct Channel {
     pub(super) peer: Hit,
     pub(super) identity: HostIdentity,

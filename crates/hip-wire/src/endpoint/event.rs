@@ -12,7 +12,7 @@ use crate::{
     SaKeys, Secret, Transmit,
 };
 
-/// Something to do or to know.
+/// An action for the caller to take, or a report.
 ///
 /// Act on events in their order: keys are installed before the packet that invites their use.
 #[derive(Debug)]
@@ -272,7 +272,7 @@ impl fmt::Display for PathReason {
     }
 }
 
-/// How we stand with one of our servers.
+/// The state of our registration with one server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Registration {
@@ -288,7 +288,7 @@ pub struct Registration {
     pub relayed: Option<SocketAddr>,
 }
 
-/// A working association, as it stands.
+/// The current state of a working association.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AssociationStatus {

@@ -45,7 +45,7 @@ use crate::crypto::{Provider, Random, Signer};
 use crate::time::earliest;
 use crate::{DropReason, Error, Hint, Hit, Instant, Network, Path, Profile};
 
-/// Timers served in one call, so that the caller gets a turn between signatures.
+/// Associations served in one call, so that the caller gets a turn between signatures.
 const TIMERS_PER_CALL: usize = 8;
 
 /// One host: its identity, its peers and its associations.
@@ -170,7 +170,7 @@ impl Endpoint {
         self.dial(now, peer, true)
     }
 
-    /// Like [`Endpoint::connect`] for data that is waiting, but heeds the back-off after a failure.
+    /// Like [`Endpoint::connect`] for data that is waiting, but waits out the back-off after a failure.
     pub fn connect_on_demand(&mut self, now: Instant, peer: Hit) -> Result<(), Error> {
         self.dial(now, peer, false)
     }
@@ -244,7 +244,7 @@ impl Endpoint {
         self.host.defence.difficulty(&self.host.config, now.max(self.host.now))
     }
 
-    /// Takes unauthenticated news about a peer, such as an ICMP error.
+    /// Takes unauthenticated information about a peer, such as an ICMP error.
     pub fn handle_hint(&mut self, now: Instant, peer: Hit, hint: Hint) {
         self.advance(now);
         self.update(peer, |association, host| association.handle_hint(host, hint));
@@ -300,7 +300,7 @@ impl Endpoint {
         self.host.events.pop()
     }
 
-    /// How we stand with `peer`.
+    /// The state of the association with `peer`.
     pub fn state(&self, peer: Hit) -> State {
         self.associations.get(peer).map_or(State::Unassociated, |association| association.state())
     }
@@ -310,7 +310,7 @@ impl Endpoint {
         self.associations.get(peer)?.working_session()?.status()
     }
 
-    /// How we stand with a peer whose [`PeerConfig::register`] is set.
+    /// Our registration with a peer whose [`PeerConfig::register`] is set.
     pub fn registration(&self, server: Hit) -> Option<Registration> {
         Some(self.host.servers.get(server)?.status())
     }
@@ -325,7 +325,7 @@ impl Endpoint {
         self.host.registry.len()
     }
 
-    /// The hosts with which something is going on, or lately was.
+    /// The hosts that have an association in any state, or recently had one.
     pub fn associated(&self) -> impl Iterator<Item = Hit> {
         self.associations.hits()
     }

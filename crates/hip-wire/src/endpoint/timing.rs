@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use crate::{Hit, Instant};
 
-/// The first wait, where the round trip is not known.
+/// The first retransmission timeout, where the round trip is not known.
 pub(super) const INITIAL_TIMEOUT: Duration = Duration::from_millis(400);
 /// How long a packet is sent again before the peer counts as silent.
 pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(6);
@@ -14,7 +14,7 @@ const MAX_TIMEOUT: Duration = Duration::from_millis(1600);
 
 /// When to send a packet again, with exponential back-off.
 ///
-/// Patience is spent by transmissions and not by the clock, so a suspend uses none of it.
+/// The time limit counts timeouts and not the clock, so a suspend uses none of it.
 #[derive(Clone, Copy)]
 pub(crate) struct Retry {
     deadline: Instant,
@@ -110,7 +110,8 @@ impl From<Hit> for SourceKey {
     }
 }
 
-/// LeakyBuckets that the passing of time pays off. A full table forgives the smallest.
+/// A leaky bucket for each key, whose level is the time that it needs to drain.
+/// A full table drops the emptiest.
 pub(super) struct LeakyBuckets<Key>(Vec<(Key, Instant)>);
 
 impl<Key> Default for LeakyBuckets<Key> {

@@ -1,4 +1,5 @@
-//! What makes a flood cost its sender more than this host. docs/internals/flood-defence.md gives the whole picture.
+//! Defence against floods: rate limits, puzzle difficulty and CPU budgets.
+//! docs/internals/flood-defence.md gives the whole picture.
 
 mod load;
 mod r1_limits;
@@ -18,27 +19,27 @@ use crate::crypto::Hash;
 use crate::table::Table;
 use crate::{DropReason, Hit, Instant, RateLimiter};
 
-/// An account that owes more than this gets no public-key work.
+/// Each account has a CPU budget that refills over time and allows a burst of this much.
 const CPU_BURST: Duration = Duration::from_secs(4);
-/// For a packet that passed the cheap checks and failed a dear one: ten a second.
+/// The cost of a packet that fails a public-key check, which allows ten a second.
 const FAILURE_COST: Duration = Duration::from_millis(100);
-/// For an exchange, in case the caller reports no times.
+/// The cost of an exchange, in case the caller reports no times.
 const EXCHANGE_COST: Duration = Duration::from_millis(1);
-/// Time is charged so many times over, which leaves an account a third of it at most.
+/// CPU time is multiplied by this, so one account gets a third of the CPU at most.
 const COST_FACTOR: u32 = 3;
 const MAX_ACCOUNTS: usize = 256;
 
-/// Who pays for public-key work. Nobody can run up another's debt without seeing its packets, but
-/// for the two accounts that all unproven R1s share.
+/// Whose CPU budget public-key work is charged to. Nobody can use up another's budget without
+/// seeing its packets, except for the two accounts that all unproven R1s share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Account {
     /// I2s with a solved puzzle, and all that a stranger sends later. Those that claim a known HIT
-    /// have their own account, lest busy strangers behind the same NAT shut them out.
+    /// have their own account, so that busy strangers behind the same NAT cannot shut them out.
     Source {
         source: SourceKey,
         is_known: bool,
     },
-    /// What known guests send later. Its MAC is right, so no impostor can run this one up.
+    /// What known guests send later. Its MAC is right, so no impostor can use up this budget.
     Subscribers(SourceKey),
     /// R1s that carry the nonce of our I1 to this peer.
     R1From(Hit),
@@ -51,9 +52,9 @@ pub(crate) struct Defence {
     r1_limits: R1Limits,
     load: Load,
     accounts: LeakyBuckets<Account>,
-    /// Who pays for the datagram that was handled last.
+    /// The account of the datagram that was handled last.
     account: Option<Account>,
-    /// Anyone can become a guest, so under load they share a ration of easy puzzles.
+    /// Anyone can become a guest, so under load they share a rate limit on easy puzzles.
     easy_guests: RateLimiter,
     /// How many associations the guests of each source hold.
     guests: Table<SourceKey, usize>,
@@ -96,7 +97,7 @@ impl Defence {
         self.keepalive_limit.allows(now, source)
     }
 
-    /// The K for a host that has earned no favour.
+    /// The K for a host that is not trusted.
     pub(super) fn difficulty(&self, config: &Config, now: Instant) -> u8 {
         match config.puzzle_difficulty {
             Difficulty::Fixed(difficulty) => difficulty,
@@ -128,7 +129,7 @@ impl Defence {
         self.account = None;
     }
 
-    /// To be asked before public-key work on a packet.
+    /// Must be called before public-key work on a packet.
     pub(super) fn admit_work(&mut self, now: Instant, account: Account) -> Result<(), DropReason> {
         if self.accounts.level(now, account) > CPU_BURST {
             return Err(DropReason::RateLimited);

@@ -1,6 +1,6 @@
 //! How many R1s may go unanswered (RFC 7401 §6.7). Any of them may be reflected onto a victim.
 //!
-//! Each standing has a lane of its own, so that a flood in one leaves the others open.
+//! I1s are rate-limited in five classes, so a flood in one does not block the others.
 
 use core::net::IpAddr;
 use core::time::Duration;
@@ -16,7 +16,7 @@ const CLASS_INTERVAL: Duration = Duration::from_millis(5);
 const CLASS_BURST: u32 = 1000;
 const SOURCE_INTERVAL: Duration = Duration::from_millis(50);
 const SOURCE_BURST: u32 = 200;
-/// More sources than a lane can keep in debt.
+/// More sources than can be over their limit at once, given the class's own limit.
 const MAX_SOURCES: usize = 64;
 const REPEATED: usize = 4;
 
@@ -29,7 +29,7 @@ pub(crate) enum HostClass {
     TrustedStranger,
     /// A peer, or a host on the list of guests.
     Known,
-    /// Admitted as anyone is.
+    /// Admitted only because all hosts are.
     Stranger,
     Denied,
 }
@@ -42,10 +42,10 @@ pub(crate) struct RemoteHost {
 }
 
 pub(super) struct R1Limits {
-    /// TrustedKnown hosts, known ones, returning ones, the rest, and those that were refused and ask again.
+    /// Trusted known hosts, other known hosts, trusted strangers, the rest, and repeated I1s.
     classes: [ClassLimit; 5],
     refused: RepeatFilter,
-    /// So that nobody can aim at the filter's bits.
+    /// Keeps an attacker from choosing I1s that collide in the filter.
     filter_key: [u8; 16],
 }
 

@@ -1,4 +1,4 @@
-//! The little that is kept of a host after its session: where it was, and which puzzles it has spent.
+//! What is kept of a host after its session: its address, and which puzzles it has used.
 
 use alloc::collections::VecDeque;
 use core::net::IpAddr;
@@ -14,13 +14,13 @@ pub(crate) struct RecentHosts {
     hosts: Table<Hit, RecentHost>,
     /// The oldest first.
     order: VecDeque<Hit>,
-    /// The highest spent serial of any host that is no longer here. It stands in for them all.
+    /// The highest spent serial of any host that is no longer here. It applies to all unknown hosts.
     forgotten_serial: u64,
 }
 
 struct RecentHost {
     spent_serial: u64,
-    /// `None` once it has lost its favour.
+    /// `None` once it is no longer trusted there.
     address: Option<IpAddr>,
     closed_at: Instant,
 }
@@ -34,7 +34,7 @@ impl RecentHosts {
         spent_serial: u64,
     ) {
         let host = RecentHost { spent_serial, address, closed_at: now };
-        // Were a recent serial forgotten, the open puzzles of all newcomers would count as spent.
+        // If a recent serial were forgotten, the open puzzles of all new hosts would count as spent.
         if self.hosts.insert(hit, host).is_some()
             && let Some(place) = self.order.iter().rposition(|&other| other == hit)
         {

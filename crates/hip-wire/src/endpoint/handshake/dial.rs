@@ -284,7 +284,7 @@ impl Dial {
         Ok(())
     }
 
-    /// Ends the attempt on a valid R2, with what was agreed and the peer's SPI.
+    /// Ends the attempt at a valid R2, with what was agreed and the peer's SPI.
     pub(crate) fn handle_r2(
         &mut self,
         host: &mut Host,

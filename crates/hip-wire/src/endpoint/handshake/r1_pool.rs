@@ -28,7 +28,7 @@ const GENERATION_LIFETIME: Duration = Duration::from_secs(120);
 const PUZZLE_LIFETIME_FIELD: u8 = 37;
 /// How long a replaced generation still takes I2s: a puzzle's lifetime, and retransmissions.
 const GRACE: Duration = Duration::from_secs(40);
-/// A stock of easy puzzles must not outlast the calm. An Initiator repeats its I2 for 6 s.
+/// Easy puzzles must not be saved up for a flood. An Initiator repeats its I2 for 6 s.
 const EASY_PUZZLE_LIFETIME: Duration = Duration::from_secs(8);
 const MAX_RETIRED: usize = 4;
 /// So that a bad I2, which anyone on the path can make, does not spoil the puzzle at once.
@@ -39,7 +39,7 @@ pub(crate) struct R1Pool {
     current: Generation,
     /// Those that still take I2s, the oldest first.
     retired: Vec<Generation>,
-    /// How often each puzzle has led to public-key work in vain, by its serial number.
+    /// How often each puzzle has led to public-key work that failed, by its serial number.
     failures: Table<u64, u8>,
     /// Puzzles up to this one count as used up, since their failures are forgotten.
     exhausted_serial: u64,
@@ -71,7 +71,7 @@ struct Template {
     opaque_offset: usize,
 }
 
-/// All that a puzzle's I vouches for.
+/// What the MAC in a puzzle's I covers.
 struct PuzzleInputs {
     profile: Profile,
     serial: u64,
@@ -165,7 +165,7 @@ impl R1Pool {
         Ok(Solved { serial, difficulty, issued_at, keys: generation.keys.clone() })
     }
 
-    /// Whether a solved puzzle still buys public-key work from a host that now asks for `difficulty`.
+    /// Whether a solved puzzle still counts, now that we ask for `difficulty`.
     pub(crate) fn is_acceptable(&self, now: Instant, solved: &Solved, difficulty: u8) -> bool {
         (solved.difficulty >= difficulty || now - solved.issued_at <= EASY_PUZZLE_LIFETIME)
             && solved.serial > self.exhausted_serial
@@ -221,7 +221,7 @@ impl Generation {
         }
     }
 
-    /// The puzzle's I: the serial number, the nonce, and a MAC over the terms and the generation.
+    /// The puzzle's I: the serial number, the nonce, and a MAC over the inputs and the generation.
     fn challenge(&self, host: &Host, inputs: &PuzzleInputs) -> Vec<u8> {
         let open = [&inputs.serial.to_be_bytes()[..], &inputs.nonce.0].concat();
         let mut i = host.crypto.hash().hmac(

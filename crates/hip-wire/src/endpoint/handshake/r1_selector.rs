@@ -1,7 +1,7 @@
-//! Which of several R1s an Initiator believes (RFC 7401 §4.1.4, §6.8).
+//! Which of several R1s an Initiator answers (RFC 7401 §4.1.4, §6.8).
 //!
 //! R1's signature covers neither its receiver nor its puzzle's I, so anyone can make a valid one that
-//! leads nowhere. A more credible R1 therefore displaces the one at hand.
+//! leads nowhere. An R1 of higher rank therefore replaces the current one.
 
 use crate::codec::packet::Packet;
 use crate::codec::param::{I1Nonce, Puzzle, R1Counter};
@@ -13,7 +13,7 @@ use crate::{DropReason, Hit, Path};
 #[derive(Default)]
 pub(crate) struct R1Selector {
     nonce: I1Nonce,
-    /// That of the best R1 so far. None that is worse is looked at.
+    /// The rank of the best R1 so far. Those of lower rank are dropped.
     best: R1Rank,
 }
 

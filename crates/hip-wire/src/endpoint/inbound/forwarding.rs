@@ -119,7 +119,7 @@ fn forward_from_client(
     Ok(Transmit::new(packet.receiver(), path.ok_or(DropReason::NoPermission)?, packet.bytes()))
 }
 
-/// The way back to the sender of a packet that one of our servers may have forwarded.
+/// The path back to the sender of a packet that one of our servers may have forwarded.
 pub(super) fn trace_origin(
     host: &mut Host,
     associations: &Associations,

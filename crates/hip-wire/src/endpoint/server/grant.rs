@@ -163,7 +163,7 @@ impl Grant {
         self.permits.push(Permit { permission, path, expires: now + PERMISSION_LIFETIME });
     }
 
-    /// Counts a control packet against the client's share. `source` is `None` for the client's own.
+    /// Applies the client's rate limits to a control packet. `source` is `None` for the client's own.
     pub(crate) fn admit(
         &mut self,
         now: Instant,
@@ -199,7 +199,7 @@ impl Grant {
         self.contacts.push(Contact { peer, path, expires: now + CONTACT_LIFETIME, replies_left });
     }
 
-    /// The way for the client's packet to `address`. A check must try the way that data would take.
+    /// The path for the client's packet to `address`. A check must take the path that data would.
     pub(crate) fn reply_path(
         &mut self,
         now: Instant,

@@ -25,7 +25,7 @@ impl Credit {
         self.bytes = self.bytes.saturating_add(bytes);
     }
 
-    /// Hands all of it to whoever sends the data.
+    /// Takes all the credit, for the caller that sends the data.
     pub(super) fn withdraw(&mut self, now: Instant) -> u64 {
         self.age(now);
         core::mem::take(&mut self.bytes)

@@ -20,7 +20,7 @@ const IPV6_FLOOR: u16 = 1280;
 /// Just long enough to mark a probe. The rest is PADDING, which is not echoed: an answer as long as
 /// the probe would outgrow the path by a relay's parameters or a longer signature.
 const ECHO: [u8; LONGEST_NONCE + 4] = [0; LONGEST_NONCE + 4];
-/// A probe must fit in a HIP packet. Beyond this, ICMP must do.
+/// A probe must fit in a HIP packet. Beyond this length we rely on ICMP.
 const LONGEST_PROBE: u16 = ETHERNET_MTU;
 /// HIP packets grow in steps of this.
 const STEP: u16 = 8;
@@ -175,7 +175,7 @@ impl PathMtu {
             + tlv(2 + cx.host.crypto.signature_len());
         let shortest = (paths.current.control_overhead() + hip) as u16;
 
-        // Only the first loss is a surprise, and so it gets more tries.
+        // Losses are expected during a search, so only the first round gets more tries.
         let tries = if self.search.is_none() { 4 } else { 2 };
         let delivery = Delivery {
             schedule: Schedule::Tries(tries),

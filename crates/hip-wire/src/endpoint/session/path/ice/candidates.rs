@@ -50,7 +50,7 @@ impl Candidates {
         leases.truncate(MAX_RELAYS);
         let mut addresses = host.network.addresses();
         addresses.retain(|&address| is_locator(address));
-        // The address that reaches the relay is on a real uplink, so it survives the cut.
+        // The address that reaches the relay is on a real uplink, so it is always kept.
         let in_use = addresses.iter().position(|&address| Some(address) == signalling.local);
         if let Some(at @ MAX_HOST_CANDIDATES..) = in_use {
             addresses.swap(MAX_HOST_CANDIDATES - 1, at);
