@@ -560,10 +560,7 @@ impl Session {
         let profile = self.channel.profile();
         // A probe verifies no new address, so a signed ACK is enough from a peer that gives no more.
         let answer = match profile.updates() {
-            Updates::Bare => {
-                host.crypto.random_array::<16>();
-                Answer::Ack
-            }
+            Updates::Bare => Answer::Ack,
             _ if profile.echoes_probes() => Answer::Nonce,
             _ => Answer::OptionalNonce,
         };
