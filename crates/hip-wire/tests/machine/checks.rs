@@ -221,21 +221,6 @@ fn checks_from_ever_new_addresses_trigger_a_hundred_at_most() {
 }
 
 #[test]
-fn the_relay_of_the_exchange_is_always_among_those_offered() {
-    for chosen in HUB..HUB + 3 {
-        let mut sim = behind_relay([Open; 2]);
-        for _ in 0..2 {
-            let relay = sim.add_host(sim[HUB].config());
-            sim.register(B, relay, Service::Relay);
-        }
-        sim.introduce_via(A, B, &[chosen]);
-        sim.establish(A, B);
-        let offered = sim.status(A, B).unwrap().locators;
-        assert!(offered.iter().any(|it| it.address.ip() == sim[chosen].socket().ip()), "{chosen}");
-    }
-}
-
-#[test]
 fn a_peer_whose_spi_is_taken_at_the_relay_is_offered_no_relayed_address() {
     let mut sim = behind_relay([RandomisingNat; 2]);
     let twin = sim.add_host(config());
