@@ -340,6 +340,29 @@ fn an_address_that_no_host_can_have_is_refused() {
 }
 
 #[test]
+fn a_second_locator_set_leaves_no_listed_address_unchecked() {
+    let (old, new) = ("198.18.0.1", "203.0.113.7");
+    // A set that names no preferred address leaves the earlier preference in force.
+    for (prefers_old, in_use) in [(false, new), (true, old)] {
+        let mut sim = Sim::connected(20);
+        sim.run_for(secs(1));
+        // What A announces itself is lost, so B has only the two sets below.
+        sim.network.lose_all(|datagram| {
+            datagram.packet().is_some_and(|packet| packet.require::<LocatorSet<'_>>().is_ok())
+        });
+        sim.set_addresses(A, &[old, new]);
+        sim[A].up = false;
+        sim.deliver(announcement(&sim, 8, &[(old, false, 60), (new, true, 60)])).unwrap();
+        sim.run_for(millis(20));
+        sim.deliver(announcement(&sim, 9, &[(old, prefers_old, 60), (new, false, 60)])).unwrap();
+        sim[A].up = true;
+        sim.run_for(secs(3));
+        assert_eq!(locators(&sim, B, A), [format!("{old} active"), format!("{new} active")]);
+        assert_eq!(sim.status(B, A).unwrap().path.remote.ip().to_string(), in_use);
+    }
+}
+
+#[test]
 fn an_address_that_never_answers_gets_only_what_the_peer_has_earned() {
     for (age, least, most) in [(0, 19_000, 22_000), (60, 2_000, 6_000)] {
         let mut sim = Sim::connected(14);

@@ -72,12 +72,16 @@ impl<P: Copy + PartialEq> Outbox<P> {
         self.entries.push(Entry { id, request, nonce, retry, restarts: 0, is_deferred: false });
     }
 
+    pub(crate) fn purposes(&self) -> impl Iterator<Item = P> {
+        self.entries.iter().map(|entry| entry.request.purpose)
+    }
+
     pub(crate) fn has(&self, purpose: P) -> bool {
         self.has_any(|other| other == purpose)
     }
 
     pub(crate) fn has_any(&self, matches: impl Fn(P) -> bool) -> bool {
-        self.entries.iter().any(|entry| matches(entry.request.purpose))
+        self.purposes().any(matches)
     }
 
     pub(crate) fn has_vital(&self, paths: Paths) -> bool {

@@ -84,6 +84,13 @@ impl Locators {
         })
     }
 
+    /// Its check was cancelled before it could answer.
+    pub(super) fn check_again(&mut self, address: SocketAddr) {
+        for locator in self.0.iter_mut().filter(|locator| locator.address == address) {
+            locator.awaits_check = locator.state == LocatorState::Unverified;
+        }
+    }
+
     /// Our own network has changed, which may be why an address did not answer.
     pub(super) fn renew_checks(&mut self) {
         self.0.iter_mut().for_each(|locator| locator.failed_checks = 0);

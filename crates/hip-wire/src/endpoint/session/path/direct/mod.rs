@@ -249,10 +249,11 @@ impl Direct {
         {
             return None;
         }
-        cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Check(path, Some(MoveCause::Peer)) if path != current));
         self.is_ranking_stale = true;
         self.failback.try_soon(now);
-        let remote = self.locators.replace(set, arrival, now)?;
+        let preferred = self.locators.replace(set, arrival, now);
+        self.cancel_superseded_check(cx.outbox, preferred.is_some());
+        let remote = preferred?;
         let local = if remote == arrival.remote {
             arrival.local
         } else {
@@ -350,6 +351,24 @@ impl Direct {
         let paths = servers.filter_map(|&server| cx.host.network.path_to(transport, server));
         for path in paths.take(MAX_SERVERS_TRIED) {
             cx.host.events.send(cx.channel.peer, path, &request.packet);
+        }
+    }
+
+    /// The check of a preferred address goes on until the peer withdraws it or states a preference
+    /// again. An address that is still listed is then verified as a spare (§5.3, §5.4).
+    fn cancel_superseded_check(&mut self, outbox: &mut Outbox, has_preference: bool) {
+        let checked = outbox.purposes().find_map(|purpose| match purpose {
+            Purpose::Check(path, Some(MoveCause::Peer)) if path != self.route.current() => {
+                Some(path)
+            }
+            _ => None,
+        });
+        if let Some(path) = checked
+            && (has_preference
+                || self.locators.state(path.remote) == Some(LocatorState::Deprecated))
+        {
+            outbox.cancel(Purpose::Check(path, Some(MoveCause::Peer)));
+            self.locators.check_again(path.remote);
         }
     }
 
