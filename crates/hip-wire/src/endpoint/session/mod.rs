@@ -22,7 +22,7 @@ pub(super) use self::keys::{InitialKeys, Lifetime};
 use self::liveness::Liveness;
 pub(super) use self::path::{CandidateExchange, PACING, read_locators};
 use self::path::{PathAnswer, PathManager, PathUpdate, Route};
-use self::timers::{Step, Task, Timer};
+use self::timers::{PathTimer, Step, Task, Timer};
 use self::updates::{
     Answer, Context, Delivery, Destination, Inbox, Outbox, Purpose, Request, Schedule, Timeout,
 };
@@ -439,12 +439,10 @@ impl Session {
                 )?;
             }
             Timer::Grant => self.publish_grant(host),
+            Timer::Path(PathTimer::FirstPath) => return Err(Outcome::NoPath),
             Timer::Path(timer) => {
                 let (mut cx, path) = self.split(host);
                 path.handle_timeout(timer, &mut cx)?;
-                if timer.is_fatal() {
-                    return Err(Outcome::NoPath);
-                }
             }
         }
         Ok(())

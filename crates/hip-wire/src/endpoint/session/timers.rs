@@ -5,7 +5,6 @@
 
 use self::Step::{Poll, Timeout};
 use self::When::{Always, Working};
-use super::path::PathTimer;
 
 /// A deadline is computed from the state of the part that owns it, so it cannot be out of date.
 #[derive(Clone, Copy)]
@@ -39,6 +38,25 @@ pub(super) enum Timer {
     /// A registration or a permission that the peer has from us ends.
     Grant,
     Path(PathTimer),
+}
+
+/// The timers that the path manager handles.
+#[derive(Clone, Copy)]
+pub(crate) enum PathTimer {
+    /// The first connectivity checks have found no path.
+    FirstPath,
+    /// The lifetime of one of the peer's locators ends.
+    LocatorExpiry,
+    /// We look for a path that we would prefer to the one in use.
+    BetterPath,
+    /// We send our candidates.
+    Handover,
+    /// A round of connectivity checks ends without a nomination.
+    Round,
+    /// The controlling host chooses a pair.
+    Nomination,
+    /// The next connectivity check may go.
+    Check,
 }
 
 /// Work that follows from what has just happened, and has no deadline.

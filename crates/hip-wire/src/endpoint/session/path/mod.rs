@@ -7,7 +7,6 @@ mod direct;
 mod ice;
 mod mtu;
 mod route;
-mod timer;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -18,9 +17,9 @@ pub(crate) use self::direct::read_locators;
 pub(crate) use self::ice::{CandidateExchange, PACING};
 use self::ice::{Ice, IceUpdate};
 pub(super) use self::route::Route;
-pub(super) use self::timer::PathTimer;
 use super::keys::Keys;
 use super::liveness::Liveness;
+use super::timers::PathTimer;
 use super::updates::{Context, Outbox, Purpose, Request};
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::LocatorSet;

@@ -18,11 +18,11 @@ use self::locators::Locators;
 pub(crate) use self::locators::read_locators;
 use self::ranking::{MAX_PATHS, Ranking};
 use super::route::Route;
-use super::timer::PathTimer;
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{LocatorSet, RegFrom};
 use crate::endpoint::host::Host;
 use crate::endpoint::session::liveness::Liveness;
+use crate::endpoint::session::timers::PathTimer;
 use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, LatestId, Outbox, Purpose, Request, Schedule,
 };

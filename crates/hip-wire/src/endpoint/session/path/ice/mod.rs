@@ -18,13 +18,13 @@ use self::checks::Checks;
 pub(crate) use self::exchange::{CandidateExchange, PACING};
 use self::handover::Handover;
 use super::route::Route;
-use super::timer::PathTimer;
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{Ack, CandidatePriority, MappedAddress, Nominate, ParamType};
 use crate::endpoint::channel::Channel;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::keys::Keys;
 use crate::endpoint::session::liveness::Liveness;
+use crate::endpoint::session::timers::PathTimer;
 use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, Outbox, Purpose, Schedule,
 };
