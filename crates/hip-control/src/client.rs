@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::protocol::{Request, Response};
 
 /// Longer than any exchange, with its puzzle, can take.
-const PATIENCE: Duration = Duration::from_secs(120);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Nothing listens on the control socket.
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +39,7 @@ impl Connection {
                 stream.with_context(|| format!("cannot reach {daemon} at {}", socket.display()))?
             }
         };
-        stream.set_read_timeout((!matches!(request, Request::Events)).then_some(PATIENCE))?;
+        stream.set_read_timeout((!matches!(request, Request::Events)).then_some(REPLY_TIMEOUT))?;
         // A daemon that turns us away closes at once; its reason can still be read.
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).ok();
         Ok(Self(BufReader::new(stream), daemon))

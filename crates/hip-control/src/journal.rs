@@ -5,34 +5,34 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use crate::protocol::{Event, RefusedHost};
 use hip_config::text::Printable;
-use hip_wire::{Hit, Instant};
+use hip_wire::{Hit, Instant, RateLimiter};
 use tokio::sync::broadcast;
 use tracing::{Level, debug, info, warn};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::clock::{self, Budget};
+use crate::clock;
+use crate::protocol::{Event, RefusedHost};
 
 const MAX_UNREAD_EVENTS: usize = 256;
 const MAX_REFUSALS: usize = 32;
 const REFUSAL_MEMORY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
-pub enum Importance {
-    Routine,
-    Notable,
-    Trouble,
+pub enum Severity {
+    Debug,
+    Info,
+    Warning,
 }
 
 pub struct Journal<Reason> {
     events: broadcast::Sender<Event>,
     /// Newest first.
     refusals: VecDeque<Refusal<Reason>>,
-    /// Strangers cause the routine lines and the refusals, and must not crowd out the others.
-    noise: Budget,
-    news: Budget,
+    /// Strangers cause the debug lines and the refusals, and must not crowd out the others.
+    debug_limit: RateLimiter,
+    log_limit: RateLimiter,
 }
 
 struct Refusal<Reason> {
@@ -81,8 +81,8 @@ impl<Reason> Default for Journal<Reason> {
         Self {
             events,
             refusals: VecDeque::new(),
-            noise: Budget::per_second(20),
-            news: Budget::per_second(100),
+            debug_limit: RateLimiter::per_second(20),
+            log_limit: RateLimiter::per_second(100),
         }
     }
 }
@@ -93,29 +93,33 @@ impl<Reason: Copy + PartialEq> Journal<Reason> {
     }
 
     pub fn may_log(&mut self) -> bool {
-        tracing::enabled!(Level::DEBUG) && self.noise.allows()
+        tracing::enabled!(Level::DEBUG) && self.debug_limit.allows(clock::now())
     }
 
     pub fn publish(
         &mut self,
-        importance: Importance,
+        severity: Severity,
         kind: &str,
         host: Option<(Hit, Option<&str>)>,
         message: String,
     ) {
-        if kind == "refused" && !self.noise.allows() {
+        if kind == "refused" && !self.debug_limit.allows(clock::now()) {
             return;
         }
-        self.publish_event(importance, event(kind, host, message));
+        self.publish_event(severity, event(kind, host, message));
     }
 
-    pub fn publish_event(&mut self, importance: Importance, event: Event) {
+    pub fn publish_event(&mut self, severity: Severity, event: Event) {
         let kind = &event.event;
         let (peer, message) = (event.name.as_ref().or(event.hit.as_ref()), &event.message);
-        match importance {
-            Importance::Routine if self.may_log() => debug!(peer, "{kind}: {message}"),
-            Importance::Notable if self.news.allows() => info!(peer, "{kind}: {message}"),
-            Importance::Trouble if self.news.allows() => warn!(peer, "{kind}: {message}"),
+        match severity {
+            Severity::Debug if self.may_log() => debug!(peer, "{kind}: {message}"),
+            Severity::Info if self.log_limit.allows(clock::now()) => {
+                info!(peer, "{kind}: {message}")
+            }
+            Severity::Warning if self.log_limit.allows(clock::now()) => {
+                warn!(peer, "{kind}: {message}")
+            }
             _ => {}
         }
         // There is usually no listener.

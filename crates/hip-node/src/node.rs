@@ -6,7 +6,7 @@ use anyhow::Result;
 use hip_config::leases::LeaseFile;
 use hip_config::{Config, Peer};
 use hip_control::clock::now;
-use hip_control::journal::Importance;
+use hip_control::journal::Severity;
 use hip_control::protocol::{Closed, PublicKey, Reloaded, Request, Response};
 use hip_control::server::{Call, Reply};
 use hip_tunnel::{Counters, OwnHits, Rejection, Report};
@@ -209,7 +209,7 @@ impl<N: Network, D: Device> Node<N, D> {
             Input::Changed => self.rescan.request(),
             Input::Resumed => {
                 let message = "checking each association".into();
-                self.reporter.journal().publish(Importance::Notable, "resumed", None, message);
+                self.reporter.journal().publish(Severity::Info, "resumed", None, message);
                 self.rescan.request();
                 self.rescan_if_due();
                 self.endpoint.handle_resume(now());
@@ -464,7 +464,7 @@ impl<N: Network, D: Device> Node<N, D> {
 
     fn apply_policy(&mut self) {
         let policy = policy::compile(&self.config, &self.peers, self.routes.zones());
-        self.network.change(TunnelChange::Policy(policy));
+        self.network.change(TunnelChange::Policy(policy.into()));
     }
 
     fn apply_subscribers(&mut self) {
@@ -539,7 +539,7 @@ impl<N: Network, D: Device> Node<N, D> {
         {
             self.reconcile();
             let message = format!("we have {} from it", describe::lease(lease));
-            self.reporter.publish(Importance::Notable, "leased", peer, &self.peers, message);
+            self.reporter.publish(Severity::Info, "leased", peer, &self.peers, message);
         }
     }
 

@@ -3,11 +3,14 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use anyhow::Result;
 use hip_config::{AliasRange, Config};
 use hip_control::protocol::Host;
-use hip_tunnel::{AliasTable, Counters, Policy, Rejection, Report, RouteChange};
+use hip_tunnel::{
+    AliasTable, Counters, Notice, Output, Policy, Rejection, Report, RouteChange, Tunnel,
+};
 use hip_wire::{Event, Hint, Hit, InnerAddresses, Instant, Path};
 use ipnet::IpNet;
 use socket2::Socket;
@@ -95,7 +98,18 @@ pub enum Input {
     Failed(anyhow::Error),
 }
 
+impl From<Notice> for Input {
+    fn from(notice: Notice) -> Self {
+        match notice {
+            Notice::Demand(peer) => Self::Demand(peer),
+            Notice::Traffic(reports) => Self::Traffic(reports),
+            Notice::Hint(peer, hint) => Self::Hint(peer, hint),
+        }
+    }
+}
+
 /// A HIP packet.
+#[derive(Clone)]
 pub struct Datagram {
     /// How it came.
     pub path: Path,
@@ -104,17 +118,33 @@ pub struct Datagram {
 }
 
 /// What a node tells its tunnel, beside the endpoint's events.
+#[derive(Clone)]
 pub enum TunnelChange {
     /// An ordinary network lies behind another peer now.
     Route(RouteChange),
     /// The `allow` rules.
-    Policy(Policy),
+    Policy(Arc<Policy>),
     /// The IPv4 aliases, unless they are off.
     Aliases(Option<AliasTable>),
     /// Turns down the packets that wait for this peer.
     Reject(Hit, Rejection),
     /// Tells the sender of an I1 that we have another HIT.
     ReportWrongHit(Datagram),
+}
+
+impl TunnelChange {
+    /// Makes the change in a tunnel, or in one shard of it.
+    pub fn apply(self, now: Instant, tunnel: &mut Tunnel, out: &mut impl Output) {
+        match self {
+            Self::Route(change) => tunnel.route(change),
+            Self::Policy(policy) => tunnel.set_policy(policy),
+            Self::Aliases(table) => tunnel.set_aliases(table),
+            Self::Reject(peer, rejection) => tunnel.reject(now, peer, rejection, out),
+            Self::ReportWrongHit(packet) => {
+                tunnel.report_wrong_hit(now, packet.path, &packet.payload, out)
+            }
+        }
+    }
 }
 
 /// The addresses that do not follow from the config alone.

@@ -1,6 +1,6 @@
 //! Turning what happens into counters, the log, the stream of events and the key log.
 
-use hip_control::journal::Importance::{self, Notable, Routine, Trouble};
+use hip_control::journal::Severity::{self, Debug, Info, Warning};
 use hip_control::journal::{self, Journal};
 use hip_control::protocol::{self, RefusedHost, Reloaded};
 use hip_tunnel::{Drops, OwnHits, Report, Traffic};
@@ -75,13 +75,13 @@ impl Reporter {
 
     pub(crate) fn publish(
         &mut self,
-        importance: Importance,
+        severity: Severity,
         kind: &str,
         peer: Hit,
         peers: &Peers,
         message: String,
     ) {
-        self.journal.publish(importance, kind, Some((peer, peers.name(peer))), message);
+        self.journal.publish(severity, kind, Some((peer, peers.name(peer))), message);
     }
 
     pub(crate) fn record_datagram(&mut self, path: Path, outcome: Result<(), DropReason>) {
@@ -107,12 +107,12 @@ impl Reporter {
     }
 
     pub(crate) fn record_reload(&mut self, outcome: &Result<Reloaded, String>) {
-        let (importance, kind, message) = match outcome {
-            Ok(done) if done.needs_restart.is_empty() => (Notable, "reloaded", done.to_string()),
-            Ok(done) => (Trouble, "reloaded", done.to_string()),
-            Err(error) => (Trouble, "reload-failed", error.clone()),
+        let (severity, kind, message) = match outcome {
+            Ok(done) if done.needs_restart.is_empty() => (Info, "reloaded", done.to_string()),
+            Ok(done) => (Warning, "reloaded", done.to_string()),
+            Err(error) => (Warning, "reload-failed", error.clone()),
         };
-        self.journal.publish(importance, kind, None, message);
+        self.journal.publish(severity, kind, None, message);
     }
 
     pub(crate) fn record_grant(
@@ -122,10 +122,10 @@ impl Reporter {
         lease: InnerAddresses,
         is_short: bool,
     ) {
-        let (importance, cause) =
-            if is_short { (Trouble, ", since the pool is full") } else { (Notable, "") };
+        let (severity, cause) =
+            if is_short { (Warning, ", since the pool is full") } else { (Info, "") };
         let message = format!("it has {} from us{cause}", describe::lease(lease));
-        self.publish(importance, "leased", peer, peers, message);
+        self.publish(severity, "leased", peer, peers, message);
     }
 
     /// Also keeps the peer's last error.
@@ -137,10 +137,10 @@ impl Reporter {
         lookups: &Lookups,
         peers: &mut Peers,
     ) {
-        let (peer, importance, kind, message) = match *event {
+        let (peer, severity, kind, message) = match *event {
             Event::Transmit(_) => return self.totals.control_sent += 1,
             Event::Progress { peer, stage: Stage::I1Sent, .. } => {
-                (peer, Routine, "connecting", "sending I1".into())
+                (peer, Debug, "connecting", "sending I1".into())
             }
             Event::Established { peer, .. } => {
                 self.totals.established += 1;
@@ -153,7 +153,7 @@ impl Reporter {
                 peers.set_last_error(peer, refusal);
                 // A clone is still there when its twin has connected.
                 self.journal.forget_refusals(peer, |reason| reason != DropReason::Cloned);
-                (peer, Notable, "established", describe::association(endpoint.status(peer)))
+                (peer, Info, "established", describe::association(endpoint.status(peer)))
             }
             Event::Failed { peer, stage, failure, .. } => {
                 self.totals.failed += 1;
@@ -163,7 +163,7 @@ impl Reporter {
                 // A peer that stays down must not fill the log.
                 let error = Some(format!("failed {message}"));
                 let is_new = std::mem::replace(&mut record.last_error, error.clone()) != error;
-                (peer, if is_new { Trouble } else { Routine }, "failed", message)
+                (peer, if is_new { Warning } else { Debug }, "failed", message)
             }
             Event::Rekeyed { peer, new_dh, .. } => {
                 self.totals.rekeyed += 1;
@@ -172,7 +172,7 @@ impl Reporter {
                 } else {
                     "the keying material at hand"
                 };
-                (peer, Routine, "rekeyed", format!("new ESP keys from {source}"))
+                (peer, Debug, "rekeyed", format!("new ESP keys from {source}"))
             }
             Event::Moved { peer, from, to, cause, duration, .. } => {
                 self.totals.moved += 1;
@@ -180,7 +180,7 @@ impl Reporter {
                 let event = journal::event("moved", Some((peer, peers.name(peer))), message);
                 return self
                     .journal
-                    .publish_event(Notable, protocol::Event { moved: Some(details), ..event });
+                    .publish_event(Info, protocol::Event { moved: Some(details), ..event });
             }
             Event::Unresponsive { peer, has_route, .. } => {
                 let message = if has_route {
@@ -190,18 +190,18 @@ impl Reporter {
                 }
                 .to_owned();
                 peers.set_last_error(peer, Some(message.clone()));
-                (peer, Trouble, "unresponsive", message)
+                (peer, Warning, "unresponsive", message)
             }
             Event::Closed { peer, reason: CloseReason::Removed, .. } if self.is_shutting_down => {
-                (peer, Notable, "closed", "shutting down".into())
+                (peer, Info, "closed", "shutting down".into())
             }
-            Event::Closed { peer, reason, .. } => (peer, Notable, "closed", reason.to_string()),
+            Event::Closed { peer, reason, .. } => (peer, Info, "closed", reason.to_string()),
             Event::Refused { peer, path, reason, .. } => {
                 let is_new = self.journal.note_refusal(peer, path.remote, reason);
-                let importance = if reason == DropReason::Cloned { Trouble } else { Notable };
+                let severity = if reason == DropReason::Cloned { Warning } else { Info };
                 (
                     peer,
-                    if is_new { importance } else { Routine },
+                    if is_new { severity } else { Debug },
                     "refused",
                     format!("from {}: {}", path.remote.ip(), describe::refusal(reason)),
                 )
@@ -214,7 +214,7 @@ impl Reporter {
                 let unexplained = record.filter(|record| record.last_error.is_none());
                 let is_new =
                     unexplained.map(|record| record.last_error = Some(message.clone())).is_some();
-                (peer, if is_new { Trouble } else { Routine }, "notified", message)
+                (peer, if is_new { Warning } else { Debug }, "notified", message)
             }
             Event::RegistrationChanged { server, .. } => {
                 let Some(Registration { service, expires, refusal, .. }) =
@@ -228,9 +228,9 @@ impl Reporter {
                     peers.set_last_error(server, refusal.clone());
                 }
                 match (expires, refusal) {
-                    (Some(_), _) => (server, Notable, "registered", format!("for {service}")),
-                    (None, Some(refusal)) => (server, Trouble, "unregistered", refusal),
-                    (None, None) => (server, Notable, "unregistered", format!("for {service}")),
+                    (Some(_), _) => (server, Info, "registered", format!("for {service}")),
+                    (None, Some(refusal)) => (server, Warning, "unregistered", refusal),
+                    (None, None) => (server, Info, "unregistered", format!("for {service}")),
                 }
             }
             Event::ClientChanged { peer, is_registered, .. } => {
@@ -239,7 +239,7 @@ impl Reporter {
                 } else {
                     "is no longer registered"
                 };
-                (peer, Notable, "client", message.into())
+                (peer, Info, "client", message.into())
             }
             Event::SharedSecret { initiator, responder, ref kij, .. } => {
                 if let Some(Err(error)) =
@@ -251,6 +251,6 @@ impl Reporter {
             }
             _ => return,
         };
-        self.publish(importance, kind, peer, peers, message);
+        self.publish(severity, kind, peer, peers, message);
     }
 }

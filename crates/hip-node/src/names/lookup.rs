@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hip_config::{Address, Peer};
 use hip_control::clock;
-use hip_control::journal::{Importance, Journal};
+use hip_control::journal::{Journal, Severity};
 use hip_wire::{DropReason, Endpoint, Hint, Hit, Instant, PeerConfig, State, UDP_PORT};
 
 use super::queries::{Limits, Queries, Route};
@@ -240,7 +240,7 @@ impl Lookups {
             && lookup.record_error.as_ref() != Some(error)
         {
             journal.publish(
-                Importance::Trouble,
+                Severity::Warning,
                 "dns-failed",
                 Some((hit, Some(&peer.name))),
                 error.clone(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hip_config::Peer;
 use hip_config::state::State;
-use hip_control::journal::{self, Importance, Journal};
+use hip_control::journal::{self, Journal, Severity};
 use hip_control::protocol::{PeerStatus, Refusal, Reloaded};
 use hip_control::server::Reply;
 use hip_wire::{DropReason, Hit};
@@ -121,7 +121,7 @@ impl Pins {
                     peers.named().filter_map(|(_, peer)| peer.dns.as_deref()).collect();
                 store.update(|state| state.pin(dns, hit, &in_use));
                 let message = format!("{dns} has this HIT, and DNS cannot change it from now on");
-                journal.publish(Importance::Notable, "pinned", Some((hit, Some(name))), message);
+                journal.publish(Severity::Info, "pinned", Some((hit, Some(name))), message);
                 return Some((hit, *peer, waiters));
             }
             Err(error) => error,
@@ -134,7 +134,7 @@ impl Pins {
         if unpinned.error.replace(error.clone()) != unpinned.error {
             let mut event = journal::event("dns-failed", None, error);
             event.name = Some(name.clone());
-            journal.publish_event(Importance::Trouble, event);
+            journal.publish_event(Severity::Warning, event);
         }
         self.query(name, delay, peers, store.state());
         None

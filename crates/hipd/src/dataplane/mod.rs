@@ -15,18 +15,17 @@ mod sockets;
 mod tun;
 mod worker;
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_tunnel::{
-    AliasTable, Coalescing, Options, OwnHits, Policy, Rejection, RouteChange, Shard, Tunnel,
-};
-use hip_wire::{Event, Hit};
+use hip_node::{Datagram, Input, TunnelChange};
+use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
+use hip_wire::Event;
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
 use self::message::Command;
-pub(crate) use self::message::{ControlPacket, Notice, Snapshot};
+pub(crate) use self::message::Snapshot;
 use self::output::KernelOutput;
 use self::pool::WorkerPool;
 use self::receiver::SocketReader;
@@ -48,8 +47,8 @@ pub(crate) struct DataPlane {
     shard: Shard,
     /// For each thread, with whether it has commands that it has not been woken for.
     commands: Vec<(mpsc::SyncSender<Command>, bool)>,
-    pub(crate) notices: tokio_mpsc::Receiver<Notice>,
-    pub(crate) control_packets: tokio_mpsc::Receiver<ControlPacket>,
+    pub(crate) notices: tokio_mpsc::Receiver<Input>,
+    pub(crate) control_packets: tokio_mpsc::Receiver<Datagram>,
 }
 
 impl DataPlane {
@@ -76,9 +75,8 @@ impl DataPlane {
             let inbox = Inbox { commands, handoffs, pool: pool.clone(), thread: shard.index() };
             // The inbox is dropped first, so that the control plane never waits for room in it.
             let work = move || {
-                worker
-                    .run(inbox)
-                    .map_err(|error| notices.blocking_send(Notice::Stopped(error)).is_ok())
+                let outcome = worker.run(inbox).context("the data plane has stopped");
+                outcome.map_err(|error| notices.blocking_send(Input::Failed(error)).is_ok())
             };
             let builder = std::thread::Builder::new().name(format!("hipd-data-{}", shard.index()));
             builder.spawn(work).context("cannot start the data plane's thread")?;
@@ -98,32 +96,19 @@ impl DataPlane {
         }
     }
 
-    /// Turns down the packets that wait for this peer.
-    pub(crate) fn reject(&mut self, peer: Hit, rejection: Rejection) {
-        self.send(self.shard.owner_of(peer), Command::Reject(peer, rejection));
-    }
-
-    /// Tells the sender of a HIP packet that we have another HIT.
-    pub(crate) fn report_wrong_hit(&mut self, packet: ControlPacket) {
-        self.send(Shard::FIRST, Command::ReportWrongHit(packet));
+    /// `interface` is the index of our TUN device, or zero.
+    pub(crate) fn change(&mut self, change: TunnelChange, interface: u32) {
+        let thread = match change {
+            TunnelChange::Reject(peer, _) => self.shard.owner_of(peer),
+            TunnelChange::ReportWrongHit(_) => Shard::FIRST,
+            _ => return self.broadcast(|| Command::Change(change.clone(), interface)),
+        };
+        self.send(thread, Command::Change(change, interface));
     }
 
     pub(crate) fn open_relay(&mut self, sockets: RelaySockets) {
         self.broadcast(|| Command::ExpectRelaying);
         self.send(Shard::FIRST, Command::OpenRelay(sockets));
-    }
-
-    pub(crate) fn set_aliases(&mut self, table: Option<&AliasTable>, interface: u32) {
-        self.broadcast(|| Command::SetAliases(table.cloned(), interface));
-    }
-
-    pub(crate) fn set_policy(&mut self, policy: Policy) {
-        let policy = Arc::new(policy);
-        self.broadcast(|| Command::SetPolicy(policy.clone()));
-    }
-
-    pub(crate) fn route(&mut self, change: RouteChange) {
-        self.broadcast(|| Command::Route(change));
     }
 
     fn broadcast(&mut self, command: impl Fn() -> Command) {

@@ -3,11 +3,11 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
+use hip_node::Input;
 use hip_tunnel::{Counters, Drops, Egress, Handoff, Output, SocketMatch};
 use hip_wire::{Hint, Path, Transmit};
 use tokio::sync::mpsc::Sender;
 
-use super::message::Notice;
 use super::pool::WorkerPool;
 use super::send_queue::SendQueue;
 use super::sockets::{Kind, RelaySockets, Sockets};
@@ -20,7 +20,7 @@ pub(super) struct KernelOutput {
     tun: Option<Tun>,
     socket_table: Option<SocketTable>,
     pool: WorkerPool,
-    notices: Sender<Notice>,
+    notices: Sender<Input>,
     drops: Drops,
     /// Why the TUN device last refused a packet.
     tun_error: Option<io::Error>,
@@ -31,7 +31,7 @@ impl KernelOutput {
         sockets: Sockets,
         tun: Option<Tun>,
         pool: WorkerPool,
-        notices: Sender<Notice>,
+        notices: Sender<Input>,
     ) -> Self {
         let (send_queue, drops) = (SendQueue::new(), Drops::default());
         Self { sockets, send_queue, tun, socket_table: None, pool, notices, drops, tun_error: None }
@@ -93,7 +93,7 @@ impl Output for KernelOutput {
         if error.kind() != ErrorKind::WouldBlock && transmit.may_fragment {
             let is_prohibited = error.raw_os_error() == Some(libc::EPERM);
             let hint = if is_prohibited { Hint::Prohibited } else { Hint::NoRoute };
-            self.notices.try_send(Notice::Hint(peer, hint)).ok();
+            self.notices.try_send(Input::Hint(peer, hint)).ok();
         }
     }
 

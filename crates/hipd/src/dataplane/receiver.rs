@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use hip_node::Datagram;
 use hip_syscalls::{Incoming, MAX_BATCH};
 use hip_tunnel::{Arrival, Drops, Tunnel};
 use hip_wire::codec::packet;
 use hip_wire::{Instant, Path, Transport, UdpPayload};
 use tokio::sync::mpsc::Sender;
 
-use super::message::ControlPacket;
 use super::output::KernelOutput;
 use super::sockets::Kind;
 
@@ -21,12 +21,12 @@ const RAW_SLOT_LEN: usize = 9_280;
 pub(super) struct SocketReader {
     buffer: Vec<u8>,
     messages: Vec<Incoming>,
-    control_packets: Sender<ControlPacket>,
+    control_packets: Sender<Datagram>,
     drops: Drops,
 }
 
 impl SocketReader {
-    pub(super) fn new(control_packets: Sender<ControlPacket>) -> Self {
+    pub(super) fn new(control_packets: Sender<Datagram>) -> Self {
         let (buffer, messages) = (vec![0; UDP_SLOTS * UDP_SLOT_LEN], Vec::with_capacity(MAX_BATCH));
         Self { buffer, messages, control_packets, drops: Drops::default() }
     }
@@ -82,7 +82,7 @@ impl SocketReader {
                         let payload = bytes[..bytes.len().min(4 + packet::MAX_LEN)].to_vec();
                         if self
                             .control_packets
-                            .try_send(ControlPacket { path: arrival.path, payload })
+                            .try_send(Datagram { path: arrival.path, payload })
                             .is_err()
                         {
                             self.drops.count("busy");

@@ -5,6 +5,7 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use hip_control::clock;
+use hip_node::{Input, TunnelChange};
 use hip_tunnel::{Handoff, MAX_FRAME_LEN, Tunnel};
 use hip_wire::Instant;
 use nix::errno::Errno;
@@ -12,7 +13,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use tokio::sync::mpsc::Sender;
 use tracing::{error, warn};
 
-use super::message::{Command, Notice, Snapshot};
+use super::message::{Command, Snapshot};
 use super::output::KernelOutput;
 use super::pacing::Pacing;
 use super::pool::WorkerPool;
@@ -40,7 +41,7 @@ pub(super) struct Worker {
     tunnel: Tunnel,
     out: KernelOutput,
     reader: SocketReader,
-    notices: Sender<Notice>,
+    notices: Sender<Input>,
     pacing: Pacing,
     frame: Vec<u8>,
 }
@@ -50,7 +51,7 @@ impl Worker {
         tunnel: Tunnel,
         out: KernelOutput,
         reader: SocketReader,
-        notices: Sender<Notice>,
+        notices: Sender<Input>,
     ) -> Self {
         Self { tunnel, out, reader, notices, pacing: Pacing::new(), frame: vec![0; MAX_FRAME_LEN] }
     }
@@ -168,20 +169,14 @@ impl Worker {
                     error!("cannot install ESP keys: {error}");
                 }
             }
-            Command::Reject(peer, rejection) => tunnel.reject(now, peer, rejection, out),
-            Command::ReportWrongHit(packet) => {
-                tunnel.report_wrong_hit(now, packet.path, &packet.payload, out)
+            Command::Change(change, interface) => {
+                if let TunnelChange::Aliases(Some(_)) = change {
+                    out.open_socket_table(interface);
+                }
+                change.apply(now, tunnel, out)
             }
             Command::OpenRelay(sockets) => out.add_relay(sockets),
             Command::ExpectRelaying => tunnel.expect_relaying(),
-            Command::SetAliases(table, interface) => {
-                if table.is_some() {
-                    out.open_socket_table(interface);
-                }
-                tunnel.set_aliases(table);
-            }
-            Command::SetPolicy(policy) => tunnel.set_policy(policy),
-            Command::Route(change) => tunnel.route(change),
             Command::Sync(reply) => {
                 let mut counters = tunnel.counters(now);
                 counters.inbound_drops += self.reader.drops();

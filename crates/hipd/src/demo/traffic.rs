@@ -10,7 +10,7 @@ use socket2::{Domain, Protocol, Socket, Type};
 
 use super::host::Host;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const CHUNK_LEN: usize = 128 * 1024;
 /// A prime, so that data which is lost or repeated is unlikely to leave the pattern in step.
 const PATTERN_LEN: usize = 65_521;
@@ -19,7 +19,7 @@ pub(super) fn ping(hit: Hit, count: u8) -> Result<Vec<Duration>> {
     const ECHO_REQUEST: u8 = 128;
     const ECHO_REPLY: u8 = 129;
     let mut socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect(&SocketAddr::from((Ipv6Addr::from(hit), 0)).into())?;
     let round_trip = |number| {
         let (start, mut reply) = (Instant::now(), [0; 8]);
@@ -47,10 +47,10 @@ pub(super) fn transfer(
 ) -> Result<Transferred> {
     let listener = to.namespace.run(|| Ok(TcpListener::bind((Ipv6Addr::from(to.hit), 0))?))?;
     let address = listener.local_addr()?;
-    let mut sender = from.namespace.run(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?;
+    let mut sender = from.namespace.run(|| Ok(TcpStream::connect_timeout(&address, TIMEOUT)?))?;
     let (mut receiver, _) = listener.accept()?;
-    sender.set_write_timeout(Some(PATIENCE))?;
-    receiver.set_read_timeout(Some(PATIENCE))?;
+    sender.set_write_timeout(Some(TIMEOUT))?;
+    receiver.set_read_timeout(Some(TIMEOUT))?;
 
     let pattern: Vec<u8> = (0..PATTERN_LEN + CHUNK_LEN)
         .map(|at| at % PATTERN_LEN)

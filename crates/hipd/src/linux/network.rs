@@ -14,7 +14,7 @@ use hip_tunnel::Counters;
 use hip_wire::{Event, Instant, Network as _, Service};
 use socket2::Socket;
 
-use crate::dataplane::{ControlPacket, DataPlane, Notice, RelaySockets};
+use crate::dataplane::{DataPlane, RelaySockets};
 
 pub(crate) struct LinuxNetwork {
     dataplane: DataPlane,
@@ -62,15 +62,15 @@ impl Network for LinuxNetwork {
     async fn receive(&mut self, deadline: Option<Instant>) -> Option<Input> {
         tokio::select! {
             rung = self.alarm.wait_until(deadline) => rung.context("the timer failed").err().map(Input::Failed),
-            Some(packet) = self.dataplane.control_packets.recv() => Some(Input::Datagram(datagram(packet))),
-            Some(notice) = self.dataplane.notices.recv() => Some(input(notice)),
+            Some(packet) = self.dataplane.control_packets.recv() => Some(Input::Datagram(packet)),
+            Some(notice) = self.dataplane.notices.recv() => Some(notice),
             _ = self.monitor.changed() => Some(Input::Changed),
             () = self.resume_watch.resumed() => Some(Input::Resumed),
         }
     }
 
     fn try_receive(&mut self) -> Option<Datagram> {
-        self.dataplane.control_packets.try_recv().ok().map(datagram)
+        self.dataplane.control_packets.try_recv().ok()
     }
 
     fn handle_event(&mut self, event: Event, is_stranger: bool) {
@@ -86,18 +86,7 @@ impl Network for LinuxNetwork {
     }
 
     fn change(&mut self, change: TunnelChange) {
-        let dataplane = &mut self.dataplane;
-        match change {
-            TunnelChange::Route(change) => dataplane.route(change),
-            TunnelChange::Policy(policy) => dataplane.set_policy(policy),
-            TunnelChange::Aliases(table) => {
-                dataplane.set_aliases(table.as_ref(), self.process.interface)
-            }
-            TunnelChange::Reject(peer, rejection) => dataplane.reject(peer, rejection),
-            TunnelChange::ReportWrongHit(Datagram { path, payload }) => {
-                dataplane.report_wrong_hit(ControlPacket { path, payload })
-            }
-        }
+        self.dataplane.change(change, self.process.interface);
     }
 
     fn flush(&mut self) {
@@ -108,7 +97,7 @@ impl Network for LinuxNetwork {
         let Some(snapshot) = self.dataplane.sync().await else { return Default::default() };
         // Earlier reports may still be in the channel.
         let notices = &mut self.dataplane.notices;
-        let earlier = (0..notices.len()).map_while(|_| notices.try_recv().ok()).map(input);
+        let earlier = (0..notices.len()).map_while(|_| notices.try_recv().ok());
         (snapshot.counters, earlier.chain([Input::Traffic(snapshot.reports)]).collect())
     }
 
@@ -140,19 +129,4 @@ pub(crate) fn open_relay(config: &mut Config) -> Result<Option<RelaySockets>> {
     let sockets = RelaySockets::open(config)?;
     config.protocol.relay_ports = sockets.ports();
     Ok(Some(sockets))
-}
-
-fn datagram(ControlPacket { path, payload }: ControlPacket) -> Datagram {
-    Datagram { path, payload }
-}
-
-fn input(notice: Notice) -> Input {
-    match notice {
-        Notice::Demand(peer) => Input::Demand(peer),
-        Notice::Traffic(reports) => Input::Traffic(reports),
-        Notice::Hint(peer, hint) => Input::Hint(peer, hint),
-        Notice::Stopped(error) => {
-            Input::Failed(anyhow::Error::new(error).context("the data plane has stopped"))
-        }
-    }
 }

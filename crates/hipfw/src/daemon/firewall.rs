@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use hip_config::policy::Denial;
 use hip_config::{FirewallConfig, Verification, Verifier};
 use hip_control::clock;
-use hip_control::journal::{Importance, Journal};
+use hip_control::journal::{Journal, Severity};
 use hip_control::protocol::{Event, FirewallStatus, Reloaded, Response};
 use hip_control::server::Reply;
 use hip_crypto::SystemRandom;
@@ -112,7 +112,7 @@ impl Firewall {
         }
         self.tables.install(&self.config, &mut self.inspector)?;
         let message = "another program changed or removed the rules".into();
-        self.journal.publish(Importance::Trouble, "restored", None, message);
+        self.journal.publish(Severity::Warning, "restored", None, message);
         Ok(())
     }
 
@@ -158,11 +158,11 @@ impl Firewall {
     pub(super) fn reload(&mut self) -> Response<Reloaded> {
         let outcome =
             self.apply_file().map_err(|error| format!("{error:#}; the old config stays in force"));
-        let (importance, kind, message) = match &outcome {
-            Ok(reloaded) => (Importance::Notable, "reloaded", reloaded.to_string()),
-            Err(error) => (Importance::Trouble, "reload-failed", error.clone()),
+        let (severity, kind, message) = match &outcome {
+            Ok(reloaded) => (Severity::Info, "reloaded", reloaded.to_string()),
+            Err(error) => (Severity::Warning, "reload-failed", error.clone()),
         };
-        self.journal.publish(importance, kind, None, message);
+        self.journal.publish(severity, kind, None, message);
         Ok(outcome?)
     }
 
@@ -214,9 +214,9 @@ impl Firewall {
         let (address, port) =
             (datagram.addresses[end], datagram.ports.map_or(0, |ports| ports[end]));
         let is_new = self.journal.note_refusal(hit, (address, port).into(), refusal);
-        let importance = if is_new { Importance::Notable } else { Importance::Routine };
+        let severity = if is_new { Severity::Info } else { Severity::Debug };
         let message = format!("{} {preposition} {address}: {refusal}", packet.kind());
-        self.journal.publish(importance, "refused", Some((hit, None)), message);
+        self.journal.publish(severity, "refused", Some((hit, None)), message);
     }
 
     fn apply_file(&mut self) -> Result<Reloaded> {

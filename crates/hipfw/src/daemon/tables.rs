@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hip_config::FirewallConfig;
 use hip_control::clock;
-use hip_control::journal::{Importance, Journal};
+use hip_control::journal::{Journal, Severity};
 use tracing::warn;
 
 use super::flow_table::FlowTable;
@@ -133,7 +133,7 @@ impl Tables {
                 [flow.sender, flow.receiver].into_iter().filter(|party| hits.contains(&party.hit))
             {
                 let message = format!("at {}", party.address);
-                journal.publish(Importance::Notable, kind, Some((party.hit, None)), message);
+                journal.publish(Severity::Info, kind, Some((party.hit, None)), message);
             }
         }
         // New tables are built from the flow table, so they repair whatever made the change fail.
