@@ -10,27 +10,50 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, Stat
 use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage};
 use netlink_sys::protocols::{NETLINK_NETFILTER, NETLINK_SOCK_DIAG};
 
-use crate::plan::ARRIVED_IN_CLEAR;
+use crate::plan::{ARRIVED_IN_CLEAR, SENT_IN_CLEAR};
 
 const NEW: u16 = 0x100;
 const GET: u16 = 0x101;
 const DELETE: u16 = 0x102;
 const ORIGINAL: u16 = 1;
 const REPLY: u16 = 2;
+const STATUS: u16 = 3;
+const MARK: u16 = 8;
 const ADDRESSES: u16 = 1;
 
 /// Ends the connections that have such an address at either end. Otherwise a flow would keep a lease
 /// that has gone, and the lease's next holder would get the answers.
 pub fn forget(is_lost: impl Fn(IpAddr) -> bool) -> io::Result<()> {
+    delete(|entry| {
+        addresses(entry, ORIGINAL).into_iter().chain(addresses(entry, REPLY)).any(&is_lost)
+    })
+}
+
+/// Forgets the connections into the tunnel that have had no answer yet. NAT is decided at a
+/// connection's first packet, so one that began before a lease would never get that address.
+pub(crate) fn forget_unanswered(is_routed: impl Fn(IpAddr) -> bool) -> io::Result<()> {
+    const SEEN_REPLY: u64 = 0b10;
+    delete(|entry| {
+        let number = |kind| entry.get(kind).map_or(0, |value| value.to_number());
+        number(STATUS) & SEEN_REPLY == 0
+            && number(MARK) & u64::from(ARRIVED_IN_CLEAR | SENT_IN_CLEAR) == 0
+            && addresses(entry, ORIGINAL).last().is_some_and(|&destination| is_routed(destination))
+    })
+}
+
+/// The source and the destination in one direction.
+fn addresses(entry: &Attributes, direction: u16) -> Vec<IpAddr> {
+    let list = entry.get(direction).and_then(|tuple| tuple.get(ADDRESSES)).unwrap_or_default();
+    (1..=4).filter_map(|kind| parse_address(&list.get(kind)?.into_bytes())).collect()
+}
+
+fn delete(is_unwanted: impl Fn(&Attributes) -> bool) -> io::Result<()> {
     let mut netlink = Netlink::open(NETLINK_NETFILTER)?;
     let query = Message { kind: GET, family: 0, resource: 0, attributes: Attributes::default() };
     let deletions = netlink.dump(query, |deletions: &mut Vec<Message>, connection| {
-        let tuples =
-            [ORIGINAL, REPLY].map(|kind| connection.attributes.get(kind).unwrap_or_default());
-        let lists = tuples.iter().filter_map(|tuple| tuple.get(ADDRESSES));
-        let addresses = lists.flat_map(|list| (1..=4).filter_map(move |kind| list.get(kind)));
-        if addresses.filter_map(|address| parse_address(&address.into_bytes())).any(&is_lost) {
-            let attributes = Attributes::default().nested(ORIGINAL, tuples[0].clone());
+        if is_unwanted(&connection.attributes) {
+            let original = connection.attributes.get(ORIGINAL).unwrap_or_default();
+            let attributes = Attributes::default().nested(ORIGINAL, original);
             deletions.push(Message { kind: DELETE, attributes, ..connection });
         }
     })?;
@@ -68,10 +91,8 @@ pub(crate) fn keep_accepted(is_wanted: impl Fn(IpAddr, IpAddr) -> bool) -> io::R
 
 /// Completes the entry of a TCP connection whose windows are unknown.
 fn established(tuples: Attributes) -> Attributes {
-    const STATUS: u16 = 3;
     const PROTOCOL_INFO: u16 = 4;
     const TIMEOUT: u16 = 7;
-    const MARK: u16 = 8;
     const SEEN_REPLY_ASSURED_CONFIRMED: u32 = 0b1110;
     const ESTABLISHED: u8 = 3;
     const BE_LIBERAL: u8 = 0x08;

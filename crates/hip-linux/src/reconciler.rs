@@ -130,9 +130,14 @@ impl Reconciler {
                     .into(),
             );
         }
+        let mut leases = settings.routes.iter().filter_map(|route| route.lease);
+        let has_new_lease = leases.any(|lease| self.addresses.iter().all(|old| old.ip() != lease));
         // Only with its rules in place is forwarding confined to the tunnel.
         if self.set_all(&plan, settings.tunnel.as_ref(), inventory, &mut problems) {
             set_sysctls(&plan.forwarding.to_enable(&inputs(self.features)), &mut problems);
+        }
+        if has_new_lease && !plan.addresses.is_empty() {
+            conntrack::forget_unanswered(|destination| coverage.is_routed(destination)).ok();
         }
         if !wants_sink {
             problems.note("remove the device hipd-block", self.remove_sink(inventory));

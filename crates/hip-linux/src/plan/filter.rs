@@ -28,7 +28,7 @@ const SOURCE_NAT: Hook = Hook { kind: "nat", number: libc::NF_INET_POST_ROUTING,
 
 /// The bits of a connection's mark that tell how it began.
 pub(crate) const ARRIVED_IN_CLEAR: u32 = 0x0400_0000;
-const SENT_IN_CLEAR: u32 = 0x0800_0000;
+pub(crate) const SENT_IN_CLEAR: u32 = 0x0800_0000;
 const ARRIVED_IN_TUNNEL: u32 = 0x0200_0000;
 
 /// The sets, of which each IP version has its own.

@@ -17,7 +17,7 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 
 pub use self::coverage::{Coverage, local_networks};
-pub(crate) use self::filter::ARRIVED_IN_CLEAR;
+pub(crate) use self::filter::{ARRIVED_IN_CLEAR, SENT_IN_CLEAR};
 pub(crate) use self::forwarding::Forwarding;
 pub(crate) use self::priority::is_own_rule;
 use self::source_selection::SourceSelection;

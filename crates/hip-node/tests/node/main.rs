@@ -56,7 +56,10 @@ impl Host {
     }
 
     fn as_peer(&self, name: &str) -> String {
-        format!("[[peer]]\nname = '{name}'\nhit = '{}'\naddresses = ['{}']\n", self.hit, self.address)
+        format!(
+            "[[peer]]\nname = '{name}'\nhit = '{}'\naddresses = ['{}']\n",
+            self.hit, self.address
+        )
     }
 
     async fn reload(&self, text: &str) -> Response<Reloaded> {

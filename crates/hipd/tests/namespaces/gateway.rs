@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::UdpSocket;
+use std::thread;
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
 use hip_testkit::lab::{Capture, Host, PATIENCE, Transfer, wait_for};
@@ -298,4 +299,24 @@ fn tinyproxy_on_the_gateways_hit_serves_its_peers_alone() {
         fs::read_to_string(format!("/proc/{}/status", proxy.id())).unwrap().contains("Uid:\t65534")
     );
     assert_eq!(fetch(GATEWAY[1]).code, Some(7));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_connection_that_began_before_the_lease_goes_through_once_it_has_come() {
+    let mut hotspot = Hotspot::new(1);
+    let mut client = hotspot.client("client", 10);
+    hotspot.gateway.start(&format!("{POOL}{}lease = false\n", client.as_peer(&[])));
+    client.start(&format!("{}{EVERYTHING}", hotspot.gateway.as_peer(&GATEWAY)));
+    client.ping(&hotspot.gateway);
+    thread::scope(|scope| {
+        let (client, web) = (&client, &hotspot.web);
+        let transfer = scope.spawn(|| Transfer::between(client, web, ip(WEB[0]), ip(GATEWAY[0])));
+        wait_for("the first SYN", || hotspot.gateway.metric("foreign_source") > 0);
+        hotspot.gateway.configure(&format!("{POOL}{}", client.as_peer(&[])));
+        hotspot.gateway.ctl("reload").success();
+        let transfer = transfer.join().unwrap();
+        transfer.advance_by(1);
+        transfer.finish();
+    });
 }
