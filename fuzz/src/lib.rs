@@ -1,6 +1,4 @@
 //! The fuzz targets. Each takes any bytes, and panics if a property fails. See docs/internals/fuzzing.md.
-//!
-//! The programs have no libraries, so their modules are compiled here under the paths that they expect.
 
 mod capture;
 mod config;
