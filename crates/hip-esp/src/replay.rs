@@ -59,18 +59,21 @@ fn slot(word: u64) -> usize {
 mod tests {
     use alloc::collections::BTreeSet;
 
+    use hip_testkit::for_all;
     use proptest::prelude::*;
 
     use super::*;
 
-    proptest! {
-        #![proptest_config(hip_testkit::proptest_config())]
-
-        #[test]
-        fn agrees_with_a_set_of_every_number_seen(
-            start in prop_oneof![Just(0u64), Just((1 << 32) - 3000), Just((7 << 32) - 1)],
-            steps in prop::collection::vec(prop_oneof![4 => -70i64..70, 2 => -4200i64..4200, 1 => 0i64..1 << 31], 1..400),
-        ) {
+    #[test]
+    fn agrees_with_a_set_of_every_number_seen() {
+        let inputs = (
+            prop_oneof![Just(0u64), Just((1 << 32) - 3000), Just((7 << 32) - 1)],
+            prop::collection::vec(
+                prop_oneof![4 => -70i64..70, 2 => -4200i64..4200, 1 => 0i64..1 << 31],
+                1..400,
+            ),
+        );
+        for_all(inputs, |(start, steps)| {
             let mut window = ReplayWindow::new();
             window.record(start);
             let mut seen = BTreeSet::from([0, start]);
@@ -79,14 +82,14 @@ mod tests {
                 let sequence = highest.saturating_add_signed(step);
                 let guess = window.widen(sequence as u32).unwrap();
                 if sequence + REPLAY_WINDOW <= highest {
-                    prop_assert_eq!(guess, sequence + (1 << 32));
+                    assert_eq!(guess, sequence + (1 << 32));
                     continue;
                 }
-                prop_assert_eq!(guess, sequence);
-                prop_assert_eq!(window.is_new(sequence), seen.insert(sequence));
+                assert_eq!(guess, sequence);
+                assert_eq!(window.is_new(sequence), seen.insert(sequence));
                 window.record(sequence);
             }
-        }
+        });
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use hip_esp::{Error, Layout, Opener, REPLAY_WINDOW, Sealer, beet};
+use hip_testkit::for_all;
 use hip_testkit::vectors::{self, bytes};
 use hip_wire::{EspSuite, Hit, SaKeys, Secret};
 use proptest::collection::vec;
@@ -93,42 +94,52 @@ fn wrong_keys_and_short_buffers_are_errors() {
     assert_eq!(sealer.seal(&mut [0; 64], usize::MAX, 59), Err(Error::BufferTooSmall));
 }
 
-proptest! {
-    #![proptest_config(hip_testkit::proptest_config())]
-
-    #[test]
-    fn only_the_unaltered_packet_opens(
-        suite in suites(), payload in vec(any::<u8>(), 0..1500), next_header: u8, at: prop::sample::Index, bit in 0u8..8,
-    ) {
+#[test]
+fn only_the_unaltered_packet_opens() {
+    let inputs =
+        (suites(), vec(any::<u8>(), 0..1500), any::<u8>(), any::<prop::sample::Index>(), 0u8..8);
+    for_all(inputs, |(suite, payload, next_header, at, bit)| {
         let mut opener = Opener::new(keys(suite)).unwrap();
         let mut packet = seal(&mut Sealer::new(keys(suite)).unwrap(), &payload, next_header);
         let at = at.index(packet.len());
         let mut altered = packet.clone();
         altered[at] ^= 1u8 << bit;
-        prop_assert!(opener.open(&mut altered).is_err());
-        prop_assert!(opener.open(&mut packet[..at].to_vec()).is_err());
+        assert!(opener.open(&mut altered).is_err());
+        assert!(opener.open(&mut packet[..at].to_vec()).is_err());
         let opened = opener.open(&mut packet).unwrap();
-        prop_assert_eq!((opened.next_header, &packet[opened.payload]), (next_header, &payload[..]));
-    }
+        assert_eq!((opened.next_header, &packet[opened.payload]), (next_header, &payload[..]));
+    });
+}
 
-    #[test]
-    fn the_greatest_payload_just_fits(suite in suites(), room in 64usize..9000) {
+#[test]
+fn the_greatest_payload_just_fits() {
+    let inputs = (suites(), 64usize..9000);
+    for_all(inputs, |(suite, room)| {
         let layout = Layout::of(suite).unwrap();
         let payload = layout.max_payload(room);
-        prop_assert!(layout.sealed_len(payload) <= room && layout.sealed_len(payload + 1) > room);
-    }
+        assert!(layout.sealed_len(payload) <= room && layout.sealed_len(payload + 1) > room);
+    });
+}
 
-    #[test]
-    fn beet_restores_what_it_strips_and_only_from_our_hit(payload in vec(any::<u8>(), 1..200), next_header: u8, class: u8) {
+#[test]
+fn beet_restores_what_it_strips_and_only_from_our_hit() {
+    let inputs = (vec(any::<u8>(), 1..200), any::<u8>(), any::<u8>());
+    for_all(inputs, |(payload, next_header, class)| {
         let [own, peer]: [Hit; 2] = ["2001:22::1", "2001:21::2"].map(|hit| hit.parse().unwrap());
-        let packet = |from, to| [&beet::header(from, to, next_header, payload.len() as u16, class)[..], &payload].concat();
+        let packet = |from, to| {
+            [&beet::header(from, to, next_header, payload.len() as u16, class)[..], &payload]
+                .concat()
+        };
         let good = packet(own, peer);
         let outgoing = beet::strip(&good, own).unwrap();
-        prop_assert_eq!((outgoing.peer, outgoing.next_header, outgoing.traffic_class, outgoing.payload), (peer, next_header, class, &payload[..]));
-        prop_assert_eq!(beet::strip(&good[..good.len() - 1], own).err(), Some(Error::NotIpv6));
-        prop_assert_eq!(beet::strip(&packet(peer, peer), own).err(), Some(Error::ForeignSource));
-        prop_assert_eq!(beet::strip(&packet(own, Hit::NULL), own).err(), Some(Error::NotForHit));
-    }
+        assert_eq!(
+            (outgoing.peer, outgoing.next_header, outgoing.traffic_class, outgoing.payload),
+            (peer, next_header, class, &payload[..])
+        );
+        assert_eq!(beet::strip(&good[..good.len() - 1], own).err(), Some(Error::NotIpv6));
+        assert_eq!(beet::strip(&packet(peer, peer), own).err(), Some(Error::ForeignSource));
+        assert_eq!(beet::strip(&packet(own, Hit::NULL), own).err(), Some(Error::NotForHit));
+    });
 }
 
 #[test]

@@ -12,7 +12,6 @@ use std::path::PathBuf;
 
 use hip_crypto::Identity;
 use hip_wire::crypto::Random;
-use proptest::test_runner::{Config, RngSeed};
 
 pub use self::property::for_all;
 
@@ -29,11 +28,6 @@ impl Random for SeededRandom {
     fn fill(&mut self, bytes: &mut [u8]) {
         self.0.fill(bytes);
     }
-}
-
-/// Seeded, so that a failure repeats.
-pub fn proptest_config() -> Config {
-    Config { rng_seed: RngSeed::Fixed(7401), failure_persistence: None, ..Config::default() }
 }
 
 /// A file under `testdata/`.

@@ -1,6 +1,7 @@
 //! The translation, judged by packets that etherparse builds for each IP version.
 
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
+use hip_testkit::for_all;
 use hip_wire::Instant;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -54,34 +55,50 @@ fn translate(aliases: &mut Aliases, frame: &[u8]) -> Option<Result<Vec<Vec<u8>>,
     aliases.translate_sent(Instant::ZERO, Frame::parse(frame)?)
 }
 
-proptest! {
-    #![proptest_config(hip_testkit::proptest_config())]
-
-    #[test]
-    fn an_answer_comes_in_the_version_that_was_last_sent(kind in 0u8..3, data in vec(any::<u8>(), 0..1400)) {
+#[test]
+fn an_answer_comes_in_the_version_that_was_last_sent() {
+    let inputs = (0u8..3, vec(any::<u8>(), 0..1400));
+    for_all(inputs, |(kind, data)| {
         let (mut aliases, answer) = (aliases(), frame(false, kind, 1, &data));
-        prop_assert_eq!(&deliver(&mut aliases, &answer), &answer);
+        assert_eq!(&deliver(&mut aliases, &answer), &answer);
         let (ipv4, ipv6) = (frame(true, kind, 0, &data), frame(false, kind, 0, &data));
-        prop_assert_eq!(translate(&mut aliases, &ipv4), Some(Ok(vec![ipv6.clone()])));
-        prop_assert_eq!(deliver(&mut aliases, &answer), frame(true, kind, 1, &data));
-        prop_assert_eq!(translate(&mut aliases, &ipv6), None);
-        prop_assert_eq!(deliver(&mut aliases, &answer), answer);
-    }
+        assert_eq!(translate(&mut aliases, &ipv4), Some(Ok(vec![ipv6.clone()])));
+        assert_eq!(deliver(&mut aliases, &answer), frame(true, kind, 1, &data));
+        assert_eq!(translate(&mut aliases, &ipv6), None);
+        assert_eq!(deliver(&mut aliases, &answer), answer);
+    });
+}
 
-    #[test]
-    fn no_damage_makes_a_packet_come_from_another_host(
-        kind in 0u8..3, next_header in prop_oneof![Just(6u8), Just(17), Just(44), Just(58)],
-        icmp_type in 0u8..3, cut in 0usize..70, (at, byte) in (0usize..70, any::<u8>()),
-    ) {
+#[test]
+fn no_damage_makes_a_packet_come_from_another_host() {
+    let inputs = (
+        0u8..3,
+        prop_oneof![Just(6u8), Just(17), Just(44), Just(58)],
+        0u8..3,
+        0usize..70,
+        (0usize..70, any::<u8>()),
+    );
+    for_all(inputs, |(kind, next_header, icmp_type, cut, (at, byte))| {
         let (mut aliases, mut sent) = (aliases(), frame(true, kind, 0, &[0; 40]));
         let quote = translate(&mut aliases, &sent).unwrap().unwrap().concat();
         sent[at] = byte;
         let frames = translate(&mut aliases, &sent[..sent.len() - cut / 60]).and_then(Result::ok);
-        prop_assert!(frames.unwrap_or_default().iter().all(|frame| frame[18..50] == *HITS.as_flattened()));
+        assert!(
+            frames.unwrap_or_default().iter().all(|frame| frame[18..50] == *HITS.as_flattened())
+        );
 
-        let mut received = [&frame(false, 1, 1, &[])[..50], &[icmp_type, 4, 0, 0, 0, 0, 5, 0], &quote[10..10 + cut]].concat();
+        let mut received = [
+            &frame(false, 1, 1, &[])[..50],
+            &[icmp_type, 4, 0, 0, 0, 0, 5, 0],
+            &quote[10..10 + cut],
+        ]
+        .concat();
         received[16] = next_header;
         let written = deliver(&mut aliases, &received);
-        prop_assert!(written.is_empty() || written[10] >> 4 == 6 || written[22..30] == [ALIASES[1], ALIASES[0]].concat());
-    }
+        assert!(
+            written.is_empty()
+                || written[10] >> 4 == 6
+                || written[22..30] == [ALIASES[1], ALIASES[0]].concat()
+        );
+    });
 }

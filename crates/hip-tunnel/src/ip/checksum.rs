@@ -52,19 +52,19 @@ impl Sum {
 
 #[cfg(test)]
 mod tests {
+    use hip_testkit::for_all;
     use proptest::prelude::*;
 
     use super::*;
 
-    proptest! {
-        #![proptest_config(hip_testkit::proptest_config())]
-
-        #[test]
-        fn it_agrees_with_etherparse(bytes in prop::collection::vec(prop_oneof![any::<u8>(), 255u8..], 0..200)) {
+    #[test]
+    fn it_agrees_with_etherparse() {
+        let inputs = prop::collection::vec(prop_oneof![any::<u8>(), 255u8..], 0..200);
+        for_all(inputs, |bytes| {
             let theirs = etherparse::checksum::Sum16BitWords::new().add_slice(&bytes);
             let (start, end) = bytes.split_at(bytes.len() / 4 * 2);
             let ours = Sum::default().add(start).add(end).finish();
-            prop_assert_eq!(ours, theirs.to_ones_complement_with_no_zero().to_ne_bytes());
-        }
+            assert_eq!(ours, theirs.to_ones_complement_with_no_zero().to_ne_bytes());
+        });
     }
 }

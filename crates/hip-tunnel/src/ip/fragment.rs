@@ -91,6 +91,7 @@ pub fn split(
 mod tests {
     use etherparse::defrag::IpDefragPool;
     use etherparse::{Ipv6FragmentHeader, PacketBuilder, SlicedPacket};
+    use hip_testkit::for_all;
     use proptest::prelude::*;
 
     use super::*;
@@ -103,48 +104,75 @@ mod tests {
         Some(all)
     }
 
-    proptest! {
-        #![proptest_config(hip_testkit::proptest_config())]
-
-        #[test]
-        fn fragments_of_fragments_join_to_the_packet(len in 1usize..1240, first in 600usize..1240, second in 100usize..600, has_options: bool) {
+    #[test]
+    fn fragments_of_fragments_join_to_the_packet() {
+        let inputs = (1usize..1240, 600usize..1240, 100usize..600, any::<bool>());
+        for_all(inputs, |(len, first, second, has_options)| {
             let data: Vec<u8> = (0..len).map(|at| at as u8).collect();
             let options = &[17, 0, 1, 4, 0, 0, 0, 0][..if has_options { 8 } else { 0 }];
-            let once = fragments(if has_options { HOP_BY_HOP } else { 17 }, &[options, &data].concat(), first).unwrap();
-            let twice = once.iter().flat_map(|(next_header, payload)| fragments(*next_header, payload, second).unwrap());
+            let once = fragments(
+                if has_options { HOP_BY_HOP } else { 17 },
+                &[options, &data].concat(),
+                first,
+            )
+            .unwrap();
+            let twice = once.iter().flat_map(|(next_header, payload)| {
+                fragments(*next_header, payload, second).unwrap()
+            });
             let (mut joined, mut has_more) = (Vec::new(), true);
             for (next_header, payload) in twice {
-                prop_assert!(has_more && payload.len() <= second);
-                prop_assert_eq!(if has_options { payload[0] } else { next_header }, FRAGMENT);
-                let (header, piece) = Ipv6FragmentHeader::from_slice(&payload[options.len()..]).unwrap();
-                prop_assert_eq!((header.next_header.0, header.identification), (17, 7));
-                prop_assert_eq!(usize::from(header.fragment_offset.value()) * 8, joined.len());
+                assert!(has_more && payload.len() <= second);
+                assert_eq!(if has_options { payload[0] } else { next_header }, FRAGMENT);
+                let (header, piece) =
+                    Ipv6FragmentHeader::from_slice(&payload[options.len()..]).unwrap();
+                assert_eq!((header.next_header.0, header.identification), (17, 7));
+                assert_eq!(usize::from(header.fragment_offset.value()) * 8, joined.len());
                 joined.extend_from_slice(piece);
                 has_more = header.more_fragments;
             }
-            prop_assert_eq!((joined, has_more), (data, false));
-        }
+            assert_eq!((joined, has_more), (data, false));
+        });
+    }
 
-        #[test]
-        fn etherparse_joins_the_fragments_of_either_version(len in 1300usize..3000, mtu in 100usize..1300, is_ipv4: bool) {
-            let ip = if is_ipv4 { PacketBuilder::ipv4([1; 4], [2; 4], 9) } else { PacketBuilder::ipv6([1; 16], [2; 16], 9) };
+    #[test]
+    fn etherparse_joins_the_fragments_of_either_version() {
+        let inputs = (1300usize..3000, 100usize..1300, any::<bool>());
+        for_all(inputs, |(len, mtu, is_ipv4)| {
+            let ip = if is_ipv4 {
+                PacketBuilder::ipv4([1; 4], [2; 4], 9)
+            } else {
+                PacketBuilder::ipv6([1; 16], [2; 16], 9)
+            };
             let mut packet = Vec::new();
-            ip.udp(1, 2).write(&mut packet, &(0..len).map(|at| at as u8).collect::<Vec<_>>()).unwrap();
+            ip.udp(1, 2)
+                .write(&mut packet, &(0..len).map(|at| at as u8).collect::<Vec<_>>())
+                .unwrap();
             let (mut pool, mut whole) = (IpDefragPool::<(), ()>::new(), None);
             for fragment in split_packet(&packet, mtu, 7).unwrap() {
-                prop_assert!(fragment.len() <= mtu && whole.is_none());
+                assert!(fragment.len() <= mtu && whole.is_none());
                 let sliced = SlicedPacket::from_ip(&fragment).unwrap();
                 if let Some(v4) = sliced.net.as_ref().unwrap().ipv4_ref() {
-                    prop_assert_eq!(v4.header().header_checksum(), v4.header().to_header().calc_header_checksum());
+                    assert_eq!(
+                        v4.header().header_checksum(),
+                        v4.header().to_header().calc_header_checksum()
+                    );
                 }
                 whole = pool.process_sliced_packet(&sliced, (), ()).unwrap();
             }
-            prop_assert_eq!(&whole.unwrap().payload[..], &packet[packet.len() - len - 8..]);
-        }
+            assert_eq!(&whole.unwrap().payload[..], &packet[packet.len() - len - 8..]);
+        });
+    }
 
-        #[test]
-        fn any_headers_are_refused_or_fit(next_header in prop_oneof![Just(0u8), Just(44), Just(60)], payload: Vec<u8>, limit in 0usize..64) {
-            prop_assert!(fragments(next_header, &payload, limit).unwrap_or_default().iter().all(|(_, piece)| piece.len() <= limit));
-        }
+    #[test]
+    fn any_headers_are_refused_or_fit() {
+        let inputs = (prop_oneof![Just(0u8), Just(44), Just(60)], any::<Vec<u8>>(), 0usize..64);
+        for_all(inputs, |(next_header, payload, limit)| {
+            assert!(
+                fragments(next_header, &payload, limit)
+                    .unwrap_or_default()
+                    .iter()
+                    .all(|(_, piece)| piece.len() <= limit)
+            );
+        });
     }
 }

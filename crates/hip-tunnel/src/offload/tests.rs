@@ -1,6 +1,7 @@
 //! Coalescing and then segmenting must give back packets that etherparse built and checksummed.
 
 use etherparse::{IpHeaders, Ipv4Header, PacketBuilder};
+use hip_testkit::for_all;
 use hip_wire::Hit;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -117,29 +118,34 @@ fn a_partial_checksum_is_finished() {
     );
 }
 
-proptest! {
-    #![proptest_config(hip_testkit::proptest_config())]
-
-    #[test]
-    fn any_mix_of_flows_survives(plan in vec((
-        prop::bool::weighted(0.8),
-        prop_oneof![9 => Just(1u16), 1 => Just(2)],
-        prop_oneof![8 => Just(101usize), 1 => 0usize..200],
-        prop::bool::weighted(0.1),
-        prop::bool::weighted(0.1),
-    ), 0..60)) {
+#[test]
+fn any_mix_of_flows_survives() {
+    let inputs = vec(
+        (
+            prop::bool::weighted(0.8),
+            prop_oneof![9 => Just(1u16), 1 => Just(2)],
+            prop_oneof![8 => Just(101usize), 1 => 0usize..200],
+            prop::bool::weighted(0.1),
+            prop::bool::weighted(0.1),
+        ),
+        0..60,
+    );
+    for_all(inputs, |plan| {
         let packets = packets(&plan);
         assert_same_payloads(&coalesce(&packets, false), &packets);
-    }
+    });
+}
 
-    #[test]
-    fn any_virtio_header_is_refused_or_yields_all_the_data(kind in 0u8..6, words in [0u16..120, 0..120, 0..120, 0..120]) {
+#[test]
+fn any_virtio_header_is_refused_or_yields_all_the_data() {
+    let inputs = (0u8..6, [0u16..120, 0..120, 0..120, 0..120]);
+    for_all(inputs, |(kind, words)| {
         let packet = packets(&[(true, 1, 60, false, false)]).remove(0);
         let frame = [&[1, kind], words.map(u16::to_ne_bytes).as_flattened(), &packet].concat();
         if let Some(payloads) = segment(&frame) {
-            prop_assert!(payloads.concat().len() >= packet.len() - 40);
+            assert!(payloads.concat().len() >= packet.len() - 40);
         }
-    }
+    });
 }
 
 fn tunnel_mode_flow(is_ipv4: bool) -> Vec<Vec<u8>> {
