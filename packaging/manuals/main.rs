@@ -7,7 +7,6 @@
 
 #[path = "../../crates/hipctl/src/arguments.rs"]
 mod hipctl;
-#[allow(unreachable_pub)]
 #[path = "../../crates/hipd/src/arguments.rs"]
 mod hipd;
 #[path = "../../crates/hipfw/src/arguments.rs"]
