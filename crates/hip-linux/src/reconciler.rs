@@ -84,7 +84,7 @@ impl Reconciler {
     }
 
     /// Call it when another program has changed our tables. The next pass writes them again.
-    pub fn distrust_tables(&mut self) {
+    pub fn invalidate_tables(&mut self) {
         self.tables = None;
     }
 

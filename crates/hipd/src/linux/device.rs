@@ -145,7 +145,7 @@ impl Device for TunDevice {
     /// Another program has changed our tables, as a script that flushes the ruleset does.
     async fn changed(&mut self) {
         self.table_monitor.changed().await;
-        self.reconciler.distrust_tables();
+        self.reconciler.invalidate_tables();
     }
 
     fn networks(&self) -> &HostNetworks {
