@@ -148,19 +148,27 @@ impl Tunnel {
                     return Ok(Some(event));
                 }
             }
-            match self.poll_notice(now) {
-                Some(Notice::Demand(peer)) => {
-                    if let Err(error) = endpoint.connect_on_demand(now, peer) {
-                        self.reject(now, peer, error.into(), out);
-                    }
-                }
-                Some(Notice::Traffic(reports)) => {
-                    reports.iter().for_each(|report| report.record(now, endpoint))
-                }
-                Some(Notice::Hint(peer, hint)) => endpoint.handle_hint(now, peer, hint),
-                None => return Ok(None),
+            if !self.notify(now, endpoint, out) {
+                return Ok(None);
             }
         }
+    }
+
+    /// Gives the endpoint the next [`Notice`], and returns whether there was one.
+    pub fn notify(&mut self, now: Instant, endpoint: &mut Endpoint, out: &mut impl Output) -> bool {
+        match self.poll_notice(now) {
+            Some(Notice::Demand(peer)) => {
+                if let Err(error) = endpoint.connect_on_demand(now, peer) {
+                    self.reject(now, peer, error.into(), out);
+                }
+            }
+            Some(Notice::Traffic(reports)) => {
+                reports.iter().for_each(|report| report.record(now, endpoint))
+            }
+            Some(Notice::Hint(peer, hint)) => endpoint.handle_hint(now, peer, hint),
+            None => return false,
+        }
+        true
     }
 
     /// Acts on an event of the endpoint, and gives it back unless it was for the tunnel alone.
@@ -412,15 +420,17 @@ impl Tunnel {
     }
 
     /// Takes an ESP packet from the network, and opens it in place.
+    ///
+    /// Anyone can send one, so an error ends nothing. It is the label under which the drop was counted.
     pub fn receive(
         &mut self,
         now: Instant,
         arrival: impl Into<Arrival>,
         packet: &mut [u8],
         out: &mut impl Output,
-    ) {
+    ) -> Result<(), &'static str> {
         let range = 0..packet.len();
-        self.batch(now, packet, out).receive(&arrival.into(), range);
+        self.batch(now, packet, out).receive(&arrival.into(), range)
     }
 
     /// Begins to receive several ESP packets that lie in one buffer, so that they can be coalesced.
@@ -441,22 +451,22 @@ impl Tunnel {
         arrival: &Arrival,
         packet: &[u8],
         out: &mut impl Output,
-    ) -> bool {
+    ) -> Result<bool, &'static str> {
         let path = &arrival.path;
         let may_relay = cfg!(feature = "relay")
             && path.transport == Transport::Udp
             && (path.relay_port.is_some() || !self.relay.is_empty());
-        let Some(spi) = hip_esp::spi(packet).filter(|_| may_relay) else { return false };
+        let Some(spi) = hip_esp::spi(packet).filter(|_| may_relay) else { return Ok(false) };
         match self.relay.route(now, *path, spi, packet.len()) {
             Ok(onward) => {
                 self.counters.relayed.count(packet.len());
                 let sent = out.copy_esp(onward.into(), arrival.traffic_class, packet);
                 sent.unwrap_or_else(|error| self.counters.outbound_drops.count(error.label()));
             }
-            Err(DropReason::NoPermission) if path.relay_port.is_none() => return false,
-            Err(reason) => self.counters.inbound_drops.count(reason.label()),
+            Err(DropReason::NoPermission) if path.relay_port.is_none() => return Ok(false),
+            Err(reason) => return Err(reason.label()),
         }
-        true
+        Ok(true)
     }
 
     /// Returns what is for an application, or the label of the drop. `packet` lies at `offset` in its buffer.
@@ -616,7 +626,8 @@ impl Tunnel {
             Work::Esp { path, traffic_class, mut packet } => {
                 let range = 0..packet.len();
                 Batch { tunnel: self, now, buffer: &mut packet, out, is_handoff: true }
-                    .receive(&Arrival { path, traffic_class }, range);
+                    .receive(&Arrival { path, traffic_class }, range)
+                    .ok();
             }
             Work::Hint { spi, remote, hint } => {
                 if let Some(peer) = self.sas.find_peer(spi, remote) {
@@ -652,19 +663,18 @@ impl<O: Output> Batch<'_, O> {
 
     /// Takes the ESP packet at `range`, which must lie in the buffer and overlap no earlier one.
     #[inline]
-    pub fn receive(&mut self, arrival: &Arrival, range: Range<usize>) {
+    pub fn receive(&mut self, arrival: &Arrival, range: Range<usize>) -> Result<(), &'static str> {
         let (tunnel, now, offset) = (&mut *self.tunnel, self.now, range.start);
         let packet = &mut self.buffer[range];
-        if tunnel.forward(now, arrival, packet, self.out) {
-            return;
-        }
-        let opened = tunnel.open(now, arrival, (packet, offset), self.is_handoff, self.out);
+        let opened = match tunnel.forward(now, arrival, packet, self.out) {
+            Ok(false) => tunnel.open(now, arrival, (packet, offset), self.is_handoff, self.out),
+            forwarded => forwarded.map(|_| None),
+        };
         let drops = &mut tunnel.counters.inbound_drops;
-        match opened {
-            Ok(Some(packet)) => tunnel.device.push(now, packet, self.buffer, self.out, drops),
-            Ok(None) => {}
-            Err(label) => drops.count(label),
+        if let Some(packet) = opened.inspect_err(|label| drops.count(label))? {
+            tunnel.device.push(now, packet, self.buffer, self.out, drops);
         }
+        Ok(())
     }
 }
 

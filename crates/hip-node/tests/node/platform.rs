@@ -67,7 +67,7 @@ impl Network for Loopback {
                 if UdpPayload::classify(payload) == UdpPayload::Control {
                     return Some(Input::Datagram(Datagram { path, payload: payload.to_vec() }));
                 }
-                self.tunnel.receive(now(), path, payload, &mut self.queues);
+                self.tunnel.receive(now(), path, payload, &mut self.queues).ok();
             }
         }
         None

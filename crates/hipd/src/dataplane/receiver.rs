@@ -77,7 +77,9 @@ impl SocketReader {
                 (start, packets) = (range.end, packets + 1);
                 let bytes = &batch.buffer()[range.clone()];
                 match (kind, UdpPayload::classify(bytes)) {
-                    (Kind::Esp, _) | (Kind::Udp, UdpPayload::Esp) => batch.receive(&arrival, range),
+                    (Kind::Esp, _) | (Kind::Udp, UdpPayload::Esp) => {
+                        _ = batch.receive(&arrival, range)
+                    }
                     (Kind::Hip, _) | (Kind::Udp, UdpPayload::Control) => {
                         let payload = bytes[..bytes.len().min(4 + packet::MAX_LEN)].to_vec();
                         if self
