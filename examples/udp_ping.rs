@@ -3,24 +3,19 @@
 //!
 //! `cargo run --example udp_ping KEY_FILE HIT ADDRESS:PORT`
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use etherparse::{IcmpEchoHeader, Icmpv6Header, Icmpv6Type};
+use etherparse::{IcmpEchoHeader, Icmpv6Type, PacketBuilder};
 use hip_crypto::{DefaultProvider, Identity, SystemRandom};
-use hip_esp::{DUMMY, Opener, Sealer};
-use hip_wire::{
-    CloseReason, Config, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent,
-    UdpPayload,
-};
+use hip_tunnel::{Options, Queues, Tunnel};
+use hip_wire::{CloseReason, Config, Endpoint, Event, Hit, Instant, Path, PeerConfig, UdpPayload};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-const ICMPV6: u8 = 58;
 const ECHO: IcmpEchoHeader = IcmpEchoHeader { id: 1, seq: 1 };
 const ECHO_DATA: &[u8] = b"hello over HIP";
 const ECHO_TRIES: u32 = 10;
@@ -33,14 +28,11 @@ fn main() -> ExitCode {
 
 struct Ping {
     endpoint: Endpoint,
+    tunnel: Tunnel,
+    queues: Queues,
     socket: UdpSocket,
     start: std::time::Instant,
     peer: Hit,
-    /// Where ESP goes, and what seals it.
-    path: Option<Path>,
-    sealer: Option<Sealer>,
-    /// By SPI.
-    openers: BTreeMap<u32, Opener>,
     next_echo: Option<Instant>,
     echoes_sent: u32,
     is_answered: bool,
@@ -68,13 +60,12 @@ impl Ping {
         let mut endpoint = Endpoint::new(config, DefaultProvider, identity, SystemRandom::new()?)?;
         endpoint.set_peer(Instant::ZERO, peer, PeerConfig::at(address))?;
         Ok(Self {
+            tunnel: Tunnel::new(endpoint.hit(), Options::default()),
+            queues: Queues::default(),
             endpoint,
             socket,
             start: std::time::Instant::now(),
             peer,
-            path: None,
-            sealer: None,
-            openers: BTreeMap::new(),
             next_echo: None,
             echoes_sent: 0,
             is_answered: false,
@@ -109,31 +100,20 @@ impl Ping {
         if self.is_answered { Ok(()) } else { Err("the echo was not answered".into()) }
     }
 
-    /// Acts on the events in their order, and returns whether all is over.
+    /// Acts on the events, sends the datagrams, and returns whether all is over.
     fn drain(&mut self) -> Result<bool> {
         let mut is_over = false;
-        while let Some(event) = self.endpoint.poll_event() {
+        while let Some(event) =
+            self.tunnel.poll_event(self.now(), &mut self.endpoint, &mut self.queues)?
+        {
             match event {
-                Event::Transmit(packet) => {
-                    self.socket.send_to(&packet.payload, packet.path.remote)?;
-                }
-                Event::InstallInbound { keys, .. } => {
-                    self.openers.insert(keys.spi, Opener::new(keys)?);
-                }
-                Event::RemoveInbound { spi, .. } => drop(self.openers.remove(&spi)),
-                Event::InstallOutbound { keys, .. } => self.sealer = Some(Sealer::new(keys)?),
-                // To wait until a new path is verified is simpler than to count `Event::Credit`.
-                Event::PathChanged { path, is_verified, .. } => {
-                    self.path = path.filter(|_| is_verified);
-                }
-                Event::SendDummy { .. } => self.send(DUMMY, &[])?,
                 Event::Established { peer, .. } => {
                     println!("connected to {peer}");
                     self.next_echo = Some(self.now());
                 }
                 Event::Failed { failure, .. } => return Err(failure.into()),
                 Event::Closed { reason, .. } => {
-                    (self.sealer, self.next_echo) = (None, None);
+                    self.next_echo = None;
                     is_over = reason != CloseReason::Requested;
                 }
                 Event::CloseFinished { acknowledged, .. } => {
@@ -142,6 +122,9 @@ impl Ping {
                 }
                 _ => {}
             }
+        }
+        for (path, payload) in self.queues.datagrams.drain(..) {
+            self.socket.send_to(&payload, path.remote)?;
         }
         Ok(is_over)
     }
@@ -155,14 +138,10 @@ impl Ping {
             }
             return Ok(());
         }
-        let Some(spi) = hip_esp::spi(datagram) else { return Ok(()) };
-        let Some(opener) = self.openers.get_mut(&spi) else { return Ok(()) };
-        let Ok(opened) = opener.open(datagram) else { return Ok(()) };
-        let payload = &datagram[opened.payload];
-        self.endpoint.record_received(now, Received::new(spi, payload.len() as u64, path));
+        self.tunnel.receive(now, path, datagram, &mut self.queues).ok();
 
         let reply = echo(Icmpv6Type::EchoReply(ECHO), self.peer, self.endpoint.hit())?;
-        if (opened.next_header, payload) == (ICMPV6, &reply) && self.next_echo.take().is_some() {
+        if self.queues.packets.pop() == Some(reply) && self.next_echo.take().is_some() {
             println!("reply from {}", self.peer);
             self.is_answered = true;
             self.endpoint.close(now, self.peer)?;
@@ -179,25 +158,17 @@ impl Ping {
         }
         self.echoes_sent += 1;
         self.next_echo = Some(now + Duration::from_secs(1));
-        self.send(ICMPV6, &echo(Icmpv6Type::EchoRequest(ECHO), self.endpoint.hit(), self.peer)?)
-    }
-
-    /// No IPv6 header travels: the peer makes one from the two HITs.
-    fn send(&mut self, protocol: u8, payload: &[u8]) -> Result<()> {
-        let (Some(sealer), Some(path)) = (&mut self.sealer, self.path) else { return Ok(()) };
-        let packet = sealer.seal_to_vec(payload, protocol)?;
-        self.socket.send_to(&packet, path.remote)?;
-        if protocol != DUMMY {
-            let ip_len = u16::try_from(path.overhead() + packet.len())?;
-            self.endpoint
-                .record_sent(self.now(), Sent::new(self.peer, payload.len() as u64, ip_len));
-        }
+        let request = echo(Icmpv6Type::EchoRequest(ECHO), self.endpoint.hit(), self.peer)?;
+        self.tunnel.send(now, &request, &mut self.queues);
         Ok(())
     }
 }
 
-/// Checksums cover the HITs, not the addresses that the packet travels between.
+/// An IPv6 packet between two HITs.
 fn echo(kind: Icmpv6Type, from: Hit, to: Hit) -> Result<Vec<u8>> {
-    let header = Icmpv6Header::with_checksum(kind, from.octets(), to.octets(), ECHO_DATA)?;
-    Ok([&header.to_bytes(), ECHO_DATA].concat())
+    let mut packet = Vec::new();
+    PacketBuilder::ipv6(from.octets(), to.octets(), 64)
+        .icmpv6(kind)
+        .write(&mut packet, ECHO_DATA)?;
+    Ok(packet)
 }

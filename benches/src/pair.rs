@@ -1,14 +1,13 @@
 //! Two real endpoints joined in memory, with the time that each spends on each packet.
 
-use std::hint::black_box;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant as Clock};
 
 use hip_crypto::DefaultProvider;
-use hip_esp::{Opener, Sealer};
+use hip_tunnel::{Options, Queues, Tunnel};
 use hip_wire::{
-    Accept, Compat, Config, Difficulty, Endpoint, Event, Hit, Instant, Network, Path, PeerConfig,
-    Received, Source, State, Transmit, Transport, UDP_PORT,
+    Accept, Compat, Config, Difficulty, Endpoint, Hit, Instant, Network, Path, PeerConfig,
+    Received, Source, State, Transport, UDP_PORT, UdpPayload,
 };
 
 use crate::algorithms::{self, DEFAULT_SUITE, Key, MeasuringProvider, Suite, random};
@@ -41,6 +40,7 @@ impl Stages {
 
 pub struct Pair {
     ends: [Endpoint; 2],
+    tunnels: [Tunnel; 2],
     hits: [Hit; 2],
     now: Instant,
     moves: u8,
@@ -112,7 +112,8 @@ impl Pair {
         }
         peer.addresses.push((address(200), UDP_PORT).into());
         ends[INITIATOR].set_peer(now, hits[RESPONDER], peer).expect("the peer is valid");
-        Self { ends, hits, now, moves: 0 }
+        let tunnels = hits.map(|hit| Tunnel::new(hit, Options::default()));
+        Self { ends, tunnels, hits, now, moves: 0 }
     }
 
     /// One base exchange, and its CLOSE.
@@ -120,7 +121,7 @@ impl Pair {
         let (t, _) = self.connect();
         let (now, responder) = (self.now, self.hits[RESPONDER]);
         self.ends[INITIATOR].close(now, responder).expect("it is connected");
-        let ([_, close, _], _) = self.volley();
+        let ([_, close, _], _) = self.take_turns();
         Stages { t, close }
     }
 
@@ -130,7 +131,7 @@ impl Pair {
         self.now = self.now + Duration::from_millis(1);
         let (now, responder) = (self.now, self.hits[RESPONDER]);
         self.ends[INITIATOR].connect(now, responder).expect("the peer is known");
-        let ([_, times @ ..], packets) = self.volley::<5>();
+        let ([_, times @ ..], packets) = self.take_turns::<5>();
         let status = self.ends[INITIATOR].status(responder).expect("the exchange succeeds");
         // The Initiator's first ESP ends R2-SENT.
         let arrival = Path::new(
@@ -150,7 +151,7 @@ impl Pair {
         let (start, new) = (Clock::now(), address(self.moves + 1));
         self.ends[INITIATOR].set_network(self.now, At(new));
         let noticing = start.elapsed();
-        let (mut times, _) = self.volley::<4>();
+        let (mut times, _) = self.take_turns::<4>();
         let seen = self.ends[RESPONDER].status(self.hits[INITIATOR]).expect("it is connected");
         assert_eq!(seen.path.remote.ip(), new);
         times[0] += noticing;
@@ -158,13 +159,13 @@ impl Pair {
     }
 
     /// The hosts take turns, the Initiator first, until neither has more to send.
-    fn volley<const TURNS: usize>(&mut self) -> ([Duration; TURNS], Vec<Vec<u8>>) {
+    fn take_turns<const TURNS: usize>(&mut self) -> ([Duration; TURNS], Vec<Vec<u8>>) {
         let (mut in_flight, mut packets) = (Vec::new(), Vec::new());
         let times = std::array::from_fn(|turn| {
             let start = Clock::now();
             in_flight = self.turn(turn % 2, &in_flight);
             let time = start.elapsed();
-            packets.extend(in_flight.iter().map(|transmit| transmit.payload.clone()));
+            packets.extend(in_flight.iter().map(|(_, payload)| payload.clone()));
             time
         });
         assert_eq!(
@@ -175,10 +176,10 @@ impl Pair {
         (times, packets)
     }
 
-    /// Includes setting up the ESP keys.
-    fn turn(&mut self, host: usize, arrivals: &[Transmit]) -> Vec<Transmit> {
-        let (endpoint, mut sent) = (&mut self.ends[host], Vec::new());
-        for Transmit { path, payload, .. } in arrivals {
+    /// Returns the HIP packets that the host sends. Its time includes setting up the ESP keys.
+    fn turn(&mut self, host: usize, arrivals: &[(Path, Vec<u8>)]) -> Vec<(Path, Vec<u8>)> {
+        let (endpoint, mut sent) = (&mut self.ends[host], Queues::default());
+        for (path, payload) in arrivals {
             let source = (path.local.expect("it has an address"), UDP_PORT).into();
             let arrival = Path::new(Transport::Udp, Some(path.remote.ip()), source);
             endpoint.handle_datagram(self.now, arrival, payload).expect("the packet is good");
@@ -186,14 +187,12 @@ impl Pair {
         while endpoint.poll_timeout().is_some_and(|at| at <= self.now) {
             endpoint.handle_timeout(self.now);
         }
-        while let Some(event) = endpoint.poll_event() {
-            match event {
-                Event::Transmit(transmit) => sent.push(transmit),
-                Event::InstallInbound { keys, .. } => _ = black_box(Opener::new(keys)),
-                Event::InstallOutbound { keys, .. } => _ = black_box(Sealer::new(keys)),
-                _ => {}
-            }
-        }
-        sent
+        while self.tunnels[host]
+            .poll_event(self.now, endpoint, &mut sent)
+            .expect("the suite is built in")
+            .is_some()
+        {}
+        sent.datagrams.retain(|(_, payload)| UdpPayload::classify(payload) == UdpPayload::Control);
+        sent.datagrams
     }
 }

@@ -52,7 +52,7 @@ impl World {
                 endpoint.set_identity_v1(signer()).unwrap();
                 endpoint
             });
-            sim[host].hit = Profile::of(compat).hit(&Stub, signer().identity()).unwrap();
+            sim[host].set_hit(Profile::of(compat).hit(&Stub, signer().identity()).unwrap());
         }
         let wire = Rc::new(RefCell::new(Wire::default()));
         let shared = wire.clone();

@@ -1,6 +1,8 @@
 //! Real endpoints on a virtual clock and a faulty network. A seed fixes the whole run.
 
 mod forger;
+mod ideal;
+mod interface;
 mod nat;
 mod network;
 mod node;
@@ -85,6 +87,13 @@ impl Sim {
         let mut sim = Self::pair(seed);
         sim.establish(A, B);
         sim
+    }
+
+    /// Gives the hosts so far hipd's whole data path in place of the ideal one: its MTU, its queues and
+    /// its delayed reports. Call it before any of them connects.
+    pub fn with_full_data_path(mut self) -> Self {
+        self.nodes.iter_mut().for_each(|node| node.restart_tunnel(false));
+        self
     }
 
     pub fn add_host(&mut self, config: Config) -> usize {
@@ -198,6 +207,13 @@ impl Sim {
         number
     }
 
+    /// Gives a host's tunnel an IP packet, as an application would.
+    pub fn send_packet(&mut self, host: usize, packet: &[u8]) {
+        let now = self.now;
+        self[host].send_packet(now, packet);
+        self.flush(host);
+    }
+
     /// Whether a message in each direction arrives within `limit`.
     pub fn traffic_flows(&mut self, a: usize, b: usize, limit: Duration) -> bool {
         let (to_b, to_a) = (self.send(a, b), self.send(b, a));
@@ -269,8 +285,7 @@ impl Sim {
         let mut steps_without_time = 0;
         while !done(self) {
             let timers = self.nodes.iter().enumerate().filter(|(_, node)| node.up);
-            let timer =
-                timers.filter_map(|(host, node)| Some((node.endpoint.poll_timeout()?, Some(host))));
+            let timer = timers.filter_map(|(host, node)| Some((node.poll_timeout()?, Some(host))));
             let arrival = self.network.next_arrival().map(|at| (at, None));
             let Some((at, host)) = timer.chain(arrival).min().filter(|&(at, _)| at <= end) else {
                 self.now = end;

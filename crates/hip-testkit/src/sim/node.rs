@@ -1,17 +1,23 @@
-//! One simulated host: a real endpoint, and the ESP that its events ask for.
+//! One simulated host: a real endpoint and a real tunnel, with an application that sends numbered messages.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::net::{IpAddr, SocketAddr};
 
+use etherparse::icmpv6::TYPE_DST_UNREACH;
 use hip_crypto::Identity;
-use hip_esp::{DUMMY, Opener, Sealer};
+use hip_esp::beet;
+use hip_tunnel::ip::ICMPV6;
+use hip_tunnel::{Options, Tunnel};
 use hip_wire::{
-    Config, DataRelay, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Received, Sent,
-    Source, Transport, UDP_PORT,
+    Config, DropReason, Endpoint, Event, Hit, Instant, Path, PeerConfig, Source, Transport,
+    UDP_PORT,
 };
 
-use super::Datagram;
+use super::ideal::IdealPath;
+use super::interface::Interface;
 use super::uplinks::Uplinks;
+use super::{Datagram, millis};
 
 /// The protocol number for experiments (RFC 3692).
 const TEST_DATA: u8 = 253;
@@ -20,15 +26,18 @@ pub struct Node {
     pub hit: Hit,
     pub(super) uplinks: Uplinks,
     pub endpoint: Endpoint,
+    pub tunnel: Tunnel,
     /// A host that is down neither receives nor keeps time.
     pub up: bool,
-    /// The events that are news, not orders.
+    /// The events that were not for the tunnel alone.
     pub events: Vec<Event>,
     pub drops: Vec<DropReason>,
     /// The numbers of the messages that arrived.
     pub delivered: Vec<u64>,
     /// The numbers of the messages that were turned down for want of an association.
     pub unreachable: Vec<u64>,
+    /// The IP packets that arrived and were not messages.
+    pub packets: Vec<Vec<u8>>,
     /// ESP that could not be opened, not counting duplicates.
     pub unreadable: usize,
     pub(super) config: Config,
@@ -36,21 +45,12 @@ pub struct Node {
     boot: Boot,
     /// Empty if the host has another provider.
     pub(super) pem: String,
-    links: BTreeMap<Hit, Link>,
-    openers: BTreeMap<u32, Opener>,
-    relay: DataRelay,
+    /// `None` if the host has the full data path.
+    ideal: Option<IdealPath>,
+    next_notice: Option<Instant>,
     /// Every key ever installed, across reboots.
     used_keys: BTreeSet<Vec<u8>>,
     pub(super) outbox: Vec<Datagram>,
-}
-
-#[derive(Default)]
-struct Link {
-    sealer: Option<Sealer>,
-    path: Option<Path>,
-    /// `Some` while the path is not verified.
-    credit: Option<u64>,
-    waiting: Vec<u64>,
 }
 
 /// Makes a host's endpoint from its config and a seed, at the start and after each reboot.
@@ -62,23 +62,30 @@ impl Node {
         Self {
             hit: endpoint.hit(),
             uplinks: Uplinks(vec![Source::new(address, 0)]),
+            tunnel: tunnel(endpoint.hit(), true),
             endpoint,
             up: true,
             events: Vec::new(),
             drops: Vec::new(),
             delivered: Vec::new(),
             unreachable: Vec::new(),
+            packets: Vec::new(),
             unreadable: 0,
             config,
             peers: BTreeMap::new(),
             boot,
             pem: String::new(),
-            links: BTreeMap::new(),
-            openers: BTreeMap::new(),
-            relay: DataRelay::default(),
+            ideal: Some(IdealPath::default()),
+            next_notice: None,
             used_keys: BTreeSet::new(),
             outbox: Vec::new(),
         }
+    }
+
+    /// Has the host go by its HIT of version 1. Call it before the host connects.
+    pub fn set_hit(&mut self, hit: Hit) {
+        self.hit = hit;
+        self.restart_tunnel(self.ideal.is_some());
     }
 
     pub fn identity(&self) -> Identity {
@@ -98,14 +105,12 @@ impl Node {
     }
 
     pub fn inbound_sas(&self) -> usize {
-        self.openers.len()
+        self.tunnel.inbound_sas()
     }
 
     pub(super) fn reboot(&mut self, now: Instant, seed: u64) {
         self.endpoint = (self.boot)(self.config.clone(), seed);
-        self.links.clear();
-        self.openers.clear();
-        self.relay = DataRelay::default();
+        self.restart_tunnel(self.ideal.is_some());
         self.up = true;
         self.endpoint.set_network(now, self.uplinks.clone());
         for (&hit, config) in &self.peers {
@@ -113,13 +118,31 @@ impl Node {
         }
     }
 
+    pub(super) fn restart_tunnel(&mut self, is_ideal: bool) {
+        (self.tunnel, self.ideal) = (tunnel(self.hit, is_ideal), is_ideal.then(IdealPath::default));
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Instant> {
+        self.endpoint.poll_timeout().into_iter().chain(self.next_notice).min()
+    }
+
+    pub(super) fn send_packet(&mut self, now: Instant, packet: &[u8]) {
+        self.with_tunnel(now, |tunnel, _, out| tunnel.send(now, packet, out));
+    }
+
     pub(super) fn send_message(&mut self, now: Instant, peer: Hit, number: u64, len: usize) {
-        let mut payload = number.to_be_bytes().to_vec();
-        payload.resize(len, 0);
-        if let Some(ip_len) = self.seal(now, peer, TEST_DATA, &payload) {
-            self.endpoint.record_sent(now, Sent::new(peer, len as u64, ip_len as u16));
+        let header = beet::header(self.hit, peer, TEST_DATA, len as u16, 0);
+        let mut packet = [&header[..], &number.to_be_bytes()].concat();
+        packet.resize(beet::HEADER_LEN + len, 0);
+        let first = self.outbox.len();
+        if self.ideal.as_ref().is_none_or(|ideal| ideal.has_key_for(peer, len)) {
+            self.send_packet(now, &packet);
+        }
+        let Some(ideal) = &mut self.ideal else { return };
+        if ideal.report(now, None, &mut self.tunnel, &mut self.endpoint) {
+            self.outbox.truncate(first + 1);
         } else if self.endpoint.connect_on_demand(now, peer).is_ok() {
-            self.links.entry(peer).or_default().waiting.push(number);
+            ideal.hold(peer, number);
         } else {
             self.unreachable.push(number);
         }
@@ -143,134 +166,102 @@ impl Node {
                 .handle_datagram(now, path, &datagram.payload)
                 .inspect_err(|&why| self.drops.push(why));
         }
-        let spi = hip_esp::spi(&datagram.payload).unwrap();
-        if !self.config.serve.is_empty() && !self.openers.contains_key(&spi) {
-            let onward = self.relay.route(now, path, spi, datagram.payload.len());
-            let onward = onward.inspect_err(|&why| self.drops.push(why))?;
-            self.emit(now, onward, false, datagram.payload);
-            return Ok(());
+        let received = self.with_tunnel(now, |tunnel, _, out| {
+            tunnel.receive(now, path, &mut datagram.payload, out)
+        });
+        if let Some(ideal) = &mut self.ideal {
+            ideal.report(now, Some(path), &mut self.tunnel, &mut self.endpoint);
         }
-        match self.openers.get_mut(&spi).map(|opener| opener.open(&mut datagram.payload)) {
-            Some(Ok(opened)) => {
-                let payload = &datagram.payload[opened.payload];
-                if opened.next_header == TEST_DATA {
-                    self.delivered.push(u64::from_be_bytes(*payload.first_chunk().unwrap()));
-                }
-                self.endpoint.record_received(now, Received::new(spi, payload.len() as u64, path));
+        let why = match received {
+            Ok(()) | Err("replayed" | "not_allowed") => return Ok(()),
+            Err(label) if label == DropReason::QuotaSpent.label() => DropReason::QuotaSpent,
+            Err(label) if label == DropReason::NoPermission.label() => DropReason::NoPermission,
+            Err("unknown_spi") if !self.config.serve.is_empty() => DropReason::NoPermission,
+            Err(_) => {
+                self.unreadable += 1;
+                return Ok(());
             }
-            Some(Err(hip_esp::Error::Replayed)) => {}
-            _ => self.unreadable += 1,
-        }
-        Ok(())
+        };
+        self.drops.push(why);
+        Err(why)
     }
 
+    /// Like [`Tunnel::poll_event`], but sees every event.
     pub(super) fn drain(&mut self, now: Instant) {
-        while let Some(event) = self.endpoint.poll_event() {
-            super::trace::event(now, self.hit, &event);
-            match event {
-                Event::Transmit(mut transmit) => {
-                    if let Some(source) = self.source_for(transmit.path) {
-                        transmit.set_source(source);
-                        self.emit(now, transmit.path, true, transmit.payload);
-                    }
-                }
-                Event::InstallInbound { keys, .. } => {
-                    assert!(
-                        self.used_keys.insert(keys.encryption.expose().to_vec()),
-                        "a key came twice"
-                    );
-                    assert!(self.openers.insert(keys.spi, Opener::new(keys).unwrap()).is_none());
-                }
-                Event::RemoveInbound { spi, .. } => drop(self.openers.remove(&spi)),
-                Event::InstallOutbound { peer, keys, .. } => {
-                    assert!(
-                        self.used_keys.insert(keys.encryption.expose().to_vec()),
-                        "a key came twice"
-                    );
-                    self.links.entry(peer).or_default().sealer = Some(Sealer::new(keys).unwrap());
-                    if self.links[&peer].path.is_some() {
-                        self.send_waiting(now, peer);
-                    }
-                }
-                Event::SendDummy { peer, .. } => _ = self.seal(now, peer, DUMMY, &[]),
-                Event::Relay(rules) => self.relay.update(now, rules),
-                news => {
-                    self.react(now, &news);
-                    self.events.push(news);
-                }
+        loop {
+            while let Some(event) = self.endpoint.poll_event() {
+                self.handle_event(now, event);
+            }
+            if !self.with_tunnel(now, |tunnel, endpoint, out| tunnel.notify(now, endpoint, out)) {
+                break;
             }
         }
+        self.next_notice = self.tunnel.poll_timeout(now);
     }
 
-    fn react(&mut self, now: Instant, news: &Event) {
-        match *news {
-            Event::PathChanged { peer, path, is_verified, .. } => {
-                let link = self.links.entry(peer).or_default();
-                (link.path, link.credit) = (path, (!is_verified).then(|| link.credit.unwrap_or(0)));
-                if path.is_some() {
-                    self.send_waiting(now, peer);
-                }
+    fn handle_event(&mut self, now: Instant, mut event: Event) {
+        super::trace::event(now, self.hit, &event);
+        let mut true_mtu = None;
+        match event {
+            Event::InstallInbound { ref keys, .. } | Event::InstallOutbound { ref keys, .. } => {
+                assert!(
+                    self.used_keys.insert(keys.encryption.expose().to_vec()),
+                    "a key came twice"
+                );
             }
-            Event::Credit { peer, bytes, .. } => {
-                *self.links.entry(peer).or_default().credit.as_mut().unwrap() += bytes
-            }
-            Event::Failed { peer, .. } => {
-                let waiting = self.take_waiting(peer);
-                self.unreachable.extend(waiting);
-            }
-            Event::Closed { peer, .. } => {
-                let link = self.links.entry(peer).or_default();
-                (link.sealer, link.path) = (None, None);
-            }
+            Event::PathChanged { mtu, .. } => true_mtu = Some(mtu),
+            Event::Failed { peer, .. } => self
+                .unreachable
+                .extend(self.ideal.iter_mut().flat_map(|ideal| ideal.take_waiting(peer))),
             _ => {}
         }
-    }
-
-    fn send_waiting(&mut self, now: Instant, peer: Hit) {
-        for number in self.take_waiting(peer) {
-            self.send_message(now, peer, number, 8);
+        let ready = self.ideal.as_mut().and_then(|ideal| ideal.adapt(&mut event));
+        let mut event = self
+            .with_tunnel(now, |tunnel, _, out| tunnel.handle_event(now, event, 0, out))
+            .unwrap();
+        if let (Some(Event::PathChanged { mtu, .. }), Some(true_mtu)) = (&mut event, true_mtu) {
+            *mtu = true_mtu;
+        }
+        self.events.extend(event);
+        if let (Some(peer), Some(ideal)) = (ready, &mut self.ideal) {
+            for number in ideal.take_waiting(peer) {
+                self.send_message(now, peer, number, 8);
+            }
         }
     }
 
-    fn take_waiting(&mut self, peer: Hit) -> Vec<u64> {
-        std::mem::take(&mut self.links.entry(peer).or_default().waiting)
-    }
-
-    /// Returns the length of the IP packet, if there is an association, credit and room in the keys.
-    fn seal(&mut self, now: Instant, peer: Hit, next_header: u8, payload: &[u8]) -> Option<usize> {
-        let link = self.links.get_mut(&peer)?;
-        let (sealer, path) = (link.sealer.as_mut()?, link.path?);
-        let ip_len = path.overhead() + sealer.layout().sealed_len(payload.len());
-        if let Some(credit) = &mut link.credit {
-            *credit = credit.checked_sub(ip_len as u64)?;
+    /// Calls the tunnel, and gives the application what comes out of it.
+    fn with_tunnel<T>(
+        &mut self,
+        now: Instant,
+        call: impl FnOnce(&mut Tunnel, &mut Endpoint, &mut Interface<'_>) -> T,
+    ) -> T {
+        let inbox = &mut Vec::new();
+        let out = &mut Interface { now, uplinks: &self.uplinks, outbox: &mut self.outbox, inbox };
+        let result = call(&mut self.tunnel, &mut self.endpoint, out);
+        for packet in mem::take(inbox) {
+            let is_unreachable = packet[6] == ICMPV6 && packet.get(40) == Some(&TYPE_DST_UNREACH);
+            match (message_number(&packet), packet.get(48..).and_then(message_number)) {
+                (Some(number), _) => self.delivered.push(number),
+                (_, Some(quoted)) if is_unreachable => self.unreachable.push(quoted),
+                _ => self.packets.push(packet),
+            }
         }
-        let packet = sealer.seal_to_vec(payload, next_header).ok()?;
-        self.emit(now, path, false, packet);
-        Some(ip_len)
+        result
     }
+}
 
-    /// As a kernel would, this refuses a source address that the host no longer has.
-    fn source_for(&self, path: Path) -> Option<IpAddr> {
-        let mut usable = self
-            .uplinks
-            .0
-            .iter()
-            .map(|source| source.address)
-            .filter(|address| address.is_ipv4() == path.remote.is_ipv4());
-        usable.find(|&address| path.local.is_none_or(|wanted| wanted == address))
+fn tunnel(hit: Hit, is_ideal: bool) -> Tunnel {
+    let mut options = Options::default();
+    if is_ideal {
+        options.max_pending_bytes = 0;
+    } else {
+        options.report_delay = millis(200);
     }
+    Tunnel::new(hit, options)
+}
 
-    fn emit(&mut self, now: Instant, path: Path, is_control: bool, payload: Vec<u8>) {
-        let Some(source) = self.source_for(path) else { return };
-        let port =
-            if path.transport == Transport::Udp { path.relay_port.unwrap_or(UDP_PORT) } else { 0 };
-        self.outbox.push(Datagram {
-            sent_at: now,
-            transport: path.transport,
-            source: SocketAddr::new(source, port),
-            destination: path.remote,
-            is_control,
-            payload,
-        });
-    }
+fn message_number(packet: &[u8]) -> Option<u64> {
+    let (header, payload) = packet.split_first_chunk::<{ beet::HEADER_LEN }>()?;
+    Some(u64::from_be_bytes(*payload.first_chunk().filter(|_| header[6] == TEST_DATA)?))
 }

@@ -19,7 +19,7 @@ fn v1_hosts(seed: u64, keys: [&'static str; 2], config: Config) -> Sim {
             assert_eq!(endpoint.set_identity_v1(identity()), Ok(identity().hit()));
             endpoint
         });
-        sim[host].hit = identity().hit();
+        sim[host].set_hit(identity().hit());
     }
     sim
 }

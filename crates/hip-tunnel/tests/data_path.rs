@@ -1,0 +1,177 @@
+//! The whole data path between two simulated hosts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use etherparse::icmpv6::DestUnreachableCode;
+use etherparse::{Icmpv6Type, PacketBuilder, SlicedPacket, TransportSlice};
+use hip_testkit::sim::{A, B, Sim, config, millis, secs};
+use hip_tunnel::{Policy, RouteChange, RuleSet};
+use hip_wire::{Event, Hit};
+
+const MIB: u64 = 1 << 20;
+
+fn connected() -> Sim {
+    let mut sim = Sim::pair(1).with_full_data_path();
+    sim.establish(A, B);
+    sim
+}
+
+/// A UDP packet of `len` bytes in all, from one host to the other.
+fn udp(sim: &Sim, from: usize, [source, destination]: [u16; 2], len: usize) -> Vec<u8> {
+    let mut packet = Vec::new();
+    let ip = PacketBuilder::ipv6(sim[from].hit.octets(), sim[1 - from].hit.octets(), 64);
+    ip.udp(source, destination).write(&mut packet, &vec![7; len - 48]).unwrap();
+    packet
+}
+
+/// Sends a packet. Returns what the other host gets, and the ICMPv6 errors that the sender gets.
+fn send(sim: &mut Sim, from: usize, packet: &[u8]) -> (Vec<Vec<u8>>, Vec<Icmpv6Type>) {
+    sim.send_packet(from, packet);
+    sim.run_for(millis(50));
+    let kind = |error: Vec<u8>| match SlicedPacket::from_ip(&error).unwrap().transport {
+        Some(TransportSlice::Icmpv6(icmp)) => icmp.icmp_type(),
+        other => panic!("{other:?} is no error"),
+    };
+    let errors = sim[from].packets.drain(..).map(kind).collect();
+    (std::mem::take(&mut sim[1 - from].packets), errors)
+}
+
+fn passes(sim: &mut Sim, from: usize, ports: [u16; 2]) -> bool {
+    let packet = udp(sim, from, ports, 100);
+    let (arrived, errors) = send(sim, from, &packet);
+    if errors.is_empty() {
+        assert_eq!(arrived, [packet]);
+        return true;
+    }
+    let prohibited = Icmpv6Type::DestinationUnreachable(DestUnreachableCode::Prohibited);
+    assert_eq!((arrived, errors), (vec![], vec![prohibited]));
+    false
+}
+
+fn allow(sim: &mut Sim, host: usize, rules: &[&str]) {
+    let list = rules.iter().map(|rule| rule.parse().unwrap()).collect();
+    let guests = Some(Arc::new(RuleSet { list, is_for_leases: false }));
+    sim[host].tunnel.set_policy(Arc::new(Policy { guests, ..Policy::default() }));
+}
+
+fn rekeys(sim: &Sim) -> usize {
+    sim[A].count(|event| matches!(event, Event::Rekeyed { .. }))
+}
+
+#[test]
+fn packets_wait_for_the_exchange_that_the_first_starts_and_up_to_a_bound() {
+    let mut sim = Sim::pair(1).with_full_data_path();
+    let sent: Vec<_> = (0..70).map(|_| sim.send(A, B)).collect();
+    sim.run_for(secs(1));
+    assert_eq!(sim[B].delivered, sent[..64]);
+    let now = sim.now;
+    assert_eq!(sim[A].tunnel.counters(now).outbound_drops.0, [("queue_full", 6)].into());
+}
+
+#[test]
+fn an_application_hears_of_a_stranger_at_once_and_of_a_silent_peer_in_the_end() {
+    let mut sim = Sim::pair(1);
+    let stranger = sim.add_host(config());
+    let mut sim = sim.with_full_data_path();
+    sim[B].up = false;
+    let (to_peer, to_stranger) = (sim.send(A, B), sim.send(A, stranger));
+    assert_eq!(sim[A].unreachable, [to_stranger]);
+    sim.run_for(secs(120));
+    assert_eq!(sim[A].unreachable, [to_stranger, to_peer]);
+}
+
+#[test]
+fn a_peer_opens_only_the_allowed_ports_and_may_answer_from_any() {
+    let mut sim = Sim::pair(1).with_full_data_path();
+    allow(&mut sim, B, &["udp/53"]);
+    sim.establish(A, B);
+    assert!(passes(&mut sim, A, [9000, 53]));
+    assert!(!passes(&mut sim, A, [9000, 54]));
+    assert!(passes(&mut sim, B, [54, 9000]));
+    assert!(passes(&mut sim, A, [9000, 54]), "it is now an answer");
+    assert!(!passes(&mut sim, A, [9001, 54]));
+}
+
+#[test]
+fn new_rules_hold_for_a_running_association_and_across_a_rekey() {
+    let mut sim = connected();
+    assert!(passes(&mut sim, A, [9000, 54]));
+    allow(&mut sim, B, &["udp/53"]);
+    for _ in 0..2 {
+        assert_eq!([53, 54].map(|port| passes(&mut sim, A, [9000, port])), [true, false]);
+        sim.rekey(A, B, false);
+        sim.run_for(secs(1));
+    }
+    assert_eq!(rekeys(&sim), 2);
+}
+
+#[test]
+fn a_routed_packet_comes_in_only_from_the_peer_that_has_its_source() {
+    let mut sim = connected();
+    let route = |network: &str, peer: Hit| RouteChange::Set(network.parse().unwrap(), peer);
+    let (to_b, to_a) = (route("10.2.0.0/16", sim[B].hit), route("10.1.0.0/24", sim[A].hit));
+    sim[A].tunnel.route(to_b);
+    sim[B].tunnel.route(to_a);
+    for (source, arrivals) in [([10, 1, 0, 1], 1), ([10, 1, 1, 1], 0)] {
+        let mut packet = Vec::new();
+        PacketBuilder::ipv4(source, [10, 2, 0, 1], 64).udp(1, 2).write(&mut packet, &[]).unwrap();
+        assert_eq!(send(&mut sim, A, &packet), (vec![packet; arrivals], vec![]));
+    }
+}
+
+#[test]
+fn a_packet_that_is_too_long_is_answered_with_the_length_that_fits() {
+    let mut sim = connected();
+    let long = udp(&sim, A, [1, 2], 1500);
+    let (arrived, errors) = send(&mut sim, A, &long);
+    let ([], &[Icmpv6Type::PacketTooBig { mtu }]) = (&arrived[..], &errors[..]) else {
+        panic!("{errors:?}");
+    };
+    let [fits, too_long] = [mtu, mtu + 1].map(|len| udp(&sim, A, [1, 2], len as usize));
+    assert_eq!(send(&mut sim, A, &too_long), (vec![], errors));
+    assert_eq!(send(&mut sim, A, &fits), (vec![fits], vec![]));
+    let longest = sim.network.log.iter().map(|datagram| datagram.ip_len()).max();
+    assert_eq!(longest, Some(1500));
+}
+
+#[test]
+fn a_path_narrower_than_the_minimum_mtu_carries_fragments_inside_esp() {
+    let mut sim = connected();
+    sim.network.lose_all(|datagram| datagram.ip_len() > 1000);
+    let packet = udp(&sim, A, [1, 2], 1280);
+    let mut fragments = Vec::new();
+    for _ in 0..400 {
+        sim.send(B, A);
+        fragments = send(&mut sim, A, &packet).0;
+    }
+    // Each has an IPv6 header and a Fragment header.
+    let payloads: Vec<_> = fragments.iter().map(|fragment| &fragment[48..]).collect();
+    assert_eq!((payloads.len(), &payloads.concat()[..]), (2, &packet[40..]));
+}
+
+#[test]
+fn a_stream_that_outruns_its_rekeys_arrives_whole_and_no_key_passes_its_limit() {
+    let mut limited = config();
+    limited.rekey_bytes = MIB;
+    let mut sim = Sim::pair_with(1, limited, config()).with_full_data_path();
+    sim.establish(A, B);
+    // A rekey takes 100 ms, in which the application sends 1.4 MB.
+    sim.network.latency = millis(50);
+    let mut sent = Vec::new();
+    for _ in 0..600 {
+        sent.extend((0..10).map(|_| sim.send_sized(A, B, 1400)));
+        sim.run_for(millis(1));
+    }
+    sim.run_for(secs(2));
+    assert!(sim[B].delivered == sent, "{} of {} arrived", sim[B].delivered.len(), sent.len());
+    assert_eq!(sim[B].unreadable, 0);
+
+    let mut bytes_by_spi = BTreeMap::<_, u64>::new();
+    for esp in sim.network.log.iter().filter(|it| !it.is_control && it.payload.len() > 1400) {
+        *bytes_by_spi.entry(&esp.payload[..4]).or_default() += 1400;
+    }
+    let most = bytes_by_spi.into_values().max().unwrap();
+    assert!((2 * MIB - 100_000..=2 * MIB).contains(&most), "{most}");
+    assert!(rekeys(&sim) >= 3);
+}
