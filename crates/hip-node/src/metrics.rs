@@ -4,7 +4,7 @@ use hip_control::clock;
 use hip_control::metrics::{metric, sample};
 use hip_control::protocol::Sample;
 use hip_control::server::Reply;
-use hip_tunnel::{Counters, Drops};
+use hip_tunnel::Counters;
 use hip_wire::Hit;
 
 use crate::peers::Statistics;
@@ -21,10 +21,10 @@ pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
         ("inbound", &counters.inbound_drops),
         ("outbound", &counters.outbound_drops),
     ];
-    let drops = drops.into_iter().flat_map(|(layer, Drops(counts))| {
+    let drops = drops.into_iter().flat_map(|(layer, counts)| {
         counts
             .iter()
-            .map(move |(reason, &count)| sample([("layer", layer), ("reason", reason)], count))
+            .map(move |(reason, count)| sample([("layer", layer), ("reason", reason)], count))
     });
     let hits = peers.hits();
     let is_up = |hit: Hit| endpoint.status(hit).is_some();

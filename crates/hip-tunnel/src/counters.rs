@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use core::ops::AddAssign;
 
 use hip_wire::{Endpoint, Hit, Instant, Received, Sent};
+use litemap::LiteMap;
 
 /// Applications' packets, measured with their IP header.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -32,7 +33,7 @@ impl AddAssign for Traffic {
 
 /// Dropped packets by reason. The reasons are constants, which bounds the map.
 #[derive(Clone, Debug, Default)]
-pub struct Drops(pub BTreeMap<&'static str, u64>);
+pub struct Drops(LiteMap<&'static str, u64>);
 
 impl Drops {
     /// Adds one packet.
@@ -40,11 +41,16 @@ impl Drops {
     pub fn count(&mut self, reason: &'static str) {
         *self.0.entry(reason).or_default() += 1;
     }
+
+    /// Each reason that has occurred with its count, in alphabetical order.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.0.iter().map(|(&reason, &count)| (reason, count))
+    }
 }
 
-impl AddAssign for Drops {
-    fn add_assign(&mut self, more: Self) {
-        more.0.into_iter().for_each(|(reason, count)| *self.0.entry(reason).or_default() += count);
+impl AddAssign<&Self> for Drops {
+    fn add_assign(&mut self, more: &Self) {
+        more.iter().for_each(|(reason, count)| *self.0.entry(reason).or_default() += count);
     }
 }
 
@@ -87,8 +93,8 @@ pub struct Counters {
 impl Counters {
     /// Adds another shard's.
     pub fn merge(&mut self, other: Self) {
-        self.inbound_drops += other.inbound_drops;
-        self.outbound_drops += other.outbound_drops;
+        self.inbound_drops += &other.inbound_drops;
+        self.outbound_drops += &other.outbound_drops;
         self.relayed += other.relayed;
         self.quotas_left.extend(other.quotas_left);
         self.tun_offload &= other.tun_offload;

@@ -44,8 +44,10 @@
 //! |---|---|
 //! | `aliases` | IPv4 aliases for HITs. It needs `std`. |
 //! | `filter` | The `allow` rules. |
+//! | `fragments` | Fragments inside ESP, for a path that is narrower than IPv6's minimum MTU. |
 //! | `icmp` | ICMP errors, to applications and to other hosts. |
 //! | `offload` | Segmentation and coalescing, for a TUN device with virtio headers. |
+//! | `rebinding` | A reply goes to a peer's new address too, before that is verified. |
 //! | `relay` | A data relay's forwarding. |
 //! | `routes` | Ordinary IP packets in tunnel mode. |
 //! | `shards` | Several tunnels that share the peers, one for each thread. |

@@ -66,7 +66,8 @@ fn packets_wait_for_the_exchange_that_the_first_starts_and_up_to_a_bound() {
     sim.run_for(secs(1));
     assert_eq!(sim[B].delivered, sent[..64]);
     let now = sim.now;
-    assert_eq!(sim[A].tunnel.counters(now).outbound_drops.0, [("queue_full", 6)].into());
+    let drops = sim[A].tunnel.counters(now).outbound_drops;
+    assert_eq!(drops.iter().collect::<Vec<_>>(), [("queue_full", 6)]);
 }
 
 #[test]

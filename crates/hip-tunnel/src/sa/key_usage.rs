@@ -32,6 +32,6 @@ impl KeyUsage {
 
     /// The bytes that the key has protected since the last call.
     pub(super) fn take_unreported(&mut self, bytes_left: u64) -> u64 {
-        std::mem::replace(&mut self.left_at_report, bytes_left) - bytes_left
+        core::mem::replace(&mut self.left_at_report, bytes_left) - bytes_left
     }
 }

@@ -33,8 +33,9 @@ pub(crate) struct SaTable {
 impl SaTable {
     pub(crate) fn new() -> Self {
         Self {
-            outbound: Table::new(),
-            inbound: Table::new(),
+            // A firmware image with one peer then has no spare entries on its heap.
+            outbound: Table::with_capacity(1),
+            inbound: Table::with_capacity(2),
             senders: Vec::new(),
             receivers: Vec::new(),
             final_reports: Vec::new(),
@@ -131,8 +132,9 @@ impl SaTable {
         // The first packet under new keys ends an exchange, and one from a new address starts a check.
         if opened.is_newest && old_source != Some(path) {
             self.is_report_urgent = true;
-            if old_source
-                .is_some_and(|old| (old.transport, old.local) == (path.transport, path.local))
+            if cfg!(feature = "rebinding")
+                && old_source
+                    .is_some_and(|old| (old.transport, old.local) == (path.transport, path.local))
                 && let Some(outbound) = self.outbound.get_mut(&sa.peer())
                 && self.rebindings.allows(now)
             {

@@ -158,7 +158,8 @@ impl OutboundSa {
         let segments = packet.segments.as_ref().ok_or(Blocked::Malformed)?;
         let (layout, overhead) = (self.sealer.layout(), egress.path.overhead());
         let limit = layout.max_payload(usize::from(self.mtu).saturating_sub(overhead));
-        let (longest, most) = (segments.longest(), limit.max(packet.assured_len));
+        let assured_len = if cfg!(feature = "fragments") { packet.assured_len } else { 0 };
+        let (longest, most) = (segments.longest(), limit.max(assured_len));
         if longest > most {
             return Err(Blocked::TooBig((packet.stripped_len + most) as u32));
         }
@@ -178,10 +179,11 @@ impl OutboundSa {
         };
         for segment in segments.iter() {
             traffic.count(packet.stripped_len + segment.len());
-            if segment.len() > limit {
+            if cfg!(feature = "fragments") && segment.len() > limit {
                 *fragment_id = fragment_id.wrapping_add(1);
                 writer.seal_fragments(packet, &segment, limit, *fragment_id);
-            } else if let Some((remote, max_len)) = self.rebinding.take()
+            } else if cfg!(feature = "rebinding")
+                && let Some((remote, max_len)) = self.rebinding.take()
                 && remote != egress.path.remote
                 && layout.sealed_len(segment.len()) <= max_len
             {

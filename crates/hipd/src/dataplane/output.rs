@@ -78,7 +78,7 @@ impl KernelOutput {
     }
 
     pub(super) fn add_counters(&self, counters: &mut Counters) {
-        counters.outbound_drops += self.drops.clone();
+        counters.outbound_drops += &self.drops;
         counters.udp_offload = self.sockets.has_gso();
     }
 }

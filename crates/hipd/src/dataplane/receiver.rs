@@ -31,8 +31,8 @@ impl SocketReader {
         Self { buffer, messages, control_packets, drops: Drops::default() }
     }
 
-    pub(super) fn drops(&self) -> Drops {
-        self.drops.clone()
+    pub(super) fn drops(&self) -> &Drops {
+        &self.drops
     }
 
     /// Reads one batch. Returns how many packets it had, and whether it filled the buffer.
