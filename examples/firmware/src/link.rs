@@ -47,7 +47,7 @@ impl Link {
         while !rest.is_empty() {
             let len = self.incoming.read(rest).unwrap();
             rest = &mut rest[len..];
-            crate::check_patience();
+            crate::check_timeout();
         }
     }
 }

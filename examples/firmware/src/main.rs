@@ -10,13 +10,13 @@ extern crate alloc;
 mod board;
 mod link;
 
-use alloc::vec::Vec;
 use core::net::Ipv6Addr;
 use core::time::Duration;
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
-use hip_esp::{DUMMY, Opener, Sealer};
-use hip_wire::{Config, Endpoint, Event, Hit, Path, PeerConfig, Received, Role, Sent, UdpPayload};
+use hip_esp::beet;
+use hip_tunnel::{Options, Queues, Tunnel};
+use hip_wire::{Config, Endpoint, Event, Hit, Path, PeerConfig, Role, UdpPayload};
 use semihosting::println;
 
 use crate::board::{HostRandom, fail, now};
@@ -24,25 +24,27 @@ use crate::link::Link;
 
 /// The protocol number for experiments (RFC 3692).
 const MESSAGE: u8 = 253;
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Where an IPv6 header has the protocol.
+const NEXT_HEADER: usize = 6;
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
     let (role, _withheld_heap) = board::start();
-    Host::new(role).run();
+    // A variable is never dropped here, which keeps the destructors out of the image.
+    let mut host = Host::new(role);
+    host.run();
     board::finish()
 }
 
-/// An endpoint with one peer, and the ESP that its events ask for.
+/// An endpoint with one peer, and its data path.
 struct Host {
     role: Role,
     endpoint: Endpoint,
     link: Link,
     peer: Hit,
-    path: Path,
-    sealer: Option<Sealer>,
-    /// By SPI. There are two while keys are being replaced.
-    openers: Vec<(u32, Opener)>,
+    tunnel: Tunnel,
+    queues: Queues,
     has_message: bool,
 }
 
@@ -57,14 +59,15 @@ impl Host {
         let (mut link, mut octets) = (Link::open(role), [0; 16]);
         link.send(&endpoint.hit().octets());
         while link.receive(&mut octets).is_none() {
-            check_patience();
+            check_timeout();
         }
         let peer = Hit::try_from(Ipv6Addr::from(octets)).unwrap();
 
         endpoint.set_peer(now(), peer, PeerConfig::at(link.remote)).unwrap();
-        let path = Path::udp(link.remote);
-        let (sealer, openers) = (None, Vec::new());
-        Self { role, endpoint, link, peer, path, sealer, openers, has_message: false }
+        let mut options = Options::default();
+        options.max_pending_bytes = 1024;
+        let (tunnel, queues) = (Tunnel::new(endpoint.hit(), options), Queues::default());
+        Self { role, endpoint, link, peer, tunnel, queues, has_message: false }
     }
 
     /// Drives the endpoint until the association has closed.
@@ -80,7 +83,7 @@ impl Host {
             } else if self.endpoint.poll_timeout().is_some_and(|at| at <= now()) {
                 self.endpoint.handle_timeout(now());
             }
-            check_patience();
+            check_timeout();
         }
         if !self.has_message {
             fail("closed before the message came");
@@ -90,51 +93,39 @@ impl Host {
     /// Acts on the events, and returns whether the association has closed.
     fn drain(&mut self) -> bool {
         let mut has_closed = false;
-        while let Some(event) = self.endpoint.poll_event() {
+        while let Some(event) =
+            self.tunnel.poll_event(now(), &mut self.endpoint, &mut self.queues).unwrap()
+        {
             match event {
-                Event::Transmit(transmit) => self.link.send(&transmit.payload),
-                Event::InstallInbound { keys, .. } => {
-                    self.openers.push((keys.spi, Opener::new(keys).unwrap()));
-                }
-                Event::RemoveInbound { spi, .. } => self.openers.retain(|(own, _)| *own != spi),
-                Event::InstallOutbound { keys, .. } => {
-                    self.sealer = Some(Sealer::new(keys).unwrap());
-                }
-                Event::SendDummy { .. } => self.send(DUMMY, &[]),
                 Event::Established { role: Role::Initiator, .. } => {
                     println!("connected to {}", self.peer);
-                    self.send(MESSAGE, b"ping");
+                    self.send(b"ping");
                 }
                 Event::Failed { .. } => fail("the base exchange failed"),
-                Event::Closed { .. } => {
-                    self.sealer = None;
-                    has_closed = self.role == Role::Responder;
-                }
+                Event::Closed { .. } => has_closed = self.role == Role::Responder,
                 Event::CloseFinished { acknowledged, .. } => has_closed = acknowledged,
                 _ => {}
             }
         }
+        self.queues.datagrams.drain(..).for_each(|(_, payload)| self.link.send(&payload));
         has_closed
     }
 
     /// Anyone can send a datagram, so a bad one is dropped and nothing more.
     fn receive(&mut self, datagram: &mut [u8]) {
+        let path = Path::udp(self.link.remote);
         if UdpPayload::classify(datagram) == UdpPayload::Control {
-            self.endpoint.handle_datagram(now(), self.path, datagram).ok();
+            self.endpoint.handle_datagram(now(), path, datagram).ok();
             return;
         }
-        let mut openers = self.openers.iter_mut();
-        let Some((spi, opener)) = openers.find(|(own, _)| Some(*own) == hip_esp::spi(datagram))
-        else {
-            return;
-        };
-        let Ok(opened) = opener.open(datagram) else { return };
-        let payload = &datagram[opened.payload];
-        self.endpoint.record_received(now(), Received::new(*spi, payload.len() as u64, self.path));
-        match (self.role, opened.next_header, payload) {
+        self.tunnel.receive(now(), path, datagram, &mut self.queues).ok();
+
+        // A real board gives the IPv6 packet to its IP stack.
+        let Some(packet) = self.queues.packets.pop() else { return };
+        match (self.role, packet[NEXT_HEADER], &packet[beet::HEADER_LEN..]) {
             (Role::Responder, MESSAGE, b"ping") => {
                 println!("ping came in ESP");
-                self.send(MESSAGE, b"pong");
+                self.send(b"pong");
             }
             (Role::Initiator, MESSAGE, b"pong") => {
                 println!("pong came in ESP");
@@ -145,19 +136,14 @@ impl Host {
         self.has_message = true;
     }
 
-    fn send(&mut self, protocol: u8, payload: &[u8]) {
-        let Some(sealer) = &mut self.sealer else { return };
-        let datagram = sealer.seal_to_vec(payload, protocol).unwrap();
-        self.link.send(&datagram);
-        if protocol != DUMMY {
-            let ip_len = (self.path.overhead() + datagram.len()) as u16;
-            self.endpoint.record_sent(now(), Sent::new(self.peer, payload.len() as u64, ip_len));
-        }
+    fn send(&mut self, message: &[u8]) {
+        let header = beet::header(self.endpoint.hit(), self.peer, MESSAGE, message.len() as u16, 0);
+        self.tunnel.send(now(), &[&header[..], message].concat(), &mut self.queues);
     }
 }
 
-fn check_patience() {
-    if now() > hip_wire::Instant::ZERO + PATIENCE || link::is_cut() {
+fn check_timeout() {
+    if now() > hip_wire::Instant::ZERO + TIMEOUT || link::is_cut() {
         fail("the other board does not answer");
     }
 }
