@@ -8,8 +8,8 @@ use std::time::{Duration, Instant as Clock};
 use anyhow::{Result, ensure};
 use hip_config::policy::{self, List, Subscription};
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
-use hip_testkit::lab::crowd::Crowd;
 use hip_testkit::lab::hotspot::{GATEWAY, Hotspot, POOL, WEB, ip};
+use hip_testkit::lab::peer_pool::PeerPool;
 use hip_testkit::lab::{Host, wait_for};
 use hip_wire::codec::packet::{Builder, Packet, PacketType};
 use hip_wire::codec::param::{EspInfo, HostId};
@@ -166,13 +166,13 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     for first in (0..count).step_by(BATCH as usize) {
         let address = format!("192.168.1.{}", 10 + first / BATCH);
         site.sh(&format!("ip address add {address}/24 dev wlan0"));
-        crowds.push(Crowd::new(
+        crowds.push(PeerPool::new(
             site.enter(|| UdpSocket::bind((ip(&address), 0)))?,
             first..count.min(first + BATCH),
         ));
     }
     let operator = hip_config::identity::load(&hotspot.web.path("operator.pem"))?;
-    let hits: Vec<Hit> = crowds.iter().flat_map(Crowd::hits).collect();
+    let hits: Vec<Hit> = crowds.iter().flat_map(PeerPool::hits).collect();
     let signed = sign(&operator, &hits)?;
     policy::store(&hotspot.web.path("www/policy.signed"), &signed)?;
     hotspot.gateway.start(&format!("crypto.puzzle = 10\n[policy]\n{}", hotspot.list_in_file()));
@@ -193,7 +193,7 @@ pub(crate) fn memory(plan: &Plan, report: &mut Report) -> Result<()> {
     let mut peer = PeerConfig::default();
     (peer.addresses, peer.persistent) = (vec![SocketAddr::new(ip(GATEWAY[0]), UDP_PORT)], true);
     for mut crowd in crowds {
-        crowd.instruct(|endpoint| {
+        crowd.for_each(|endpoint| {
             _ = endpoint.set_peer(Instant::ZERO, hotspot.gateway.hit, peer.clone())
         });
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));

@@ -6,8 +6,8 @@ use std::time::Instant as Clock;
 use anyhow::{Context, Result, ensure};
 use hip_crypto::{Identity, KeyAlgorithm};
 use hip_testkit::SeededRandom;
-use hip_testkit::lab::crowd::Crowd;
 use hip_testkit::lab::flood::{Flood, Kind};
+use hip_testkit::lab::peer_pool::PeerPool;
 use hip_testkit::lab::{self, Host};
 use hip_wire::{Event, Instant, PeerConfig, UDP_PORT};
 
@@ -141,13 +141,13 @@ pub(crate) fn cycles(plan: &Plan, report: &mut Report) -> Result<()> {
     for first in (0..count).step_by(BATCH as usize) {
         let address = lab::many_addresses((first / BATCH) as u32 + 1);
         let mut crowd =
-            Crowd::new(site.enter(|| UdpSocket::bind((address, 0)))?, first..first + BATCH);
-        crowd.instruct(|endpoint| {
+            PeerPool::new(site.enter(|| UdpSocket::bind((address, 0)))?, first..first + BATCH);
+        crowd.for_each(|endpoint| {
             endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()).ok();
             endpoint.connect(Instant::ZERO, server.hit).ok();
         });
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));
-        crowd.instruct(|endpoint| _ = endpoint.close(Instant::ZERO, server.hit));
+        crowd.for_each(|endpoint| _ = endpoint.close(Instant::ZERO, server.hit));
         crowd.serve_until(|event| matches!(event, Event::CloseFinished { .. }));
         let row = match first + BATCH {
             done if done == count => ALL_CYCLES,

@@ -42,7 +42,7 @@ fn table_of(figure: &Figure) -> Table {
 }
 
 fn table_of_targets(report: &Report) -> Option<Table> {
-    let rows = targets::judge(report);
+    let rows = targets::evaluate(report);
     let headings = ["Figure", "Result", "Target", ""].map(String::from);
     (!rows.is_empty()).then(|| [headings].into_iter().chain(rows).map(Vec::from).collect())
 }

@@ -4,8 +4,8 @@ use std::net::{SocketAddr, UdpSocket};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use hip_testkit::lab::crowd::Crowd;
-use hip_testkit::lab::village::{HUB_ADDRESS, Village};
+use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology};
+use hip_testkit::lab::peer_pool::PeerPool;
 use hip_testkit::lab::{self, Host};
 use hip_wire::{Event, Instant, PeerConfig, Service, UDP_PORT};
 
@@ -42,8 +42,8 @@ fn admit_crowd(
         let source = lab::many_addresses((first / BATCH) as u32 + 1);
         let socket = site.enter(|| UdpSocket::bind((source, 0)))?;
         sockets.push(socket.try_clone()?);
-        let mut crowd = Crowd::new(socket, first..count.min(first + BATCH));
-        crowd.instruct(|endpoint| _ = endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()));
+        let mut crowd = PeerPool::new(socket, first..count.min(first + BATCH));
+        crowd.for_each(|endpoint| _ = endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()));
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));
     }
     let held = server.metric(if register.is_some() { "hipd_clients" } else { "hipd_associations" });
@@ -86,11 +86,11 @@ pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> 
 }
 
 pub(crate) fn registrations(plan: &Plan, report: &mut Report) -> Result<()> {
-    let mut village = Village::empty();
-    village.start_hub(OPEN);
+    let mut topology = HubTopology::empty();
+    topology.start_hub(OPEN);
     admit_crowd(
-        &village.internet,
-        &village.hub,
+        &topology.internet,
+        &topology.hub,
         ["203.0.113.1", HUB_ADDRESS],
         plan.crowd,
         Some(Service::Relay),
@@ -100,7 +100,7 @@ pub(crate) fn registrations(plan: &Plan, report: &mut Report) -> Result<()> {
     figure.add(
         &format!("{} registrations", plan.crowd),
         HERE,
-        [measure::memory_mib(village.hub.daemon().id(), "VmHWM:")?],
+        [measure::memory_mib(topology.hub.daemon().id(), "VmHWM:")?],
     );
     Ok(())
 }

@@ -13,7 +13,7 @@ enum Goal {
 }
 
 /// The rows of a table, without those whose figures are missing.
-pub(crate) fn judge(report: &Report) -> Vec<[String; 4]> {
+pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
     use Goal::{AtLeast, AtMost};
 
     let of_rows = |id, [above, below]: [&str; 2], column| {

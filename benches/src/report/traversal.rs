@@ -1,7 +1,7 @@
 //! Two hosts behind NATs.
 
 use anyhow::{Result, ensure};
-use hip_testkit::lab::village::{Site, Village};
+use hip_testkit::lab::hub::{HubTopology, Site};
 
 use crate::figure::Report;
 use crate::{HERE, Plan, measure};
@@ -23,7 +23,7 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     for (path, site) in (0..plan.rounds)
         .flat_map(|_| [("direct", Site::PreservingNat), ("relayed", Site::RandomisingNat)])
     {
-        let Village { a, b, .. } = &Village::running([site; 2]);
+        let HubTopology { a, b, .. } = &HubTopology::running([site; 2]);
         report.add("first-ping", path, HERE, measure::round_trips(a, &b.hit.to_string(), 64, 1)?);
         ensure!(a.status_of(b)["path"] == path, "the first ping was not {path}");
         report.add(

@@ -22,12 +22,12 @@ fn framed(packet: &mut Builder) -> Vec<u8> {
 }
 
 /// Has a public key, and does no public-key work of its own.
-pub struct Intruder {
+pub struct FakeInitiator {
     hit: Hit,
     identity: HostIdentity,
 }
 
-impl Intruder {
+impl FakeInitiator {
     pub fn new(seed: u64) -> Self {
         let mut random = SeededRandom::new(seed + (1 << 48));
         Self::posing_as(&Identity::generate(KeyAlgorithm::EcdsaP256, &mut random).unwrap())

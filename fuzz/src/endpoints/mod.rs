@@ -30,7 +30,7 @@ pub(crate) fn host(bytes: &[u8]) {
 pub(crate) fn server(bytes: &[u8]) {
     let input = &mut Input(bytes);
     let mut world = World::new(input, 4, false);
-    build_village(&mut world, input, &[HUB, HUB + 1]);
+    build_sites(&mut world, input, &[HUB, HUB + 1]);
     world.play(input);
 }
 
@@ -40,7 +40,7 @@ pub(crate) fn firewall(bytes: &[u8]) {
     let mut world = World::new(input, 3, false);
     world.wire.borrow_mut().wall = Some(Wall::new(input));
     if input.flag() {
-        build_village(&mut world, input, &[HUB]);
+        build_sites(&mut world, input, &[HUB]);
     } else {
         world.sim.introduce(A, B, |_| {});
         world.sim.introduce(B, A, |_| {});
@@ -48,7 +48,7 @@ pub(crate) fn firewall(bytes: &[u8]) {
     world.play(input);
 }
 
-fn build_village(world: &mut World, input: &mut Input<'_>, servers: &[usize]) {
+fn build_sites(world: &mut World, input: &mut Input<'_>, servers: &[usize]) {
     let sim = &mut world.sim;
     for &server in servers {
         sim.reconfigure(server, |config| {
@@ -58,7 +58,7 @@ fn build_village(world: &mut World, input: &mut Input<'_>, servers: &[usize]) {
         });
     }
     for (host, peer) in [(A, B), (B, A)] {
-        sim.settle(host, input.pick(&Site::ALL));
+        sim.move_to_site(host, input.pick(&Site::ALL));
         let service = input.pick(&[Some(Service::Relay), Some(Service::Rendezvous), None]);
         sim.introduce(host, input.pick(servers), |server| server.register = service);
         sim.introduce_via(host, peer, servers);

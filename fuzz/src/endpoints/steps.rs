@@ -143,7 +143,7 @@ impl World {
             }
             3 => {
                 self.offline[host] = false;
-                self.sim.settle(host, input.pick(&Site::ALL));
+                self.sim.move_to_site(host, input.pick(&Site::ALL));
             }
             4 => self.sim.network.nats.iter_mut().for_each(|nat| nat.rebind()),
             5 => {

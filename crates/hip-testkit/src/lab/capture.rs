@@ -1,4 +1,4 @@
-//! Packets as they cross a link, and what outside judges say of them.
+//! Packets as they cross a link, and what independent tools say of them.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -66,13 +66,13 @@ impl<'a> Capture<'a> {
         types
     }
 
-    /// Waits for a CLOSE_ACK, then has the oracle and tshark judge. Returns the oracle's report.
-    pub fn judge(self, keylog: &str) -> String {
-        self.verdict(keylog).success()
+    /// Waits for a CLOSE_ACK, then has the oracle and tshark check the capture. Returns the oracle's report.
+    pub fn verify(self, keylog: &str) -> String {
+        self.try_verify(keylog).success()
     }
 
-    /// Like [`Capture::judge`], where the oracle may find fault.
-    pub fn verdict(mut self, keylog: &str) -> Outcome {
+    /// Like [`Capture::verify`], where the oracle may find fault.
+    pub fn try_verify(mut self, keylog: &str) -> Outcome {
         let is_close_ack = |packet: &Captured| {
             packet.is_control
                 && Packet::parse(packet.hip()).unwrap().kind() == PacketType::CLOSE_ACK

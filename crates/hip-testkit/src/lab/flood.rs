@@ -13,14 +13,14 @@ use hip_wire::{Hit, UDP_PORT};
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::{Host, PATIENCE, many_addresses};
-use crate::flood::{self, Intruder};
+use crate::flood::{self, FakeInitiator};
 
 const SOURCES: u32 = 1 << 17;
 /// Of a flood that solves puzzles, one packet in so many is an I1 that fetches a new one.
 const FETCH_SHARE: u64 = 50;
 /// It gives up harder puzzles, since it shares the cores with its victim.
 const TRIES: u32 = 2048;
-const MAX_STOCK: usize = 256;
+const MAX_STORED: usize = 256;
 const SLOT_LEN: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,9 +46,9 @@ struct Sender {
     socket: UdpSocket,
     kind: Kind,
     victim: (Hit, SocketAddr),
-    intruder: Intruder,
+    intruder: FakeInitiator,
     /// I2s, each with the source that its puzzle is for. The latest comes first.
-    stock: VecDeque<(IpAddr, Vec<u8>)>,
+    stored: VecDeque<(IpAddr, Vec<u8>)>,
     random: fastrand::Rng,
 }
 
@@ -63,8 +63,8 @@ impl Flood {
             socket,
             kind,
             victim: (victim.hit, (address, UDP_PORT).into()),
-            intruder: Intruder::new(0),
-            stock: VecDeque::new(),
+            intruder: FakeInitiator::new(0),
+            stored: VecDeque::new(),
             random: fastrand::Rng::with_seed(1),
         };
         let stopping = Arc::new(AtomicBool::new(false));
@@ -114,9 +114,9 @@ impl Sender {
         match self.kind {
             Kind::I1sFromOneSource => (many_addresses(1), flood::i1(flood::hit(number), victim)),
             Kind::I1s => (anywhere, flood::i1(flood::hit(number), victim)),
-            Kind::UnsolvedI2s if !self.stock.is_empty() => (anywhere, self.stock[0].1.clone()),
-            Kind::SolvedI2s if !self.stock.is_empty() && !number.is_multiple_of(FETCH_SHARE) => {
-                self.stock[self.random.usize(..self.stock.len())].clone()
+            Kind::UnsolvedI2s if !self.stored.is_empty() => (anywhere, self.stored[0].1.clone()),
+            Kind::SolvedI2s if !self.stored.is_empty() && !number.is_multiple_of(FETCH_SHARE) => {
+                self.stored[self.random.usize(..self.stored.len())].clone()
             }
             Kind::UnsolvedI2s | Kind::SolvedI2s => {
                 (anywhere, flood::i1(self.intruder.hit(), victim))
@@ -141,8 +141,8 @@ impl Sender {
             let r1 = r1.and_then(Result::ok).filter(|r1| r1.receiver() == self.intruder.hit());
             let i2 = r1.and_then(|r1| self.intruder.bad_i2(&r1, TRIES));
             if let Some(entry) = arrival.destination.zip(i2) {
-                self.stock.truncate(MAX_STOCK - 1);
-                self.stock.push_front(entry);
+                self.stored.truncate(MAX_STORED - 1);
+                self.stored.push_front(entry);
             }
         }
     }

@@ -1,16 +1,16 @@
 //! The real programs on hosts made of network namespaces. Everything ends with the value that owns it.
 
 mod capture;
-pub mod crowd;
 pub mod flood;
 mod host;
 pub mod hotspot;
+pub mod hub;
 pub mod internet;
 mod manager;
+pub mod peer_pool;
 mod process;
 pub mod roaming;
 mod transfer;
-pub mod village;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;

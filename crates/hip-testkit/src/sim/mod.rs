@@ -1,6 +1,7 @@
 //! Real endpoints on a virtual clock and a faulty network. A seed fixes the whole run.
 
 mod forger;
+mod hub;
 mod ideal;
 mod interface;
 mod nat;
@@ -8,7 +9,6 @@ mod network;
 mod node;
 mod trace;
 mod uplinks;
-mod village;
 
 use std::net::Ipv4Addr;
 use std::ops::{Index, IndexMut};
@@ -18,11 +18,11 @@ use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
 use hip_wire::{Config, Difficulty, DropReason, Endpoint, Hit, Instant, PeerConfig, Source, State};
 
 pub use self::forger::Forger;
+pub use self::hub::{HUB, Site};
 pub use self::nat::Nat;
 pub use self::network::{Datagram, Faults, Network};
 pub use self::node::Node;
 use self::uplinks::Uplinks;
-pub use self::village::{HUB, Site};
 use crate::SeededRandom;
 
 /// The first two hosts.

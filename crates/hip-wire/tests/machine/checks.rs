@@ -13,7 +13,7 @@ use crate::mobility::altered_r1;
 /// Only [`B`] has a relay, and [`A`] knows it by that alone. The log starts empty.
 fn behind_relay(sites: [Site; 2]) -> Sim {
     let mut sim = Sim::with_hub(1);
-    [A, B].into_iter().for_each(|host| sim.settle(host, sites[host]));
+    [A, B].into_iter().for_each(|host| sim.move_to_site(host, sites[host]));
     sim.register(B, HUB, Service::Relay);
     sim.introduce_via(A, B, &[HUB]);
     sim.introduce_via(B, A, &[]);
@@ -171,7 +171,7 @@ fn the_initiator_nominates_in_three_updates_also_after_the_responder_has_moved()
             assert_eq!(has(&answer, &asks), request.sender() == sim[A].hit);
         }
         sim.network.log.clear();
-        sim.settle(B, Open);
+        sim.move_to_site(B, Open);
     }
 }
 
@@ -238,7 +238,7 @@ fn a_peer_whose_spi_is_taken_at_the_relay_is_offered_no_relayed_address() {
     assert_eq!(relayed.ip(), sim[HUB].socket().ip());
     for _ in 0..2 {
         assert!(sim.status(twin, B).unwrap().locators.iter().all(|it| it.address != relayed));
-        sim.settle(B, RandomisingNat);
+        sim.move_to_site(B, RandomisingNat);
         sim.run_for(secs(2));
     }
 }
@@ -248,7 +248,7 @@ fn the_checks_of_all_associations_and_their_repeats_are_five_milliseconds_apart(
     let mut sim = behind_relay([Open, RandomisingNat]);
     let peers: Vec<usize> = (0..40).map(|_| sim.add_host(config())).collect();
     for &peer in &peers {
-        sim.settle(peer, RandomisingNat);
+        sim.move_to_site(peer, RandomisingNat);
         sim.register(peer, HUB, Service::Relay);
         sim.introduce_via(peer, B, &[HUB]);
         sim.introduce_via(B, peer, &[HUB]);
@@ -267,7 +267,7 @@ fn the_checks_of_all_associations_and_their_repeats_are_five_milliseconds_apart(
             let is_check = |packet: Packet<'_>| has(&packet, &[ParamType::CANDIDATE_PRIORITY]);
             datagram.sent_at < repeats_from && datagram.packet().is_some_and(is_check)
         });
-        sim.settle(B, RandomisingNat);
+        sim.move_to_site(B, RandomisingNat);
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
 use hip_testkit::SeededRandom;
-use hip_testkit::flood::{self, Intruder};
+use hip_testkit::flood::{self, FakeInitiator};
 use hip_testkit::sim::{A, B, Datagram, Forger, Sim, config, millis, secs};
 use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::codec::param::{HostId, Puzzle, Seq, Solution};
@@ -39,7 +39,7 @@ fn difficulty_for(sim: &mut Sim, hit: Hit, source: SocketAddr) -> u8 {
 }
 
 /// An I2 that solves its puzzle, and has a wrong MAC.
-fn bad_i2(sim: &mut Sim, intruder: &Intruder, source: SocketAddr) -> Datagram {
+fn bad_i2(sim: &mut Sim, intruder: &FakeInitiator, source: SocketAddr) -> Datagram {
     let r1 = r1_for(sim, intruder.hit(), source).unwrap();
     to_b(sim, source, intruder.bad_i2(&r1.packet().unwrap(), u32::MAX).unwrap())
 }
@@ -153,7 +153,7 @@ fn answered_r1s_do_not_count() {
 
 #[test]
 fn the_puzzle_follows_the_rate_of_i2s_and_falls_again() {
-    let (mut sim, intruder) = (open_host(5), Intruder::new(0));
+    let (mut sim, intruder) = (open_host(5), FakeInitiator::new(0));
     let mut seen = Vec::new();
     for number in 0..201 {
         let i2 = bad_i2(&mut sim, &intruder, address(number));
@@ -181,7 +181,7 @@ fn the_puzzle_follows_the_load_within_the_default_solvers_limit() {
 
 #[test]
 fn unsolved_i2s_leave_the_puzzle_easy() {
-    let (mut sim, intruder) = (open_host(7), Intruder::new(0));
+    let (mut sim, intruder) = (open_host(7), FakeInitiator::new(0));
     let i2 = bad_i2(&mut sim, &intruder, address(0));
     for number in 1..2000 {
         let forged = Datagram { source: address(number), ..i2.clone() };
@@ -204,7 +204,7 @@ fn a_verified_peer_keeps_an_easy_puzzle_at_its_address_until_one_bad_i2() {
         assert_eq!(difficulty_for(&mut sim, hit, address(0)), 20);
         assert_eq!(difficulty_for(&mut sim, flood::hit(0), home), 20);
 
-        let impostor = Intruder::posing_as(&sim[A].identity());
+        let impostor = FakeInitiator::posing_as(&sim[A].identity());
         let bad = bad_i2(&mut sim, &impostor, home);
         let mut blind = bad.clone();
         let i = bad.packet().unwrap().require::<Solution<'_>>().unwrap().i;
@@ -236,7 +236,7 @@ fn the_favour_moves_with_the_peer_and_ends_after_a_day() {
 
 #[test]
 fn easy_puzzles_cannot_be_stored_for_a_busy_time() {
-    let (mut sim, intruder) = (open_host(10), Intruder::new(0));
+    let (mut sim, intruder) = (open_host(10), FakeInitiator::new(0));
     let [early, late] = [0, 1].map(|number| bad_i2(&mut sim, &intruder, address(number)));
     sim.run_for(secs(7));
     load_fully(&mut sim);
@@ -247,7 +247,7 @@ fn easy_puzzles_cannot_be_stored_for_a_busy_time() {
 
 #[test]
 fn a_puzzle_buys_three_tries_and_a_source_ten_failures_a_second() {
-    let (mut sim, intruder) = (open_host(11), Intruder::new(0));
+    let (mut sim, intruder) = (open_host(11), FakeInitiator::new(0));
     let source = sim[A].socket();
     let i2 = bad_i2(&mut sim, &intruder, source);
     let verdicts = [(); 4].map(|()| sim.deliver(i2.clone()).unwrap_err());
@@ -269,7 +269,7 @@ fn a_puzzle_buys_three_tries_and_a_source_ten_failures_a_second() {
 
 #[test]
 fn a_key_that_does_not_match_its_hit_costs_no_public_key_work() {
-    let (mut sim, intruder) = (open_host(12), Intruder::new(0));
+    let (mut sim, intruder) = (open_host(12), FakeInitiator::new(0));
     let mut i2 = bad_i2(&mut sim, &intruder, address(0));
     let key = i2.packet().unwrap().require::<HostId<'_>>().unwrap().key.to_vec();
     let at = i2.payload.windows(key.len()).position(|window| window == key).unwrap();
@@ -362,7 +362,7 @@ fn guests_that_have_closed_do_not_pile_up() {
 #[test]
 fn the_coming_and_going_of_others_spoils_no_puzzle() {
     let mut sim = open_host(17);
-    let i2 = bad_i2(&mut sim, &Intruder::new(0), address(0));
+    let i2 = bad_i2(&mut sim, &FakeInitiator::new(0), address(0));
     sim.establish(A, B);
     sim.command(A, B, Endpoint::close).unwrap();
     sim.run_for(secs(30));
@@ -385,7 +385,7 @@ fn a_guest_that_parts_again_is_not_the_next_to_be_forgotten() {
     };
     (0..8).for_each(|seed| come_and_go(&mut sim, seed));
     sim.run_for(secs(30));
-    let i2 = bad_i2(&mut sim, &Intruder::new(0), address(1));
+    let i2 = bad_i2(&mut sim, &FakeInitiator::new(0), address(1));
     [0, 8].into_iter().for_each(|seed| come_and_go(&mut sim, seed));
     assert_eq!(sim.deliver(i2), Err(DropReason::BadMac));
 }

@@ -17,7 +17,7 @@ fn home(site: Site, clients: &[usize]) -> Sim {
     sim.network.nats.push(router);
     sim.set_addresses(A, &LAN[..1]);
     sim.set_addresses(HUB, &LAN[1..]);
-    sim.settle(B, site);
+    sim.move_to_site(B, site);
     for (host, peer, relay) in [(A, B, LAN[1]), (B, A, ROUTER)] {
         let relay = vec![SocketAddr::new(relay.parse().unwrap(), UDP_PORT)];
         sim.introduce(host, peer, |peer| (peer.addresses, peer.servers) = (vec![], relay.clone()));
@@ -44,7 +44,7 @@ fn data_flows_whoever_begins_and_outlasts_idleness_and_a_move() {
                 sim.run_for(secs(400));
                 assert!(sim.traffic_flows(A, B, millis(30)), "{case}");
 
-                sim.settle(B, Site::RandomisingNat);
+                sim.move_to_site(B, Site::RandomisingNat);
                 sim.run_for(secs(2));
                 assert!(sim.traffic_flows(A, B, millis(30)), "{case}");
                 let b = sim[B].hit;

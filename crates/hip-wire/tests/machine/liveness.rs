@@ -167,10 +167,10 @@ fn keepalives_go_from_the_initiator_over_udp_from_a_private_address_or_where_ask
 #[test]
 fn a_public_address_behind_a_stateful_firewall_stays_reachable() {
     let mut initiator = Sim::pair(8);
-    initiator.settle(A, Site::Firewall);
+    initiator.move_to_site(A, Site::Firewall);
     initiator.establish(A, B);
     let mut mover = Sim::connected(8);
-    mover.settle(B, Site::Firewall);
+    mover.move_to_site(B, Site::Firewall);
     for (mut sim, inside, outside) in [(initiator, A, B), (mover, B, A)] {
         sim.run_for(secs(600));
         assert!(time_to_deliver(&mut sim, outside, inside) < millis(10));

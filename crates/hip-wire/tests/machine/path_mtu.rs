@@ -111,7 +111,7 @@ fn even_the_lowest_mtu_is_raised_again() {
 #[test]
 fn no_answer_to_a_probe_needs_fragments_through_a_relay_or_with_a_longer_signature() {
     let relayed = [(A, B), (B, A)].map(|(initiator, responder)| {
-        let mut sim = Sim::village(1, Service::Relay, [Site::RandomisingNat; 2]);
+        let mut sim = Sim::via_hub(1, Service::Relay, [Site::RandomisingNat; 2]);
         sim.establish(initiator, responder);
         sim
     });
@@ -133,7 +133,7 @@ fn no_answer_to_a_probe_needs_fragments_through_a_relay_or_with_a_longer_signatu
 
 #[test]
 fn a_relay_does_not_fragment_the_answer_to_a_probe_that_was_all_echo() {
-    let mut sim = Sim::village(1, Service::Relay, [Site::Open; 2]);
+    let mut sim = Sim::via_hub(1, Service::Relay, [Site::Open; 2]);
     let (forger, client) = (Forger::new(&sim, A, HUB), sim[B].hit);
     for (len, may_fragment) in [(16, true), (1200, false)] {
         let mut answer = forger.packet(PacketType::UPDATE, |update| {

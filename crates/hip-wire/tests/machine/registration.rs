@@ -14,7 +14,7 @@ fn registration(sim: &Sim, host: usize) -> Registration {
 
 fn registered(service: Service, site: Site) -> Sim {
     let mut sim = Sim::with_hub(1);
-    sim.settle(A, site);
+    sim.move_to_site(A, site);
     sim.register(A, HUB, service);
     sim
 }
@@ -119,7 +119,7 @@ fn a_host_that_is_not_admitted_or_a_service_that_is_not_offered_is_refused() {
 #[test]
 fn the_registration_follows_a_move_and_a_new_mapping() {
     let mut sim = registered(Service::Relay, Site::Open);
-    sim.settle(A, Site::RandomisingNat);
+    sim.move_to_site(A, Site::RandomisingNat);
     sim.run_for(millis(20));
     assert_eq!(registration(&sim, A).reflexive, "203.0.113.2:40001".parse().ok());
     sim.network.nats[0].rebind();

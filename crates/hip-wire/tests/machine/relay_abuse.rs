@@ -19,7 +19,7 @@ fn stranger() -> Hit {
 }
 
 fn quiet(service: Service, sites: [Site; 2]) -> Sim {
-    let mut sim = Sim::village(1, service, sites);
+    let mut sim = Sim::via_hub(1, service, sites);
     sim.run_for(secs(1));
     sim
 }
@@ -304,7 +304,7 @@ fn clients_that_share_a_relayed_port_are_told_apart() {
     sim.reconfigure(HUB, |config| config.relay_ports.truncate(1));
     let third = sim.add_host(hip_testkit::sim::config());
     for host in [A, B, third] {
-        sim.settle(host, Site::RandomisingNat);
+        sim.move_to_site(host, Site::RandomisingNat);
         sim.register(host, HUB, Service::Relay);
     }
     for host in [B, third] {

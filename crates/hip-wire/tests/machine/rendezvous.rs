@@ -7,14 +7,14 @@ use hip_wire::codec::param::{Ack, DhGroupList, ParamType, RvsFrom, Seq, ViaRvs};
 use hip_wire::crypto::Provider;
 use hip_wire::{DhGroup, DropReason, PathReason, Service, Transport};
 
-fn village() -> Sim {
-    Sim::village(1, Service::Rendezvous, [Site::Open; 2])
+fn via_hub() -> Sim {
+    Sim::via_hub(1, Service::Rendezvous, [Site::Open; 2])
 }
 
 #[test]
 fn only_i1_passes_the_server_and_r1_names_it() {
     for transport in [Transport::Udp, Transport::Raw] {
-        let mut sim = village();
+        let mut sim = via_hub();
         let (hub, a) = (sim[HUB].socket(), sim[A].socket());
         sim.introduce(A, B, |peer| {
             (peer.addresses, peer.servers, peer.transport) = (vec![], vec![hub], transport)
@@ -39,11 +39,11 @@ fn only_i1_passes_the_server_and_r1_names_it() {
 
 #[test]
 fn two_hosts_that_move_at_once_find_each_other_with_the_same_keys() {
-    let mut sim = village();
+    let mut sim = via_hub();
     sim.establish(A, B);
     let gap = sim.longest_gap(A, B, secs(5), |sim| {
-        sim.settle(A, Site::Open);
-        sim.settle(B, Site::Open);
+        sim.move_to_site(A, Site::Open);
+        sim.move_to_site(B, Site::Open);
     });
     assert!(gap < millis(600), "{gap:?}");
     assert_eq!(sim.network.sent(PacketType::I2).len(), 3);
@@ -54,7 +54,7 @@ fn two_hosts_that_move_at_once_find_each_other_with_the_same_keys() {
 fn either_of_two_servers_is_enough() {
     for service in [Service::Rendezvous, Service::Relay] {
         for down in [HUB, HUB + 1] {
-            let mut sim = Sim::village(1, service, [Site::Open; 2]);
+            let mut sim = Sim::via_hub(1, service, [Site::Open; 2]);
             let second = sim.add_host(sim[HUB].config());
             sim.register(B, second, service);
             sim.introduce_via(A, B, &[HUB, second]);
@@ -67,11 +67,11 @@ fn either_of_two_servers_is_enough() {
 
 #[test]
 fn the_answer_to_a_forwarded_update_names_the_server() {
-    let mut sim = village();
+    let mut sim = via_hub();
     sim.establish(A, B);
     sim.run_for(secs(1));
     sim.network.log.clear();
-    [A, B].into_iter().for_each(|host| sim.settle(host, Site::Open));
+    [A, B].into_iter().for_each(|host| sim.move_to_site(host, Site::Open));
     sim.run_for(secs(1));
     let updates = || sim.network.log.iter().filter_map(Datagram::packet);
     let forwarded = updates().find(|update| update.require::<RvsFrom>().is_ok()).unwrap();
@@ -86,7 +86,7 @@ fn the_answer_to_a_forwarded_update_names_the_server() {
 
 #[test]
 fn a_client_on_raw_ip_gets_i1_with_a_new_checksum() {
-    let mut sim = village();
+    let mut sim = via_hub();
     let hub = sim[HUB].socket();
     sim.introduce(B, HUB, |peer| {
         (peer.register, peer.transport) = (Some(Service::Rendezvous), Transport::Raw)

@@ -12,12 +12,12 @@ fn pairs() -> impl Iterator<Item = [Site; 2]> {
     Site::ALL.into_iter().flat_map(|a| Site::ALL.map(|b| [a, b]))
 }
 
-fn village(seed: u64, sites: [Site; 2]) -> Sim {
-    Sim::village(seed, Service::Relay, sites)
+fn via_hub(seed: u64, sites: [Site; 2]) -> Sim {
+    Sim::via_hub(seed, Service::Relay, sites)
 }
 
 fn connected(sites: [Site; 2]) -> Sim {
-    let mut sim = village(1, sites);
+    let mut sim = via_hub(1, sites);
     sim.establish(A, B);
     sim
 }
@@ -55,7 +55,7 @@ fn exchanges(sim: &Sim) -> usize {
 #[test]
 fn every_pair_of_sites_delivers_the_first_message_on_the_best_path() {
     for sites @ [a, b] in pairs() {
-        let (mut sim, is_direct) = (village(1, sites), a.has_direct_path(b));
+        let (mut sim, is_direct) = (via_hub(1, sites), a.has_direct_path(b));
         assert!(
             first_message_arrives(&mut sim, millis(if is_direct { 250 } else { 850 })),
             "{sites:?}"
@@ -73,7 +73,7 @@ fn every_pair_of_sites_delivers_the_first_message_on_the_best_path() {
 #[test]
 fn every_pair_of_sites_ends_on_the_best_path_despite_loss() {
     for (sites @ [a, b], seed) in pairs().flat_map(|sites| (0..10).map(move |seed| (sites, seed))) {
-        let mut sim = village(seed, sites);
+        let mut sim = via_hub(seed, sites);
         sim.network.faults = Faults { loss: 0.15, duplication: 0.05, jitter: millis(30) };
         let is_done = (0..120).any(|_| {
             chat(&mut sim, 1);
@@ -86,14 +86,14 @@ fn every_pair_of_sites_ends_on_the_best_path_despite_loss() {
 #[test]
 fn an_initiator_without_a_relay_of_its_own_does_as_well() {
     for sites @ [a, b] in pairs() {
-        let mut sim = village(1, sites);
+        let mut sim = via_hub(1, sites);
         sim.command(A, HUB, Endpoint::remove_peer);
         sim.run_for(secs(1));
         assert!(first_message_arrives(&mut sim, secs(1)), "{sites:?}");
         assert_eq!(is_relayed(&sim), Some(!a.has_direct_path(b)), "{sites:?}");
 
         sim.run_for(secs(300));
-        sim.settle(B, RandomisingNat);
+        sim.move_to_site(B, RandomisingNat);
         sim.run_for(secs(2));
         assert!(sim.traffic_flows(A, B, millis(30)) && exchanges(&sim) == 1, "{sites:?}");
     }
@@ -101,7 +101,7 @@ fn an_initiator_without_a_relay_of_its_own_does_as_well() {
 
 #[test]
 fn two_hosts_behind_one_nat_without_hairpinning_meet_on_the_lan() {
-    let mut sim = village(1, [PreservingNat, Open]);
+    let mut sim = via_hub(1, [PreservingNat, Open]);
     sim.network.nats[0].inside.push("192.168.1.3".parse().unwrap());
     sim.set_addresses(B, &["192.168.1.3"]);
     sim.run_for(secs(1));
@@ -113,7 +113,7 @@ fn two_hosts_behind_one_nat_without_hairpinning_meet_on_the_lan() {
 #[test]
 fn both_hosts_may_begin_at_once() {
     for sites in pairs() {
-        assert!(village(1, sites).traffic_flows(A, B, secs(1)), "{sites:?}");
+        assert!(via_hub(1, sites).traffic_flows(A, B, secs(1)), "{sites:?}");
     }
 }
 
@@ -132,7 +132,7 @@ fn candidates_are_encrypted_and_checks_are_paced() {
 
 #[test]
 fn a_check_that_overtakes_r2_is_not_lost() {
-    let mut sim = village(1, [Open, RandomisingNat]);
+    let mut sim = via_hub(1, [Open, RandomisingNat]);
     let b = sim[B].hit;
     sim.network.lose_nth(1, move |datagram| {
         datagram
@@ -160,7 +160,7 @@ fn either_host_moves_between_any_sites_with_the_same_keys() {
     {
         for mover in [A, B] {
             let mut sim = connected(if mover == A { sites } else { [sites[1], sites[0]] });
-            let gap = sim.longest_gap(A, B, secs(3), |sim| sim.settle(mover, target));
+            let gap = sim.longest_gap(A, B, secs(3), |sim| sim.move_to_site(mover, target));
             let case = format!("{sites:?} to {target:?}, host {mover}: {gap:?}");
             assert!(gap < millis(500), "{case}");
             assert_eq!(
@@ -177,7 +177,7 @@ fn both_hosts_move_at_once() {
     for [a, b] in pairs() {
         let mut sim = connected([PreservingNat; 2]);
         let gap = sim.longest_gap(B, A, secs(4), |sim| {
-            [(A, a), (B, b)].into_iter().for_each(|(host, site)| sim.settle(host, site))
+            [(A, a), (B, b)].into_iter().for_each(|(host, site)| sim.move_to_site(host, site))
         });
         assert!(gap < secs(1), "{a:?} {b:?} {gap:?}");
         assert_eq!((is_relayed(&sim), exchanges(&sim)), (Some(!a.has_direct_path(b)), 1));
@@ -248,7 +248,7 @@ fn without_a_data_relay_a_hopeless_pair_fails_with_that_reason_and_sends_no_esp(
     let mut sim = Sim::with_hub(1);
     sim.reconfigure(HUB, |config| config.relay_ports.clear());
     for host in [A, B] {
-        sim.settle(host, RandomisingNat);
+        sim.move_to_site(host, RandomisingNat);
         sim.register(host, HUB, Service::Relay);
     }
     sim.introduce_via(A, B, &[HUB]);
@@ -282,7 +282,7 @@ fn close_takes_the_relay_when_the_direct_path_is_dead() {
 #[test]
 fn random_moves_rekeys_and_crashes_end_on_the_best_path() {
     for seed in 0..crate::seeds(150) {
-        let mut sim = village(seed, [RandomisingNat; 2]);
+        let mut sim = via_hub(seed, [RandomisingNat; 2]);
         let mut sites = [RandomisingNat; 2];
         let loss = sim.random.f64() * 0.3;
         sim.network.faults =
@@ -300,7 +300,7 @@ fn random_moves_rekeys_and_crashes_end_on_the_best_path() {
                 }
                 6..11 => {
                     sites[host] = sim.random.choice(Site::ALL).unwrap();
-                    sim.settle(host, sites[host]);
+                    sim.move_to_site(host, sites[host]);
                 }
                 11 => sim.network.nats.iter_mut().for_each(|nat| nat.rebind()),
                 _ => _ = sim.send(host, 1 - host),
@@ -333,7 +333,7 @@ fn data_for_a_replaced_association_waits_for_its_new_path() {
     let mut sim = connected([Open; 2]);
     let old = sim[A].socket();
     sim[A].up = false;
-    sim.settle(A, RandomisingNat);
+    sim.move_to_site(A, RandomisingNat);
     sim.reboot(A);
     sim.run_for(secs(1));
     sim.network.log.clear();
@@ -346,7 +346,7 @@ fn data_for_a_replaced_association_waits_for_its_new_path() {
 
 /// [`A`] has no relay, so its keepalives keep open the way from that of [`B`].
 fn idle_with_one_relay() -> Sim {
-    let mut sim = village(1, [RandomisingNat, PreservingNat]);
+    let mut sim = via_hub(1, [RandomisingNat, PreservingNat]);
     sim.command(A, HUB, Endpoint::remove_peer);
     sim.run_for(secs(1));
     sim.establish(A, B);
@@ -372,7 +372,7 @@ fn a_replayed_keepalive_redirects_no_signalling_and_draws_few_packets() {
         |sim: &Sim| sim.network.log.iter().filter(|it| it.destination == replay.source).count();
     let before = drawn(&sim);
     assert!(before <= 18, "{before}");
-    sim.settle(B, RandomisingNat);
+    sim.move_to_site(B, RandomisingNat);
     sim.run_for(secs(1));
     assert_eq!(drawn(&sim), before);
     assert!(sim.traffic_flows(A, B, millis(30)));
@@ -393,7 +393,7 @@ fn a_keepalive_through_a_new_mapping_is_checked_once_and_then_leads_the_signalli
     assert_eq!(for_b.count(), 1);
 
     sim.network.filter = None;
-    sim.settle(B, RandomisingNat);
+    sim.move_to_site(B, RandomisingNat);
     sim.run_for(secs(1));
     assert!(sim.traffic_flows(A, B, millis(30)) && exchanges(&sim) == 1);
 }

@@ -99,7 +99,7 @@ fn crossing_exchanges_and_rekeys_on_a_faulty_network_and_a_reboot() {
 
 #[test]
 fn a_relayed_association_with_its_locators_and_the_relays_macs() {
-    let mut sim = Sim::village(1, Service::Relay, [Site::RandomisingNat; 2]);
+    let mut sim = Sim::via_hub(1, Service::Relay, [Site::RandomisingNat; 2]);
     chat(&mut sim);
     sim.rekey(A, B, true);
     chat(&mut sim);
@@ -128,7 +128,7 @@ fn a_relayed_association_with_its_locators_and_the_relays_macs() {
 
 #[test]
 fn a_rendezvous_servers_mac_allows_for_a_challenge_and_for_no_other_change() {
-    let mut sim = Sim::village(1, Service::Rendezvous, [Site::Open; 2]);
+    let mut sim = Sim::via_hub(1, Service::Rendezvous, [Site::Open; 2]);
     chat(&mut sim);
     let hub = sim[HUB].socket();
     let at = sim

@@ -44,7 +44,7 @@ fn judge(case: Case, expected: &[&str]) {
     }
     b.ctl("close a").success();
 
-    let report = capture.judge("keys.jsonl");
+    let report = capture.verify("keys.jsonl");
     for part in ["BEET; transport checksum", "rekey DH group", "rekey KEYMAT index", "CLOSE_ACK"]
         .iter()
         .chain(expected)
@@ -161,6 +161,6 @@ fn a_refusal_a_probe_and_a_restart() {
     b.reboot();
     hip_testkit::lab::wait_for("a new association", || a.reaches(&b));
     a.ctl("close b").success();
-    let report = capture.judge("keys.jsonl");
+    let report = capture.verify("keys.jsonl");
     assert!(report.contains("NOTIFICATION: type 42") && report.contains("UPDATE"), "{report}");
 }

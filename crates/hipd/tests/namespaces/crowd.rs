@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use hip_testkit::lab::crowd::Crowd;
+use hip_testkit::lab::peer_pool::PeerPool;
 use hip_testkit::lab::{two_hosts, wait_for};
 use hip_wire::Event;
 
@@ -14,7 +14,7 @@ fn a_host_with_a_thousand_associations_moves_and_starves_none() {
     let (mut mobile, host) = two_hosts();
     mobile.sh("ip -6 address flush dev eth0");
     let mut crowd =
-        Crowd::new(host.enter(|| UdpSocket::bind("192.0.2.2:10500").unwrap()), 0..PEERS);
+        PeerPool::new(host.enter(|| UdpSocket::bind("192.0.2.2:10500").unwrap()), 0..PEERS);
     let peer = |(number, hit)| {
         format!(
             "[[peer]]\nname = 'p{number}'\nhit = '{hit}'\naddresses = '192.0.2.2'\npersistent = true\n"

@@ -260,7 +260,7 @@ fn the_oracle_and_tshark_read_leases_and_tunnelled_packets() {
         capture.dissect(10500..=10500).is_superset(&[32774, 32776].into())
     });
     // The oracle knows BEET alone, so it names tunnel mode as a departure.
-    let report = capture.verdict("keys.jsonl").stdout;
+    let report = capture.try_verify("keys.jsonl").stdout;
     let faults: Vec<&str> = report
         .lines()
         .filter(|line| ["DEV", "FAIL", "SKIP"].iter().any(|word| line.starts_with(word)))

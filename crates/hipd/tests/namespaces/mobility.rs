@@ -66,7 +66,7 @@ fn the_oracle_accepts_moves_spares_and_probes() {
             here = next;
         }
         lab.client.ctl("close server").success();
-        let report = capture.judge(lab.client.path("keys.jsonl").to_str().unwrap());
+        let report = capture.verify(lab.client.path("keys.jsonl").to_str().unwrap());
         assert!(
             ["locator type 0", "locator type 1", "echo response"]
                 .iter()

@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
-use hip_testkit::lab::village::{HUB_ADDRESS, Site, Village};
+use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
 use hip_testkit::lab::{Host, Process, two_hosts, two_peers, wait_for};
 
 use crate::name_server::{A, Fault, HIP, NameServer};
@@ -112,9 +112,9 @@ fn with_resolved(host: &Host, upstream: &str, then: &str) -> String {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_name_alone_leads_through_its_server_to_a_host_behind_a_nat() {
-    let mut village = Village::new([Site::PreservingNat; 2]);
-    village.start_hub("accept = 'any'");
-    let Village { a, b, hub, .. } = &mut village;
+    let mut topology = HubTopology::new([Site::PreservingNat; 2]);
+    topology.start_hub("accept = 'any'");
+    let HubTopology { a, b, hub, .. } = &mut topology;
     let early = serve_zone(hub, &format!("hub A {HUB_ADDRESS}"));
     start_with_dns(
         b,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::net::UdpSocket;
 
-use hip_testkit::lab::village::{HUB_ADDRESS, Site, Village};
+use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
 use hip_testkit::lab::{Host, PATIENCE, Transfer, cable};
 
 const BURSTS: u32 = 100;
@@ -84,9 +84,9 @@ fn each_thread_serves_its_own_peers_and_keeps_their_flows_in_order() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_host_with_several_threads_is_a_relay_too() {
-    let mut village = Village::new([Site::RandomisingNat; 2]);
-    village.start("relay", "", "threads = 4");
-    let Village { a, b, hub, .. } = &mut village;
+    let mut topology = HubTopology::new([Site::RandomisingNat; 2]);
+    topology.start("relay", "", "threads = 4");
+    let HubTopology { a, b, hub, .. } = &mut topology;
     hub.start("threads = 8\nserve = 'relay'\naccept = 'any'");
     for host in [&mut *a, &mut *b] {
         host.reboot();

@@ -1,6 +1,6 @@
 //! Hosts behind real NATs and firewalls find each other through a server.
 
-use hip_testkit::lab::village::{HUB_ADDRESS, Site, Village};
+use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
 use hip_testkit::lab::{Capture, Host, Transfer, wait_for};
 
 const RANDOMISING: [Site; 2] = [Site::RandomisingNat; 2];
@@ -8,11 +8,11 @@ const RANDOMISING: [Site; 2] = [Site::RandomisingNat; 2];
 /// The very first ping must be answered, and the relay must carry the data only where it has to.
 fn reach_each_site_from(own: Site) {
     for other in Site::ALL {
-        let village = Village::running([own, other]);
-        let Village { a, b, hub, .. } = &village;
+        let topology = HubTopology::running([own, other]);
+        let HubTopology { a, b, hub, .. } = &topology;
         a.ping(b);
         let is_direct = own.has_direct_path(other);
-        village.wait_for_path(if is_direct { "direct" } else { "relayed" });
+        topology.wait_for_path(if is_direct { "direct" } else { "relayed" });
         let before = hub.metric("relayed_bytes_total");
         let transfer = Transfer::start(b, a);
         transfer.advance_by(1 << 20);
@@ -53,31 +53,31 @@ fn a_host_behind_a_port_randomising_nat_reaches_each_kind_of_site() {
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn two_hosts_behind_one_nat_without_hairpinning_meet_on_the_lan() {
     for site in [Site::PreservingNat, Site::RandomisingNat] {
-        let mut village = Village::empty();
-        let home = village.add_site(site);
-        village.attach(&village.a, home, 2);
-        village.attach(&village.b, home, 3);
-        village.start("relay", "", "");
-        village.wait_for_path("direct");
-        assert_eq!(village.a.status_of(&village.b)["remote"], "192.168.1.3:10500");
+        let mut topology = HubTopology::empty();
+        let home = topology.add_site(site);
+        topology.attach(&topology.a, home, 2);
+        topology.attach(&topology.b, home, 3);
+        topology.start("relay", "", "");
+        topology.wait_for_path("direct");
+        assert_eq!(topology.a.status_of(&topology.b)["remote"], "192.168.1.3:10500");
     }
 }
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_relay_behind_a_port_forward_joins_the_client_beside_it_to_one_outside() {
-    let mut village = Village::new(RANDOMISING);
-    let addresses = village.move_hub_behind(0);
-    village.start_hub(&format!("{}{}", village.a.as_peer(&[]), village.b.as_peer(&[])));
+    let mut topology = HubTopology::new(RANDOMISING);
+    let addresses = topology.move_hub_behind(0);
+    topology.start_hub(&format!("{}{}", topology.a.as_peer(&[]), topology.b.as_peer(&[])));
     let [inside, outside] =
-        addresses.map(|at| format!("{}register = 'relay'\n", village.hub.as_peer(&[&at])));
-    village.a.start(&format!("{inside}{}via = 'hub'", village.b.as_peer(&[])));
-    village.b.start(&format!("{outside}{}via = 'hub'", village.a.as_peer(&[])));
-    village.wait_until_registered();
-    let Village { a, b, .. } = &village;
+        addresses.map(|at| format!("{}register = 'relay'\n", topology.hub.as_peer(&[&at])));
+    topology.a.start(&format!("{inside}{}via = 'hub'", topology.b.as_peer(&[])));
+    topology.b.start(&format!("{outside}{}via = 'hub'", topology.a.as_peer(&[])));
+    topology.wait_until_registered();
+    let HubTopology { a, b, .. } = &topology;
     for (initiator, responder) in [(a, b), (b, a)] {
         initiator.ping(responder);
-        village.wait_for_path("relayed");
+        topology.wait_for_path("relayed");
         for transfer in [Transfer::start(a, b), Transfer::start(b, a)] {
             transfer.advance_by(1 << 20);
             transfer.finish();
@@ -89,12 +89,12 @@ fn a_relay_behind_a_port_forward_joins_the_client_beside_it_to_one_outside() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
-    let mut village = Village::new(RANDOMISING);
-    Capture::unbatch(&village.hub, "eth0");
-    let internet = std::mem::replace(&mut village.internet, Host::new("spare"));
+    let mut topology = HubTopology::new(RANDOMISING);
+    Capture::unbatch(&topology.hub, "eth0");
+    let internet = std::mem::replace(&mut topology.internet, Host::new("spare"));
     let capture = Capture::start(&internet, "hub");
-    village.start("relay", "", "");
-    let Village { a, b, .. } = &village;
+    topology.start("relay", "", "");
+    let HubTopology { a, b, .. } = &topology;
     assert!(a.ctl("connect b").success().contains("through the relay at 203.0.113.2:"));
     for host in [a, b] {
         assert!(host.ctl("status").success().contains("relayed: no direct path answered"));
@@ -113,11 +113,11 @@ fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_transfer_outlives_a_restart_of_its_relay() {
-    let mut village = Village::running(RANDOMISING);
-    let transfer = Transfer::start(&village.a, &village.b);
+    let mut topology = HubTopology::running(RANDOMISING);
+    let transfer = Transfer::start(&topology.a, &topology.b);
     transfer.advance();
-    village.reboot_hub();
-    village.wait_until_registered();
+    topology.reboot_hub();
+    topology.wait_until_registered();
     transfer.advance();
     transfer.finish();
 }
@@ -125,48 +125,48 @@ fn a_transfer_outlives_a_restart_of_its_relay() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_transfer_follows_moves_between_direct_and_relayed_paths() {
-    let mut village = Village::running([Site::PreservingNat; 2]);
-    let transfer = Transfer::start(&village.a, &village.b);
+    let mut topology = HubTopology::running([Site::PreservingNat; 2]);
+    let transfer = Transfer::start(&topology.a, &topology.b);
     for (site, path) in
         [(Site::RandomisingNat, "relayed"), (Site::Open, "direct"), (Site::PreservingNat, "direct")]
     {
-        let site = village.add_site(site);
-        village.attach(&village.b, site, 4);
-        village.wait_for_path(path);
+        let site = topology.add_site(site);
+        topology.attach(&topology.b, site, 4);
+        topology.wait_for_path(path);
         transfer.advance();
     }
     transfer.finish();
-    assert_eq!(village.a.metric("result=\"established\""), 2);
+    assert_eq!(topology.a.metric("result=\"established\""), 2);
 }
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_relayed_pair_takes_a_direct_path_once_there_is_one() {
-    let mut village = Village::new([Site::PreservingNat; 2]);
-    village.internet.nft(
+    let mut topology = HubTopology::new([Site::PreservingNat; 2]);
+    topology.internet.nft(
         "add table ip t; add chain ip t c { type filter hook forward priority 0; }
          add rule ip t c iifname != hub oifname != hub drop",
     );
-    village.start("relay", "", "");
-    village.wait_for_path("relayed");
-    village.internet.nft("flush ruleset");
-    village.wait_for_path("direct");
+    topology.start("relay", "", "");
+    topology.wait_for_path("relayed");
+    topology.internet.nft("flush ruleset");
+    topology.wait_for_path("direct");
 }
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn two_hosts_that_move_at_once_find_each_other_by_rendezvous() {
-    let mut village = Village::new([Site::Open; 2]);
-    let internet = std::mem::replace(&mut village.internet, Host::new("spare"));
+    let mut topology = HubTopology::new([Site::Open; 2]);
+    let internet = std::mem::replace(&mut topology.internet, Host::new("spare"));
     let capture = Capture::start(&internet, "hub");
-    village.start("rendezvous", "", "");
-    let transfer = Transfer::start(&village.a, &village.b);
-    let Village { a, b, .. } = &village;
+    topology.start("rendezvous", "", "");
+    let transfer = Transfer::start(&topology.a, &topology.b);
+    let HubTopology { a, b, .. } = &topology;
     for host in [a, b] {
         host.sh("ip link del eth0");
     }
-    village.attach(a, 1, 5);
-    village.attach(b, 0, 6);
+    topology.attach(a, 1, 5);
+    topology.attach(b, 0, 6);
     wait_for("the new address", || a.status_of(b)["remote"] == "192.0.2.6:10500");
     transfer.advance();
     transfer.finish();
@@ -177,9 +177,9 @@ fn two_hosts_that_move_at_once_find_each_other_by_rendezvous() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_spent_quota_stops_the_data_and_is_counted_until_a_reload_raises_it() {
-    let mut village = Village::new(RANDOMISING);
-    village.start("relay", "relay_quota = '20kB'", "");
-    let Village { a, b, hub, .. } = &village;
+    let mut topology = HubTopology::new(RANDOMISING);
+    topology.start("relay", "relay_quota = '20kB'", "");
+    let HubTopology { a, b, hub, .. } = &topology;
     a.ping(b);
     wait_for("the quota to run out", || {
         a.try_sh(&format!("ping -c5 -i0.01 -W0.1 -s1000 {}", b.hit));
@@ -195,11 +195,11 @@ fn a_spent_quota_stops_the_data_and_is_counted_until_a_reload_raises_it() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_closed_relay_port_and_an_absent_peer_are_explained() {
-    let mut village = Village::running(RANDOMISING);
-    village.hub.nft("add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c udp dport > 10500 drop");
-    village.a.ctl("connect b").fails_with("must pass UDP on its `relay_ports`");
-    village.b.stop();
-    wait_for("b to leave", || village.hub.metric("hipd_clients") == 1);
-    village.a.ctl("connect b").fails_with(&format!("no answer to I1 through {HUB_ADDRESS}"));
-    assert!(village.hub.metric("not_registered") > 0);
+    let mut topology = HubTopology::running(RANDOMISING);
+    topology.hub.nft("add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c udp dport > 10500 drop");
+    topology.a.ctl("connect b").fails_with("must pass UDP on its `relay_ports`");
+    topology.b.stop();
+    wait_for("b to leave", || topology.hub.metric("hipd_clients") == 1);
+    topology.a.ctl("connect b").fails_with(&format!("no answer to I1 through {HUB_ADDRESS}"));
+    assert!(topology.hub.metric("not_registered") > 0);
 }

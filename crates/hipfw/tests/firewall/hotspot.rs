@@ -212,7 +212,7 @@ fn every_transport_passes_with_its_rekeys_and_the_oracle_accepts_the_answers() {
         assert_eq!(entry(router, &alice)["paths"][0]["peer_address"], address);
         alice.ctl("close gateway").success();
         assert!(!is_admitted(router, &alice));
-        capture.judge("keys.jsonl");
+        capture.verify("keys.jsonl");
     }
 }
 

@@ -14,7 +14,7 @@ use super::{copy, has, hold, outcome, r1_with};
 /// Only [`B`] has a relay. It is behind a NAT, and has these further addresses.
 fn behind_relay(addresses: &[&str]) -> Sim {
     let mut sim = Sim::with_hub(1);
-    sim.settle(B, Site::PreservingNat);
+    sim.move_to_site(B, Site::PreservingNat);
     sim.set_addresses(B, &[&["192.168.1.2"], addresses].concat());
     sim.register(B, HUB, Service::Relay);
     sim.introduce_via(A, B, &[HUB]);
@@ -62,7 +62,7 @@ fn candidates_have_the_recommended_priorities_and_none_is_a_hit() {
 fn a_move_sends_the_new_candidates_inside_encrypted_alone() {
     let mut sim = behind_relay(&[]);
     sim.establish(A, B);
-    sim.settle(B, Site::Open);
+    sim.move_to_site(B, Site::Open);
     sim.run_for(secs(1));
     let packets = sim.network.log.iter().filter_map(Datagram::packet);
     let mut to_a = packets.filter(|packet| packet.receiver() == sim[A].hit);

@@ -58,7 +58,7 @@ fn a_relay_says_where_it_sees_its_client_also_in_a_repeated_answer() {
 /// [`A`] lets its relay forward one peer's ESP, and never renews that. Returns such a packet.
 fn permitted() -> (Sim, Datagram) {
     let mut sim = Sim::with_hub(1);
-    sim.settle(A, Site::Open);
+    sim.move_to_site(A, Site::Open);
     sim.register(A, HUB, Service::Relay);
     let relayed = sim[A].endpoint.registration(sim[HUB].hit).unwrap().relayed.unwrap();
     let i1 = Datagram { destination: relayed, ..i1_from(&sim, [192, 0, 2, 9]) };
@@ -103,7 +103,7 @@ fn a_permission_is_for_its_own_spi() {
 #[test]
 fn the_check_of_a_spare_address_leaves_the_reflexive_one_alone() {
     let mut sim = Sim::with_hub(1);
-    sim.settle(A, Site::PreservingNat);
+    sim.move_to_site(A, Site::PreservingNat);
     sim.set_addresses(A, &["192.168.1.2", "198.51.100.7"]);
     sim.register(A, HUB, Service::Relay);
     sim.run_for(secs(1));

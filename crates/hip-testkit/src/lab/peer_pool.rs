@@ -13,12 +13,12 @@ use super::PATIENCE;
 use crate::SeededRandom;
 
 /// Their clocks stand still, so nothing of theirs is ever sent again: the daemon must do that.
-pub struct Crowd {
+pub struct PeerPool {
     socket: UdpSocket,
     endpoints: HashMap<Hit, Endpoint>,
 }
 
-impl Crowd {
+impl PeerPool {
     /// Each seed makes one host.
     pub fn new(socket: UdpSocket, seeds: impl Iterator<Item = u64>) -> Self {
         let mut config = crate::sim::config();
@@ -41,9 +41,9 @@ impl Crowd {
     }
 
     /// Has each host do something, and sends what follows from it.
-    pub fn instruct(&mut self, instruction: impl Fn(&mut Endpoint)) {
+    pub fn for_each(&mut self, action: impl Fn(&mut Endpoint)) {
         for endpoint in self.endpoints.values_mut() {
-            instruction(endpoint);
+            action(endpoint);
             drain(&self.socket, endpoint, |_| false);
         }
     }

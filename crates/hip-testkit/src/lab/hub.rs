@@ -7,7 +7,7 @@ pub const HUB_ADDRESS: &str = "203.0.113.2";
 const WITHOUT_PRIVILEGES: &str =
     "exec setpriv --bounding-set -all --inh-caps -all hipd --config hipd.toml";
 
-pub struct Village {
+pub struct HubTopology {
     pub a: Host,
     pub b: Host,
     pub hub: Host,
@@ -15,7 +15,7 @@ pub struct Village {
     gateways: Vec<Host>,
 }
 
-impl Village {
+impl HubTopology {
     /// Only the hub is online, and no daemon runs yet.
     pub fn empty() -> Self {
         let (hub, internet) = (Host::new("hub"), Host::new("internet"));
@@ -34,7 +34,7 @@ impl Village {
         this
     }
 
-    /// [`Village::new`], with both hosts registered for a relay.
+    /// [`HubTopology::new`], with both hosts registered for a relay.
     pub fn running(sites: [Site; 2]) -> Self {
         let mut this = Self::new(sites);
         this.start("relay", "", "");

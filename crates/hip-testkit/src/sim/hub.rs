@@ -40,10 +40,10 @@ impl Sim {
     }
 
     /// [`A`] and [`B`] are registered, and know each other only by way of [`HUB`].
-    pub fn village(seed: u64, service: Service, sites: [Site; 2]) -> Self {
+    pub fn via_hub(seed: u64, service: Service, sites: [Site; 2]) -> Self {
         let mut sim = Self::with_hub(seed);
         for (host, peer) in [(A, B), (B, A)] {
-            sim.settle(host, sites[host]);
+            sim.move_to_site(host, sites[host]);
             sim.register(host, HUB, service);
             sim.introduce_via(host, peer, &[HUB]);
         }
@@ -51,7 +51,7 @@ impl Sim {
     }
 
     /// Moves a host to a new site, with new addresses.
-    pub fn settle(&mut self, host: usize, site: Site) {
+    pub fn move_to_site(&mut self, host: usize, site: Site) {
         self.sites += 1;
         let (public, private) =
             (format!("203.0.113.{}", self.sites), format!("192.168.{}.2", self.sites));
