@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use hip_control::metrics;
+use hip_control::exporter;
 use hip_control::protocol::{Metric, Request, Response};
 use hip_control::server::{self, Call};
 use tokio::sync::mpsc;
@@ -28,7 +28,7 @@ pub(crate) fn control(bytes: &[u8]) {
 pub(crate) fn scrape(bytes: &[u8]) {
     let (requests, answer) = converse(bytes, async |stream, calls| {
         let stream = tokio::net::TcpStream::from_std(OwnedFd::from(stream).into()).unwrap();
-        metrics::serve(stream, calls).await.ok();
+        exporter::serve(stream, calls).await.ok();
     });
     assert!(matches!(requests[..], [] | [Request::Metrics]));
     assert_eq!(answer.starts_with("HTTP/1.1 200 "), !requests.is_empty());

@@ -8,6 +8,7 @@
 
 pub mod client;
 pub mod clock;
+pub mod exporter;
 pub mod journal;
 pub mod metrics;
 pub mod protocol;

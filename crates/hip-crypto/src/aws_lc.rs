@@ -10,7 +10,7 @@ use hip_wire::crypto::{CryptoError, DhKey};
 use p256::elliptic_curve::{Curve, SecretKey};
 use zeroize::Zeroizing;
 
-use crate::ecdh::UNCOMPRESSED;
+use crate::UNCOMPRESSED;
 
 struct Dh {
     secret: agreement::PrivateKey,

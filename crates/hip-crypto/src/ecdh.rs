@@ -13,14 +13,13 @@ use self::portable::key;
 use crate::aws_lc::dh_key as key;
 use crate::random::Rng;
 
+use crate::UNCOMPRESSED;
+
 pub(crate) static P256: Curve<p256::NistP256> = Curve(PhantomData);
 #[cfg(feature = "p384")]
 pub(crate) static P384: Curve<p384::NistP384> = Curve(PhantomData);
 #[cfg(feature = "p521")]
 pub(crate) static P521: Curve<p521::NistP521> = Curve(PhantomData);
-
-/// SEC 1's mark of an uncompressed point, which HIP leaves out here.
-pub(crate) const UNCOMPRESSED: u8 = 4;
 
 pub(crate) struct Curve<C>(PhantomData<fn() -> C>);
 

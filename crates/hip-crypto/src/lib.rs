@@ -66,6 +66,9 @@ pub use identity::{Identity, KeyAlgorithm, KeyError};
 #[cfg(feature = "std")]
 pub use random::{RandomError, SystemRandom};
 
+/// SEC 1's mark of an uncompressed point, which DIFFIE_HELLMAN leaves out.
+const UNCOMPRESSED: u8 = 4;
+
 /// HIT suites 1 and 2; RSA and ECDSA; groups 3, 4, 7, 8, 9 and 11; AES-CBC.
 ///
 /// It lacks what the [features](crate#features) leave out.

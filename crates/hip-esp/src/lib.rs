@@ -36,11 +36,10 @@ pub mod beet;
 
 mod aead;
 mod cbc_hmac;
-#[cfg(feature = "compat")]
-mod compat;
 mod layout;
 mod replay;
 mod sa;
+mod transform;
 
 pub use layout::Layout;
 pub use replay::REPLAY_WINDOW;

@@ -6,52 +6,12 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::ops::Range;
 
-use aes::{Aes128, Aes256};
-use hip_wire::{EspSuite, SaKeys};
+use hip_wire::SaKeys;
 
-use crate::aead::Aead;
-use crate::cbc_hmac::CbcHmac;
 use crate::layout::{FIXED_HEADER_LEN, TRAILER_LEN};
 use crate::replay::ReplayWindow;
+use crate::transform::Transform;
 use crate::{Error, Layout};
-
-/// Boxed, so that moving an association leaves no copy of its keys behind.
-pub(crate) enum Transform {
-    Aead(Box<Aead>),
-    Cbc128(Box<CbcHmac<Aes128>>),
-    Cbc256(Box<CbcHmac<Aes256>>),
-    #[cfg(feature = "compat")]
-    CbcSha1(Box<CbcHmac<Aes128, sha1::Sha1>>),
-}
-
-impl Transform {
-    fn new(keys: &SaKeys) -> Result<(Self, Layout), Error> {
-        let (encryption, authentication) = (keys.encryption.expose(), keys.authentication.expose());
-        if keys.suite.key_lengths() != Some((encryption.len(), authentication.len())) {
-            return Err(Error::BadKeys);
-        }
-        match keys.compat {
-            #[cfg(feature = "compat")]
-            Some(compat) => return crate::compat::transform(compat, keys),
-            #[cfg(not(feature = "compat"))]
-            Some(_) => return Err(Error::BadKeys),
-            None => {}
-        }
-        let transform = match keys.suite {
-            EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
-                Self::Aead(Aead::new(keys.suite, encryption)?.into())
-            }
-            EspSuite::AES128_CBC_SHA256 => {
-                Self::Cbc128(CbcHmac::new(encryption, authentication)?.into())
-            }
-            EspSuite::AES256_CBC_SHA256 => {
-                Self::Cbc256(CbcHmac::new(encryption, authentication)?.into())
-            }
-            _ => return Err(Error::BadKeys),
-        };
-        Ok((transform, Layout::of(keys.suite).ok_or(Error::BadKeys)?))
-    }
-}
 
 /// Without 64-bit numbers, an old packet could pass for one of the next round.
 fn last_sequence(keys: &SaKeys) -> u64 {
@@ -241,6 +201,8 @@ impl fmt::Debug for Opener {
 #[cfg(test)]
 mod tests {
     use hip_wire::Secret;
+
+    use hip_wire::EspSuite;
 
     use super::*;
 

@@ -1,7 +1,38 @@
-use crate::NotifyType;
-use crate::codec::packet::{ParseError, TooLarge};
-use crate::codec::param::ParamType;
 use crate::crypto::CryptoError;
+use crate::ids::{MAX_LEN, NotifyType, ParamType};
+
+/// What is wrong with a packet's structure (RFC 7401 §5.1 and §5.2.1).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ParseError {
+    /// The four zero bytes that mark HIP in UDP are missing.
+    #[error("the four zero bytes that mark HIP in UDP are missing")]
+    NoMarker,
+    /// The packet is shorter than its header says, or than a header.
+    #[error("shorter than its header says, or than a header")]
+    Truncated,
+    /// This parameter runs past the end.
+    #[error("parameter {0} runs past the end")]
+    Overrun(ParamType),
+    /// This parameter is out of order.
+    #[error("parameter {0} is out of order")]
+    OutOfOrder(ParamType),
+    /// This parameter has invalid contents.
+    #[error("parameter {0} has invalid contents")]
+    Invalid(ParamType),
+    /// This parameter is missing.
+    #[error("parameter {0} is missing")]
+    Missing(ParamType),
+    /// This parameter appears twice.
+    #[error("parameter {0} appears twice")]
+    Repeated(ParamType),
+}
+
+/// The parameters do not fit in [`MAX_LEN`](crate::codec::packet::MAX_LEN) bytes (RFC 7401 §5.1).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the packet would be longer than {MAX_LEN} bytes")]
+#[non_exhaustive]
+pub struct TooLarge;
 
 /// Why a received packet was dropped. One value feeds the log, the counter and NOTIFY.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,33 +1,12 @@
+//! KEYMAT, and the keys that are drawn from it (RFC 7401 §6.5, RFC 7402 §7).
+
 use alloc::vec;
 use alloc::vec::Vec;
-use core::fmt;
 
 use zeroize::Zeroizing;
 
 use crate::crypto::{CryptoError, Hash};
-use crate::{Compat, EspSuite, Hit, Instant, Profile};
-
-/// Key bytes that are wiped when dropped and hidden from `Debug`.
-#[derive(Clone)]
-pub struct Secret(Zeroizing<Vec<u8>>);
-
-impl Secret {
-    /// Copies `bytes`.
-    pub fn new(bytes: &[u8]) -> Self {
-        Self(Zeroizing::new(bytes.to_vec()))
-    }
-
-    /// The bytes themselves.
-    pub fn expose(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Secret({} bytes)", self.0.len())
-    }
-}
+use crate::{Compat, EspSuite, Hit, Instant, Profile, Secret};
 
 /// What makes one direction of ESP: a security association.
 ///

@@ -81,6 +81,7 @@ mod path;
 mod profile;
 mod rate_limit;
 mod relay;
+mod secret;
 mod table;
 mod time;
 
@@ -88,6 +89,7 @@ mod time;
 pub use codec::packet::ParseError;
 #[doc(inline)]
 pub use codec::param::{InnerAddresses, ParamType};
+pub use crypto::identity::HostIdentity;
 pub use dns::{DnsRecord, DnsRecordError};
 pub use endpoint::{
     Accept, AssociationStatus, Chacha20, CloseReason, Config, Difficulty, Endpoint, Event,
@@ -95,17 +97,18 @@ pub use endpoint::{
     Registration, Role, Sent, Service, Stage, State,
 };
 pub use error::{DropReason, Error, Failure, Hint};
-pub use hit::{Hit, HitError, HostIdentity};
-pub use ids::{CandidateKind, NatMode, RegType};
+pub use hit::{Hit, HitError};
+pub use ids::{CandidateKind, ESP_PROTOCOL, HIP_PROTOCOL, NatMode, RegType, UDP_PORT};
 pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NotifyType, RegFailure};
 #[doc(hidden)]
 pub use keymat::Keymat;
-pub use keymat::{SaKeys, Secret};
+pub use keymat::SaKeys;
 pub use network::{Network, Source};
-pub use path::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport, UDP_PORT, UdpPayload};
+pub use path::{Path, Transmit, Transport, UdpPayload};
 pub use profile::Compat;
 #[doc(hidden)]
 pub use profile::{Dialect, Profile, Updates};
 pub use rate_limit::RateLimiter;
 pub use relay::{DataRelay, RelayRules};
+pub use secret::Secret;
 pub use time::Instant;

@@ -7,13 +7,6 @@ use crate::codec::packet::{self, Packet};
 use crate::codec::param::{Parameter, RelayTo};
 use crate::{DropReason, Hit};
 
-/// The port of HIP and ESP in UDP (RFC 9028 §5.1).
-pub const UDP_PORT: u16 = 10500;
-/// The IP protocol number of HIP.
-pub const HIP_PROTOCOL: u8 = 139;
-/// The IP protocol number of ESP.
-pub const ESP_PROTOCOL: u8 = 50;
-
 /// Stands where ESP has its SPI, which is never zero.
 const CONTROL_MARKER: [u8; 4] = [0; 4];
 const RELAY_TO_LEN: usize = 24;

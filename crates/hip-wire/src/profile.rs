@@ -9,7 +9,7 @@ use core::time::Duration;
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::ParamType;
 use crate::crypto::{CryptoError, Hash, Provider, ends_in_zero_bits};
-use crate::{Config, DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
+use crate::{DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
 
 /// A peer that does not speak RFC 7401, and is weaker for it. Needs the feature `compat`.
 ///
@@ -134,23 +134,23 @@ pub trait Dialect: Sync {
     }
 
     /// The groups that may be used, best first.
-    fn dh_groups<'a>(&self, config: &'a Config) -> &'a [DhGroup] {
-        &config.dh_groups
+    fn dh_groups<'a>(&self, configured: &'a [DhGroup]) -> &'a [DhGroup] {
+        configured
     }
 
     /// The DH_GROUP_LIST of an R1 that has a value of `chosen`.
-    fn groups_in_r1(&self, config: &Config, _chosen: DhGroup) -> Vec<DhGroup> {
-        config.dh_groups.clone()
+    fn groups_in_r1(&self, configured: &[DhGroup], _chosen: DhGroup) -> Vec<DhGroup> {
+        configured.to_vec()
     }
 
     /// The ciphers that may be used, best first.
-    fn hip_ciphers<'a>(&self, config: &'a Config) -> &'a [HipCipher] {
-        &config.hip_ciphers
+    fn hip_ciphers<'a>(&self, configured: &'a [HipCipher]) -> &'a [HipCipher] {
+        configured
     }
 
     /// The suites that may be used, best first.
-    fn esp_suites<'a>(&self, config: &'a Config) -> &'a [EspSuite] {
-        &config.esp_suites
+    fn esp_suites<'a>(&self, configured: &'a [EspSuite]) -> &'a [EspSuite] {
+        configured
     }
 
     /// Whether I2 may carry HOST_ID inside ENCRYPTED.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use hip_config::Config;
 use hip_config::state::State;
 use hip_control::clock::now;
-use hip_control::metrics::MetricsServer;
+use hip_control::exporter::MetricsServer;
 use hip_control::protocol::{Reloaded, Request, Response};
 use hip_control::server::{self, Call, ControlSocket};
 use hip_linux::confine::{self, Confined, Needs};

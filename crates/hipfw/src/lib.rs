@@ -11,13 +11,14 @@ pub mod daemon;
 pub mod kernel;
 
 mod challenge;
+mod flow;
 mod inspector;
 mod limit;
 mod pair;
 mod pairs;
 mod refusal;
 
+pub use flow::{Flow, Party};
 pub use inspector::{Accepted, Inspector, Side, Time};
-pub use pair::{Flow, Party};
 pub use pairs::Change;
 pub use refusal::Refusal;

@@ -1,33 +1,16 @@
 //! The state of two hosts: their SPIs, and the paths on which both have answered a challenge.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
+use hip_wire::Instant;
 use hip_wire::codec::param::EspInfo;
-use hip_wire::{Hit, Instant};
 
-use crate::challenge;
+use crate::{Flow, Party, challenge};
 
 const MAX_PATHS: usize = 8;
 const MAX_SPIS: usize = 3;
 /// Longer than a rekey may take.
 const SPI_OVERLAP: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Party {
-    pub hit: Hit,
-    pub address: IpAddr,
-    /// Whether it is on the clients' side, and so must be a subscriber.
-    pub is_client: bool,
-}
-
-/// ESP in one direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Flow {
-    pub sender: Party,
-    pub receiver: Party,
-    pub spi: u32,
-}
 
 /// Arrays have the host with the lesser HIT first. Arguments have a packet's sender first.
 #[derive(Default)]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use hip_wire::{DropReason, Hit, Instant};
 
-use crate::pair::{Flow, Pair, Party, ordered};
+use crate::flow::{Flow, Party};
+use crate::pair::{Pair, ordered};
 
 const MAX_PAIRS: usize = 8192;
 /// Two flows for each association, and twice as many during a rekey.

@@ -8,6 +8,7 @@ mod edit;
 mod feed;
 mod firewall;
 mod gateway;
+mod networks;
 mod parse;
 mod peers;
 mod restart;
@@ -36,7 +37,8 @@ pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
     DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Verification,
 };
-pub use self::gateway::{Gateway, PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
+pub use self::gateway::Gateway;
+pub use self::networks::{PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
 pub use self::section::ConfigError;
 pub use self::subscribers::{
     Subscriber, SubscriberFile, parse_date, parse_lifetime, parse_subscriber_name,

@@ -8,7 +8,7 @@ use super::without_leading_zeros;
 use crate::codec::packet::PacketType;
 use crate::codec::param::ParamType;
 use crate::profile::{Dialect, Updates};
-use crate::{Config, DhGroup, EspSuite, Hit, Secret};
+use crate::{DhGroup, EspSuite, Hit, Secret};
 
 pub(super) struct Cutehip;
 
@@ -53,11 +53,11 @@ impl Dialect for Cutehip {
     }
 
     /// It reads our value as one of whichever listed group it likes best.
-    fn groups_in_r1(&self, _: &Config, chosen: DhGroup) -> Vec<DhGroup> {
+    fn groups_in_r1(&self, _: &[DhGroup], chosen: DhGroup) -> Vec<DhGroup> {
         vec![chosen]
     }
 
-    fn esp_suites<'a>(&self, _: &'a Config) -> &'a [EspSuite] {
+    fn esp_suites<'a>(&self, _: &'a [EspSuite]) -> &'a [EspSuite] {
         &[EspSuite::AES128_CBC_SHA256, EspSuite::AES256_CBC_SHA256]
     }
 

@@ -4,16 +4,16 @@ use alloc::vec::Vec;
 
 use zeroize::Zeroizing;
 
+use super::hipv1_format::GROUPS;
 use super::{hipv1_format, without_leading_zeros};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::ParamType;
+use crate::crypto::identity::ORCHID_CONTEXT;
 use crate::crypto::{CryptoError, Hash, Provider, ends_in_zero_bits};
-use crate::hit::ORCHID_CONTEXT;
 use crate::profile::{Dialect, Updates};
-use crate::{Config, DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
+use crate::{DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
 
 /// I1 cannot say what it knows, so our R1 has the first, which all must. Groups 1 and 2 are broken.
-pub(super) const GROUPS: [DhGroup; 2] = [DhGroup::MODP1536, DhGroup::MODP3072];
 /// Of our I's eight bytes. The rest are its MAC. No puzzle lives through so many R1s.
 const SERIAL_BITS: u32 = 24;
 
@@ -51,15 +51,15 @@ impl Dialect for Hipv1 {
         hipv1_format::outgoing(packet, kind, tlv)
     }
 
-    fn dh_groups<'a>(&self, _: &'a Config) -> &'a [DhGroup] {
+    fn dh_groups<'a>(&self, _: &'a [DhGroup]) -> &'a [DhGroup] {
         &GROUPS
     }
 
-    fn hip_ciphers<'a>(&self, _: &'a Config) -> &'a [HipCipher] {
+    fn hip_ciphers<'a>(&self, _: &'a [HipCipher]) -> &'a [HipCipher] {
         &[HipCipher::AES128_CBC]
     }
 
-    fn esp_suites<'a>(&self, _: &'a Config) -> &'a [EspSuite] {
+    fn esp_suites<'a>(&self, _: &'a [EspSuite]) -> &'a [EspSuite] {
         &[EspSuite::AES128_CBC_SHA1]
     }
 

@@ -3,13 +3,14 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::hipv1::GROUPS;
 use crate::codec::packet::{Builder, Packet, PacketType, ParseError};
 use crate::codec::param::{
     self, DhGroupList, DiffieHellman, EspInfo, HipCipherList, HitSuiteList, HostId, LocatorSet,
     ParamType, Parameter, Tlvs, TransportFormatList,
 };
 use crate::{DhGroup, DropReason, HipCipher, HitSuite};
+
+pub(super) const GROUPS: [DhGroup; 2] = [DhGroup::MODP1536, DhGroup::MODP3072];
 
 const R1_COUNTER: ParamType = ParamType(128);
 const HIP_TRANSFORM: ParamType = ParamType(577);

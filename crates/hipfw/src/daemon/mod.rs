@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use hip_config::FirewallConfig;
 use hip_control::clock;
-use hip_control::metrics::MetricsServer;
+use hip_control::exporter::MetricsServer;
 use hip_control::protocol::{Reloaded, Request, Response};
 use hip_control::server::{self, Call, ControlSocket};
 use hip_linux::netlink::Monitor;

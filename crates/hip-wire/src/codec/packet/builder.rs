@@ -2,17 +2,11 @@
 
 use alloc::vec::Vec;
 
-use super::{HEADER_LEN, MAX_LEN, PacketType};
+use super::{HEADER_LEN, PacketType, TooLarge};
 use crate::codec::param::{self, ParamType, Parameter};
 use crate::{Hit, Profile};
 
 const NO_NEXT_HEADER: u8 = 59;
-
-/// The parameters do not fit in [`MAX_LEN`] bytes (RFC 7401 §5.1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the packet would be longer than {MAX_LEN} bytes")]
-#[non_exhaustive]
-pub struct TooLarge;
 
 /// Assembles a packet (RFC 7401 §5.1).
 ///

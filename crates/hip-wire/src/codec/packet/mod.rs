@@ -7,61 +7,19 @@ mod protect;
 use core::net::IpAddr;
 use core::ops::Range;
 
-pub use builder::{Builder, TooLarge};
+pub use builder::Builder;
 
 use crate::codec::param::{self, ParamType, Parameter, Tlv, Tlvs};
-use crate::ids::registry;
+pub use crate::error::{ParseError, TooLarge};
+pub use crate::ids::{MAX_LEN, PacketType};
 use crate::{HIP_PROTOCOL, Hit, Profile};
 
 /// The length of the fixed header, in bytes (RFC 7401 §5.1).
 pub const HEADER_LEN: usize = 40;
-/// The greatest length of a packet, in bytes, that the header can state (RFC 7401 §5.1).
-pub const MAX_LEN: usize = 2048;
 
 pub(crate) const CHECKSUM_FIELD: Range<usize> = 4..6;
 const SENDER_FIELD: Range<usize> = 8..24;
 pub(crate) const RECEIVER_FIELD: Range<usize> = 24..40;
-
-registry! {
-    /// The Packet Type field of the header (RFC 7401 §5.3).
-    PacketType(u8) {
-        I1 = 1, "I1";
-        R1 = 2, "R1";
-        I2 = 3, "I2";
-        R2 = 4, "R2";
-        UPDATE = 16, "UPDATE";
-        NOTIFY = 17, "NOTIFY";
-        CLOSE = 18, "CLOSE";
-        CLOSE_ACK = 19, "CLOSE_ACK";
-    }
-}
-
-/// What is wrong with a packet's structure (RFC 7401 §5.1 and §5.2.1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum ParseError {
-    /// The four zero bytes that mark HIP in UDP are missing.
-    #[error("the four zero bytes that mark HIP in UDP are missing")]
-    NoMarker,
-    /// The packet is shorter than its header says, or than a header.
-    #[error("shorter than its header says, or than a header")]
-    Truncated,
-    /// This parameter runs past the end.
-    #[error("parameter {0} runs past the end")]
-    Overrun(ParamType),
-    /// This parameter is out of order.
-    #[error("parameter {0} is out of order")]
-    OutOfOrder(ParamType),
-    /// This parameter has invalid contents.
-    #[error("parameter {0} has invalid contents")]
-    Invalid(ParamType),
-    /// This parameter is missing.
-    #[error("parameter {0} is missing")]
-    Missing(ParamType),
-    /// This parameter appears twice.
-    #[error("parameter {0} appears twice")]
-    Repeated(ParamType),
-}
 
 /// A packet whose lengths and parameter order have been checked (RFC 7401 §5.1).
 ///

@@ -4,8 +4,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
 use super::reader::Reader;
-use super::traversal::UDP;
-use super::{ParamType, Parameter};
+use super::{ParamType, Parameter, UDP, as_ipv6};
 use crate::CandidateKind;
 
 /// LOCATOR_SET: a host's addresses (RFC 8046 §4). Each set replaces the one before.
@@ -115,13 +114,5 @@ impl<'a> Parameter<'a> for LocatorSet<'a> {
             out.extend(locator.lifetime.to_be_bytes());
             out.extend(body);
         }
-    }
-}
-
-/// IPv4 is written as `::ffff:a.b.c.d`.
-pub(crate) fn as_ipv6(address: IpAddr) -> [u8; 16] {
-    match address {
-        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
-        IpAddr::V6(v6) => v6.octets(),
     }
 }

@@ -12,94 +12,27 @@ mod traversal;
 mod update;
 
 use alloc::vec::Vec;
+use core::net::IpAddr;
 
-pub use access::{ChallengeRequest, ChallengeResponse, InnerAddresses};
-pub(crate) use access::{InnerGrant, InnerRequest};
-pub(crate) use exchange::I1Nonce;
-pub use exchange::{DiffieHellman, Encrypted, Puzzle, R1Counter, Solution};
-pub use identity::{Cert, HostId, Mac, Mac2, Signature, Signature2};
-pub(crate) use lists::EspChacha20;
-pub use lists::{
-    DhGroupList, EspTransform, HipCipherList, HitSuiteList, NatTraversalMode, TransportFormatList,
-};
-pub(crate) use locator::as_ipv6;
-pub use locator::{Candidate, Locator, LocatorSet, LocatorValue};
-pub(crate) use service::FromPort;
-pub use service::{RegFailed, RegInfo, RegLifetime, RegRequest, RegResponse, RvsFrom, ViaRvs};
-pub use traversal::{
-    CandidatePriority, MappedAddress, Nominate, PeerPermission, Permission, RegFrom, RelayFrom,
-    RelayTo, RelayedAddress, TransactionPacing,
-};
-pub use update::{
-    Ack, EchoRequestSigned, EchoRequestUnsigned, EchoResponseSigned, EchoResponseUnsigned, EspInfo,
-    Notification, Seq,
-};
+pub use access::*;
+pub use exchange::*;
+pub use identity::*;
+pub use lists::*;
+pub use locator::*;
+pub use service::*;
+pub use traversal::*;
+pub use update::*;
 
-use crate::codec::packet::ParseError;
-use crate::ids::registry;
+use crate::error::ParseError;
+pub use crate::ids::ParamType;
 
-registry! {
-    /// The type of a parameter (RFC 7401 §5.2). The constants from 32768 to 49151, the range for
-    /// private use, are this crate's own extensions.
-    ParamType(u16) {
-        ESP_INFO = 65, "ESP_INFO";
-        R1_COUNTER = 129, "R1_COUNTER";
-        LOCATOR_SET = 193, "LOCATOR_SET";
-        PUZZLE = 257, "PUZZLE";
-        SOLUTION = 321, "SOLUTION";
-        CHALLENGE_RESPONSE = 322, "CHALLENGE_RESPONSE";
-        SEQ = 385, "SEQ";
-        ACK = 449, "ACK";
-        DH_GROUP_LIST = 511, "DH_GROUP_LIST";
-        DIFFIE_HELLMAN = 513, "DIFFIE_HELLMAN";
-        HIP_CIPHER = 579, "HIP_CIPHER";
-        NAT_TRAVERSAL_MODE = 608, "NAT_TRAVERSAL_MODE";
-        TRANSACTION_PACING = 610, "TRANSACTION_PACING";
-        ENCRYPTED = 641, "ENCRYPTED";
-        HOST_ID = 705, "HOST_ID";
-        HIT_SUITE_LIST = 715, "HIT_SUITE_LIST";
-        CERT = 768, "CERT";
-        NOTIFICATION = 832, "NOTIFICATION";
-        ECHO_REQUEST_SIGNED = 897, "ECHO_REQUEST_SIGNED";
-        REG_INFO = 930, "REG_INFO";
-        REG_REQUEST = 932, "REG_REQUEST";
-        REG_RESPONSE = 934, "REG_RESPONSE";
-        REG_FAILED = 936, "REG_FAILED";
-        REG_FROM = 950, "REG_FROM";
-        ECHO_RESPONSE_SIGNED = 961, "ECHO_RESPONSE_SIGNED";
-        TRANSPORT_FORMAT_LIST = 2049, "TRANSPORT_FORMAT_LIST";
-        ESP_TRANSFORM = 4095, "ESP_TRANSFORM";
-        RELAYED_ADDRESS = 4650, "RELAYED_ADDRESS";
-        MAPPED_ADDRESS = 4660, "MAPPED_ADDRESS";
-        PEER_PERMISSION = 4680, "PEER_PERMISSION";
-        CANDIDATE_PRIORITY = 4700, "CANDIDATE_PRIORITY";
-        NOMINATE = 4710, "NOMINATE";
-        PADDING = 32768, "PADDING";
-        FROM_PORT = 32770, "FROM_PORT";
-        ESP_CHACHA20 = 32772, "ESP_CHACHA20";
-        INNER_REQUEST = 32774, "INNER_REQUEST";
-        INNER_GRANT = 32776, "INNER_GRANT";
-        I1_NONCE = 32778, "I1_NONCE";
-        HIP_MAC = 61505, "HIP_MAC";
-        HIP_MAC_2 = 61569, "HIP_MAC_2";
-        HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";
-        HIP_SIGNATURE = 61697, "HIP_SIGNATURE";
-        ECHO_RESPONSE_UNSIGNED = 63425, "ECHO_RESPONSE_UNSIGNED";
-        ECHO_REQUEST_UNSIGNED = 63661, "ECHO_REQUEST_UNSIGNED";
-        RELAY_FROM = 63998, "RELAY_FROM";
-        RELAY_TO = 64002, "RELAY_TO";
-        CHALLENGE_REQUEST = 65334, "CHALLENGE_REQUEST";
-        FROM = 65498, "FROM";
-        RVS_HMAC = 65500, "RVS_HMAC";
-        VIA_RVS = 65502, "VIA_RVS";
-        RELAY_HMAC = 65520, "RELAY_HMAC";
-    }
-}
+const UDP: u8 = 17;
 
-impl ParamType {
-    /// Whether a host that does not know this type must drop the packet (RFC 7401 §5.2.1).
-    pub const fn is_critical(self) -> bool {
-        self.0 & 1 == 1
+/// IPv4 is written as `::ffff:a.b.c.d`.
+pub(crate) fn as_ipv6(address: IpAddr) -> [u8; 16] {
+    match address {
+        IpAddr::V4(v4) => v4.to_ipv6_mapped().octets(),
+        IpAddr::V6(v6) => v6.octets(),
     }
 }
 

@@ -4,9 +4,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use super::reader::Reader;
-use super::{ParamType, Parameter, as_ipv6, number_parameter};
-
-pub(super) const UDP: u8 = 17;
+use super::{ParamType, Parameter, UDP, as_ipv6, number_parameter};
 
 macro_rules! address_parameter {
     ($(#[$doc:meta])* $name:ident = $kind:ident) => {

@@ -278,9 +278,12 @@ impl Choices {
         }
         let (config, profile) = (&host.config, r1.profile());
         // I1 is unsigned, so only the signed list shows what the group should have been (§4.1.7).
-        let dh_group =
-            first_common(&r1.require::<DhGroupList>()?.0, usize::MAX, profile.dh_groups(config))
-                .ok_or(DropReason::NoCommonDhGroup)?;
+        let dh_group = first_common(
+            &r1.require::<DhGroupList>()?.0,
+            usize::MAX,
+            profile.dh_groups(&config.dh_groups),
+        )
+        .ok_or(DropReason::NoCommonDhGroup)?;
         if r1.require::<DiffieHellman<'_>>()?.group != dh_group {
             return Err(DropReason::Downgrade);
         }
@@ -313,13 +316,13 @@ impl Choices {
             cipher: first_common(
                 &r1.require::<HipCipherList>()?.0,
                 MAX_OFFERS,
-                profile.hip_ciphers(config),
+                profile.hip_ciphers(&config.hip_ciphers),
             )
             .ok_or(DropReason::NoCommonCipher)?,
             esp_suite: first_common(
                 &r1.require::<EspTransform>()?.0,
                 usize::MAX,
-                profile.esp_suites(config),
+                profile.esp_suites(&config.esp_suites),
             )
             .ok_or(DropReason::NoCommonEspSuite)?,
             chacha20: config

@@ -284,13 +284,13 @@ impl Generation {
                 opaque: [0; 2],
                 i: &blank,
             })
-            .push(&DhGroupList(profile.groups_in_r1(&host.config, group)))
+            .push(&DhGroupList(profile.groups_in_r1(&host.config.dh_groups, group)))
             .push(&DiffieHellman { group, public_value: key.public_value() })
-            .push(&HipCipherList(profile.hip_ciphers(&host.config).to_vec()))
+            .push(&HipCipherList(profile.hip_ciphers(&host.config.hip_ciphers).to_vec()))
             .push(&host.crypto.host_id(profile))
             .push(&HitSuiteList(suites.collect()))
             .push(&TransportFormatList(vec![ParamType::ESP_TRANSFORM]))
-            .push(&EspTransform(profile.esp_suites(&host.config).to_vec()));
+            .push(&EspTransform(profile.esp_suites(&host.config.esp_suites).to_vec()));
         if transport == Transport::Udp && host.servers.uses_relay() {
             r1.push(&NatTraversalMode(vec![NatMode::ICE_HIP_UDP, NatMode::UDP_ENCAPSULATION]))
                 .push(&PACING);

@@ -46,7 +46,7 @@ impl<'a> Proposal<'a> {
             .ok_or(DropReason::UnsupportedHitSuite)?;
         let (cipher, esp_suite) = check_choices(host, i2)?;
         let dh: DiffieHellman<'_> = i2.require()?;
-        let groups = i2.profile().dh_groups(&host.config);
+        let groups = i2.profile().dh_groups(&host.config.dh_groups);
         let dh_key = solved.dh_key(dh.group).filter(|_| groups.contains(&dh.group));
         let esp_info: EspInfo = i2.require()?;
         if esp_info.old_spi != 0 || esp_info.new_spi < MIN_SPI {
@@ -177,9 +177,11 @@ fn check_choices(host: &Host, i2: &Packet<'_>) -> Result<(HipCipher, EspSuite), 
     if !i2.require::<TransportFormatList>()?.0.contains(&ParamType::ESP_TRANSFORM) {
         return Err(DropReason::NoCommonEspSuite);
     }
-    let cipher = only(&i2.require::<HipCipherList>()?.0, i2.profile().hip_ciphers(&host.config))
-        .ok_or(DropReason::NoCommonCipher)?;
-    let standard = only(&i2.require::<EspTransform>()?.0, i2.profile().esp_suites(&host.config));
+    let cipher =
+        only(&i2.require::<HipCipherList>()?.0, i2.profile().hip_ciphers(&host.config.hip_ciphers))
+            .ok_or(DropReason::NoCommonCipher)?;
+    let standard =
+        only(&i2.require::<EspTransform>()?.0, i2.profile().esp_suites(&host.config.esp_suites));
     let suite = match i2.get::<EspChacha20>()? {
         Some(_) => {
             let offer =

@@ -30,7 +30,7 @@ pub(super) fn handle_i1(
     let sender = classify(host, associations, initiator, path);
     host.defence.admit_r1(&host.config, host.now, host.crypto.hash(), sender)?;
 
-    let groups = profile.dh_groups(&host.config);
+    let groups = profile.dh_groups(&host.config.dh_groups);
     let group = groups.iter().copied().find(|group| offered.contains(group)).unwrap_or(groups[0]);
     let difficulty = difficulty_for(host, associations, sender);
     let variant = Variant { profile, group, transport: path.transport, difficulty };

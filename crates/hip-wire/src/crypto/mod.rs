@@ -1,5 +1,7 @@
 //! What the protocol asks of its cryptography. The `hip-crypto` crate is the usual provider.
 
+pub(crate) mod identity;
+
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 

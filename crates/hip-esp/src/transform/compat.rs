@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 
 use hip_wire::{Compat, EspSuite, SaKeys};
 
+use super::Transform;
 use crate::cbc_hmac::CbcHmac;
-use crate::sa::Transform;
 use crate::{Error, Layout};
 
 /// RFC 2404.
