@@ -12,7 +12,7 @@ use hip_wire::codec::packet::Packet;
 use hip_wire::{Hit, UDP_PORT};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::{Host, PATIENCE, many_addresses};
+use super::{Host, TIMEOUT, many_addresses};
 use crate::flood::{self, FakeInitiator};
 
 const SOURCES: u32 = 1 << 17;
@@ -36,7 +36,7 @@ pub enum Kind {
     Esp(u32),
 }
 
-/// Ends when dropped, and after [`PATIENCE`] at the latest.
+/// Ends when dropped, and after [`TIMEOUT`] at the latest.
 pub struct Flood {
     stopping: Arc<AtomicBool>,
     sender: Option<JoinHandle<()>>,
@@ -71,7 +71,7 @@ impl Flood {
         let (stop, start) = (stopping.clone(), Instant::now());
         let run = move || {
             let (mut sent, mut buffer) = (0, vec![0; MAX_BATCH * SLOT_LEN]);
-            while !stop.load(Relaxed) && start.elapsed() < PATIENCE {
+            while !stop.load(Relaxed) && start.elapsed() < TIMEOUT {
                 let due = start.elapsed().as_micros() as u64 * per_second / 1_000_000;
                 let end = due.min(sent + MAX_BATCH as u64);
                 sender.send(sent..end);

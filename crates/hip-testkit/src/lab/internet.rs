@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 
-use super::{Host, PATIENCE, cable, wait_for};
+use super::{Host, TIMEOUT, cable, wait_for};
 
 pub const GATEWAY: [&str; 2] = ["198.51.100.2", "2001:db8:a::2"];
 pub const WEB: [&str; 2] = ["203.0.113.2", "2001:db8:b::2"];
@@ -74,7 +74,7 @@ pub fn try_connect(from: &Host, to: &Host, address: &str) -> Option<[TcpStream; 
 #[track_caller]
 pub fn connect_to(from: &Host, listener: &TcpListener, address: &str) -> Option<[TcpStream; 2]> {
     let target = SocketAddr::new(address.parse().unwrap(), listener.local_addr().unwrap().port());
-    let near = from.enter(|| TcpStream::connect_timeout(&target, PATIENCE));
+    let near = from.enter(|| TcpStream::connect_timeout(&target, TIMEOUT));
     assert!(
         near.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::TimedOut),
         "{target}"
@@ -93,7 +93,7 @@ pub fn seen_as(from: &Host, to: &Host, address: &str) -> Option<String> {
 #[track_caller]
 pub fn converse([mut first, mut second]: [&TcpStream; 2]) {
     for _ in 0..2 {
-        second.set_read_timeout(Some(PATIENCE)).unwrap();
+        second.set_read_timeout(Some(TIMEOUT)).unwrap();
         first.write_all(b"x").and_then(|()| second.read_exact(&mut [0])).unwrap();
         std::mem::swap(&mut first, &mut second);
     }

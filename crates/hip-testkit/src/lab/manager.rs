@@ -3,7 +3,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use super::{Host, PATIENCE, wait_for};
+use super::{Host, TIMEOUT, wait_for};
 
 const PING: &str = "WATCHDOG=1";
 
@@ -20,7 +20,7 @@ impl Manager {
             .strip_prefix('@')
             .map_or_else(|| SocketAddr::from_pathname(name), SocketAddr::from_abstract_name);
         let socket = host.enter(|| UnixDatagram::bind_addr(&address.unwrap()).unwrap());
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         Self { socket, variable: format!("NOTIFY_SOCKET={name}") }
     }
 

@@ -23,13 +23,13 @@ pub use self::process::{Outcome, Process};
 pub use self::transfer::Transfer;
 
 /// Far longer than anything takes, so that only a real failure runs into it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(5));
     }
 }

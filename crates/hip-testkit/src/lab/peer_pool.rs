@@ -9,7 +9,7 @@ use hip_wire::codec::packet::Packet;
 use hip_wire::{Accept, Endpoint, Event, Hit, Instant, Path, Transport, UdpPayload};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use crate::SeededRandom;
 
 /// Their clocks stand still, so nothing of theirs is ever sent again: the daemon must do that.
@@ -53,7 +53,7 @@ impl PeerPool {
         let (mut done, mut datagram, start) =
             (HashSet::new(), [0; 2100], std::time::Instant::now());
         while done.len() < self.endpoints.len() {
-            assert!(start.elapsed() < PATIENCE, "only {} are done", done.len());
+            assert!(start.elapsed() < TIMEOUT, "only {} are done", done.len());
             let Ok((len, source)) = self.socket.recv_from(&mut datagram) else { continue };
             if UdpPayload::classify(&datagram[..len]) != UdpPayload::Control {
                 continue;

@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use sha2::{Digest, Sha256};
 
-use super::{Host, PATIENCE, wait_for};
+use super::{Host, TIMEOUT, wait_for};
 
 const CHUNK_LEN: usize = 64 * 1024;
 
@@ -27,12 +27,12 @@ impl Transfer {
     pub fn between(from: &Host, to: &Host, address: IpAddr, origin: IpAddr) -> Self {
         let listener = to.enter(|| TcpListener::bind((address, 0)).unwrap());
         let mut sender = from.enter(|| {
-            TcpStream::connect_timeout(&listener.local_addr().unwrap(), PATIENCE).unwrap()
+            TcpStream::connect_timeout(&listener.local_addr().unwrap(), TIMEOUT).unwrap()
         });
         let (mut receiver, seen) = listener.accept().unwrap();
         assert_eq!(seen.ip(), origin);
-        sender.set_write_timeout(Some(PATIENCE)).unwrap();
-        receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+        sender.set_write_timeout(Some(TIMEOUT)).unwrap();
+        receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
 
         let (stopping, received) =
             (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 
-use hip_testkit::lab::{Host, PATIENCE, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{Host, TIMEOUT, two_hosts, two_peers, wait_for};
 
 const ALIASES: &str = "aliases = '198.19.0.0/24'";
 
@@ -21,12 +21,12 @@ fn payload(len: usize) -> Vec<u8> {
 fn converse(client: &Host, target: IpAddr, server: &Host, listen: &str, origin: IpAddr) {
     let listener = server.enter(|| TcpListener::bind((listen, 0)).unwrap());
     let address = (target, listener.local_addr().unwrap().port()).into();
-    let near = client.enter(|| TcpStream::connect_timeout(&address, PATIENCE).unwrap());
+    let near = client.enter(|| TcpStream::connect_timeout(&address, TIMEOUT).unwrap());
     let (far, source) = listener.accept().unwrap();
     assert_eq!(source.ip(), origin);
     for (mut sender, mut receiver) in [(&near, &far), (&far, &near)] {
         let (sent, mut received) = (payload(4 << 20), vec![0; 4 << 20]);
-        receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+        receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
         std::thread::scope(|scope| {
             scope.spawn(|| sender.write_all(&sent).unwrap());
             receiver.read_exact(&mut received).unwrap();
@@ -37,7 +37,7 @@ fn converse(client: &Host, target: IpAddr, server: &Host, listen: &str, origin: 
     let far = server.enter(|| UdpSocket::bind((listen, 0)).unwrap());
     let near = client
         .enter(|| UdpSocket::bind(if target.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).unwrap());
-    [&near, &far].into_iter().for_each(|socket| socket.set_read_timeout(Some(PATIENCE)).unwrap());
+    [&near, &far].into_iter().for_each(|socket| socket.set_read_timeout(Some(TIMEOUT)).unwrap());
     let mut buffer = vec![0; 65_536];
     for sent in [0, 1, 1398, 1399, 30_001].map(payload) {
         near.send_to(&sent, (target, far.local_addr().unwrap().port())).unwrap();
@@ -80,7 +80,7 @@ fn errors_reach_an_ipv4_program_and_the_peer_needs_no_aliases() {
     let target = alias(&a, &b);
     let knock = |address: Ipv4Addr| {
         let socket = a.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket
             .connect((address, 9))
             .and_then(|()| socket.send(b"x"))
@@ -143,7 +143,7 @@ fn a_plain_packet_cannot_pose_as_an_alias() {
         a.sysctl(&format!("ipv4/conf/{scope}/rp_filter"), "0");
     }
     let victim = a.enter(|| UdpSocket::bind("0.0.0.0:7000").unwrap());
-    victim.set_read_timeout(Some(PATIENCE)).unwrap();
+    victim.set_read_timeout(Some(TIMEOUT)).unwrap();
     let first_to_arrive = || {
         for source in [posed, [192, 0, 2, 2].into()] {
             b.enter(|| {

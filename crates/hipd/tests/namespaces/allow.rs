@@ -4,12 +4,12 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
-use hip_testkit::lab::{Host, PATIENCE, Transfer, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{Host, TIMEOUT, Transfer, two_hosts, two_peers, wait_for};
 
 /// Whether TCP gets through to a listener. A refusal must be told, so a timeout fails the test.
 fn opens(from: &Host, to: &Host, address: IpAddr, port: u16) -> bool {
     let _listener = to.enter(|| TcpListener::bind((address, port)).unwrap());
-    let outcome = from.enter(|| TcpStream::connect_timeout(&(address, port).into(), PATIENCE));
+    let outcome = from.enter(|| TcpStream::connect_timeout(&(address, port).into(), TIMEOUT));
     assert!(outcome.as_ref().err().is_none_or(|error| error.kind() != ErrorKind::TimedOut));
     outcome.is_ok()
 }
@@ -20,7 +20,7 @@ fn hit(host: &Host) -> IpAddr {
 
 fn udp(host: &Host, port: u16) -> UdpSocket {
     let socket = host.enter(|| UdpSocket::bind(("::", port)).unwrap());
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     socket
 }
 

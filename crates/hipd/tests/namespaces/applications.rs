@@ -2,7 +2,7 @@
 
 use std::net::UdpSocket;
 
-use hip_testkit::lab::{self, PATIENCE, Transfer, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{self, TIMEOUT, Transfer, two_hosts, two_peers, wait_for};
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
@@ -100,7 +100,7 @@ fn datagrams_keep_their_bounds_through_the_offloads() {
         a.enter(|| UdpSocket::bind("[::]:0").unwrap()),
         b.enter(|| UdpSocket::bind(b.at_hit(7)).unwrap()),
     );
-    receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+    receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
     hip_syscalls::set_option(&sender, libc::SOL_UDP, libc::UDP_SEGMENT, 1000).unwrap();
     let message: Vec<u8> = (0..20_500).map(|at| (at % 251) as u8).collect();
     sender.send_to(&message, b.at_hit(7)).unwrap();

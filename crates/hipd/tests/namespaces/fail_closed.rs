@@ -7,7 +7,7 @@ use hip_testkit::lab::internet::{
     CLIENT, GATEWAY, Internet, WEB, attach, connect_to, converse, seen_as, send_datagram,
     try_connect,
 };
-use hip_testkit::lab::{Host, PATIENCE, two_peers, wait_for};
+use hip_testkit::lab::{Host, TIMEOUT, two_peers, wait_for};
 use nix::sys::signal::Signal;
 
 const ALIASES: &str = "aliases = '198.19.0.0/24'";
@@ -191,7 +191,7 @@ fn a_plain_packet_cannot_pose_as_a_host_behind_a_peer() {
     let mut net = Internet::default();
     net.connect("", WEB_NETWORKS);
     let service = net.client.enter(|| UdpSocket::bind("[::]:7").unwrap());
-    service.set_read_timeout(Some(PATIENCE)).unwrap();
+    service.set_read_timeout(Some(TIMEOUT)).unwrap();
     let first_to_arrive = |version: usize| {
         send_datagram(&net.web, None, CLIENT[version]);
         wait_for("the router to have passed it on", || net.web.reaches_address(GATEWAY[version]));

@@ -3,11 +3,11 @@
 use std::io::ErrorKind;
 use std::net::TcpStream;
 
-use hip_testkit::lab::{Host, PATIENCE, Transfer, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{Host, TIMEOUT, Transfer, two_hosts, two_peers, wait_for};
 
 #[track_caller]
 fn assert_explained(a: &Host, b: &Host, explanation: &str) {
-    let refusal = a.enter(|| TcpStream::connect_timeout(&b.at_hit(22), PATIENCE).unwrap_err());
+    let refusal = a.enter(|| TcpStream::connect_timeout(&b.at_hit(22), TIMEOUT).unwrap_err());
     assert_eq!(refusal.kind(), ErrorKind::HostUnreachable);
     assert!(
         a.status_of(b)["last_error"].as_str().unwrap().contains(explanation),
@@ -67,7 +67,7 @@ fn a_hit_that_is_no_peers_is_refused_at_once() {
     let (mut a, b) = two_hosts();
     a.start("");
     assert_eq!(
-        a.enter(|| TcpStream::connect_timeout(&b.at_hit(22), PATIENCE).unwrap_err()).kind(),
+        a.enter(|| TcpStream::connect_timeout(&b.at_hit(22), TIMEOUT).unwrap_err()).kind(),
         ErrorKind::PermissionDenied
     );
 }

@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use std::thread;
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
-use hip_testkit::lab::{Capture, Host, PATIENCE, Transfer, wait_for};
+use hip_testkit::lab::{Capture, Host, TIMEOUT, Transfer, wait_for};
 
 fn lease(client: &Host, gateway: &Host) -> [String; 2] {
     wait_for("the lease", || client.status_of(gateway)["leased_from"][1].is_string());
@@ -28,7 +28,7 @@ fn exchange_data(client: &Host, web: &Host, origins: [&str; 2]) {
         let transfer = Transfer::between(client, web, ip(address), ip(origin));
         transfer.advance_by(2 << 20);
         transfer.finish();
-        // The first may bring only the news of the MTU.
+        // The first may only discover the MTU.
         wait_for("a long ping", || {
             client.try_sh(&format!("ping -n -c1 -W1 -M dont -s 3000 {address}")).code == Some(0)
         });
@@ -160,7 +160,7 @@ fn the_network_around_can_neither_draw_traffic_out_of_the_tunnel_nor_pose_as_it(
 
     client.ctl("peer set gateway --allow udp").success();
     let socket = client.enter(|| UdpSocket::bind("0.0.0.0:7").unwrap());
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     router.sh(&format!("ip route add {leased} via 192.168.1.10"));
     hotspot.web.sh(&format!("ip route add {leased} via {}; ip address add 10.139.7.7/32 dev lo; ip address add 192.168.1.99/32 dev lo", GATEWAY[0]));
     let arrivals = client.count_arrivals("udp dport 7");
@@ -185,7 +185,7 @@ fn the_network_around_can_neither_draw_traffic_out_of_the_tunnel_nor_pose_as_it(
 
     // A client cannot take the gateway's own port.
     let server = hotspot.web.enter(|| UdpSocket::bind((WEB[0], 7)).unwrap());
-    server.set_read_timeout(Some(PATIENCE)).unwrap();
+    server.set_read_timeout(Some(TIMEOUT)).unwrap();
     gateway.nft("table ip lab { chain renumber { type filter hook prerouting priority -400; udp sport 7 udp sport set 10500; }; }");
     socket.send_to(b"", (WEB[0], 7)).unwrap();
     assert!(server.recv_from(&mut []).unwrap().1.port() > 10500);

@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::net::{Ipv6Addr, TcpStream, UdpSocket};
 
-use hip_testkit::lab::{Capture, Host, PATIENCE, cable, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{Capture, Host, TIMEOUT, cable, two_hosts, two_peers, wait_for};
 use hip_testkit::pcap;
 
 /// Whether any IPv6 header on the link has a HIT in it. A last ping shows that all is captured.
@@ -27,7 +27,7 @@ fn a_plain_packet_that_claims_a_peers_hit_is_never_delivered() {
     assert_eq!(a.json("status")["guard"], true);
     b.sh(&format!("ip address add {} dev eth0; ip route add {} via 2001:db8::1", b.hit, a.hit));
     let service = a.enter(|| UdpSocket::bind("[::]:7").unwrap());
-    service.set_read_timeout(Some(PATIENCE)).unwrap();
+    service.set_read_timeout(Some(TIMEOUT)).unwrap();
     let [forger, honest] = [b.at_hit(0), "[2001:db8::2]:0".parse().unwrap()]
         .map(|own| b.enter(|| UdpSocket::bind(own).unwrap()));
     let (hit, address) = (a.at_hit(7), "[2001:db8::1]:7".parse().unwrap());
@@ -84,7 +84,7 @@ fn ordinary_ipv6_fails_at_once_on_an_uplink_with_only_a_link_local_address() {
     a.start(&b.as_peer(&["2001:db8::2"]));
     let capture = Capture::start(&b, "eth0");
     let refusal = a.enter(|| {
-        TcpStream::connect_timeout(&"[2001:db8::2]:80".parse().unwrap(), PATIENCE).unwrap_err()
+        TcpStream::connect_timeout(&"[2001:db8::2]:80".parse().unwrap(), TIMEOUT).unwrap_err()
     });
     assert_eq!(refusal.kind(), ErrorKind::NetworkUnreachable);
     assert!(!has_leaked(&capture, &a));

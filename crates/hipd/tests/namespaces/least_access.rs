@@ -6,7 +6,7 @@ use hip_testkit::lab::hotspot::{EVERYTHING, POOL};
 use hip_testkit::lab::internet::{
     GATEWAY, Internet, WEB, attach, seen_as, send_datagram, try_connect,
 };
-use hip_testkit::lab::{Host, PATIENCE, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{Host, TIMEOUT, two_hosts, two_peers, wait_for};
 use nix::sys::signal::Signal;
 
 const PRINTER: [&str; 2] = ["192.168.7.2", "2001:db8:7::2"];
@@ -151,7 +151,7 @@ fn a_udp_flow_ends_with_the_rule_that_let_it_in() {
     let (a, b) = two_peers("");
     let [caller, service] = [(&a, 0), (&b, 7000)].map(|(host, port)| {
         let socket = host.enter(|| UdpSocket::bind(("::", port)).unwrap());
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         socket
     });
     caller.send_to(b"x", b.at_hit(7000)).unwrap();

@@ -3,7 +3,7 @@
 use std::net::UdpSocket;
 
 use hip_testkit::lab::roaming::{HOME, HOME_V6, Roaming, SERVER_V4};
-use hip_testkit::lab::{Capture, PATIENCE, Transfer, two_hosts, two_peers, wait_for};
+use hip_testkit::lab::{Capture, TIMEOUT, Transfer, two_hosts, two_peers, wait_for};
 use hip_testkit::pcap;
 
 const FRAGMENTS: [&str; 2] = ["ip frag-off & 0x3fff != 0", "exthdr frag exists"];
@@ -92,7 +92,7 @@ fn dscp_and_ecn_cross_in_both_headers_and_a_congestion_mark_arrives() {
         let lab = Roaming::connected(&[attachment], "", keys);
         let sender = lab.client.enter(|| UdpSocket::bind("[::]:0").unwrap());
         let receiver = lab.server.enter(|| UdpSocket::bind(lab.server.at_hit(7)).unwrap());
-        receiver.set_read_timeout(Some(PATIENCE)).unwrap();
+        receiver.set_read_timeout(Some(TIMEOUT)).unwrap();
         hip_syscalls::set_option(&receiver, libc::IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1).unwrap();
         hip_syscalls::set_option(&sender, libc::IPPROTO_IPV6, libc::IPV6_TCLASS, 0xb8 | 2).unwrap();
         let arrives_as = || {

@@ -5,7 +5,7 @@ use std::fs;
 use std::net::UdpSocket;
 
 use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
-use hip_testkit::lab::{Host, PATIENCE, Transfer, cable};
+use hip_testkit::lab::{Host, TIMEOUT, Transfer, cable};
 
 const BURSTS: u32 = 100;
 const BURST_LEN: u32 = 20;
@@ -58,7 +58,7 @@ fn each_thread_serves_its_own_peers_and_keeps_their_flows_in_order() {
             for (from, to) in [(&near, &far), (&far, &near)] {
                 let numbers =
                     || (0..BURST_LEN).map(|number| (burst * BURST_LEN + number).to_be_bytes());
-                to.set_read_timeout(Some(PATIENCE)).unwrap();
+                to.set_read_timeout(Some(TIMEOUT)).unwrap();
                 numbers().for_each(|number| {
                     _ = from.send_to(&number, to.local_addr().unwrap()).unwrap()
                 });
