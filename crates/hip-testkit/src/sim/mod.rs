@@ -1,5 +1,6 @@
 //! Real endpoints on a virtual clock and a faulty network. A seed fixes the whole run.
 
+mod datagram;
 mod forger;
 mod hub;
 mod ideal;
@@ -7,7 +8,6 @@ mod interface;
 mod nat;
 mod network;
 mod node;
-mod trace;
 mod uplinks;
 
 use std::net::Ipv4Addr;
@@ -17,10 +17,11 @@ use std::time::Duration;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm};
 use hip_wire::{Config, Difficulty, DropReason, Endpoint, Hit, Instant, PeerConfig, Source, State};
 
+pub use self::datagram::Datagram;
 pub use self::forger::Forger;
 pub use self::hub::{HUB, Site};
 pub use self::nat::Nat;
-pub use self::network::{Datagram, Faults, Network};
+pub use self::network::{Faults, Network};
 pub use self::node::Node;
 use self::uplinks::Uplinks;
 use crate::SeededRandom;
@@ -56,7 +57,6 @@ pub struct Sim {
 
 impl Sim {
     pub fn new(seed: u64) -> Self {
-        trace::begin_run(seed);
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             now: Instant::ZERO,

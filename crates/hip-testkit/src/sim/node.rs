@@ -200,7 +200,6 @@ impl Node {
     }
 
     fn handle_event(&mut self, now: Instant, mut event: Event) {
-        super::trace::event(now, self.hit, &event);
         let mut true_mtu = None;
         match event {
             Event::InstallInbound { ref keys, .. } | Event::InstallOutbound { ref keys, .. } => {

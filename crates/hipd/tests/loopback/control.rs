@@ -185,7 +185,7 @@ fn one_client_too_many_is_told_so() {
         followers.len() >= 64 && a.ctl("status").stderr.contains("already has 64 clients")
     });
     drop(followers);
-    wait_for("a free seat", || a.ctl("status").code == Some(0));
+    wait_for("room for a client", || a.ctl("status").code == Some(0));
 }
 
 #[test]
