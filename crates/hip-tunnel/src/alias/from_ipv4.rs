@@ -3,14 +3,15 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use etherparse::Ipv4Slice;
 use etherparse::icmpv4::DestUnreachableHeader;
-use etherparse::{Ipv4HeaderSlice, Ipv4Slice};
 use hip_esp::beet::{self, HEADER_LEN};
 use hip_wire::{Hit, Instant};
 
-use super::flows::Flow;
-use super::{Aliases, ECHO_REPLY, ECHO_REQUEST, readdress, sum_icmp};
-use crate::ip::{ICMP, ICMPV6, MIN_IPV6_MTU, Sum, TCP, UDP, fragment};
+use super::common::{ECHO_REPLY, ECHO_REQUEST, readdress, sum_icmp};
+use super::flows::{Flow, Flows};
+use super::map::AliasMap;
+use crate::ip::{ICMP, ICMPV6, MIN_IPV6_MTU, Reassembly, Sum, TCP, UDP, fragment};
 use crate::offload::{self, Frame, VIRTIO_HEADER_LEN};
 use crate::rejection::ipv4_unreachable;
 
@@ -26,25 +27,35 @@ pub struct Untranslatable {
 
 const MALFORMED: Untranslatable = Untranslatable { label: "malformed", answer: None };
 
-impl Aliases {
-    /// The peer for which an IPv4 packet is.
-    pub fn destination(&self, packet: &[u8]) -> Option<Hit> {
-        let header = Ipv4HeaderSlice::from_slice(packet).ok()?;
-        self.hits.get(&header.destination_addr()).copied()
+pub(super) struct FromIpv4 {
+    /// Only a whole packet shows its flow and has a checksum to translate.
+    fragments: Reassembly<Hit>,
+    packet_id: u32,
+}
+
+impl FromIpv4 {
+    pub(super) fn new() -> Self {
+        // The ids begin far from those that the tunnel gives its own fragments.
+        Self { fragments: Reassembly::default(), packet_id: 1 << 31 }
     }
 
-    /// The IPv6 frames that stand for an IPv4 one. `None` for any other, which goes as it is.
-    pub fn translate_sent(
+    pub(super) fn without_fragments(self) -> Self {
+        Self { fragments: Reassembly::default(), ..self }
+    }
+
+    pub(super) fn translate(
         &mut self,
         now: Instant,
+        map: &AliasMap,
+        flows: &mut Flows,
         Frame { virtio, packet }: Frame<'_>,
     ) -> Option<Result<Vec<Vec<u8>>, Untranslatable>> {
         if packet.first()? >> 4 == 4 {
-            return Some(self.translate_ipv4(now, *virtio, packet));
+            return Some(self.translate_ipv4(now, map, flows, *virtio, packet));
         }
-        let sent = beet::strip(packet, self.own.source_for(packet)).ok()?;
+        let sent = beet::strip(packet, map.own_hits().source_for(packet)).ok()?;
         if sent.next_header != ICMPV6 || sent.payload.first() == Some(&ECHO_REQUEST.v6) {
-            self.flows.note(now, Flow::new(sent.peer, sent.next_header, sent.payload)?, false);
+            flows.note(now, Flow::new(sent.peer, sent.next_header, sent.payload)?, false);
         }
         None
     }
@@ -52,22 +63,24 @@ impl Aliases {
     fn translate_ipv4(
         &mut self,
         now: Instant,
+        map: &AliasMap,
+        flows: &mut Flows,
         virtio: [u8; VIRTIO_HEADER_LEN],
         packet: &[u8],
     ) -> Result<Vec<Vec<u8>>, Untranslatable> {
         let ip = Ipv4Slice::from_slice(packet).map_err(|_| MALFORMED)?;
         let (header, payload) = (ip.header(), ip.payload().payload);
         let refuse = |label, code| Untranslatable { label, answer: ipv4_unreachable(code, packet) };
-        let &peer = (self.hits.get(&header.destination_addr()))
+        let peer = map
+            .hit_of(header.destination_addr())
             .ok_or_else(|| refuse("unknown_peer", DestUnreachableHeader::Host))?;
-        if header.source_addr() != self.table.own {
+        if header.source_addr() != map.own_alias() {
             return Err(refuse("foreign_source", DestUnreachableHeader::FilterProhibited));
         }
         let whole = if header.is_fragmenting_payload() {
             let key = (peer, header.protocol(), header.identification().into());
             let (offset, has_more) = (header.fragments_offset(), header.more_fragments());
-            let Some(whole) = self.outbound_fragments.add(now, key, offset, has_more, payload)
-            else {
+            let Some(whole) = self.fragments.add(now, key, offset, has_more, payload) else {
                 return Ok(Vec::new());
             };
             Some(whole)
@@ -89,7 +102,7 @@ impl Aliases {
             offload::change_version(virtio, HEADER_LEN as i16 - header.slice().len() as i16);
         let traffic_class = header.slice()[1];
         let ipv6 = beet::header(
-            self.own.facing(peer),
+            map.own_hits().facing(peer),
             peer,
             protocol,
             payload.len() as u16,
@@ -99,15 +112,16 @@ impl Aliases {
         let payload = &mut frame[VIRTIO_HEADER_LEN + HEADER_LEN..];
         fix_checksum(protocol, payload, is_partial, &header.slice()[12..20], &ipv6[8..])
             .ok_or(MALFORMED)?;
-        self.flows.note(now, Flow::new(peer, protocol, payload).ok_or(MALFORMED)?, true);
+        flows.note(now, Flow::new(peer, protocol, payload).ok_or(MALFORMED)?, true);
         if whole.is_some() {
-            return Ok(self.fragments(peer, protocol, traffic_class, payload));
+            return Ok(self.fragment(map, peer, protocol, traffic_class, payload));
         }
         Ok(vec![frame])
     }
 
-    fn fragments(
+    fn fragment(
         &mut self,
+        map: &AliasMap,
         peer: Hit,
         protocol: u8,
         traffic_class: u8,
@@ -118,7 +132,7 @@ impl Aliases {
         fragment::split(protocol, payload, FRAGMENT_LEN, self.packet_id, |next_header, parts| {
             let piece = parts.concat();
             let ipv6 = beet::header(
-                self.own.facing(peer),
+                map.own_hits().facing(peer),
                 peer,
                 next_header,
                 piece.len() as u16,

@@ -3,80 +3,65 @@
 //! On the wire all is HITs. So the peer needs no aliases, and a packet does not say which IP version
 //! its application speaks: `flows` decides that.
 
+mod common;
 mod flows;
 mod from_ipv4;
+mod map;
 #[cfg(test)]
 mod tests;
 mod to_ipv4;
 
-use alloc::collections::BTreeMap;
-use core::net::Ipv4Addr;
+use alloc::vec::Vec;
 
-use hip_wire::Hit;
+use etherparse::Ipv4HeaderSlice;
+use hip_wire::{Hit, Instant};
 
 use self::flows::Flows;
+use self::from_ipv4::FromIpv4;
 pub use self::from_ipv4::Untranslatable;
-use crate::ip::{Reassembly, Sum};
-use crate::{OwnHits, Table};
-
-const ECHO_REQUEST: Versions = Versions { v4: 8, v6: 128 };
-const ECHO_REPLY: Versions = Versions { v4: 0, v6: 129 };
-
-struct Versions {
-    v4: u8,
-    v6: u8,
-}
-
-/// The IPv4 addresses that stand for HITs on this host.
-#[derive(Clone, Debug, PartialEq)]
-pub struct AliasTable {
-    /// This host's alias.
-    pub own: Ipv4Addr,
-    /// The peers' aliases.
-    pub peers: BTreeMap<Hit, Ipv4Addr>,
-}
+use self::map::AliasMap;
+pub use self::map::AliasTable;
+use self::to_ipv4::ToIpv4;
+use crate::offload::Frame;
+use crate::{Output, OwnHits};
 
 pub struct Aliases {
-    own: OwnHits,
-    table: AliasTable,
-    hits: Table<Ipv4Addr, Hit>,
+    map: AliasMap,
     flows: Flows,
-    /// Only a whole packet shows its flow and has a checksum to translate.
-    outbound_fragments: Reassembly<Hit>,
-    inbound_fragments: Reassembly<Hit>,
-    packet_id: u32,
+    outbound: FromIpv4,
+    inbound: ToIpv4,
 }
 
 impl Aliases {
     pub fn new(own: OwnHits, table: AliasTable) -> Self {
         Self {
-            own,
-            hits: table.peers.iter().map(|(&hit, &alias)| (alias, hit)).collect(),
-            table,
+            map: AliasMap::new(own, table),
             flows: Flows::new(),
-            outbound_fragments: Reassembly::default(),
-            inbound_fragments: Reassembly::default(),
-            // Clear of the ids that the tunnel gives its own fragments.
-            packet_id: 1 << 31,
+            outbound: FromIpv4::new(),
+            inbound: ToIpv4::default(),
         }
     }
 
     pub(crate) fn keep_flows_of(self, old: Self) -> Self {
-        Self { flows: old.flows, packet_id: old.packet_id, ..self }
+        Self { flows: old.flows, outbound: old.outbound.without_fragments(), ..self }
     }
-}
 
-/// Updates a TCP or UDP checksum for new addresses in its pseudo-header (RFC 1624).
-fn readdress(field: &mut [u8; 2], is_partial: bool, old: &[u8], new: &[u8]) {
-    let negate = |[a, b]: [u8; 2]| [!a, !b];
-    let without_old = Sum::default().add(&negate(Sum::default().add(old).partial()));
-    let sum = without_old.add(new).add(&if is_partial { *field } else { negate(*field) });
-    *field = if is_partial { sum.partial() } else { sum.finish() };
-}
+    /// The peer for which an IPv4 packet is.
+    pub fn destination(&self, packet: &[u8]) -> Option<Hit> {
+        self.map.hit_of(Ipv4HeaderSlice::from_slice(packet).ok()?.destination_addr())
+    }
 
-/// Fills in the checksum of an ICMP message of either version.
-fn sum_icmp(message: &mut [u8], pseudo_header: Sum) {
-    message[2..4].fill(0);
-    let checksum = pseudo_header.add(message).finish();
-    message[2..4].copy_from_slice(&checksum);
+    /// The IPv6 frames that stand for an IPv4 one. `None` for any other, which goes as it is.
+    pub fn translate_sent(
+        &mut self,
+        now: Instant,
+        frame: Frame<'_>,
+    ) -> Option<Result<Vec<Vec<u8>>, Untranslatable>> {
+        self.outbound.translate(now, &self.map, &mut self.flows, frame)
+    }
+
+    /// `parts` are a virtio header, an IP header, and the payload with its own header in one piece.
+    pub fn deliver(&mut self, now: Instant, parts: &[&[u8]], out: &mut impl Output) -> bool {
+        self.inbound.deliver(now, &self.map, &mut self.flows, parts, out)
+    }
 }

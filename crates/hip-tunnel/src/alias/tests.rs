@@ -2,7 +2,6 @@
 
 use etherparse::{IpHeaders, PacketBuilder, PacketBuilderStep};
 use hip_testkit::for_all;
-use hip_wire::Instant;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
