@@ -13,8 +13,6 @@ use self::portable::key;
 use crate::aws_lc::dh_key as key;
 use crate::random::Rng;
 
-use crate::UNCOMPRESSED;
-
 pub(crate) static P256: Curve<p256::NistP256> = Curve(PhantomData);
 #[cfg(feature = "p384")]
 pub(crate) static P384: Curve<p384::NistP384> = Curve(PhantomData);
@@ -69,7 +67,7 @@ mod portable {
 
         fn agree(&self, peer_value: &[u8]) -> Result<Secret, CryptoError> {
             // Decoding checks that the point is on the curve, whose order is prime.
-            let point = [&[UNCOMPRESSED], peer_value].concat();
+            let point = [&[crate::UNCOMPRESSED], peer_value].concat();
             let peer =
                 PublicKey::<C>::from_sec1_bytes(&point).map_err(|_| CryptoError::InvalidKey)?;
             Ok(Secret::new(self.secret.diffie_hellman(&peer).raw_secret_bytes()))
