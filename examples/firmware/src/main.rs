@@ -91,6 +91,8 @@ impl Host {
     }
 
     /// Acts on the events, and returns whether the association has closed.
+    // This and `open` are not inlined, so that their frames do not lie under those of a handshake.
+    #[inline(never)]
     fn drain(&mut self) -> bool {
         let mut has_closed = false;
         while let Some(event) =
@@ -116,8 +118,13 @@ impl Host {
         let path = Path::udp(self.link.remote);
         if UdpPayload::classify(datagram) == UdpPayload::Control {
             self.endpoint.handle_datagram(now(), path, datagram).ok();
-            return;
+        } else {
+            self.open(path, datagram);
         }
+    }
+
+    #[inline(never)]
+    fn open(&mut self, path: Path, datagram: &mut [u8]) {
         self.tunnel.receive(now(), path, datagram, &mut self.queues).ok();
 
         // A real board gives the IPv6 packet to its IP stack.

@@ -28,11 +28,13 @@ impl PermissionGate {
         awaits_permission: bool,
     ) -> Option<Instant> {
         self.opens_at = awaits_permission.then(|| self.opens_at.unwrap_or(now + MAX_WAIT));
-        let is_open = !awaits_permission && self.held.is_empty();
-        for event in events.end_batch() {
+        if !awaits_permission && self.held.is_empty() {
+            events.commit_batch();
+            return None;
+        }
+        for event in events.take_batch() {
             match event {
                 Event::InstallInbound { .. } | Event::RemoveInbound { .. } => events.push(event),
-                _ if is_open => events.push(event),
                 _ => self.held.push(event),
             }
         }

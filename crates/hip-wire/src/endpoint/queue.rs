@@ -2,7 +2,6 @@
 
 use alloc::collections::VecDeque;
 use alloc::vec;
-use alloc::vec::Vec;
 use core::net::IpAddr;
 
 use super::event::Event;
@@ -14,18 +13,15 @@ const MAX_EVENTS: usize = 1024;
 #[derive(Default)]
 pub(crate) struct EventQueue {
     ready: VecDeque<Event>,
-    /// Collects new events while a batch is open.
-    batch: Option<Vec<Event>>,
+    /// Where the open batch begins. It has no buffer of its own, which a microcontroller would feel.
+    batch_start: Option<usize>,
     /// The origin of the packet being handled, and the rendezvous server that forwarded it.
     via_rvs: Option<(Path, IpAddr)>,
 }
 
 impl EventQueue {
     pub(super) fn push(&mut self, event: Event) {
-        match &mut self.batch {
-            Some(batch) => batch.push(event),
-            None => self.ready.push_back(event),
-        }
+        self.ready.push_back(event);
     }
 
     pub(super) fn pop(&mut self) -> Option<Event> {
@@ -34,7 +30,7 @@ impl EventQueue {
 
     /// While this holds, datagrams are refused and timers wait.
     pub(super) fn is_full(&self) -> bool {
-        self.ready.len() >= MAX_EVENTS
+        self.batch_start.unwrap_or(self.ready.len()) >= MAX_EVENTS
     }
 
     pub(super) fn send(&mut self, peer: Hit, path: Path, packet: &[u8]) {
@@ -53,12 +49,18 @@ impl EventQueue {
         self.via_rvs = origin_and_server;
     }
 
-    /// Keeps new events out of the queue until [`Self::end_batch`] returns them.
+    /// The events from here on form a batch, which must end before the caller sees any of them.
     pub(super) fn begin_batch(&mut self) {
-        self.batch = Some(Vec::new());
+        self.batch_start = Some(self.ready.len());
     }
 
-    pub(super) fn end_batch(&mut self) -> Vec<Event> {
-        self.batch.take().unwrap_or_default()
+    /// Leaves the batch in the queue.
+    pub(super) fn commit_batch(&mut self) {
+        self.batch_start = None;
+    }
+
+    /// Takes the batch out of the queue.
+    pub(super) fn take_batch(&mut self) -> VecDeque<Event> {
+        self.ready.split_off(self.batch_start.take().unwrap_or(self.ready.len()))
     }
 }
