@@ -336,3 +336,13 @@ fn servers_exits_and_peers_known_only_by_dns_may_open_nothing_by_default() {
         assert_eq!(allow(&format!("hit = '2001:22::1'\n{keys}")).as_deref(), expected, "{keys}");
     }
 }
+
+#[test]
+fn an_error_names_the_characters_that_only_look_right() {
+    for (text, hint) in
+        [("accept =\u{a0}'any'", "special space"), ("accept = “any”", "use straight quotes")]
+    {
+        let error = Config::parse(text, Path::new("hipd.toml")).unwrap_err().to_string();
+        assert!(error.ends_with(hint), "{error}");
+    }
+}

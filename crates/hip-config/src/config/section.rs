@@ -37,7 +37,16 @@ impl<'a> Source<'a> {
             };
             let key =
                 line.split_once('=').map(|(key, _)| key.trim()).filter(is_key).map(str::to_owned);
-            self.error(error.span(), key, format!("not valid TOML: {}", error.message().trim_end()))
+            // These come with text that is pasted from a web page, and look like the plain ones.
+            let hint = line.chars().find_map(|letter| match letter {
+                '“' | '”' | '‘' | '’' => Some("; use straight quotes"),
+                _ if letter.is_whitespace() && !letter.is_ascii() => {
+                    Some("; the line has a no-break or other special space")
+                }
+                _ => None,
+            });
+            let (cause, hint) = (error.message().trim_end(), hint.unwrap_or_default());
+            self.error(error.span(), key, format!("not valid TOML: {cause}{hint}"))
         })
     }
 
