@@ -35,7 +35,7 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         )
     };
     let targets = [
-        ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.0)),
+        ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.6)),
         ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
         ("the same over raw IP", to_wireguard("tcp", HIPD_RAW), AtLeast(0.75)),
         ("CPU time per GB, to wireguard-go", to_wireguard("cpu", HIPD), AtMost(0.45)),
