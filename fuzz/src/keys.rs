@@ -64,7 +64,7 @@ fn list(input: &mut Input<'_>) {
     List::verify(input.0, OPERATOR.hit()).ok();
 }
 
-/// The entries are read only under a right signature, so one is made as docs/reference/subscriber-list.md has it.
+/// The entries are read only under a right signature, so one is made as `hip_config::policy` describes.
 fn signed_entries(input: &mut Input<'_>) {
     static START: LazyLock<Vec<u8>> = LazyLock::new(|| {
         let empty = policy::sign(&OPERATOR, 1, 1000..u64::MAX, Vec::new()).unwrap();

@@ -1,4 +1,4 @@
-//! The fuzz targets. Each takes any bytes, and panics if a property fails. See docs/internals/fuzzing.md.
+//! The fuzz targets. Each takes any bytes, and panics if a property fails. See fuzz/README.md.
 
 mod capture;
 mod config;

@@ -1,4 +1,22 @@
-//! The signed list of subscribers. docs/reference/subscriber-list.md has the format.
+//! The signed list of subscribers.
+//!
+//! # Format, version 2
+//!
+//! Numbers are big-endian, and times are seconds since 1970. A list has at most 16 MiB.
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 8 | `HIP-LIST` |
+//! | 2 | Version |
+//! | 8 | Serial number, not zero |
+//! | 8 | Time of signing |
+//! | 8 | Time at which the list expires. Version 1 lacks this field. |
+//! | 2, 2, n | The operator's algorithm, the key's length and the key, as in HOST_ID |
+//! | 4, n | The entries' length, and the entries in the order of their HITs |
+//! | 2, n | The signature's length, and the signature as in HIP_SIGNATURE |
+//!
+//! An entry is a HIT (16 bytes), its expiry or zero (8), the number of destinations (1) and their HITs. The
+//! signature covers the text `HIP subscriber list`, a zero byte, and everything before the signature's length.
 
 use std::collections::HashMap;
 use std::fs::File;

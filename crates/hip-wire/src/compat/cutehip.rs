@@ -1,4 +1,8 @@
-//! cutehip. Its two departures in ESP are in hip-esp.
+//! cutehip, which departs from RFC 7401 in these ways. Its two departures in ESP are in hip-esp.
+//!
+//! - The puzzle hashes the Responder's HIT first, and Kij loses its leading zeros.
+//! - The MACs of I2 and R2 use the receiver's key.
+//! - R2's signature has the type of HIP_SIGNATURE_2, with the coverage of HIP_SIGNATURE.
 
 use alloc::vec;
 use alloc::vec::Vec;

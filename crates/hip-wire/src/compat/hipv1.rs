@@ -1,4 +1,9 @@
 //! Version 1 (RFC 5201, 5202, 5206), in a way that suits the RFCs, OpenHIP 0.9 and HIPL.
+//!
+//! - We avoid a Kij with leading zeros as Initiator, and try both of its forms as Responder.
+//! - A move has one locator, with a lifetime of 2^31 - 1 s. We answer a move without ESP_INFO in kind,
+//!   and refuse further SAs.
+//! - OpenHIP echoes at most 255 bytes, so it cannot answer a probe of the path MTU.
 
 use alloc::vec::Vec;
 

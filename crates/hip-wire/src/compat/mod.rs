@@ -1,4 +1,7 @@
 //! How the other implementations differ from RFC 7401. docs/internals/interoperability.md has the evidence.
+//!
+//! A packet of version 1 is translated for reading, while its MAC and signature are checked on the bytes
+//! that came. Each parameter is translated back as it is pushed.
 
 mod cutehip;
 mod hipv1;
