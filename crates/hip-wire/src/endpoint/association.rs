@@ -158,7 +158,10 @@ impl Association {
         if self.dial.is_backing_off() && !despite_backoff {
             return Err(Error::BackingOff);
         }
-        let is_waiting = self.dial.awaits_r1() || self.dial.postponed_until().is_some();
+        // The cause of a refusal may have been removed since, so an attempt that met one begins anew.
+        let is_waiting = self.dial.awaits_r1()
+            || self.dial.postponed_until().is_some()
+            || self.dial.has_likely_failure();
         if self.dial.is_idle() || self.dial.is_backing_off() || (despite_backoff && is_waiting) {
             self.start_dial(host);
         }
@@ -174,7 +177,7 @@ impl Association {
                 .as_ref()
                 .is_some_and(|session| session.verified_path().transport != config.transport)
             {
-                self.close(host, CloseReason::Requested);
+                self.close(host, CloseReason::Reconfigured);
             }
             self.last_path = None;
         }
@@ -184,7 +187,7 @@ impl Association {
             .zip(config.register)
             .is_some_and(|(session, service)| !session.can_register(service));
         if cannot_register || self.config.compat != config.compat {
-            self.close(host, CloseReason::Requested);
+            self.close(host, CloseReason::Reconfigured);
         }
         self.config = config;
         self.session.iter_mut().for_each(|session| session.reconfigured());

@@ -120,7 +120,7 @@ pub enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MoveCause {
-    /// Our address or route went away.
+    /// Our addresses or routes changed.
     Network,
     /// The path stopped answering.
     Silence,
@@ -130,6 +130,8 @@ pub enum MoveCause {
     Peer,
     /// The peer's packets came from a new address, as when a NAT changes its mapping.
     Rebinding,
+    /// A relay of either host has registered it anew, or relays from another port.
+    Relay,
 }
 
 /// The states of an address of the peer (RFC 8046 §5.1). `Display` gives them in lower case.
@@ -184,6 +186,8 @@ pub enum CloseReason {
     Renewed,
     /// Its ESP keys reached their limit and could not be replaced. A new exchange begins.
     KeysExpired,
+    /// The peer's new settings need a new association.
+    Reconfigured,
 }
 
 impl fmt::Display for CloseReason {
@@ -197,6 +201,7 @@ impl fmt::Display for CloseReason {
             Self::NoPath => "no path for data",
             Self::Renewed => "a new exchange takes its place",
             Self::KeysExpired => "its keys reached their limit before they could be replaced",
+            Self::Reconfigured => "its new settings need a new exchange",
         })
     }
 }

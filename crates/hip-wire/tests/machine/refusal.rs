@@ -161,3 +161,18 @@ fn bad_settings_and_commands_are_errors() {
         Err(Error::NotConnected)
     );
 }
+
+#[test]
+fn connect_never_reports_a_refusal_from_before_it() {
+    for elapsed in (50..5000).step_by(150) {
+        let mut sim = Sim::pair(1);
+        sim.command(B, A, Endpoint::remove_peer);
+        sim.introduce(A, B, |peer| peer.persistent = true);
+        sim.run_for(millis(elapsed));
+        sim.introduce(B, A, |_| {});
+        sim[A].events.clear();
+        sim.connect(A, B);
+        assert!(sim.run_until(secs(7), |sim| sim.state(A, B) == State::Established));
+        assert_eq!(sim[A].count(|event| matches!(event, Event::Failed { .. })), 0, "{elapsed}");
+    }
+}

@@ -6,7 +6,9 @@ use hip_testkit::sim::Site::{Firewall, Open, PreservingNat, RandomisingNat};
 use hip_testkit::sim::{A, B, Datagram, Faults, HUB, Sim, Site, millis, secs};
 use hip_wire::codec::packet::PacketType;
 use hip_wire::codec::param::{CandidatePriority, LocatorSet};
-use hip_wire::{Endpoint, Event, Failure, PathReason, Service, State};
+use hip_wire::{Endpoint, Event, Failure, MoveCause, PathReason, Service, State};
+
+use crate::mobility::moves;
 
 fn pairs() -> impl Iterator<Item = [Site; 2]> {
     Site::ALL.into_iter().flat_map(|a| Site::ALL.map(|b| [a, b]))
@@ -396,4 +398,27 @@ fn a_keepalive_through_a_new_mapping_is_checked_once_and_then_leads_the_signalli
     sim.move_to_site(B, RandomisingNat);
     sim.run_for(secs(1));
     assert!(sim.traffic_flows(A, B, millis(30)) && exchanges(&sim) == 1);
+}
+
+#[test]
+fn each_host_gives_the_true_cause_of_a_move() {
+    use MoveCause::{Network, Peer, Preference, Relay};
+    let causes = |sim: &Sim| [A, B].map(|host| moves(sim, host));
+
+    let mut sim = connected([RandomisingNat; 2]);
+    sim.reconfigure(HUB, |config| config.relay_ports = (10601..10610).collect());
+    sim.reboot(HUB);
+    chat(&mut sim, 60);
+    assert_eq!(causes(&sim), [[Relay], [Relay]]);
+
+    let mut sim = connected([PreservingNat; 2]);
+    sim.move_to_site(A, PreservingNat);
+    chat(&mut sim, 10);
+    assert_eq!(moves(&sim, B), [Peer]);
+    assert_eq!(moves(&sim, A), [Network; 2], "one move each with the hub and with the peer");
+
+    let mut sim = connected([RandomisingNat; 2]);
+    sim.move_to_site(A, Open);
+    chat(&mut sim, 10);
+    assert_eq!(causes(&sim), [vec![Network; 2], vec![Preference]]);
 }

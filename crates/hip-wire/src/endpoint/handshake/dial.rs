@@ -224,6 +224,10 @@ impl Dial {
         self.phase = Phase::BackingOff(host.now + host.crypto.jitter(wait));
     }
 
+    pub(crate) fn has_likely_failure(&self) -> bool {
+        self.likely_failure.is_some()
+    }
+
     pub(crate) fn set_likely_failure(&mut self, failure: Failure) {
         // What the peer signed says more than any ICMP error.
         let outranked = matches!(failure, Failure::Unreachable(_))

@@ -136,9 +136,14 @@ impl CandidateExchange {
         (self.network_epoch, self.servers_epoch) = (host.network.epoch(), host.servers.epoch());
         self.outbound_spi = outbound_spi;
         let is_stale = has_changed
-            && (self.offered_generation != host.servers.generation()
+            && (self.has_new_registration(host)
                 || self.gather(host).for_data().iter().any(|new| !self.local.has(new.address)));
         (network_changed, is_stale)
+    }
+
+    /// Whether a relay has registered us anew since our last offer.
+    pub(super) fn has_new_registration(&self, host: &Host) -> bool {
+        self.offered_generation != host.servers.generation()
     }
 
     pub(crate) fn has_peer_relay(&self) -> bool {

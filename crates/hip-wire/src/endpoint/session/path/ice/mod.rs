@@ -189,7 +189,9 @@ impl Ice {
             }
         }
         if needs_handover {
-            self.handover.schedule(now + RELAY_TIMEOUT, MoveCause::Network);
+            let is_for_relay = !network_changed && self.exchange.has_new_registration(cx.host);
+            let cause = if is_for_relay { MoveCause::Relay } else { MoveCause::Network };
+            self.handover.schedule(now + RELAY_TIMEOUT, cause);
         }
         needs_handover
     }
@@ -339,7 +341,8 @@ impl Ice {
 
     fn select(&mut self, cx: &mut Context<'_>, path: Path) {
         self.end_round(cx.outbox);
-        let cause = self.handover.finish(cx.host.now);
+        let trigger = self.handover.finish(cx.host.now);
+        let cause = self.cause_of_move(trigger, path);
         if self.reason.replace(self.checks.reason_for(path)).is_none() {
             self.route.set(cx.host, path);
         } else if path != self.route.current() {
@@ -350,6 +353,21 @@ impl Ice {
         cx.outbox.cancel(Purpose::Probe);
         self.route.confirm(cx);
         self.route.finish_move(cx);
+    }
+
+    /// `trigger` began the last round. The peer's candidates do not say why it has sent them.
+    fn cause_of_move(&self, trigger: MoveCause, to: Path) -> MoveCause {
+        let from = self.route.current();
+        let [was_relayed, is_relayed] = [self.reason, Some(self.checks.reason_for(to))]
+            .map(|reason| matches!(reason, Some(PathReason::Relayed { .. })));
+        let is_same_relay =
+            from.remote.ip() == to.remote.ip() && from.beyond.or(to.beyond).is_none();
+        match (was_relayed, is_relayed) {
+            _ if !self.route.has_route() => MoveCause::Network,
+            (true, true) if is_same_relay && from.remote != to.remote => MoveCause::Relay,
+            (true, false) if trigger == MoveCause::Peer => MoveCause::Preference,
+            _ => trigger,
+        }
     }
 
     fn selected(&self) -> Option<Path> {
