@@ -5,11 +5,15 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
+use anyhow::anyhow;
+use rustix::fs::{Mode, OFlags};
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
 
 /// A pipe has no known length. No file with a key is longer than this.
 const PIPE_BUFFER_LEN: u64 = 1 << 20;
+/// Begins the name of each file that is being written.
+const STAGED_PREFIX: &str = ".hipd-staged-";
 
 /// Reads UTF-8, or UTF-16 that has a byte-order mark, and leaves no copy of it in memory.
 pub(crate) fn read_text(file: File, limit: u64) -> io::Result<Zeroizing<String>> {
@@ -72,11 +76,46 @@ pub fn create_parent(path: &Path) -> io::Result<()> {
 
 /// A file beside `path` that already holds `contents` on disk. It is private until `mode` is set.
 pub(crate) fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(parent(path))?;
+    remove_abandoned(parent(path));
+    let mut file = create_locked(parent(path))?;
     file.write_all(contents)?;
     file.as_file().set_permissions(Permissions::from_mode(mode))?;
     file.as_file().sync_all()?;
     Ok(file)
+}
+
+/// The lock tells other writers that the file is in use, and ends with our process.
+fn create_locked(folder: &Path) -> io::Result<NamedTempFile> {
+    loop {
+        let file = NamedTempFile::with_prefix_in(STAGED_PREFIX, folder)?;
+        // Where nothing can be locked, nothing is taken for abandoned either.
+        file.as_file().lock().ok();
+        // Another writer may have removed it before we had the lock.
+        if file.path().try_exists()? {
+            return Ok(file);
+        }
+    }
+}
+
+/// Removes the staged files of writers that were killed. One of them may hold a private key.
+fn remove_abandoned(folder: &Path) {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let staged = entries.filter(|it| it.file_name().to_string_lossy().starts_with(STAGED_PREFIX));
+    for path in staged.map(|entry| entry.path()) {
+        // In a shared folder, the name may be that of someone's link or pipe.
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        if let Ok(file) = rustix::fs::open(&path, flags, Mode::empty()).map(File::from)
+            && file.try_lock().is_ok()
+        {
+            fs::remove_file(path).ok();
+        }
+    }
+}
+
+/// Fails if [`replace`] would, and changes nothing.
+pub(crate) fn check_replaceable(path: &Path) -> io::Result<()> {
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    stage(&target, b"\n", 0o600).map(drop).or_else(|error| open_in_place(&target, error).map(drop))
 }
 
 /// Replaces a file that holds no secret, in one step. A link to it stays a link.
@@ -96,15 +135,19 @@ pub(crate) fn update(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> 
     install(path, contents, staged)
 }
 
-/// A bind mount cannot be renamed over, and its folder may take no new file. It is written in place.
 fn install(path: &Path, contents: &[u8], staged: io::Result<NamedTempFile>) -> io::Result<()> {
+    match staged.and_then(|staged| Ok(staged.persist(path)?)) {
+        Ok(_) => sync_parent(path),
+        Err(error) => overwrite(&open_in_place(path, error)?, contents),
+    }
+}
+
+/// A bind mount cannot be renamed over, and its folder may take no new file. It is written in place.
+fn open_in_place(path: &Path, error: io::Error) -> io::Result<File> {
     use ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
-    let Err(error) = staged.and_then(|staged| Ok(staged.persist(path)?)) else {
-        return sync_parent(path);
-    };
     match error.kind() {
         ResourceBusy | ReadOnlyFilesystem | PermissionDenied if path.is_file() => {
-            overwrite(&File::options().write(true).open(path)?, contents)
+            File::options().write(true).open(path)
         }
         _ => Err(error),
     }
@@ -123,4 +166,40 @@ fn overwrite(file: &File, contents: &[u8]) -> io::Result<()> {
 /// Makes a rename in the folder of `path` durable.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
+}
+
+pub(crate) fn cannot_write(kind: &str, path: &Path, error: io::Error) -> anyhow::Error {
+    let remedy =
+        if error.kind() == ErrorKind::PermissionDenied { "; run this with sudo" } else { "" };
+    anyhow!("cannot write the {kind} {}: {error}{remedy}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_removes_what_a_killed_writer_left_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, foreign] = ["file", ".tmp123456"].map(|name| folder.path().join(name));
+        fs::write(&foreign, "").unwrap();
+        let in_use = stage(&path, b"under way", 0o600).unwrap();
+        let (file, abandoned) = stage(&path, b"a private key", 0o600).unwrap().keep().unwrap();
+        drop(file);
+
+        replace(&path, b"new").unwrap();
+        assert_eq!([&abandoned, in_use.path(), &foreign].map(Path::exists), [false, true, true]);
+    }
+
+    #[test]
+    fn writers_in_one_folder_leave_each_other_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        std::thread::scope(|scope| {
+            for writer in 0..4 {
+                let path = folder.path().join(writer.to_string());
+                scope.spawn(move || (0..50).for_each(|_| replace(&path, b"new").unwrap()));
+            }
+        });
+        assert_eq!(folder.path().read_dir().unwrap().count(), 4);
+    }
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "docs/ describes the keys")]
 
+pub mod hosts_file;
 pub mod identity;
 pub mod leases;
 pub mod policy;

@@ -1,22 +1,24 @@
-//! What hipd has learned or chosen and must not forget: pinned HITs and IPv4 aliases.
+//! What hipd has learned or chosen and must not forget: pinned HITs, IPv4 aliases, and the
+//! addresses to which peers have moved.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 
-use crate::config::{AliasRange, Config, Peer};
+use crate::config::{AliasRange, Config, Peer, transport_name};
 use crate::files;
 
 const VERSION: u32 = 1;
 const MAX_FILE_LEN: u64 = 64 << 20;
 /// Pins outlive their peers, so that commenting a peer out does not let its name take another key.
 const MAX_UNUSED_PINS: usize = 4096;
+const MAX_ADDRESSES: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +27,16 @@ pub struct State {
     /// By DNS name.
     pins: BTreeMap<String, Ipv6Addr>,
     aliases: BTreeMap<Ipv4Addr, Ipv6Addr>,
+    /// By HIT.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    addresses: BTreeMap<Ipv6Addr, LastAddress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct LastAddress {
+    address: SocketAddr,
+    /// The peer's [`configured_place`] at the time.
+    configured: String,
 }
 
 impl State {
@@ -34,11 +46,17 @@ impl State {
         path.into()
     }
 
-    /// Empty if there is no file, or if the config has no use for one.
+    /// Empty if there is no file. Only a config with pins or aliases cannot do without a damaged one.
     pub fn load(config: &Config) -> Result<Self> {
         let is_needed =
             config.aliases.is_some() || config.peers.iter().any(|peer| peer.dns.is_some());
-        if is_needed { Self::read(&Self::path(config)) } else { Ok(Self::default()) }
+        let state = Self::read(&Self::path(config));
+        if is_needed { state } else { Ok(state.unwrap_or_default()) }
+    }
+
+    /// Fails if a change could not be written.
+    pub fn check_writable(path: &Path) -> Result<()> {
+        files::check_replaceable(path).with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -77,7 +95,8 @@ impl State {
             self.aliases = merge(&stored.aliases, &self.aliases, &file.aliases);
             *stored = file;
         }
-        if (&self.pins, &self.aliases) != (&stored.pins, &stored.aliases) {
+        self.version = stored.version;
+        if self != stored {
             self.version = VERSION;
             let write = || -> io::Result<()> {
                 let text = serde_json::to_string_pretty(self)? + "\n";
@@ -90,6 +109,7 @@ impl State {
     }
 
     /// A HIT that the config gives for a pinned name replaces the pin, so that the old key stays out.
+    /// A last address goes with its peer, and when the user gives that peer other addresses.
     pub fn follow_config(&mut self, peers: &[Peer]) {
         let relied_on: BTreeSet<_> =
             peers.iter().filter(|peer| peer.hit.is_none()).map(|peer| &peer.dns).collect();
@@ -99,6 +119,25 @@ impl State {
             {
                 *pin = hit.into();
             }
+        }
+        let mut old = std::mem::take(&mut self.addresses);
+        let current = peers.iter().filter_map(|peer| {
+            let (hit, last) = old.remove_entry(&self.hit_of(peer)?.into())?;
+            (Some(&last.configured) == configured_place(peer).as_ref()).then_some((hit, last))
+        });
+        self.addresses = current.collect();
+    }
+
+    pub fn last_address(&self, hit: Hit) -> Option<SocketAddr> {
+        self.addresses.get(&hit.into()).map(|last| last.address)
+    }
+
+    pub fn set_last_address(&mut self, hit: Hit, peer: &Peer, address: Option<SocketAddr>) {
+        self.addresses.remove(&hit.into());
+        if let Some((address, configured)) = address.zip(configured_place(peer))
+            && self.addresses.len() < MAX_ADDRESSES
+        {
+            self.addresses.insert(hit.into(), LastAddress { address, configured });
         }
     }
 
@@ -148,6 +187,17 @@ impl State {
             self.aliases.insert(alias, hit.into());
         }
     }
+}
+
+/// Where the config has us dial a peer, as text.
+///
+/// `None` for a peer that comes to us or is found through a server. Such hosts roam, and their
+/// addresses are not worth a write.
+pub fn configured_place(peer: &Peer) -> Option<String> {
+    let places = peer.addresses.iter().map(ToString::to_string).chain(peer.dns.clone());
+    let places: String = places.map(|place| format!(" {place}")).collect();
+    let is_dialled = !places.is_empty() || (peer.persistent && peer.via.is_empty());
+    is_dialled.then(|| format!("{}{places}", transport_name(peer.transport)))
 }
 
 /// `theirs`, with our changes to `base` wherever they have made none.

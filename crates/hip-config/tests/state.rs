@@ -78,3 +78,45 @@ fn an_edit_of_the_file_and_a_new_pin_both_last_and_so_do_the_aliases_of_another_
     assert!(std::fs::read_to_string(&file).unwrap().contains("\"c.example.org\": \"2001:22::c\""));
     assert_eq!(read.aliases(config.aliases.unwrap())[&hit(0xb)].octets(), [198, 19, 0, 6]);
 }
+
+#[test]
+fn a_last_address_is_stored_beside_the_rest_until_the_peer_gets_another_place() {
+    let folder = tempfile::tempdir().unwrap();
+    let (config, file) = (config(folder.path()), folder.path().join("key.pem.state"));
+    std::fs::write(&file, VERSION_1).unwrap();
+    let [mut state, mut stored] = [(); 2].map(|()| State::load(&config).unwrap());
+    let moved_to = "192.0.2.7:10500".parse().ok();
+    state.set_last_address(hit(0xb), &config.peers[0], moved_to);
+    state.sync(&mut stored, &file).unwrap();
+    assert!(std::fs::read_to_string(&file).unwrap().starts_with(&VERSION_1[..VERSION_1.len() - 3]));
+
+    for (keys, expected) in [
+        ("name = 'renamed'\ndns = 'b.example.org'\npersistent = true", moved_to),
+        ("name = 'b'\ndns = 'b.example.org'\naddresses = '192.0.2.9'", None),
+        ("name = 'b'\ndns = 'b.example.org'\ntransport = 'raw'", None),
+        ("name = 'b'\nhit = '2001:22::b'", None),
+        ("name = 'c'\nhit = '2001:22::c'", None),
+    ] {
+        let mut state = State::load(&config).unwrap();
+        state.follow_config(&Config::parse(&format!("[[peer]]\n{keys}"), &file).unwrap().peers);
+        assert_eq!(state.last_address(hit(0xb)), expected, "{keys}");
+    }
+}
+
+#[test]
+fn the_last_addresses_are_bounded_and_a_known_one_can_still_change() {
+    let (mut state, peer) = (State::default(), &config(Path::new("")).peers[0]);
+    let hits: Vec<Hit> = (1..5000).map(|n| format!("2001:22::{n:x}").parse().unwrap()).collect();
+    for address in ["192.0.2.7:1", "192.0.2.7:2"].map(|text| text.parse().ok()) {
+        hits.iter().for_each(|&hit| state.set_last_address(hit, peer, address));
+        assert_eq!(hits.iter().filter(|&&hit| state.last_address(hit) == address).count(), 4096);
+    }
+}
+
+#[test]
+fn a_damaged_file_does_not_stop_a_host_without_pins_or_aliases() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("key.pem.state"), "{").unwrap();
+    let config = Config::parse("identity = 'key.pem'", &folder.path().join("hipd.toml")).unwrap();
+    assert_eq!(State::load(&config).unwrap(), State::default());
+}

@@ -1,6 +1,6 @@
 //! The asking end of the control socket.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -17,6 +17,11 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is not running: nothing listens on {1}; start {0}, or name its socket with --socket")]
 pub struct NotRunning(&'static str, String);
+
+/// The daemon has ended the connection, as when it stops.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} has closed the connection")]
+pub struct Disconnected(&'static str);
 
 /// With the name of the program at the other end.
 pub struct Connection(BufReader<UnixStream>, &'static str);
@@ -39,7 +44,9 @@ impl Connection {
                 stream.with_context(|| format!("cannot reach {daemon} at {}", socket.display()))?
             }
         };
-        stream.set_read_timeout((!matches!(request, Request::Events)).then_some(REPLY_TIMEOUT))?;
+        stream.set_read_timeout(
+            (!matches!(request, Request::Events { .. })).then_some(REPLY_TIMEOUT),
+        )?;
         // A daemon that turns us away closes at once; its reason can still be read.
         stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).ok();
         Ok(Self(BufReader::new(stream), daemon))
@@ -48,8 +55,9 @@ impl Connection {
     pub fn next_reply<T: DeserializeOwned>(&mut self) -> Result<T> {
         let (mut line, daemon) = (String::new(), self.1);
         match self.0.read_line(&mut line) {
-            Ok(0) => bail!("{daemon} has stopped"),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            Ok(_) if !line.ends_with('\n') => bail!(Disconnected(daemon)),
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => bail!(Disconnected(daemon)),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 bail!("{daemon} does not answer")
             }
             read => read.with_context(|| format!("lost the connection to {daemon}"))?,

@@ -15,7 +15,7 @@ use tracing_subscriber::prelude::*;
 use crate::clock;
 use crate::protocol::{Event, RefusedHost};
 
-const MAX_UNREAD_EVENTS: usize = 256;
+pub(crate) const MAX_UNREAD_EVENTS: usize = 256;
 const MAX_REFUSALS: usize = 32;
 const REFUSAL_MEMORY: Duration = Duration::from_secs(3600);
 

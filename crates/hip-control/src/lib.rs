@@ -15,3 +15,4 @@ pub mod protocol;
 pub mod server;
 
 mod connections;
+mod subscriptions;

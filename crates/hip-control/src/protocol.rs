@@ -21,17 +21,31 @@ pub enum Request {
     PublicKey,
     Status,
     Metrics,
-    Events,
-    Connect { peer: String },
-    Close { peer: String },
-    Rekey { peer: String, new_dh: bool },
+    Events {
+        /// Whether a daemon that has just started is to repeat its events so far.
+        #[serde(default)]
+        from_start: bool,
+    },
+    Connect {
+        peer: String,
+    },
+    Close {
+        peer: String,
+    },
+    Rekey {
+        peer: String,
+        new_dh: bool,
+    },
     Reload,
 }
 
 impl Request {
     /// Whether any user may ask this.
     pub fn is_read_only(&self) -> bool {
-        matches!(self, Self::Host | Self::PublicKey | Self::Status | Self::Metrics | Self::Events)
+        matches!(
+            self,
+            Self::Host | Self::PublicKey | Self::Status | Self::Metrics | Self::Events { .. }
+        )
     }
 }
 
@@ -284,6 +298,9 @@ pub struct Reloaded {
     pub removed: Vec<String>,
     /// Changed keys that take effect only at the next start.
     pub needs_restart: Vec<String>,
+    /// What is in force, and could not be stored.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 impl fmt::Display for Reloaded {
@@ -297,7 +314,7 @@ impl fmt::Display for Reloaded {
         if !self.needs_restart.is_empty() {
             write!(f, "; restart the daemon to change {}", self.needs_restart.join(", "))?;
         }
-        Ok(())
+        self.warnings.iter().try_for_each(|warning| write!(f, "; but hipd {warning}"))
     }
 }
 

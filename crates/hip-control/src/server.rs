@@ -13,13 +13,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::connections::{Connection, Connections};
 use crate::metrics::Samples;
+use crate::subscriptions::{Subscription, Subscriptions};
 
 /// For privileged clients, and as many again for the others, who thus cannot lock root out.
 pub const MAX_CLIENTS: usize = 64;
@@ -108,7 +108,8 @@ impl ControlSocket {
         };
         let listener =
             bind().with_context(|| format!("cannot make the control socket {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), listener: tokio::spawn(accept(listener, calls, events)) })
+        let listener = tokio::spawn(accept(listener, calls, Subscriptions::new(events)));
+        Ok(Self { path: path.to_owned(), listener })
     }
 }
 
@@ -119,11 +120,7 @@ impl Drop for ControlSocket {
     }
 }
 
-async fn accept(
-    listener: UnixListener,
-    calls: mpsc::Sender<Call>,
-    events: broadcast::Sender<Event>,
-) {
+async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>, mut events: Subscriptions) {
     let mut connections = [(); 2].map(|()| Connections::new(MAX_CLIENTS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -159,7 +156,8 @@ fn is_privileged(stream: &UnixStream) -> bool {
 /// Serves one request of a client without privileges. This is for fuzzing.
 #[doc(hidden)]
 pub async fn serve_unprivileged(stream: UnixStream, calls: mpsc::Sender<Call>) -> Result<()> {
-    serve(stream, Connection::default(), false, calls, broadcast::channel(1).1).await
+    let events = Subscriptions::new(broadcast::channel(1).0).subscribe();
+    serve(stream, Connection::default(), false, calls, events).await
 }
 
 async fn serve(
@@ -167,7 +165,7 @@ async fn serve(
     connection: Connection,
     is_privileged: bool,
     calls: mpsc::Sender<Call>,
-    events: broadcast::Receiver<Event>,
+    mut events: Subscription,
 ) -> Result<()> {
     let mut line = Vec::new();
     timeout(
@@ -179,7 +177,12 @@ async fn serve(
     let reply = Reply { sender, is_for_scraper: false };
     match serde_json::from_slice::<Request>(&line) {
         Err(error) => reply.refuse(format!("the request is not understood: {error}")),
-        Ok(Request::Events) => return connection.serve(follow(stream, events)).await,
+        Ok(Request::Events { from_start }) => {
+            if !from_start {
+                events.skip_earlier();
+            }
+            return connection.serve(follow(stream, events)).await;
+        }
         Ok(request) if is_privileged || request.is_read_only() => {
             connection.serve(calls.send(Call { request, reply })).await?
         }
@@ -190,17 +193,11 @@ async fn serve(
     write(&mut stream, &connection.serve(answer).await?).await
 }
 
-async fn follow(mut stream: UnixStream, mut events: broadcast::Receiver<Event>) -> Result<()> {
+async fn follow(mut stream: UnixStream, mut events: Subscription) -> Result<()> {
     loop {
         let event = tokio::select! {
             _ = stream.read_u8() => return Ok(()),
-            event = events.recv() => event,
-        };
-        let event = match event {
-            Err(RecvError::Lagged(count)) => {
-                super::journal::event("missed", None, format!("{count} events came too fast"))
-            }
-            event => event?,
+            event = events.next() => event.context("the daemon has stopped")?,
         };
         write(&mut stream, &to_line(&Ok(event))).await?;
     }

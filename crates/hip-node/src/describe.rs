@@ -56,11 +56,12 @@ pub(crate) fn movement(
     duration: Duration,
 ) -> (String, Move) {
     let (cause, why) = match cause {
-        MoveCause::Network => ("network", "our address or route went"),
+        MoveCause::Network => ("network", "our addresses or routes changed"),
         MoveCause::Silence => ("silence", "the path stopped answering"),
         MoveCause::Preference => ("preference", "a better path works"),
         MoveCause::Rebinding => ("rebinding", "its packets come from a new address"),
-        _ => ("peer", "the peer moved"),
+        MoveCause::Relay => ("relay", "a relay has restarted or changed its port"),
+        _ => ("peer", "the peer announced other addresses"),
     };
     let [old, new] = [from, to].map(|path| {
         format!(
@@ -107,7 +108,10 @@ pub(crate) fn failure(
 ) -> String {
     let (peer, record_error) = (peers.config(hit), lookups.record_error(hit));
     let name = peer.map_or("PEER", |peer| &peer.name);
-    let places = peer.map(|peer| lookups.places(hit, peer)).unwrap_or_default();
+    let mut places = peer.map(|peer| lookups.places(hit, peer)).unwrap_or_default();
+    for (configured, last) in places.iter_mut().zip(peers.last_addresses(hit)) {
+        configured.extend(last.into_iter().map(Address::Socket));
+    }
     let list =
         |places: &[Address]| places.iter().map(Address::to_string).collect::<Vec<_>>().join(", ");
     let (addresses, servers) = (places.concat(), list(&places[1]));

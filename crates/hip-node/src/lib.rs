@@ -8,6 +8,7 @@
 
 #![forbid(unsafe_code)]
 
+mod address_writes;
 mod aliases;
 mod compat;
 mod describe;

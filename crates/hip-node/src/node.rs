@@ -1,19 +1,24 @@
 //! The control loop. It owns the parts, and passes each input to those that it concerns.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use hip_config::leases::LeaseFile;
+use hip_config::state::configured_place;
 use hip_config::{Config, Peer};
 use hip_control::clock::now;
 use hip_control::journal::Severity;
 use hip_control::protocol::{Closed, PublicKey, Reloaded, Request, Response};
 use hip_control::server::{Call, Reply};
 use hip_tunnel::{Counters, OwnHits, Rejection, Report};
-use hip_wire::{Accept, DropReason, Endpoint, Error, Event, Hit, InnerAddresses, Stage, State};
+use hip_wire::{
+    Accept, DropReason, Endpoint, Error, Event, Hit, InnerAddresses, Path, Stage, State, Transport,
+    UDP_PORT,
+};
 use tokio::sync::mpsc;
 use tracing::warn;
 
+use crate::address_writes::AddressWrites;
 use crate::aliases::{self, Aliases};
 use crate::gateway::{Clients, Gateway};
 use crate::handle::{Command, Handle};
@@ -50,6 +55,7 @@ pub struct Node<N, D> {
     lookups: Lookups,
     pins: Pins,
     store: Store,
+    address_writes: AddressWrites,
     aliases: Aliases,
     routes: Routes,
     gateway: Gateway,
@@ -83,6 +89,7 @@ impl<N: Network, D: Device> Node<N, D> {
             store: Store::new(&config, state),
             subscribers: Subscribers::none(own.hit).restart(&config)?,
             peers: Peers::default(),
+            address_writes: AddressWrites::default(),
             aliases: Aliases::default(),
             routes: Routes::default(),
             gateway: Gateway::default(),
@@ -122,6 +129,7 @@ impl<N: Network, D: Device> Node<N, D> {
                 self.endpoint.poll_timeout(),
                 self.rescan.deadline(),
                 self.lookups.deadline(),
+                self.address_writes.deadline(),
                 exit_by,
             ];
             let is_running = shutdown.is_none();
@@ -148,6 +156,9 @@ impl<N: Network, D: Device> Node<N, D> {
         self.reporter.note_shutdown();
         self.pins.clear();
         self.gateway.stop_storing();
+        let unstored = self.address_writes.finish();
+        self.store_addresses(unstored);
+        self.store.retry();
         let (shutdown, first) = Shutdown::begin(now(), self.peers.hits(), &self.endpoint);
         first.into_iter().for_each(|peer| self.disconnect(peer));
         (self.config.protocol.accept, self.subscribers) =
@@ -183,6 +194,8 @@ impl<N: Network, D: Device> Node<N, D> {
             self.endpoint.handle_timeout(now());
         }
         self.drain_events();
+        let due = self.address_writes.take_due(now());
+        self.store_addresses(due);
     }
 
     fn handle_input(&mut self, input: Input) {
@@ -259,6 +272,9 @@ impl<N: Network, D: Device> Node<N, D> {
                     self.subscribers.refresh_soon()
                 }
                 Event::Established { peer, .. } => self.request_lease(peer),
+                Event::PathChanged { peer, path: Some(path), is_verified: true, .. } => {
+                    self.note_verified_path(peer, path)
+                }
                 Event::InnerAddressesGranted { peer, addresses, .. } => {
                     self.take_lease(peer, addresses)
                 }
@@ -320,7 +336,7 @@ impl<N: Network, D: Device> Node<N, D> {
                 let counters = self.sync().await;
                 return metrics::send(reply, &self.view(), &counters);
             }
-            Request::Reload | Request::Events => {
+            Request::Reload | Request::Events { .. } => {
                 return reply.refuse("this request is for the program around the node".to_owned());
             }
             Request::Connect { peer } => (peer, Goal::Connect),
@@ -389,6 +405,8 @@ impl<N: Network, D: Device> Node<N, D> {
         self.network.commit(prepared);
         if new.aliases.is_some() || new.peers.iter().any(|peer| peer.dns.is_some()) {
             self.store.sync();
+        } else {
+            self.store.retry();
         }
         self.reporter.set_keylog(plan.keylog);
         self.subscribers = plan.subscribers;
@@ -398,7 +416,11 @@ impl<N: Network, D: Device> Node<N, D> {
         if old.uplinks != self.config.uplinks {
             self.rescan();
         }
-        Ok(Reloaded { needs_restart, ..report })
+        if !self.pins.is_empty() {
+            self.store.check_writable();
+        }
+        let warnings = self.store.problem().into_iter().chain(self.gateway.problem()).collect();
+        Ok(Reloaded { needs_restart, warnings, ..report })
     }
 
     fn apply_peers(&mut self, peers: Vec<Peer>) -> Reloaded {
@@ -409,8 +431,9 @@ impl<N: Network, D: Device> Node<N, D> {
             self.disconnect(hit);
             self.peers.remove(hit);
             self.lookups.remove(hit);
+            self.address_writes.remove(hit);
         }
-        configured.into_iter().for_each(|(hit, peer)| self.configure_peer(hit, peer));
+        self.configure_peers(configured);
         self.pins.replace(unpinned, &self.peers, self.store.state(), &mut report);
         report
     }
@@ -432,20 +455,38 @@ impl<N: Network, D: Device> Node<N, D> {
         self.network.flush();
     }
 
-    fn configure_peer(&mut self, hit: Hit, peer: Peer) {
-        let config = self.lookups.configure(hit, &peer);
-        self.peers.configure(hit, peer);
+    /// The endpoint comes last, since a peer's config there has the last addresses of its servers.
+    fn configure_peers(&mut self, peers: Vec<(Hit, Peer)>) {
+        let hits: Vec<Hit> = peers.iter().map(|&(hit, _)| hit).collect();
+        for (hit, peer) in peers {
+            let has_new_place =
+                self.peers.config(hit).and_then(configured_place) != configured_place(&peer);
+            self.lookups.configure(hit, &peer);
+            self.peers.configure(hit, peer);
+            if has_new_place {
+                self.address_writes.remove(hit);
+                self.peers.set_last_address(hit, self.store.state().last_address(hit));
+            }
+        }
+        for hit in hits {
+            self.update_endpoint_peer(hit);
+            self.request_lease(hit);
+            self.drain_events();
+        }
+    }
+
+    fn update_endpoint_peer(&mut self, hit: Hit) {
+        let Some(peer) = self.peers.config(hit) else { return };
+        let config = self.peers.add_last_addresses(hit, self.lookups.endpoint_config(hit, peer));
         // The config's rules and our callers leave no cause for an error.
         self.endpoint.set_peer(now(), hit, config).ok();
-        self.request_lease(hit);
-        self.drain_events();
     }
 
     fn handle_pin(&mut self, answer: PinAnswer) {
         let (store, journal) = (&mut self.store, self.reporter.journal());
         let pinned = self.pins.handle_answer(answer, self.own.hit, &self.peers, store, journal);
         let Some((hit, peer, waiters)) = pinned else { return };
-        self.configure_peer(hit, peer);
+        self.configure_peers(vec![(hit, peer)]);
         self.apply_peer_addresses();
         waiters.into_iter().for_each(|reply| self.start_request(hit, Goal::Connect, reply));
     }
@@ -515,6 +556,49 @@ impl<N: Network, D: Device> Node<N, D> {
         let changes = changes.into_iter().map(TunnelChange::Route);
         changes.chain(table.map(TunnelChange::Aliases)).for_each(|it| self.network.change(it));
         self.network.flush();
+    }
+}
+
+/// The addresses to which peers have moved.
+impl<N: Network, D: Device> Node<N, D> {
+    fn note_verified_path(&mut self, hit: Hit, path: Path) {
+        let Some(peer) = self.peers.config(hit).filter(|peer| peer.transport == path.transport)
+        else {
+            return;
+        };
+        let is_direct = self.endpoint.status(hit).is_some_and(|it| !describe::is_relayed(&it));
+        if !is_direct || self.address_writes.is_finished() || configured_place(peer).is_none() {
+            return;
+        }
+        let configured = self.lookups.endpoint_config(hit, peer).addresses;
+        let is_configured = configured
+            .into_iter()
+            .any(|it| Path::new(path.transport, None, it).remote == path.remote);
+        // Raw IP has no port, and the config writes such an address with the default one.
+        let port = if path.transport == Transport::Raw { UDP_PORT } else { path.remote.port() };
+        let mut address = path.remote;
+        address.set_port(port);
+        let address = (!is_configured).then_some(address);
+        if self.peers.set_last_address(hit, address) {
+            self.address_writes.schedule(now(), hit, address);
+            for affected in self.peers.reached_via(hit).into_iter().chain([hit]) {
+                self.update_endpoint_peer(affected);
+            }
+        }
+    }
+
+    fn store_addresses(&mut self, changes: Vec<(Hit, Option<SocketAddr>)>) {
+        if changes.is_empty() {
+            return;
+        }
+        self.store.update(|state| {
+            for (hit, address) in changes {
+                self.peers
+                    .config(hit)
+                    .into_iter()
+                    .for_each(|it| state.set_last_address(hit, it, address));
+            }
+        });
     }
 }
 

@@ -1,11 +1,12 @@
-//! What a node knows of each host beyond the protocol: its name, its counts and its last error.
+//! What a node knows of each host beyond the protocol: its name, last address, counts and last error.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 
 use hip_config::Peer;
 use hip_control::protocol::Reloaded;
 use hip_tunnel::Traffic;
-use hip_wire::Hit;
+use hip_wire::{Hit, PeerConfig};
 
 #[derive(Default)]
 pub(crate) struct Peers {
@@ -17,6 +18,8 @@ pub(crate) struct Peers {
 struct Record {
     /// `None` for a guest: a host without a `[[peer]]` table, kept while it is connected.
     config: Option<Peer>,
+    /// Where it was last verified, unless the config says so too.
+    last_address: Option<SocketAddr>,
     statistics: Statistics,
 }
 
@@ -43,6 +46,33 @@ impl Peers {
     /// Makes a guest's record for a host that has none.
     pub(crate) fn set_last_error(&mut self, hit: Hit, error: Option<String>) {
         self.records.entry(hit).or_default().statistics.last_error = error;
+    }
+
+    /// Returns whether it has changed.
+    pub(crate) fn set_last_address(&mut self, hit: Hit, address: Option<SocketAddr>) -> bool {
+        let record = self.records.get_mut(&hit);
+        record.is_some_and(|it| std::mem::replace(&mut it.last_address, address) != address)
+    }
+
+    /// The peer's own, and those of its servers.
+    pub(crate) fn last_addresses(&self, hit: Hit) -> [Vec<SocketAddr>; 2] {
+        let of = |hit| self.records.get(&hit)?.last_address;
+        let servers = self.config(hit).into_iter().flat_map(|peer| &peer.via);
+        [of(hit).into_iter().collect(), servers.filter_map(|it| of(self.hit_of(it)?)).collect()]
+    }
+
+    /// They come after the configured addresses, which are always tried.
+    pub(crate) fn add_last_addresses(&self, hit: Hit, mut config: PeerConfig) -> PeerConfig {
+        let [own, servers] = self.last_addresses(hit);
+        config.addresses.extend(own);
+        config.servers.extend(servers);
+        config
+    }
+
+    /// The peers whose `via` names this one.
+    pub(crate) fn reached_via(&self, server: Hit) -> Vec<Hit> {
+        let names_it = |peer: &Peer| peer.via.iter().any(|it| self.hit_of(it) == Some(server));
+        self.named().filter(|(_, peer)| names_it(peer)).map(|(hit, _)| hit).collect()
     }
 
     pub(crate) fn name(&self, hit: Hit) -> Option<&str> {

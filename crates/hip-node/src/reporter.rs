@@ -108,7 +108,9 @@ impl Reporter {
 
     pub(crate) fn record_reload(&mut self, outcome: &Result<Reloaded, String>) {
         let (severity, kind, message) = match outcome {
-            Ok(done) if done.needs_restart.is_empty() => (Info, "reloaded", done.to_string()),
+            Ok(done) if done.needs_restart.is_empty() && done.warnings.is_empty() => {
+                (Info, "reloaded", done.to_string())
+            }
             Ok(done) => (Warning, "reloaded", done.to_string()),
             Err(error) => (Warning, "reload-failed", error.clone()),
         };

@@ -1,7 +1,8 @@
-//! The pinned HITs and the aliases, kept in step with the state file.
+//! The pinned HITs, the aliases and the last addresses, kept in step with the state file.
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use hip_config::Config;
 use hip_config::state::State;
 use tracing::warn;
@@ -37,11 +38,28 @@ impl Store {
         }
     }
 
-    /// Takes in the user's edits too. After a failure, the next change or reload tries again.
+    /// Takes in the user's edits too. After a failure, the next change, a reload or the exit tries again.
     pub(crate) fn sync(&mut self) {
-        let error = self.state.sync(&mut self.stored, &self.path).err();
-        self.problem =
-            error.map(|error| format!("{error:#}; a restart forgets new pins and aliases"));
+        let outcome = self.state.sync(&mut self.stored, &self.path);
+        self.note(outcome);
+    }
+
+    pub(crate) fn retry(&mut self) {
+        if self.problem.is_some() {
+            self.sync();
+        }
+    }
+
+    /// Finds out now whether a change that is yet to come can be written.
+    pub(crate) fn check_writable(&mut self) {
+        if self.problem.is_none() {
+            self.note(State::check_writable(&self.path));
+        }
+    }
+
+    fn note(&mut self, outcome: Result<()>) {
+        let loss = "a restart forgets new pins, aliases and addresses";
+        self.problem = outcome.err().map(|error| format!("{error:#}; {loss}"));
         self.problem.iter().for_each(|problem| warn!("{problem}"));
     }
 }

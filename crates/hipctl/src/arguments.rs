@@ -86,7 +86,7 @@ pub(crate) enum Verb {
     Reload,
     /// With hipd stopped, remove the routes, rules and tables that keep its traffic from leaving in clear
     Cleanup,
-    /// Follow events as they come
+    /// Follow events as they come, also across a restart of the daemon
     Events,
     /// Print the counters in Prometheus's format
     Metrics,
@@ -108,7 +108,11 @@ pub(crate) enum Verb {
         key: Option<PathBuf>,
     },
     /// Print the peers as lines for /etc/hosts
-    Hosts,
+    Hosts {
+        /// Put them into this file instead, in place of those from an earlier run
+        #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "/etc/hosts")]
+        write: Option<PathBuf>,
+    },
     /// Keep and sign the operator's list of subscribers; needs no daemon
     Policy {
         /// The operator's own file, which has the names

@@ -63,10 +63,17 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
     let path = context.config_path();
     let mut edit = Edit::open(context, &path)?;
     edit.editor().add_peer(&change)?;
-    let (applied, note) = edit.apply(context)?;
-    let report = json!({ "hit": hit.to_string(), "peer": name, "added": true, "applied": applied });
+    let outcome = edit.apply(context)?;
+    let report = json!({
+        "hit": hit.to_string(), "peer": name, "added": true, "applied": outcome.applied,
+        "warnings": outcome.warnings,
+    });
     context.report(&report, |_| {
-        format!("Added the peer {name}, with the HIT {hit}, in {}.{note}", path.display())
+        format!(
+            "Added the peer {name}, with the HIT {hit}, in {}.{}",
+            path.display(),
+            outcome.remarks()
+        )
     })
 }
 

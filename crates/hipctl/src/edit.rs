@@ -17,6 +17,23 @@ pub(crate) struct Edit {
     daemon: Option<Host>,
 }
 
+/// What has become of a saved change.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) applied: bool,
+    /// A sentence that says why the daemon has not applied it.
+    pub(crate) note: String,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Outcome {
+    /// To follow the sentence that says what was done.
+    pub(crate) fn remarks(&self) -> String {
+        let warnings = self.warnings.iter().map(|text| format!("\nWarning: {text}."));
+        self.note.clone() + &warnings.collect::<String>()
+    }
+}
+
 impl Edit {
     pub(crate) fn open(context: &Context, path: &Path) -> Result<Self> {
         let daemon = match context.ask::<Host>(&Request::Host) {
@@ -39,28 +56,30 @@ impl Edit {
         stored.into_iter().chain(v1.map(|identity| identity.hit())).chain(running).collect()
     }
 
-    /// Saves the file. Returns whether the daemon has applied it, and if not, a sentence that says why.
-    pub(crate) fn apply(self, context: &Context) -> Result<(bool, String)> {
+    /// Saves the file, and has the daemon read it.
+    pub(crate) fn apply(self, context: &Context) -> Result<Outcome> {
         for own in self.own_hits() {
             self.editor.config().check_own_hit(own)?;
         }
         self.editor.save()?;
         let needs_v1 =
             self.editor.config().peers.iter().any(|peer| peer.hit.is_some_and(Hit::is_v1));
-        Ok(match &self.daemon {
-            None => (false, " hipd is not running; it will read this when it starts.".into()),
+        let note = match &self.daemon {
+            None => " hipd is not running; it will read this when it starts.".into(),
             Some(host) if host.config.canonicalize().ok() != self.path.canonicalize().ok() => {
-                (false, format!(" The running hipd reads {} instead.", host.config.display()))
+                format!(" The running hipd reads {} instead.", host.config.display())
             }
             Some(host) if needs_v1 && host.hit_v1.is_none() => {
-                (false, " Restart hipd, which was started without `identity_v1`.".into())
+                " Restart hipd, which was started without `identity_v1`.".into()
             }
             Some(_) => {
-                let _: Reloaded = context.ask(&Request::Reload).with_context(|| {
-                    format!("{} is changed, but not applied", self.path.display())
-                })?;
-                (true, String::new())
+                let Reloaded { warnings, .. } =
+                    context.ask(&Request::Reload).with_context(|| {
+                        format!("{} is changed, but not applied", self.path.display())
+                    })?;
+                return Ok(Outcome { applied: true, warnings, ..Outcome::default() });
             }
-        })
+        };
+        Ok(Outcome { note, ..Outcome::default() })
     }
 }

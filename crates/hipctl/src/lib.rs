@@ -15,6 +15,7 @@ mod context;
 mod discover;
 mod doctor;
 mod edit;
+mod events;
 mod firewall;
 mod identity;
 mod names;
@@ -27,10 +28,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hip_control::client::Connection;
 use hip_control::protocol::{
-    self, Closed, Connected, Event, FirewallStatus, Metric, Refusal, Rekeyed, Reloaded, Request,
-    Status,
+    self, Closed, Connected, FirewallStatus, Metric, Refusal, Rekeyed, Reloaded, Request, Status,
 };
 use serde::{Deserialize, Serialize};
 
@@ -101,34 +100,10 @@ fn dispatch(context: &Context, verb: Verb) -> Result<()> {
             names::dns_record(context, &name, servers, generic, key.as_deref())
         }
         Verb::Decode(arguments) => decode::run(context, arguments),
-        Verb::Hosts => names::hosts(context),
-        Verb::Events => follow_events(context),
+        Verb::Hosts { write } => names::hosts(context, write.as_deref()),
+        Verb::Events => events::follow(context),
         Verb::Metrics => context.relay(&Request::Metrics, |metrics: &Vec<Metric>| {
             protocol::to_prometheus(metrics.clone())
         }),
-    }
-}
-
-fn follow_events(context: &Context) -> Result<()> {
-    let mut connection = Connection::open(&context.socket, &Request::Events)?;
-    loop {
-        context.report(
-            &connection.next_reply()?,
-            |Event { time, event, name, hit, message, .. }| {
-                let (millis, peer) = (
-                    (time * 1000.0) as u64,
-                    name.as_ref().or(hit.as_ref()).map_or("-", String::as_str),
-                );
-                let seconds = millis / 1000;
-                let clock = format!(
-                    "{:02}:{:02}:{:02}.{:03}Z",
-                    seconds / 3600 % 24,
-                    seconds / 60 % 60,
-                    seconds % 60,
-                    millis % 1000
-                );
-                format!("{clock}  {peer}  {event}: {message}")
-            },
-        )?;
     }
 }

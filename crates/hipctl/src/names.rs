@@ -1,14 +1,13 @@
 //! `dns-record` and `hosts`.
 
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use base64ct::{Base64, Encoding};
-use hip_config::identity;
 use hip_config::state::State;
-use hip_config::{Address, Config, Peer};
+use hip_config::{Address, Config, Peer, hosts_file, identity};
 use hip_control::client::NotRunning;
 use hip_control::protocol::{PublicKey, Request, Status};
 use hip_crypto::DefaultProvider;
@@ -91,11 +90,11 @@ fn own_servers(config: &Config) -> Result<Vec<String>> {
 #[derive(Serialize)]
 struct Entry {
     name: String,
-    hit: String,
+    hit: Ipv6Addr,
     alias: Option<Ipv4Addr>,
 }
 
-pub(crate) fn hosts(context: &Context) -> Result<()> {
+pub(crate) fn hosts(context: &Context, file: Option<&Path>) -> Result<()> {
     let entry = |name: &str, hit, alias| Entry { name: format!("{name}.hip"), hit, alias };
     let entries: Vec<Entry> = match context.ask::<Status>(&Request::Status) {
         Err(error) if error.is::<NotRunning>() => {
@@ -104,19 +103,28 @@ pub(crate) fn hosts(context: &Context) -> Result<()> {
             let aliases = config.aliases.map(|range| state.aliases(range)).unwrap_or_default();
             let known = config.peers.iter().filter_map(|peer| Some((peer, state.hit_of(peer)?)));
             known
-                .map(|(peer, hit)| entry(&peer.name, hit.to_string(), aliases.get(&hit).copied()))
+                .map(|(peer, hit)| entry(&peer.name, hit.into(), aliases.get(&hit).copied()))
                 .collect()
         }
         status => {
             let peers = status?.peers.into_iter();
-            peers.filter_map(|peer| Some(entry(&peer.name?, peer.hit?, peer.alias))).collect()
+            peers
+                .filter_map(|peer| Some(entry(&peer.name?, peer.hit?.parse().ok()?, peer.alias)))
+                .collect()
         }
     };
-    context.report(&json!({ "hosts": entries }), |_| {
-        let lines = |Entry { name, hit, alias }: &Entry| {
-            format!("{hit} {name}\n")
-                + &alias.map_or_else(String::new, |alias| format!("{alias} {name}\n"))
-        };
-        entries.iter().map(lines).collect()
+    let lines = entries.iter().flat_map(|Entry { name, hit, alias }| {
+        let addresses = [IpAddr::from(*hit)].into_iter().chain(alias.map(IpAddr::from));
+        addresses.map(|address| (address, name.as_str()))
+    });
+    let Some(file) = file else {
+        return context.report(&json!({ "hosts": entries }), |_| {
+            lines.map(|(address, name)| format!("{address} {name}\n")).collect()
+        });
+    };
+    let changed = hosts_file::update(file, &lines.collect::<Vec<_>>())?;
+    context.report(&json!({ "hosts": entries, "changed": changed }), |_| {
+        let file = file.display();
+        if changed { format!("Updated {file}.") } else { format!("{file} is up to date.") }
     })
 }

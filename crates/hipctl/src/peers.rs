@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::arguments::{Allowance, Arguments, PeerKeys, PeerVerb, Target};
 use crate::context::Context;
-use crate::edit::Edit;
+use crate::edit::{Edit, Outcome};
 use crate::table;
 
 pub(crate) fn run(context: &Context, verb: PeerVerb) -> Result<()> {
@@ -78,12 +78,13 @@ fn edit(
     let path = context.config_path();
     let mut edit = Edit::open(context, &path)?;
     change(edit.editor())?;
-    let warnings = overlaps(edit.editor().config());
-    let (applied, note) = edit.apply(context)?;
+    let overlaps = overlaps(edit.editor().config());
+    let mut outcome = edit.apply(context)?;
+    outcome.warnings.extend(overlaps);
+    let Outcome { applied, warnings, .. } = &outcome;
     let report = json!({ "peer": peer, "config": path, "applied": applied, "warnings": warnings });
     context.report(&report, |_| {
-        let warnings: String = warnings.iter().map(|text| format!("\nWarning: {text}.")).collect();
-        format!("{done} the peer {peer} in {}.{note}{warnings}", path.display())
+        format!("{done} the peer {peer} in {}.{}", path.display(), outcome.remarks())
     })
 }
 

@@ -135,3 +135,47 @@ fn the_signed_list_has_no_names_a_rising_serial_and_replaces_nothing_else() {
     run(&format!("{sign} operator.pem")).fails_with("will not replace");
     assert!(read("policy.toml").starts_with(b"# Paid by the year.\n"));
 }
+
+#[test]
+fn a_servers_new_name_reaches_each_via_and_the_comments_stay() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("etc/hipd.toml");
+    fs::create_dir(file.parent().unwrap()).unwrap();
+    let peer =
+        |name, keys| format!("[[peer]]\nname = \"{name}\"\nhit = '2001:22::{name}'\n{keys}\n");
+    let text = [
+        peer("a", "via = [\n  'c', # near\n  \"D\", # far\n]"),
+        peer("b", "VIA = \"D\" # alone"),
+        peer("c", "addresses = '192.0.2.1'"),
+        peer("d", "addresses = '192.0.2.2'"),
+    ];
+    fs::write(&file, text.concat()).unwrap();
+    hipctl(&folder, "peer set d --name hub").success();
+    let renamed = text.concat().replace("\"D\"", "\"hub\"").replace("\"d\"", "\"hub\"");
+    assert_eq!(fs::read_to_string(&file).unwrap(), renamed);
+    hipctl(&folder, "peer remove hub").fails_with("first run `hipctl peer set a --via c`");
+}
+
+#[test]
+fn the_hosts_file_follows_the_peers_and_keeps_all_other_lines() {
+    let folder = tempfile::tempdir().unwrap();
+    let (run, file) = (|line: &str| hipctl(&folder, line), folder.path().join("hosts"));
+    let foreign = b"# Caf\xe9\r\n127.0.0.1\tlocalhost\n# a.hip\n2001:22::9 printer.hip";
+    let with = |ours: &str| [foreign, ours.as_bytes()].concat();
+    fs::write(&file, [&b"2001:22::99\tA.hip\r\n"[..], foreign].concat()).unwrap();
+    run("peer add a 2001:22::a").success();
+    run("peer add b 2001:22::b").success();
+    assert_eq!(run("hosts --write hosts").success(), "Updated hosts.\n");
+    let both = "\n2001:22::a a.hip # hipctl hosts\n2001:22::b b.hip # hipctl hosts\n";
+    assert_eq!(fs::read(&file).unwrap(), with(both));
+    assert_eq!(run("hosts --write hosts").success(), "hosts is up to date.\n");
+
+    run("peer remove b").success();
+    run("peer set a --hit 2001:22::c").success();
+    run("hosts --write hosts").success();
+    assert_eq!(fs::read(&file).unwrap(), with("\n2001:22::c a.hip # hipctl hosts\n"));
+
+    run("hosts --write etc").fails_with("not a regular file");
+    fs::write(&file, b"\xff\xfe#\0").unwrap();
+    run("hosts --write hosts").fails_with("not plain text");
+}

@@ -7,8 +7,8 @@ use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
 use toml_edit::{Array, DocumentMut, Table, Value};
 
-use super::table_file::{TableFile, set};
-use super::{Address, AllowRule, Config, keepalive_name, transport_name, unknown_peer};
+use super::table_file::{TableFile, rename, set};
+use super::{Address, AllowRule, Config, Peer, keepalive_name, transport_name, unknown_peer};
 
 /// The keys of a peer to write. `None` leaves a key as it is, and `Some(None)` removes it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,7 +57,15 @@ impl Editor {
     pub fn set_peer(&mut self, name_or_hit: &str, change: &PeerChange) -> Result<()> {
         let index = self.index_of(name_or_hit)?;
         self.check_unique(change, Some(index))?;
-        self.replace(self.file.with_changed(index, |table| change.write_to(table))?)?;
+        let text = self.file.with_all_changed(|tables| {
+            change.write_to(tables.get_mut(index).context("its table is missing")?);
+            if let Some(new) = &change.name {
+                let old = &self.config.peers[index].name;
+                tables.iter_mut().for_each(|table| rename(table, "via", old, new));
+            }
+            Ok(())
+        })?;
+        self.replace(text)?;
         self.write_explicit_allow(index, change)
     }
 
@@ -75,7 +83,17 @@ impl Editor {
     }
 
     pub fn remove_peer(&mut self, name_or_hit: &str) -> Result<()> {
-        self.replace(self.file.without(self.index_of(name_or_hit)?)?)
+        let index = self.index_of(name_or_hit)?;
+        let server = &self.config.peers[index].name;
+        if let Some(Peer { name, via, .. }) =
+            self.config.peers.iter().find(|peer| peer.via.contains(server))
+        {
+            let others: Vec<&str> =
+                via.iter().filter(|&it| it != server).map(String::as_str).collect();
+            let command = format!("hipctl peer set {name} --via {}", others.join(","));
+            bail!("{name} is reached through {server}; first run `{}`", command.trim_end());
+        }
+        self.replace(self.file.without(index)?)
     }
 
     pub fn set_identity_v1(&mut self, path: &Path) -> Result<()> {

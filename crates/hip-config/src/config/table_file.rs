@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, Value};
 
 use super::read_text;
-use crate::files;
+use crate::files::{self, cannot_write};
 
 /// One edit. Other editors of the same folder wait until this one is dropped.
 pub(super) struct TableFile {
@@ -77,8 +77,18 @@ impl TableFile {
         index: usize,
         change: impl FnOnce(&mut Table),
     ) -> Result<String> {
+        self.with_all_changed(|tables| {
+            change(tables.get_mut(index).context("its table is missing")?);
+            Ok(())
+        })
+    }
+
+    pub(super) fn with_all_changed(
+        &self,
+        change: impl FnOnce(&mut ArrayOfTables) -> Result<()>,
+    ) -> Result<String> {
         let mut document: DocumentMut = self.text.parse()?;
-        change(self.tables(&mut document)?.get_mut(index).context("its table is missing")?);
+        change(self.tables(&mut document)?)?;
         Ok(document.to_string())
     }
 
@@ -122,6 +132,21 @@ pub(super) fn set(table: &mut Table, key: &str, mut value: Option<Value>) {
     *item = value.map_or(Item::None, Item::Value);
 }
 
+/// Replaces a name in the list or the lone value of a key, and keeps the comments around it.
+pub(super) fn rename(table: &mut Table, key: &str, old: &str, new: &str) {
+    let values: Vec<&mut Value> = match entry(table, key).as_value_mut() {
+        Some(Value::Array(list)) => list.iter_mut().collect(),
+        lone => lone.into_iter().collect(),
+    };
+    for value in values {
+        if value.as_str().is_some_and(|name| name.trim().eq_ignore_ascii_case(old)) {
+            let decor = value.decor().clone();
+            *value = new.into();
+            *value.decor_mut() = decor;
+        }
+    }
+}
+
 /// The item of a key in whatever case it was written, made empty if absent.
 fn entry<'a>(table: &'a mut Table, key: &str) -> &'a mut Item {
     let written =
@@ -132,10 +157,4 @@ fn entry<'a>(table: &'a mut Table, key: &str) -> &'a mut Item {
 
 fn raw_text(raw: Option<&RawString>) -> &str {
     raw.and_then(RawString::as_str).unwrap_or_default()
-}
-
-fn cannot_write(kind: &str, path: &Path, error: io::Error) -> anyhow::Error {
-    let remedy =
-        if error.kind() == io::ErrorKind::PermissionDenied { "; run this with sudo" } else { "" };
-    anyhow!("cannot write the {kind} {}: {error}{remedy}", path.display())
 }

@@ -54,7 +54,6 @@ struct Resolved {
 }
 
 impl Lookup {
-    /// The peer as the endpoint needs it, with names replaced by their last answers.
     fn endpoint_config(&self, peer: &Peer) -> PeerConfig {
         let mut config = PeerConfig::default();
         [config.addresses, config.servers] =
@@ -133,18 +132,21 @@ impl Lookups {
         Self { by_peer: HashMap::new(), queries: Queries::new(limits), next_expiry: None }
     }
 
-    /// Takes a new or changed peer, and returns it as the endpoint needs it.
-    pub(crate) fn configure(&mut self, hit: Hit, peer: &Peer) -> PeerConfig {
+    /// Takes a new or changed peer.
+    pub(crate) fn configure(&mut self, hit: Hit, peer: &Peer) {
         if !has_names(peer) {
-            self.remove(hit);
-            return Lookup::default().endpoint_config(peer);
+            return self.remove(hit);
         }
         let lookup = self.by_peer.entry(hit).or_default();
         lookup.answered_at = None;
         if peer.dns.is_none() {
             (lookup.record_servers, lookup.record_error) = (Expiring::default(), None);
         }
-        lookup.endpoint_config(peer)
+    }
+
+    /// The peer as the endpoint needs it, with names replaced by their last answers.
+    pub(crate) fn endpoint_config(&self, hit: Hit, peer: &Peer) -> PeerConfig {
+        self.by_peer.get(&hit).unwrap_or(&Lookup::default()).endpoint_config(peer)
     }
 
     pub(crate) fn remove(&mut self, hit: Hit) {
@@ -206,7 +208,8 @@ impl Lookups {
                 if endpoint.state(hit) == State::Unassociated {
                     lookup.delete_expired(now);
                     next = lookup.expiry();
-                    endpoint.set_peer(now, hit, lookup.endpoint_config(peer)).ok();
+                    let config = peers.add_last_addresses(hit, lookup.endpoint_config(peer));
+                    endpoint.set_peer(now, hit, config).ok();
                 } else {
                     next = Some(now + EXPIRY_RECHECK);
                     self.refresh(hit, peers, AFTER_EXPIRY);
@@ -248,7 +251,7 @@ impl Lookups {
         }
         lookup.update(*answer, now);
         self.next_expiry = self.next_expiry.into_iter().chain(lookup.expiry()).min();
-        let config = lookup.endpoint_config(peer);
+        let config = peers.add_last_addresses(hit, lookup.endpoint_config(peer));
         if lookup.running == 0 && config.addresses.is_empty() && config.servers.is_empty() {
             endpoint.handle_hint(now, hit, Hint::Unresolved);
         }

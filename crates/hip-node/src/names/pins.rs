@@ -45,6 +45,10 @@ impl Pins {
         self.by_name.contains_key(name)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
     pub(crate) fn clear(&mut self) {
         self.by_name.clear();
     }
@@ -120,7 +124,9 @@ impl Pins {
                 let in_use: BTreeSet<&str> =
                     peers.named().filter_map(|(_, peer)| peer.dns.as_deref()).collect();
                 store.update(|state| state.pin(dns, hit, &in_use));
-                let message = format!("{dns} has this HIT, and DNS cannot change it from now on");
+                let span =
+                    if store.problem().is_some() { "until a restart" } else { "from now on" };
+                let message = format!("{dns} has this HIT, and DNS cannot change it {span}");
                 journal.publish(Severity::Info, "pinned", Some((hit, Some(name))), message);
                 return Some((hit, *peer, waiters));
             }

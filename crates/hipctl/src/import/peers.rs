@@ -13,7 +13,7 @@ use super::entry::{Entry, Format, Unusable};
 use super::plan::Plan;
 use crate::arguments::Import;
 use crate::context::{Context, Reported};
-use crate::edit::Edit;
+use crate::edit::{Edit, Outcome};
 use crate::table;
 
 #[derive(Serialize)]
@@ -61,7 +61,7 @@ pub(super) fn import(
     let config = edit.editor().config();
     let configured: Vec<_> = config.peers.iter().map(|peer| (&*peer.name, peer.hit)).collect();
     let Plan { new, present, skipped } = Plan::new(entries, &configured, &own);
-    let warnings = warnings(format, &new);
+    let mut warnings = warnings(format, &new);
     ensure!(
         config.identity_v1.is_some() || !new.iter().any(|entry| entry.hit.is_v1()),
         "nothing is imported: peers of version 1 need `identity_v1`; first import OpenHIP's \
@@ -90,8 +90,9 @@ pub(super) fn import(
         let compat = compat.map(|compat| compat.to_string());
         added.push(Added { line, name, hit, compat, transport, addresses });
     }
-    let (applied, note) =
-        if dry_run || added.is_empty() { (false, String::new()) } else { edit.apply(context)? };
+    let Outcome { applied, note, warnings: unstored } =
+        if dry_run || added.is_empty() { Outcome::default() } else { edit.apply(context)? };
+    warnings.extend(unstored);
 
     let present = present
         .into_iter()

@@ -107,6 +107,33 @@ fn sighup_reloads_sigterm_closes_and_events_tell() {
 }
 
 #[test]
+fn events_go_on_across_a_restart_and_miss_nothing_of_the_new_start() {
+    let (mut a, b) = two_peers("");
+    let events = a.spawn("exec hipctl --config hipd.toml events --json");
+    wait_for("the subscription", || {
+        a.daemon().signal(Signal::SIGHUP);
+        events.output().contains("\"reloaded\"")
+    });
+    let kinds = || -> Vec<String> {
+        let output = events.output();
+        let all = output.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let all = all.map(|event| event["event"].as_str().unwrap().to_owned());
+        all.filter(|kind| kind != "reloaded" && kind != "connecting").collect()
+    };
+    a.stop();
+    a.configure(&format!("{}persistent = true", b.as_peer(&[])));
+    events.wait_for_output("disconnected");
+    events.signal(Signal::SIGSTOP);
+    a.reboot();
+    a.wait_for_state(&b, "established");
+    events.signal(Signal::SIGCONT);
+    events.wait_for_output("established");
+    a.kill();
+    wait_for("the second end", || kinds().len() == 4);
+    assert_eq!(kinds(), ["disconnected", "reconnected", "established", "disconnected"]);
+}
+
+#[test]
 fn a_peer_is_found_by_name_and_a_bad_name_is_explained() {
     let (mut a, mut b) = (Host::on_loopback("a"), Host::on_loopback("b"));
     b.loopback = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().ok();

@@ -4,6 +4,7 @@ mod control;
 mod discovery;
 mod serving;
 mod startup;
+mod state;
 mod supervised;
 
 use hip_testkit::lab::Host;

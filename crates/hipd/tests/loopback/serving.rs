@@ -46,5 +46,8 @@ fn either_of_two_servers_leads_to_a_peer() {
     first.kill();
     a.ctl("connect b").success();
     assert_eq!(a.status_of(&b)["remote"], b.loopback.unwrap().to_string());
-    a.ctl("peer remove second").fails_with("via: there is no peer named second");
+    a.ctl("peer remove second").fails_with("first run `hipctl peer set b --via first`");
+    a.ctl("peer set second --name spare").success();
+    a.ctl("close b").success();
+    a.ctl("connect b").success();
 }
