@@ -82,6 +82,8 @@ pub struct Counters {
     pub outbound_drops: Drops,
     /// ESP that we forwarded, without its outer headers.
     pub relayed: Traffic,
+    /// The bytes of that for each client.
+    pub relayed_by_client: BTreeMap<Hit, u64>,
     /// The bytes that each client of the relay may still send.
     pub quotas_left: BTreeMap<Hit, u64>,
     /// Whether the device takes coalesced packets.
@@ -96,6 +98,7 @@ impl Counters {
         self.inbound_drops += &other.inbound_drops;
         self.outbound_drops += &other.outbound_drops;
         self.relayed += other.relayed;
+        self.relayed_by_client.extend(other.relayed_by_client);
         self.quotas_left.extend(other.quotas_left);
         self.tun_offload &= other.tun_offload;
         self.udp_offload &= other.udp_offload;

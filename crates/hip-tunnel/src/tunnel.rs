@@ -121,7 +121,13 @@ impl Tunnel {
     /// The totals since the start.
     pub fn counters(&mut self, now: Instant) -> Counters {
         let quotas_left = self.relay.quotas_left(now).collect();
-        Counters { quotas_left, tun_offload: self.coalescing().tcp, ..self.counters.clone() }
+        let relayed_by_client = self.relay.relayed_bytes().collect();
+        Counters {
+            quotas_left,
+            relayed_by_client,
+            tun_offload: self.coalescing().tcp,
+            ..self.counters.clone()
+        }
     }
 
     /// What is coalesced now. The tunnel stops that if the IP stack refuses the result.

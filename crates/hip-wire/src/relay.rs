@@ -8,7 +8,7 @@ use core::time::Duration;
 use crate::{DropReason, Hit, Instant, Path};
 
 const DAY: Duration = Duration::from_secs(86_400);
-/// Accounts are kept for hosts that have left, so that they do not come back to a fresh quota.
+/// Accounts are kept for hosts that have left, so that they come back to their quota and their count.
 const MAX_IDLE_ACCOUNTS: usize = 4096;
 
 /// What may be forwarded for one client, from [`Event::Relay`](crate::Event::Relay).
@@ -44,6 +44,8 @@ struct Account {
     /// The part of the quota that is used up. It comes back evenly over a day.
     spent: u64,
     refilled_at: Instant,
+    /// The bytes forwarded in both directions.
+    relayed: u64,
 }
 
 impl DataRelay {
@@ -64,7 +66,7 @@ impl DataRelay {
             }
         }
         if account.keys.is_empty() {
-            if account.spent == 0 {
+            if account.relayed == 0 {
                 return;
             }
             self.make_room_for_idle_account(now);
@@ -92,6 +94,7 @@ impl DataRelay {
             account.spent =
                 Some(spent).filter(|&spent| spent <= quota).ok_or(DropReason::QuotaSpent)?;
         }
+        account.relayed += len as u64;
         Ok(path)
     }
 
@@ -107,6 +110,12 @@ impl DataRelay {
             account.refill(now);
             Some((client, account.quota?.saturating_sub(account.spent)))
         })
+    }
+
+    /// The bytes forwarded for each client, in both directions. The count of one that has left is
+    /// kept while there is room.
+    pub fn relayed_bytes(&self) -> impl Iterator<Item = (Hit, u64)> {
+        self.accounts.iter().map(|(&client, account)| (client, account.relayed))
     }
 
     fn make_room_for_idle_account(&mut self, now: Instant) {

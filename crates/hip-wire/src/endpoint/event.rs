@@ -277,7 +277,7 @@ impl fmt::Display for PathReason {
     }
 }
 
-/// The state of our registration with one server.
+/// The state of a registration with one server, in the words of its client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Registration {

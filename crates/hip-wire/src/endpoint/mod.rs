@@ -320,6 +320,11 @@ impl Endpoint {
         self.host.registry.contains(peer)
     }
 
+    /// The registration of `peer` with us, as that host sees it.
+    pub fn client_registration(&self, peer: Hit) -> Option<Registration> {
+        self.associations.session(peer)?.client_registration()
+    }
+
     /// How many hosts are registered with us.
     pub fn client_count(&self) -> usize {
         self.host.registry.len()

@@ -179,6 +179,27 @@ fn a_spent_quota_stops_the_data_outlasts_a_reboot_and_comes_back_with_time() {
 }
 
 #[test]
+fn each_client_has_its_count_of_relayed_bytes_which_outlasts_its_registration() {
+    let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
+    sim.reconfigure(HUB, |config| config.relay_quota = None);
+    sim.establish(A, B);
+    assert!(sim.traffic_flows(A, B, millis(100)));
+    for (client, hub) in [A, B].map(|host| (&sim[host], &sim[HUB])) {
+        let [own, at_hub] =
+            [client.endpoint.registration(hub.hit), hub.endpoint.client_registration(client.hit)]
+                .map(|it| it.map(|it| (it.service, it.reflexive, it.relayed)).unwrap());
+        assert_eq!(own, at_hub);
+    }
+    [A, B].into_iter().for_each(|host| sim.command(host, HUB, Endpoint::remove_peer));
+    sim.run_for(secs(1));
+    assert_eq!(sim[HUB].endpoint.client_registration(sim[A].hit), None);
+    let now = sim.now;
+    let counters = sim[HUB].tunnel.counters(now);
+    assert!(counters.relayed.bytes > 0);
+    assert_eq!(counters.relayed_by_client.values().sum::<u64>(), counters.relayed.bytes);
+}
+
+#[test]
 fn a_flood_of_i1s_reaches_a_client_at_a_bounded_rate() {
     for (sources, expected) in [(1, 50), (200, 100)] {
         let mut sim = quiet(Service::Relay, [Site::Open; 2]);

@@ -11,7 +11,7 @@ use crate::codec::packet::{Builder, PacketType};
 use crate::codec::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
 use crate::endpoint::queue::EventQueue;
 use crate::endpoint::timing::SourceLimit;
-use crate::endpoint::{Event, Service};
+use crate::endpoint::{Event, Registration, Service};
 use crate::relay::Rule;
 use crate::table::Table;
 use crate::time::earliest;
@@ -89,6 +89,18 @@ impl Grant {
 
     pub(crate) fn relays(&self) -> bool {
         Service::Relay.types().iter().any(|&kind| self.has(kind))
+    }
+
+    /// The client is on `path`.
+    pub(super) fn status(&self, path: Path) -> Option<Registration> {
+        let expires = self.services.iter().map(|&(_, expires)| expires).min()?;
+        Some(Registration {
+            service: if self.relays() { Service::Relay } else { Service::Rendezvous },
+            expires: Some(expires),
+            refusal: None,
+            reflexive: self.relays().then_some(path.remote),
+            relayed: self.port.map(|port| (path.local.unwrap_or([0; 4].into()), port).into()),
+        })
     }
 
     /// Grants, renews, cancels or refuses (RFC 8003 §3.3). The refusals go into `reply`.

@@ -9,6 +9,7 @@ use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{
     PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayedAddress,
 };
+use crate::endpoint::Registration;
 use crate::endpoint::config::CAN_SERVE;
 use crate::endpoint::queue::EventQueue;
 use crate::{DropReason, Hit, Instant, Path, RegType};
@@ -35,6 +36,10 @@ impl Registrar {
 
     pub(crate) fn relays(&self) -> bool {
         self.grant.as_deref().is_some_and(Grant::relays)
+    }
+
+    pub(crate) fn status(&self, path: Path) -> Option<Registration> {
+        self.grant.as_ref()?.status(path)
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

@@ -211,6 +211,10 @@ impl Session {
         self.registrar.grant_mut()
     }
 
+    pub(super) fn client_registration(&self) -> Option<super::Registration> {
+        self.registrar.status(self.verified_path())
+    }
+
     pub(super) fn is_responsive(&self) -> bool {
         self.liveness.is_responsive()
     }
