@@ -504,7 +504,7 @@ impl<N: Network, D: Device> Node<N, D> {
     }
 
     fn apply_policy(&mut self) {
-        let policy = policy::compile(&self.config, &self.peers, self.routes.zones());
+        let policy = policy::compile(&self.config, &self.peers, &self.gateway, self.routes.zones());
         self.network.change(TunnelChange::Policy(policy.into()));
     }
 
@@ -632,12 +632,18 @@ impl<N: Network, D: Device> Node<N, D> {
         let is_subscriber = &subscribers.admission();
         change(&mut self.gateway, &Clients { config, peers, endpoint, is_subscriber });
         let changes = self.gateway.take_changes();
+        // A client's rules hold from before its lease is routed until after that has ended.
+        if changes.new_holders().any(|peer| self.peers.config(peer).is_some()) {
+            self.apply_policy();
+        }
         changes
             .routes
             .into_iter()
             .for_each(|route| self.network.change(TunnelChange::Route(route)));
-        if let Some(device) = self.device.as_mut().filter(|_| !changes.lost.is_empty()) {
-            device.forget_connections(&|address| changes.lost.contains(&address));
+        if !changes.lost.is_empty() {
+            self.apply_policy();
+            let is_lost = |address| changes.lost.contains(&address);
+            self.device.iter_mut().for_each(|device| device.forget_connections(&is_lost));
         }
         for (peer, is_short) in changes.grants {
             let lease = self.gateway.lease_of(peer);

@@ -4,28 +4,34 @@ use std::sync::Arc;
 
 use hip_config::{AllowRule, Config, Destination, Ports};
 use hip_tunnel::{Policy, PrefixMap, RuleSet, Rules, Zone};
+use hip_wire::Hit;
 
+use crate::gateway::Gateway;
 use crate::peers::Peers;
 
-pub(crate) fn compile(config: &Config, peers: &Peers, zones: Arc<PrefixMap<Zone>>) -> Policy {
-    let is_gateway = config.gateway.is_some();
-    let guests = rules(config.allow.as_deref(), is_gateway.then_some(false));
-    let peers = peers.named().map(|(hit, peer)| {
-        (hit, rules(peer.allow.as_deref(), (is_gateway && peer.gets_lease()).then_some(true)))
-    });
+pub(crate) fn compile(
+    config: &Config,
+    peers: &Peers,
+    gateway: &Gateway,
+    zones: Arc<PrefixMap<Zone>>,
+) -> Policy {
+    let guests = rules_for(Hit::NULL, config, peers, gateway);
+    let peers = peers.named().map(|(hit, _)| (hit, rules_for(hit, config, peers, gateway)));
     Policy { peers: peers.filter(|(_, rules)| *rules != guests).collect(), guests, zones }
 }
 
-/// With no `allow`, a gateway's client reaches the Internet and can ping the gateway. `client` tells
-/// whether that holds only for what it sends from its lease, as for a peer that has a name.
-fn rules(allow: Option<&[AllowRule]>, client: Option<bool>) -> Rules {
-    let set = match allow {
-        Some(list) if list.contains(&AllowRule::EVERYTHING) => return None,
-        Some(list) => RuleSet { list: list.into(), is_for_leases: false },
-        None => RuleSet {
-            list: vec![AllowRule::any(Destination::Internet), Ports::Icmp.into()],
-            is_for_leases: client?,
-        },
+/// With no `allow`, a gateway's client reaches the Internet and can ping the gateway. Every guest
+/// counts as a client, and a peer does while it holds a lease.
+pub(crate) fn rules_for(hit: Hit, config: &Config, peers: &Peers, gateway: &Gateway) -> Rules {
+    let (allow, is_client) = match peers.config(hit) {
+        Some(peer) => (&peer.allow, gateway.lease_of(hit).iter().next().is_some()),
+        None => (&config.allow, config.gateway.is_some()),
     };
-    Some(Arc::new(set))
+    let list = match allow {
+        Some(list) if list.contains(&AllowRule::EVERYTHING) => return None,
+        Some(list) => list.clone(),
+        None if is_client => vec![AllowRule::any(Destination::Internet), Ports::Icmp.into()],
+        None => return None,
+    };
+    Some(Arc::new(RuleSet { list }))
 }

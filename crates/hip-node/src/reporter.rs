@@ -126,7 +126,11 @@ impl Reporter {
     ) {
         let (severity, cause) =
             if is_short { (Warning, ", since the pool is full") } else { (Info, "") };
-        let message = format!("it has {} from us{cause}", describe::lease(lease));
+        let mut message = format!("it has {} from us{cause}", describe::lease(lease));
+        if lease.iter().next().is_some() && peers.config(peer).is_some_and(|it| it.allow.is_none())
+        {
+            message += "; as a client without `allow`, it reaches only the Internet";
+        }
         self.publish(severity, "leased", peer, peers, message);
     }
 

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::net::IpAddr;
 
 use hip_wire::Hit;
+use ipnet::IpNet;
 
 use crate::ip::{ICMP, ICMPV6, TCP, UDP};
 use crate::{AllowRule, Destination, Ports, PrefixMap};
@@ -18,8 +19,6 @@ pub type Rules = Option<Arc<RuleSet>>;
 pub struct RuleSet {
     /// A flow needs one rule that permits it.
     pub list: Vec<AllowRule>,
-    /// The list holds for what the peer sends from a lease, and all else is allowed.
-    pub is_for_leases: bool,
 }
 
 /// Where an ordinary address lies, as seen from this host.
@@ -54,34 +53,24 @@ impl Policy {
         self.peers.get(&peer).unwrap_or(&self.guests).clone()
     }
 
-    /// The zones of a flow's two ends.
-    pub(crate) fn zones_of(&self, addresses: [IpAddr; 2]) -> [Zone; 2] {
-        addresses.map(|address| self.zones.get(address).unwrap_or(Zone::Internet))
+    pub(crate) fn zone_of(&self, address: IpAddr) -> Zone {
+        self.zones.get(address).unwrap_or(Zone::Internet)
     }
 }
 
 impl RuleSet {
-    /// Whether the peer may open a flow to `port` at `address`. `zones` has our end first. Between
-    /// HITs, there is neither an address nor a zone.
+    /// Whether the peer may open anything in a network that lies in `zone`.
+    pub fn reaches(&self, network: IpNet, zone: Zone) -> bool {
+        let overlaps = |named: IpNet| named.contains(&network) || network.contains(&named);
+        self.list.iter().any(|rule| covers(rule.destination, zone, overlaps))
+    }
+
+    /// Whether the peer may open a flow to `port` at our end. Between HITs, that has no address.
     #[inline]
-    pub(crate) fn permits(
-        &self,
-        protocol: u8,
-        port: u16,
-        address: Option<IpAddr>,
-        zones: Option<[Zone; 2]>,
-    ) -> bool {
-        let [ours, theirs] = zones.unwrap_or([Zone::Host, Zone::Routed]);
-        if self.is_for_leases && theirs != Zone::Pool {
-            return true;
-        }
-        let reaches = |rule: &&AllowRule| match rule.destination {
-            Destination::Default => matches!(ours, Zone::Host | Zone::Internet),
-            Destination::Internet => ours == Zone::Internet,
-            Destination::Lan => ours == Zone::Lan,
-            Destination::Network(network) => address.is_some_and(|ours| network.contains(&ours)),
-            Destination::Anywhere => true,
-        };
+    pub(crate) fn permits(&self, protocol: u8, port: u16, ours: Option<(IpAddr, Zone)>) -> bool {
+        let zone = ours.map_or(Zone::Host, |(_, zone)| zone);
+        let holds = |named: IpNet| ours.is_some_and(|(address, _)| named.contains(&address));
+        let reaches = |rule: &&AllowRule| covers(rule.destination, zone, holds);
         self.list.iter().filter(reaches).any(|rule| match (&rule.ports, protocol) {
             (Some(Ports::Tcp(ports)), TCP) | (Some(Ports::Udp(ports)), UDP) => {
                 ports.contains(&port)
@@ -90,5 +79,16 @@ impl RuleSet {
             (&Some(Ports::Protocol(number)), protocol) => number == protocol,
             _ => false,
         })
+    }
+}
+
+#[inline]
+fn covers(destination: Destination, zone: Zone, matches: impl Fn(IpNet) -> bool) -> bool {
+    match destination {
+        Destination::Default => matches!(zone, Zone::Host | Zone::Internet),
+        Destination::Internet => zone == Zone::Internet,
+        Destination::Lan => zone == Zone::Lan,
+        Destination::Network(network) => matches(network),
+        Destination::Anywhere => true,
     }
 }

@@ -51,7 +51,7 @@ fn passes(sim: &mut Sim, from: usize, ports: [u16; 2]) -> bool {
 
 fn allow(sim: &mut Sim, host: usize, rules: &[&str]) {
     let list = rules.iter().map(|rule| rule.parse().unwrap()).collect();
-    let guests = Some(Arc::new(RuleSet { list, is_for_leases: false }));
+    let guests = Some(Arc::new(RuleSet { list }));
     sim[host].tunnel.set_policy(Arc::new(Policy { guests, ..Policy::default() }));
 }
 

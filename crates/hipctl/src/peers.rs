@@ -139,7 +139,7 @@ fn list(context: &Context) -> Result<()> {
                 keepalive,
                 match allow(peer) {
                     None if config.gateway.is_some() && peer.gets_lease() => {
-                        "our HIT, internet".into()
+                        "everything, or internet once leased".into()
                     }
                     None => "everything".into(),
                     Some(rules) if rules.is_empty() => "nothing".into(),

@@ -16,8 +16,7 @@ const OPEN_PORT: u16 = 22;
 /// The peer reaches a closed port only after we have sent something, and never with a SYN.
 pub(super) fn run(input: &mut Input<'_>) {
     let (mut filter, mut now, mut has_sent) = (Filter::default(), Instant::ZERO, false);
-    let rules =
-        RuleSet { list: vec![Ports::Tcp(OPEN_PORT..=OPEN_PORT).into()], is_for_leases: false };
+    let rules = RuleSet { list: vec![Ports::Tcp(OPEN_PORT..=OPEN_PORT).into()] };
     while !input.is_empty() {
         now = now + secs(input.pick(&[0, 1, 400]));
         let (is_sent, next_header, payload) = (input.flag(), input.byte(), input.chunk());

@@ -102,7 +102,7 @@ pub struct Peer {
     pub keepalive: Keepalive,
     pub transport: Transport,
     pub compat: Option<Compat>,
-    /// What it may open towards us. `None` allows everything, or the Internet from a lease of ours.
+    /// What it may open towards us. `None` allows everything, or the Internet once it has our lease.
     pub allow: Option<Vec<AllowRule>>,
     pub register: Option<Service>,
     pub via: Vec<String>,

@@ -32,6 +32,15 @@ pub(crate) struct Changes {
     pub(crate) grants: Vec<(Hit, bool)>,
 }
 
+impl Changes {
+    pub(crate) fn new_holders(&self) -> impl Iterator<Item = Hit> {
+        self.routes.iter().filter_map(|change| match change {
+            RouteChange::Set(_, peer) => Some(*peer),
+            _ => None,
+        })
+    }
+}
+
 /// Who may have a lease, and who is there.
 pub(crate) struct Clients<'a> {
     pub(crate) config: &'a Config,

@@ -148,7 +148,7 @@ fn run_beside_other_software() {
     let mut net = connected_laptop_and_server();
     net["www"].start_web_server(80, r"return 200 '$remote_addr\n';");
     net["server"].add_settings("/etc/hipd/hipd.toml", "[gateway]\npool = '10.139.0.0/24'\n");
-    net.sh("server", "sudo hipctl reload");
+    net.sh("server", "sudo hipctl peer set laptop --allow 'any to internet,tcp/22'");
     net.sh("laptop", "sudo hipctl peer set server --routes 0.0.0.0/0");
     let fetch = |net: &Network| net["laptop"].run("curl -sm1 http://www.example.org").stdout;
     let mut page = Page::open("docs/how-to/run-beside-other-software.md");

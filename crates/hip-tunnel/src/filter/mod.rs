@@ -13,7 +13,7 @@ use hip_wire::{Hit, Instant};
 
 use self::flows::{Flow, Flows, Phase};
 use self::packet::{Header, InnerPacket};
-use crate::ip::{ACK, FIN, ICMP, ICMPV6, IPV4_IN_IP, IPV6_IN_IP, RST, SYN, TCP, TCP_FLAGS};
+use crate::ip::{ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, TCP_FLAGS};
 use crate::{Policy, RuleSet, Rules, Zone};
 
 /// Linux's, and below those of other systems.
@@ -39,12 +39,12 @@ pub struct Filter {
     /// The packets whose first fragment has passed, the latest first.
     fragmented: VecDeque<(Hit, Option<[IpAddr; 2]>, u8, u32)>,
     /// Packets come in runs, which then cost one lookup.
-    last_zones: Option<([IpAddr; 2], [Zone; 2])>,
+    last_zone: Option<(IpAddr, Zone)>,
 }
 
 impl Filter {
     pub fn set_policy(&mut self, policy: Arc<Policy>) {
-        (self.policy, self.last_zones) = (policy, None);
+        (self.policy, self.last_zone) = (policy, None);
     }
 
     pub fn rules_for(&self, peer: Hit) -> Rules {
@@ -97,11 +97,11 @@ impl Filter {
     #[inline]
     fn permits(&mut self, rules: Option<&RuleSet>, flow: &Flow) -> bool {
         let Some(rules) = rules else { return true };
-        let zones = flow.addresses.map(|addresses| match self.last_zones {
-            Some((last, zones)) if last == addresses => zones,
-            _ => self.last_zones.insert((addresses, self.policy.zones_of(addresses))).1,
+        let ours = flow.addresses.map(|[ours, _]| match self.last_zone {
+            Some(last) if last.0 == ours => last,
+            _ => *self.last_zone.insert((ours, self.policy.zone_of(ours))),
         });
-        rules.permits(flow.protocol, flow.ports[0], flow.addresses.map(|[ours, _]| ours), zones)
+        rules.permits(flow.protocol, flow.ports[0], ours)
     }
 
     /// Takes ESP's Next Header and payload, from `peer`.
@@ -114,8 +114,6 @@ impl Filter {
         next_header: u8,
         payload: &[u8],
     ) -> Result<(), Denial> {
-        let is_tunnelled = matches!(next_header, IPV4_IN_IP | IPV6_IN_IP);
-        let rules = rules.filter(|rules| is_tunnelled || !rules.is_for_leases);
         let is_tcp_data =
             next_header == TCP && payload.get(TCP_FLAGS).is_some_and(|flags| flags & SYN == 0);
         if !cfg!(feature = "filter") || (rules.is_none() && is_tcp_data) {

@@ -16,7 +16,7 @@ type Packet = (u8, Vec<u8>);
 
 fn rule_set(rules: &[&str]) -> RuleSet {
     let list: Vec<AllowRule> = rules.iter().map(|rule| rule.parse().unwrap()).collect();
-    RuleSet { list, is_for_leases: false }
+    RuleSet { list }
 }
 
 fn usual() -> RuleSet {

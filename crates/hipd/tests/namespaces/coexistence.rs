@@ -20,6 +20,7 @@ fn a_container_reaches_hits_aliases_and_routed_networks_and_a_stranger_does_not(
     let mut net = Internet::default();
     let container = container(&net.client);
     net.connect(ALIASES, EVERYTHING);
+    net.gateway.ctl("peer set client --allow any").success();
     let (hit, own) = (net.gateway.hit.to_string(), net.client.hit.to_string());
     let alias = net.client.status_of(&net.gateway)["alias"].as_str().unwrap().to_owned();
     for address in [&hit, &alias] {

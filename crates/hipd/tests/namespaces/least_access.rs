@@ -87,14 +87,16 @@ fn a_client_reaches_the_internet_and_whatever_a_rule_names() {
     let (mut net, printer) = with_printer();
     let mut other = attach(&net.router, "other", ["192.168.2.2", "2001:db8:d::2"]);
     net.connect("", EVERYTHING);
+    let hit = net.gateway.hit.to_string();
     net.gateway.ctl(&format!("peer add other {}", other.hit)).success();
+    other.start(&net.gateway.as_peer(&GATEWAY[..1]));
+    assert!(try_connect(&other, &net.gateway, &hit).is_some(), "it is no client");
     other.start(&format!(
         "{}{EVERYTHING}allow = ['everything']",
         net.gateway.as_peer(&GATEWAY[..1])
     ));
     wait_for("the lease", || other.status_of(&net.gateway)["leased_from"][1].is_string());
     let lease = other.status_of(&net.gateway)["leased_from"][0].as_str().unwrap().to_owned();
-    let hit = net.gateway.hit.to_string();
     let targets = [
         ("web", &net.web, WEB[0]),
         ("web6", &net.web, WEB[1]),
@@ -111,7 +113,7 @@ fn a_client_reaches_the_internet_and_whatever_a_rule_names() {
             .filter(|(_, host, address)| try_connect(&net.client, host, address).is_some());
         open.map(|(name, ..)| *name).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(reached(), "web web6 hit");
+    assert_eq!(reached(), "web web6");
     for (rules, expected) in [
         ("tcp", "web web6 hit inner outer"),
         ("'tcp to internet'", "web web6"),
@@ -122,6 +124,14 @@ fn a_client_reaches_the_internet_and_whatever_a_rule_names() {
         net.gateway.ctl(&format!("peer set client --allow {rules}")).success();
         assert_eq!(reached(), expected, "{rules}");
     }
+
+    // It is a client as long as it holds the lease, whether or not it asks for it again.
+    other.stop();
+    net.gateway.reboot();
+    other.start(&net.gateway.as_peer(&GATEWAY[..1]));
+    assert!(try_connect(&other, &net.gateway, &hit).is_none());
+    net.gateway.ctl("peer set other --lease false").success();
+    assert!(try_connect(&other, &net.gateway, &hit).is_some());
 
     // A host without a name on the gateway has no business with its HIT either.
     net.gateway.configure(&format!("accept = 'any'\n{POOL}"));
