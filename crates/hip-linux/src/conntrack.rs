@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::netlink::{Attributes, Message, Netlink};
-use crate::nftables::octets;
+use crate::nftables::{from_octets, octets};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE};
 use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, SocketId, StateFlags};
 use netlink_packet_sock_diag::{AF_INET, AF_INET6, IPPROTO_TCP, SockDiagMessage};
@@ -44,7 +44,7 @@ pub(crate) fn forget_unanswered(is_routed: impl Fn(IpAddr) -> bool) -> io::Resul
 /// The source and the destination in one direction.
 fn addresses(entry: &Attributes, direction: u16) -> Vec<IpAddr> {
     let list = entry.get(direction).and_then(|tuple| tuple.get(ADDRESSES)).unwrap_or_default();
-    (1..=4).filter_map(|kind| parse_address(&list.get(kind)?.into_bytes())).collect()
+    (1..=4).filter_map(|kind| from_octets(&list.get(kind)?.into_bytes())).collect()
 }
 
 fn delete(is_unwanted: impl Fn(&Attributes) -> bool) -> io::Result<()> {
@@ -112,11 +112,6 @@ fn tuple(from: SocketAddr, to: SocketAddr) -> Attributes {
     let ports = Attributes::default().bytes(1, &[IPPROTO_TCP]);
     let ports = ports.bytes(2, &from.port().to_be_bytes()).bytes(3, &to.port().to_be_bytes());
     Attributes::default().nested(ADDRESSES, addresses).nested(2, ports)
-}
-
-fn parse_address(bytes: &[u8]) -> Option<IpAddr> {
-    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 /// The local and the remote end of each.

@@ -16,13 +16,6 @@ use crate::plan::{Features, Forwarding, Inputs, Plan, TABLES, is_own_rule};
 use crate::rtnetlink::{Address, OWN_TABLE, Route, Routing, Target};
 use crate::{Coverage, Inventory, SINK, Settings, Tunnel, conntrack, sysctl};
 
-/// The sets of features to try, from the most complete to the least.
-const FEATURES: [Features; 4] = [
-    Features { reject: true, nat: true },
-    Features { reject: false, nat: true },
-    Features { reject: true, nat: false },
-    Features { reject: false, nat: false },
-];
 /// How many routes are looked up in the kernel, to see that no other program's rule takes them.
 const MAX_CHECKED_ROUTES: usize = 16;
 
@@ -32,7 +25,7 @@ pub struct Reconciler {
     /// /dev/net/tun, which a confined daemon could not open when a reload first needs the sink.
     clone_device: io::Result<File>,
     /// The contents of our tables. `None` if we do not know.
-    tables: Option<[Vec<Change>; 3]>,
+    tables: Option<[Vec<Change>; TABLES.len()]>,
     features: Features,
     /// The addresses that we have given hip0. The administrator may add others.
     addresses: Vec<Address>,
@@ -65,7 +58,7 @@ impl Reconciler {
             nftables: Nftables::open().map_err(without_nftables)?,
             clone_device: OpenOptions::new().read(true).write(true).open("/dev/net/tun"),
             tables: None,
-            features: FEATURES[0],
+            features: Features::ALL,
             addresses: Vec::new(),
             forwarding: Forwarding::default(),
             temporary_sysctls: BTreeSet::new(),
@@ -208,7 +201,7 @@ impl Reconciler {
             return Ok(plan);
         }
         let mut refusal = io::ErrorKind::Unsupported.into();
-        for features in FEATURES {
+        for features in Features::subsets() {
             let plan = plan_with(features);
             match self.set_tables(&plan) {
                 Ok(()) => {
@@ -246,14 +239,19 @@ impl Reconciler {
         inventory: &Inventory,
         coverage: &Coverage,
     ) -> io::Result<()> {
-        let blocking = inventory.own_routes().iter().filter(|route| route.table == OWN_TABLE);
-        let blocked: HashSet<IpNet> = blocking.map(|route| route.network).collect();
-        if settings.routes().all(|(network, _)| blocked.contains(&network)) {
+        let present = inventory.own_routes().iter().filter(|route| route.table == OWN_TABLE);
+        let is_blocked: HashMap<IpNet, bool> =
+            present.map(|route| (route.network, route.target != Target::Throw)).collect();
+        let was_bypassed = self.coverage.bypassed();
+        if settings.routes().all(|(network, _)| is_blocked.get(&network) == Some(&true))
+            && was_bypassed.iter().all(|network| coverage.bypassed().binary_search(network).is_ok())
+        {
             return Ok(());
         }
         let was_routed = |remote: IpAddr| {
             let mut enclosing = successors(Some(IpNet::from(remote)), IpNet::supernet);
-            self.coverage.is_routed(remote) || enclosing.any(|network| blocked.contains(&network))
+            self.coverage.is_routed(remote)
+                || enclosing.find_map(|network| is_blocked.get(&network)) == Some(&true)
         };
         conntrack::keep_accepted(|local, remote| {
             inventory.is_outer_address(local) && coverage.is_routed(remote) && !was_routed(remote)

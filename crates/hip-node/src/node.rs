@@ -81,8 +81,11 @@ impl<N: Network, D: Device> Node<N, D> {
         endpoint.set_network(now(), network.scan(&config)?);
         let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
         let (handle, commands) = Handle::new(reporter.subscriptions());
-        let (limits, peers) =
-            (names::Limits::new(N::bypass_tunnel), std::mem::take(&mut config.peers));
+        let limits = names::Limits::new(names::Bypass {
+            mark_socket: N::bypass_tunnel,
+            routed_name_servers: N::routed_name_servers,
+        });
+        let peers = std::mem::take(&mut config.peers);
         let mut node = Self {
             lookups: Lookups::new(limits.clone()),
             pins: Pins::new(limits),

@@ -57,6 +57,11 @@ pub trait Network {
 
     /// Makes a socket's packets go round the tunnel, whatever is routed to peers.
     fn bypass_tunnel(socket: &Socket) -> io::Result<()>;
+
+    /// The name servers behind peers that this host's programs have lately asked. It may block.
+    fn routed_name_servers() -> Vec<IpAddr> {
+        Vec::new()
+    }
 }
 
 /// The device above, with the addresses and routes that lead applications' packets into it.

@@ -11,7 +11,7 @@ use std::time::Duration;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_APPEND, NLM_F_CREATE, NLM_F_DUMP};
 use netlink_sys::protocols::NETLINK_NETFILTER;
 
-pub use self::rule::{Direction, Field, Rule, octets};
+pub use self::rule::{Direction, Field, Rule, from_octets, octets};
 use self::rule::{data, expression};
 use crate::netlink::{Attributes, Message, Netlink};
 
@@ -130,6 +130,25 @@ impl Table {
         [set].into_iter().chain(elements).map(|message| (message, NLM_F_CREATE)).collect()
     }
 
+    /// A set of addresses of one IP version that rules fill. Each stays for `timeout` after its last packet.
+    pub fn recent_addresses(
+        self,
+        name: &str,
+        is_ipv4: bool,
+        capacity: u32,
+        timeout: Duration,
+    ) -> Change {
+        let (key_type, key_len) = if is_ipv4 { (7, 4) } else { (8, 16) };
+        let set = self.message(libc::NFT_MSG_NEWSET, |table| {
+            let flagged =
+                table.text(2, name).number(3, (libc::NFT_SET_TIMEOUT | libc::NFT_SET_EVAL) as u32);
+            let keyed = flagged.number(4, key_type).number(5, key_len).number(10, 0);
+            let bounded = keyed.nested(9, Attributes::default().number(1, capacity));
+            bounded.bytes(11, &(timeout.as_millis() as u64).to_be_bytes())
+        });
+        (set, NLM_F_CREATE)
+    }
+
     pub fn add_elements(self, set: Set, keys: &[Vec<u8>]) -> Vec<Change> {
         self.elements(libc::NFT_MSG_NEWSETELEM, set, keys).map(|add| (add, NLM_F_CREATE)).collect()
     }
@@ -198,6 +217,20 @@ impl Nftables {
         let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16;
         self.0
             .dump(Message { kind, family: 0, resource: 0, attributes: Attributes::default() }, add)
+    }
+
+    /// The elements of a set in any program's table.
+    pub fn set_elements(
+        &mut self,
+        family: u8,
+        table: &str,
+        set: &str,
+    ) -> io::Result<Vec<Attributes>> {
+        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETSETELEM) as u16;
+        let attributes = Attributes::default().text(1, table).text(2, set);
+        self.0.dump(Message { kind, family, resource: 0, attributes }, |all: &mut Vec<_>, reply| {
+            all.extend(reply.attributes.get(3).unwrap_or_default().all(1));
+        })
     }
 
     /// For each rule of a table: its count, if it has a counter.

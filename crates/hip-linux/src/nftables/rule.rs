@@ -68,6 +68,11 @@ pub fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
+pub fn from_octets(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
 /// What a rule matches.
 impl Rule {
     pub fn from_link(self, name: &str) -> Self {
@@ -147,6 +152,12 @@ impl Rule {
         )
     }
 
+    /// Caused by a tracked connection, as an ICMP error is.
+    pub fn is_related(self) -> Self {
+        const RELATED: u32 = 0b100;
+        self.has_any_bit(Field::Connection(libc::NFT_CT_STATE), &RELATED.to_ne_bytes())
+    }
+
     /// Of a connection that has not been answered.
     pub fn is_new(self) -> Self {
         const NEW: u32 = 0b1000;
@@ -214,6 +225,12 @@ impl Rule {
         let loaded = self.load(Field::CONNECTION_MARK, REGISTER);
         let marked = loaded.bitwise(&(!bits).to_ne_bytes(), &bits.to_ne_bytes());
         marked.with("ct", new().number(2, libc::NFT_CT_MARK as u32).number(4, REGISTER))
+    }
+
+    /// Enters the field's value in a set, or renews its timeout there.
+    pub fn remember(self, field: Field, set: &str) -> Self {
+        let update = new().text(1, set).number(3, libc::NFT_DYNSET_OP_UPDATE as u32);
+        self.load(field, REGISTER).with("dynset", update.number(4, REGISTER))
     }
 
     pub fn no_tracking(self) -> Self {

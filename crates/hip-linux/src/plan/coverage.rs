@@ -25,12 +25,21 @@ const NEVER_ROUTED: [&str; 6] =
 const MAX_SHARED_NETWORKS: usize = 64;
 const MAX_WARNINGS: usize = 16;
 
+/// A network that this host is on, and that is routed too.
+#[derive(Clone, PartialEq)]
+pub(super) struct SharedNetwork {
+    pub(super) network: IpNet,
+    pub(super) link: String,
+    /// Whoever runs it may have chosen its addresses to match the route.
+    pub(super) is_on_uplink: bool,
+}
+
 #[derive(Clone, Default)]
 pub struct Coverage {
     /// The longest prefix decides. `None` is outside the routed networks.
     prefixes: BTreeMap<IpNet, Option<PeerRoute>>,
     bypassed: Vec<IpNet>,
-    shared: Vec<(String, IpNet)>,
+    shared: Vec<SharedNetwork>,
     aliases: Option<AliasRange>,
     warnings: Vec<String>,
 }
@@ -95,15 +104,14 @@ impl Coverage {
         self.route_for(address.into()).is_some()
     }
 
-    /// The networks that this host is on, and that are routed too, each with the name of its link.
-    pub(super) fn shared_networks(&self) -> &[(String, IpNet)] {
+    pub(super) fn shared_networks(&self) -> &[SharedNetwork] {
         &self.shared
     }
 
     /// Those of [`Coverage::shared_networks`] that a wider route encloses. What the peer sends to them
     /// is meant for our side.
     pub(super) fn enclosed_networks(&self) -> impl Iterator<Item = IpNet> {
-        let networks = self.shared.iter().map(|&(_, network)| network);
+        let networks = self.shared.iter().map(|shared| shared.network);
         networks.filter(|&network| self.route_for(network).is_some_and(|by| by.network != network))
     }
 
@@ -123,18 +131,25 @@ impl Coverage {
                 false => IpAddr::V6(Ipv6Addr::from_bits(bits)),
             },
         );
-        // The answer can change only where a prefix begins, or just after one ends.
+        // The answer changes only where a prefix begins, or just after one ends. Each prefix follows
+        // those that enclose it, so one pass with a stack finds it, and the last at an address counts.
         let last = if is_ipv4 { u32::MAX.into() } else { u128::MAX };
-        let networks = self.prefixes.keys().filter(|network| network.addr().is_ipv4() == is_ipv4);
-        let edges = networks.flat_map(|network| {
-            let end = bits(network.broadcast());
-            [Some(bits(network.addr())), (end < last).then(|| end + 1)]
-        });
-        let mut edges: Vec<u128> = edges.flatten().collect();
-        edges.sort_unstable();
+        let (mut edges, mut enclosing) = (Vec::new(), Vec::<(u128, bool)>::new());
+        let prefixes = self.prefixes.iter().filter(|(at, _)| at.addr().is_ipv4() == is_ipv4);
+        for next in prefixes.map(Some).chain([None]) {
+            let start = next.map_or(last, |(network, _)| bits(network.addr()));
+            while let Some((end, _)) = enclosing.pop_if(|(end, _)| *end < start) {
+                edges.push((end + 1, enclosing.last().is_some_and(|&(_, is_in)| is_in)));
+            }
+            if let Some((network, route)) = next {
+                let is_in = route.as_ref().is_some_and(&is_wanted);
+                edges.push((start, is_in));
+                enclosing.push((bits(network.broadcast()), is_in));
+            }
+        }
         let (mut ranges, mut start) = (Vec::new(), None);
-        for edge in edges {
-            if self.route_for(address(edge).into()).is_some_and(&is_wanted) {
+        for &(edge, is_in) in edges.chunk_by(|a, b| a.0 == b.0).filter_map(<[_]>::last) {
+            if is_in {
                 start.get_or_insert(edge);
             } else if let Some(start) = start.take() {
                 ranges.push(address(start)..=address(edge - 1));
@@ -161,7 +176,8 @@ impl Coverage {
         let inside = self.prefixes.range(network..).take_while(|(at, _)| network.contains(*at));
         let inside = inside.filter_map(|(_, route)| *route).next();
         let captured = inside.or(enclosing.filter(|_| !is_bypassed));
-        let shared = (link.name.clone(), network);
+        let shared =
+            SharedNetwork { network, link: link.name.clone(), is_on_uplink: link.is_uplink };
         let overlapping = |route: PeerRoute| {
             format!("{} overlaps this host's own network {network} on {}", route.network, link.name)
         };
@@ -170,8 +186,9 @@ impl Coverage {
                 self.warn(format!("the pool {}; choose another `pool`", overlapping(pool)))
             }
             (Some(route), _) if route.is_specific() => self.warn(format!(
-                "the route {}: new connections to the addresses in both go through the tunnel",
-                overlapping(route)
+                "the route {}: new connections to the addresses in both go through the tunnel{}",
+                overlapping(route),
+                if link.is_uplink { ", and those addresses cannot open any in clear" } else { "" }
             )),
             (None, Some(route)) if route.is_specific() => self.warn(format!(
                 "the route {}, whose addresses stay outside the tunnel",
@@ -281,6 +298,9 @@ mod tests {
             ("0.0.0.0/0", true),
             ("10.0.0.0/8", false),
             ("10.0.0.0/24", true),
+            ("10.0.0.0/25", true),
+            ("10.7.0.0/16", true),
+            ("10.7.255.0/24", false),
             ("10.255.255.255/32", true),
             ("2001:db8::/33", true),
             ("2001:db8:8000::/33", true),
@@ -288,7 +308,7 @@ mod tests {
         let coverage = Coverage { prefixes: prefixes.map(entry).into(), ..Coverage::default() };
         assert_eq!(
             format!("{:?}", coverage.ranges(true, |_| true)),
-            "[0.0.0.0..=10.0.0.255, 10.255.255.255..=255.255.255.255]"
+            "[0.0.0.0..=10.0.0.255, 10.7.0.0..=10.7.254.255, 10.255.255.255..=255.255.255.255]"
         );
         assert_eq!(
             format!("{:?}", coverage.ranges(false, |_| true)),

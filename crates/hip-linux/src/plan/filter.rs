@@ -10,15 +10,17 @@ use hip_config::is_internet_route;
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL};
 use ipnet::IpNet;
 
+use super::coverage::SharedNetwork;
 use super::routing::{DHCP_PORTS, foreign_marks, routed_mtu};
-use super::{Forwarding, Inputs, REPLY_MARK, TABLES};
+use super::{Forwarding, Inputs, REPLY_MARK, TABLES, name_servers};
 use crate::inventory::LinkKind;
 use crate::settings::PeerRoute;
 use crate::{BYPASS_MARK, SINK, Settings};
 
-const TABLE: Table = TABLES[2];
+pub(super) const TABLE: Table = TABLES[2];
 /// After connection tracking, and before anything is translated.
 const INBOUND: Hook = Hook { kind: "filter", number: libc::NF_INET_PRE_ROUTING, priority: -199 };
+const INPUT: Hook = Hook { kind: "filter", number: libc::NF_INET_LOCAL_IN, priority: -1 };
 const FORWARD: Hook = Hook { kind: "filter", number: libc::NF_INET_FORWARD, priority: -1 };
 /// After other programs have set their marks. A changed mark makes the kernel route again.
 const OUTPUT: Hook = Hook { kind: "route", number: libc::NF_INET_LOCAL_OUT, priority: -149 };
@@ -32,7 +34,7 @@ pub(crate) const SENT_IN_CLEAR: u32 = 0x0800_0000;
 const ARRIVED_IN_TUNNEL: u32 = 0x0200_0000;
 
 /// The sets, of which each IP version has its own.
-const ROUTED: &str = "routed";
+pub(super) const ROUTED: &str = "routed";
 const SPECIFIC: &str = "specific";
 const NOT_FORWARDED: &str = "not_forwarded";
 
@@ -49,7 +51,7 @@ pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Ch
             &inputs.coverage.ranges(is_ipv4, is_wanted),
         )
     };
-    let mut changes = Vec::new();
+    let mut changes = Vec::from(name_servers::sets());
     for is_ipv4 in [true, false] {
         changes.extend(set(ROUTED, is_ipv4, &|_| true));
         changes.extend(set(SPECIFIC, is_ipv4, &PeerRoute::is_specific));
@@ -73,6 +75,7 @@ pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Ch
         ("sent_in_clear", None, vec![rule().add_connection_mark(SENT_IN_CLEAR), rule().accept()]),
         ("from_routed", None, from_routed(inputs)),
         ("to_routed", None, to_routed(inputs)),
+        ("into_tunnel", None, vec![rule().to_link(&settings.interface).accept(), rule().drop()]),
         ("tunnel_only", None, tunnel_only(settings)),
         ("inbound", Some(INBOUND), inbound(settings, &leases)),
         ("forward", Some(FORWARD), forward(inputs, forwarding)),
@@ -81,6 +84,10 @@ pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Ch
     ];
     changes
         .extend(chains.into_iter().flat_map(|(name, hook, rules)| TABLE.chain(name, hook, rules)));
+    let input: Vec<Rule> = confine_posing(inputs).collect();
+    if !input.is_empty() {
+        changes.extend(TABLE.chain("input", Some(INPUT), input));
+    }
     if inputs.features.nat && !source_nat.is_empty() {
         changes.extend(TABLE.chain("source", Some(SOURCE_NAT), source_nat));
     }
@@ -104,25 +111,52 @@ fn inbound(settings: &Settings, leases: &BTreeSet<IpAddr>) -> Vec<Rule> {
 
 /// For a plain packet whose source is routed to a peer.
 fn from_routed(inputs: &Inputs<'_>) -> Vec<Rule> {
-    let shared: Vec<Rule> = (inputs.coverage.shared_networks().iter())
-        .map(|(link, network)| within(rule().from_link(link), Field::source, *network))
-        .collect();
-    let mut rules = vec![neighbour_discovery().accept()];
+    let shared: Vec<Rule> = inputs.coverage.shared_networks().iter().map(from_network).collect();
+    // What passes needs its mark for a strict reverse-path check, which firewalld makes for IPv6.
+    let mut rules = vec![neighbour_discovery().goto("pass")];
     let own = outer_packets(inputs.settings, Field::DESTINATION_PORT);
     rules.extend(own.chain([dhcp(Field::DESTINATION_PORT)]).map(|rule| rule.goto("outer")));
     rules.push(marked(rule(), SENT_IN_CLEAR).goto("pass"));
     rules.push(marked(rule(), ARRIVED_IN_CLEAR).direction(Original).goto("pass"));
-    rules.extend(over(&shared, |rule| marked(rule, ARRIVED_IN_TUNNEL).direction(Reply).accept()));
+    rules.extend(over(&shared, |rule| {
+        marked(rule, ARRIVED_IN_TUNNEL).direction(Reply).goto("pass")
+    }));
+    // The router's ICMP errors, which anyone could send from an address that is not routed.
+    for icmp in [libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6] {
+        rules.extend(over(&shared, |rule| rule.protocol(icmp).is_related().goto("pass")));
+    }
     // It must not be accepted as part of a connection that runs through the tunnel.
     rules.extend([rule().direction(Reply).drop(), marked(rule(), ARRIVED_IN_TUNNEL).drop()]);
+    let tracked = |rule: Rule| rule.direction(Original).goto("arrived_in_clear");
+    rules.extend(posing(inputs).flat_map(|rule| [tracked(rule.clone()), rule.drop()]));
     rules.extend(over(&shared, |rule| rule.goto("arrived_in_clear")));
     rules.extend(in_set(rule(), Field::source, SPECIFIC).map(Rule::drop));
     rules.push(rule().goto("arrived_in_clear"));
     rules
 }
 
+fn from_network(shared: &SharedNetwork) -> Rule {
+    within(rule().from_link(&shared.link), Field::source, shared.network)
+}
+
+/// What matches an uplink's hosts that have the addresses of hosts behind a peer, as their DHCP server
+/// may have chosen.
+fn posing(inputs: &Inputs<'_>) -> impl Iterator<Item = Rule> {
+    let all = inputs.coverage.shared_networks().iter().filter(|shared| shared.is_on_uplink);
+    all.map(|shared| {
+        let is_ipv4 = shared.network.addr().is_ipv4();
+        from_network(shared).is_in(&[Field::source(is_ipv4)], &set_name(SPECIFIC, is_ipv4))
+    })
+}
+
+/// Their new connections may go into the tunnel alone. Only after routing is it known where one goes.
+fn confine_posing(inputs: &Inputs<'_>) -> impl Iterator<Item = Rule> {
+    posing(inputs).map(|rule| marked(rule, ARRIVED_IN_CLEAR).is_new().goto("into_tunnel"))
+}
+
 fn output(inputs: &Inputs<'_>) -> Vec<Rule> {
     let mut rules = vec![reply_in_clear().set_mark(REPLY_MARK, REPLY_MARK).accept()];
+    rules.extend(name_servers::rules(inputs));
     rules.extend(into_sink(inputs));
     rules
 }
@@ -186,6 +220,7 @@ fn forward(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Rule> {
         let opened = forwarding.links(is_ipv4).iter();
         rules.extend(opened.map(|link| rule().family(is_ipv4).from_link(link).goto("tunnel_only")));
     }
+    rules.extend(confine_posing(inputs));
     rules
 }
 
@@ -271,6 +306,6 @@ fn in_set(rule: Rule, field: fn(bool) -> Field, name: &str) -> [Rule; 2] {
     })
 }
 
-fn set_name(name: &str, is_ipv4: bool) -> String {
+pub(super) fn set_name(name: &str, is_ipv4: bool) -> String {
     format!("{name}{}", if is_ipv4 { 4 } else { 6 })
 }

@@ -77,6 +77,12 @@ impl Forwarding {
     }
 }
 
+/// Whether the kernel forwards what comes in by a link.
+pub fn is_forwarding(link: &str, is_ipv4: bool) -> bool {
+    let is_on = |key: String| sysctl::read(&key).is_some_and(|value| value != 0);
+    is_on(link_switch(&sysctl::read, is_ipv4, link)) || (!is_ipv4 && is_on(host_switch(is_ipv4)))
+}
+
 fn is_needed(inputs: &Inputs<'_>, is_ipv4: bool) -> bool {
     let mut pool = inputs.settings.gateway.iter().flat_map(|gateway| &gateway.pool);
     inputs.settings.tunnel.is_some() && pool.any(|network| network.addr().is_ipv4() == is_ipv4)

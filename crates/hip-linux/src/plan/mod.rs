@@ -7,6 +7,7 @@ mod coverage;
 mod filter;
 mod forwarding;
 mod guard;
+mod name_servers;
 mod priority;
 mod routing;
 mod source_selection;
@@ -19,23 +20,28 @@ use ipnet::IpNet;
 pub use self::coverage::{Coverage, local_networks};
 pub(crate) use self::filter::{ARRIVED_IN_CLEAR, SENT_IN_CLEAR};
 pub(crate) use self::forwarding::Forwarding;
+pub use self::forwarding::is_forwarding;
+pub use self::name_servers::routed_name_servers;
 pub(crate) use self::priority::is_own_rule;
 use self::source_selection::SourceSelection;
-use crate::nftables::{Change, Rule as FilterRule, Table};
+use crate::nftables::{Change, Hook, Rule as FilterRule, Table};
 use crate::rtnetlink::{Address, Route, Rule};
-use crate::{Inventory, SINK, Settings, TABLE_NAME, sysctl};
+use crate::{BYPASS_MARK, Inventory, SINK, Settings, TABLE_NAME, sysctl};
 
 pub(crate) const HIT_NETWORKS: [IpNet; 2] = [
     IpNet::new_assert(IpAddr::V6(Hit::PREFIX), Hit::PREFIX_LEN),
     IpNet::new_assert(IpAddr::V6(Hit::PREFIX_V1), Hit::PREFIX_LEN),
 ];
 
-/// For HITs, for aliases, and for routed networks.
-pub(crate) const TABLES: [Table; 3] = [
+/// For HITs, for aliases, for routed networks, and for ARP from those.
+pub(crate) const TABLES: [Table; 4] = [
     Table { family: libc::NFPROTO_IPV6, name: TABLE_NAME },
     Table { family: libc::NFPROTO_IPV4, name: TABLE_NAME },
     Table { family: libc::NFPROTO_INET, name: TABLE_NAME },
+    Table { family: libc::NFPROTO_ARP, name: TABLE_NAME },
 ];
+
+const ARP_INPUT: Hook = Hook { kind: "filter", number: libc::NF_ARP_IN, priority: 0 };
 
 /// Marks the replies of a connection that came in clear, so that they go round the tunnel.
 const REPLY_MARK: u32 = 0x0800_0000;
@@ -44,7 +50,7 @@ const REPLY_MARK: u32 = 0x0800_0000;
 #[derive(Default)]
 pub(crate) struct Plan {
     /// The contents of each of [`TABLES`]. An empty one is not wanted.
-    pub(crate) tables: [Vec<Change>; 3],
+    pub(crate) tables: [Vec<Change>; TABLES.len()],
     /// The addresses of hip0.
     pub(crate) addresses: Vec<Address>,
     pub(crate) routes: Vec<Route>,
@@ -63,6 +69,7 @@ pub(crate) struct Plan {
 pub(crate) struct Features {
     pub(crate) reject: bool,
     pub(crate) nat: bool,
+    pub(crate) arp: bool,
 }
 
 /// The inputs from which a plan is computed.
@@ -84,6 +91,7 @@ impl Plan {
                 guard::for_hits(inputs),
                 guard::for_aliases(inputs),
                 filter::for_routes(inputs, &forwarding),
+                Vec::new(),
             ],
             addresses: routing::addresses(inputs, sources.deprecates_inner_addresses),
             routes: routing::routes(inputs),
@@ -117,9 +125,14 @@ impl Plan {
                 continue;
             }
             self.sysctls.push((sysctl::of_link(true, &link.name, "src_valid_mark"), 1));
-            let is_shared =
-                |(name, network): &(String, IpNet)| *name == link.name && network.addr().is_ipv4();
-            if coverage.shared_networks().iter().any(is_shared) {
+            let mut shared = coverage.shared_networks().iter();
+            if inputs.features.arp {
+                // The sender of an ARP request is checked too, and a router's address may be routed.
+                let mark = FilterRule::default().set_mark(BYPASS_MARK, BYPASS_MARK);
+                self.tables[3] = TABLES[3].chain("inbound", Some(ARP_INPUT), vec![mark]);
+            } else if shared
+                .any(|shared| shared.link == link.name && shared.network.addr().is_ipv4())
+            {
                 self.warnings.push(format!(
                     "strict reverse-path filtering keeps {0} from answering ARP for routed addresses; \
                      set net.ipv4.conf.{0}.rp_filter=2",
@@ -131,6 +144,13 @@ impl Plan {
 }
 
 impl Features {
+    pub(crate) const ALL: Self = Self { reject: true, nat: true, arp: true };
+
+    /// The sets to try, from the most complete to the least.
+    pub(crate) fn subsets() -> impl Iterator<Item = Self> {
+        (0..8).map(|gone| Self { arp: gone & 1 == 0, reject: gone & 2 == 0, nat: gone & 4 == 0 })
+    }
+
     /// Rules that reject what `rule` matches, or drop it if the kernel cannot reject.
     fn refuse(self, rule: FilterRule, table: Table) -> Vec<FilterRule> {
         if !self.reject {

@@ -1,11 +1,12 @@
 //! The addresses of hip0, our routes, and the rules that put them before all others.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 use ipnet::IpNet;
 
-use super::priority::{EARLY_PRIORITY, FORWARDING_PRIORITY, LATE_PRIORITY};
+use super::priority::{FORWARDING_PRIORITY, LATE_PRIORITY, early_priority};
 use super::{Forwarding, HIT_NETWORKS, Inputs, REPLY_MARK};
 use crate::inventory::LAST_RESORT_METRIC;
 use crate::rtnetlink::{Action, Address, MAIN_TABLE, OWN_TABLE, Route, Rule, Selector, Target};
@@ -26,17 +27,26 @@ pub(super) fn routed_mtu(tunnel: &Tunnel) -> u16 {
 }
 
 /// The marks with which other programs send their own packets past all tunnels, each with its mask.
-pub(super) fn foreign_marks(inventory: &Inventory) -> Vec<[u32; 2]> {
-    let to_main = inventory.rules().iter().filter(|rule| {
+pub(super) fn foreign_marks(inventory: &Inventory) -> BTreeSet<[u32; 2]> {
+    let to_main = marks_of(inventory, |rule| {
         rule.action == Action::Lookup(MAIN_TABLE, None)
             && rule.priority < LATE_PRIORITY
             && !rule.selector.is_inverted
     });
-    let mut marks: Vec<_> = to_main.filter_map(|rule| rule.selector.mark).collect();
-    marks.retain(|&[value, _]| value != 0);
-    marks.sort_unstable();
-    marks.dedup();
-    marks
+    &to_main | &vpn_marks(inventory)
+}
+
+/// Those that a rule exempts from another VPN's table, as wg-quick's `not fwmark` does.
+fn vpn_marks(inventory: &Inventory) -> BTreeSet<[u32; 2]> {
+    marks_of(inventory, |rule| {
+        rule.selector.is_inverted
+            && matches!(rule.action, Action::Lookup(table, None) if table != MAIN_TABLE)
+    })
+}
+
+fn marks_of(inventory: &Inventory, is_wanted: impl Fn(&&Rule) -> bool) -> BTreeSet<[u32; 2]> {
+    let marks = inventory.rules().iter().filter(is_wanted).filter_map(|rule| rule.selector.mark);
+    marks.filter(|&[value, _]| value != 0).collect()
 }
 
 /// hip0, unless hipd has stopped or someone has set it down.
@@ -122,20 +132,27 @@ pub(super) fn rules(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Rule> {
         let networks = settings.routes.iter().map(|route| route.network);
         let widest =
             networks.filter(|to| to.addr().is_ipv4() == is_ipv4).map(|to| to.prefix_len()).min();
+        let first = early_priority(inputs.inventory, is_ipv4);
         let early = Action::Lookup(OWN_TABLE, Some(DEFAULT_ROUTE_LEN.into()));
         let late =
             widest.filter(|&len| len <= DEFAULT_ROUTE_LEN).map(|_| Action::Lookup(OWN_TABLE, None));
         if widest.is_some() || (is_ipv4 && settings.aliases.is_some()) {
-            for (priority, lookup) in [(EARLY_PRIORITY, Some(early)), (LATE_PRIORITY, late)] {
+            for (priority, lookup) in [(first, Some(early)), (LATE_PRIORITY, late)] {
                 let Some(lookup) = lookup else { continue };
                 // The exceptions must be added before the lookup.
                 rules.push(rule(priority + 2, Selector::default(), Action::Nop));
                 let skip = |selector| rule(priority, selector, Action::Goto(priority + 2));
                 rules.extend(exceptions(inputs, is_ipv4).into_iter().map(skip));
+                // Another VPN may be carrying our outer packets, so we must not take its own.
+                let marks =
+                    vpn_marks(inputs.inventory).into_iter().filter(|_| priority == LATE_PRIORITY);
+                rules.extend(
+                    marks.map(|mark| skip(Selector { mark: Some(mark), ..Selector::default() })),
+                );
                 rules.push(rule(priority + 1, Selector::default(), lookup));
             }
         } else if !is_ipv4 {
-            rules.push(rule(EARLY_PRIORITY + 1, Selector::default(), early));
+            rules.push(rule(first + 1, Selector::default(), early));
         }
         rules.extend(forwarding.links(is_ipv4).iter().map(|link| {
             let selector = Selector { input_link: Some(link.clone()), ..Selector::default() };

@@ -157,6 +157,23 @@ impl Routing {
         self.set_link(index, 0, Attributes::default().nested(libc::IFLA_AF_SPEC, ipv6))
     }
 
+    pub(crate) fn set_ipv4_setting(
+        &mut self,
+        link: &str,
+        number: u16,
+        value: u32,
+    ) -> io::Result<()> {
+        const SETTINGS: u16 = 1;
+        let setting = Attributes::default().bytes(number, &value.to_ne_bytes());
+        let ipv4 = Attributes::default()
+            .nested(libc::AF_INET as u16, Attributes::default().nested(SETTINGS, setting));
+        self.set_link(
+            0,
+            0,
+            Attributes::default().text(libc::IFLA_IFNAME, link).nested(libc::IFLA_AF_SPEC, ipv4),
+        )
+    }
+
     fn set_link(&mut self, index: u32, flags: u32, attributes: Attributes) -> io::Result<()> {
         let link = LinkMessage { kind: libc::RTM_SETLINK, index, flags, attributes };
         self.netlink.request([(link, NLM_F_ACK)]).map(drop)

@@ -8,7 +8,7 @@ use hip_config::text::Printable;
 use hip_wire::Hit;
 use tokio::task::spawn_blocking;
 
-use super::{Expiring, HAS_DNS, Route, client};
+use super::{Expiring, Route, client};
 
 const MAX_ADDRESSES_PER_FAMILY: usize = 4;
 
@@ -36,9 +36,8 @@ pub(super) async fn find(
 async fn resolve(name: &str, port: u16, route: Route) -> io::Result<Expiring<Vec<SocketAddr>>> {
     let owned = name.to_owned();
     // RFC 6762 §3 gives .local to mDNS, though some sites have it in DNS.
-    let library_is_first = !HAS_DNS
-        || name.ends_with(".local")
-        || spawn_blocking(move || is_in_hosts_file(&owned)).await?;
+    let library_is_first =
+        name.ends_with(".local") || spawn_blocking(move || is_in_hosts_file(&owned)).await?;
     let first = if library_is_first { Some(from_library(name, port).await) } else { None };
     if let Some(Ok(found)) = first {
         return Ok(found);

@@ -1,7 +1,6 @@
 //! Finding peers by their host names and HIP records.
 
 mod addresses;
-#[cfg(feature = "dns")]
 mod client;
 #[cfg(feature = "dns")]
 mod hip_record;
@@ -17,10 +16,10 @@ use hip_wire::Instant;
 
 pub(crate) use self::lookup::{BEFORE_EXCHANGE, Lookups, WHILE_IN_USE};
 pub(crate) use self::pins::{Answer as PinAnswer, Pins};
-pub(crate) use self::queries::Limits;
 use self::queries::Route;
+pub(crate) use self::queries::{Bypass, Limits};
 #[cfg(not(feature = "dns"))]
-use self::{without_dns as client, without_dns as hip_record};
+use self::without_dns as hip_record;
 
 const HAS_DNS: bool = cfg!(feature = "dns");
 

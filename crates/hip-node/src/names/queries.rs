@@ -1,6 +1,7 @@
 //! Running a bounded number of queries away from the node's task.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,18 +14,18 @@ use crate::peers::Peers;
 
 const MAX_QUERIES: usize = 8;
 
-/// Makes a socket's packets go round the tunnels.
-type Bypass = fn(&Socket) -> io::Result<()>;
+/// The functions of the [`Network`](crate::Network) that lead a query round the tunnels.
+#[derive(Clone, Copy)]
+pub(crate) struct Bypass {
+    pub(crate) mark_socket: fn(&Socket) -> io::Result<()>,
+    pub(crate) routed_name_servers: fn() -> Vec<IpAddr>,
+}
 
 /// The way that a query's packets take.
 #[derive(Clone, Copy)]
 pub(super) enum Route {
     /// As any program's, so into a tunnel if one has the name server's address.
     Ordinary,
-    #[cfg_attr(
-        not(feature = "dns"),
-        allow(dead_code, reason = "the C library has its own sockets")
-    )]
     Bypass(Bypass),
 }
 

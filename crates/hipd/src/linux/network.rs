@@ -1,6 +1,7 @@
 //! The kernel's addresses and routes, and the data plane's threads with their sockets.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -118,6 +119,10 @@ impl Network for LinuxNetwork {
 
     fn bypass_tunnel(socket: &Socket) -> io::Result<()> {
         socket.set_mark(BYPASS_MARK)
+    }
+
+    fn routed_name_servers() -> Vec<IpAddr> {
+        hip_linux::routed_name_servers().unwrap_or_default()
     }
 }
 

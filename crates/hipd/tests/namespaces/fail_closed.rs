@@ -234,7 +234,10 @@ fn a_route_that_covers_the_hosts_own_lan_gets_new_connections_and_is_reported() 
         let remote: Host = attach(&net.gateway, "remote", ["10.9.9.2", "fd09::2"]);
         remote.sh("ip address add 192.168.1.1/32 dev lo");
         net.gateway.sh("ip route add 192.168.1.1/32 via 10.9.9.2");
-        net.connect("", "routes = ['10.9.9.0/24']");
+        // Under a default route, the LAN is outside the tunnel.
+        net.connect("", if route.ends_with("/24") { EVERYTHING } else { "routes = '10.9.9.0/24'" });
+        let sshd = net.client.enter(|| TcpListener::bind("[::]:22").unwrap());
+        let older = connect_to(&net.router, &sshd, CLIENT[0]).unwrap();
         net.gateway.ctl("peer set client --allow 'any to lan'").success();
         let said = net.client.ctl(&format!("peer set gateway --routes {route}")).success();
         let warning = format!(
@@ -244,8 +247,51 @@ fn a_route_that_covers_the_hosts_own_lan_gets_new_connections_and_is_reported() 
             assert!(text.contains(&warning), "{text}");
         }
         assert_eq!(seen_as(&net.client, &remote, "192.168.1.1").unwrap(), "10.9.9.1");
-        converse(try_connect(&net.router, &net.client, CLIENT[0]).unwrap().each_ref());
+        converse([&older[1], &older[0]]);
+        net.router.sysctl("ipv4/icmp_ratemask", "0");
+        let expired = net.client.try_sh(&format!("ping -n -c1 -W30 -t1 {}", WEB[0])).stdout;
+        assert!(expired.contains("From 192.168.1.1"), "the router's errors: {expired}");
     }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_uplink_with_the_addresses_of_a_peers_network_cannot_pose_as_it() {
+    let mut net = Internet::default();
+    const INSIDE: [&str; 2] = ["10.20.0.2", "fd20::2"];
+    const CONTAINER: [&str; 2] = ["172.17.0.2", "fd00:c::2"];
+    let inside = attach(&net.client, "inside", INSIDE);
+    let container = attach(&net.client, "container", CONTAINER);
+    for family in ["ipv4", "ipv6"] {
+        net.client.sysctl(&format!("{family}/conf/all/forwarding"), "1");
+    }
+    net.connect("", "routes = ['192.168.0.0/16', '2001:db8:c::/64', '10.20.0.0/24', 'fd20::/64']");
+    net.router.sh(&format!(
+        "ip route add 172.17.0.0/24 via {0}; ip route add 10.139.0.0/16 via {0}
+         ip route add fd00:c::/64 via {1}",
+        CLIENT[0], CLIENT[1]
+    ));
+    for (host, addresses) in [(&net.client, CLIENT), (&container, CONTAINER)] {
+        let service = host.enter(|| UdpSocket::bind("[::]:7").unwrap());
+        service.set_read_timeout(Some(TIMEOUT)).unwrap();
+        for (address, honest) in addresses.into_iter().zip(INSIDE) {
+            let arrivals = net.client.count_arrivals("iifname eth0 udp dport 7");
+            send_datagram(&net.router, None, address);
+            wait_for("the router's datagram", || arrivals() == 1);
+            // The administrator has chosen the addresses of a link that is no uplink.
+            send_datagram(&inside, None, address);
+            let first = service.recv_from(&mut [0]).unwrap().1.ip().to_canonical();
+            assert_eq!(first.to_string(), honest, "at {address}");
+        }
+    }
+
+    // DHCP is answered, and a host that is the LAN's way to the peer remains so.
+    let dhcp = net.client.enter(|| UdpSocket::bind("0.0.0.0:68").unwrap());
+    dhcp.set_read_timeout(Some(TIMEOUT)).unwrap();
+    net.router.enter(|| UdpSocket::bind("0.0.0.0:67")?.send_to(b"x", (CLIENT[0], 68))).unwrap();
+    dhcp.recv(&mut [0]).unwrap();
+    net.client.ctl("peer set gateway --routes 192.168.0.0/16,10.139.0.1").success();
+    net.router.sh("ping -n -c1 -W30 10.139.0.1");
 }
 
 #[test]

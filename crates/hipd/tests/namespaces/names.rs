@@ -1,10 +1,13 @@
 //! HIP records from a real BIND and from a faulty server, and `NAME.hip` through a real systemd-resolved.
 
+use std::cell::OnceCell;
 use std::fs;
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
 use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
+use hip_testkit::lab::internet::{self, Internet};
 use hip_testkit::lab::{Host, Process, two_hosts, two_peers, wait_for};
 
 use crate::name_server::{A, Fault, HIP, NameServer};
@@ -392,6 +395,41 @@ fn an_exit_gateway_is_looked_up_past_systemd_resolved() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn an_exit_gateway_is_looked_up_past_dnsmasq_whose_own_queries_stay_inside() {
+    // The second sends by the plain link, as systemd-resolved does for a server from DHCP.
+    for link in ["", "@wlan0"] {
+        let forwarder = OnceCell::new();
+        finds_its_gateway("dns = 'gateway.example.org'", Fault::None, |client, config| {
+            let dnsmasq = format!(
+                "exec dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts \
+                 --bind-interfaces --listen-address 127.0.0.1 --server {FAR_SERVER}{link}"
+            );
+            forwarder.get_or_init(|| client.spawn(&dnsmasq)).wait_for_output("using nameserver");
+            start_with_dns(client, "127.0.0.1", config);
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn an_exit_gateway_is_found_though_the_forwarder_is_bound_to_the_plain_link() {
+    let mut net = Internet::default();
+    let (upstream, address) = (NameServer::start(&net.web, "::"), internet::WEB[0]);
+    upstream.add_address("gateway.example.org", 60, internet::GATEWAY[0]);
+    net.gateway.start(&format!("{POOL}{}", net.client.as_peer(&[])));
+    let config = net.gateway.as_peer(&["gateway.example.org"]) + EVERYTHING;
+    start_with_dns(&mut net.client, "127.0.0.1", &config);
+    // NetworkManager's dnsmasq sends its queries so.
+    let forwarder = net.client.enter(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+    socket2::SockRef::from(&forwarder).bind_device(Some(b"eth0")).unwrap();
+    wait_for("the tunnel", || {
+        forwarder.send_to(&[0; 17], (address, 53)).unwrap_err();
+        net.client.ctl("connect gateway").code == Some(0)
+    });
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn the_resolver_answers_this_host_alone() {
     let (a, b) = two_peers("aliases = '198.19.0.0/24'");
     let alias = a.status_of(&b)["alias"].as_str().unwrap().to_owned();
@@ -418,7 +456,7 @@ fn the_resolver_answers_this_host_alone() {
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_dns_server_keeps_its_port() {
     let mut host = Host::new("a");
-    let _squatter = host.enter(|| std::net::UdpSocket::bind("[::]:53").unwrap());
+    let _squatter = host.enter(|| UdpSocket::bind("[::]:53").unwrap());
     host.start("");
     assert!(host.ctl("status").success().contains("NAME.hip is not served"));
 }

@@ -1,110 +1,121 @@
 //! DNS queries, for what the C library cannot give: HIP records, TTLs, and a way round the tunnel.
 //!
-//! hickory-resolver does each exchange. We choose the server, since its own pool spends the whole
+//! A library does each exchange. We choose the server, since hickory's own pool spends the whole
 //! timeout on the first one and never retries without EDNS.
 
+#[cfg(feature = "dns")]
+mod full;
+#[cfg(any(test, not(feature = "dns")))]
+mod minimal;
 mod settings;
-mod sockets;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use hickory_resolver::Resolver;
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig};
-use hickory_resolver::net::{DnsError, NetError};
-use hickory_resolver::proto::op::ResponseCode;
-use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
 use hip_control::clock;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
-use self::settings::{Server, Settings};
-use self::sockets::Sockets;
+#[cfg(feature = "dns")]
+use self::full::ask;
+#[cfg(not(feature = "dns"))]
+use self::minimal::ask;
+use self::settings::Settings;
 use super::{Expiring, Route};
 
+const A: u16 = 1;
+const AAAA: u16 = 28;
 /// RFC 8767 §4.
 const MAX_TTL: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How long a forwarder on this host gets to answer, or to pass our query on.
+const FORWARDER_DELAY: Duration = Duration::from_millis(500);
 
-/// The data of each record of a type that hickory does not know. There may be none.
+struct Record {
+    /// `None` if it is not of the type that was asked for.
+    data: Option<Vec<u8>>,
+    ttl: u32,
+}
+
+/// The data of each record of a type. There may be none.
+#[cfg(feature = "dns")]
 pub(super) async fn records(name: &str, kind: u16, route: Route) -> Result<Expiring<Vec<Vec<u8>>>> {
-    let name = Name::from_ascii(format!("{name}."))?;
-    let records = query(&Settings::read(route), &name, kind.into()).await?;
-    Ok(extract(&records, |data| match data {
-        RData::Unknown { code, rdata } if u16::from(*code) == kind => Some(rdata.anything.clone()),
-        _ => None,
-    }))
+    look_up(route, |settings| async move {
+        Ok(extract(&query(&settings, name, kind).await?, |data| Some(data.to_vec())))
+    })
+    .await
 }
 
 /// The A and AAAA records of the first name on the search list that has any. There may be none.
 pub(super) async fn addresses(name: &str, route: Route) -> Result<Expiring<Vec<IpAddr>>> {
-    let settings = Settings::read(route);
-    for name in settings.candidates(name) {
-        let (v6, v4) = tokio::join!(
-            query(&settings, &name, RecordType::AAAA),
-            query(&settings, &name, RecordType::A)
-        );
-        let found = extract(v6.iter().chain(&v4).flatten(), RData::ip_addr);
-        if !found.value.is_empty() {
-            return Ok(found);
+    let parse = |data: &[u8]| {
+        let v4 = <[u8; 4]>::try_from(data).map(IpAddr::from);
+        v4.or_else(|_| <[u8; 16]>::try_from(data).map(IpAddr::from)).ok()
+    };
+    look_up(route, |settings| async move {
+        for name in settings.candidates(name) {
+            let (v6, v4) = tokio::join!(query(&settings, &name, AAAA), query(&settings, &name, A));
+            let found = extract(v6.iter().chain(&v4).flatten(), parse);
+            if !found.value.is_empty() {
+                return Ok(found);
+            }
+            v6.and(v4)?;
         }
-        v6.and(v4)?;
+        Ok(Expiring::default())
+    })
+    .await
+}
+
+/// A forwarder on this host, such as dnsmasq, sends our query into the tunnel that waits for its answer.
+/// We then ask the forwarder's servers ourselves, so that only our own names are asked in clear, and no
+/// answer from the plain network enters its cache.
+async fn look_up<T, F: Future<Output = Result<Expiring<Vec<T>>>>>(
+    route: Route,
+    with: impl Fn(Settings) -> F,
+) -> Result<Expiring<Vec<T>>> {
+    let settings = Settings::read(route);
+    let Route::Bypass(bypass) = route else { return with(settings).await };
+    let past_forwarder = async {
+        sleep(FORWARDER_DELAY).await;
+        let servers = spawn_blocking(bypass.routed_name_servers).await.ok()?;
+        let found = with(settings.with_servers(servers, route)).await.ok()?;
+        (!found.value.is_empty()).then_some(found)
+    };
+    let mut outcome = Ok(Expiring::default());
+    let listed = async { with(settings.clone()).await.map_err(|error| outcome = Err(error)) };
+    tokio::select! {
+        Ok(found) = listed => return Ok(found),
+        Some(found) = past_forwarder => return Ok(found),
+        else => {}
     }
-    Ok(Expiring::default())
+    outcome
 }
 
 /// The least TTL counts, also that of a CNAME on the way.
 fn extract<'a, T>(
     records: impl IntoIterator<Item = &'a Record>,
-    read: impl Fn(&RData) -> Option<T>,
+    read: impl Fn(&[u8]) -> Option<T>,
 ) -> Expiring<Vec<T>> {
     let (mut value, mut ttl) = (Vec::new(), MAX_TTL);
     for record in records {
-        value.extend(read(&record.data));
+        value.extend(record.data.as_deref().and_then(&read));
         ttl = ttl.min(Duration::from_secs(record.ttl.into()));
     }
     Expiring { value, expires: Some(clock::now() + ttl) }
 }
 
-/// Asks each server in turn, as the C library does.
-async fn query(settings: &Settings, name: &Name, kind: RecordType) -> Result<Vec<Record>> {
+/// Asks each server in turn for an absolute name, as the C library does.
+async fn query(settings: &Settings, name: &str, kind: u16) -> Result<Vec<Record>> {
     let mut failure = anyhow!("there is no name server");
     for round in 1..=settings.attempts {
-        // Some servers and firewalls drop a query with EDNS, and others reject it (RFC 6891 §6.2.2, §7).
+        // Some servers and firewalls drop a query with EDNS (RFC 6891 §6.2.2).
         let edns = round < settings.attempts;
         for &server in &settings.servers {
-            let ask = |edns| ask(server, settings.timeout, edns, name, kind);
-            let mut outcome = ask(edns).await;
-            if edns && outcome.as_ref().is_err_and(may_reject_edns) {
-                outcome = ask(false).await;
-            }
-            match outcome {
+            match ask(server, settings.timeout, edns, name, kind).await {
                 Ok(records) => return Ok(records),
-                Err(error) if error.is_no_records_found() => return Ok(Vec::new()),
                 Err(error) => failure = anyhow!("the name server {}: {error}", server.address.ip()),
             }
         }
     }
     Err(failure)
-}
-
-fn may_reject_edns(error: &NetError) -> bool {
-    use ResponseCode::{FormErr, NotImp, ServFail};
-    matches!(error, NetError::Dns(DnsError::ResponseCode(FormErr | NotImp | ServFail)))
-}
-
-async fn ask(
-    server: Server,
-    timeout: Duration,
-    edns: bool,
-    name: &Name,
-    kind: RecordType,
-) -> Result<Vec<Record>, NetError> {
-    let servers = vec![NameServerConfig::udp_and_tcp(server.address.ip())];
-    let config = ResolverConfig::from_parts(None, Vec::new(), servers);
-    let mut builder = Resolver::builder_with_config(config, Sockets::new(server));
-    let options = builder.options_mut();
-    (options.timeout, options.edns0) = (timeout, edns);
-    // hickory counts the attempts after the first.
-    (options.attempts, options.cache_size) = (0, 0);
-    (options.use_hosts_file, options.os_port_selection) = (ResolveHosts::Never, true);
-    Ok(builder.build()?.lookup(name.clone(), kind).await?.answers().to_vec())
 }

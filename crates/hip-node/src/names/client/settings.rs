@@ -1,15 +1,19 @@
 //! What resolv.conf says. It is read for each lookup, since a mobile host's changes.
 
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
-use hickory_resolver::proto::rr::Name;
 use hip_wire::Hit;
 use resolv_conf::{Config, ScopedIp};
+use socket2::{Domain, Socket, Type};
+use tokio::net::UdpSocket;
 
 use crate::names::Route;
 
 const PORT: u16 = 53;
+/// RFC 1035 §2.3.4, as text.
+const MAX_NAME_LEN: usize = 253;
 /// These four are the C library's limits.
 const MAX_SERVERS: usize = 3;
 const MAX_SEARCH_DOMAINS: usize = 6;
@@ -24,6 +28,24 @@ pub(super) struct Server {
     pub(super) route: Route,
 }
 
+impl Server {
+    pub(super) fn open(self, kind: Type) -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(self.address), kind.nonblocking(), None)?;
+        if let Route::Bypass(bypass) = self.route {
+            (bypass.mark_socket)(&socket)?;
+        }
+        Ok(socket)
+    }
+
+    /// The kernel picks the port at random (RFC 5452 §9.2).
+    pub(super) fn connect_udp(self) -> io::Result<UdpSocket> {
+        let socket = self.open(Type::DGRAM)?;
+        socket.connect(&self.address.into())?;
+        UdpSocket::from_std(socket.into())
+    }
+}
+
+#[derive(Clone)]
 pub(super) struct Settings {
     pub(super) servers: Vec<Server>,
     pub(super) timeout: Duration,
@@ -53,13 +75,20 @@ impl Settings {
         }
     }
 
+    pub(super) fn with_servers(&self, addresses: Vec<IpAddr>, route: Route) -> Self {
+        let addresses: Vec<_> = addresses.into_iter().map(|ip| (ip, PORT).into()).collect();
+        let servers = upstream(&addresses).into_iter().map(|address| Server { address, route });
+        Self { servers: servers.collect(), ..self.clone() }
+    }
+
     /// The full names that `name` may stand for, in the order of resolv.conf(5).
-    pub(super) fn candidates(&self, name: &str) -> Vec<Name> {
-        let with_domain = |domain: &String| format!("{name}.{}.", domain.trim_end_matches('.'));
+    pub(super) fn candidates(&self, name: &str) -> Vec<String> {
+        let with_domain = |domain| format!("{name}.{domain}").trim_end_matches('.').to_owned();
         let mut names: Vec<_> = self.search.iter().map(with_domain).collect();
         let place = if name.matches('.').count() >= self.ndots { 0 } else { names.len() };
-        names.insert(place, format!("{name}."));
-        names.into_iter().filter_map(|name| Name::from_ascii(name).ok()).collect()
+        names.insert(place, name.to_owned());
+        names.retain(|name| name.len() <= MAX_NAME_LEN);
+        names
     }
 }
 

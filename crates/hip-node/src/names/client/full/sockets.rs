@@ -11,11 +11,10 @@ use hickory_resolver::net::runtime::iocompat::AsyncIoTokioAsStd;
 use hickory_resolver::net::runtime::{DnsUdpSocket, RuntimeProvider, TokioHandle, TokioTime};
 use hickory_resolver::proto::op::{Header, Message, ResponseCode};
 use hickory_resolver::proto::serialize::binary::BinDecodable;
-use socket2::{Domain, Socket, Type};
+use socket2::Type;
 use tokio::net::{TcpSocket, TcpStream, UdpSocket};
 
-use super::settings::Server;
-use crate::names::Route;
+use crate::names::client::settings::Server;
 
 type Opening<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
 
@@ -29,14 +28,6 @@ impl Sockets {
     pub(super) fn new(server: Server) -> Self {
         Self { server, tasks: TokioHandle::default() }
     }
-}
-
-fn open(server: Server, kind: Type) -> io::Result<Socket> {
-    let socket = Socket::new(Domain::for_address(server.address), kind.nonblocking(), None)?;
-    if let Route::Bypass(bypass) = server.route {
-        bypass(&socket)?;
-    }
-    Ok(socket)
 }
 
 impl RuntimeProvider for Sockets {
@@ -57,20 +48,17 @@ impl RuntimeProvider for Sockets {
     ) -> Opening<Self::Tcp> {
         let server = self.server;
         Box::pin(async move {
-            let socket = TcpSocket::from_std_stream(open(server, Type::STREAM)?.into());
+            let socket = TcpSocket::from_std_stream(server.open(Type::STREAM)?.into());
             let timeout = timeout.unwrap_or(Duration::from_secs(5));
             let stream = tokio::time::timeout(timeout, socket.connect(server.address)).await??;
             Ok(AsyncIoTokioAsStd(stream))
         })
     }
 
-    /// The kernel picks the port at random (RFC 5452 §9.2).
     fn bind_udp(&self, _: SocketAddr, _: SocketAddr) -> Opening<QuerySocket> {
         let server = self.server;
         Box::pin(async move {
-            let socket = open(server, Type::DGRAM)?;
-            socket.connect(&server.address.into())?;
-            Ok(QuerySocket { socket: UdpSocket::from_std(socket.into())?, query: OnceLock::new() })
+            Ok(QuerySocket { socket: server.connect_udp()?, query: OnceLock::new() })
         })
     }
 }
