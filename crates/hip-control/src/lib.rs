@@ -11,6 +11,7 @@ pub mod clock;
 pub mod exporter;
 pub mod journal;
 pub mod metrics;
+pub mod probe;
 pub mod protocol;
 pub mod server;
 

@@ -37,6 +37,10 @@ pub enum Request {
         new_dh: bool,
     },
     Reload,
+    Probe {
+        peer: String,
+        question: crate::probe::Question,
+    },
 }
 
 impl Request {

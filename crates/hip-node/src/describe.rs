@@ -76,10 +76,12 @@ pub(crate) fn movement(
 }
 
 pub(crate) fn refusal(reason: DropReason) -> String {
-    if reason == DropReason::Cloned {
-        format!("{reason}; {CLONE_REMEDY}")
-    } else {
-        reason.to_string()
+    match reason {
+        DropReason::Cloned => format!("{reason}; {CLONE_REMEDY}"),
+        DropReason::NotRegistered => {
+            "it asks for a HIT that is neither ours nor registered here".into()
+        }
+        _ => reason.to_string(),
     }
 }
 
@@ -120,6 +122,8 @@ pub(crate) fn failure(
         Some(Transport::Raw) => "IP protocols 139 and 50",
         _ => "its UDP port",
     };
+    let ours = peers.named().find(|&(other, config)| other != hit && config.register.is_some());
+    let server = ours.map_or("SERVER", |(_, config)| &config.name);
     let cause = match (failure, record_error.or(lookups.error(hit))) {
         (Failure::NoAddress | Failure::Unreachable(Hint::Unresolved), Some(error)) => error.clone(),
         (Failure::NoAddress, None) if !addresses.is_empty() => {
@@ -127,7 +131,7 @@ pub(crate) fn failure(
         }
         (Failure::NoAddress, None) => {
             format!(
-                "{failure}; give it one with `hipctl peer set {name} --addresses ADDRESS`, or let it connect to us"
+                "{failure}; run `hipctl peer set {name} --via {server}` if it is registered there, give it one with `--addresses ADDRESS`, or let it connect to us"
             )
         }
         (Failure::Timeout, _) if reached == Stage::I1Sent && !servers.is_empty() => format!(

@@ -21,6 +21,7 @@ mod node;
 mod peers;
 mod platform;
 mod policy;
+mod probes;
 mod reload;
 mod reporter;
 mod rescan;

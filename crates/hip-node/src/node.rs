@@ -26,6 +26,7 @@ use crate::keylog::KeyLog;
 use crate::names::{self, Lookups, PinAnswer, Pins};
 use crate::peers::Peers;
 use crate::platform::{Assigned, Datagram, Device, Input, Network, TunnelChange};
+use crate::probes::{self, Probes};
 use crate::reload::{PeerChanges, Plan, Reload};
 use crate::reporter::Reporter;
 use crate::rescan::Rescan;
@@ -62,6 +63,7 @@ pub struct Node<N, D> {
     subscribers: Subscribers,
     reporter: Reporter,
     waiters: Waiters,
+    probes: Probes,
     rescan: Rescan,
     /// Why the network has failed.
     failure: Option<anyhow::Error>,
@@ -97,6 +99,7 @@ impl<N: Network, D: Device> Node<N, D> {
             routes: Routes::default(),
             gateway: Gateway::default(),
             waiters: Waiters::default(),
+            probes: Probes::default(),
             rescan: Rescan::default(),
             failure: None,
             network,
@@ -222,6 +225,12 @@ impl<N: Network, D: Device> Node<N, D> {
             }
             Input::Traffic(reports) => reports.into_iter().for_each(|one| self.handle_report(one)),
             Input::Hint(peer, hint) => self.endpoint.handle_hint(now(), peer, hint),
+            Input::Probe(peer, probe) => {
+                match probes::reply_to(peer, probe, &self.view(), self.device.as_ref()) {
+                    Some(answer) => self.network.change(TunnelChange::Probe(peer, answer)),
+                    None => self.probes.handle_answer(peer, probe),
+                }
+            }
             Input::Changed => self.rescan.request(),
             Input::Resumed => {
                 let message = "checking each association".into();
@@ -341,6 +350,14 @@ impl<N: Network, D: Device> Node<N, D> {
             }
             Request::Reload | Request::Events { .. } => {
                 return reply.refuse("this request is for the program around the node".to_owned());
+            }
+            Request::Probe { peer, question } => {
+                return match self.peers.find(&peer) {
+                    Ok(peer) => self
+                        .network
+                        .change(TunnelChange::Probe(peer, self.probes.ask(peer, question, reply))),
+                    Err(unknown) => reply.refuse(unknown),
+                };
             }
             Request::Connect { peer } => (peer, Goal::Connect),
             Request::Rekey { peer, new_dh } => (peer, Goal::Rekey { new_dh }),

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use hip_config::{AliasRange, Config};
+use hip_control::probe::Answer;
 use hip_control::protocol::Host;
 use hip_tunnel::{
-    AliasTable, Counters, Notice, Output, Policy, Rejection, Report, RouteChange, Tunnel,
+    AliasTable, Counters, Notice, Output, Policy, Probe, Rejection, Report, RouteChange, Tunnel,
 };
 use hip_wire::{Event, Hint, Hit, InnerAddresses, Instant, Path};
 use ipnet::IpNet;
@@ -78,6 +79,11 @@ pub trait Device {
     /// What it found when it was last configured or reconciled.
     fn networks(&self) -> &HostNetworks;
 
+    /// Whether the host forwards the connections that come out of the device with this source.
+    fn forwards(&self, _source: IpAddr) -> Answer {
+        Answer::NoForwarding
+    }
+
     /// Ends the forwarded connections that have such an address at either end.
     fn forget_connections(&mut self, is_lost: &dyn Fn(IpAddr) -> bool);
 
@@ -95,6 +101,8 @@ pub enum Input {
     Traffic(Vec<Report>),
     /// A packet for this peer could not be delivered.
     Hint(Hit, Hint),
+    /// This peer has sent a probe through the tunnel.
+    Probe(Hit, Probe),
     /// The host's addresses or routes have changed.
     Changed,
     /// The host has woken from a suspend.
@@ -109,6 +117,7 @@ impl From<Notice> for Input {
             Notice::Demand(peer) => Self::Demand(peer),
             Notice::Traffic(reports) => Self::Traffic(reports),
             Notice::Hint(peer, hint) => Self::Hint(peer, hint),
+            Notice::Probe(peer, probe) => Self::Probe(peer, probe),
         }
     }
 }
@@ -133,6 +142,8 @@ pub enum TunnelChange {
     Aliases(Option<AliasTable>),
     /// Turns down the packets that wait for this peer.
     Reject(Hit, Rejection),
+    /// Sends a probe to this peer.
+    Probe(Hit, Probe),
     /// Tells the sender of an I1 that we have another HIT.
     ReportWrongHit(Datagram),
 }
@@ -145,6 +156,7 @@ impl TunnelChange {
             Self::Policy(policy) => tunnel.set_policy(policy),
             Self::Aliases(table) => tunnel.set_aliases(table),
             Self::Reject(peer, rejection) => tunnel.reject(now, peer, rejection, out),
+            Self::Probe(peer, probe) => tunnel.send_probe(now, peer, &probe, out),
             Self::ReportWrongHit(packet) => {
                 tunnel.report_wrong_hit(now, packet.path, &packet.payload, out)
             }

@@ -45,7 +45,7 @@
 //! | `aliases` | IPv4 aliases for HITs. It needs `std`. |
 //! | `filter` | The `allow` rules. |
 //! | `fragments` | Fragments inside ESP, for a path that is narrower than IPv6's minimum MTU. |
-//! | `icmp` | ICMP errors, to applications and to other hosts. |
+//! | `icmp` | ICMP errors, to applications and to other hosts, and [probes](Probe). |
 //! | `offload` | Segmentation and coalescing, for a TUN device with virtio headers. |
 //! | `rebinding` | A reply goes to a peer's new address too, before that is verified. |
 //! | `relay` | A data relay's forwarding. |
@@ -83,6 +83,7 @@ mod output;
 mod pending;
 mod policy;
 mod prefix_map;
+mod probe;
 mod rejection;
 mod routes;
 mod rule;
@@ -101,6 +102,7 @@ pub use offload::{Coalescing, MAX_FRAME_LEN, MAX_PARTS, VIRTIO_HEADER_LEN};
 pub use output::{Arrival, Egress, Output, Queues, SocketMatch};
 pub use policy::{Policy, RuleSet, Rules, Zone};
 pub use prefix_map::PrefixMap;
+pub use probe::Probe;
 pub use rejection::Rejection;
 pub use routes::RouteChange;
 pub use rule::{AllowRule, Destination, Ports};

@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use hip_wire::{Hint, Hit};
 
-use crate::Report;
+use crate::{Probe, Report};
 
 const MAX_NOTICES: usize = 1024;
 
@@ -19,6 +19,8 @@ pub enum Notice {
     Traffic(Vec<Report>),
     /// For [`handle_hint`](hip_wire::Endpoint::handle_hint).
     Hint(Hit, Hint),
+    /// The peer has sent this. It may be ignored.
+    Probe(Hit, Probe),
 }
 
 #[derive(Default)]

@@ -17,6 +17,7 @@ use crate::ip::{IPV4_IN_IP, IPV6_IN_IP, is_hip_or_esp};
 use crate::notices::{Notice, Notices};
 use crate::offload::{Coalescing, Decrypted, Frame, InnerHeader};
 use crate::pending::{self, PendingQueue};
+use crate::probe::{self, Probe};
 use crate::routes::Routes;
 use crate::sa::{Blocked, OutboundSa, Plaintext, SaTable};
 use crate::shard::{Handoff, Shard, Work};
@@ -59,8 +60,8 @@ pub struct Tunnel {
     awaiting_keys: PendingQueue,
     routes: Routes,
     filter: Filter,
-    /// Bounds the errors that answer packets which the filter has denied.
-    denials: RateLimiter,
+    /// Bounds the answers to probes, and to packets that the filter has denied.
+    answers: RateLimiter,
     device: Device,
     icmp: Icmp,
     relay: DataRelay,
@@ -82,7 +83,7 @@ impl Tunnel {
             awaiting_keys: PendingQueue::new(pending::FOR_KEYS, options.max_pending_bytes),
             routes: Routes::default(),
             filter: Filter::default(),
-            denials: RateLimiter::per_second(100),
+            answers: RateLimiter::per_second(100),
             device: Device::new(options.coalescing),
             icmp: Icmp::new(options.port),
             relay: DataRelay::default(),
@@ -172,6 +173,7 @@ impl Tunnel {
                 reports.iter().for_each(|report| report.record(now, endpoint))
             }
             Some(Notice::Hint(peer, hint)) => endpoint.handle_hint(now, peer, hint),
+            Some(Notice::Probe(..)) => {}
             None => return false,
         }
         true
@@ -200,11 +202,7 @@ impl Tunnel {
                 let frames = self.awaiting_keys.take(peer);
                 self.send_frames(now, frames, out);
             }
-            Event::SendDummy { peer, .. } => {
-                if let Some(sa) = self.sas.outbound(peer) {
-                    sa.send_dummy(now, out, &mut self.counters.outbound_drops);
-                }
-            }
+            Event::SendDummy { peer, .. } => self.send_dummy(now, peer, &[], out),
             Event::Relay(rules) if cfg!(feature = "relay") => self.relay.update(now, rules),
             event => {
                 self.follow_association(now, &event, interface, out);
@@ -254,6 +252,18 @@ impl Tunnel {
         if sa.has_path() {
             let frames = self.awaiting_path.take(peer);
             self.send_frames(now, frames, out);
+        }
+    }
+
+    /// Sends a probe if there is an association, and starts none. The peer gets [`Notice::Probe`].
+    #[cfg(feature = "icmp")]
+    pub fn send_probe(&mut self, now: Instant, peer: Hit, probe: &Probe, out: &mut impl Output) {
+        self.send_dummy(now, peer, &probe::payload(probe), out);
+    }
+
+    fn send_dummy(&mut self, now: Instant, peer: Hit, payload: &[u8], out: &mut impl Output) {
+        if let Some(sa) = self.sas.outbound(peer) {
+            sa.send_dummy(now, payload, out, &mut self.counters.outbound_drops);
         }
     }
 
@@ -500,7 +510,15 @@ impl Tunnel {
             (sa.peer(), opened.next_header, offset + opened.payload.start);
         let mut payload = &mut packet[opened.payload];
         let header = match next_header {
-            DUMMY => return Ok(None),
+            DUMMY => {
+                if cfg!(feature = "icmp")
+                    && let Some(probe) = probe::parse(payload)
+                    && self.answers.allows(now)
+                {
+                    self.notices.push(Notice::Probe(peer, probe));
+                }
+                return Ok(None);
+            }
             IPV4_IN_IP | IPV6_IN_IP => {
                 let header = self.routes.admit(peer, next_header, payload)?;
                 payload = &mut payload[..header.len];
@@ -568,7 +586,7 @@ impl Tunnel {
         payload: &[u8],
         out: &mut impl Output,
     ) {
-        if !cfg!(feature = "icmp") || !self.denials.allows(now) {
+        if !cfg!(feature = "icmp") || !self.answers.allows(now) {
             return;
         }
         let own = self.own.facing(peer);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use etherparse::icmpv6::DestUnreachableCode;
 use etherparse::{Icmpv6Type, PacketBuilder, SlicedPacket, TransportSlice};
 use hip_testkit::sim::{A, B, Sim, config, millis, secs};
-use hip_tunnel::{Policy, RouteChange, RuleSet};
+use hip_tunnel::{Notice, Policy, Queues, RouteChange, RuleSet};
 use hip_wire::{Event, Hit};
 
 const MIB: u64 = 1 << 20;
@@ -175,4 +175,21 @@ fn a_stream_that_outruns_its_rekeys_arrives_whole_and_no_key_passes_its_limit() 
     let most = bytes_by_spi.into_values().max().unwrap();
     assert!((2 * MIB - 100_000..=2 * MIB).contains(&most), "{most}");
     assert!(rekeys(&sim) >= 3);
+}
+
+#[test]
+fn a_probe_passes_the_rules_and_opens_nothing() {
+    let mut sim = connected();
+    allow(&mut sim, B, &[]);
+    let (now, a, b) = (sim.now, sim[A].hit, sim[B].hit);
+    let (mut sent, mut received) = (Queues::default(), Queues::default());
+    (0..150).for_each(|_| sim[A].tunnel.send_probe(now, b, &[7; 20], &mut sent));
+    for (path, mut packet) in sent.datagrams.drain(..) {
+        sim[B].tunnel.receive(now, path, &mut packet, &mut received).unwrap();
+    }
+    let notices = std::iter::from_fn(|| sim[B].tunnel.poll_notice(now));
+    let probes =
+        notices.filter(|notice| matches!(notice, Notice::Probe(peer, [7, .., 7]) if *peer == a));
+    assert_eq!(probes.count(), 100, "the rate is bounded");
+    assert!(received.packets.is_empty() && received.datagrams.is_empty());
 }

@@ -20,7 +20,7 @@ use crate::edit::Edit;
 
 const TRIES: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(1);
-const MARKER: [u8; 4] = [0; 4];
+pub(crate) const MARKER: [u8; 4] = [0; 4];
 const CAUTION: &str =
     "Anyone on the path could have answered. Compare it with `hipctl id` on that host.";
 
@@ -77,7 +77,7 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
     })
 }
 
-fn resolve(address: &Address) -> Result<Vec<SocketAddr>> {
+pub(crate) fn resolve(address: &Address) -> Result<Vec<SocketAddr>> {
     match address {
         Address::Socket(socket) => Ok(vec![*socket]),
         Address::Name(name, port) => {

@@ -195,14 +195,20 @@ impl OutboundSa {
         Ok(())
     }
 
-    pub(crate) fn send_dummy(&mut self, now: Instant, out: &mut impl Output, drops: &mut Drops) {
+    pub(crate) fn send_dummy(
+        &mut self,
+        now: Instant,
+        payload: &[u8],
+        out: &mut impl Output,
+        drops: &mut Drops,
+    ) {
         let Some(egress) = self.egress else { return };
-        let len = egress.path.overhead() + self.sealer.layout().sealed_len(0);
+        let len = egress.path.overhead() + self.sealer.layout().sealed_len(payload.len());
         if self.reserve(now, || len).is_ok() {
             Writer { sealer: &mut self.sealer, egress, traffic_class: 0, out, drops }.seal(
                 DUMMY,
-                0,
-                |_| {},
+                payload.len(),
+                |room| room.copy_from_slice(payload),
             );
         }
     }

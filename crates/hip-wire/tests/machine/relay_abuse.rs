@@ -97,6 +97,22 @@ fn a_relay_that_uses_the_rendezvous_mac_is_told_off() {
 }
 
 #[test]
+fn only_a_peers_long_opportunistic_i1_learns_a_servers_hit() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    sim.introduce(HUB, A, |_| {});
+    for (sender, padding, is_told) in
+        [(sim[A].hit, 600, true), (sim[A].hit, 8, false), (stranger(), 600, false)]
+    {
+        let mut i1 = Builder::new(PacketType::I1, sender, Hit::NULL);
+        i1.push(&DhGroupList(vec![DhGroup::P256])).push_raw(ParamType::PADDING, &vec![0; padding]);
+        let (i1, sent) = (datagram(&sim, victim(), HUB, &i1), sim.network.log.len());
+        sim.deliver(i1).unwrap_err();
+        let answers = sim.network.log[sent..].iter().filter(|it| it.destination == victim());
+        assert_eq!(answers.count(), usize::from(is_told));
+    }
+}
+
+#[test]
 fn an_unregistered_target_gets_and_causes_nothing() {
     let mut sim = quiet(Service::Relay, [Site::Open; 2]);
     sim.introduce(B, HUB, |_| {});

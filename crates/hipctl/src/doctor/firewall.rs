@@ -5,13 +5,25 @@ use std::io::ErrorKind;
 use hip_config::Config;
 use hip_config::text::Printable;
 use hip_control::protocol::Host;
-use hip_linux::firewall::{ClosedChain, Hook, closed_chains};
+use hip_linux::firewall::{
+    ClosedChain, Hook, Manager, Traffic, closed_chains, closed_legacy_chains,
+};
+use ipnet::IpNet;
 
 use super::{Findings, Verdict};
 
+/// How many of the networks behind the tunnel are looked for in each rule.
+const MAX_SOURCES: usize = 64;
+
 pub(super) fn check(findings: &mut Findings, config: &Config, host: &Host) {
     let interface = host.interface.as_deref().unwrap_or("hip0");
-    let chains = match closed_chains(interface, host.port) {
+    let routes = config.peers.iter().flat_map(|peer| &peer.routes);
+    let sources: Vec<_> =
+        config.pool().iter().chain(routes).map(IpNet::addr).take(MAX_SOURCES).collect();
+    let traffic = Traffic { interface, port: host.port, sources: &sources };
+    let all =
+        closed_chains(&traffic).and_then(|all| Ok([all, closed_legacy_chains(&traffic)?].concat()));
+    let chains = match all {
         Ok(chains) => chains,
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             return findings.add("firewall", Verdict::Ok, "not examined, since that needs root");
@@ -39,8 +51,8 @@ fn check_input(findings: &mut Findings, chain: &ClosedChain, drops: &str, host: 
         // A host that only dials out needs no open port.
         let is_server = !host.serve.is_empty() || !host.inner_addresses.is_empty();
         let message = format!(
-            "{drops}, and no rule names UDP port {port}, so peers cannot reach us first; allow it, as \
-             with `ufw allow {port}/udp` or `firewall-cmd --permanent --add-port={port}/udp`"
+            "{drops}, and no rule names UDP port {port}, so peers cannot reach us first; run {}",
+            remedy(chain, Opening::Port(port))
         );
         findings.add(
             "firewall",
@@ -52,8 +64,8 @@ fn check_input(findings: &mut Findings, chain: &ClosedChain, drops: &str, host: 
     if let Some(name) = host.interface.as_ref().filter(|_| matters && !chain.names_interface) {
         let message = format!(
             "{drops}, and no rule names {name}, so peers open only what anyone may; to leave that to \
-             `allow`, run `ufw allow in on {name}` or `firewall-cmd --permanent --zone=trusted \
-             --add-interface={name}`"
+             `allow`, run {}",
+            remedy(chain, Opening::Interface(name))
         );
         findings.add("firewall", Verdict::Warning, message);
     }
@@ -66,9 +78,8 @@ fn check_forward(
     config: &Config,
     name: &str,
 ) {
-    let is_filtered = |network: &ipnet::IpNet| {
-        if network.addr().is_ipv4() { chain.has_ipv4 } else { chain.has_ipv6 }
-    };
+    let is_filtered =
+        |network: &IpNet| if network.addr().is_ipv4() { chain.has_ipv4 } else { chain.has_ipv6 };
     let forwarding_peers = config.peers.iter().filter(|peer| peer.forward && !peer.takes_lease);
     let verdict = match &config.gateway {
         _ if chain.names_interface => return,
@@ -76,11 +87,52 @@ fn check_forward(
         _ if forwarding_peers.flat_map(|peer| &peer.routes).any(is_filtered) => Verdict::Warning,
         _ => return,
     };
-    let iptables = if chain.has_ipv4 { "iptables" } else { "ip6tables" };
     let message = format!(
-        "{drops}, and no rule names {name}, so nothing is forwarded for peers; accept what enters or \
-         leaves {name} there, as with `{iptables} -I FORWARD -i {name} -j ACCEPT` and `{iptables} -I \
-         FORWARD -o {name} -j ACCEPT`"
+        "{drops}, and no rule names {name}, so nothing is forwarded for peers; run {}",
+        remedy(chain, Opening::Interface(name))
     );
     findings.add("firewall", verdict, message);
+}
+
+#[derive(Clone, Copy)]
+enum Opening<'a> {
+    Port(u16),
+    Interface(&'a str),
+}
+
+/// The commands of the program that keeps the chain. An accept in any other chain would not help.
+fn remedy(chain: &ClosedChain, opening: Opening<'_>) -> String {
+    use Opening::{Interface, Port};
+
+    let is_forward = chain.hook == Hook::Forward;
+    let both_ways = |rule: &dyn Fn(char) -> String| {
+        ['i', 'o'].into_iter().take(1 + usize::from(is_forward)).map(rule).collect()
+    };
+    let firewalld =
+        |change| vec![format!("firewall-cmd --permanent {change}"), "firewall-cmd --reload".into()];
+    let name = if is_forward { "FORWARD" } else { "INPUT" };
+    let commands: Vec<String> = match (&chain.manager, opening) {
+        (Manager::Firewalld, Port(port)) => firewalld(format!("--add-port={port}/udp")),
+        (Manager::Firewalld, Interface(link)) => {
+            firewalld(format!("--zone=trusted --add-interface={link}"))
+        }
+        (Manager::Ufw, Port(port)) => vec![format!("ufw allow {port}/udp")],
+        (Manager::Ufw, Interface(link)) if is_forward => {
+            vec![format!("ufw route allow in on {link}")]
+        }
+        (Manager::Ufw, Interface(link)) => vec![format!("ufw allow in on {link}")],
+        (Manager::Iptables(program), Port(port)) => {
+            vec![format!("{program} -I INPUT -p udp --dport {port} -j ACCEPT")]
+        }
+        (Manager::Iptables(program), Interface(link)) => {
+            both_ways(&|way| format!("{program} -I {name} -{way} {link} -j ACCEPT"))
+        }
+        (Manager::Nft(path), Port(port)) => {
+            vec![format!("nft insert rule {path} udp dport {port} accept")]
+        }
+        (Manager::Nft(path), Interface(link)) => {
+            both_ways(&|way| format!("nft insert rule {path} {way}ifname {link} accept"))
+        }
+    };
+    Printable(&format!("`{}`", commands.join("` and `"))).to_string()
 }

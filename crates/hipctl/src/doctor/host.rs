@@ -42,6 +42,10 @@ pub(super) fn check_stopped(findings: &mut Findings, config: &Config) {
                 Err("the kernel has no IPv6, which HITs need; boot without ipv6.disable=1".into())
             }
             Some(0) => Ok("IPv6 is enabled".into()),
+            Some(_) if is_read_only("/proc/sys/net/ipv6/conf/default/disable_ipv6") => Err(
+                "IPv6, which HITs need, is disabled and /proc/sys is read-only; give the container \
+                 net.ipv6.conf.default.disable_ipv6=0".into()
+            ),
             Some(_) => {
                 Ok("IPv6 is disabled by sysctl; hipd enables it on its own interface alone".into())
             }
@@ -68,6 +72,11 @@ pub(super) fn check_stopped(findings: &mut Findings, config: &Config) {
             "this user lacks CAP_NET_ADMIN; start hipd with sudo",
         );
     }
+}
+
+fn is_read_only(path: &str) -> bool {
+    let opened = OpenOptions::new().write(true).open(path);
+    opened.is_err_and(|error| error.kind() == ErrorKind::ReadOnlyFilesystem)
 }
 
 pub(super) fn check_running(findings: &mut Findings, host: &Host) {

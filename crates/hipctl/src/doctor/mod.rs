@@ -2,7 +2,13 @@
 
 mod firewall;
 mod host;
+mod hosts_file;
+mod identity;
 mod peer;
+mod probe;
+mod routes;
+mod servers;
+mod tunnel;
 
 use anyhow::{Result, anyhow, ensure};
 use hip_config::{Config, FirewallConfig};
@@ -68,7 +74,11 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
         Ok(status) => {
             host::check_running(&mut findings, &status.host);
             firewall::check(&mut findings, &config, &status.host);
-            status.peers.iter().for_each(|peer| peer::check_registration(&mut findings, peer));
+            servers::check_own(&mut findings, &config, status, peer);
+            hosts_file::check(&mut findings, &config, status);
+            if peer.is_none() {
+                routes::check_all(&mut findings, context, &config, status);
+            }
         }
         Err(error) => {
             findings.add("daemon", Verdict::Problem, format!("{error:#}"));

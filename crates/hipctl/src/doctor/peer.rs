@@ -1,17 +1,13 @@
 //! The checks of one peer: its addresses, the exchange, and data through the tunnel.
 
-use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
-use std::time::Duration;
 
 use hip_config::{Address, Config};
 use hip_control::protocol::{Connected, PeerStatus, Refusal, Request, Status};
 use hip_wire::Hit;
 
-use super::{Findings, Verdict};
+use super::{Findings, Verdict, hosts_file, identity, routes, servers, tunnel};
 use crate::context::Context;
-
-const DISCARD_PORT: u16 = 9;
 
 pub(super) fn check(
     findings: &mut Findings,
@@ -24,8 +20,10 @@ pub(super) fn check(
         return findings.add("peer", Verdict::Problem, hip_config::unknown_peer(name));
     };
     let outcomes: Vec<_> = peer.addresses.iter().chain(&peer.servers).map(check_address).collect();
-    let severity =
-        if outcomes.iter().any(Result::is_ok) { Verdict::Warning } else { Verdict::Problem };
+    let mut peers = status.into_iter().flat_map(|status| &status.peers);
+    let is_connected = peers.any(|known| known.label() == peer.name && known.remote.is_some());
+    let has_way = is_connected || outcomes.iter().any(Result::is_ok);
+    let severity = if has_way { Verdict::Warning } else { Verdict::Problem };
     for outcome in outcomes {
         findings.add(
             "address",
@@ -49,10 +47,16 @@ pub(super) fn check(
     {
         Ok(connected) => connected.peer,
         Err(_) if known.remote.is_some() => known.clone(),
-        Err(error)
-            if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.stage.is_some()) =>
-        {
-            return findings.add("exchange", Verdict::Problem, error.to_string());
+        Err(error) if stage_of(&error).is_some() => {
+            let cause = (stage_of(&error) == Some("i1-sent")).then(|| {
+                identity::wrong_hit(&status.host, peer, known)
+                    .or_else(|| servers::missing_registration(context, status, peer, known))
+            });
+            return findings.add(
+                "exchange",
+                Verdict::Problem,
+                cause.flatten().unwrap_or(error.to_string()),
+            );
         }
         Err(error) => {
             findings.add("exchange", Verdict::Warning, format!("not tried: {error}"));
@@ -62,26 +66,15 @@ pub(super) fn check(
         }
     };
     check_association(findings, &association);
-    // A server often has no interface, and its registration shows that it answers.
-    let is_server =
-        peer.register.is_some() || config.peers.iter().any(|other| other.via.contains(&peer.name));
-    let hit = association.hit.and_then(|hit| hit.parse().ok());
-    if let Some(hit) = hit.filter(|_| status.host.interface.is_some() && !is_server) {
-        check_data(findings, hit);
+    if tunnel::check(findings, context, &status.host, peer, &association) {
+        servers::check_peers(findings, context, config, peer);
+        routes::check(findings, context, peer);
     }
 }
 
-pub(super) fn check_registration(findings: &mut Findings, server: &PeerStatus) {
-    let (name, Some(registration)) = (server.label(), &server.registration) else { return };
-    let service = &registration.service;
-    let cause = server.last_error.as_deref().unwrap_or("it has not answered yet");
-    findings.add_result(
-        "server",
-        match registration.registered {
-            true => Ok(format!("registered with {name} for {service}")),
-            false => Err(format!("not registered with {name} for {service}: {cause}")),
-        },
-    );
+/// How far a failed exchange got.
+fn stage_of(error: &anyhow::Error) -> Option<&str> {
+    error.downcast_ref::<Refusal>()?.stage.as_deref()
 }
 
 fn check_address(address: &Address) -> Result<String, String> {
@@ -113,7 +106,13 @@ fn check_address(address: &Address) -> Result<String, String> {
         .iter()
         .find_map(source)
         .ok_or(format!("there is no route to {address}; check `ip route` and the uplink"))?;
-    Ok(format!("{address} has a route"))
+    match address {
+        Address::Name(name, _) if hosts_file::has(name) => Ok(format!(
+            "{address} has a route; /etc/hosts gives it the address {}, whatever DNS says",
+            sockets[0].ip()
+        )),
+        _ => Ok(format!("{address} has a route")),
+    }
 }
 
 fn check_association(findings: &mut Findings, association: &PeerStatus) {
@@ -132,23 +131,5 @@ fn check_association(findings: &mut Findings, association: &PeerStatus) {
             Verdict::Warning,
             "the path is narrow, so long packets go in fragments, which is slower",
         );
-    }
-}
-
-/// A closed port answers with an ICMP error, which shows that ESP passes both ways.
-fn check_data(findings: &mut Findings, hit: Hit) {
-    let knock = || {
-        let socket = UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))?;
-        socket.set_read_timeout(Some(Duration::from_secs(1)))?;
-        socket.connect((Ipv6Addr::from(hit), DISCARD_PORT))?;
-        socket.send(&[]).and_then(|_| socket.recv(&mut [0]))
-    };
-    if (0..3).any(|_| {
-        knock().map_or_else(|error| error.kind() == ErrorKind::ConnectionRefused, |_| true)
-    }) {
-        findings.add("data", Verdict::Ok, "a packet through the tunnel was answered");
-    } else {
-        let message = "nothing came back through the tunnel; a firewall on the way may drop ESP, or one on either host may filter hip0";
-        findings.add("data", Verdict::Problem, message);
     }
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 
 use anyhow::{Context, Result, bail, ensure};
 use hip_config::{Config, is_private};
+use hip_control::probe::Answer;
 use hip_control::protocol::Host;
 use hip_esp::{Layout, beet};
 use hip_linux::netlink::Monitor;
@@ -15,6 +16,7 @@ use ipnet::IpNet;
 use tracing::{debug, warn};
 
 use super::block::{self, read_inventory};
+use super::forwarding::ForwardingCheck;
 use crate::dataplane::MAX_RUN_LEN;
 use crate::kernel::interface::MIN_MTU;
 
@@ -30,6 +32,7 @@ pub(crate) struct TunDevice {
     wanted: Wanted,
     networks: HostNetworks,
     report: Report,
+    forwarding: ForwardingCheck,
     #[cfg(feature = "dns")]
     announcer: Option<crate::dns::Announcer>,
 }
@@ -67,6 +70,7 @@ impl TunDevice {
             wanted,
             networks,
             report: Report::default(),
+            forwarding: ForwardingCheck::default(),
             #[cfg(feature = "dns")]
             announcer: None,
         };
@@ -150,6 +154,11 @@ impl Device for TunDevice {
 
     fn networks(&self) -> &HostNetworks {
         &self.networks
+    }
+
+    fn forwards(&self, source: IpAddr) -> Answer {
+        let pool: Vec<IpAddr> = self.wanted.pool.iter().map(IpNet::addr).collect();
+        self.forwarding.answer(self.wanted.settings.interface(), source, &pool)
     }
 
     fn forget_connections(&mut self, is_lost: &dyn Fn(IpAddr) -> bool) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod block;
 mod device;
+mod forwarding;
 mod network;
 
 pub(crate) use self::device::{TunDevice, ensure_pool_is_free};

@@ -1,7 +1,7 @@
 //! Hosts that also run containers, firewalls and other VPNs.
 
 use hip_testkit::lab::hotspot::EVERYTHING;
-use hip_testkit::lab::internet::{GATEWAY, Internet, WEB, attach, seen_as, send_datagram};
+use hip_testkit::lab::internet::{CLIENT, GATEWAY, Internet, WEB, attach, seen_as, send_datagram};
 use hip_testkit::lab::{Host, cable, two_hosts, wait_for};
 
 const ALIASES: &str = "aliases = '198.19.0.0/24'";
@@ -90,6 +90,102 @@ fn another_vpn_keeps_its_traffic_and_we_keep_ours() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn wg_quick_takes_no_named_network_and_its_own_packets_stay_outside_our_tunnel() {
+    const MARK: u32 = 51820;
+    let mut net = Internet::default();
+    let vpn = attach(&net.client, "wg0", ["10.66.0.2", "fd66::2"]);
+    vpn.sh(&format!("ip address add {} dev lo", WEB[0]));
+    let wg_quick = |client: &Host, verb: &str| {
+        client.sh(&format!(
+            "ip route {verb} default via 10.66.0.2 table {MARK}; ip route {verb} throw {} table {MARK}
+             ip rule {verb} not fwmark {MARK} table {MARK}; ip rule {verb} table main suppress_prefixlength 0",
+            GATEWAY[0]
+        ))
+    };
+    let own_packet_leaves =
+        |client: &Host| client.sh(&format!("ip route get {} mark {MARK}", WEB[0])).contains("eth0");
+
+    // Its rules have no priority, so they come just before the first that is there.
+    net.connect("", "routes = '203.0.113.0/24'");
+    let rules = net.client.sh("ip rule");
+    wg_quick(&net.client, "add");
+    net.client.ctl("reload").success();
+    assert_eq!(seen_as(&net.client, &net.web, WEB[0]).unwrap(), GATEWAY[0]);
+    net.client.ctl("peer set gateway --routes 0.0.0.0/0").success();
+    assert_eq!(seen_as(&net.client, &vpn, WEB[0]).unwrap(), "10.66.0.1");
+    assert!(own_packet_leaves(&net.client));
+    net.client.sh(&format!("ping -n -c1 -W30 -m {MARK} {}", WEB[0]));
+    wg_quick(&net.client, "del");
+    net.client.ctl("peer set gateway --routes 203.0.113.0/24").success();
+    assert_eq!(net.client.sh("ip rule"), rules);
+
+    // While we have none, they come just before the main table's, and so after our default route.
+    net.client.ctl("peer set gateway --routes").success();
+    wg_quick(&net.client, "add");
+    net.client.ctl("peer set gateway --routes 0.0.0.0/0").success();
+    assert!(own_packet_leaves(&net.client));
+    wait_for("the tunnel", || {
+        seen_as(&net.client, &net.web, WEB[0]).as_deref() == Some(GATEWAY[0])
+    });
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn neighbour_discovery_passes_the_reverse_path_check_of_firewalld() {
+    let mut net = Internet::default();
+    net.client.nft(
+        "table inet firewalld { chain check { type filter hook prerouting priority 10
+             icmpv6 type { nd-router-advert, nd-neighbor-solicit } accept
+             meta nfproto ipv6 fib saddr . mark . iif oif missing drop; }; }",
+    );
+    // A network that hands out its addresses is not exempt from the default route.
+    net.client.sh(&format!(
+        "ip address change {}/64 dev eth0 valid_lft 999 preferred_lft 999",
+        CLIENT[1]
+    ));
+    net.connect("", EVERYTHING);
+    net.client.sh("ip neighbour flush all");
+    assert_eq!(seen_as(&net.web, &net.client, CLIENT[1]).unwrap(), WEB[1]);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_pod_with_one_address_and_read_only_sysctls_can_be_a_client_and_a_gateway() {
+    let in_pod = |command: &str| {
+        format!(
+            "exec unshare -m sh -ec 'mount --bind -o ro /proc/sys /proc/sys
+             exec setpriv --bounding-set -all,+net_admin --inh-caps -all {command} --config hipd.toml'"
+        )
+    };
+    let mut net = Internet::default();
+    for (pod, own, router) in
+        [(&net.client, CLIENT[0], "192.168.1.1"), (&net.gateway, GATEWAY[0], "198.51.100.1")]
+    {
+        pod.sh(&format!(
+            "ip -4 address flush dev eth0; ip address add {own}/32 dev eth0
+             ip route add default via {router} dev eth0 onlink"
+        ));
+        pod.sysctl("ipv4/conf/all/rp_filter", "1");
+    }
+    net.gateway.configure(&format!("gateway.pool = '10.139.0.0/16'\n{}", net.client.as_peer(&[])));
+    net.client.configure(&(net.gateway.as_peer(&GATEWAY[..1]) + "routes = '0.0.0.0/0'"));
+    [&mut net.gateway, &mut net.client].into_iter().for_each(|pod| pod.launch(&in_pod("hipd")));
+    wait_for("the web host", || net.client.reaches_address(WEB[0]));
+    // The router must get an answer to ARP, and the node's health checks one to TCP.
+    net.router.sh("ip neighbour flush all");
+    assert_eq!(seen_as(&net.web, &net.client, CLIENT[0]).unwrap(), WEB[0]);
+    for pod in [&net.gateway, &net.client] {
+        pod.sh(&in_pod("hipctl doctor"));
+    }
+
+    net.client.stop();
+    net.client.sysctl("ipv6/conf/default/disable_ipv6", "1");
+    let report = net.client.try_sh(&in_pod("hipctl doctor")).stdout;
+    assert!(report.contains("PROBLEM  ipv6"), "{report}");
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn the_administrators_rule_keeps_a_network_out_of_the_tunnel() {
     let mut net = Internet::default();
     net.connect("", EVERYTHING);
@@ -130,13 +226,17 @@ fn doctor_names_the_chain_of_a_firewall_that_is_in_the_way() {
     net.connect("", EVERYTHING);
     let gateway = &net.gateway;
     assert!(gateway.ctl("doctor").success().contains("no chain drops our traffic"));
-    for iptables in ["iptables-nft", "iptables-legacy"] {
-        gateway.sh(&format!("{iptables} -P FORWARD DROP"));
+    for closing in [
+        "iptables -P FORWARD DROP",
+        "iptables-legacy -P FORWARD DROP",
+        "nft 'table inet own { chain on { type filter hook forward priority 0; policy drop; }; }'",
+    ] {
+        gateway.sh(closing);
         assert!(!net.client.reaches_address(WEB[0]));
         let report = gateway.ctl("doctor");
-        report.fails_with("the chain FORWARD of");
-        let remedies = report.stderr.split('`').filter_map(|part| part.strip_prefix("iptables -I"));
-        remedies.for_each(|remedy| _ = gateway.sh(&format!("{iptables} -I {remedy}")));
+        report.fails_with("nothing is forwarded for peers");
+        let remedies = report.stderr.split_once("; run ").unwrap().1.split('`').skip(1).step_by(2);
+        remedies.for_each(|remedy| _ = gateway.sh(remedy));
         wait_for("the web host", || net.client.reaches_address(WEB[0]));
         gateway.ctl("doctor").success();
     }
@@ -146,6 +246,12 @@ fn doctor_names_the_chain_of_a_firewall_that_is_in_the_way() {
     gateway.ctl("doctor").fails_with("the chain in of the table `inet wall` drops what no rule allows, and no rule names UDP port 10500");
     gateway.nft("insert rule inet wall in udp dport 10500 accept");
     assert!(gateway.ctl("doctor").success().contains("no rule names hip0"));
+    gateway.nft(
+        "table inet firewalld { chain on { type filter hook forward priority 10; reject; }; }",
+    );
+    gateway
+        .ctl("doctor")
+        .fails_with("run `firewall-cmd --permanent --zone=trusted --add-interface=hip0`");
 }
 
 #[test]

@@ -56,8 +56,6 @@ fn doctor_passes_a_healthy_pair_and_finds_each_fault() {
     assert_eq!(a.json("doctor b")["healthy"], true);
     a.ctl("doctor nobody").fails_with("there is no peer");
 
-    b.nft("add table inet t; add chain inet t c { type filter hook input priority 0; }; add rule inet t c iifname hip0 drop");
-    a.ctl("doctor b").fails_with("nothing came back through the tunnel");
     b.stop();
     a.ctl("doctor b").fails_with("failed at i1-sent");
     a.sh("ip -6 rule add priority 9 to 2001:20::/28 unreachable");

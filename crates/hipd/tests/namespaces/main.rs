@@ -9,6 +9,7 @@ mod confinement;
 mod conformance;
 mod crowd;
 mod diagnosis;
+mod doctor;
 mod embedding;
 mod fail_closed;
 mod failures;

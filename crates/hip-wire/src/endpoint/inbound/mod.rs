@@ -9,9 +9,13 @@ use super::defence::Account;
 use super::event::Event;
 use super::handshake::R1Pool;
 use super::host::Host;
+use super::notify;
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::ParamType;
 use crate::{DropReason, Hit, Path, Profile};
+
+/// Longer than a NOTIFY with the signature of a 4096-bit RSA key, so that answering amplifies nothing.
+const MIN_REFUSED_I1_LEN: usize = 600;
 
 pub(super) fn handle_datagram(
     host: &mut Host,
@@ -34,8 +38,22 @@ pub(super) fn handle_datagram(
     kind.name().ok_or(DropReason::UnknownPacketType)?;
     let is_for_anyone = (kind, wire.receiver()) == (PacketType::I1, Hit::NULL);
     let is_for_us = wire.receiver() == own || (is_for_anyone && host.config.opportunistic);
+    // The refusal names our HIT (RFC 7401 §5.2.19), so that a peer which has a wrong one can find out.
+    if is_for_anyone
+        && !is_for_us
+        && associations.peers().contains(peer)
+        && profile == Profile::default()
+        && payload.len() >= MIN_REFUSED_I1_LEN
+    {
+        notify::report_refusal(host, &wire, arrival, DropReason::NotAllowed);
+        return Err(DropReason::NotAllowed);
+    }
     if !is_for_us && host.config.serves() && profile == Profile::default() {
-        return forwarding::forward(host, associations, &wire, arrival);
+        return forwarding::forward(host, associations, &wire, arrival).inspect_err(|&reason| {
+            if (kind, reason) == (PacketType::I1, DropReason::NotRegistered) {
+                host.events.push(Event::Refused { peer, path, reason });
+            }
+        });
     }
     if !is_for_us || arrival.relay_port.is_some() {
         if kind == PacketType::I1 {
