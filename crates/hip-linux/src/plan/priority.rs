@@ -4,7 +4,7 @@ use hip_wire::HIP_PROTOCOL;
 use netlink_packet_route::route::RouteProtocol;
 
 use crate::Inventory;
-use crate::rtnetlink::{Action, PROTOCOL, Rule};
+use crate::rtnetlink::{Action, OWN_TABLE, PROTOCOL, Rule};
 
 /// Ahead of other VPNs' rules. `ip rule add` counts down from the first rule, so this leaves it room.
 const EARLY_PRIORITY: u32 = 50;
@@ -31,7 +31,10 @@ pub(super) fn early_priority(inventory: &Inventory, is_ipv4: bool) -> u32 {
 
 pub(crate) fn is_own_rule(rule: &Rule) -> bool {
     let early = FIRST_OVERTAKEN_PRIORITY - GROUP_LEN..EARLY_PRIORITY + GROUP_LEN;
-    let is_at_our_priority = early.contains(&rule.priority)
+    // Other programs use the kernel's protocol too, for the same reason.
+    let is_like_ours =
+        matches!(rule.action, Action::Goto(_) | Action::Nop | Action::Lookup(OWN_TABLE, _));
+    let is_at_our_priority = (early.contains(&rule.priority) && is_like_ours)
         || (LATE_PRIORITY..=FORWARDING_PRIORITY).contains(&rule.priority);
     // An earlier release that was killed has left its rules with HIP's number as their protocol.
     (rule.protocol == PROTOCOL && is_at_our_priority)

@@ -106,7 +106,9 @@ fn wg_quick_takes_no_named_network_and_its_own_packets_stay_outside_our_tunnel()
         |client: &Host| client.sh(&format!("ip route get {} mark {MARK}", WEB[0])).contains("eth0");
 
     // Its rules have no priority, so they come just before the first that is there.
+    net.client.sh("ip -6 rule add priority 30 to fd99::1 lookup main protocol kernel");
     net.connect("", "routes = '203.0.113.0/24'");
+    assert!(net.client.sh("ip -6 rule").contains("fd99::1"), "another program's rule stays");
     let rules = net.client.sh("ip rule");
     wg_quick(&net.client, "add");
     net.client.ctl("reload").success();
