@@ -69,6 +69,8 @@ pub(super) fn check(
     if tunnel::check(findings, context, &status.host, peer, &association) {
         servers::check_peers(findings, context, config, peer);
         routes::check(findings, context, peer);
+    } else if !peer.routes.is_empty() {
+        routes::note_unanswered(findings, &peer.name);
     }
 }
 

@@ -37,11 +37,7 @@ pub(super) fn check(findings: &mut Findings, context: &Context, peer: &Peer) {
     for &route in peer.routes.iter().take(MAX_ROUTES) {
         match probe::ask(context, name, Question::Route(route.addr(), route.prefix_len())) {
             Some(answer) => answers.push((route, answer)),
-            None => {
-                let message =
-                    format!("cannot ask {name} about {route}; try `sudo hipctl doctor {name}`");
-                return findings.add("routes", Verdict::Warning, message);
-            }
+            None => return note_unanswered(findings, name),
         }
     }
     let has_exit =
@@ -80,4 +76,10 @@ pub(super) fn check(findings: &mut Findings, context: &Context, peer: &Peer) {
             format!("{name} does not forward our packets to {route}: {cause}"),
         );
     }
+}
+
+pub(super) fn note_unanswered(findings: &mut Findings, name: &str) {
+    let message =
+        format!("those to {name} are not checked, which needs sudo and a peer that answers probes");
+    findings.add("routes", Verdict::Warning, message);
 }
