@@ -5,6 +5,7 @@ mod forger;
 mod hub;
 mod ideal;
 mod interface;
+mod link;
 mod nat;
 mod network;
 mod node;
@@ -20,6 +21,7 @@ use hip_wire::{Config, Difficulty, DropReason, Endpoint, Hit, Instant, PeerConfi
 pub use self::datagram::Datagram;
 pub use self::forger::Forger;
 pub use self::hub::{HUB, Site};
+pub use self::link::{Link, Shape};
 pub use self::nat::Nat;
 pub use self::network::{Faults, Network};
 pub use self::node::Node;

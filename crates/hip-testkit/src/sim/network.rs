@@ -6,7 +6,7 @@ use std::time::Duration;
 use hip_wire::Instant;
 use hip_wire::codec::packet::PacketType;
 
-use super::{Datagram, Nat};
+use super::{Datagram, Link, Nat};
 
 /// Chances are between 0 and 1.
 #[derive(Clone, Copy, Default)]
@@ -25,6 +25,7 @@ pub struct Network {
     pub faults: Faults,
     pub filter: Option<Filter>,
     pub nats: Vec<Nat>,
+    pub links: Vec<Link>,
     /// All that was sent, before any fault.
     pub log: Vec<Datagram>,
     in_flight: BTreeMap<(Instant, u64), Datagram>,
@@ -39,6 +40,7 @@ impl Network {
             faults: Faults::default(),
             filter: None,
             nats: Vec::new(),
+            links: Vec::new(),
             log: Vec::new(),
             in_flight: BTreeMap::new(),
             serial: 0,
@@ -72,12 +74,22 @@ impl Network {
         if !passes || self.random.f64() < self.faults.loss {
             return;
         }
+        let Some(crossed_at) = self.cross_links(&datagram) else { return };
         for _ in 0..if self.random.f64() < self.faults.duplication { 2 } else { 1 } {
-            let arrival =
-                datagram.sent_at + self.latency + self.faults.jitter.mul_f64(self.random.f64());
+            let arrival = crossed_at + self.latency + self.faults.jitter.mul_f64(self.random.f64());
             self.serial += 1;
             self.in_flight.insert((arrival, self.serial), datagram.clone());
         }
+    }
+
+    fn cross_links(&mut self, datagram: &Datagram) -> Option<Instant> {
+        let mut at = datagram.sent_at;
+        for end in [datagram.source.ip(), datagram.destination.ip()] {
+            if let Some(link) = self.links.iter_mut().find(|link| link.address == end) {
+                at = link.cross(at, datagram, &mut self.random)?;
+            }
+        }
+        Some(at)
     }
 
     pub(super) fn next_arrival(&self) -> Option<Instant> {
