@@ -13,6 +13,7 @@ use super::handshake::CloneDetector;
 use super::handshake::Dial;
 use super::host::Host;
 use super::notify;
+use super::peers::History;
 use super::session::{Outcome, Session};
 use super::timing::SourceKey;
 use super::{CloseReason, Event, PeerConfig, Stage, State};
@@ -33,16 +34,17 @@ const REDIAL_PAUSE: Duration = Duration::from_secs(1);
 const RECOVERY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_DIAL_PATHS: usize = 32;
 
-/// A session outlasts the peer's silence while a new exchange is tried, in case the peer was only
-/// out of reach. So the three parts can exist side by side.
+/// A new exchange begins as soon as an answer is overdue, in case the peer has restarted. The session
+/// goes on meanwhile, in case the path is only slow, and then outlasts the peer's silence. So the
+/// three parts can exist side by side.
 pub(super) struct Association {
     peer: Hit,
     config: PeerConfig,
     dial: Dial,
     session: Option<Box<Session>>,
     closing: Option<Box<Closing>>,
-    /// The path of the last session.
-    last_path: Option<Path>,
+    /// Of the last session that has ended.
+    history: History,
     /// Puzzles up to this serial number are older than the last session, so their I2s are stale.
     spent_serial: u64,
     /// Whether it may have an easy puzzle: until a bad I2, after each base exchange.
@@ -58,19 +60,14 @@ pub(super) struct Association {
 }
 
 impl Association {
-    pub(super) fn new(
-        peer: Hit,
-        config: PeerConfig,
-        last_path: Option<Path>,
-        spent_serial: u64,
-    ) -> Self {
+    pub(super) fn new(peer: Hit, config: PeerConfig, history: History, spent_serial: u64) -> Self {
         Self {
             peer,
             config,
             dial: Dial::new(peer),
             session: None,
             closing: None,
-            last_path,
+            history,
             spent_serial,
             is_trusted: false,
             closed_at_address: None,
@@ -103,8 +100,9 @@ impl Association {
         self.session.as_deref_mut()
     }
 
-    pub(super) fn last_path(&self) -> Option<Path> {
-        self.last_path
+    pub(super) fn history(&self) -> History {
+        let last_heard = self.session().map(Session::last_heard).or(self.history.last_heard);
+        History { last_heard, ..self.history }
     }
 
     pub(super) fn spent_serial(&self) -> u64 {
@@ -179,7 +177,7 @@ impl Association {
             {
                 self.close(host, CloseReason::Reconfigured);
             }
-            self.last_path = None;
+            self.history.last_path = None;
         }
         let cannot_register = self
             .session
@@ -224,7 +222,9 @@ impl Association {
         let (mut session, outbound) = session;
         self.dial.stop(host);
         if let Some(old) = self.session.take() {
-            self.clones.note_takeover(host.now, old.path().origin(), session.path().origin());
+            if !old.path().began_at_relay() && !session.path().began_at_relay() {
+                self.clones.note_takeover(host.now, old.path().origin(), session.path().origin());
+            }
             old.path().route().withdraw(host, self.peer);
             old.end(host);
         }
@@ -244,7 +244,7 @@ impl Association {
             return was_dialing;
         };
         self.abandon_closing(host);
-        self.closing = Some(Box::new(Closing::begin(host, channel, paths)));
+        self.closing = Some(Box::new(Closing::begin(host, channel, paths, self.dial.rtt())));
         true
     }
 
@@ -315,7 +315,11 @@ impl Association {
         self.closing.take_if(|closing| closing.state().is_none());
         let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
             != host.network.epoch();
-        if self.working_session().is_some() {
+        if self.working_session().is_some_and(Session::is_overdue) {
+            if self.dial.is_idle() {
+                self.start_dial(host);
+            }
+        } else if self.working_session().is_some() {
             // The peer answers again. But if our I2 is out, the peer may accept it, so we go on.
             if !self.dial.awaits_r2() {
                 self.dial.stop(host);
@@ -363,22 +367,24 @@ impl Association {
         let has_address = !self.config.addresses.is_empty()
             || !self.config.servers.is_empty()
             || self.config.await_addresses;
-        (self.config.persistent && (has_address || self.last_path.is_some()))
+        (self.config.persistent && (has_address || self.history.last_path.is_some()))
             || (self.session.is_some() && has_address)
     }
 
     fn advance_session(&mut self, host: &mut Host) {
         match self.session.as_mut().and_then(|session| session.advance(host, &self.config)) {
             None => {}
-            Some(Outcome::Retrying) => self.dial.postpone(host, RECOVERY_PAUSE),
-            Some(Outcome::Unresponsive) if self.dial.is_idle() => self.start_dial(host),
+            Some(Outcome::Retrying(rtt)) => self.dial.postpone(host, rtt.wait(RECOVERY_PAUSE, 1)),
+            Some(Outcome::Unresponsive) if self.dial.is_idle() || self.dial.is_tentative() => {
+                self.start_dial(host)
+            }
             Some(Outcome::Unresponsive) => {}
             Some(Outcome::Replace(reason)) => {
                 self.end_session(host, reason);
                 self.start_dial(host);
             }
             Some(Outcome::KeysExpired) => {
-                let is_dialing = !self.dial.is_idle();
+                let is_dialing = !self.dial.is_idle() && !self.dial.is_tentative();
                 self.end_session(host, CloseReason::KeysExpired);
                 if !is_dialing {
                     self.start_dial(host);
@@ -404,7 +410,13 @@ impl Association {
         let lacks_route = paths.is_empty() && self.dial_targets().next().is_some();
         self.network_epoch = host.network.epoch();
         let profile = Profile::of(self.config.compat);
+        if let Some(session) = &self.session {
+            self.dial.set_rtt(session.rtt());
+        }
         self.dial.start(host, profile, paths, self.config.await_addresses || lacks_route);
+        if self.working_session().is_some() {
+            self.dial.make_tentative();
+        }
         if lacks_route {
             self.dial.set_likely_failure(Failure::Unreachable(Hint::NoRoute));
         }
@@ -420,7 +432,7 @@ impl Association {
                 .map(move |&address| Path::new(transport, None, address))
         };
         let session = self.session.as_deref();
-        let last = session.map(Session::verified_path).or(self.last_path);
+        let last = session.map(Session::verified_path).or(self.history.last_path);
         // Raw IP does not pass a NAT, which is where a move to a private address may have led.
         let in_nat = session
             .filter(|session| session.path().route().previous().is_some())
@@ -458,7 +470,16 @@ impl Association {
                 }
             }
         }
-        ranked.into_iter().map(|(_, path)| path).take(MAX_DIAL_PATHS).collect()
+        // While the path in use may only be slow, an exchange must not take the association off it.
+        let in_use = self.working_session().map(Session::verified_path);
+        let is_allowed = |path: &Path| {
+            in_use.is_none_or(|in_use| {
+                path.local == in_use.local.or(path.local)
+                    && (path.remote.ip() == in_use.remote.ip()
+                        || self.config.servers.contains(&path.remote))
+            })
+        };
+        ranked.into_iter().map(|(_, path)| path).filter(is_allowed).take(MAX_DIAL_PATHS).collect()
     }
 
     fn end_session(
@@ -481,8 +502,9 @@ impl Association {
             );
         }
         self.closed_at_address = Some(session.path().origin().ip());
+        self.history = History { last_path: Some(path), last_heard: Some(session.last_heard()) };
+        self.dial.set_rtt(session.rtt());
         let channel = session.end(host);
-        self.last_path = Some(path);
         host.events.push(Event::Closed { peer: self.peer, reason });
         if self.config.persistent && self.dial.is_idle() {
             self.dial.postpone(host, REDIAL_PAUSE);

@@ -124,9 +124,9 @@ impl Associations {
         change: impl FnOnce(&mut Association, &mut Host) -> T,
     ) -> T {
         let slot = self.table.entry(peer).or_insert_with(|| {
-            let (config, last_path) = self.peers.get_or_default(peer);
+            let (config, history) = self.peers.get_or_default(peer);
             let spent_serial = self.recent_hosts.spent_serial(peer);
-            let association = Association::new(peer, config, last_path, spent_serial);
+            let association = Association::new(peer, config, history, spent_serial);
             Box::new(Slot { association, deadline: None })
         });
         let servers_epoch = host.servers.epoch();
@@ -151,7 +151,7 @@ impl Associations {
         }
         if association.is_expired(host.now) {
             association.set_guest_source(host, None);
-            self.peers.set_last_path(peer, association.last_path());
+            self.peers.set_history(peer, association.history());
             self.schedule(peer, None);
             self.table.remove(&peer);
         } else {

@@ -5,7 +5,8 @@ use core::time::Duration;
 
 use super::channel::{Channel, Echoes};
 use super::host::Host;
-use super::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
+use super::rtt::{RESPONSE_TIMEOUT, Rtt};
+use super::timing::{Retry, RetryStep, exchange_timeouts};
 use super::{Event, State};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{EchoRequestSigned, EchoResponseSigned};
@@ -28,6 +29,7 @@ struct SentClose {
     nonce: [u8; 16],
     packet: Vec<u8>,
     retry: Retry,
+    rtt: Rtt,
 }
 
 struct AnsweredClose {
@@ -51,7 +53,7 @@ pub(super) fn acknowledge(
 
 impl Closing {
     /// Sends CLOSE.
-    pub(super) fn begin(host: &mut Host, channel: Channel, paths: Vec<Path>) -> Self {
+    pub(super) fn begin(host: &mut Host, channel: Channel, paths: Vec<Path>, rtt: Rtt) -> Self {
         let nonce = host.crypto.random_array();
         let mut close = channel.start(host, PacketType::CLOSE);
         let ours = match channel.seal(host, close.push(&EchoRequestSigned(&nonce))) {
@@ -63,7 +65,8 @@ impl Closing {
                 Some(SentClose {
                     nonce,
                     packet,
-                    retry: Retry::new(host.now, INITIAL_TIMEOUT, RESPONSE_TIMEOUT),
+                    retry: Retry::new(host.now, exchange_timeouts(rtt).0),
+                    rtt,
                 })
             }
             Err(_) => {
@@ -144,7 +147,9 @@ impl Closing {
     pub(super) fn handle_timeout(&mut self, host: &mut Host) {
         self.theirs.take_if(|theirs| theirs.expires <= host.now);
         let Some(ours) = &mut self.ours else { return };
-        match ours.retry.step(host.now) {
+        let ((_, longest), limit) =
+            (exchange_timeouts(ours.rtt), ours.rtt.response_time(RESPONSE_TIMEOUT));
+        match ours.retry.step(host.now, longest, limit) {
             RetryStep::Wait => {}
             RetryStep::Resend => self
                 .paths

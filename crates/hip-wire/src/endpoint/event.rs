@@ -305,6 +305,8 @@ pub struct AssociationStatus {
     pub path_reason: PathReason,
     /// The longest IP packet that the path carries, as far as we know.
     pub path_mtu: u16,
+    /// The smoothed round trip of the path. It includes the time that the peer takes to sign.
+    pub round_trip: Duration,
     /// The peer's addresses.
     pub locators: Vec<LocatorStatus>,
     /// Its ESP transform.

@@ -10,6 +10,7 @@ use super::queue::EventQueue;
 use crate::Instant;
 use crate::time::is_due;
 
+/// On a path that is slower than this, the permission is at least well ahead of them.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 const MAX_HELD: usize = 64;
 

@@ -2,7 +2,7 @@
 //!
 //! Each module uses only those that come after it in this list: `inbound`; `associations`;
 //! `association`; `handshake` and `close`; `session`; `channel`, `challenges` and `notify`; `host`;
-//! `server`, `client`, `defence`, `gate` and `peers`; `queue` and `timing`; `event`; `config`.
+//! `server`, `client`, `defence`, `gate` and `peers`; `queue` and `timing`; `rtt`; `event`; `config`.
 
 mod association;
 mod associations;
@@ -20,6 +20,7 @@ mod inbound;
 mod notify;
 mod peers;
 mod queue;
+mod rtt;
 mod server;
 mod session;
 mod timing;
@@ -308,6 +309,16 @@ impl Endpoint {
     /// The association with `peer`, if data can flow on it.
     pub fn status(&self, peer: Hit) -> Option<AssociationStatus> {
         self.associations.get(peer)?.working_session()?.status()
+    }
+
+    /// When an authenticated packet that was no replay last came from `peer`.
+    ///
+    /// For a peer of [`Endpoint::set_peer`], this outlasts the association.
+    pub fn last_heard(&self, peer: Hit) -> Option<Instant> {
+        match self.associations.get(peer) {
+            Some(association) => association.history().last_heard,
+            None => self.associations.peers().history(peer).last_heard,
+        }
     }
 
     /// Our registration with a peer whose [`PeerConfig::register`] is set.

@@ -4,20 +4,28 @@ use alloc::boxed::Box;
 
 use super::config::{Accept, Config, PeerConfig};
 use crate::table::Table;
-use crate::{Hit, Path, Profile};
+use crate::{Hit, Instant, Path, Profile};
+
+/// What is kept of a peer's last session.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct History {
+    pub(super) last_path: Option<Path>,
+    pub(super) last_heard: Option<Instant>,
+}
 
 #[derive(Default)]
 pub(crate) struct Peers {
-    /// Each with the path of its last session.
-    table: Table<Hit, (PeerConfig, Option<Path>)>,
+    table: Table<Hit, (PeerConfig, History)>,
     is_guest: Option<Box<dyn Fn(Hit) -> bool + Send>>,
 }
 
 impl Peers {
     pub(super) fn insert(&mut self, peer: Hit, config: PeerConfig) {
-        let old = self.table.get(&peer).filter(|(old, _)| old.transport == config.transport);
-        let last_path = old.and_then(|&(_, path)| path);
-        self.table.insert(peer, (config, last_path));
+        let mut history = self.history(peer);
+        if self.table.get(&peer).is_some_and(|(old, _)| old.transport != config.transport) {
+            history.last_path = None;
+        }
+        self.table.insert(peer, (config, history));
     }
 
     pub(super) fn remove(&mut self, peer: Hit) -> bool {
@@ -28,14 +36,18 @@ impl Peers {
         self.is_guest = Some(is_guest);
     }
 
-    pub(super) fn set_last_path(&mut self, peer: Hit, path: Option<Path>) {
-        if let Some((_, last_path)) = self.table.get_mut(&peer) {
-            *last_path = path;
+    pub(super) fn history(&self, peer: Hit) -> History {
+        self.table.get(&peer).map_or_else(History::default, |&(_, history)| history)
+    }
+
+    pub(super) fn set_history(&mut self, peer: Hit, history: History) {
+        if let Some((_, old)) = self.table.get_mut(&peer) {
+            *old = history;
         }
     }
 
-    /// The config and the last path of a peer, or the defaults for any other host.
-    pub(super) fn get_or_default(&self, peer: Hit) -> (PeerConfig, Option<Path>) {
+    /// The config and the history of a peer, or the defaults for any other host.
+    pub(super) fn get_or_default(&self, peer: Hit) -> (PeerConfig, History) {
         self.table.get(&peer).cloned().unwrap_or_default()
     }
 

@@ -4,25 +4,20 @@ use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::time::Duration;
 
+use super::rtt::Rtt;
 use crate::{Hit, Instant};
-
-/// The first retransmission timeout, where the round trip is not known.
-pub(super) const INITIAL_TIMEOUT: Duration = Duration::from_millis(400);
-/// How long a packet is sent again before the peer counts as silent.
-pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(6);
-const MAX_TIMEOUT: Duration = Duration::from_millis(1600);
 
 /// When to send a packet again, with exponential back-off.
 ///
-/// The time limit counts timeouts and not the clock, so a suspend uses none of it.
+/// Its age counts timeouts and not the clock, so a suspend adds at most one of them.
 #[derive(Clone, Copy)]
 pub(crate) struct Retry {
     deadline: Instant,
     timeout: Duration,
-    time_limit: Duration,
-    backs_off: bool,
-    transmissions: u32,
-    /// Since the schedule last began.
+    /// The age at the deadline.
+    age: Duration,
+    /// The timeout after the next, unless that is too long.
+    next_timeout: Duration,
     timeouts: u32,
 }
 
@@ -35,60 +30,67 @@ pub(crate) enum RetryStep {
 
 impl Retry {
     /// For a packet that is first sent `now`.
-    pub(super) fn new(now: Instant, timeout: Duration, time_limit: Duration) -> Self {
+    pub(super) fn new(now: Instant, timeout: Duration) -> Self {
         Self {
             deadline: now + timeout,
             timeout,
-            time_limit,
-            backs_off: true,
-            transmissions: 1,
+            age: timeout,
+            next_timeout: timeout * 2,
             timeouts: 0,
         }
     }
 
-    /// So many transmissions, at even intervals.
-    pub(super) fn steady(now: Instant, timeout: Duration, tries: u32) -> Self {
-        Self { backs_off: false, ..Self::new(now, timeout, timeout * tries) }
+    /// Another schedule for the same packet.
+    pub(super) fn restarted(&self, fresh: Self) -> Self {
+        Self { timeouts: self.timeouts, ..fresh }
     }
 
-    /// The same, with a transmission at once that does not count as a timeout.
+    /// For a packet that is yet to be sent.
     pub(super) fn due(self, now: Instant) -> Self {
-        Self { deadline: now, timeout: self.timeout / 2, timeouts: u32::MAX, ..self }
-    }
-
-    pub(super) fn timeouts(&self) -> u32 {
-        self.timeouts
-    }
-
-    /// A fresh schedule for the same packet.
-    pub(super) fn restarted(&self, now: Instant, timeout: Duration, time_limit: Duration) -> Self {
-        Self { transmissions: self.transmissions, ..Self::new(now, timeout, time_limit) }
+        Self { deadline: now, age: Duration::ZERO, next_timeout: self.timeout, ..self }
     }
 
     pub(super) fn deadline(&self) -> Instant {
         self.deadline
     }
 
-    pub(super) fn transmissions(&self) -> u32 {
-        self.transmissions
+    pub(super) fn timeout(&self) -> Duration {
+        self.timeout
     }
 
-    pub(super) fn step(&mut self, now: Instant) -> RetryStep {
+    pub(super) fn timeouts(&self) -> u32 {
+        self.timeouts
+    }
+
+    pub(super) fn age(&self, now: Instant) -> Duration {
+        self.age.saturating_sub(self.deadline - now)
+    }
+
+    /// Doubles the timeout up to `longest`, and gives up at the age `limit`.
+    pub(super) fn step(&mut self, now: Instant, longest: Duration, limit: Duration) -> RetryStep {
         if now < self.deadline {
             return RetryStep::Wait;
         }
-        self.time_limit = self.time_limit.saturating_sub(self.timeout);
-        if self.time_limit.is_zero() {
+        if self.age >= limit {
             return RetryStep::GiveUp;
         }
-        if self.backs_off {
-            self.timeout = (self.timeout * 2).min(MAX_TIMEOUT).min(self.time_limit);
-        }
-        self.deadline = now + self.timeout;
-        self.transmissions += 1;
-        self.timeouts = self.timeouts.wrapping_add(1);
+        self.timeout = self.next_timeout.min(longest).min(limit - self.age);
+        (self.deadline, self.age) = (now + self.timeout, self.age + self.timeout);
+        (self.next_timeout, self.timeouts) = (self.timeout * 2, self.timeouts + 1);
         RetryStep::Resend
     }
+
+    /// Moves the deadline to a greater age, with no copy in between.
+    pub(super) fn wait_until(&mut self, now: Instant, age: Duration) {
+        (self.deadline, self.age) = (now + age.saturating_sub(self.age(now)), age);
+    }
+}
+
+/// The first and the longest timeout for a packet of an exchange that begins or ends an association.
+/// The peer may need much time to compute its answer.
+pub(super) fn exchange_timeouts(rtt: Rtt) -> (Duration, Duration) {
+    const FIRST: Duration = Duration::from_millis(400);
+    (rtt.timeout().max(FIRST), (rtt.smoothed() / 2).max(FIRST * 4))
 }
 
 /// What counts as one sender: an IPv4 address, or an IPv6 /64, since one host has a whole one.

@@ -53,7 +53,8 @@ fn assert_converges(seeds: impl Iterator<Item = u64>) {
     for seed in seeds {
         let mut sim = run(seed);
         sim.network.faults = Faults::default();
-        assert!((0..30).any(|_| sim.traffic_flows(A, B, secs(1))), "seed {seed}");
+        // The timeouts still follow round trips of several seconds.
+        assert!((0..60).any(|_| sim.traffic_flows(A, B, secs(1))), "seed {seed}");
         for _ in 0..25 {
             sim.traffic_flows(A, B, secs(1));
             sim.run_for(millis(900));

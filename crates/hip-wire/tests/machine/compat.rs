@@ -162,6 +162,7 @@ fn cutehip_gets_only_the_parameters_that_it_expects() {
     (config.encrypt_identity, config.chacha20) = (true, Chacha20::Prefer);
     let mut sim = cutehip_pair(4, config);
     sim.establish(A, B);
+    sim.network.lose_all(|datagram| !datagram.is_control);
     sim.send_sized(A, B, 1300);
     sim.run_for(secs(6));
     sim.command(A, B, Endpoint::close).unwrap();
@@ -217,6 +218,9 @@ fn cutehip_gets_one_i1_at_a_time_and_no_update_id_above_a_byte() {
     sim.introduce(A, B, |peer| {
         (peer.compat, peer.transport) = (Some(Compat::Cutehip), Transport::Raw)
     });
+    // As cutehip, which acknowledges no data.
+    let from_b = sim[B].socket().ip();
+    sim.network.lose_all(move |datagram| !datagram.is_control && datagram.source.ip() == from_b);
     for _ in 0..260 {
         sim.send(A, B);
         sim.run_for(secs(6));

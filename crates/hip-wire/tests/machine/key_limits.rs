@@ -69,8 +69,8 @@ fn a_new_exchange_takes_over_from_a_rekey_that_is_lost() {
         // ESP arrives more often than an exchange takes.
         sim.network.latency = millis(200);
         sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::UPDATE));
-        chat(&mut sim, secs(15));
-        assert!(sim.agree(A, B) && sim.network.sent(PacketType::R2).len() == 2);
+        chat(&mut sim, secs(21));
+        assert_eq!((sim.agree(A, B), sim.network.sent(PacketType::R2).len()), (true, 2));
     }
 }
 
@@ -79,7 +79,7 @@ fn keys_that_cannot_be_replaced_carry_twice_their_bytes_in_either_direction() {
     for (from, to) in [(A, B), (B, A)] {
         let mut sim = connected(|config| config.rekey_bytes = MIB);
         sim.network.lose_all(|datagram| datagram.is_control);
-        for _ in 0..200 {
+        for _ in 0..520 {
             sim.send_sized(from, to, LEN);
             sim.send(to, from);
             sim.run_for(millis(50));

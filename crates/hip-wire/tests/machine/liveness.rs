@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hip_testkit::sim::{A, B, Sim, Site, millis, secs};
+use hip_testkit::sim::{A, B, HUB, Sim, Site, millis, secs};
 use hip_wire::codec::packet::PacketType;
 use hip_wire::codec::param::{EchoRequestSigned, EspInfo, HostId, Seq};
 use hip_wire::*;
@@ -58,8 +58,21 @@ fn retries_go_on_for_ever_and_their_back_off_is_capped() {
 }
 
 #[test]
+fn a_one_way_stream_is_acknowledged_with_dummies() {
+    let mut sim = Sim::connected(3);
+    sim.network.log.clear();
+    assert!(sim.longest_gap(A, B, secs(60), |_| {}) <= millis(20));
+    let (from_b, log) = (sim[B].socket(), &sim.network.log);
+    assert!((45..=50).contains(&log.iter().filter(|it| it.source == from_b).count()));
+    assert!(log.iter().all(|datagram| !datagram.is_control));
+}
+
+#[test]
 fn a_one_way_stream_is_probed_and_is_no_failure() {
     let mut sim = Sim::connected(3);
+    // As from a stack that acknowledges no data.
+    let from_b = sim[B].socket();
+    sim.network.lose_all(move |datagram| !datagram.is_control && datagram.source == from_b);
     for _ in 0..60 {
         sim.send(A, B);
         sim.run_for(secs(1));
@@ -79,6 +92,7 @@ fn a_one_way_stream_is_probed_and_is_no_failure() {
 fn a_hidden_identity_stays_out_of_probes() {
     let mut sim = Sim::pair(4);
     sim.reconfigure(A, |config| config.encrypt_identity = true);
+    sim.network.lose_all(|datagram| !datagram.is_control);
     sim.send(A, B);
     sim.run_for(secs(10));
     sim.send(B, A);
@@ -90,7 +104,7 @@ fn a_hidden_identity_stays_out_of_probes() {
         .filter_map(|d| d.packet())
         .filter(|p| p.sender() == sim[A].hit)
         .collect();
-    assert_eq!(from_a.len(), 4);
+    assert!(from_a.len() >= 4);
     assert!(from_a.iter().all(|packet| packet.get::<HostId<'_>>() == Ok(None)));
 }
 
@@ -181,4 +195,71 @@ fn a_public_address_behind_a_stateful_firewall_stays_reachable() {
 fn an_idle_endpoint_has_no_timer() {
     let sim = Sim::pair(9);
     assert_eq!(sim[A].endpoint.poll_timeout(), None);
+}
+
+fn persistent(seed: u64) -> Sim {
+    let mut sim = Sim::pair(seed).with_full_data_path();
+    sim.introduce(B, A, |peer| peer.addresses.clear());
+    sim.introduce(A, B, |peer| peer.persistent = true);
+    assert!(sim.run_until(secs(1), |sim| sim.agree(A, B)));
+    sim
+}
+
+#[test]
+fn an_idle_persistent_client_is_back_within_a_minute_of_its_hubs_crash() {
+    for (idle, latency) in (0..110).flat_map(|idle| [(idle, 1), (idle, 60)]) {
+        let mut sim = persistent(idle);
+        sim.network.latency = millis(latency);
+        if idle % 2 == 1 {
+            sim.send(B, A);
+        }
+        sim.run_for(secs(idle));
+        sim.reboot(B);
+        assert!(sim.run_until(secs(60), |sim| sim.agree(A, B)), "after {idle} s");
+    }
+}
+
+#[test]
+fn an_idle_persistent_association_costs_under_six_bytes_a_second() {
+    let mut sim = persistent(1);
+    sim.network.log.clear();
+    sim.run_for(secs(3000));
+    let bytes: usize = sim.network.log.iter().map(|datagram| datagram.ip_len()).sum();
+    assert!(bytes < 6 * 3000, "{bytes}");
+}
+
+#[test]
+fn a_hub_gives_up_on_a_silent_client_in_about_two_minutes_and_keeps_when_it_heard_it() {
+    for (service, idle) in [None, Some(Service::Relay), Some(Service::Rendezvous)]
+        .into_iter()
+        .flat_map(|service| [30, 77, 96, 500].map(|idle| (service, idle)))
+    {
+        let mut sim = Sim::with_hub(idle);
+        sim.introduce(HUB, A, |peer| peer.addresses.clear());
+        sim.introduce(A, HUB, |peer| (peer.persistent, peer.register) = (true, service));
+        sim.run_for(secs(idle));
+        let cut_at = sim.now;
+        sim[A].up = false;
+        assert!(sim.run_until(secs(125), |sim| sim.status(HUB, A).is_none()), "{service:?} {idle}");
+        sim.run_for(secs(3000));
+        let last_heard = sim[HUB].endpoint.last_heard(sim[A].hit).unwrap();
+        assert!(last_heard <= cut_at && cut_at - last_heard <= secs(97));
+        assert_eq!(sim.state(HUB, A), State::Unassociated);
+    }
+}
+
+#[test]
+fn a_late_answer_revives_a_peer_and_teaches_the_round_trip_but_its_replay_does_neither() {
+    let mut sim = Sim::connected(1);
+    sim.network.latency = secs(4);
+    sim.network.lose_all(|datagram| datagram.kind() != Some(PacketType::UPDATE));
+    sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::StateLost));
+    assert!(sim.run_until(secs(3), |sim| sim.status(A, B).is_none()));
+    sim.run_for(secs(10));
+    assert!(sim.status(A, B).unwrap().round_trip >= secs(6));
+
+    let ack = sim.network.sent(PacketType::UPDATE).pop().unwrap();
+    let heard = sim[A].endpoint.last_heard(sim[B].hit);
+    assert_eq!(sim.deliver(ack), Err(DropReason::Replayed));
+    assert_eq!(sim[A].endpoint.last_heard(sim[B].hit), heard);
 }

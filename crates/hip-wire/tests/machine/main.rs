@@ -11,6 +11,7 @@ mod flood;
 mod forgery;
 mod home_relay;
 mod key_limits;
+mod links;
 mod liveness;
 mod mobility;
 mod multihoming;

@@ -422,3 +422,37 @@ fn each_host_gives_the_true_cause_of_a_move() {
     chat(&mut sim, 10);
     assert_eq!(causes(&sim), [vec![Network; 2], vec![Preference]]);
 }
+
+#[test]
+fn a_host_that_restarts_under_its_relayed_peers_traffic_is_soon_back() {
+    let stream = |sim: &mut Sim, span, hosts: &[usize]| {
+        let end = sim.now + span;
+        while sim.now < end {
+            hosts.iter().for_each(|&from| _ = sim.send(from, 1 - from));
+            sim.run_for(millis(5));
+        }
+    };
+    let mut stalls = Vec::new();
+    for seed in 0..crate::seeds(20) {
+        let mut sim = via_hub(seed, [RandomisingNat; 2]).with_full_data_path();
+        sim.establish(A, B);
+        for restart in 0..8 {
+            let host = sim.random.usize(0..2);
+            let [exit, downtime, start] =
+                [50, 500, 300].map(|most| millis(sim.random.u64(0..most)));
+            // While it exits, it may answer the I1 that its CLOSE has caused.
+            sim.command(host, 1 - host, Endpoint::close).unwrap();
+            stream(&mut sim, exit, &[1 - host]);
+            sim[host].up = false;
+            stream(&mut sim, downtime, &[1 - host]);
+            sim.reboot(host);
+            stream(&mut sim, start, &[1 - host]);
+            stream(&mut sim, secs(3), &[A, B]);
+            if !sim.agree(A, B) {
+                stalls.push((seed, restart));
+                break;
+            }
+        }
+    }
+    assert_eq!(stalls, []);
+}

@@ -10,6 +10,7 @@ use crate::codec::param::{
     PeerPermission, Permission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest, RegResponse,
     RelayedAddress,
 };
+use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Registration, Service};
 use crate::network::is_private;
 use crate::table::Table;
@@ -30,6 +31,9 @@ pub(crate) struct Server {
     lease: Option<Lease>,
     refusal: Option<RegFailure>,
     renew_at: Instant,
+    /// The renewal is early, because a peer that we reach through this server has fallen silent.
+    is_suspect: bool,
+    rtt: Rtt,
     /// The latest state of our network that the server has been told of.
     network_epoch: u64,
     /// By peer.
@@ -64,6 +68,8 @@ impl Server {
             lease: None,
             refusal: None,
             renew_at: Instant::ZERO,
+            is_suspect: false,
+            rtt: Rtt::default(),
             network_epoch: 0,
             permits: Table::new(),
         }
@@ -138,8 +144,20 @@ impl Server {
         (!self.lacks_service()).then_some(self.renew_at)
     }
 
-    pub(super) fn renew_at(&mut self, at: Instant) {
-        self.renew_at = at;
+    pub(super) fn suspect(&mut self, now: Instant) {
+        (self.renew_at, self.is_suspect) = (now, true);
+    }
+
+    pub(crate) fn take_suspicion(&mut self) -> bool {
+        core::mem::take(&mut self.is_suspect)
+    }
+
+    pub(super) fn rtt(&self) -> Rtt {
+        self.rtt
+    }
+
+    pub(crate) fn set_rtt(&mut self, rtt: Rtt) {
+        self.rtt = rtt;
     }
 
     pub(super) fn handle_response(
@@ -172,7 +190,9 @@ impl Server {
                 let Registration { reflexive, relayed, .. } = self.status();
                 let relayed = data_lifetime.and(named.or(relayed));
                 self.lease = Some(Lease { expires: now + lifetime, path, reflexive, relayed });
-                (self.refusal, self.renew_at) = (None, now + (lifetime / 4 * 3).max(RETRY_SOON));
+                let margin = (self.rtt.response_time(Duration::ZERO) * 4)
+                    .clamp(lifetime / 4, lifetime / 4 * 3);
+                (self.refusal, self.renew_at) = (None, now + (lifetime - margin).max(RETRY_SOON));
                 None
             }
             // A repeated ACK may be bare.

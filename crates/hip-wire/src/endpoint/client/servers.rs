@@ -1,6 +1,7 @@
 //! All the servers that we register with, which every association may rely on.
 
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use super::server::{Lease, Response, Server};
 use crate::codec::packet::Packet;
@@ -12,6 +13,7 @@ use crate::table::Table;
 use crate::{Error, Hit, Instant, Path};
 
 const MAX_SERVERS: usize = 8;
+const MIN_RELAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Servers {
@@ -85,6 +87,12 @@ impl Servers {
         self.offering(Service::Relay).all(|(_, server)| server.is_current(network_epoch))
     }
 
+    /// How long to wait for an answer from all our relays.
+    pub(crate) fn relay_timeout(&self) -> Duration {
+        let relays = self.offering(Service::Relay);
+        relays.map(|(_, server)| server.rtt().timeout()).fold(MIN_RELAY_TIMEOUT, Duration::max)
+    }
+
     pub(crate) fn set_offer(&mut self, hit: Hit, offer: Option<RegInfo>) {
         if let Some(server) = self.get_mut(hit) {
             server.set_offer(offer);
@@ -122,7 +130,7 @@ impl Servers {
     /// A silent peer may mean that a relay has restarted, or that our NAT has a new mapping.
     pub(crate) fn renew_now(&mut self, now: Instant) {
         for (&hit, server) in self.table.iter_mut().filter(|(_, server)| server.lease().is_some()) {
-            server.renew_at(now);
+            server.suspect(now);
             self.to_wake.push(hit);
         }
     }

@@ -10,8 +10,9 @@ use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::DhGroupList;
 use crate::endpoint::host::Host;
+use crate::endpoint::rtt::{MAX_QUEUE_DELAY, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::Agreement;
-use crate::endpoint::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
+use crate::endpoint::timing::{Retry, RetryStep, exchange_timeouts};
 use crate::endpoint::{Event, Stage, State, notify};
 use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile};
 
@@ -35,6 +36,20 @@ pub(crate) struct Dial {
     /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
     /// takes effect only once two transmissions have gone unanswered.
     likely_failure: Option<Failure>,
+    /// The round trip to the peer, from the latest R1 or session.
+    rtt: Rtt,
+    unanswered: Unanswered,
+}
+
+/// What becomes of I1s that get no answer in time.
+#[derive(Clone, Copy, PartialEq)]
+enum Unanswered {
+    /// The attempt fails.
+    Fail,
+    /// They are sent for as long as the session beside them works.
+    Tentative,
+    /// The attempt has failed, but an R1 that proves to answer one of them takes it up again.
+    AwaitsLateR1,
 }
 
 enum Phase {
@@ -58,7 +73,26 @@ impl Dial {
             selector: R1Selector::default(),
             failures: 0,
             likely_failure: None,
+            rtt: Rtt::default(),
+            unanswered: Unanswered::Fail,
         }
+    }
+
+    pub(crate) fn rtt(&self) -> Rtt {
+        self.rtt
+    }
+
+    pub(crate) fn set_rtt(&mut self, rtt: Rtt) {
+        self.rtt = rtt;
+    }
+
+    /// For an attempt that has just begun beside a session that may still work.
+    pub(crate) fn make_tentative(&mut self) {
+        self.unanswered = Unanswered::Tentative;
+    }
+
+    pub(crate) fn is_tentative(&self) -> bool {
+        self.unanswered == Unanswered::Tentative
     }
 
     pub(crate) fn state(&self) -> Option<State> {
@@ -108,7 +142,7 @@ impl Dial {
     /// Whether our I1 may be crossing the peer's. One that had to be sent again may never arrive,
     /// as when the peer is behind a NAT, and must not keep the peer's own exchange out.
     pub(crate) fn has_fresh_i1(&self) -> bool {
-        matches!(&self.phase, Phase::AwaitingR1(retry) if self.i1s_sent > 0 && retry.transmissions() == 1)
+        matches!(&self.phase, Phase::AwaitingR1(retry) if self.i1s_sent > 0 && retry.timeouts() == 0)
     }
 
     pub(crate) fn sent_i2(&self) -> Option<&SentI2> {
@@ -153,7 +187,8 @@ impl Dial {
         if paths.is_empty() && !may_wait {
             return self.fail(host, Stage::I1Sent, Failure::NoAddress);
         }
-        (self.tried, self.selector) = (paths, R1Selector::new(host));
+        self.tried = paths;
+        self.selector.restart(host.now);
         self.search(host);
     }
 
@@ -167,13 +202,26 @@ impl Dial {
         let parallel = first_choices.count().min(most);
         self.i1s_sent = 0;
         (0..parallel).for_each(|_| self.send_i1(host));
-        self.phase = Phase::AwaitingR1(self.schedule(host.now));
+        // An I1 costs little, and each R1 tells which one it answers, so an old estimate need not delay it.
+        self.phase = Phase::AwaitingR1(self.schedule(host.now, Rtt::default()));
     }
 
-    fn schedule(&self, now: Instant) -> Retry {
+    fn schedule(&self, now: Instant, rtt: Rtt) -> Retry {
+        Retry::new(now, self.profile.slow_timeout().unwrap_or(exchange_timeouts(rtt).0))
+    }
+
+    /// The longest timeout of the packet that awaits an answer, and the age at which it is given up.
+    fn limits(&self) -> (Duration, Duration) {
+        let (_, longest) = exchange_timeouts(self.rtt);
         match self.profile.slow_timeout() {
-            Some(timeout) => Retry::steady(now, timeout, SLOW_TRIES),
-            None => Retry::new(now, INITIAL_TIMEOUT, RESPONSE_TIMEOUT),
+            Some(timeout) if self.is_tentative() => (timeout, Duration::MAX),
+            Some(timeout) => (timeout, timeout * SLOW_TRIES),
+            None if self.is_tentative() => (longest, Duration::MAX),
+            None if self.awaits_r2() => (longest, self.rtt.response_limit(RESPONSE_TIMEOUT)),
+            None => (
+                exchange_timeouts(Rtt::default()).1,
+                self.rtt.response_time(RESPONSE_TIMEOUT).min(MAX_QUEUE_DELAY),
+            ),
         }
     }
 
@@ -181,7 +229,7 @@ impl Dial {
         let Some(turn) = self.i1s_sent.checked_rem(self.tried.len()) else { return };
         self.i1s_sent += 1;
         let mut i1 = host.crypto.start(self.profile, PacketType::I1, self.peer);
-        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.selector.nonce());
+        i1.push(&DhGroupList(host.config.dh_groups.clone())).push(&self.selector.next_nonce(host));
         // The config's limit on groups keeps this far below the greatest length.
         if let Ok(i1) = i1.finish() {
             host.events.send(self.peer, self.tried[turn], &i1);
@@ -190,7 +238,7 @@ impl Dial {
 
     /// Drops the attempt or the back-off, and returns what was agreed if I2 had gone out.
     pub(crate) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
-        self.likely_failure = None;
+        (self.likely_failure, self.unanswered) = (None, Unanswered::Fail);
         let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
             return None;
         };
@@ -246,13 +294,22 @@ impl Dial {
         let is_under_way =
             matches!(self.phase, Phase::AwaitingR1(_) | Phase::Solving(_) | Phase::AwaitingR2(..));
         let was_asked = self.tried.iter().any(|tried| tried.transport == path.transport);
-        if !is_under_way || !was_asked || path.beyond.is_some() {
+        let may_be_late = self.unanswered == Unanswered::AwaitsLateR1;
+        if !(is_under_way || may_be_late) || !was_asked || path.beyond.is_some() {
             return Err(DropReason::Unexpected);
         }
         let rank = self.selector.rank(r1, path, &self.tried)?;
         let is_wanted = match &self.phase {
             Phase::Solving(offer) if rank == self.selector.best() => offer.is_harder_than(r1),
             Phase::AwaitingR1(_) => rank >= self.selector.best(),
+            // The Responder has restarted since, and so takes no solution to its old puzzle.
+            Phase::AwaitingR2(sent, retry)
+                if !sent.answers_r1_like(r1) && rank <= self.selector.best() =>
+            {
+                let asked_at = self.selector.asked_at(r1)?;
+                asked_at.is_some_and(|at| host.now - at < retry.age(host.now))
+            }
+            _ if may_be_late => rank.is_proven(),
             _ => rank > self.selector.best(),
         };
         if !is_wanted {
@@ -278,6 +335,12 @@ impl Dial {
             }
         })?;
         self.selector.accept(rank);
+        // Another stack's R1 repeats no nonce, and may answer the first I1.
+        match (self.selector.asked_at(r1)?, &self.phase) {
+            (Some(sent_at), _) => self.rtt = Rtt::seed(host.now - sent_at),
+            (None, Phase::AwaitingR1(retry)) => self.rtt = Rtt::seed(retry.age(host.now)),
+            (None, _) => {}
+        }
         if self.stop(host).is_some() {
             // Our I2 may yet be accepted, which spends every puzzle so far. So we ask for a new one.
             self.search(host);
@@ -294,10 +357,14 @@ impl Dial {
         host: &mut Host,
         r2: &Packet<'_>,
     ) -> Result<(Box<SentI2>, u32), DropReason> {
-        let Phase::AwaitingR2(sent, _) = &mut self.phase else {
+        let Phase::AwaitingR2(sent, retry) = &mut self.phase else {
             return Err(DropReason::Unexpected);
         };
         let peer_spi = sent.accept_r2(host, r2)?;
+        if retry.timeouts() == 0 {
+            self.rtt.sample(retry.age(host.now));
+        }
+        sent.agreement.rtt = self.rtt;
         match mem::replace(&mut self.phase, Phase::Idle) {
             Phase::AwaitingR2(sent, _) => Ok((sent, peer_spi)),
             _ => Err(DropReason::Unexpected),
@@ -305,6 +372,7 @@ impl Dial {
     }
 
     pub(crate) fn handle_timeout(&mut self, host: &mut Host) {
+        let ((longest, limit), fresh) = (self.limits(), self.schedule(host.now, Rtt::default()));
         let (stage, step, conclusive) = match &mut self.phase {
             Phase::Idle | Phase::Postponed(_) => return,
             Phase::BackingOff(until) => {
@@ -315,21 +383,21 @@ impl Dial {
             }
             Phase::Solving(_) => return self.solve(host),
             Phase::AwaitingR1(retry) => {
-                let (step, paths) = (retry.step(host.now), &self.tried);
+                let (step, paths) = (retry.step(host.now, longest, limit), &self.tried);
                 let has_asked_all = self.i1s_sent >= paths.len();
                 // The back-off begins only once every address has had an I1.
                 if step == RetryStep::Resend
                     && !has_asked_all
                     && self.profile.slow_timeout().is_none()
                 {
-                    *retry = retry.restarted(host.now, INITIAL_TIMEOUT, RESPONSE_TIMEOUT);
+                    *retry = retry.restarted(fresh);
                 }
                 // A hint about one address says nothing of the others.
                 let is_one_address = paths.iter().all(|path| path.remote == paths[0].remote);
-                (Stage::I1Sent, step, retry.transmissions() > 2 && is_one_address && has_asked_all)
+                (Stage::I1Sent, step, retry.timeouts() >= 2 && is_one_address && has_asked_all)
             }
             Phase::AwaitingR2(_, retry) => {
-                (Stage::I2Sent, retry.step(host.now), retry.transmissions() > 2)
+                (Stage::I2Sent, retry.step(host.now, longest, limit), retry.timeouts() >= 2)
             }
         };
         match (step, self.likely_failure, &mut self.phase) {
@@ -338,14 +406,17 @@ impl Dial {
                 self.fail(host, stage, Failure::NoAddress);
             }
             (RetryStep::GiveUp, cause, _) => {
-                self.fail(host, stage, cause.unwrap_or(Failure::Timeout))
+                self.fail(host, stage, cause.unwrap_or(Failure::Timeout));
+                if cause.is_none() && self.selector.best() == R1Rank::default() {
+                    self.unanswered = Unanswered::AwaitsLateR1;
+                }
             }
             (RetryStep::Resend, Some(cause), _) if conclusive => self.fail(host, stage, cause),
             (RetryStep::Resend, _, Phase::AwaitingR1(_)) => self.send_i1(host),
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
                 host.events.send(self.peer, sent.agreement.path, &sent.packet);
-                // Its R1 may have been a replay, and our I1 lost.
-                if !self.selector.best().is_proven() && self.profile == Profile::default() {
+                // Its R1 may have been a replay, or the last that the Responder made before a restart.
+                if self.profile == Profile::default() {
                     self.send_i1(host);
                 }
             }
@@ -367,7 +438,7 @@ impl Dial {
                 self.likely_failure = None;
                 host.events.send(self.peer, sent.agreement.path, &sent.packet);
                 host.events.push(Event::Progress { peer: self.peer, stage: Stage::I2Sent });
-                self.phase = Phase::AwaitingR2(Box::new(sent), self.schedule(host.now));
+                self.phase = Phase::AwaitingR2(Box::new(sent), self.schedule(host.now, self.rtt));
             }
             Err(reason) => self.fail(host, Stage::Solving, Failure::Rejected(reason)),
         }

@@ -17,6 +17,7 @@ use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 use crate::endpoint::config::{CAN_TRAVERSE, MAX_OFFERS};
 use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::rtt::Rtt;
 use crate::endpoint::session::{
     Agreement, CandidateExchange, InitialKeys, Lifetime, read_locators,
 };
@@ -266,6 +267,7 @@ impl Offer {
             },
             ice: self.ice,
             grant: None,
+            rtt: Rtt::default(),
         };
         Ok(SentI2 { agreement, host_id_tlv: self.host_id_tlv, packet, early_checks: Vec::new() })
     }
@@ -335,6 +337,12 @@ impl Choices {
 }
 
 impl SentI2 {
+    /// Whether this R1 has the Diffie-Hellman value of the one that the I2 answers.
+    pub(crate) fn answers_r1_like(&self, r1: &Packet<'_>) -> bool {
+        let value = &self.agreement.keys.peer_dh_value;
+        r1.require::<DiffieHellman<'_>>().is_ok_and(|dh| dh.public_value == value)
+    }
+
     /// Keeps an UPDATE for the session that R2 will begin, and returns whether it is for that one.
     pub(crate) fn keep_early_check(&mut self, update: &Packet<'_>, path: Path) -> bool {
         let is_early =

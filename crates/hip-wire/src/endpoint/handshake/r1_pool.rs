@@ -30,6 +30,8 @@ const PUZZLE_LIFETIME_FIELD: u8 = 37;
 const GRACE: Duration = Duration::from_secs(40);
 /// Easy puzzles must not be saved up for a flood. An Initiator repeats its I2 for 6 s.
 const EASY_PUZZLE_LIFETIME: Duration = Duration::from_secs(8);
+/// The unit of Opaque, which is fine enough to time a round trip and spans a generation.
+const TICK_MILLIS: u32 = 2;
 const MAX_RETIRED: usize = 4;
 /// So that a bad I2, which anyone on the path can make, does not spoil the puzzle at once.
 const TRIES_PER_PUZZLE: u8 = 3;
@@ -77,7 +79,7 @@ struct PuzzleInputs {
     serial: u64,
     nonce: I1Nonce,
     difficulty: u8,
-    /// The seconds since the generation's first use.
+    /// The ticks since the generation's first use.
     opaque: [u8; 2],
     initiator: Hit,
     source: IpAddr,
@@ -93,6 +95,11 @@ pub(crate) struct Solved {
 }
 
 impl Solved {
+    /// The round trip from R1 to I2, and the time that the solution took.
+    pub(crate) fn age(&self, now: Instant) -> Duration {
+        now - self.issued_at
+    }
+
     pub(crate) fn dh_key(&self, group: DhGroup) -> Option<&Arc<dyn DhKey>> {
         key_of(&self.keys, group)
     }
@@ -120,7 +127,8 @@ impl R1Pool {
                 (host.now, Some(host.now + GENERATION_LIFETIME));
         }
 
-        let opaque = ((host.now - generation.first_used).as_secs() as u16).to_be_bytes();
+        let age = (host.now - generation.first_used).as_millis() as u32;
+        let opaque = ((age / TICK_MILLIS) as u16).to_be_bytes();
         let (serial, Variant { profile, difficulty, .. }) =
             (host.defence.next_puzzle_serial(), variant);
         let i = generation.challenge(
@@ -160,14 +168,14 @@ impl R1Pool {
         if !profile.is_solved(&host.crypto.hash_in(profile).digest(&[&prefix, j]), difficulty) {
             return Err(DropReason::BadSolution);
         }
-        let issued_at =
-            generation.first_used + Duration::from_secs(u16::from_be_bytes(opaque).into());
+        let age = u32::from(u16::from_be_bytes(opaque)) * TICK_MILLIS;
+        let issued_at = generation.first_used + Duration::from_millis(age.into());
         Ok(Solved { serial, difficulty, issued_at, keys: generation.keys.clone() })
     }
 
     /// Whether a solved puzzle still counts, now that we ask for `difficulty`.
     pub(crate) fn is_acceptable(&self, now: Instant, solved: &Solved, difficulty: u8) -> bool {
-        (solved.difficulty >= difficulty || now - solved.issued_at <= EASY_PUZZLE_LIFETIME)
+        (solved.difficulty >= difficulty || solved.age(now) <= EASY_PUZZLE_LIFETIME)
             && solved.serial > self.exhausted_serial
             && self.failures.get(&solved.serial).is_none_or(|&count| count < TRIES_PER_PUZZLE)
     }

@@ -3,16 +3,24 @@
 //! R1's signature covers neither its receiver nor its puzzle's I, so anyone can make a valid one that
 //! leads nowhere. An R1 of higher rank therefore replaces the current one.
 
+use alloc::vec::Vec;
+use core::time::Duration;
+
 use crate::codec::packet::Packet;
 use crate::codec::param::{I1Nonce, Puzzle, R1Counter};
 use crate::endpoint::defence::Account;
 use crate::endpoint::host::Host;
-use crate::{DropReason, Hit, Path};
+use crate::{DropReason, Hit, Instant, Path};
+
+const MAX_NONCES: usize = 16;
+/// An R1 that takes longer has little time left for its puzzle.
+const NONCE_LIFETIME: Duration = Duration::from_secs(30);
 
 /// The search for one attempt's R1.
 #[derive(Default)]
 pub(crate) struct R1Selector {
-    nonce: I1Nonce,
+    /// Each I1 has its own, so an R1 tells which it answers. With when they went, the oldest first.
+    nonces: Vec<(I1Nonce, Instant)>,
     /// The rank of the best R1 so far. Those of lower rank are dropped.
     best: R1Rank,
 }
@@ -34,12 +42,26 @@ enum Evidence {
 }
 
 impl R1Selector {
-    pub(crate) fn new(host: &mut Host) -> Self {
-        Self { nonce: I1Nonce(host.crypto.random_array()), best: R1Rank::default() }
+    /// For a new attempt. The I1s of one that got no R1 at all may still be answered.
+    pub(crate) fn restart(&mut self, now: Instant) {
+        let was_unanswered = core::mem::take(&mut self.best) == R1Rank::default();
+        self.nonces.retain(|&(_, sent_at)| was_unanswered && now - sent_at < NONCE_LIFETIME);
     }
 
-    pub(crate) fn nonce(&self) -> I1Nonce {
-        self.nonce
+    /// For an I1 that goes out now.
+    pub(crate) fn next_nonce(&mut self, host: &mut Host) -> I1Nonce {
+        let nonce = I1Nonce(host.crypto.random_array());
+        if self.nonces.len() == MAX_NONCES {
+            self.nonces.remove(0);
+        }
+        self.nonces.push((nonce, host.now));
+        nonce
+    }
+
+    /// When the I1 went out whose nonce this R1 repeats.
+    pub(crate) fn asked_at(&self, r1: &Packet<'_>) -> Result<Option<Instant>, DropReason> {
+        let repeated = I1Nonce::repeated_in(r1.require::<Puzzle<'_>>()?.i);
+        Ok(self.nonces.iter().find(|(nonce, _)| Some(*nonce) == repeated).map(|&(_, at)| at))
     }
 
     pub(crate) fn best(&self) -> R1Rank {
@@ -57,7 +79,7 @@ impl R1Selector {
         arrival: Path,
         asked: &[Path],
     ) -> Result<R1Rank, DropReason> {
-        let evidence = if I1Nonce::repeated_in(r1.require::<Puzzle<'_>>()?.i) == Some(self.nonce) {
+        let evidence = if self.asked_at(r1)?.is_some() {
             Evidence::RepeatsNonce
         } else if asked.iter().any(|path| path.remote == arrival.remote) {
             Evidence::FromAskedAddress

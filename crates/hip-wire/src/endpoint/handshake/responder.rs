@@ -16,6 +16,7 @@ use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 
 use crate::endpoint::Role;
 use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::rtt::Rtt;
 use crate::endpoint::server::RegistrationRequest;
 use crate::endpoint::session::{Agreement, CachedR2, CandidateExchange, InitialKeys, Lifetime};
 use crate::{DropReason, EspSuite, HipCipher, Keymat, NatMode, Path, Profile, Secret, Transport};
@@ -29,6 +30,7 @@ pub(crate) struct Proposal<'a> {
     registration: RegistrationRequest,
     dh: DiffieHellman<'a>,
     dh_key: Arc<dyn DhKey>,
+    rtt: Rtt,
 }
 
 impl<'a> Proposal<'a> {
@@ -67,6 +69,7 @@ impl<'a> Proposal<'a> {
                 .then(|| CandidateExchange::new(host, i2, path))
                 .transpose()?,
             registration: RegistrationRequest::read(i2)?,
+            rtt: Rtt::seed(solved.age(host.now)),
         })
     }
 
@@ -77,7 +80,7 @@ impl<'a> Proposal<'a> {
         i2: &Packet<'_>,
         path: Path,
     ) -> Result<(Agreement, u32, CachedR2), DropReason> {
-        let Self { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key } = self;
+        let Self { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key, rtt } = self;
         let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
         let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
         let (kij, other_form) = profile.kij_forms(kij);
@@ -145,6 +148,7 @@ impl<'a> Proposal<'a> {
             },
             ice,
             grant,
+            rtt,
         };
         Ok((agreement, esp_info.new_spi, cached))
     }

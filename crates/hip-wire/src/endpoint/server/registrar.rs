@@ -42,6 +42,11 @@ impl Registrar {
         self.grant.as_ref()?.status(path)
     }
 
+    /// Whether the peer is our client.
+    pub(crate) fn is_registered(&self, registry: &Registry) -> bool {
+        CAN_SERVE && self.grant.is_some() && registry.contains(self.client)
+    }
+
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.grant.as_ref()?.deadline()
     }

@@ -1,29 +1,70 @@
-//! Keeping NAT mappings alive: ESP dummies between peers, and a signed NOTIFY for relays
-//! (RFC 9028 §4.10).
+//! The packets that keep NAT mappings alive, and show the peer that we are there: ESP dummies between
+//! peers, and a signed NOTIFY for relays (RFC 9028 §4.10).
 
 use alloc::vec::Vec;
+use core::ops::Range;
 use core::time::Duration;
 
+use super::liveness::Liveness;
 use crate::codec::packet::PacketType;
 use crate::codec::param::Notification;
 use crate::endpoint::Keepalive;
 use crate::endpoint::channel::Channel;
 use crate::endpoint::host::Host;
+use crate::endpoint::rtt::Rtt;
 use crate::{Error, Instant, NotifyType, Path};
 
 /// Tr, which is also the least that may be used.
 const RELAY_INTERVAL: Duration = Duration::from_secs(15);
+/// Data that we do not reply to gets a dummy after this long, which spares its sender a probe. It also
+/// gets through while that probe waits behind the data in a full queue.
+const ACK_DELAY: Duration = Duration::from_millis(1200);
+/// The same where the sender has another path, and so probes sooner.
+const ACK_DELAY_WITH_SPARE: Duration = Duration::from_millis(500);
+const MAX_EXTRA_ACK_DELAY: Duration = Duration::from_millis(300);
+/// Then so many bytes, of which a dummy is a hundredth, get one even sooner.
+const BULK_BYTES: u64 = 6400;
+const BULK_ACK_DELAY: Duration = Duration::from_millis(100);
+/// Data that comes this soon after ours is its reply, or is in the same report as our reply.
+const REPLY_TIME: Duration = Duration::from_millis(250);
+/// A peer that watches us gets its dummy answered if we have sent nothing for this long, which is every second one by default.
+const ANSWER_AFTER: Duration = Duration::from_secs(45);
+/// A dummy that ends a silence of such a length is the peer's own keepalive.
+const KEEPALIVE_GAPS: Range<Duration> = Duration::from_secs(10)..Duration::from_secs(35);
+/// How long a client, or a peer that sends keepalives, may be silent. It spans a client's renewal.
+pub(super) const EXPECTED_WITHIN: Duration = Duration::from_secs(97);
 
 pub(super) struct Keepalives {
     is_dummy_pending: bool,
+    last_data_sent: Option<Instant>,
+    /// Since when the peer's data has had no ESP in return, and its bytes.
+    unacknowledged: Option<(Instant, u64)>,
+    is_peer_sending: bool,
+    /// The peer probes us while we are idle, which answers to its keepalives spare it.
+    is_peer_watching: bool,
     /// It never changes, so it is signed once.
     notify: Option<Vec<u8>>,
     notified_at: Instant,
 }
 
+/// How often a peer answers keepalives that go out at this interval.
+pub(super) fn answer_interval(interval: Duration) -> Duration {
+    let count =
+        (ANSWER_AFTER.as_millis() as u32).div_ceil(interval.min(ANSWER_AFTER).as_millis() as u32);
+    interval * count
+}
+
 impl Keepalives {
     pub(super) fn new(now: Instant, is_dummy_pending: bool) -> Self {
-        Self { is_dummy_pending, notify: None, notified_at: now }
+        Self {
+            is_dummy_pending,
+            last_data_sent: None,
+            unacknowledged: None,
+            is_peer_sending: false,
+            is_peer_watching: false,
+            notify: None,
+            notified_at: now,
+        }
     }
 
     pub(super) fn request_dummy(&mut self) {
@@ -31,7 +72,49 @@ impl Keepalives {
     }
 
     pub(super) fn take_dummy(&mut self) -> bool {
+        self.unacknowledged.take_if(|_| self.is_dummy_pending);
         core::mem::take(&mut self.is_dummy_pending)
+    }
+
+    pub(super) fn sent_data(&mut self, now: Instant) {
+        (self.last_data_sent, self.unacknowledged) = (Some(now), None);
+    }
+
+    /// For authenticated ESP, before `liveness` has heard of it.
+    pub(super) fn received(&mut self, now: Instant, liveness: &Liveness, bytes: u64) {
+        if bytes == 0 {
+            self.is_dummy_pending |=
+                self.is_peer_watching && now - liveness.last_sent() >= ANSWER_AFTER;
+            self.is_peer_sending |= KEEPALIVE_GAPS.contains(&(now - liveness.last_heard()))
+                && !liveness.carried_data_within(KEEPALIVE_GAPS.start, now);
+        } else if self.last_data_sent.is_none_or(|at| now - at >= REPLY_TIME) {
+            let (_, total) = self.unacknowledged.get_or_insert((now, 0));
+            *total = total.saturating_add(bytes);
+        }
+    }
+
+    pub(super) fn probed(&mut self, now: Instant, liveness: &Liveness) {
+        self.is_peer_watching |= now - liveness.last_sent() >= ANSWER_AFTER;
+    }
+
+    pub(super) fn ack_deadline(&self, rtt: Rtt, has_spare: bool) -> Option<Instant> {
+        let (since, bytes) = self.unacknowledged?;
+        let delay = match bytes {
+            _ if !has_spare => ACK_DELAY,
+            BULK_BYTES.. => BULK_ACK_DELAY,
+            _ => ACK_DELAY_WITH_SPARE + rtt.smoothed().min(MAX_EXTRA_ACK_DELAY),
+        };
+        Some(since + delay)
+    }
+
+    /// Whether the peer has been seen to send keepalives of its own.
+    pub(super) fn is_peer_sending(&self) -> bool {
+        self.is_peer_sending
+    }
+
+    /// The peer has answered a probe, so it may have stopped its keepalives by choice.
+    pub(super) fn forget_peers_keepalives(&mut self) {
+        self.is_peer_sending = false;
     }
 
     pub(super) fn notify_deadline(&self, setting: Keepalive) -> Option<Instant> {

@@ -3,14 +3,21 @@
 use core::time::Duration;
 
 use crate::endpoint::CloseReason;
+use crate::endpoint::rtt::Rtt;
 use crate::time::earliest;
 use crate::{Instant, RateLimiter};
 
-/// Data that goes unanswered for this long triggers a probe. With the probe's own timeout, a peer
-/// that has rebooted gets a new exchange within 15 s.
+/// Data that goes unanswered for this long, on a fast path, triggers a probe. With the probe's own
+/// timeout, a peer that has rebooted gets a new exchange within 15 s.
 const UNANSWERED: Duration = Duration::from_secs(5);
 /// The same where there is another path to fail over to.
 const UNANSWERED_WITH_SPARE: Duration = Duration::from_secs(1);
+/// How long after it was due a keepalive or a renewal may come.
+const IDLE_SLACK: Duration = Duration::from_secs(3);
+/// A little more than the interval of the tunnel's reports.
+const OFTEN: Duration = Duration::from_millis(300);
+/// The tunnel may report packets this long after they came.
+const REPORT_DELAY: Duration = Duration::from_millis(500);
 /// Data that comes at shorter intervals than this is a stream, whose end may be a failure.
 const STREAM_GAP: Duration = Duration::from_millis(700);
 /// A persistent peer is probed this often, which also keeps it from closing for idleness.
@@ -24,13 +31,18 @@ pub(crate) struct Liveness {
     last_sent: Instant,
     last_data: Option<Instant>,
     last_data_received: Option<Instant>,
+    last_heard: Instant,
     last_heard_on_path: Instant,
     is_receiving_stream: bool,
-    unanswered_since: Option<Instant>,
+    /// Since when our data has had no answer, and its bytes.
+    unanswered: Option<(Instant, u64)>,
+    /// The last two reports from the peer came in quick succession.
+    is_heard_often: bool,
     unresponsive_since: Option<Instant>,
     /// `Event::Established` is due as soon as data can flow.
     is_established_pending: bool,
     quick_probes: RateLimiter,
+    last_quick_probe: Option<Instant>,
     resumes: u64,
 }
 
@@ -41,19 +53,23 @@ impl Liveness {
             last_sent: now,
             last_data: None,
             last_data_received: None,
+            last_heard: now,
             last_heard_on_path: now,
             is_receiving_stream: false,
-            unanswered_since: None,
+            unanswered: None,
+            is_heard_often: false,
             unresponsive_since: None,
             is_established_pending: false,
             quick_probes: RateLimiter::new(Duration::from_secs(2), 1),
+            last_quick_probe: None,
             resumes,
         }
     }
 
-    pub(crate) fn sent_data(&mut self, now: Instant) {
+    pub(crate) fn sent_data(&mut self, now: Instant, bytes: u64) {
         (self.last_used, self.last_sent, self.last_data) = (now, now, Some(now));
-        self.unanswered_since.get_or_insert(now);
+        let (_, total) = self.unanswered.get_or_insert((now, 0));
+        *total = total.saturating_add(bytes);
     }
 
     pub(crate) fn sent_anything(&mut self, now: Instant) {
@@ -75,17 +91,35 @@ impl Liveness {
         (self.last_used, self.is_receiving_stream) = (now, false);
     }
 
-    pub(crate) fn heard_on_path(&mut self, now: Instant) {
-        (self.last_heard_on_path, self.unanswered_since) = (now, None);
+    /// A probe has gone out, which finds out whether a stream has stopped for a failure.
+    pub(crate) fn sent_probe(&mut self) {
+        self.is_receiving_stream = false;
+    }
+
+    /// What comes on another path does not show that ours works.
+    pub(crate) fn heard(&mut self, now: Instant, is_on_path: bool) {
+        self.last_heard = now;
+        if is_on_path {
+            self.is_heard_often = now - self.last_heard_on_path < OFTEN;
+            (self.last_heard_on_path, self.unanswered) = (now, None);
+        }
+    }
+
+    pub(crate) fn last_heard(&self) -> Instant {
+        self.last_heard
     }
 
     /// An UPDATE on the path in use was acknowledged.
     pub(crate) fn answered(&mut self) {
-        self.unanswered_since = None;
+        self.unanswered = None;
     }
 
     pub(crate) fn carried_data_within(&self, span: Duration, before: Instant) -> bool {
         self.last_data.is_some_and(|last| before - last < span)
+    }
+
+    pub(crate) fn carried_data_since(&self, since: Instant) -> bool {
+        self.last_data > Some(since)
     }
 
     pub(crate) fn heard_on_path_lately(&self, now: Instant) -> bool {
@@ -122,7 +156,14 @@ impl Liveness {
 
     /// Limits the probes that unauthenticated hints can cause.
     pub(crate) fn allows_quick_probe(&mut self, now: Instant) -> bool {
-        self.quick_probes.allows(now)
+        let is_allowed = self.quick_probes.allows(now);
+        self.last_quick_probe = is_allowed.then_some(now).or(self.last_quick_probe);
+        is_allowed
+    }
+
+    /// Whether ESP that is reported now may have come before the latest hint.
+    pub(crate) fn may_predate_hint(&self, now: Instant) -> bool {
+        self.last_quick_probe.is_some_and(|at| now - at < REPORT_DELAY)
     }
 
     /// Whether the host has slept since the last call.
@@ -141,19 +182,38 @@ impl Liveness {
         if self.is_responsive() { CloseReason::Idle } else { CloseReason::Lost }
     }
 
-    pub(crate) fn probe_deadline(
+    /// When data has gone unanswered, or a stream has stopped, for too long.
+    pub(crate) fn failure_deadline(
         &self,
+        rtt: Rtt,
         has_spare: bool,
         is_behind_nat: bool,
-        is_persistent: bool,
     ) -> Option<Instant> {
-        let wait = if has_spare { UNANSWERED_WITH_SPARE } else { UNANSWERED };
+        let unanswered = self.unanswered.map(|(since, bytes)| {
+            // A probe would wait behind our data, so a few lost packets of the peer's must not decide.
+            let sent_within = (self.last_data.unwrap_or(since) - since).max(OFTEN);
+            let may_be_queued = !self.is_heard_often && rtt.may_overload(bytes, sent_within);
+            let wait = if has_spare && !may_be_queued { UNANSWERED_WITH_SPARE } else { UNANSWERED };
+            since + rtt.wait(wait, 1)
+        });
         // Behind a NAT only we can repair the path, and a download gives us nothing to send.
         let watches_stream = self.is_receiving_stream && (has_spare || is_behind_nat);
         let stream_stopped_at = self.last_data_received.filter(|_| watches_stream);
         earliest([
-            self.unanswered_since.map(|since| since + wait),
-            stream_stopped_at.map(|last| last + UNANSWERED_WITH_SPARE),
+            unanswered,
+            stream_stopped_at.map(|last| last + rtt.wait(UNANSWERED_WITH_SPARE, 1)),
+        ])
+    }
+
+    /// When to probe an idle peer, which should be heard at least at the interval `expected`.
+    pub(crate) fn idle_deadline(
+        &self,
+        rtt: Rtt,
+        expected: Option<Duration>,
+        is_persistent: bool,
+    ) -> Option<Instant> {
+        earliest([
+            expected.map(|interval| self.last_heard + interval + rtt.wait(IDLE_SLACK, 1)),
             is_persistent.then(|| self.last_used + PERSISTENT_PROBE_INTERVAL),
         ])
     }

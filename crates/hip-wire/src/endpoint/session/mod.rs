@@ -30,8 +30,8 @@ use super::challenges::Challenges;
 use super::channel::{Channel, Echoes};
 use super::client::Requester;
 use super::host::Host;
+use super::rtt::{RESPONSE_TIMEOUT, Rtt};
 use super::server::{Grant, Registrar, RegistrationRequest};
-use super::timing::RESPONSE_TIMEOUT;
 use super::{
     AssociationStatus, CloseReason, Event, PeerConfig, Received, Role, Sent, Service, Stage, State,
     notify,
@@ -40,7 +40,7 @@ use crate::codec::packet::{Builder, Packet, PacketType, ParseError};
 use crate::codec::param::{
     Ack, EchoResponseSigned, HostId, InnerAddresses, MappedAddress, ParamType, RegFrom, Seq,
 };
-use crate::time::is_due;
+use crate::time::{earliest, is_due};
 use crate::{DropReason, Error, Hint, HostIdentity, Instant, Path, SaKeys, Updates};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
@@ -59,6 +59,7 @@ pub(crate) struct Agreement {
     pub(super) keys: InitialKeys,
     pub(super) ice: Option<Box<CandidateExchange>>,
     pub(super) grant: Option<Box<Grant>>,
+    pub(super) rtt: Rtt,
 }
 
 /// The R2 that answered an I2, kept in case that I2 comes again.
@@ -90,7 +91,7 @@ pub(crate) enum Outcome {
     /// Begin a new exchange.
     Unresponsive,
     /// We are on a new path, where the old keys may still work: hold a new exchange back.
-    Retrying,
+    Retrying(Rtt),
     /// The keys cannot be replaced or moved: drop them, and begin a new exchange.
     Replace(CloseReason),
     /// The keys are past a hard limit: drop them, and begin a new exchange unless one is under way.
@@ -135,7 +136,7 @@ impl Session {
         outbound_spi: u32,
         cached_r2: Option<CachedR2>,
     ) -> Result<(Box<Self>, SaKeys), DropReason> {
-        let Agreement { role, channel, path, keys, ice, grant } = agreement;
+        let Agreement { role, channel, path, keys, ice, grant, rtt } = agreement;
         let (keys, outbound) = Keys::new(host, role, channel.peer, keys, outbound_spi)?;
         if role == Role::Responder {
             // No R1 has said what the peer offers now.
@@ -144,10 +145,12 @@ impl Session {
         let session = Self {
             role,
             established_at: host.now,
-            r2_sent_until: cached_r2.as_ref().map(|_| host.now + EXCHANGE_COMPLETE),
+            r2_sent_until: cached_r2
+                .as_ref()
+                .map(|_| host.now + rtt.response_time(EXCHANGE_COMPLETE)),
             cached_r2,
             keys,
-            outbox: Outbox::new(),
+            outbox: Outbox::new(host.now, path, rtt),
             inbox: Inbox::default(),
             liveness: Liveness::new(host.now, host.network.resumes()),
             path: PathManager::new(host, role, path, ice),
@@ -219,6 +222,20 @@ impl Session {
         self.liveness.is_responsive()
     }
 
+    /// Whether the peer should have answered by now, and so may have lost the association.
+    pub(super) fn is_overdue(&self) -> bool {
+        self.outbox.has_overdue(self.route().paths())
+    }
+
+    pub(super) fn last_heard(&self) -> Instant {
+        self.liveness.last_heard()
+    }
+
+    /// That of the path in use.
+    pub(super) fn rtt(&self) -> Rtt {
+        self.outbox.round_trips().get(self.route().current())
+    }
+
     pub(super) fn seeks_first_path(&self) -> bool {
         self.path.reason().is_none()
     }
@@ -241,6 +258,7 @@ impl Session {
             role: self.role,
             path: self.route().current(),
             path_mtu: self.route().mtu(),
+            round_trip: self.rtt().smoothed(),
             locators: self.path.locators(),
             esp_suite: self.keys.suite(),
             dh_group: self.keys.dh_group(),
@@ -268,13 +286,15 @@ impl Session {
     }
 
     pub(super) fn record_sent(&mut self, host: &Host, sent: Sent) {
-        self.liveness.sent_data(host.now);
+        self.liveness.sent_data(host.now, sent.bytes);
+        self.keepalives.sent_data(host.now);
         self.path.route_mut().mtu_mut().sent(host.now, sent.longest);
         self.keys.record_sent(sent.bytes);
     }
 
     pub(super) fn record_received(&mut self, host: &mut Host, received: Received) {
-        if !self.change_keys(|keys| keys.record_received(host, received))
+        let rtt = self.rtt();
+        if !self.change_keys(|keys| keys.record_received(host, rtt, received))
             || self.are_keys_expired(host)
         {
             return;
@@ -282,7 +302,13 @@ impl Session {
         // ESP from our relay does not say where it came from before.
         let current = self.route().current();
         let is_on_path = received.path == Path { beyond: None, ..current };
+        self.keepalives.received(host.now, &self.liveness, received.bytes);
         self.record_heard(host, if is_on_path { current } else { received.path }, received.bytes);
+        if is_on_path && !self.liveness.may_predate_hint(host.now) && !self.keys.are_nearly_spent()
+        {
+            self.outbox.record_heard(host.now, self.route().paths());
+            self.path.clear_suspicion();
+        }
         if received.bytes > 0 {
             self.liveness.received_data(host.now);
         }
@@ -305,9 +331,9 @@ impl Session {
 
     /// Probes with a short timeout, at a limited rate.
     pub(super) fn probe_quickly(&mut self, host: &mut Host) {
-        if self.may_probe() && self.liveness.allows_quick_probe(host.now) {
+        if self.may_probe(true) && self.liveness.allows_quick_probe(host.now) {
             // If the probe cannot be made, the timer for unanswered data still runs.
-            self.probe(host, QUICK_PROBE_TIMEOUT).ok();
+            self.probe_urgently(host, QUICK_PROBE_TIMEOUT).ok();
         }
     }
 
@@ -360,7 +386,7 @@ impl Session {
         self.publish_lease(host);
         self.path.request_permission(host, &self.keys);
         self.publish(host);
-        (has_new_path && !self.is_responsive()).then_some(Outcome::Retrying)
+        (has_new_path && !self.is_responsive()).then(|| Outcome::Retrying(self.rtt()))
     }
 
     fn deadline(&self, timer: Timer, host: &Host, peer: &PeerConfig) -> Option<Instant> {
@@ -376,19 +402,19 @@ impl Session {
             Timer::R2Sent => self.r2_sent_until,
             Timer::NoRoute if self.seeks_first_path() || !self.is_responsive() => None,
             Timer::NoRoute => Some(self.route().no_route_since()? + RESPONSE_TIMEOUT),
+            Timer::Unverified => self.route().unverified_deadline(self.rtt()),
             Timer::Retransmit => self.outbox.deadline(),
-            Timer::Probe if !self.may_probe() => None,
-            Timer::Probe => self.liveness.probe_deadline(
+            Timer::Probe if !self.may_probe(true) => None,
+            Timer::Probe => self.liveness.failure_deadline(
+                self.rtt(),
                 self.path.has_spare(),
                 self.route().is_behind_nat(),
-                peer.persistent,
             ),
-            // A relay and its client may use NOTIFY alone.
-            Timer::Keepalive if self.requester.is_relay_client() || self.registrar.relays() => None,
-            Timer::Keepalive => {
-                let is_needed = peer.persistent || self.path.needs_keepalive();
-                Some(self.liveness.last_sent() + peer.keepalive.interval(is_needed)?)
-            }
+            Timer::IdleProbe if !self.may_probe(false) => None,
+            Timer::IdleProbe => self.idle_probe_deadline(host, peer),
+            Timer::MtuRound => self.route().mtu_deadline(),
+            Timer::DataAck => self.keepalives.ack_deadline(self.rtt(), self.path.has_spare()),
+            Timer::Keepalive => Some(self.liveness.last_sent() + self.keepalive_interval(peer)?),
             Timer::RelayKeepalive => {
                 let is_needed =
                     self.path.needs_relay_keepalive(host, self.requester.is_relay_client());
@@ -418,16 +444,26 @@ impl Session {
             Timer::RekeyStall => return Err(Outcome::Replace(CloseReason::Lost)),
             Timer::RetiredKeys => self.keys.remove_retired(host),
             Timer::R2Sent => self.r2_sent_until = None,
-            Timer::NoRoute => return Err(Outcome::Unresponsive),
+            Timer::NoRoute | Timer::Unverified => return Err(Outcome::Unresponsive),
             Timer::Retransmit => self.retransmit(host, peer)?,
-            Timer::Probe => self.probe(host, RESPONSE_TIMEOUT)?,
-            Timer::Keepalive => self.keepalives.request_dummy(),
+            Timer::Probe => self.probe_urgently(host, RESPONSE_TIMEOUT)?,
+            Timer::IdleProbe if peer.persistent => {
+                self.probe(host, Purpose::IdleProbe, Schedule::Probe(RESPONSE_TIMEOUT))?
+            }
+            Timer::IdleProbe => self.probe(host, Purpose::IdleProbe, Schedule::Patient)?,
+            Timer::MtuRound => self.path.route_mut().mtu_mut().handle_timeout(),
+            Timer::DataAck | Timer::Keepalive => self.keepalives.request_dummy(),
             Timer::RelayKeepalive => {
                 let path = self.path.relay_keepalive_path(host);
                 self.keepalives.send_notify(host, &self.channel, path)?;
             }
             Timer::Registration => {
                 let Some(request) = self.requester.request(&host.servers) else { return Ok(()) };
+                if host.servers.get_mut(self.channel.peer).is_some_and(|it| it.take_suspicion())
+                    && self.may_probe(true)
+                {
+                    self.probe_urgently(host, RESPONSE_TIMEOUT)?;
+                }
                 let delivery = Delivery { answer: Answer::Nonce, ..Delivery::VITAL };
                 self.send(host, self.new_update(host).push(&request), Purpose::Register, delivery)?;
             }
@@ -472,11 +508,6 @@ impl Session {
                         || is_due(self.keys.rekey_deadline(host), host.now))
                 {
                     return Err(Outcome::Replace(CloseReason::Renewed));
-                }
-            }
-            Task::LimitUnverified => {
-                if is_due(self.route().unverified_deadline(), host.now) {
-                    return Err(Outcome::Unresponsive);
                 }
             }
             Task::SendPathUpdates => {
@@ -539,10 +570,10 @@ impl Session {
 
     fn retransmit(&mut self, host: &mut Host, peer: &PeerConfig) -> Result<(), Outcome> {
         let (mut cx, path) = self.split(host);
-        while let Some(timeout) = cx.outbox.next_timeout(cx.host.now) {
+        while let Some(timeout) = cx.outbox.next_timeout(cx.host.now, path.route().paths()) {
             match timeout {
-                Timeout::Resend(request, timeouts) => {
-                    path.retransmit(&mut cx, peer, &request, timeouts)
+                Timeout::Resend(request, is_suspect) => {
+                    path.retransmit(&mut cx, peer, &request, is_suspect)
                 }
                 Timeout::GiveUp(Request { purpose, delivery, .. }) => {
                     path.handle_loss(purpose);
@@ -558,7 +589,12 @@ impl Session {
         Ok(())
     }
 
-    fn probe(&mut self, host: &mut Host, timeout: Duration) -> Result<(), Error> {
+    fn probe(
+        &mut self,
+        host: &mut Host,
+        purpose: Purpose,
+        schedule: Schedule,
+    ) -> Result<(), Error> {
         let profile = self.channel.profile();
         // A probe verifies no new address, so a signed ACK is enough from a peer that gives no more.
         let answer = match profile.updates() {
@@ -566,13 +602,49 @@ impl Session {
             _ if profile.echoes_probes() => Answer::Nonce,
             _ => Answer::OptionalNonce,
         };
-        let delivery = Delivery { answer, schedule: Schedule::Backoff(timeout), ..Delivery::VITAL };
-        self.send(host, &mut self.new_update(host), Purpose::Probe, delivery).map(drop)
+        let delivery = Delivery { answer, schedule, ends_when_heard: true, ..Delivery::VITAL };
+        self.liveness.sent_probe();
+        self.send(host, &mut self.new_update(host), purpose, delivery).map(drop)
     }
 
-    /// A vital UPDATE that is outstanding already does a probe's work.
-    fn may_probe(&self) -> bool {
-        self.is_working() && !self.outbox.has_vital(self.route().paths())
+    /// For when data is being lost.
+    fn probe_urgently(&mut self, host: &mut Host, least_time: Duration) -> Result<(), Error> {
+        let schedule = if self.path.has_spare() { Schedule::Urgent } else { Schedule::Probe };
+        self.outbox.cancel(Purpose::IdleProbe);
+        self.probe(host, Purpose::Probe, schedule(least_time))
+    }
+
+    /// A vital UPDATE that is outstanding does a probe's work, but slowly. On a path that has yet to
+    /// answer, it is quick enough.
+    fn may_probe(&self, is_urgent: bool) -> bool {
+        let paths = self.route().paths();
+        let is_proven = paths.current == paths.verified
+            && self.outbox.round_trips().has_answered(paths.current);
+        self.is_working()
+            && !self.outbox.has(Purpose::Probe)
+            && ((is_urgent && is_proven) || !self.outbox.has_vital(paths))
+    }
+
+    /// A relay and its client may use NOTIFY alone.
+    fn keepalive_interval(&self, peer: &PeerConfig) -> Option<Duration> {
+        let is_relay = self.requester.is_relay_client() || self.registrar.relays();
+        peer.keepalive
+            .interval(peer.persistent || self.path.needs_keepalive())
+            .filter(|_| !is_relay)
+    }
+
+    fn idle_probe_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
+        let answers = self.keepalive_interval(peer).filter(|_| peer.persistent);
+        let is_expected =
+            self.registrar.is_registered(&host.registry) || self.keepalives.is_peer_sending();
+        let expected = answers
+            .map(keepalive::answer_interval)
+            .or(is_expected.then_some(keepalive::EXPECTED_WITHIN));
+        let has_data_since = |at| self.liveness.carried_data_since(at);
+        earliest([
+            self.liveness.idle_deadline(self.rtt(), expected, peer.persistent),
+            self.outbox.round_trips().refresh_deadline(self.route().current(), has_data_since),
+        ])
     }
 
     fn set_unresponsive(&mut self, host: &mut Host) {
@@ -625,12 +697,30 @@ impl Session {
                 return Err(DropReason::UnknownCritical(kind));
             }
             self.repeat_ack(host, update, *id, arrival);
-            return Err(DropReason::Replayed);
+            // With a SEQ, it may be the peer's own retransmission, which says nothing of the round trip.
+            let is_new = id.is_none() && self.handle_late_acks(host, update, arrival)?;
+            return if is_new { Ok(()) } else { Err(DropReason::Replayed) };
         }
         update.verify_signature(host.crypto.provider(), &self.channel.identity)?;
         sequencing
             .and_then(|sequencing| self.process_update(host, update, sequencing, arrival))
             .inspect_err(|&reason| notify::report_refusal(host, update, arrival, reason))
+    }
+
+    /// For ACKs of UPDATEs that are answered, cancelled or given up. Returns whether one is no replay.
+    fn handle_late_acks(
+        &mut self,
+        host: &Host,
+        update: &Packet<'_>,
+        arrival: Path,
+    ) -> Result<bool, DropReason> {
+        let Ack(mut ids) = update.require()?;
+        ids.retain(|&id| self.outbox.record_late_ack(id, host.now));
+        if !ids.is_empty() {
+            self.record_heard(host, arrival, update.bytes().len() as u64);
+            self.record_control_heard(host.now, arrival);
+        }
+        Ok(!ids.is_empty())
     }
 
     fn read_sequencing(
@@ -683,6 +773,7 @@ impl Session {
                 self.handle_ack(host, &request);
             }
         }
+        self.record_control_heard(host.now, arrival);
         self.handle_registration_response(host, update, arrival, acks_registration);
         let challenges = Challenges::posed_in(update);
         let Some(id) = new_id else {
@@ -708,14 +799,16 @@ impl Session {
         self.inner.handle_ack(request.purpose);
         match request.purpose {
             Purpose::Permit => host.servers.permissions_acknowledged(self.channel.peer, host.now),
-            Purpose::Probe | Purpose::Register => {
+            Purpose::Probe | Purpose::IdleProbe | Purpose::Register => {
                 self.liveness.probed(host.now);
+                self.keepalives.forget_peers_keepalives();
                 // If a NAT has changed our address, it is ESP that makes the peer follow.
                 self.keepalives.request_dummy();
             }
             _ => {}
         }
-        if request.offered_spi.is_some_and(|spi| self.keys.handle_ack(host.now, spi)) {
+        let rtt = self.rtt();
+        if request.offered_spi.is_some_and(|spi| self.keys.handle_ack(host.now, rtt, spi)) {
             self.outbox.cancel(Purpose::Rekey);
             self.change_keys(|keys| keys.finish_if_acknowledged(host));
         }
@@ -728,6 +821,9 @@ impl Session {
         arrival: Path,
         is_answer: bool,
     ) {
+        if let Some(server) = host.servers.get_mut(self.channel.peer) {
+            server.set_rtt(self.rtt());
+        }
         let (paths, Host { now, servers, events, .. }) = ((self.route().current(), arrival), host);
         self.requester.handle_response(*now, servers, events, packet, paths, is_answer);
     }
@@ -744,6 +840,7 @@ impl Session {
         echoes.answer_in(reply.push(&Ack(vec![id])));
         challenges.answer_in(host, &mut reply);
         if echoes.is_nonce() {
+            self.keepalives.probed(host.now, &self.liveness);
             self.liveness.probed(host.now);
         }
         if self.path.allows_registration() {
@@ -783,7 +880,7 @@ impl Session {
         challenges.answer_in(host, &mut update);
         let delivery = Delivery {
             to: Destination::Path(path),
-            schedule: Schedule::Tries(CHALLENGE_RESPONSE_TRIES),
+            schedule: Schedule::tries(CHALLENGE_RESPONSE_TRIES),
             is_expendable: true,
             ..Delivery::NORMAL
         };
@@ -819,8 +916,20 @@ impl Session {
 
     /// For an authenticated packet that is no replay.
     fn record_heard(&mut self, host: &Host, arrival: Path, len: u64) {
-        (self.cached_r2, self.r2_sent_until) = (None, None);
+        self.r2_sent_until = None;
+        // The Initiator answers R2 at once, unless that is lost.
+        if self.cached_r2.take().is_some() {
+            let (path, time) = (self.verified_path(), host.now - self.established_at);
+            self.outbox.round_trips_mut().update(path, Duration::ZERO, time);
+        }
         self.path.route_mut().record_heard(host, &mut self.liveness, arrival, len);
+    }
+
+    /// After the ACKs in an UPDATE that is no replay, the other requests on its path get more time.
+    fn record_control_heard(&mut self, now: Instant, arrival: Path) {
+        if arrival == self.route().current() {
+            self.outbox.record_heard(now, self.route().paths());
+        }
     }
 
     /// Runs `change`, and follows up if it has switched to new SAs.

@@ -23,10 +23,18 @@ pub(super) enum Timer {
     R2Sent,
     /// We have had no route to the peer for too long.
     NoRoute,
+    /// The path in use has stayed unverified for too long.
+    Unverified,
     /// An UPDATE is sent again, or given up.
     Retransmit,
-    /// We ask a quiet peer whether it is there.
+    /// Data has gone unanswered, so we ask the peer whether it is there.
     Probe,
+    /// The same for an idle peer, or to measure the round trip again.
+    IdleProbe,
+    /// An ESP dummy packet acknowledges data that has had no reply.
+    DataAck,
+    /// A round of MTU probes needs its marker, or ends.
+    MtuRound,
     /// An ESP dummy packet keeps a NAT's mapping alive.
     Keepalive,
     /// A NOTIFY does the same on the way to a relay.
@@ -66,8 +74,6 @@ pub(super) enum Task {
     RefreshPath,
     /// Replaces a session whose profile lacks the UPDATE that it now needs.
     Renew,
-    /// Gives up on a path that has stayed unverified.
-    LimitUnverified,
     SendPathUpdates,
     RequestPermission,
     SendRekey,
@@ -101,7 +107,7 @@ const TABLE: &[(Step, When)] = &[
     (Timeout(Timer::R2Sent), Always),
     (Timeout(Timer::RetiredKeys), Always),
     (Timeout(Timer::NoRoute), Always),
-    (Poll(Task::LimitUnverified), Always),
+    (Timeout(Timer::Unverified), Always),
     (Timeout(Timer::Retransmit), Always),
     (Poll(Task::SendPathUpdates), Always),
     (Timeout(Timer::Path(PathTimer::BetterPath)), Working),
@@ -117,7 +123,10 @@ const TABLE: &[(Step, When)] = &[
     (Timeout(Timer::Permissions), Working),
     (Poll(Task::ProbeAfterResume), Working),
     (Timeout(Timer::Probe), Working),
+    (Timeout(Timer::IdleProbe), Working),
+    (Timeout(Timer::MtuRound), Working),
     (Poll(Task::SendOtherUpdates), Working),
+    (Timeout(Timer::DataAck), Working),
     (Timeout(Timer::Keepalive), Working),
     (Timeout(Timer::RelayKeepalive), Working),
     (Timeout(Timer::Grant), Always),

@@ -5,11 +5,11 @@ use core::time::Duration;
 
 use crate::endpoint::Config;
 use crate::endpoint::host::Host;
-use crate::endpoint::timing::RESPONSE_TIMEOUT;
+use crate::endpoint::rtt::RESPONSE_TIMEOUT;
 use crate::{Instant, SaKeys};
 
 /// A hard limit lies as far beyond the soft one as that lies beyond the start, within these bounds.
-/// The least time outlasts a rekey's retransmissions, and the least bytes hold a few of the longest packets.
+/// The least time outlasts a rekey's retransmissions on a fast path, and the least bytes hold a few of the longest packets.
 const MIN_TIME_MARGIN: Duration = RESPONSE_TIMEOUT.saturating_add(Duration::from_secs(2));
 const MAX_TIME_MARGIN: Duration = Duration::from_secs(300);
 const MIN_BYTE_MARGIN: u64 = 256 << 10;
@@ -44,8 +44,7 @@ impl Lifetime {
 
     /// Gives the keys their hard limits.
     pub(crate) fn limit(&self, keys: SaKeys) -> SaKeys {
-        let margin = self.bytes.clamp(MIN_BYTE_MARGIN, MAX_BYTE_MARGIN);
-        let byte_limit = Some(self.bytes.saturating_add(margin));
+        let byte_limit = Some(self.bytes.saturating_add(self.byte_margin()));
         SaKeys { byte_limit, expires: Some(self.expires), ..keys }
     }
 
@@ -61,6 +60,15 @@ impl Lifetime {
     /// The soft limit in time, brought forward by so many 2048ths.
     pub(super) fn rekey_at(&self, earliness: u8) -> Instant {
         self.keyed_at + (self.interval - self.interval / 2048 * earliness.into())
+    }
+
+    /// Halfway from the soft limit in bytes to the hard one.
+    pub(super) fn nearly_spent_bytes(&self) -> u64 {
+        self.bytes.saturating_add(self.byte_margin() / 2)
+    }
+
+    fn byte_margin(&self) -> u64 {
+        self.bytes.clamp(MIN_BYTE_MARGIN, MAX_BYTE_MARGIN)
     }
 
     pub(super) fn rekey_bytes(&self, config: &Config) -> u64 {

@@ -14,6 +14,7 @@ use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{DiffieHellman, EspInfo};
 use crate::crypto::DhKey;
 use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Config, Event, Received, Role};
 use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, Profile, SaKeys, Updates};
 
@@ -198,6 +199,11 @@ impl Keys {
     pub(crate) fn expiry(&self, host: &Host, is_peer_responsive: bool) -> Instant {
         let is_overdue = !is_peer_responsive && self.has_reached_rekey_bytes(&host.config);
         if is_overdue { host.now } else { self.lifetime.expires() }
+    }
+
+    /// Whether the rekey must not wait long for a peer that is only heard, since data will soon stop.
+    pub(crate) fn are_nearly_spent(&self) -> bool {
+        self.sent.max(self.received) >= self.lifetime.nearly_spent_bytes()
     }
 
     pub(crate) fn retired_deadline(&self) -> Option<Instant> {
@@ -392,9 +398,11 @@ impl Keys {
     }
 
     /// Returns whether the acknowledged UPDATE carried our half of the rekey that is under way.
-    pub(crate) fn handle_ack(&mut self, now: Instant, offered_spi: u32) -> bool {
+    pub(crate) fn handle_ack(&mut self, now: Instant, rtt: Rtt, offered_spi: u32) -> bool {
         let rekey = self.rekey.as_mut().filter(|rekey| rekey.offer.new_spi == offered_spi);
-        rekey.map(|rekey| rekey.acknowledged.get_or_insert(now + STALL_LIMIT)).is_some()
+        rekey
+            .map(|rekey| rekey.acknowledged.get_or_insert(now + rtt.wait(STALL_LIMIT, 6)))
+            .is_some()
     }
 
     pub(crate) fn finish_if_acknowledged(&mut self, host: &mut Host) {
@@ -438,7 +446,12 @@ impl Keys {
     }
 
     /// Counts traffic on an inbound SPI, and returns whether the SPI is this session's.
-    pub(crate) fn record_received(&mut self, host: &mut Host, received: Received) -> bool {
+    pub(crate) fn record_received(
+        &mut self,
+        host: &mut Host,
+        rtt: Rtt,
+        received: Received,
+    ) -> bool {
         if self.rekey.as_ref().is_some_and(|rekey| rekey.offer.new_spi == received.spi) {
             self.finish_rekey(host);
         }
@@ -447,7 +460,7 @@ impl Keys {
         }
         self.received = self.received.saturating_add(received.bytes);
         for (_, removal) in &mut self.retired {
-            *removal = (*removal).min(host.now + OVERLAP);
+            *removal = (*removal).min(host.now + rtt.wait(OVERLAP, 1));
         }
         true
     }

@@ -116,6 +116,11 @@ impl PathManager {
         }
     }
 
+    /// Whether [`Self::origin`] is only the peer's relay, and so cannot tell the peer from a clone.
+    pub(crate) fn began_at_relay(&self) -> bool {
+        matches!(self, Self::Ice(ice, _) if ice.exchange().began_at_relay())
+    }
+
     /// The address by which to tell the peer from a clone of it.
     pub(crate) fn origin(&self) -> SocketAddr {
         match self {
@@ -226,6 +231,14 @@ impl PathManager {
         }
     }
 
+    /// Authenticated ESP has come on the path in use.
+    pub(crate) fn clear_suspicion(&mut self) {
+        self.route_mut().clear_suspicion();
+        if let Self::Ice(ice, _) = self {
+            ice.clear_suspicion();
+        }
+    }
+
     pub(crate) fn reconfigured(&mut self) {
         if let Self::Direct(direct) = self {
             direct.invalidate_candidates();
@@ -244,7 +257,7 @@ impl PathManager {
     pub(crate) fn send_pending(&mut self, cx: &mut Context<'_>, has_r2: bool) -> Result<(), Error> {
         match self {
             Self::Direct(direct) => direct.send_pending(cx, has_r2)?,
-            Self::Ice(ice, _) => ice.schedule_handover(cx.host),
+            Self::Ice(ice, _) => ice.schedule_handover(cx),
         }
         Ok(())
     }
@@ -343,7 +356,10 @@ impl PathManager {
             _ => {}
         }
         match (self, request.purpose) {
-            (this, Purpose::Mtu(len)) => this.route_mut().mtu_mut().probe_answered(len),
+            (this, Purpose::Mtu(len, number)) => {
+                let rtt = cx.outbox.round_trips().get(this.route().current());
+                this.route_mut().mtu_mut().probe_answered(cx.host.now, rtt, len, number)
+            }
             (Self::Direct(direct), _) => direct.handle_ack(cx, request),
             (Self::Ice(ice, _), purpose) => ice.handle_ack(cx, purpose),
         }
@@ -352,7 +368,7 @@ impl PathManager {
     /// For each UPDATE that is given up, whoever sent it.
     pub(crate) fn handle_loss(&mut self, purpose: Purpose) {
         match (self, purpose) {
-            (this, Purpose::Mtu(len)) => this.route_mut().mtu_mut().probe_lost(len),
+            (this, Purpose::Mtu(_, number)) => this.route_mut().mtu_mut().probe_given_up(number),
             (Self::Direct(direct), _) => direct.handle_loss(purpose),
             (Self::Ice(ice, _), _) => ice.handle_loss(purpose),
         }
@@ -363,15 +379,15 @@ impl PathManager {
         cx: &mut Context<'_>,
         peer: &PeerConfig,
         request: &Request<Purpose>,
-        timeouts: u32,
+        is_suspect: bool,
     ) {
         let (paths, delivery) = (self.route().paths(), request.delivery);
-        cx.transmit(paths, request);
+        cx.retransmit(paths, request);
         match self {
             Self::Direct(direct) => direct.copy_to_servers(cx, peer, request),
             Self::Ice(ice, _) => ice.transmit_signalling(cx.host, delivery, &request.packet),
         }
-        if timeouts > delivery.tolerated_timeouts && delivery.is_vital_on(paths) {
+        if is_suspect && delivery.is_vital_on(paths) {
             self.route_mut().suspect(cx.host.now);
         }
     }

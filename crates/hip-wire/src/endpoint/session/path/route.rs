@@ -3,9 +3,9 @@
 use super::credit::Credit;
 use super::mtu::PathMtu;
 use crate::endpoint::host::Host;
+use crate::endpoint::rtt::{RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::liveness::Liveness;
 use crate::endpoint::session::updates::{Context, Paths, Purpose};
-use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{Event, MoveCause};
 use crate::network::is_private;
 use crate::{Error, Hit, Instant, Path};
@@ -75,8 +75,8 @@ impl Route {
     }
 
     /// Credit that has been handed out does not age, so a path must not stay unverified for long.
-    pub(crate) fn unverified_deadline(&self) -> Option<Instant> {
-        Some(self.unverified_since? + 2 * RESPONSE_TIMEOUT)
+    pub(crate) fn unverified_deadline(&self, rtt: Rtt) -> Option<Instant> {
+        Some(self.unverified_since? + 2 * rtt.response_limit(RESPONSE_TIMEOUT))
     }
 
     pub(crate) fn is_behind_nat(&self) -> bool {
@@ -104,6 +104,10 @@ impl Route {
         self.mtu.limit()
     }
 
+    pub(crate) fn mtu_deadline(&self) -> Option<Instant> {
+        self.mtu.deadline()
+    }
+
     pub(crate) fn mtu_mut(&mut self) -> &mut PathMtu {
         &mut self.mtu
     }
@@ -120,6 +124,10 @@ impl Route {
 
     pub(super) fn suspect(&mut self, now: Instant) {
         self.silence.get_or_insert(Silence { since: now, has_searched: false });
+    }
+
+    pub(super) fn clear_suspicion(&mut self) {
+        self.silence = None;
     }
 
     pub(super) fn is_suspect(&self) -> bool {
@@ -152,10 +160,7 @@ impl Route {
             liveness.set_responsive();
             self.no_route_since = self.no_route_since.map(|_| host.now);
         }
-        // What comes on another path does not show that ours works.
-        if arrival == self.current {
-            liveness.heard_on_path(host.now);
-        }
+        liveness.heard(host.now, arrival == self.current);
     }
 
     /// Starts timing a move, unless one is under way.
@@ -202,12 +207,14 @@ impl Route {
         (self.previous, self.current) = (Some((self.current, now)), path);
         self.unverified_since.get_or_insert(now);
         self.mtu = PathMtu::new(cx.host.network.first_hop_mtu(path));
-        cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Probe | Purpose::Mtu(_)));
+        cx.outbox.cancel_any(|purpose| {
+            matches!(purpose, Purpose::Probe | Purpose::IdleProbe | Purpose::Mtu(..))
+        });
     }
 
     pub(super) fn confirm(&mut self, cx: &mut Context<'_>) {
         (self.verified, self.unverified_since) = (self.current, None);
-        cx.outbox.restart(cx.host.now, |purpose| {
+        cx.outbox.restart(cx.host.now, self.current, |purpose| {
             matches!(purpose, Purpose::Rekey | Purpose::Register | Purpose::Permit)
         });
     }

@@ -49,20 +49,32 @@ impl Context<'_> {
                 update.push(&self.keys.unchanged_info());
             }
         }
-        let packet = self.channel.seal(self.host, update.push(&Seq(self.outbox.next_id())))?;
+        let id = self.outbox.next_id();
+        let packet = self.channel.seal(self.host, update.push(&Seq(id)))?;
         let request = Request {
+            id,
             purpose,
             delivery,
             packet: packet.clone(),
             offered_spi,
             sent_at: self.host.now,
         };
-        self.transmit(paths, &request);
-        self.outbox.insert(request, nonce.filter(|_| delivery.answer != Answer::OptionalNonce));
+        self.emit(paths, &request);
+        self.outbox.insert(
+            paths,
+            request,
+            nonce.filter(|_| delivery.answer != Answer::OptionalNonce),
+        );
         Ok(packet)
     }
 
-    pub(crate) fn transmit(&mut self, paths: Paths, request: &Request<Purpose>) {
+    /// Sends another copy.
+    pub(crate) fn retransmit(&mut self, paths: Paths, request: &Request<Purpose>) {
+        self.emit(paths, request);
+        self.outbox.record_copy(self.host.now, paths, request);
+    }
+
+    fn emit(&mut self, paths: Paths, request: &Request<Purpose>) {
         let Some(path) = request.delivery.path(paths) else { return };
         let mut transmit = Transmit::new(self.channel.peer, path, &request.packet);
         transmit.may_fragment = !request.delivery.has_exact_length;

@@ -3,7 +3,6 @@
 use core::time::Duration;
 
 use crate::Path;
-use crate::endpoint::timing::RESPONSE_TIMEOUT;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Delivery {
@@ -14,9 +13,9 @@ pub(crate) struct Delivery {
     pub(crate) is_vital: bool,
     /// It is also vital while its destination is the path in use, and unverified.
     pub(crate) verifies_path: bool,
-    /// After more timeouts than this, a vital UPDATE makes the path suspect.
-    pub(crate) tolerated_timeouts: u32,
-    /// It is dropped when the outbox is full.
+    /// Any packet from the peer on its path does as well as an answer.
+    pub(crate) ends_when_heard: bool,
+    /// The oldest of these is dropped when the outbox is full.
     pub(crate) is_expendable: bool,
     /// A retransmission waits until the sender gives it a turn (RFC 9028 §4.4).
     pub(crate) is_paced: bool,
@@ -35,14 +34,29 @@ pub(crate) enum Destination {
     Signalling,
 }
 
+/// Each time in it is the least, and grows with the path's round trip.
 #[derive(Clone, Copy)]
 pub(crate) enum Schedule {
-    /// With exponential back-off, for this long.
-    Backoff(Duration),
+    /// With exponential back-off, for longer while the peer is heard.
+    Backoff,
+    /// The same, for as long as any queue could hold it up, whatever the path has been like.
+    Patient,
+    /// To an address that may not be the peer's, and so gets few copies.
+    Check,
+    /// Often enough to tell, within this time, whether the peer still has the association.
+    Probe(Duration),
+    /// The same, with the first copies in quick succession, since there is another path to turn to.
+    Urgent(Duration),
+    /// At this interval, so many times.
+    Tries(Duration, u32),
+    Once,
+}
+
+impl Schedule {
     /// So many times, at an interval that follows the round trip.
-    Tries(u32),
-    /// So many times at this interval.
-    Steady(Duration, u32),
+    pub(crate) const fn tries(count: u32) -> Self {
+        Self::Tries(Duration::ZERO, count)
+    }
 }
 
 /// What counts as an answer. An id could be guessed, so only a nonce verifies an address.
@@ -66,16 +80,18 @@ pub(crate) struct Paths {
 impl Delivery {
     pub(crate) const NORMAL: Self = Self {
         to: Destination::Verified,
-        schedule: Schedule::Backoff(RESPONSE_TIMEOUT),
+        schedule: Schedule::Backoff,
         answer: Answer::Ack,
         is_vital: false,
         verifies_path: false,
-        tolerated_timeouts: 1,
+        ends_when_heard: false,
         is_expendable: false,
         is_paced: false,
         has_exact_length: false,
     };
-    pub(crate) const VITAL: Self = Self { is_vital: true, ..Self::NORMAL };
+    /// The queue that holds it up may be full of other traffic, of which its path has shown no sign.
+    pub(crate) const VITAL: Self =
+        Self { is_vital: true, schedule: Schedule::Patient, ..Self::NORMAL };
 
     pub(crate) fn path(&self, paths: Paths) -> Option<Path> {
         match self.to {

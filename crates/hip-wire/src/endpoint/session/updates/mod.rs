@@ -4,6 +4,8 @@ mod context;
 mod delivery;
 mod inbox;
 mod outbox;
+mod round_trips;
+mod schedule;
 
 pub(super) use self::context::Context;
 pub(super) use self::delivery::{Answer, Delivery, Destination, Paths, Schedule};
@@ -18,7 +20,9 @@ pub(super) type Outbox = outbox::Outbox<Purpose>;
 /// new UPDATE replaces one with an equal label.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
+    /// Follows lost data or a hint.
     Probe,
+    IdleProbe,
     Rekey,
     /// Carries LOCATOR_SET.
     Announce {
@@ -26,8 +30,8 @@ pub(crate) enum Purpose {
     },
     /// Verifies a path. With a cause, we then move there.
     Check(Path, Option<MoveCause>),
-    /// Is padded to this length as an IP packet.
-    Mtu(u16),
+    /// Is padded to this length as an IP packet. The number tells probes of one length apart.
+    Mtu(u16, u8),
     /// To our server: a request, a cancellation, and permissions.
     Register,
     Unregister,

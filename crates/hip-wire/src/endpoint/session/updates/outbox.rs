@@ -3,13 +3,13 @@
 //! Each has a label of type `P`, which the outbox only compares and hands back.
 
 use alloc::vec::Vec;
-use core::time::Duration;
 
-use super::delivery::{Answer, Delivery, Destination, Paths, Schedule};
-use crate::endpoint::timing::{INITIAL_TIMEOUT, RESPONSE_TIMEOUT, Retry, RetryStep};
+use super::delivery::{Answer, Delivery, Destination, Paths};
+use super::round_trips::RoundTrips;
+use super::schedule::{Retransmission, Step};
+use crate::endpoint::rtt::Rtt;
 use crate::{Instant, Path};
 
-const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_OUTSTANDING: usize = 24;
 /// A peer that refuses one UPDATE, and answers the others, must not keep us moving for ever.
 const MAX_RESTARTS: u8 = 4;
@@ -17,11 +17,12 @@ const MAX_RESTARTS: u8 = 4;
 pub(crate) struct Outbox<P> {
     next_id: u32,
     entries: Vec<Entry<P>>,
-    round_trip: Option<Duration>,
+    round_trips: RoundTrips,
 }
 
 #[derive(Clone)]
 pub(crate) struct Request<P> {
+    pub(super) id: u32,
     pub(crate) purpose: P,
     pub(crate) delivery: Delivery,
     pub(crate) packet: Vec<u8>,
@@ -31,25 +32,33 @@ pub(crate) struct Request<P> {
 }
 
 pub(crate) enum Timeout<P> {
-    /// With the number of timeouts so far.
-    Resend(Request<P>, u32),
+    /// With whether it has gone unanswered for so long that its path is suspect.
+    Resend(Request<P>, bool),
     GiveUp(Request<P>),
 }
 
 struct Entry<P> {
-    id: u32,
     request: Request<P>,
     /// What the answer must echo.
     nonce: Option<[u8; 16]>,
-    retry: Retry,
+    retransmission: Retransmission,
     restarts: u8,
     /// It is paced, and due again.
     is_deferred: bool,
 }
 
 impl<P: Copy + PartialEq> Outbox<P> {
-    pub(crate) fn new() -> Self {
-        Self { next_id: 0, entries: Vec::new(), round_trip: None }
+    /// `rtt` is that of the base exchange, which took `path`.
+    pub(crate) fn new(now: Instant, path: Path, rtt: Rtt) -> Self {
+        Self { next_id: 0, entries: Vec::new(), round_trips: RoundTrips::new(now, path, rtt) }
+    }
+
+    pub(crate) fn round_trips(&self) -> &RoundTrips {
+        &self.round_trips
+    }
+
+    pub(crate) fn round_trips_mut(&mut self) -> &mut RoundTrips {
+        &mut self.round_trips
     }
 
     /// The id for the SEQ of the next request.
@@ -57,19 +66,35 @@ impl<P: Copy + PartialEq> Outbox<P> {
         self.next_id
     }
 
-    pub(super) fn insert(&mut self, request: Request<P>, nonce: Option<[u8; 16]>) {
-        let (id, now) = (self.next_id, request.sent_at);
+    /// For a request whose first copy has just gone out.
+    pub(super) fn insert(&mut self, paths: Paths, request: Request<P>, nonce: Option<[u8; 16]>) {
+        let Request { id, delivery, sent_at, .. } = request;
         self.next_id = id.wrapping_add(1);
-        let retry = match request.delivery.schedule {
-            Schedule::Backoff(limit) => Retry::new(now, self.timeout(), limit),
-            Schedule::Tries(tries) => Retry::steady(now, self.timeout(), tries),
-            Schedule::Steady(interval, tries) => Retry::steady(now, interval, tries),
-        };
-        self.cancel(request.purpose);
-        if self.entries.len() >= MAX_OUTSTANDING {
-            self.entries.retain(|entry| !entry.request.delivery.is_expendable);
+        if let Some(path) = delivery.path(paths) {
+            self.round_trips.record_first_copy(sent_at, id, path);
         }
-        self.entries.push(Entry { id, request, nonce, retry, restarts: 0, is_deferred: false });
+        let rtt = self.round_trips.get(delivery.path(paths).unwrap_or(paths.current));
+        let retransmission = Retransmission::new(sent_at, delivery.schedule, rtt);
+        self.cancel(request.purpose);
+        if self.entries.len() >= MAX_OUTSTANDING
+            && let Some(oldest) =
+                self.entries.iter().position(|it| it.request.delivery.is_expendable)
+        {
+            self.entries.remove(oldest);
+        }
+        self.entries.push(Entry {
+            request,
+            nonce,
+            retransmission,
+            restarts: 0,
+            is_deferred: false,
+        });
+    }
+
+    pub(super) fn record_copy(&mut self, now: Instant, paths: Paths, request: &Request<P>) {
+        if let Some(path) = request.delivery.path(paths) {
+            self.round_trips.record_copy(now, request.id, path);
+        }
     }
 
     pub(crate) fn purposes(&self) -> impl Iterator<Item = P> {
@@ -86,6 +111,11 @@ impl<P: Copy + PartialEq> Outbox<P> {
 
     pub(crate) fn has_vital(&self, paths: Paths) -> bool {
         self.entries.iter().any(|entry| entry.request.delivery.is_vital_on(paths))
+    }
+
+    pub(crate) fn has_overdue(&self, paths: Paths) -> bool {
+        let mut overdue = self.entries.iter().filter(|entry| entry.retransmission.is_overdue());
+        overdue.any(|entry| entry.request.delivery.is_vital_on(paths))
     }
 
     pub(crate) fn has_spi_offer(&self) -> bool {
@@ -105,55 +135,67 @@ impl<P: Copy + PartialEq> Outbox<P> {
     }
 
     /// For a new path: these go out again now, on a fresh schedule.
-    pub(crate) fn restart(&mut self, now: Instant, matches: impl Fn(P) -> bool) {
-        let timeout = self.timeout();
+    pub(crate) fn restart(&mut self, now: Instant, path: Path, matches: impl Fn(P) -> bool) {
+        let rtt = self.round_trips.get(path);
         for entry in &mut self.entries {
             if matches(entry.request.purpose) && entry.restarts < MAX_RESTARTS {
                 entry.restarts += 1;
-                entry.retry = entry.retry.restarted(now, timeout, RESPONSE_TIMEOUT).due(now);
+                entry.retransmission = entry.retransmission.restarted(now, rtt);
             }
         }
+    }
+
+    /// A packet that is no replay has come on the path in use, so the requests on it get more time.
+    pub(crate) fn record_heard(&mut self, now: Instant, paths: Paths) {
+        let rtt = self.round_trips.get(paths.current);
+        self.entries.retain_mut(|Entry { request, retransmission, .. }| {
+            let is_on_path = request.delivery.path(paths) == Some(paths.current);
+            if is_on_path {
+                retransmission.record_heard(now, rtt);
+            }
+            !(is_on_path && request.delivery.ends_when_heard)
+        });
     }
 
     /// Whether an ACK of `id`, with this echo and on this path, answers a request.
     pub(crate) fn awaits(&self, id: u32, echo: Option<&[u8]>, arrival: Path) -> bool {
         self.entries.iter().any(|entry| {
             let Delivery { answer, to, .. } = entry.request.delivery;
-            entry.id == id
+            entry.request.id == id
                 && entry.nonce.is_none_or(|nonce| echo == Some(&nonce))
                 && (answer != Answer::NonceOnPath || to == Destination::Path(arrival))
         })
     }
 
     pub(crate) fn acknowledge(&mut self, id: u32, now: Instant) -> Option<Request<P>> {
-        let position = self.entries.iter().position(|entry| entry.id == id)?;
-        let Entry { request, retry, .. } = self.entries.remove(position);
-        // The ACK of a repeated packet does not say which copy it answers (Karn's rule), but the
-        // time since the first still bounds the round trip, and lets a timeout that is too short grow.
-        let sample = now - request.sent_at;
-        let is_exact = retry.transmissions() == 1;
-        self.round_trip = match self.round_trip {
-            Some(old) if is_exact => Some((old * 3 + sample) / 4),
-            Some(old) => Some(sample.min(old.max(MIN_TIMEOUT / 2) * 2)),
-            None => is_exact.then_some(sample),
-        };
-        Some(request)
+        let position = self.entries.iter().position(|entry| entry.request.id == id)?;
+        self.round_trips.record_answer(now, id);
+        Some(self.entries.remove(position).request)
+    }
+
+    /// Times an ACK that no request awaits. Returns whether it is the first for its id.
+    pub(crate) fn record_late_ack(&mut self, id: u32, now: Instant) -> bool {
+        self.entries.iter().all(|entry| entry.request.id != id)
+            && self.round_trips.record_answer(now, id)
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.entries.iter().map(|entry| entry.retry.deadline()).min()
+        self.entries.iter().map(|entry| entry.retransmission.deadline()).min()
     }
 
     /// The next request that has timed out. A paced one becomes [`deferred`](Self::deferred).
-    pub(crate) fn next_timeout(&mut self, now: Instant) -> Option<Timeout<P>> {
-        for (position, entry) in self.entries.iter_mut().enumerate() {
-            match entry.retry.step(now) {
-                RetryStep::Wait => {}
-                RetryStep::Resend if entry.request.delivery.is_paced => entry.is_deferred = true,
-                RetryStep::Resend => {
-                    return Some(Timeout::Resend(entry.request.clone(), entry.retry.timeouts()));
+    pub(crate) fn next_timeout(&mut self, now: Instant, paths: Paths) -> Option<Timeout<P>> {
+        let due = self.entries.iter_mut().enumerate();
+        for (position, entry) in due.filter(|(_, entry)| entry.retransmission.deadline() <= now) {
+            let path = entry.request.delivery.path(paths).unwrap_or(paths.current);
+            let is_untried = !self.round_trips.has_answered(path);
+            match entry.retransmission.step(now, self.round_trips.get(path), is_untried) {
+                Step::Wait => {}
+                Step::Resend { .. } if entry.request.delivery.is_paced => entry.is_deferred = true,
+                Step::Resend { is_suspect } => {
+                    return Some(Timeout::Resend(entry.request.clone(), is_suspect));
                 }
-                RetryStep::GiveUp => {
+                Step::GiveUp => {
                     return Some(Timeout::GiveUp(self.entries.remove(position).request));
                 }
             }
@@ -166,16 +208,9 @@ impl<P: Copy + PartialEq> Outbox<P> {
         self.entries.iter().filter(|entry| entry.is_deferred).map(|entry| entry.request.purpose)
     }
 
-    /// Gives a paced request its turn. With `sent_at`, its round trip is measured from then.
-    pub(crate) fn take_turn(&mut self, purpose: P, sent_at: Option<Instant>) -> Option<Request<P>> {
+    pub(crate) fn take_turn(&mut self, purpose: P) -> Option<Request<P>> {
         let entry = self.entries.iter_mut().find(|entry| entry.request.purpose == purpose)?;
         entry.is_deferred = false;
-        entry.request.sent_at = sent_at.unwrap_or(entry.request.sent_at);
         Some(entry.request.clone())
-    }
-
-    fn timeout(&self) -> Duration {
-        self.round_trip
-            .map_or(INITIAL_TIMEOUT, |rtt| (rtt * 2).clamp(MIN_TIMEOUT, RESPONSE_TIMEOUT / 4))
     }
 }

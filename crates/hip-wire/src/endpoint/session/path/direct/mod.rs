@@ -21,12 +21,12 @@ use super::route::Route;
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{LocatorSet, RegFrom};
 use crate::endpoint::host::Host;
+use crate::endpoint::rtt::RESPONSE_TIMEOUT;
 use crate::endpoint::session::liveness::Liveness;
 use crate::endpoint::session::timers::PathTimer;
 use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, LatestId, Outbox, Purpose, Request, Schedule,
 };
-use crate::endpoint::timing::RESPONSE_TIMEOUT;
 use crate::endpoint::{LocatorState, MoveCause, PeerConfig, Role};
 use crate::{Error, Instant, Path, RateLimiter, Transport, Updates};
 
@@ -293,10 +293,11 @@ impl Direct {
     /// ESP from another address means that a NAT has changed its mapping, which the peer cannot see.
     pub(super) fn follow_source(&mut self, cx: &mut Context<'_>, source: Path) {
         let (now, current) = (cx.host.now, self.route.current());
-        let is_late = self
-            .route
-            .previous()
-            .is_some_and(|(path, left)| path == source && now - left < HOLD_DOWN);
+        let is_late = self.route.previous().is_some_and(|(path, left)| {
+            // The peer sends on the old path until our move has reached it on the new.
+            let hold_down = |path| cx.outbox.round_trips().get(path).wait(HOLD_DOWN, 1);
+            path == source && now - left < hold_down(path).max(hold_down(current))
+        });
         // Two hosts on different working paths must not both change over, or they would only swap.
         let is_by_choice = self.locators.is_active(source.remote) || source.local != current.local;
         let ours_works = !self.route.is_suspect() && !cx.liveness.is_established_pending();
@@ -418,7 +419,11 @@ impl Direct {
     fn check_better_paths(&mut self, cx: &mut Context<'_>) -> Result<(), Error> {
         self.failback.record_try(cx.host.now);
         let mut paths: Vec<Path> = self.better_paths().collect();
-        paths.retain(|path| cx.liveness.is_responsive() && self.locators.allows_check(path.remote));
+        paths.retain(|&path| {
+            cx.liveness.is_responsive()
+                && !cx.outbox.has(Purpose::Check(path, Some(MoveCause::Preference)))
+                && self.locators.allows_check(path.remote)
+        });
         paths.into_iter().try_for_each(|path| self.check(cx, path, Some(MoveCause::Preference)))
     }
 
@@ -437,7 +442,7 @@ impl Direct {
         cx.outbox.cancel_any(
             |purpose| matches!(purpose, Purpose::Check(other, Some(_)) if other != path),
         );
-        cx.outbox.restart(cx.host.now, is_announcement);
+        cx.outbox.restart(cx.host.now, path, is_announcement);
         if self.locators.is_active(path.remote) || self.route.is_verified() {
             self.route.confirm(cx);
         }
@@ -454,13 +459,16 @@ impl Direct {
         let mut update = cx.new_update();
         update.push(&self.announcer.locator_set(cx, path));
         let is_raw_in_nat = path.transport == Transport::Raw && self.route.is_behind_nat();
+        let least_time = if is_raw_in_nat { RAW_TIMEOUT } else { RESPONSE_TIMEOUT };
         let delivery = Delivery {
             to: Destination::Current,
-            schedule: Schedule::Backoff(if is_raw_in_nat { RAW_TIMEOUT } else { RESPONSE_TIMEOUT }),
+            schedule: match self.alternatives().next() {
+                _ if !is_move => Schedule::Backoff,
+                Some(_) => Schedule::Urgent(least_time),
+                None => Schedule::Probe(least_time),
+            },
             // Unless we have moved, a peer that cannot read it does no harm.
             is_vital: is_move,
-            // One loss says little of a path that has worked, but more of a new one.
-            tolerated_timeouts: 0,
             ..Delivery::NORMAL
         };
         cx.send(self.route.paths(), &mut update, Purpose::Announce { is_move }, delivery)?;
@@ -498,11 +506,7 @@ impl Direct {
             || matches!(cause, Some(MoveCause::Peer | MoveCause::Silence));
         let delivery = Delivery {
             to: Destination::Path(path),
-            schedule: if is_needed {
-                Delivery::NORMAL.schedule
-            } else {
-                Schedule::Tries(CHECK_TRIES)
-            },
+            schedule: if is_needed { Schedule::Check } else { Schedule::tries(CHECK_TRIES) },
             answer: Answer::Nonce,
             verifies_path: true,
             is_expendable: cause.is_none(),

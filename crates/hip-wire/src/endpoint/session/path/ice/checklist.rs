@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use crate::endpoint::Role;
+use crate::endpoint::rtt::Rtt;
 use crate::{CandidateKind, Instant, Path};
 
 const MAX_PAIRS: usize = 40;
@@ -48,8 +49,8 @@ impl Pair {
 }
 
 impl Checklist {
-    pub(super) fn restart(&mut self, now: Instant, pairs: Vec<Pair>) {
-        self.0.retain(|pair| pair.heard_at.is_some_and(|at| now - at < HEAD_START));
+    pub(super) fn restart(&mut self, now: Instant, rtt: Rtt, pairs: Vec<Pair>) {
+        self.0.retain(|pair| pair.heard_at.is_some_and(|at| now - at < rtt.wait(HEAD_START, 1)));
         self.0.iter_mut().for_each(|pair| pair.state = PairState::Triggered);
         pairs.into_iter().for_each(|pair| _ = self.entry(pair));
     }

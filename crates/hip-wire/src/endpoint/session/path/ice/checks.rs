@@ -9,6 +9,7 @@ use super::exchange::CandidateExchange;
 use crate::codec::packet::Packet;
 use crate::codec::param::{CandidatePriority, Nominate, ParamType};
 use crate::endpoint::host::Host;
+use crate::endpoint::rtt::Rtt;
 use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, LatestId, Outbox, Paths, Purpose, Schedule,
 };
@@ -21,7 +22,7 @@ const MIN_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const CHECK_TRIES: u32 = 7;
 /// The peer's checks trigger ours, and could come from ever new addresses (§4.6.2, §7.6).
 const CHECKS_PER_ROUND: u8 = 100;
-const NOMINATION_SCHEDULE: Schedule = Schedule::Backoff(Duration::from_secs(3));
+const NOMINATION_SCHEDULE: Schedule = Schedule::Probe(Duration::from_secs(3));
 /// How long direct paths get before a relay is nominated: at first, when the old path is gone, and
 /// when a relay is carrying the data anyway.
 const FIRST_FALLBACK: Duration = Duration::from_millis(700);
@@ -115,7 +116,7 @@ impl Checks {
                 pairs.push(Pair::new(path, candidate.kind, self.role, own, candidate.priority));
             }
         }
-        self.checklist.restart(*now, pairs);
+        self.checklist.restart(*now, cx.outbox.round_trips().latest(), pairs);
         self.round =
             Some(Round { began: *now, checks_left: CHECKS_PER_ROUND, first_direct_answer: None });
         cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
@@ -153,8 +154,8 @@ impl Checks {
         match self.next_check(cx.outbox) {
             None => {}
             Some(Check::Repeat(purpose)) => {
-                if let Some(request) = cx.outbox.take_turn(purpose, None) {
-                    cx.transmit(paths, &request);
+                if let Some(request) = cx.outbox.take_turn(purpose) {
+                    cx.retransmit(paths, &request);
                 }
             }
             Some(Check::Nomination(path)) => {
@@ -170,14 +171,13 @@ impl Checks {
             Some(Check::First(path)) => {
                 self.round.iter_mut().for_each(|round| round.checks_left -= 1);
                 self.checklist.set_state(path, PairState::InProgress);
-                // Of a triggered check's copies, this one is the most likely to get through.
-                if let Some(request) = cx.outbox.take_turn(Purpose::Pair(path), Some(now)) {
-                    cx.transmit(paths, &request);
+                if let Some(request) = cx.outbox.take_turn(Purpose::Pair(path)) {
+                    cx.retransmit(paths, &request);
                     return Ok(());
                 }
                 let timeout =
                     MIN_CHECK_TIMEOUT.max(self.pacing * self.checklist.open_pairs() as u32);
-                let delivery = delivery(path, Schedule::Steady(timeout, CHECK_TRIES));
+                let delivery = delivery(path, Schedule::Tries(timeout, CHECK_TRIES));
                 cx.send(paths, update.push(&priority(path)), Purpose::Pair(path), delivery)?;
             }
         }
@@ -189,6 +189,7 @@ impl Checks {
     /// `in_use` is the pair that was last nominated. With `is_search`, it is believed to work.
     pub(super) fn planned_nomination(
         &self,
+        rtt: Rtt,
         in_use: Option<Path>,
         is_search: bool,
     ) -> Option<(Instant, Path)> {
@@ -200,13 +201,18 @@ impl Checks {
         let kept = kept.filter(|pair| {
             pair.state == PairState::Valid && pair.is_relayed() && best.is_relayed()
         });
+        if is_search && best.is_relayed() && kept.is_none() {
+            return None;
+        }
+        // The first check to a NAT may only open it, so a direct answer can take half as long again.
+        let fallback = |least: Duration| round.began + least.max(rtt.smoothed() * 3 / 2);
         let two_checks_each = self.pacing * 2 * self.checklist.direct_pairs() as u32;
         let at = match round.first_direct_answer.filter(|_| !best.is_relayed()) {
             _ if !may_improve => round.began,
             Some(answered) => answered + self.pacing * 3,
-            None if in_use.is_none() => round.began + FIRST_FALLBACK,
-            None if kept.is_some() && is_search => round.began + IDLE_FALLBACK,
-            None => round.began + URGENT_FALLBACK.max(two_checks_each),
+            None if in_use.is_none() => fallback(FIRST_FALLBACK),
+            None if is_search => fallback(IDLE_FALLBACK),
+            None => fallback(URGENT_FALLBACK.max(two_checks_each)),
         };
         // A nomination is a check too, and waits for its turn.
         Some((at.max(self.next_check_at), kept.unwrap_or(best).path))

@@ -86,6 +86,10 @@ impl CandidateExchange {
         self.first_path
     }
 
+    pub(crate) fn began_at_relay(&self) -> bool {
+        self.first_relay.is_some()
+    }
+
     pub(crate) fn signalling(&self) -> Path {
         self.signalling
     }

@@ -5,6 +5,7 @@
 use core::time::Duration;
 
 use crate::endpoint::MoveCause;
+use crate::endpoint::rtt::Rtt;
 use crate::endpoint::session::liveness::Liveness;
 use crate::endpoint::session::updates::LatestId;
 use crate::{Instant, RateLimiter};
@@ -59,9 +60,10 @@ impl Handover {
     }
 
     /// We search only under traffic, so that an idle association costs nothing more.
-    pub(super) fn search_deadline(&self, liveness: &Liveness) -> Option<Instant> {
-        let at = self.last_change + self.search_interval;
-        liveness.carried_data_within(self.search_interval, at).then_some(at)
+    pub(super) fn search_deadline(&self, liveness: &Liveness, rtt: Rtt) -> Option<Instant> {
+        let interval = rtt.upkeep_interval(self.search_interval).max(rtt.smoothed() * 30);
+        let at = self.last_change + interval;
+        liveness.carried_data_within(interval, at).then_some(at)
     }
 
     pub(super) fn schedule_search(&mut self, now: Instant) {
@@ -76,6 +78,13 @@ impl Handover {
     /// Whether to take the candidates in the peer's UPDATE `id`.
     pub(super) fn admit(&mut self, now: Instant, id: u32) -> bool {
         self.latest_set.advance(id) && self.rounds.allows(now)
+    }
+
+    /// A path that was silent works after all, so only a better one may take its place.
+    pub(super) fn clear_suspicion(&mut self) {
+        if self.cause == MoveCause::Silence {
+            self.cause = MoveCause::Preference;
+        }
     }
 
     pub(super) fn attribute_to_peer(&mut self) {

@@ -33,8 +33,8 @@ use crate::{DropReason, Error, Instant, Path, RateLimiter};
 
 /// A round of checks that ends in no nomination is given up after this long.
 const ROUND_LIMIT: Duration = Duration::from_secs(8);
-/// How long we wait to learn from our relays where they see us after a move.
-const RELAY_TIMEOUT: Duration = Duration::from_secs(1);
+/// A round needs a check, the check that it triggers, and a nomination, each of which may be lost.
+const ROUND_TRIPS_PER_ROUND: u32 = 4;
 /// Packets that were under way on the old path say nothing of the new.
 const HOLD_DOWN: Duration = Duration::from_secs(1);
 const SIGNALLING_TRIES: u32 = 2;
@@ -120,16 +120,18 @@ impl Ice {
         outbox: &Outbox,
         liveness: &Liveness,
     ) -> Option<Instant> {
+        let rtt = outbox.round_trips().latest();
+        let round_limit = || rtt.wait(ROUND_LIMIT, ROUND_TRIPS_PER_ROUND);
         match timer {
-            PathTimer::FirstPath => self.reason.is_none().then(|| self.started_at + ROUND_LIMIT),
+            PathTimer::FirstPath => self.reason.is_none().then(|| self.started_at + round_limit()),
             PathTimer::BetterPath => {
                 let is_relayed = matches!(self.reason, Some(PathReason::Relayed { .. }));
                 let may_search = is_relayed && self.checks.is_controlling() && self.is_idle(outbox);
-                self.handover.search_deadline(liveness).filter(|_| may_search)
+                self.handover.search_deadline(liveness, rtt).filter(|_| may_search)
             }
             PathTimer::Handover => self.handover.deadline(),
-            PathTimer::Round => Some(self.checks.round_began()? + ROUND_LIMIT),
-            PathTimer::Nomination => self.planned_nomination().map(|(at, _)| at),
+            PathTimer::Round => Some(self.checks.round_began()? + round_limit()),
+            PathTimer::Nomination => self.planned_nomination(outbox).map(|(at, _)| at),
             // While we wait for a turn, it is the pacer that wakes us.
             PathTimer::Check if host.check_pacer.is_queued(self.exchange.peer()) => None,
             PathTimer::Check => self.checks.check_deadline(outbox),
@@ -157,7 +159,7 @@ impl Ice {
                 self.route.abandon_move();
             }
             PathTimer::Nomination => {
-                if let Some((_, path)) = self.planned_nomination() {
+                if let Some((_, path)) = self.planned_nomination(cx.outbox) {
                     self.checks.nominate(path);
                 }
             }
@@ -184,23 +186,28 @@ impl Ice {
                 let since = self.route.lose_route(now);
                 self.route.begin_move(since, MoveCause::Network);
                 cx.outbox.cancel_any(|purpose| {
-                    matches!(purpose, Purpose::Probe | Purpose::Rekey | Purpose::Mtu(_))
+                    matches!(
+                        purpose,
+                        Purpose::Probe | Purpose::IdleProbe | Purpose::Rekey | Purpose::Mtu(..)
+                    )
                 });
             }
         }
         if needs_handover {
             let is_for_relay = !network_changed && self.exchange.has_new_registration(cx.host);
             let cause = if is_for_relay { MoveCause::Relay } else { MoveCause::Network };
-            self.handover.schedule(now + RELAY_TIMEOUT, cause);
+            // Our relays must first tell us where they now see us.
+            self.handover.schedule(now + cx.host.servers.relay_timeout(), cause);
         }
         needs_handover
     }
 
     /// Makes a handover due if the path is suspect, or if our relays have said where they now see us.
-    pub(super) fn schedule_handover(&mut self, host: &mut Host) {
+    pub(super) fn schedule_handover(&mut self, cx: &mut Context<'_>) {
+        let (hold_down, host) = (hold_down(cx.outbox), &mut *cx.host);
         let now = host.now;
         // A round that has just begun is already looking for a path that works.
-        let is_looking = self.checks.round_began().is_some_and(|began| now - began < HOLD_DOWN);
+        let is_looking = self.checks.round_began().is_some_and(|began| now - began < hold_down);
         if !is_looking && let Some(since) = self.route.begin_search() {
             self.route.begin_move(since, MoveCause::Silence);
             host.servers.renew_now(now);
@@ -220,9 +227,13 @@ impl Ice {
         self.checks.set_awaits_permission(host.now, host.servers.awaits_permission(peer));
     }
 
+    pub(super) fn clear_suspicion(&mut self) {
+        self.handover.clear_suspicion();
+    }
+
     /// A packet from another address means that a NAT has a new mapping, or that the hosts disagree.
     pub(super) fn suspect_rebinding(&mut self, cx: &Context<'_>) {
-        let is_stable = cx.host.now - self.handover.last_change() >= HOLD_DOWN;
+        let is_stable = cx.host.now - self.handover.last_change() >= hold_down(cx.outbox);
         if self.reason.is_some() && is_stable && self.is_idle(cx.outbox) {
             self.handover.schedule(cx.host.now, MoveCause::Rebinding);
         }
@@ -239,7 +250,7 @@ impl Ice {
         check.push(&Ack(vec![latest_id]));
         let delivery = Delivery {
             is_paced: false,
-            ..checks::delivery(arrival, Schedule::Tries(SIGNALLING_TRIES))
+            ..checks::delivery(arrival, Schedule::tries(SIGNALLING_TRIES))
         };
         // If the check cannot be made, the next keepalive brings another.
         cx.send(self.route.paths(), &mut check, Purpose::Signalling(arrival), delivery).ok();
@@ -284,7 +295,7 @@ impl Ice {
                 if self.checks.is_valid(arrival) {
                     self.select(cx, arrival);
                 }
-                let delivery = checks::delivery(arrival, Delivery::NORMAL.schedule);
+                let delivery = checks::delivery(arrival, Schedule::Check);
                 cx.send(
                     self.route.paths(),
                     reply.push(&Nominate),
@@ -374,8 +385,9 @@ impl Ice {
         self.reason.map(|_| self.route.current())
     }
 
-    fn planned_nomination(&self) -> Option<(Instant, Path)> {
-        self.checks.planned_nomination(self.selected(), self.handover.is_search())
+    fn planned_nomination(&self, outbox: &Outbox) -> Option<(Instant, Path)> {
+        let rtt = outbox.round_trips().latest();
+        self.checks.planned_nomination(rtt, self.selected(), self.handover.is_search())
     }
 
     /// Whether neither a round nor a handover is under way.
@@ -385,4 +397,8 @@ impl Ice {
             && !outbox
                 .has_any(|purpose| matches!(purpose, Purpose::Handover | Purpose::HandoverEcho))
     }
+}
+
+fn hold_down(outbox: &Outbox) -> Duration {
+    outbox.round_trips().latest().wait(HOLD_DOWN, 1)
 }
