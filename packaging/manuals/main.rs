@@ -1,16 +1,6 @@
 //! Writes the man pages and shell completions, from the programs' own definitions of their arguments.
-//!
-//! It compiles only those files. The programs' libraries would add 70 crates to a package's build.
 
 #![forbid(unsafe_code)]
-#![allow(unreachable_pub, reason = "the items are public in the programs' libraries")]
-
-#[path = "../../crates/hipctl/src/arguments.rs"]
-mod hipctl;
-#[path = "../../crates/hipd/src/arguments.rs"]
-mod hipd;
-#[path = "../../crates/hipfw/src/arguments.rs"]
-mod hipfw;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -46,9 +36,9 @@ struct Arguments {
 fn main() -> Result<()> {
     let Arguments { share } = Arguments::parse();
     for (name, section, command) in [
-        ("hipd", "8", hipd::Arguments::command()),
-        ("hipfw", "8", hipfw::Arguments::command()),
-        ("hipctl", "1", hipctl::Arguments::command()),
+        ("hipd", "8", hipd::arguments::Arguments::command()),
+        ("hipfw", "8", hipfw::arguments::Arguments::command()),
+        ("hipctl", "1", hipctl::arguments::Arguments::command()),
     ] {
         let mut command = command.name(name).disable_help_subcommand(true);
         write_completions(&share, name, &command)?;
