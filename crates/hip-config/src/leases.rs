@@ -30,9 +30,8 @@ pub struct LeaseFile {
 impl LeaseFile {
     /// Empty if there is no file.
     pub fn load(config: &Config) -> Result<Self> {
-        let mut path = config.identity.clone().into_os_string();
-        path.push(".leases");
-        let mut this = Self { path: path.into(), leases: BTreeMap::new(), lines: None };
+        let path = files::with_suffix(&config.identity, ".leases");
+        let mut this = Self { path, leases: BTreeMap::new(), lines: None };
         let outcome = match File::open(&this.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             file => file.map_err(Into::into).and_then(|file| this.read(file)),

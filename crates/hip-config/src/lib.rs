@@ -20,5 +20,5 @@ mod key_format;
 mod verifier;
 
 pub use config::*;
-pub use files::{create_parent, read_text_lossy};
+pub use files::{create_parent, read_text_lossy, with_suffix};
 pub use verifier::Verifier;

@@ -41,9 +41,7 @@ struct LastAddress {
 
 impl State {
     pub fn path(config: &Config) -> PathBuf {
-        let mut path = config.identity.clone().into_os_string();
-        path.push(".state");
-        path.into()
+        files::with_suffix(&config.identity, ".state")
     }
 
     /// Empty if there is no file. Only a config with pins or aliases cannot do without a damaged one.

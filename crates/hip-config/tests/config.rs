@@ -346,3 +346,21 @@ fn an_error_names_the_characters_that_only_look_right() {
         assert!(error.ends_with(hint), "{error}");
     }
 }
+
+#[test]
+fn the_copy_of_the_blocked_keys_reads_back_when_the_config_is_broken() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("hipd.toml");
+    let top = "identity = 'key.pem'\ninterface = 'hip.x'\n";
+    let peers = "[[peer]]\nname = 'a'\nhit = '2001:22::a'\nroutes = ['::/0', '192.0.2.0/24']\n\
+                 [[peer]]\nname = 'b'\nhit = '2001:22::b'\nroutes = '10.0.0.0/8'\n";
+    fs::write(&path, format!("{top}broken")).unwrap();
+    for keys in [format!("aliases = '198.19.0.0/24'\n{peers}"), peers.into()] {
+        let config = Config::parse(&format!("{top}{keys}"), &path).unwrap();
+        config.store_blocked().unwrap();
+        let copy = Config::load_blocked(&path).unwrap();
+        assert_eq!(copy, Config { identity: copy.identity.clone(), ..config });
+    }
+    Config::parse(top, &path).unwrap().store_blocked().unwrap();
+    assert!(Config::load_blocked(&path).is_err());
+}

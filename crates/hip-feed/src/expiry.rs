@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use hip_config::parse_date;
 use hip_config::policy::{self, EARLIEST_DATE, List, format_date};
-use hip_wire::Instant;
-
 use hip_control::clock;
+use hip_wire::Instant;
 
 const DAY: u64 = 86_400;
 /// A list of version 1 states no end, and gets this long.
@@ -73,7 +72,7 @@ pub(crate) struct Version1Start {
 
 impl Version1Start {
     pub(crate) fn load(cache: &Path, earlier: Option<&Self>) -> Self {
-        let path = path_beside(cache);
+        let path = hip_config::with_suffix(cache, ".v1-since");
         let text = File::open(&path).and_then(|file| hip_config::read_text_lossy(file, 1024));
         let stored = text.ok().and_then(|text| parse_date(&text).ok());
         let date = stored.or(earlier.and_then(|earlier| earlier.date));
@@ -93,12 +92,6 @@ impl Version1Start {
         }
         Ok(())
     }
-}
-
-fn path_beside(cache: &Path) -> PathBuf {
-    let mut path = cache.as_os_str().to_owned();
-    path.push(".v1-since");
-    path.into()
 }
 
 #[cfg(test)]

@@ -24,13 +24,13 @@ use anyhow::{Context, Result, ensure};
 use hip_config::policy::{self, List};
 use hip_config::text::Printable;
 use hip_config::{Feed, ListSource};
+use hip_control::metrics::{Samples, metric, sample};
 use hip_control::protocol::{Metric, PolicyStatus, SourceStatus};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
 pub use self::expiry::ListClock;
 use self::expiry::{VERSION_1_LIFETIME, Version1Start};
-use hip_control::metrics::{Samples, metric, sample};
 
 /// Unknown hosts can trigger at most one fetch in this time.
 const MIN_REQUEST_INTERVAL: Duration = Duration::from_secs(5);

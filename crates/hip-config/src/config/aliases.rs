@@ -26,17 +26,9 @@ impl AliasRange {
         IpNet::new_assert(self.network.into(), self.prefix_len)
     }
 
-    pub fn mask(self) -> u32 {
-        mask(self.prefix_len)
-    }
-
     pub(crate) fn for_peers(self) -> RangeInclusive<u32> {
-        self.own().to_bits() + 1..=(self.network.to_bits() | !self.mask()) - 1
+        self.own().to_bits() + 1..=(self.network.to_bits() | (u32::MAX >> self.prefix_len)) - 1
     }
-}
-
-fn mask(prefix_len: u8) -> u32 {
-    !u32::MAX.checked_shr(prefix_len.into()).unwrap_or(0)
 }
 
 impl FromStr for AliasRange {
@@ -51,8 +43,8 @@ impl FromStr for AliasRange {
         let range = parse().ok_or_else(|| {
             format!("{text:?} is not an IPv4 network from /16 to /30, such as 198.19.0.0/24")
         })?;
-        let aligned = Self { network: (range.network.to_bits() & range.mask()).into(), ..range };
-        if aligned != range {
+        let aligned = range.as_network().trunc();
+        if aligned != range.as_network() {
             return Err(format!("{range} is not the start of a network; write {aligned}"));
         }
         if !is_private(range.as_network()) {

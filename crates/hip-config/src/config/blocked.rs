@@ -3,19 +3,21 @@
 
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use ipnet::IpNet;
-use toml_edit::{Array, ArrayOfTables, DocumentMut, Table, value};
 
 use super::{Config, read_text, section};
-use crate::files;
+use crate::files::{self, with_suffix};
+
+const SUFFIX: &str = ".blocked";
+const HEADING: &str =
+    "# hipd writes this file, and `hipd block` reads it if the config has an error.";
 
 impl Config {
     /// Writes the copy beside the identity if it differs, and removes it if nothing is blocked.
     pub fn store_blocked(&self) -> Result<()> {
-        let (path, text) = (path_beside(&self.identity), self.blocked_keys());
+        let (path, text) = (with_suffix(&self.identity, SUFFIX), self.blocked_keys());
         let outcome = match (text, fs::read_to_string(&path)) {
             (Some(text), Ok(stored)) if text == stored => Ok(()),
             (Some(text), _) => files::replace(&path, text.as_bytes()),
@@ -30,34 +32,21 @@ impl Config {
         let text = read_text(config_path).unwrap_or_default();
         let named = section::top_value(&text, "identity");
         let identity = named.and_then(|named| section::file_path(&named, config_path).ok());
-        Self::load(&path_beside(&identity.unwrap_or(Self::default().identity)))
+        Self::load(&with_suffix(&identity.unwrap_or(Self::default().identity), SUFFIX))
     }
 
+    /// The parser has let no character into these values that TOML would have to escape. Writing them
+    /// with toml_edit would add its whole formatter to hipd.
     fn blocked_keys(&self) -> Option<String> {
-        let list = |all: &[IpNet]| value(all.iter().map(IpNet::to_string).collect::<Array>());
-        let mut document = DocumentMut::new();
-        if let Some(range) = self.aliases {
-            document["aliases"] = value(range.to_string());
-        }
-        let mut peers = ArrayOfTables::new();
+        let mut keys =
+            self.aliases.map_or(String::new(), |range| format!("aliases = \"{range}\"\n"));
         for peer in self.peers.iter().filter(|peer| !peer.routes.is_empty()) {
-            let hit = value(peer.hit?.to_string());
-            let keys = [("name", value(&peer.name)), ("hit", hit), ("routes", list(&peer.routes))];
-            peers.push(Table::from_iter(keys));
+            let routes: Vec<_> = peer.routes.iter().map(|route| format!("\"{route}\"")).collect();
+            let (name, hit, routes) = (&peer.name, peer.hit?, routes.join(", "));
+            keys +=
+                &format!("\n[[peer]]\nname = \"{name}\"\nhit = \"{hit}\"\nroutes = [{routes}]\n");
         }
-        if document.is_empty() && peers.is_empty() {
-            return None;
-        }
-        document["interface"] = value(self.interface.as_ref()?);
-        document["peer"] = peers.into();
-        Some(format!(
-            "# hipd writes this file, and `hipd block` reads it if the config has an error.\n{document}"
-        ))
+        let interface = self.interface.as_ref().filter(|_| !keys.is_empty())?;
+        Some(format!("{HEADING}\ninterface = \"{interface}\"\n{keys}"))
     }
-}
-
-fn path_beside(identity: &Path) -> PathBuf {
-    let mut path = identity.as_os_str().to_owned();
-    path.push(".blocked");
-    path.into()
 }

@@ -9,7 +9,7 @@ use anyhow::Context;
 use hip_wire::Hit;
 use zeroize::Zeroizing;
 
-use super::section::{ConfigError, Section, file_path, string};
+use super::section::{ConfigError, Section, file_path, parsed, string};
 use super::values::{Parsed, parse_duration, parse_hit};
 use crate::files;
 
@@ -41,7 +41,7 @@ pub enum Token {
 impl Feed {
     pub(super) fn parse(section: &Section<'_>, path: &Path) -> Result<Self, ConfigError> {
         let mut feed = Self {
-            signer: section.require("signer", |value| parse_hit(string(value)?))?,
+            signer: section.require("signer", parsed(parse_hit))?,
             sources: Vec::new(),
             cache: "/var/lib/hipd/policy.signed".into(),
             refresh: Duration::from_secs(60),
@@ -51,7 +51,7 @@ impl Feed {
         section
             .set_list("sources", &mut feed.sources, 1..=MAX_SOURCES, |text| source(text, path))?;
         section.set("cache", &mut feed.cache, |value| file_path(value, path))?;
-        section.set("refresh", &mut feed.refresh, |value| parse_duration(string(value)?))?;
+        section.set("refresh", &mut feed.refresh, parsed(parse_duration))?;
         if let Some(file) = section.get("token_file", |value| file_path(value, path))?
             && feed.token.replace(Token::InFile(file)).is_some()
         {

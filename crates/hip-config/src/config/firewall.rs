@@ -9,7 +9,7 @@ use hip_wire::UDP_PORT;
 
 use super::feed::{self, Feed};
 use super::section::{
-    ConfigError, Section, Source, boolean, file_path, integer, listener, string, top_value,
+    ConfigError, Section, Source, boolean, file_path, integer, listener, parsed, top_value,
 };
 use super::values::{Parsed, choose, parse_duration};
 use super::{Confine, Ports, allow, confine, read_text};
@@ -83,7 +83,7 @@ impl FirewallConfig {
         };
         top.set_list("clients", &mut config.clients, 1..=32, interface)?;
         top.set("port", &mut config.port, |value| integer(value, 1..=u16::MAX))?;
-        top.set("idle_timeout", &mut config.idle_timeout, |value| parse_duration(string(value)?))?;
+        top.set("idle_timeout", &mut config.idle_timeout, parsed(parse_duration))?;
         top.set("socket", &mut config.socket, |value| file_path(value, path))?;
         if let Some(dmz) = config.dmz.as_ref().filter(|&dmz| config.clients.contains(dmz)) {
             return Err(top.error("legacy", format!("{dmz} is among the clients")));
@@ -93,12 +93,12 @@ impl FirewallConfig {
 }
 
 fn legacy(top: &Section<'_>) -> Result<Option<String>, ConfigError> {
-    if let Ok(Some(Some(word))) = top.get("legacy", |value| Ok(value.as_str().map(str::to_owned))) {
+    if let Some(word) = top.value("legacy").ok().flatten().and_then(|value| value.as_str()) {
         let remedy = |error| top.error("legacy", error + r#", or { dmz = "INTERFACE" }"#);
-        return choose(&word, &[("drop", ())]).map(|()| None).map_err(remedy);
+        return choose(word, &[("drop", ())]).map(|()| None).map_err(remedy);
     }
     let table = top.table("legacy", &["dmz"])?;
-    table.map(|table| table.require("dmz", |value| interface(string(value)?))).transpose()
+    table.map(|table| table.require("dmz", parsed(interface))).transpose()
 }
 
 fn verification(top: &Section<'_>) -> Result<Verification, ConfigError> {

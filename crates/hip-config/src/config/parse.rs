@@ -5,7 +5,9 @@ use std::path::Path;
 use hip_wire::{Accept, Chacha20, DhGroup, Difficulty, EspSuite, HipCipher};
 use toml_edit::Value;
 
-use super::section::{ConfigError, Section, Source, boolean, file_path, integer, listener, string};
+use super::section::{
+    ConfigError, Section, Source, boolean, file_path, integer, listener, parsed, string,
+};
 use super::values::{self, Parsed, choose};
 use super::{
     Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, allow,
@@ -76,7 +78,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     config.mtu = top.get("mtu", |value| integer(value, 1280..=MAX_MTU))?;
     config.keylog = top.get("keylog", |value| file_path(value, path))?;
     config.metrics = top.get("metrics", listener)?;
-    config.aliases = top.get("aliases", |value| string(value)?.parse())?;
+    config.aliases = top.get("aliases", parsed(str::parse))?;
     if config.aliases.is_some() && config.interface.is_none() {
         return Err(top.error("aliases", "there are none while interface = false".into()));
     }
@@ -106,10 +108,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         integer(value, 1..=1_000_000)
     })?;
     top.set("idle_timeout", &mut protocol.idle_timeout, |value| {
-        let text = string(value)?;
-        choose(text, &[("off", None)])
-            .or_else(|_| values::parse_duration(text).map(Some))
-            .map_err(|error| error + "; or write off")
+        off_or(string(value)?, values::parse_duration)
     })?;
     if let Some(section) = top.table("crypto", CRYPTO_KEYS)? {
         crypto(&section, protocol)?;
@@ -160,7 +159,7 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
         named(ciphers, HipCipher::name),
     )?;
     // If the config lists the suites, no other is offered.
-    if section.get("esp_suites", |_| Ok(()))?.is_some() {
+    if section.value("esp_suites")?.is_some() {
         protocol.chacha20 = Chacha20::Off;
     }
     section.set("chacha20", &mut protocol.chacha20, |value| {
@@ -182,9 +181,7 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
         integer(value, 0..=u8::MAX)
     })?;
     section.set("encrypt_identity", &mut protocol.encrypt_identity, boolean)?;
-    section.set("rekey_interval", &mut protocol.rekey_interval, |value| {
-        values::parse_duration(string(value)?)
-    })?;
+    section.set("rekey_interval", &mut protocol.rekey_interval, parsed(values::parse_duration))?;
     section.set("rekey_bytes", &mut protocol.rekey_bytes, |value| {
         // Beyond this, one AES-GCM key would protect more data than is safe.
         let size = Some(values::parse_size(&number_or_string(value)?)?);
@@ -203,11 +200,14 @@ fn server(top: &Section<'_>, config: &mut Config) -> Result<(), ConfigError> {
     })?;
     protocol.max_associations = protocol.max_associations.max(2 * protocol.max_registrations);
     top.set("relay_quota", &mut protocol.relay_quota, |value| {
-        let text = number_or_string(value)?;
-        choose(&text, &[("off", None)])
-            .or_else(|_| values::parse_size(&text).map(Some))
-            .map_err(|error| error + "; or write off")
+        off_or(&number_or_string(value)?, values::parse_size)
     })
+}
+
+fn off_or<T: Copy>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
+    choose(text, &[("off", None)])
+        .or_else(|_| parse(text).map(Some))
+        .map_err(|error| error + "; or write off")
 }
 
 fn number_or_string(value: &Value) -> Parsed<String> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
-use super::section::{ConfigError, Section, boolean, string};
+use super::section::{ConfigError, Section, boolean, parsed};
 use super::{
     Address, AliasRange, AllowRule, Config, Destination, MAX_ADDRESSES, Peer, allow,
     is_internet_route, parse_network, values,
@@ -90,11 +90,11 @@ fn is_exit(peer: &Peer) -> bool {
 }
 
 fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError> {
-    let compat = section.get("compat", |value| values::parse_compat(string(value)?))?.flatten();
+    let compat = section.get("compat", parsed(values::parse_compat))?.flatten();
     let mut peer = Peer {
-        name: section.require("name", |value| values::parse_name(string(value)?))?,
-        hit: section.get("hit", |value| values::parse_peer_hit(string(value)?))?,
-        dns: section.get("dns", |value| values::parse_host_name(string(value)?))?,
+        name: section.require("name", parsed(values::parse_name))?,
+        hit: section.get("hit", parsed(values::parse_peer_hit))?,
+        dns: section.get("dns", parsed(values::parse_host_name))?,
         addresses: Vec::new(),
         persistent: false,
         keepalive: Keepalive::Auto,
@@ -120,11 +120,9 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
     peer.persistent = peer.takes_lease;
     section.set_list("addresses", &mut peer.addresses, 0..=MAX_ADDRESSES, str::parse)?;
     section.set("persistent", &mut peer.persistent, boolean)?;
-    section
-        .set("keepalive", &mut peer.keepalive, |value| values::parse_keepalive(string(value)?))?;
-    section
-        .set("transport", &mut peer.transport, |value| values::parse_transport(string(value)?))?;
-    section.set("register", &mut peer.register, |value| values::parse_register(string(value)?))?;
+    section.set("keepalive", &mut peer.keepalive, parsed(values::parse_keepalive))?;
+    section.set("transport", &mut peer.transport, parsed(values::parse_transport))?;
+    section.set("register", &mut peer.register, parsed(values::parse_register))?;
     section.set_list("via", &mut peer.via, 0..=MAX_SERVERS, values::parse_name)?;
 
     let is_raw = peer.transport == Transport::Raw;

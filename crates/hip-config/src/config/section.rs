@@ -105,9 +105,12 @@ impl<'a> Section<'a> {
         key: &str,
         read: impl FnOnce(&Value) -> Parsed<T>,
     ) -> Result<Option<T>> {
-        let Some(item) = self.item(key) else { return Ok(None) };
-        let value = item.as_value().ok_or_else(|| "expected a value, not a table".to_owned());
-        value.and_then(read).map(Some).map_err(|message| self.error(key, message))
+        self.value(key)?.map(read).transpose().map_err(|message| self.error(key, message))
+    }
+
+    pub(super) fn value(&self, key: &str) -> Result<Option<&'a Value>> {
+        let mistake = || self.error(key, "expected a value, not a table".into());
+        self.item(key).map(|item| item.as_value().ok_or_else(mistake)).transpose()
     }
 
     /// Leaves the default in `field` if the key is absent.
@@ -139,17 +142,7 @@ impl<'a> Section<'a> {
         lengths: RangeInclusive<usize>,
         parse: impl Fn(&str) -> Parsed<T>,
     ) -> Result<()> {
-        let values: Vec<&Value> = match self.item(key) {
-            None => return Ok(()),
-            Some(Item::Value(Value::Array(array))) => array.iter().collect(),
-            Some(Item::Value(lone)) => vec![lone],
-            Some(_) => return Err(self.error(key, "expected a list, not a table".into())),
-        };
-        if !lengths.contains(&values.len()) {
-            return Err(
-                self.error(key, format!("needs {} to {} entries", lengths.start(), lengths.end()))
-            );
-        }
+        let Some(values) = self.list(key, lengths)? else { return Ok(()) };
         field.clear();
         for value in values {
             let entry = string(value)
@@ -160,6 +153,20 @@ impl<'a> Section<'a> {
             }
         }
         Ok(())
+    }
+
+    fn list(&self, key: &str, lengths: RangeInclusive<usize>) -> Result<Option<Vec<&'a Value>>> {
+        let values: Vec<&Value> = match self.item(key) {
+            None => return Ok(None),
+            Some(Item::Value(Value::Array(array))) => array.iter().collect(),
+            Some(Item::Value(lone)) => vec![lone],
+            Some(_) => return Err(self.error(key, "expected a list, not a table".into())),
+        };
+        if !lengths.contains(&values.len()) {
+            let message = format!("needs {} to {} entries", lengths.start(), lengths.end());
+            return Err(self.error(key, message));
+        }
+        Ok(Some(values))
     }
 
     pub(super) fn table(&self, key: &'static str, keys: &[&str]) -> Result<Option<Self>> {
@@ -239,6 +246,11 @@ pub(super) fn string(value: &Value) -> Parsed<&str> {
     value
         .as_str()
         .ok_or_else(|| format!("expected a string in quotes, not this {}", value.type_name()))
+}
+
+/// Reads a string with `parse`.
+pub(super) fn parsed<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<T> {
+    move |value| parse(string(value)?)
 }
 
 pub(super) fn boolean(value: &Value) -> Parsed<bool> {

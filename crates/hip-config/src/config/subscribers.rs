@@ -9,7 +9,7 @@ use hip_wire::Hit;
 use toml_edit::{Array, Table, Value};
 
 use super::read_text;
-use super::section::{ConfigError, Section, Source, string};
+use super::section::{ConfigError, Section, Source, parsed, string};
 use super::table_file::{TableFile, set};
 use super::values::{Parsed, parse_duration, parse_hit};
 use crate::policy::{MAX_DESTINATIONS, Subscription, format_date};
@@ -97,8 +97,8 @@ impl SubscriberFile {
 
 impl Subscriber {
     fn parse(section: &Section<'_>) -> Result<Self, ConfigError> {
-        let name = section.require("name", |value| parse_subscriber_name(string(value)?))?;
-        let hit = section.require("hit", |value| parse_hit(string(value)?))?;
+        let name = section.require("name", parsed(parse_subscriber_name))?;
+        let hit = section.require("hit", parsed(parse_hit))?;
         let expires = section.get("expires", |value| match value.as_datetime() {
             Some(date) => parse_date(&date.to_string()),
             None => parse_date(string(value)?),

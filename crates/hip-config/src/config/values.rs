@@ -229,11 +229,12 @@ pub fn parse_register(text: &str) -> Parsed<Option<Service>> {
 }
 
 pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
-    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-    chosen.map(|&(_, value)| value).ok_or_else(|| {
-        let names: Vec<_> = choices.iter().map(|&(name, _)| name).collect();
-        format!("{text:?} is not valid; the choices are {}", names.join(", "))
-    })
+    // Not generic, so that the programs have one copy of it.
+    fn position(text: &str, names: Vec<&str>) -> Parsed<usize> {
+        let chosen = names.iter().position(|name| name.eq_ignore_ascii_case(text.trim()));
+        chosen.ok_or_else(|| format!("{text:?} is not valid; the choices are {}", names.join(", ")))
+    }
+    position(text, choices.iter().map(|&(name, _)| name).collect()).map(|at| choices[at].1)
 }
 
 #[cfg(test)]

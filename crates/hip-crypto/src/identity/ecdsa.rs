@@ -10,13 +10,13 @@ use sha2::{Digest, Sha384};
 use zeroize::Zeroizing;
 
 use super::KeyError;
+use crate::UNCOMPRESSED;
 use crate::random::Rng;
 
 /// The curve labels of RFC 7401 §5.2.9.
 const P256_LABEL: [u8; 2] = [0, 1];
 #[cfg(feature = "p384")]
 const P384_LABEL: [u8; 2] = [0, 2];
-const UNCOMPRESSED: u8 = 4;
 
 pub(super) enum EcdsaKey {
     P256(p256::ecdsa::SigningKey),

@@ -65,10 +65,8 @@ pub(super) fn parse_hit(text: &str) -> Result<Hit, String> {
     let digits = text.strip_prefix("0x").unwrap_or(text);
     let plain = || u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == 32);
     let address = text.parse().ok().or_else(|| plain().map(Ipv6Addr::from_bits));
-    let address = address.filter(|&address| Hit::is_hit(address.into()));
-    address
-        .map(|address| Hit::from_octets(address.octets()))
-        .ok_or_else(|| format!("{} is not a HIT", quote(text)))
+    let hit = address.and_then(|address| Hit::try_from(address).ok());
+    hit.ok_or_else(|| format!("{} is not a HIT", quote(text)))
 }
 
 /// Text from the file, short and safe for a terminal.

@@ -9,11 +9,11 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hip_control::clock::millis;
 use hip_control::protocol::{Closed, Connected, Request, Status};
 
 use self::host::Host;
 use self::traffic::Transferred;
-use hip_control::clock::millis;
 
 const TRANSFER_TIME: Duration = Duration::from_secs(4);
 const NEW_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 3);

@@ -1,18 +1,16 @@
 //! The counts of HIP packets, and hipfw's metrics.
 
-use std::collections::BTreeMap;
-
 use hip_control::metrics::{Samples, metric, sample};
 use hip_control::protocol::Metric;
 use hip_linux::nftables::Count;
+use hip_tunnel::Drops;
 
 use super::flow_table::FlowTable;
 
 #[derive(Default)]
 pub(super) struct Counters {
     passed: u64,
-    /// By reason. The reasons are constants, which bounds the map.
-    dropped: BTreeMap<&'static str, u64>,
+    dropped: Drops,
 }
 
 impl Counters {
@@ -21,7 +19,7 @@ impl Counters {
     }
 
     pub(super) fn count_drop(&mut self, reason: &'static str) {
-        *self.dropped.entry(reason).or_default() += 1;
+        self.dropped.count(reason);
     }
 
     pub(super) fn metrics<'a>(
@@ -29,8 +27,7 @@ impl Counters {
         flows: &'a FlowTable,
         dropped_by_kernel: u64,
     ) -> [Metric<Samples<'a>>; 5] {
-        let drops = self.dropped.iter().map(|(&reason, &count)| (reason, count));
-        let drops = drops.chain([("not_admitted", dropped_by_kernel)]);
+        let drops = self.dropped.iter().chain([("not_admitted", dropped_by_kernel)]);
         let each = |part: fn(Count) -> u64| {
             flows.totals().flat_map(move |(hit, [sent, received])| {
                 let hit = hit.to_string();

@@ -2,7 +2,6 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::net::Ipv6Addr;
 use std::rc::Rc;
 
 use anyhow::{Result, anyhow, bail};
@@ -53,13 +52,8 @@ impl KeyLog {
     }
 
     fn add(&mut self, entry: &Entry<'_>) -> Result<(), &'static str> {
-        // Also those of version 1.
-        let hit = |text: &str| {
-            let address = text.parse::<Ipv6Addr>().ok().filter(|&ip| Hit::is_hit(ip.into()))?;
-            Some(Hit::from_octets(address.octets()))
-        };
-        let initiator = hit(entry.initiator).ok_or("`initiator` is not a HIT")?;
-        let responder = hit(entry.responder).ok_or("`responder` is not a HIT")?;
+        let initiator = entry.initiator.parse().map_err(|_| "`initiator` is not a HIT")?;
+        let responder = entry.responder.parse().map_err(|_| "`responder` is not a HIT")?;
         let mut kij = Zeroizing::new(vec![0; entry.kij.len() / 2]);
         if kij.is_empty() || hex::decode_to_slice(entry.kij, &mut kij).is_err() {
             return Err("`kij` is not pairs of hexadecimal digits");
