@@ -1,11 +1,22 @@
-//! Drops the unwind tables, a tenth of the program, from the workspace's `small` profile.
-//!
-//! That profile aborts on a panic, so nothing reads them. `-C force-unwind-tables=no` does not
-//! help: link-time optimisation brings them back with the standard library.
+//! Links the workspace's `small` profile more tightly. A profile cannot carry flags for the linker.
 
-use std::{env, fs, io, path::PathBuf};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, io};
 
-const SCRIPT: &str = "SECTIONS { /DISCARD/ : { *(.eh_frame) } } INSERT AFTER .text;\n";
+/// Two things are never read, and need no room in the file.
+///
+/// The profile aborts on a panic, so the unwind tables go, a tenth of the program.
+/// `-C force-unwind-tables=no` does not help: link-time optimisation brings them back with the
+/// standard library.
+///
+/// We decode only UTF-8 and UTF-16, but encoding_rs links all its decoders. The 115 KB of tables in
+/// its module `data`, which only the others use, become zero-filled memory.
+const SCRIPT: &str = "SECTIONS {
+    /DISCARD/ : { *(.eh_frame .gcc_except_table*) }
+    .bss (NOLOAD) : { *(.bss .bss.* .rodata.*encoding_rs4data*) }
+} INSERT AFTER .data;
+";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
@@ -14,15 +25,25 @@ fn main() -> io::Result<()> {
     // A build script is not told the panic strategy, so the profile is known by its level.
     let small =
         setting("OPT_LEVEL") == "z" && setting("DEBUG") == "false" && !flags.contains("panic");
-    // Not every linker takes the script, so only this target's default one gets it.
+    // Not every linker takes these flags, so only this target's default one gets them.
     let default_linker = setting("TARGET") == "x86_64-unknown-linux-gnu"
         && setting("RUSTC_LINKER").is_empty()
         && !flags.contains("link");
     if small && default_linker {
-        let script = PathBuf::from(setting("OUT_DIR")).join("no-unwind-tables.ld");
+        let script = PathBuf::from(setting("OUT_DIR")).join("small.ld");
         fs::write(&script, SCRIPT)?;
         println!("cargo::rustc-link-arg-bins=-T{}", script.display());
         println!("cargo::rustc-link-arg-bins=-Wl,--no-eh-frame-hdr");
+        // Packed relocations save 4 %, and glibc loads them from 2.36 on.
+        if setting("HOST") == setting("TARGET") && glibc_version() >= Some((2, 36)) {
+            println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+        }
     }
     Ok(())
+}
+
+fn glibc_version() -> Option<(u32, u32)> {
+    let output = Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?.stdout;
+    let mut numbers = str::from_utf8(&output).ok()?.trim().strip_prefix("glibc ")?.split('.');
+    Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }

@@ -1,9 +1,9 @@
 //! Finding the longest prefix that holds an address.
 
-use alloc::collections::BTreeMap;
 use core::net::IpAddr;
 
 use ipnet::IpNet;
+use litemap::LiteMap;
 
 use crate::Table;
 
@@ -12,7 +12,7 @@ use crate::Table;
 pub struct PrefixMap<T> {
     values: Table<IpNet, T>,
     /// How many networks have each prefix length: for IPv6, and for IPv4.
-    lengths: [BTreeMap<u8, usize>; 2],
+    lengths: [LiteMap<u8, usize>; 2],
 }
 
 impl<T> Default for PrefixMap<T> {

@@ -60,6 +60,9 @@ impl AsFd for Namespace {
 }
 
 fn on_own_thread<T: Send>(job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| scope.spawn(job).join())
-        .map_err(|_| anyhow!("a thread of the demo failed"))?
+    let mut outcome = Err(anyhow!("a thread of the demo failed"));
+    // Boxed, so that the program has one copy of the code that starts a thread.
+    let job: Box<dyn FnOnce() + Send> = Box::new(|| outcome = job());
+    std::thread::scope(|scope| scope.spawn(job).join()).ok();
+    outcome
 }
