@@ -1,7 +1,7 @@
 //! Sending NOTIFY, at a limited rate (RFC 7401 §5.3.6).
 
 use super::host::Host;
-use crate::codec::packet::{Packet, PacketType};
+use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::{Notification, ParamType};
 use crate::{DropReason, Hit, NotifyType, Path, Profile};
 
@@ -17,6 +17,18 @@ pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, re
     };
     let (to, with_key) = ((cause.sender(), path), cause.kind() == PacketType::R1);
     send_in(cause.profile(), host, to, Notification { kind, data }, with_key);
+}
+
+/// Says that an I1 has reached another host than it names, for where ICMP does not get through.
+/// The sender of an I1 is not proven, so this has neither our HIT nor our signature.
+pub(super) fn report_wrong_hit(host: &mut Host, i1: &Packet<'_>, path: Path) {
+    let mut packet = Builder::new(PacketType::NOTIFY, i1.receiver(), i1.sender());
+    packet.push(&Notification { kind: NotifyType::INVALID_HIT, data: &[] });
+    if host.defence.allows_notify(host.now)
+        && let Ok(packet) = packet.finish()
+    {
+        host.events.send(i1.sender(), path, &packet);
+    }
 }
 
 /// What is reported stands whether or not this gets out.

@@ -97,18 +97,25 @@ fn a_relay_that_uses_the_rendezvous_mac_is_told_off() {
 }
 
 #[test]
-fn only_a_peers_long_opportunistic_i1_learns_a_servers_hit() {
+fn a_peer_that_asks_learns_that_a_hit_is_wrong_and_not_the_right_one() {
     let mut sim = quiet(Service::Relay, [Site::Open; 2]);
     sim.introduce(HUB, A, |_| {});
-    for (sender, padding, is_told) in
-        [(sim[A].hit, 600, true), (sim[A].hit, 8, false), (stranger(), 600, false)]
-    {
-        let mut i1 = Builder::new(PacketType::I1, sender, Hit::NULL);
-        i1.push(&DhGroupList(vec![DhGroup::P256])).push_raw(ParamType::PADDING, &vec![0; padding]);
-        let (i1, sent) = (datagram(&sim, victim(), HUB, &i1), sim.network.log.len());
-        sim.deliver(i1).unwrap_err();
-        let answers = sim.network.log[sent..].iter().filter(|it| it.destination == victim());
-        assert_eq!(answers.count(), usize::from(is_told));
+    for (sender, asks, is_told) in [(sim[A].hit, true, true), (sim[A].hit, false, false), (stranger(), true, false)] {
+        for receiver in [Hit::NULL, stranger()] {
+            let mut i1 = Builder::new(PacketType::I1, sender, receiver);
+            i1.push(&DhGroupList(vec![DhGroup::P256]));
+            if asks {
+                i1.push_raw(ParamType::PADDING, &[]);
+            }
+            let (i1, sent) = (datagram(&sim, victim(), HUB, &i1), sim.network.log.len());
+            sim.deliver(i1.clone()).unwrap_err();
+            let answers = &sim.network.log[sent..];
+            assert_eq!(answers.len(), usize::from(is_told));
+            for answer in answers {
+                assert_eq!(answer.packet().unwrap().sender(), receiver);
+                assert!(answer.payload.len() <= i1.payload.len());
+            }
+        }
     }
 }
 

@@ -17,28 +17,23 @@ use crate::discover::{MARKER, resolve};
 const MAX_ADDRESSES: usize = 2;
 const TRIES: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// A host refuses only an I1 that is longer than its refusal.
-const PADDING: [u8; 600] = [0; 600];
 
-/// The cause of a failed exchange, if another HIT answers at one of the peer's addresses.
+/// The cause of a failed exchange, if another host answers at one of the peer's addresses.
 pub(super) fn wrong_hit(host: &Host, peer: &Peer, known: &PeerStatus) -> Option<String> {
     let may_ask =
         peer.transport == Transport::Udp && peer.compat.is_none() && known.remote.is_none();
     let (own, expected): (Hit, Hit) = (host.hit.parse().ok()?, known.hit.as_ref()?.parse().ok()?);
     let addresses = peer.addresses.iter().filter(|_| may_ask).flat_map(resolve).flatten();
-    let (address, found) =
-        addresses.take(MAX_ADDRESSES).find_map(|at| Some((at, ask(at, own).ok()??)))?;
-    (found != expected).then(|| {
-        format!(
-            "wrong HIT: the host at {address} answers as {found}; if `hipctl id` on {0} prints that, run \
-             `hipctl peer set {0} --hit {found}`",
-            peer.name
-        )
-    })
+    let address = addresses.take(MAX_ADDRESSES).find(|&at| refuses(at, own, expected).unwrap_or(false))?;
+    Some(format!(
+        "wrong HIT: the host at {address} has us as a peer, but is not {expected}; run `hipctl id` on {0}, \
+         and give what it prints to `hipctl peer set {0} --hit`",
+        peer.name
+    ))
 }
 
-/// Sends an I1 for any HIT. A host that has us as a peer answers with R1 or NOTIFY, and either has its HIT.
-fn ask(address: SocketAddr, own: Hit) -> io::Result<Option<Hit>> {
+/// Sends an I1 with PADDING, which a host that has us as a peer answers with NOTIFY if it has another HIT.
+fn refuses(address: SocketAddr, own: Hit, expected: Hit) -> io::Result<bool> {
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
@@ -46,9 +41,9 @@ fn ask(address: SocketAddr, own: Hit) -> io::Result<Option<Hit>> {
     setsockopt(&socket, sockopt::Mark, &BYPASS_MARK).ok();
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect(address)?;
-    let mut i1 = Builder::new(PacketType::I1, own, Hit::NULL);
+    let mut i1 = Builder::new(PacketType::I1, own, expected);
     i1.push(&DhGroupList(hip_wire::Config::default().dh_groups))
-        .push_raw(ParamType::PADDING, &PADDING);
+        .push_raw(ParamType::PADDING, &[]);
     let i1 = [&MARKER, &i1.finish().map_err(io::Error::other)?[..]].concat();
 
     let mut datagram = [0; MARKER.len() + packet::MAX_LEN];
@@ -60,8 +55,8 @@ fn ask(address: SocketAddr, own: Hit) -> io::Result<Option<Hit>> {
         };
         let answer = datagram[..len].strip_prefix(&MARKER).and_then(|it| Packet::parse(it).ok());
         if let Some(answer) = answer.filter(|answer| answer.receiver() == own) {
-            return Ok(Some(answer.sender()));
+            return Ok(answer.kind() == PacketType::NOTIFY);
         }
     }
-    Ok(None)
+    Ok(false)
 }

@@ -316,7 +316,7 @@ fn a_wrong_hit_for_a_hub_is_told_from_a_closed_port_and_the_hub_shows_it() {
         a: &["[[peer]]\nname = 'hub'\nhit = '$B'\naddresses = '$WEB'", REGISTER],
         b: &[],
         doctor: ("a", ""),
-        expected: ("problem", "`hipctl peer set hub --hit $HUB`"),
+        expected: ("problem", "run `hipctl id` on hub"),
         ..THROUGH_HUB
     };
     let net = run(&[

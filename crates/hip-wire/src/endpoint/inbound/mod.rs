@@ -14,9 +14,6 @@ use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::ParamType;
 use crate::{DropReason, Hit, Path, Profile};
 
-/// Longer than a NOTIFY with the signature of a 4096-bit RSA key, so that answering amplifies nothing.
-const MIN_REFUSED_I1_LEN: usize = 600;
-
 pub(super) fn handle_datagram(
     host: &mut Host,
     associations: &mut Associations,
@@ -38,15 +35,9 @@ pub(super) fn handle_datagram(
     kind.name().ok_or(DropReason::UnknownPacketType)?;
     let is_for_anyone = (kind, wire.receiver()) == (PacketType::I1, Hit::NULL);
     let is_for_us = wire.receiver() == own || (is_for_anyone && host.config.opportunistic);
-    // The refusal names our HIT (RFC 7401 §5.2.19), so that a peer which has a wrong one can find out.
-    if is_for_anyone
-        && !is_for_us
-        && associations.peers().contains(peer)
-        && profile == Profile::default()
-        && payload.len() >= MIN_REFUSED_I1_LEN
-    {
-        notify::report_refusal(host, &wire, arrival, DropReason::NotAllowed);
-        return Err(DropReason::NotAllowed);
+    let asks_for_refusal = kind == PacketType::I1 && wire.has(ParamType::PADDING);
+    if asks_for_refusal && !is_for_us && !host.registry.contains(wire.receiver()) && associations.peers().contains(peer) {
+        notify::report_wrong_hit(host, &wire, arrival);
     }
     if !is_for_us && host.config.serves() && profile == Profile::default() {
         return forwarding::forward(host, associations, &wire, arrival).inspect_err(|&reason| {
