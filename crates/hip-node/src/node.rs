@@ -353,9 +353,12 @@ impl<N: Network, D: Device> Node<N, D> {
             }
             Request::Probe { peer, question } => {
                 return match self.peers.find(&peer) {
-                    Ok(peer) => self
-                        .network
-                        .change(TunnelChange::Probe(peer, self.probes.ask(peer, question, reply))),
+                    Ok(peer) => {
+                        let round_trip = self.endpoint.status(peer).map(|status| status.round_trip);
+                        let probe =
+                            self.probes.ask(peer, question, round_trip.unwrap_or_default(), reply);
+                        self.network.change(TunnelChange::Probe(peer, probe))
+                    }
                     Err(unknown) => reply.refuse(unknown),
                 };
             }

@@ -15,8 +15,8 @@ use self::message::Message;
 use crate::platform::Device;
 use crate::status::View;
 
-/// The client asks again after this, and a late answer then serves that request.
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// The client asks again after two round trips or this, and a late answer then serves that request.
+const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Our unanswered questions. The limit on the control socket's clients bounds them.
 #[derive(Default)]
@@ -24,12 +24,18 @@ pub(crate) struct Probes(Vec<(Hit, Question, oneshot::Sender<Answer>)>);
 
 impl Probes {
     /// Returns the probe to send. `reply` gets the answer, or null.
-    pub(crate) fn ask(&mut self, peer: Hit, question: Question, reply: Reply) -> Probe {
+    pub(crate) fn ask(
+        &mut self,
+        peer: Hit,
+        question: Question,
+        round_trip: Duration,
+        reply: Reply,
+    ) -> Probe {
         let (sender, answer) = oneshot::channel();
         self.0.retain(|(.., sender)| !sender.is_closed());
         self.0.push((peer, question, sender));
         tokio::spawn(async move {
-            let answer = tokio::time::timeout(TIMEOUT, answer).await;
+            let answer = tokio::time::timeout(MIN_TIMEOUT.max(round_trip * 2), answer).await;
             reply.send(Ok(answer.ok().and_then(Result::ok)));
         });
         Message { question, answer: None }.encode()

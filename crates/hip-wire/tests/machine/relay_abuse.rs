@@ -100,7 +100,9 @@ fn a_relay_that_uses_the_rendezvous_mac_is_told_off() {
 fn a_peer_that_asks_learns_that_a_hit_is_wrong_and_not_the_right_one() {
     let mut sim = quiet(Service::Relay, [Site::Open; 2]);
     sim.introduce(HUB, A, |_| {});
-    for (sender, asks, is_told) in [(sim[A].hit, true, true), (sim[A].hit, false, false), (stranger(), true, false)] {
+    for (sender, asks, is_told) in
+        [(sim[A].hit, true, true), (sim[A].hit, false, false), (stranger(), true, false)]
+    {
         for receiver in [Hit::NULL, stranger()] {
             let mut i1 = Builder::new(PacketType::I1, sender, receiver);
             i1.push(&DhGroupList(vec![DhGroup::P256]));

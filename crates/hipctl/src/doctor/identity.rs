@@ -24,7 +24,8 @@ pub(super) fn wrong_hit(host: &Host, peer: &Peer, known: &PeerStatus) -> Option<
         peer.transport == Transport::Udp && peer.compat.is_none() && known.remote.is_none();
     let (own, expected): (Hit, Hit) = (host.hit.parse().ok()?, known.hit.as_ref()?.parse().ok()?);
     let addresses = peer.addresses.iter().filter(|_| may_ask).flat_map(resolve).flatten();
-    let address = addresses.take(MAX_ADDRESSES).find(|&at| refuses(at, own, expected).unwrap_or(false))?;
+    let address =
+        addresses.take(MAX_ADDRESSES).find(|&at| refuses(at, own, expected).unwrap_or(false))?;
     Some(format!(
         "wrong HIT: the host at {address} has us as a peer, but is not {expected}; run `hipctl id` on {0}, \
          and give what it prints to `hipctl peer set {0} --hit`",
@@ -42,8 +43,7 @@ fn refuses(address: SocketAddr, own: Hit, expected: Hit) -> io::Result<bool> {
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect(address)?;
     let mut i1 = Builder::new(PacketType::I1, own, expected);
-    i1.push(&DhGroupList(hip_wire::Config::default().dh_groups))
-        .push_raw(ParamType::PADDING, &[]);
+    i1.push(&DhGroupList(hip_wire::Config::default().dh_groups)).push_raw(ParamType::PADDING, &[]);
     let i1 = [&MARKER, &i1.finish().map_err(io::Error::other)?[..]].concat();
 
     let mut datagram = [0; MARKER.len() + packet::MAX_LEN];

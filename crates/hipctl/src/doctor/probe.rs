@@ -5,7 +5,7 @@ use hip_control::protocol::Request;
 
 use crate::context::Context;
 
-/// hipd waits a second for each, and takes a late answer to an earlier one too.
+/// hipd waits at least a second for each, and takes a late answer to an earlier one too.
 pub(super) const TRIES: usize = 6;
 
 /// The error is our own daemon's, as for a user without the right to ask.

@@ -36,7 +36,11 @@ pub(super) fn handle_datagram(
     let is_for_anyone = (kind, wire.receiver()) == (PacketType::I1, Hit::NULL);
     let is_for_us = wire.receiver() == own || (is_for_anyone && host.config.opportunistic);
     let asks_for_refusal = kind == PacketType::I1 && wire.has(ParamType::PADDING);
-    if asks_for_refusal && !is_for_us && !host.registry.contains(wire.receiver()) && associations.peers().contains(peer) {
+    if asks_for_refusal
+        && !is_for_us
+        && !host.registry.contains(wire.receiver())
+        && associations.peers().contains(peer)
+    {
         notify::report_wrong_hit(host, &wire, arrival);
     }
     if !is_for_us && host.config.serves() && profile == Profile::default() {

@@ -20,7 +20,7 @@ fn matrix() -> Vec<Shape> {
         for (round_trip, loss) in
             ROUND_TRIPS.into_iter().flat_map(|it| LOSSES.map(|loss| (it, loss)))
         {
-            // Each value of each dimension meets both, and the next seed has them the other way round.
+            // Every second link reorders, in a pattern that gives each value of each dimension both kinds.
             let reorders = (shapes.len() + shapes.len() / 12) % 2 == 1;
             let jitter = millis(if reorders { 20 + round_trip / 4 } else { 0 });
             shapes.push(Shape {

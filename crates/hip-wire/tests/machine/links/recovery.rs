@@ -28,7 +28,7 @@ fn exchanges(sim: &Sim) -> usize {
 
 #[test]
 fn hosts_connect_through_a_queue_that_is_full_already() {
-    for layout in [Layout::Direct, Layout::Relayed] {
+    for layout in [Layout::Direct, Layout::Rendezvous, Layout::Relayed] {
         for_each_link(
             |shape| shape.rate.is_some(),
             |seed, shape| {
@@ -43,7 +43,11 @@ fn hosts_connect_through_a_queue_that_is_full_already() {
 
 #[test]
 fn a_host_or_a_hub_that_reboots_is_found_again() {
-    for (layout, hosts) in [(Layout::Direct, &[A, B][..]), (Layout::Relayed, &[A, B, HUB])] {
+    for (layout, hosts) in [
+        (Layout::Direct, &[A, B][..]),
+        (Layout::Rendezvous, &[HUB, B]),
+        (Layout::Relayed, &[A, B, HUB]),
+    ] {
         for_each_link(
             |_| true,
             |seed, shape| {
@@ -110,6 +114,21 @@ fn a_dead_uplink_is_left_and_is_taken_again_for_good_when_it_is_back() {
             world.assert_undisturbed();
         },
     );
+}
+
+#[test]
+fn on_a_fast_link_a_dead_uplink_is_left_in_under_two_seconds_under_any_steady_load() {
+    let loads = [Load::Echo(millis(10)), Load::OneWay(millis(20)), Load::Flood(A), Load::Flood(B)];
+    for (round_trip, limit) in [(1, 1600), (50, 1900)] {
+        for load in loads {
+            let shape = Shape { round_trip: millis(round_trip), ..Shape::default() };
+            let mut world = World::new(round_trip, shape, Layout::Spare);
+            world.run(load, secs(5));
+            world.link().shape.loss = 1.0;
+            let took = world.run_until(load, secs(10), |sim| is_on(sim, SPARE)).unwrap();
+            assert!(took < millis(limit), "{took:?} at {round_trip} ms under {load:?}");
+        }
+    }
 }
 
 #[test]

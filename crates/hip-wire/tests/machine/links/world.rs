@@ -15,6 +15,8 @@ pub(super) enum Layout {
     Direct,
     /// [`A`] also has a fast uplink that it would rather not use.
     Spare,
+    /// Each knows the other only by way of the hub.
+    Rendezvous,
     /// Both are behind NATs that let nothing through but what the hub relays.
     Relayed,
 }
@@ -48,15 +50,22 @@ impl World {
     }
 
     pub(super) fn unconnected(seed: u64, shape: Shape, layout: Layout) -> Self {
-        let sim = if layout == Layout::Relayed { Sim::with_hub(seed) } else { Sim::pair(seed) };
+        let service = match layout {
+            Layout::Direct | Layout::Spare => None,
+            Layout::Rendezvous => Some(Service::Rendezvous),
+            Layout::Relayed => Some(Service::Relay),
+        };
+        let sim = if service.is_some() { Sim::with_hub(seed) } else { Sim::pair(seed) };
         let mut sim = sim.with_full_data_path();
         sim.network.latency = Duration::ZERO;
         let address = if layout == Layout::Relayed { "203.0.113.1" } else { PREFERRED };
         sim.network.links.push(Link::new(address.parse().unwrap(), shape));
-        if layout == Layout::Relayed {
+        if service.is_some() {
             for (host, peer) in [(A, B), (B, A)] {
-                sim.move_to_site(host, Site::RandomisingNat);
-                sim.introduce(host, HUB, |hub| hub.register = Some(Service::Relay));
+                if layout == Layout::Relayed {
+                    sim.move_to_site(host, Site::RandomisingNat);
+                }
+                sim.introduce(host, HUB, |hub| hub.register = service);
                 sim.introduce_via(host, peer, &[HUB]);
             }
         }
@@ -69,9 +78,11 @@ impl World {
                 world.sim.network.links.push(Link::new(SPARE.parse().unwrap(), spare));
                 world.sim.set_sources(A, &[(PREFERRED, 10), (SPARE, -10)]);
             }
-            Layout::Relayed => world.await_that("registration", Load::Idle, |sim| {
-                sim.is_registered(A, HUB) && sim.is_registered(B, HUB)
-            }),
+            Layout::Rendezvous | Layout::Relayed => {
+                world.await_that("registration", Load::Idle, |sim| {
+                    sim.is_registered(A, HUB) && sim.is_registered(B, HUB)
+                })
+            }
         }
         world
     }
@@ -173,7 +184,6 @@ impl World {
                 Event::PathChanged { path: Some(_), mtu, .. } => Some(*mtu),
                 _ => None,
             });
-            // A relay's parameters make a probe towards its client look longer than it is.
             assert!(mtus.clone().all(|mtu| mtu >= 1500), "host {host}: MTU {:?}", mtus.min());
         }
     }
