@@ -7,6 +7,8 @@ mod keepalive;
 mod keys;
 mod liveness;
 mod path;
+mod probe;
+mod registration;
 mod timers;
 mod updates;
 
@@ -24,7 +26,7 @@ pub(super) use self::path::{CandidateExchange, PACING, read_locators};
 use self::path::{PathAnswer, PathManager, PathUpdate, Route};
 use self::timers::{PathTimer, Step, Task, Timer};
 use self::updates::{
-    Answer, Context, Delivery, Destination, Inbox, Outbox, Purpose, Request, Schedule, Timeout,
+    Context, Delivery, Destination, Inbox, Outbox, Purpose, Request, Schedule, Sequencing, Timeout,
 };
 use super::challenges::Challenges;
 use super::channel::{Channel, Echoes};
@@ -36,17 +38,13 @@ use super::{
     AssociationStatus, CloseReason, Event, PeerConfig, Received, Role, Sent, Service, Stage, State,
     notify,
 };
-use crate::codec::packet::{Builder, Packet, PacketType, ParseError};
-use crate::codec::param::{
-    Ack, EchoResponseSigned, HostId, InnerAddresses, MappedAddress, ParamType, RegFrom, Seq,
-};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{Ack, HostId, InnerAddresses, MappedAddress, ParamType, RegFrom};
 use crate::time::{earliest, is_due};
 use crate::{DropReason, Error, Hint, HostIdentity, Instant, Path, SaKeys, Updates};
 
 /// R2-SENT ends by itself once the Initiator must have given up on I2 (RFC 7401 §4.4.1).
 const EXCHANGE_COMPLETE: Duration = Duration::from_secs(8);
-/// For a probe after a hint that the peer has lost its state, or after our own sleep.
-const QUICK_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 const CHALLENGE_RESPONSE_TRIES: u32 = 3;
 /// Leaves room for our signature and key to be longer than the peer's.
 const MAX_AMPLIFICATION: usize = 3;
@@ -108,15 +106,6 @@ impl From<Error> for Outcome {
     }
 }
 
-/// The SEQ and ACK of an UPDATE, compared with what we have seen and sent.
-struct Sequencing {
-    id: Option<u32>,
-    /// The same, unless it has been processed.
-    new_id: Option<u32>,
-    /// The ids of the outstanding UPDATEs that it acknowledges.
-    acks: Vec<u32>,
-}
-
 /// What a new UPDATE asks of us.
 struct PeerRequest<'a> {
     id: u32,
@@ -169,7 +158,10 @@ impl Session {
         let (peer, path) = (self.channel.peer, self.verified_path());
         match &self.cached_r2 {
             Some(cached) => host.events.send(peer, path, &cached.r2),
-            None => self.handle_registration_response(host, last, path, true),
+            None => {
+                let (mut cx, manager) = self.split(host);
+                registration::handle_response(&mut cx, manager.route(), (last, path), true);
+            }
         }
         host.events.push(Event::InstallOutbound { peer, keys: outbound });
         self.liveness.defer_established();
@@ -331,9 +323,9 @@ impl Session {
 
     /// Probes with a short timeout, at a limited rate.
     pub(super) fn probe_quickly(&mut self, host: &mut Host) {
-        if self.may_probe(true) && self.liveness.allows_quick_probe(host.now) {
-            // If the probe cannot be made, the timer for unanswered data still runs.
-            self.probe_urgently(host, QUICK_PROBE_TIMEOUT).ok();
+        if self.is_working() {
+            let (mut cx, path) = self.split(host);
+            probe::send_quick(&mut cx, path);
         }
     }
 
@@ -383,14 +375,14 @@ impl Session {
             return result.err();
         }
         self.publish_grant(host);
-        self.publish_lease(host);
+        let (mut cx, path) = self.split(host);
+        registration::publish_lease(&mut cx, path.route());
         self.path.request_permission(host, &self.keys);
         self.publish(host);
         (has_new_path && !self.is_responsive()).then(|| Outcome::Retrying(self.rtt()))
     }
 
     fn deadline(&self, timer: Timer, host: &Host, peer: &PeerConfig) -> Option<Instant> {
-        let server = || host.servers.get(self.channel.peer);
         match timer {
             Timer::Inactivity => {
                 self.liveness.expiry(host.config.idle_timeout.filter(|_| !peer.persistent))
@@ -421,10 +413,10 @@ impl Session {
                 self.keepalives.notify_deadline(peer.keepalive).filter(|_| is_needed)
             }
             Timer::Registration => {
-                server()?.request_deadline().filter(|_| !self.outbox.has(Purpose::Register))
+                registration::request_deadline(host, self.channel.peer, &self.outbox)
             }
             Timer::Permissions => {
-                server()?.permissions_deadline().filter(|_| !self.outbox.has(Purpose::Permit))
+                registration::permissions_deadline(host, self.channel.peer, &self.outbox)
             }
             Timer::Grant => self.registrar.deadline(),
             Timer::Path(timer) => self.path.deadline(timer, host, &self.outbox, &self.liveness),
@@ -437,6 +429,7 @@ impl Session {
         host: &mut Host,
         peer: &PeerConfig,
     ) -> Result<(), Outcome> {
+        let (mut cx, path) = self.split(host);
         match timer {
             Timer::Inactivity => return Err(Outcome::Expired(self.liveness.expiry_reason())),
             Timer::KeyExpiry => return Err(Outcome::KeysExpired),
@@ -446,44 +439,19 @@ impl Session {
             Timer::R2Sent => self.r2_sent_until = None,
             Timer::NoRoute | Timer::Unverified => return Err(Outcome::Unresponsive),
             Timer::Retransmit => self.retransmit(host, peer)?,
-            Timer::Probe => self.probe_urgently(host, RESPONSE_TIMEOUT)?,
-            Timer::IdleProbe if peer.persistent => {
-                self.probe(host, Purpose::IdleProbe, Schedule::Probe(RESPONSE_TIMEOUT))?
-            }
-            Timer::IdleProbe => self.probe(host, Purpose::IdleProbe, Schedule::Patient)?,
-            Timer::MtuRound => self.path.route_mut().mtu_mut().handle_timeout(),
+            Timer::Probe => probe::send_urgent(&mut cx, path)?,
+            Timer::IdleProbe => probe::send_idle(&mut cx, path.route(), peer.persistent)?,
+            Timer::MtuRound => path.route_mut().mtu_mut().handle_timeout(),
             Timer::DataAck | Timer::Keepalive => self.keepalives.request_dummy(),
             Timer::RelayKeepalive => {
                 let path = self.path.relay_keepalive_path(host);
                 self.keepalives.send_notify(host, &self.channel, path)?;
             }
-            Timer::Registration => {
-                let Some(request) = self.requester.request(&host.servers) else { return Ok(()) };
-                if host.servers.get_mut(self.channel.peer).is_some_and(|it| it.take_suspicion())
-                    && self.may_probe(true)
-                {
-                    self.probe_urgently(host, RESPONSE_TIMEOUT)?;
-                }
-                let delivery = Delivery { answer: Answer::Nonce, ..Delivery::VITAL };
-                self.send(host, self.new_update(host).push(&request), Purpose::Register, delivery)?;
-            }
-            Timer::Permissions => {
-                let Some(server) = host.servers.get_mut(self.channel.peer) else { return Ok(()) };
-                let due = server.take_due_permissions(host.now);
-                // Not vital: a relay drops it if our registration has lapsed, which a renewal repairs.
-                self.send(
-                    host,
-                    self.new_update(host).push(&due),
-                    Purpose::Permit,
-                    Delivery::NORMAL,
-                )?;
-            }
+            Timer::Registration => registration::send_request(&mut cx, path)?,
+            Timer::Permissions => registration::send_permissions(&mut cx, path.route())?,
             Timer::Grant => self.publish_grant(host),
             Timer::Path(PathTimer::FirstPath) => return Err(Outcome::NoPath),
-            Timer::Path(timer) => {
-                let (mut cx, path) = self.split(host);
-                path.handle_timeout(timer, &mut cx)?;
-            }
+            Timer::Path(timer) => path.handle_timeout(timer, &mut cx)?,
         }
         Ok(())
     }
@@ -496,11 +464,9 @@ impl Session {
         has_new_path: &mut bool,
     ) -> Result<(), Outcome> {
         let (updates, has_r2) = (self.channel.profile().updates(), self.r2_sent_until.is_none());
+        let (mut cx, path) = self.split(host);
         match task {
-            Task::RefreshPath => {
-                let (mut cx, path) = self.split(host);
-                *has_new_path = path.refresh(&mut cx, peer);
-            }
+            Task::RefreshPath => *has_new_path = path.refresh(&mut cx, peer),
             Task::Renew => {
                 if updates == Updates::Bare
                     && (self.path.has_pending_move()
@@ -510,10 +476,7 @@ impl Session {
                     return Err(Outcome::Replace(CloseReason::Renewed));
                 }
             }
-            Task::SendPathUpdates => {
-                let (mut cx, path) = self.split(host);
-                path.send_pending(&mut cx, has_r2)?;
-            }
+            Task::SendPathUpdates => path.send_pending(&mut cx, has_r2)?,
             Task::RequestPermission => self.path.request_permission(host, &self.keys),
             Task::SendRekey => {
                 let is_on_its_way = match updates {
@@ -524,20 +487,7 @@ impl Session {
                     self.send(host, &mut self.new_update(host), Purpose::Rekey, Delivery::VITAL)?;
                 }
             }
-            Task::CancelRegistration => {
-                if let Some(cancellation) = self.requester.take_cancellation(&host.servers) {
-                    self.outbox.cancel_any(|purpose| {
-                        matches!(purpose, Purpose::Register | Purpose::Permit)
-                    });
-                    let mut update = self.new_update(host);
-                    self.send(
-                        host,
-                        update.push(&cancellation),
-                        Purpose::Unregister,
-                        Delivery::NORMAL,
-                    )?;
-                }
-            }
+            Task::CancelRegistration => registration::send_cancellation(&mut cx, path.route())?,
             Task::ProbeAfterResume => {
                 // While we slept, the peer may have dropped the association and a NAT its mapping.
                 if self.liveness.has_resumed(host.network.resumes()) {
@@ -589,40 +539,8 @@ impl Session {
         Ok(())
     }
 
-    fn probe(
-        &mut self,
-        host: &mut Host,
-        purpose: Purpose,
-        schedule: Schedule,
-    ) -> Result<(), Error> {
-        let profile = self.channel.profile();
-        // A probe verifies no new address, so a signed ACK is enough from a peer that gives no more.
-        let answer = match profile.updates() {
-            Updates::Bare => Answer::Ack,
-            _ if profile.echoes_probes() => Answer::Nonce,
-            _ => Answer::OptionalNonce,
-        };
-        let delivery = Delivery { answer, schedule, ends_when_heard: true, ..Delivery::VITAL };
-        self.liveness.sent_probe();
-        self.send(host, &mut self.new_update(host), purpose, delivery).map(drop)
-    }
-
-    /// For when data is being lost.
-    fn probe_urgently(&mut self, host: &mut Host, least_time: Duration) -> Result<(), Error> {
-        let schedule = if self.path.has_spare() { Schedule::Urgent } else { Schedule::Probe };
-        self.outbox.cancel(Purpose::IdleProbe);
-        self.probe(host, Purpose::Probe, schedule(least_time))
-    }
-
-    /// A vital UPDATE that is outstanding does a probe's work, but slowly. On a path that has yet to
-    /// answer, it is quick enough.
     fn may_probe(&self, is_urgent: bool) -> bool {
-        let paths = self.route().paths();
-        let is_proven = paths.current == paths.verified
-            && self.outbox.round_trips().has_answered(paths.current);
-        self.is_working()
-            && !self.outbox.has(Purpose::Probe)
-            && ((is_urgent && is_proven) || !self.outbox.has_vital(paths))
+        probe::is_useful(self.route(), &self.outbox, is_urgent)
     }
 
     /// A relay and its client may use NOTIFY alone.
@@ -671,17 +589,6 @@ impl Session {
         }
     }
 
-    /// Keeps the other associations' view of this server in step with our path to it.
-    fn publish_lease(&mut self, host: &mut Host) {
-        let peer = self.channel.peer;
-        let Some(lease) = host.servers.get(peer).and_then(|server| server.lease()) else { return };
-        if lease.expires <= host.now && !self.outbox.has(Purpose::Register) {
-            host.servers.end_lease(&mut host.events, peer);
-        } else if !self.outbox.has(Purpose::Announce { is_move: true }) {
-            host.servers.set_path(peer, self.route().current(), host.network.epoch());
-        }
-    }
-
     pub(super) fn handle_update(
         &mut self,
         host: &mut Host,
@@ -689,7 +596,7 @@ impl Session {
         arrival: Path,
     ) -> Result<(), DropReason> {
         self.channel.verify_mac(update)?;
-        let sequencing = self.read_sequencing(update, arrival);
+        let sequencing = Sequencing::read(update, arrival, &self.inbox, &self.outbox);
         if let Ok(Sequencing { id, new_id: None, acks }) = &sequencing
             && acks.is_empty()
         {
@@ -721,21 +628,6 @@ impl Session {
             self.record_control_heard(host.now, arrival);
         }
         Ok(!ids.is_empty())
-    }
-
-    fn read_sequencing(
-        &self,
-        update: &Packet<'_>,
-        arrival: Path,
-    ) -> Result<Sequencing, DropReason> {
-        let (id, ack) = (update.get()?.map(|Seq(id)| id), update.get::<Ack>()?);
-        if id.is_none() && ack.is_none() {
-            return Err(ParseError::Missing(ParamType::SEQ).into());
-        }
-        let echo = update.get::<EchoResponseSigned<'_>>()?.map(|echo| echo.0);
-        let mut acks = ack.map_or_else(Vec::new, |ack| ack.0);
-        acks.retain(|&id| self.outbox.awaits(id, echo, arrival));
-        Ok(Sequencing { id, new_id: id.filter(|&id| self.inbox.is_new(id)), acks })
     }
 
     /// For an UPDATE whose MAC and signature are right.
@@ -774,7 +666,13 @@ impl Session {
             }
         }
         self.record_control_heard(host.now, arrival);
-        self.handle_registration_response(host, update, arrival, acks_registration);
+        let (mut cx, manager) = self.split(host);
+        registration::handle_response(
+            &mut cx,
+            manager.route(),
+            (update, arrival),
+            acks_registration,
+        );
         let challenges = Challenges::posed_in(update);
         let Some(id) = new_id else {
             self.repeat_ack(host, update, id, arrival);
@@ -812,20 +710,6 @@ impl Session {
             self.outbox.cancel(Purpose::Rekey);
             self.change_keys(|keys| keys.finish_if_acknowledged(host));
         }
-    }
-
-    fn handle_registration_response(
-        &mut self,
-        host: &mut Host,
-        packet: &Packet<'_>,
-        arrival: Path,
-        is_answer: bool,
-    ) {
-        if let Some(server) = host.servers.get_mut(self.channel.peer) {
-            server.set_rtt(self.rtt());
-        }
-        let (paths, Host { now, servers, events, .. }) = ((self.route().current(), arrival), host);
-        self.requester.handle_response(*now, servers, events, packet, paths, is_answer);
     }
 
     /// Sends the ACK, and returns it. Where a request of ours goes the same way, one packet holds both.
@@ -973,9 +857,17 @@ impl Session {
 
     /// The path manager, and what it needs of the other parts.
     fn split<'a>(&'a mut self, host: &'a mut Host) -> (Context<'a>, &'a mut PathManager) {
-        let Self { channel, keys, outbox, liveness, registrar, path, .. } = self;
+        let Self { channel, keys, outbox, liveness, registrar, requester, path, .. } = self;
         (
-            Context { host, channel, keys, outbox, liveness, relays_for_peer: registrar.relays() },
+            Context {
+                host,
+                channel,
+                keys,
+                outbox,
+                liveness,
+                requester,
+                relays_for_peer: registrar.relays(),
+            },
             path,
         )
     }

@@ -8,6 +8,7 @@ use super::{Outbox, Purpose};
 use crate::codec::packet::{Builder, PacketType};
 use crate::codec::param::{EchoRequestSigned, Seq};
 use crate::endpoint::channel::Channel;
+use crate::endpoint::client::Requester;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::keys::Keys;
 use crate::endpoint::session::liveness::Liveness;
@@ -20,6 +21,7 @@ pub(crate) struct Context<'a> {
     pub(crate) keys: &'a mut Keys,
     pub(crate) outbox: &'a mut Outbox,
     pub(crate) liveness: &'a mut Liveness,
+    pub(crate) requester: &'a mut Requester,
     /// Whether we are the peer's relay, which tells it where we see it.
     pub(crate) relays_for_peer: bool,
 }

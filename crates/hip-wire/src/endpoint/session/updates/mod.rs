@@ -6,11 +6,13 @@ mod inbox;
 mod outbox;
 mod round_trips;
 mod schedule;
+mod sequencing;
 
 pub(super) use self::context::Context;
 pub(super) use self::delivery::{Answer, Delivery, Destination, Paths, Schedule};
 pub(super) use self::inbox::{Inbox, LatestId};
 pub(super) use self::outbox::{Request, Timeout};
+pub(super) use self::sequencing::Sequencing;
 use crate::Path;
 use crate::endpoint::MoveCause;
 

@@ -1,0 +1,78 @@
+//! The UPDATEs by which we keep our registration with a peer that is our server (RFC 8003 §3).
+
+use super::path::{PathManager, Route};
+use super::probe;
+use super::updates::{Answer, Context, Delivery, Outbox, Purpose};
+use crate::codec::packet::Packet;
+use crate::endpoint::host::Host;
+use crate::{Error, Hit, Instant, Path};
+
+pub(super) fn request_deadline(host: &Host, server: Hit, outbox: &Outbox) -> Option<Instant> {
+    host.servers.get(server)?.request_deadline().filter(|_| !outbox.has(Purpose::Register))
+}
+
+pub(super) fn permissions_deadline(host: &Host, server: Hit, outbox: &Outbox) -> Option<Instant> {
+    host.servers.get(server)?.permissions_deadline().filter(|_| !outbox.has(Purpose::Permit))
+}
+
+pub(super) fn send_request(cx: &mut Context<'_>, path: &PathManager) -> Result<(), Error> {
+    let Some(request) = cx.requester.request(&cx.host.servers) else { return Ok(()) };
+    if cx.host.servers.get_mut(cx.channel.peer).is_some_and(|server| server.take_suspicion())
+        && probe::is_useful(path.route(), cx.outbox, true)
+    {
+        probe::send_urgent(cx, path)?;
+    }
+    let delivery = Delivery { answer: Answer::Nonce, ..Delivery::VITAL };
+    cx.send(path.route().paths(), cx.new_update().push(&request), Purpose::Register, delivery)
+        .map(drop)
+}
+
+pub(super) fn send_permissions(cx: &mut Context<'_>, route: &Route) -> Result<(), Error> {
+    let Some(server) = cx.host.servers.get_mut(cx.channel.peer) else { return Ok(()) };
+    let due = server.take_due_permissions(cx.host.now);
+    // Not vital: a relay drops it if our registration has lapsed, which a renewal repairs.
+    cx.send(route.paths(), cx.new_update().push(&due), Purpose::Permit, Delivery::NORMAL).map(drop)
+}
+
+/// Cancels a service that the config no longer asks for, if there is one.
+pub(super) fn send_cancellation(cx: &mut Context<'_>, route: &Route) -> Result<(), Error> {
+    let Some(cancellation) = cx.requester.take_cancellation(&cx.host.servers) else {
+        return Ok(());
+    };
+    cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Register | Purpose::Permit));
+    let mut update = cx.new_update();
+    cx.send(route.paths(), update.push(&cancellation), Purpose::Unregister, Delivery::NORMAL)
+        .map(drop)
+}
+
+/// For a verified R2 or UPDATE. With `is_answer`, it acknowledges our request.
+pub(super) fn handle_response(
+    cx: &mut Context<'_>,
+    route: &Route,
+    (packet, arrival): (&Packet<'_>, Path),
+    is_answer: bool,
+) {
+    let Host { now, servers, events, .. } = cx.host;
+    if let Some(server) = servers.get_mut(cx.channel.peer) {
+        server.set_rtt(cx.outbox.round_trips().get(route.current()));
+    }
+    cx.requester.handle_response(
+        *now,
+        servers,
+        events,
+        packet,
+        (route.current(), arrival),
+        is_answer,
+    );
+}
+
+/// Keeps the other associations' view of this server in step with our path to it.
+pub(super) fn publish_lease(cx: &mut Context<'_>, route: &Route) {
+    let (Host { now, servers, events, network, .. }, server) = (&mut *cx.host, cx.channel.peer);
+    let Some(lease) = servers.get(server).and_then(|server| server.lease()) else { return };
+    if lease.expires <= *now && !cx.outbox.has(Purpose::Register) {
+        servers.end_lease(events, server);
+    } else if !cx.outbox.has(Purpose::Announce { is_move: true }) {
+        servers.set_path(server, route.current(), network.epoch());
+    }
+}
