@@ -31,12 +31,25 @@ where
     }
 }
 
+/// From x and y. This checks that the point is on the curve, whose order is prime.
+#[cfg(not(feature = "aws-lc"))]
+pub(crate) fn public_key<C: CurveArithmetic>(
+    xy: &[u8],
+) -> Result<p256::elliptic_curve::PublicKey<C>, CryptoError> {
+    use p256::elliptic_curve::point::AffineCoordinates;
+    use p256::elliptic_curve::{FieldBytes, PublicKey};
+
+    let (x, y) = xy.split_at(xy.len() / 2);
+    let point = <&FieldBytes<C>>::try_from(x).ok().zip(y.try_into().ok());
+    let point = point.and_then(|(x, y)| AffinePoint::<C>::from_coordinates(x, y).into_option());
+    point.and_then(|point| PublicKey::from_affine(point).ok()).ok_or(CryptoError::InvalidKey)
+}
+
 #[cfg(not(feature = "aws-lc"))]
 mod portable {
     use alloc::vec::Vec;
 
     use hip_wire::Secret;
-    use p256::elliptic_curve::PublicKey;
 
     use super::*;
 
@@ -66,10 +79,7 @@ mod portable {
         }
 
         fn agree(&self, peer_value: &[u8]) -> Result<Secret, CryptoError> {
-            // Decoding checks that the point is on the curve, whose order is prime.
-            let point = [&[crate::UNCOMPRESSED], peer_value].concat();
-            let peer =
-                PublicKey::<C>::from_sec1_bytes(&point).map_err(|_| CryptoError::InvalidKey)?;
+            let peer = public_key::<C>(peer_value)?;
             Ok(Secret::new(self.secret.diffie_hellman(&peer).raw_secret_bytes()))
         }
     }

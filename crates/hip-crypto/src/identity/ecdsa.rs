@@ -132,8 +132,7 @@ fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), Cry
 fn verify_p256(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     use p256::ecdsa::signature::hazmat::PrehashVerifier;
 
-    let key =
-        p256::ecdsa::VerifyingKey::from_sec1_bytes(point).map_err(|_| CryptoError::InvalidKey)?;
+    let key = p256::ecdsa::VerifyingKey::from(crate::ecdh::public_key(&point[1..])?);
     p256::ecdsa::Signature::from_slice(signature)
         .and_then(|signature| key.verify_prehash(&Sha384::digest(message), &signature))
         .map_err(|_| CryptoError::InvalidSignature)
@@ -151,8 +150,7 @@ fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), Cry
 fn verify_p384(point: &[u8], message: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
     use p384::ecdsa::signature::hazmat::PrehashVerifier;
 
-    let key =
-        p384::ecdsa::VerifyingKey::from_sec1_bytes(point).map_err(|_| CryptoError::InvalidKey)?;
+    let key = p384::ecdsa::VerifyingKey::from(crate::ecdh::public_key(&point[1..])?);
     p384::ecdsa::Signature::from_slice(signature)
         .and_then(|signature| key.verify_prehash(&Sha384::digest(message), &signature))
         .map_err(|_| CryptoError::InvalidSignature)

@@ -15,6 +15,7 @@ use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 
 use crate::endpoint::Role;
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::{Host, MIN_SPI};
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::server::RegistrationRequest;
@@ -65,7 +66,7 @@ impl<'a> Proposal<'a> {
             esp_info,
             dh,
             dh_key: dh_key.ok_or(DropReason::NoCommonDhGroup)?.clone(),
-            ice: uses_ice(host, i2, path)?
+            ice: (uses_ice(host, i2, path)? && CAN_TRAVERSE)
                 .then(|| CandidateExchange::new(host, i2, path))
                 .transpose()?,
             registration: RegistrationRequest::read(i2)?,
@@ -112,7 +113,7 @@ impl<'a> Proposal<'a> {
         let inbound_spi = host.free_spi(peer);
         let mut r2 = channel.start(host, PacketType::R2);
         r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
-        if let Some(ice) = &mut ice {
+        if CAN_TRAVERSE && let Some(ice) = &mut ice {
             ice.read_offer(host, &channel.keys, i2, path)?;
             let locators = ice.offer(host, inbound_spi);
             channel.keys.encrypt(host, locators, &mut r2)?;

@@ -12,6 +12,7 @@ use crate::codec::param::{
 use crate::endpoint::associations::Associations;
 use crate::endpoint::challenges::MAX_CHALLENGES;
 use crate::endpoint::channel::{Channel, LONGEST_NONCE};
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::server::Grant;
 use crate::endpoint::session::Session;
@@ -126,6 +127,10 @@ pub(super) fn trace_origin(
     packet: &Packet<'_>,
     arrival: Path,
 ) -> Result<Path, DropReason> {
+    if !CAN_TRAVERSE {
+        let is_stamped = packet.has(ParamType::RELAY_FROM) || packet.has(ParamType::FROM);
+        return if is_stamped { Err(DropReason::ForgedOrigin) } else { Ok(arrival) };
+    }
     if packet.has(ParamType::RVS_HMAC)
         && let Some(relay) = servers_at(host, associations, Service::Relay, arrival).first()
     {

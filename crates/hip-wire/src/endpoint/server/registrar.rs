@@ -127,7 +127,10 @@ pub(crate) struct RegistrationRequest {
 
 impl RegistrationRequest {
     pub(crate) fn read(packet: &Packet<'_>) -> Result<Self, DropReason> {
-        let requests = packet.all().take(MAX_REQUESTS).collect::<Result<_, _>>()?;
+        let requests = match CAN_SERVE {
+            true => packet.all().take(MAX_REQUESTS).collect::<Result<_, _>>()?,
+            false => Vec::new(),
+        };
         Ok(Self { requests, permissions: packet.get()? })
     }
 

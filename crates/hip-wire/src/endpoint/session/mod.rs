@@ -31,6 +31,7 @@ use self::updates::{
 use super::challenges::Challenges;
 use super::channel::{Channel, Echoes};
 use super::client::Requester;
+use super::config::CAN_TRAVERSE;
 use super::host::Host;
 use super::rtt::{RESPONSE_TIMEOUT, Rtt};
 use super::server::{Grant, Registrar, RegistrationRequest};
@@ -407,6 +408,9 @@ impl Session {
             Timer::MtuRound => self.route().mtu_deadline(),
             Timer::DataAck => self.keepalives.ack_deadline(self.rtt(), self.path.has_spare()),
             Timer::Keepalive => Some(self.liveness.last_sent() + self.keepalive_interval(peer)?),
+            Timer::RelayKeepalive | Timer::Registration | Timer::Permissions if !CAN_TRAVERSE => {
+                None
+            }
             Timer::RelayKeepalive => {
                 let is_needed =
                     self.path.needs_relay_keepalive(host, self.requester.is_relay_client());
@@ -443,6 +447,7 @@ impl Session {
             Timer::IdleProbe => probe::send_idle(&mut cx, path.route(), peer.persistent)?,
             Timer::MtuRound => path.route_mut().mtu_mut().handle_timeout(),
             Timer::DataAck | Timer::Keepalive => self.keepalives.request_dummy(),
+            Timer::RelayKeepalive | Timer::Registration | Timer::Permissions if !CAN_TRAVERSE => {}
             Timer::RelayKeepalive => {
                 let path = self.path.relay_keepalive_path(host);
                 self.keepalives.send_notify(host, &self.channel, path)?;
@@ -487,6 +492,7 @@ impl Session {
                     self.send(host, &mut self.new_update(host), Purpose::Rekey, Delivery::VITAL)?;
                 }
             }
+            Task::CancelRegistration if !CAN_TRAVERSE => {}
             Task::CancelRegistration => registration::send_cancellation(&mut cx, path.route())?,
             Task::ProbeAfterResume => {
                 // While we slept, the peer may have dropped the association and a NAT its mapping.
