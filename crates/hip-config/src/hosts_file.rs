@@ -43,10 +43,11 @@ fn merge(old: &[u8], entries: &[(IpAddr, &str)]) -> Vec<u8> {
     let names: HashSet<&str> = entries.iter().map(|&(_, name)| name).collect();
     let is_ours = |line: &[u8]| {
         let line = String::from_utf8_lossy(line).to_ascii_lowercase();
-        let words: Vec<&str> = line.split_whitespace().collect();
-        // The second form is what `hipctl hosts` prints, which users append by hand.
-        line.trim_end().ends_with(MARK)
-            || matches!(words[..], [address, name] if names.contains(name) && address.parse::<IpAddr>().is_ok())
+        let marked = line.trim_end().strip_suffix(MARK);
+        let words: Vec<&str> = marked.unwrap_or(&line).split_whitespace().collect();
+        let [address, name] = words[..] else { return false };
+        // Without the mark it is what `hipctl hosts` prints, which users append by hand.
+        address.parse::<IpAddr>().is_ok() && (marked.is_some() || names.contains(name))
     };
     let lines = old.split_inclusive(|&byte| byte == b'\n');
     let mut new: Vec<u8> = lines.filter(|line| !is_ours(line)).flatten().copied().collect();

@@ -160,7 +160,7 @@ fn a_servers_new_name_reaches_each_via_and_the_comments_stay() {
 fn the_hosts_file_follows_the_peers_and_keeps_all_other_lines() {
     let folder = tempfile::tempdir().unwrap();
     let (run, file) = (|line: &str| hipctl(&folder, line), folder.path().join("hosts"));
-    let foreign = b"# Caf\xe9\r\n127.0.0.1\tlocalhost\n# a.hip\n2001:22::9 printer.hip";
+    let foreign = b"# Caf\xe9\r\n127.0.0.1\tlocalhost\n# a.hip\n# 2001:22::8 off.hip # hipctl hosts\n2001:22::9 printer.hip";
     let with = |ours: &str| [foreign, ours.as_bytes()].concat();
     fs::write(&file, [&b"2001:22::99\tA.hip\r\n"[..], foreign].concat()).unwrap();
     run("peer add a 2001:22::a").success();
