@@ -187,6 +187,11 @@ pub struct PeerStatus {
     /// Its profile, which makes it weaker.
     pub compat: Option<String>,
     pub state: String,
+    #[serde(default)]
+    pub presence: Presence,
+    /// Null if it has not been heard since our start.
+    pub last_heard_seconds_ago: Option<u64>,
+    pub round_trip_ms: Option<f64>,
     pub remote: Option<String>,
     pub local: Option<IpAddr>,
     pub transport: Option<String>,
@@ -207,12 +212,28 @@ pub struct PeerStatus {
     pub registration: Option<Registration>,
     /// Whether it is registered with us.
     pub is_client: bool,
+    pub client_registration: Option<Registration>,
+    /// What we have forwarded to and from it.
+    #[serde(default)]
+    pub relayed_bytes: u64,
     pub relay_quota_left: Option<u64>,
     pub routes: Vec<String>,
     /// What it has from our pool.
     pub leased_to: Vec<IpAddr>,
     /// What we have from its pool.
     pub leased_from: Vec<IpAddr>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Presence {
+    /// Data can flow.
+    Online,
+    /// There is no association, and none is expected.
+    #[default]
+    Idle,
+    /// There should be an association, and there is none that works.
+    Offline,
 }
 
 impl PeerStatus {

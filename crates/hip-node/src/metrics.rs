@@ -2,16 +2,24 @@
 
 use hip_control::clock;
 use hip_control::metrics::{metric, sample};
-use hip_control::protocol::Sample;
+use hip_control::protocol::{Presence, Sample};
 use hip_control::server::Reply;
 use hip_tunnel::Counters;
-use hip_wire::Hit;
+use hip_wire::{Hit, Service};
 
 use crate::peers::Statistics;
 use crate::status::View;
 
 fn directions(sent: u64, received: u64) -> [Sample; 2] {
     [sample([("direction", "tx")], sent), sample([("direction", "rx")], received)]
+}
+
+/// A sample for each of `peers` that has a value.
+fn per_peer<'a>(
+    peers: &'a [(&str, Hit, &Statistics)],
+    value: impl Fn(Hit) -> Option<u64> + 'a,
+) -> impl Iterator<Item = Sample> + 'a {
+    peers.iter().filter_map(move |&(name, hit, _)| Some(sample([("peer", name)], value(hit)?)))
 }
 
 pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
@@ -38,6 +46,7 @@ pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
             sample([("peer", name), ("direction", direction)], traffic.bytes)
         })
     });
+    let serve = &view.config.protocol.serve;
     let offloads = [("tun", counters.tun_offload), ("udp", counters.udp_offload)];
     let exchanges = [("established", totals.established), ("failed", totals.failed)];
     let own = [
@@ -82,19 +91,45 @@ pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
         metric(
             "hipd_peer_up",
             "Whether data can flow to a peer.",
-            named.iter().map(|&(name, hit, _)| sample([("peer", name)], is_up(hit).into())),
+            per_peer(&named, |hit| Some(is_up(hit).into())),
+        ),
+        metric(
+            "hipd_peer_offline",
+            "Whether a peer that should stay connected is not.",
+            per_peer(&named, |hit| Some((view.presence(hit) == Presence::Offline).into())),
+        ),
+        metric(
+            "hipd_peer_last_heard_seconds",
+            "The time since a peer's last authenticated packet.",
+            per_peer(&named, |hit| Some(view.silence(hit)?.as_secs())),
+        ),
+        metric(
+            "hipd_peer_round_trip_microseconds",
+            "The smoothed round trip to a connected peer.",
+            per_peer(&named, |hit| Some(endpoint.status(hit)?.round_trip.as_micros() as u64)),
         ),
         metric(
             "hipd_registered",
             "Whether we are registered with a server.",
-            named.iter().filter_map(|&(name, hit, _)| {
-                Some(sample([("peer", name)], endpoint.registration(hit)?.expires.is_some().into()))
-            }),
+            per_peer(&named, |hit| Some(endpoint.registration(hit)?.expires.is_some().into())),
         ),
         metric(
             "hipd_clients",
             "Hosts that are registered with us.",
             [sample([], endpoint.client_count() as u64)],
+        ),
+        metric(
+            "hipd_client_registered",
+            "Whether a peer is registered with us.",
+            per_peer(&named, |hit| (!serve.is_empty()).then(|| endpoint.is_client(hit).into())),
+        ),
+        metric(
+            "hipd_client_relayed_bytes_total",
+            "The bytes of ESP forwarded to and from a client.",
+            per_peer(&named, |hit| {
+                let bytes = counters.relayed_by_client.get(&hit).copied().unwrap_or(0);
+                serve.contains(&Service::Relay).then_some(bytes)
+            }),
         ),
         metric(
             "hipd_relayed_packets_total",

@@ -284,6 +284,10 @@ impl<N: Network, D: Device> Node<N, D> {
                     self.subscribers.refresh_soon()
                 }
                 Event::Established { peer, .. } => self.request_lease(peer),
+                Event::ClientChanged { peer, is_registered, .. } => {
+                    let has_cancelled = !is_registered && self.view().is_being_heard(peer);
+                    self.peers.set_client(peer, !has_cancelled);
+                }
                 Event::PathChanged { peer, path: Some(path), is_verified: true, .. } => {
                     self.note_verified_path(peer, path)
                 }

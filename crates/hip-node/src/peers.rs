@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
 use hip_config::Peer;
-use hip_control::protocol::Reloaded;
+use hip_control::protocol::{Presence, Reloaded};
 use hip_tunnel::Traffic;
 use hip_wire::{Hit, PeerConfig};
 
@@ -20,6 +20,8 @@ struct Record {
     config: Option<Peer>,
     /// Where it was last verified, unless the config says so too.
     last_address: Option<SocketAddr>,
+    /// Whether it has registered with us, and has not cancelled. A lapse does not end this.
+    is_client: bool,
     statistics: Statistics,
 }
 
@@ -46,6 +48,14 @@ impl Peers {
     /// Makes a guest's record for a host that has none.
     pub(crate) fn set_last_error(&mut self, hit: Hit, error: Option<String>) {
         self.records.entry(hit).or_default().statistics.last_error = error;
+    }
+
+    pub(crate) fn set_client(&mut self, hit: Hit, is_client: bool) {
+        self.records.get_mut(&hit).into_iter().for_each(|it| it.is_client = is_client);
+    }
+
+    pub(crate) fn is_client(&self, hit: Hit) -> bool {
+        self.records.get(&hit).is_some_and(|record| record.is_client)
     }
 
     /// Returns whether it has changed.
@@ -135,6 +145,11 @@ impl Peers {
             self.by_name.remove(&name);
         }
     }
+}
+
+/// What a peer is while it has no working association.
+pub(crate) fn absence(peer: &Peer) -> Presence {
+    if peer.persistent || peer.register.is_some() { Presence::Offline } else { Presence::Idle }
 }
 
 /// Enters a peer in the report of a reload. Returns whether it is new or changed.

@@ -1,8 +1,10 @@
 //! The answers to `hipctl id` and `hipctl status`.
 
+use std::time::Duration;
+
 use hip_config::{Config, transport_name};
-use hip_control::clock;
-use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Registration, Status};
+use hip_control::clock::{self, millis};
+use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Presence, Registration, Status};
 use hip_feed::ListFeed;
 use hip_tunnel::{Counters, OwnHits};
 use hip_wire::{AssociationStatus, Endpoint, Hit, Path, PathReason};
@@ -11,7 +13,7 @@ use crate::aliases::Aliases;
 use crate::describe;
 use crate::gateway::Gateway;
 use crate::names::{Lookups, Pins};
-use crate::peers::Peers;
+use crate::peers::{self, Peers};
 use crate::platform::{Device, Network};
 use crate::reporter::Reporter;
 use crate::routes::Routes;
@@ -68,11 +70,32 @@ impl View<'_> {
         counters: &Counters,
     ) -> Status {
         let status = |hit| PeerStatus {
+            relayed_bytes: counters.relayed_by_client.get(&hit).copied().unwrap_or(0),
             relay_quota_left: counters.quotas_left.get(&hit).copied(),
             ..self.peer(hit)
         };
         let peers = self.peers.hits().into_iter().map(status).chain(self.pins.status()).collect();
         Status { host: self.host(network, device), peers, refused: self.reporter.refused_hosts() }
+    }
+
+    pub(crate) fn presence(&self, hit: Hit) -> Presence {
+        if self.endpoint.status(hit).is_some() {
+            Presence::Online
+        } else if self.peers.is_client(hit) && !self.config.protocol.serve.is_empty() {
+            Presence::Offline
+        } else {
+            self.peers.config(hit).map_or(Presence::Idle, peers::absence)
+        }
+    }
+
+    /// The time since its last authenticated packet.
+    pub(crate) fn silence(&self, hit: Hit) -> Option<Duration> {
+        Some(clock::now() - self.endpoint.last_heard(hit)?)
+    }
+
+    /// Whether it is connected, and a packet has just come from it.
+    pub(crate) fn is_being_heard(&self, hit: Hit) -> bool {
+        self.endpoint.status(hit).is_some() && self.silence(hit).is_some_and(|it| it.as_secs() == 0)
     }
 
     pub(crate) fn peer(&self, hit: Hit) -> PeerStatus {
@@ -86,6 +109,9 @@ impl View<'_> {
             alias: self.aliases.of(hit),
             compat: self.peers.config(hit).and_then(|peer| Some(peer.compat?.to_string())),
             state: self.endpoint.state(hit).to_string(),
+            presence: self.presence(hit),
+            last_heard_seconds_ago: self.silence(hit).map(|silence| silence.as_secs()),
+            round_trip_ms: association.map(|a| millis(a.round_trip)),
             remote: association.map(|a| describe::remote(&a.path)),
             local: association.and_then(|a| a.path.local),
             transport: association.map(|a| transport_name(a.path.transport).into()),
@@ -105,20 +131,26 @@ impl View<'_> {
             tx_bytes: record.map_or(0, |record| record.sent.bytes),
             rx_bytes: record.map_or(0, |record| record.received.bytes),
             last_error: record.and_then(|record| record.last_error.clone()),
-            registration: self.endpoint.registration(hit).map(|registration| Registration {
-                service: registration.service.to_string(),
-                registered: registration.expires.is_some(),
-                expires_in_seconds: registration.expires.map(|at| (at - now).as_secs()),
-                refusal: registration.refusal.map(|refusal| refusal.to_string()),
-                reflexive: registration.reflexive,
-                relayed: registration.relayed,
-            }),
+            registration: self.endpoint.registration(hit).map(registration),
             is_client: self.endpoint.is_client(hit),
+            client_registration: self.endpoint.client_registration(hit).map(registration),
+            relayed_bytes: 0,
             relay_quota_left: None,
             routes: routes.map(ToString::to_string).collect(),
             leased_to: self.gateway.lease_of(hit).iter().collect(),
             leased_from: self.routes.lease_from(hit).iter().collect(),
         }
+    }
+}
+
+fn registration(registration: hip_wire::Registration) -> Registration {
+    Registration {
+        service: registration.service.to_string(),
+        registered: registration.expires.is_some(),
+        expires_in_seconds: registration.expires.map(|at| (at - clock::now()).as_secs()),
+        refusal: registration.refusal.map(|refusal| refusal.to_string()),
+        reflexive: registration.reflexive,
+        relayed: registration.relayed,
     }
 }
 

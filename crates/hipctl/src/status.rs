@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use hip_config::{parse_compat, weakness};
-use hip_control::protocol::{Confinement, Host, PeerStatus, PolicyStatus, RefusedHost, Status};
+use hip_control::protocol::{
+    Confinement, Host, PeerStatus, PolicyStatus, Presence, RefusedHost, Status,
+};
 
 use crate::table::{self, bytes, seconds};
 
@@ -15,12 +17,20 @@ pub(crate) fn render(Status { host, peers, refused }: &Status) -> String {
         table::render(headings, peers.iter().map(peer_row)).unwrap_or(table::NO_PEERS.into()),
     ];
     sections.extend(table::render(
+        ["PEER", "PRESENCE", "LAST HEARD", "ROUND TRIP"],
+        peers.iter().filter_map(presence_row),
+    ));
+    sections.extend(table::render(
         ["PEER", "LOCATOR", "STATE", "IN USE FROM"],
         peers.iter().flat_map(locator_rows),
     ));
     sections.extend(table::render(
         ["SERVER", "FOR", "STATE", "SEES US AT", "RELAYS FROM"],
         peers.iter().filter_map(server_row),
+    ));
+    sections.extend(table::render(
+        ["CLIENT", "FOR", "EXPIRES IN", "RELAYED FROM", "RELAYED"],
+        peers.iter().filter_map(client_row),
     ));
     sections.extend(table::render(
         ["PEER", "ALIAS"],
@@ -142,6 +152,34 @@ fn server_row(peer: &PeerStatus) -> Option<[String; 5]> {
     let [reflexive, relayed] = [registration.reflexive, registration.relayed]
         .map(|address| address.map(|address| address.to_string()).unwrap_or_default());
     Some([peer.label().into(), registration.service.clone(), state, reflexive, relayed])
+}
+
+fn client_row(peer: &PeerStatus) -> Option<[String; 5]> {
+    let registration = peer.client_registration.as_ref();
+    (registration.is_some() || peer.relayed_bytes > 0).then(|| {
+        [
+            peer.label().into(),
+            registration.map(|it| it.service.clone()).unwrap_or_default(),
+            registration.and_then(|it| it.expires_in_seconds).map(seconds).unwrap_or_default(),
+            registration.and_then(|it| Some(it.relayed?.to_string())).unwrap_or_default(),
+            bytes(peer.relayed_bytes),
+        ]
+    })
+}
+
+/// An idle peer that has never been heard has nothing to show.
+fn presence_row(peer: &PeerStatus) -> Option<[String; 4]> {
+    let presence = match peer.presence {
+        Presence::Online => "online",
+        Presence::Idle => peer.last_heard_seconds_ago.map(|_| "idle")?,
+        Presence::Offline => "offline",
+    };
+    Some([
+        peer.label().into(),
+        presence.into(),
+        peer.last_heard_seconds_ago.map(|ago| format!("{} ago", seconds(ago))).unwrap_or_default(),
+        peer.round_trip_ms.map(|ms| format!("{ms:.1} ms")).unwrap_or_default(),
+    ])
 }
 
 fn peer_row(peer: &PeerStatus) -> [String; 10] {

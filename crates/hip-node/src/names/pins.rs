@@ -13,7 +13,7 @@ use tokio::task::AbortHandle;
 
 use super::hip_record;
 use super::queries::{Limits, Queries};
-use crate::peers::{Peers, note_change};
+use crate::peers::{Peers, absence, note_change};
 use crate::store::Store;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -57,6 +57,7 @@ impl Pins {
         self.by_name.values().map(|unpinned| PeerStatus {
             name: Some(unpinned.peer.name.clone()),
             state: hip_wire::State::Unassociated.to_string(),
+            presence: absence(&unpinned.peer),
             last_error: unpinned.error.clone(),
             ..PeerStatus::default()
         })

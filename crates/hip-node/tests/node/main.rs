@@ -1,6 +1,7 @@
 //! Whole nodes in one process, with no TUN device and no netlink.
 
 mod platform;
+mod presence;
 
 use std::cell::Cell;
 use std::net::{Ipv6Addr, SocketAddr};
@@ -28,6 +29,7 @@ struct Host {
     handle: Handle,
     task: JoinHandle<anyhow::Result<()>>,
     is_broken: Rc<Cell<bool>>,
+    is_cut: Rc<Cell<bool>>,
     sender: UnboundedSender<Vec<u8>>,
     receiver: UnboundedReceiver<Vec<u8>>,
 }
@@ -47,12 +49,20 @@ impl Host {
         let (sender, from_applications) = mpsc::unbounded_channel();
         let (to_applications, receiver) = mpsc::unbounded_channel();
         let (tunnel, queues) = (Tunnel::new(hit, Options::default()), Queues::default());
-        let network = Loopback { socket, tunnel, queues, from_applications, to_applications };
+        let is_cut = Rc::new(Cell::new(false));
+        let network = Loopback {
+            socket,
+            is_cut: is_cut.clone(),
+            tunnel,
+            queues,
+            from_applications,
+            to_applications,
+        };
         let device = MemoryDevice::default();
         let is_broken = device.is_broken.clone();
         let (node, handle) = Node::start(setup, config, network, Some(device)).unwrap();
         let task = tokio::task::spawn_local(node.run());
-        Self { folder, hit, address, handle, task, is_broken, sender, receiver }
+        Self { folder, hit, address, handle, task, is_broken, is_cut, sender, receiver }
     }
 
     fn as_peer(&self, name: &str) -> String {

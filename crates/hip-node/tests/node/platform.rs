@@ -19,6 +19,8 @@ const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 pub(crate) struct Loopback {
     pub(crate) socket: UdpSocket,
+    /// While this is set, no packet leaves or arrives.
+    pub(crate) is_cut: Rc<Cell<bool>>,
     pub(crate) tunnel: Tunnel,
     pub(crate) queues: Queues,
     pub(crate) from_applications: UnboundedReceiver<Vec<u8>>,
@@ -62,6 +64,9 @@ impl Network for Loopback {
                 self.tunnel.send(now(), &packet, &mut self.queues)
             }
             Ok((len, remote)) = self.socket.recv_from(&mut buffer) => {
+                if self.is_cut.get() {
+                    return None;
+                }
                 let path = Path::new(Transport::Udp, Some(LOCALHOST), remote);
                 let payload = &mut buffer[..len];
                 if UdpPayload::classify(payload) == UdpPayload::Control {
@@ -86,7 +91,7 @@ impl Network for Loopback {
     }
 
     fn flush(&mut self) {
-        for (path, payload) in self.queues.datagrams.drain(..) {
+        for (path, payload) in self.queues.datagrams.drain(..).filter(|_| !self.is_cut.get()) {
             socket2::SockRef::from(&self.socket).send_to(&payload, &path.remote.into()).unwrap();
         }
         self.queues.packets.drain(..).for_each(|packet| _ = self.to_applications.send(packet));

@@ -117,6 +117,26 @@ fn retire_a_stolen_board() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn watch_a_fleet() {
+    let mut net = Network::new();
+    net.add_nat("home", "203.0.113.102", "192.168.7.1");
+    net.add("board", "192.168.7.2", "home").start_hipd();
+    let settings =
+        "identity = 'identity.pem'\nsocket = 'hipd.sock'\ninterface = false\nserve = 'relay'";
+    net.add("hub", "203.0.113.2", "www").write("hipd.toml", settings);
+    net["hub"].start("hipd --config hipd.toml").wait_for_output("ready");
+    net.sh("hub", "hipctl --config hipd.toml id");
+    net.sh("board", "hipctl id");
+    net.sh("hub", "hipctl --config hipd.toml peer add board BOARD_HIT");
+    net.sh("board", "sudo hipctl peer add hub HUB_HIT 203.0.113.2 --register relay");
+    let mut page = Page::open("docs/how-to/watch-a-fleet.md");
+    page.run_until("Look into an alert", &mut net);
+    net["board"].stop();
+    page.run(&mut net);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn replace_a_hub() {
     let mut net = laptop_board_and_hub();
     net.add("hub2", "203.0.113.3", "www");

@@ -51,3 +51,30 @@ fn either_of_two_servers_leads_to_a_peer() {
     a.ctl("close b").success();
     a.ctl("connect b").success();
 }
+
+#[test]
+fn a_server_shows_its_clients_and_has_each_series_that_the_example_alerts_name() {
+    let [mut board, mut guest, mut hub] = ["board", "guest", "hub"].map(Host::on_loopback);
+    let settings = "serve = 'relay'\nrelay_ports = '10600-10603'\naccept = 'any'";
+    hub.start(&format!("{settings}\n{}", board.as_peer(&[])));
+    for client in [&mut board, &mut guest] {
+        client.start(&format!("{}register = 'relay'", hub.as_peer(&[])));
+        wait_for("the registration", || registration(client, &hub)["registered"] == true);
+        let [own, at_hub] =
+            [registration(client, &hub), hub.status_of(client)["client_registration"].clone()];
+        for field in ["service", "registered", "reflexive", "relayed"] {
+            assert_eq!(own[field], at_hub[field]);
+        }
+    }
+
+    let metrics = hub.ctl("metrics").success() + &board.ctl("metrics").success();
+    assert!(!metrics.contains(&guest.hit.to_string()));
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/prometheus/hipd.rules.yml");
+    let rules = std::fs::read_to_string(path).unwrap();
+    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let names: Vec<&str> = words.filter(|word| word.starts_with("hipd_")).collect();
+    assert!(names.contains(&"hipd_peer_offline"));
+    for name in names {
+        assert!(metrics.contains(&format!("\n{name}{{peer=")), "{name}");
+    }
+}

@@ -13,12 +13,12 @@ fn reach_each_site_from(own: Site) {
         a.ping(b);
         let is_direct = own.has_direct_path(other);
         topology.wait_for_path(if is_direct { "direct" } else { "relayed" });
-        let before = hub.metric("relayed_bytes_total");
+        let before = hub.metric("hipd_relayed_bytes_total");
         let transfer = Transfer::start(b, a);
         transfer.advance_by(1 << 20);
         transfer.finish();
         assert_eq!(
-            hub.metric("relayed_bytes_total") - before < 1 << 20,
+            hub.metric("hipd_relayed_bytes_total") - before < 1 << 20,
             is_direct,
             "{own:?} to {other:?}"
         );
@@ -120,6 +120,14 @@ fn a_transfer_outlives_a_restart_of_its_relay() {
     topology.wait_until_registered();
     transfer.advance();
     transfer.finish();
+
+    let HubTopology { a, b, hub, .. } = &topology;
+    for host in [a, b] {
+        let log = host.daemon().output();
+        assert!(log.lines().all(|line| !line.contains("moved:") || line.contains("a relay has")));
+    }
+    let relayed = |client| hub.status_of(client)["relayed_bytes"].as_u64().unwrap();
+    assert!(relayed(a) + relayed(b) > 1000);
 }
 
 #[test]
@@ -185,7 +193,7 @@ fn a_spent_quota_stops_the_data_and_is_counted_until_a_reload_raises_it() {
         a.try_sh(&format!("ping -c5 -i0.01 -W0.1 -s1000 {}", b.hit));
         hub.metric("quota_spent") > 0
     });
-    assert!(hub.metric("relayed_bytes_total") < 21_000);
+    assert!(hub.metric("hipd_relayed_bytes_total") < 21_000);
     assert!(hub.ctl("status").success().contains("of its relay quota is left"));
     hub.sh("sed -i s/20kB/off/ hipd.toml");
     hub.ctl("reload").success();
