@@ -178,7 +178,7 @@ pub enum CloseReason {
     Idle,
     /// The host is no longer admitted.
     Removed,
-    /// The peer stayed unresponsive, or left a rekey unfinished.
+    /// The peer stayed unresponsive.
     Lost,
     /// Connectivity checks found no path for data.
     NoPath,
@@ -188,6 +188,8 @@ pub enum CloseReason {
     KeysExpired,
     /// The peer's new settings need a new association.
     Reconfigured,
+    /// The peer acknowledged a rekey and left it unfinished. A new exchange begins.
+    RekeyStalled,
 }
 
 impl fmt::Display for CloseReason {
@@ -202,6 +204,7 @@ impl fmt::Display for CloseReason {
             Self::Renewed => "a new exchange takes its place",
             Self::KeysExpired => "its keys reached their limit before they could be replaced",
             Self::Reconfigured => "its new settings need a new exchange",
+            Self::RekeyStalled => "the peer left a rekey unfinished",
         })
     }
 }

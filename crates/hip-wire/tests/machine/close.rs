@@ -90,3 +90,11 @@ fn an_unused_association_closes_though_keepalives_and_rekeys_go_on() {
         sim[A].count(|event| matches!(event, Event::Closed { reason: CloseReason::Idle, .. })) == 1
     );
 }
+
+#[test]
+fn a_change_of_transport_is_given_as_the_reason_for_its_close() {
+    let mut sim = Sim::connected(9);
+    sim.introduce(A, B, |peer| peer.transport = hip_wire::Transport::Raw);
+    let is_it = |it: &Event| matches!(it, Event::Closed { reason: CloseReason::Reconfigured, .. });
+    assert_eq!(sim[A].count(is_it), 1);
+}

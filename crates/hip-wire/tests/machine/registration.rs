@@ -313,3 +313,20 @@ fn a_renewal_that_gets_through_on_no_path_ends_in_a_new_exchange() {
     assert!(sim.run_until(secs(86_400), |sim| requests(sim).len() > 1));
     assert!(sim.run_until(secs(10), |sim| sim.network.sent(PacketType::I2).len() == 2));
 }
+
+#[test]
+fn a_cut_off_client_is_down_in_about_two_minutes_whenever_it_was_last_heard() {
+    for service in [Service::Rendezvous, Service::Relay] {
+        // The registration may lapse first, if data has come since its renewal.
+        for since_renewal in [0, 20, 45, 90] {
+            let mut sim = Sim::with_hub(1);
+            sim.register(A, HUB, service);
+            sim.run_for(secs(since_renewal));
+            assert!(sim.traffic_flows(A, HUB, secs(1)));
+            sim.run_for(secs(2));
+            sim[A].up = false;
+            let is_down = sim.run_until(secs(130), |sim| sim.status(HUB, A).is_none());
+            assert!(is_down, "{service}, {since_renewal} s");
+        }
+    }
+}

@@ -132,6 +132,8 @@ fn a_rekey_that_is_acknowledged_and_never_finished_does_not_hang() {
         sim.run_for(millis(100));
     }
     assert!(sim.network.sent(PacketType::I1).len() == 2 && sim.agree(A, B));
+    let reason = hip_wire::CloseReason::RekeyStalled;
+    assert_eq!(sim[A].count(|it| matches!(*it, Event::Closed { reason: r, .. } if r == reason)), 1);
 }
 
 #[test]

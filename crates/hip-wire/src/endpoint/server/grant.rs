@@ -32,6 +32,8 @@ pub(crate) struct Grant {
     /// RVS_HMAC and RELAY_HMAC share a key, so an association keeps to one of them (RFC 9028 §7.8).
     excluded: &'static [RegType],
     services: Vec<(RegType, Instant)>,
+    /// When a service last ran out for want of a renewal.
+    lapsed_at: Option<Instant>,
     port: Option<u16>,
     permits: Vec<Permit>,
     /// The latest last.
@@ -65,6 +67,7 @@ impl Default for Grant {
         Self {
             excluded: &[],
             services: Vec::new(),
+            lapsed_at: None,
             port: None,
             permits: Vec::new(),
             contacts: Vec::new(),
@@ -85,6 +88,10 @@ impl Grant {
 
     pub(crate) fn port(&self) -> Option<u16> {
         self.port
+    }
+
+    pub(super) fn has_lapsed_since(&self, since: Instant) -> bool {
+        self.lapsed_at > Some(since)
     }
 
     pub(crate) fn relays(&self) -> bool {
@@ -244,7 +251,9 @@ impl Grant {
         client: Hit,
         path: Path,
     ) {
-        self.services.retain(|&(_, expires)| expires > now);
+        if self.services.extract_if(.., |(_, expires)| *expires <= now).count() > 0 {
+            self.lapsed_at = Some(now);
+        }
         self.port = self.port.filter(|_| self.has(RegType::RELAY_UDP_ESP));
         self.permits.retain(|permit| permit.expires > now && self.port.is_some());
 

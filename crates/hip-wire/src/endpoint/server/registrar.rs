@@ -43,8 +43,10 @@ impl Registrar {
     }
 
     /// Whether the peer is our client.
-    pub(crate) fn is_registered(&self, registry: &Registry) -> bool {
-        CAN_SERVE && self.grant.is_some() && registry.contains(self.client)
+    /// Whether the peer is a client, or was one when it fell silent.
+    pub(crate) fn expects_client(&self, registry: &Registry, last_heard: Instant) -> bool {
+        let grant = self.grant.as_ref().filter(|_| CAN_SERVE);
+        grant.is_some_and(|it| registry.contains(self.client) || it.has_lapsed_since(last_heard))
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

@@ -438,7 +438,7 @@ impl Session {
             Timer::Inactivity => return Err(Outcome::Expired(self.liveness.expiry_reason())),
             Timer::KeyExpiry => return Err(Outcome::KeysExpired),
             Timer::Rekey => self.keys.rekey(host, true)?,
-            Timer::RekeyStall => return Err(Outcome::Replace(CloseReason::Lost)),
+            Timer::RekeyStall => return Err(Outcome::Replace(CloseReason::RekeyStalled)),
             Timer::RetiredKeys => self.keys.remove_retired(host),
             Timer::R2Sent => self.r2_sent_until = None,
             Timer::NoRoute | Timer::Unverified => return Err(Outcome::Unresponsive),
@@ -559,8 +559,8 @@ impl Session {
 
     fn idle_probe_deadline(&self, host: &Host, peer: &PeerConfig) -> Option<Instant> {
         let answers = self.keepalive_interval(peer).filter(|_| peer.persistent);
-        let is_expected =
-            self.registrar.is_registered(&host.registry) || self.keepalives.is_peer_sending();
+        let is_expected = self.registrar.expects_client(&host.registry, self.liveness.last_heard())
+            || self.keepalives.is_peer_sending();
         let expected = answers
             .map(keepalive::answer_interval)
             .or(is_expected.then_some(keepalive::EXPECTED_WITHIN));
