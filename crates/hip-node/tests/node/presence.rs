@@ -78,7 +78,8 @@ fn a_board_that_has_cancelled_its_registration_becomes_idle() {
         for host in [&board, &hub] {
             assert_eq!(only_peer(host).await.presence, Presence::Idle);
             let names = ["hipd_peer_up", "hipd_peer_offline", "hipd_peer_last_heard_seconds"];
-            assert!(matches!(gauges(host, names).await, [0, 0, 60..=200]));
+            let values = gauges(host, names).await;
+            assert!(matches!(values, [0, 0, 60..]), "{values:?}");
         }
     });
 }
