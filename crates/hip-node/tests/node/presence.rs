@@ -79,7 +79,7 @@ fn a_board_that_has_cancelled_its_registration_becomes_idle() {
             assert_eq!(only_peer(host).await.presence, Presence::Idle);
             let names = ["hipd_peer_up", "hipd_peer_offline", "hipd_peer_last_heard_seconds"];
             let values = gauges(host, names).await;
-            assert!(matches!(values, [0, 0, 60..]), "{values:?}");
+            assert!(matches!(values, [0, 0, 60..=u64::MAX]), "{values:?}");
         }
     });
 }
