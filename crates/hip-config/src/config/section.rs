@@ -4,14 +4,17 @@ use std::net::SocketAddr;
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
-use toml_edit::{Document, DocumentMut, Item, TableLike, Value};
+use toml_edit::{Document, Item, TableLike, Value};
 
 use super::values::Parsed;
+
+/// Boxed, since each of the parser's many `?` would otherwise have code to copy it.
+pub type ConfigError = Box<Mistake>;
 
 /// A mistake in the config file.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{file}:{line}: {}{message}", key.as_ref().map_or_else(String::new, |key| format!("{key}: ")))]
-pub struct ConfigError {
+pub struct Mistake {
     pub file: String,
     pub line: usize,
     pub key: Option<String>,
@@ -56,7 +59,8 @@ impl<'a> Source<'a> {
     }
 
     fn error(self, span: Span, key: Option<String>, message: String) -> ConfigError {
-        ConfigError { file: self.path.display().to_string(), line: self.line(span), key, message }
+        let file = self.path.display().to_string();
+        Box::new(Mistake { file, line: self.line(span), key, message })
     }
 }
 
@@ -292,7 +296,8 @@ pub(super) fn top_value(text: &str, key: &str) -> Option<Value> {
     let top = text.lines().take_while(|line| !line.trim_start().starts_with('['));
     top.filter_map(|line| line.split_once('=')).find_map(|(written, value)| {
         let is_meant = written.trim().trim_matches(['"', '\'']).eq_ignore_ascii_case(key);
-        let line = format!("key ={value}").parse::<DocumentMut>().unwrap_or_default();
-        is_meant.then(|| line.get("key").and_then(Item::as_value).cloned().unwrap_or(false.into()))
+        let line = format!("key ={value}");
+        let read = || Document::parse(&*line).ok()?.get("key")?.as_value().cloned();
+        is_meant.then(|| read().unwrap_or(false.into()))
     })
 }

@@ -1,11 +1,17 @@
 //! The account to which a daemon switches when root starts it.
 
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
 use std::ops::RangeInclusive;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use hip_config::Confine;
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, posix_spawn};
+use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid};
 use rustix::thread::{self, CapabilitySet};
 
@@ -78,15 +84,37 @@ fn service_ids() -> Option<(Uid, Gid)> {
 
 /// An id that no account and no group has.
 fn spare_ids() -> Option<(Uid, Gid)> {
-    // Asking the name service here would keep its modules resident, which is 700 KiB with systemd's.
-    let ask = |database: &str, id: u32| {
-        let answer = Command::new("/usr/bin/getent").args([database, &id.to_string()]).output();
-        answer.map(|answer| answer.status.success())
-    };
     let is_taken = |id: u32| {
-        ask("passwd", id).unwrap_or_else(|_| matches!(User::from_uid(id.into()), Ok(Some(_))))
-            || ask("group", id)
+        getent("passwd", id).unwrap_or_else(|_| matches!(User::from_uid(id.into()), Ok(Some(_))))
+            || getent("group", id)
                 .unwrap_or_else(|_| matches!(Group::from_gid(id.into()), Ok(Some(_))))
     };
     SPARE_IDS.into_iter().find(|&id| !is_taken(id)).map(|id| (id.into(), id.into()))
+}
+
+/// Whether the database has the id. Asking the name service in this process would keep its modules
+/// resident, which is 700 KiB with systemd's. `std::process::Command` would add 20 KB of code.
+fn getent(database: &str, id: u32) -> io::Result<bool> {
+    let arguments =
+        [CString::new("getent")?, CString::new(database)?, CString::new(id.to_string())?];
+    let mut environment = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        environment.push(CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())?);
+    }
+    let (null, mut actions) =
+        (File::options().write(true).open("/dev/null")?, PosixSpawnFileActions::init()?);
+    actions.add_dup2(null.as_raw_fd(), libc::STDOUT_FILENO)?;
+    actions.add_dup2(null.as_raw_fd(), libc::STDERR_FILENO)?;
+    let attributes = PosixSpawnAttr::init()?;
+    let child = posix_spawn("/usr/bin/getent", &actions, &attributes, &arguments, &environment)?;
+    Ok(waitpid(child, None)? == WaitStatus::Exited(child, 0))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn getent_tells_a_taken_id_from_a_free_one() {
+        assert!(super::getent("passwd", 0).unwrap());
+        assert!(!super::getent("group", 2_000_000_123).unwrap());
+    }
 }
