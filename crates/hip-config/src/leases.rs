@@ -3,7 +3,7 @@
 //! Each line has a HIT and the addresses that it holds from then on. A change appends a line, so
 //! that a new client costs the same however many there are.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::net::IpAddr;
@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use hip_wire::Hit;
 
 use crate::config::Config;
-use crate::files;
+use crate::{files, ordered};
 
 const HEADING: &str = "hipd leases, version 1";
 const MAX_FILE_LEN: u64 = 64 << 20;
@@ -22,7 +22,7 @@ const SPARE_LINES: usize = 64;
 
 pub struct LeaseFile {
     path: PathBuf,
-    leases: BTreeMap<Hit, Vec<IpAddr>>,
+    leases: HashMap<Hit, Vec<IpAddr>>,
     /// How many leases the file lists. `None` if it must be written anew.
     lines: Option<usize>,
 }
@@ -31,7 +31,7 @@ impl LeaseFile {
     /// Empty if there is no file.
     pub fn load(config: &Config) -> Result<Self> {
         let path = files::with_suffix(&config.identity, ".leases");
-        let mut this = Self { path, leases: BTreeMap::new(), lines: None };
+        let mut this = Self { path, leases: HashMap::new(), lines: None };
         let outcome = match File::open(&this.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             file => file.map_err(Into::into).and_then(|file| this.read(file)),
@@ -43,8 +43,12 @@ impl LeaseFile {
         Ok(this)
     }
 
+    /// In the order of their HITs.
     pub fn leases(&self) -> impl Iterator<Item = (Hit, &[IpAddr])> {
-        self.leases.iter().map(|(&holder, addresses)| (holder, &addresses[..]))
+        let mut all: Vec<_> =
+            self.leases.iter().map(|(&holder, held)| (holder, &held[..])).collect();
+        ordered::sort_by_key(&mut all, |&(holder, _)| holder);
+        all.into_iter()
     }
 
     /// Returns once the change is on disk. After an error, the next change writes this one too.

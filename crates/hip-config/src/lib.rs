@@ -9,6 +9,7 @@
 pub mod hosts_file;
 pub mod identity;
 pub mod leases;
+pub mod ordered;
 pub mod policy;
 pub mod random;
 pub mod state;

@@ -1,7 +1,7 @@
 //! What hipd has learned or chosen and must not forget: pinned HITs, IPv4 aliases, and the
 //! addresses to which peers have moved.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -12,7 +12,7 @@ use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{AliasRange, Config, Peer, transport_name};
-use crate::files;
+use crate::{files, ordered};
 
 const VERSION: u32 = 1;
 const MAX_FILE_LEN: u64 = 64 << 20;
@@ -37,6 +37,11 @@ struct LastAddress {
     address: SocketAddr,
     /// The peer's [`configured_place`] at the time.
     configured: String,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
 }
 
 impl State {
@@ -73,10 +78,10 @@ impl State {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let value: serde_json::Value = serde_json::from_str(text)?;
-        let version = &value["version"];
-        ensure!(*version == VERSION, "its version is {version}, and this program reads {VERSION}");
-        let state = Self::deserialize(value)?;
+        // Another version may have other types for the rest.
+        let Versioned { version } = serde_json::from_slice(text.as_bytes())?;
+        ensure!(version == VERSION, "its version is {version}, and this program reads {VERSION}");
+        let state = serde_json::from_slice::<Self>(text.as_bytes())?;
         for &address in state.pins.values().chain(state.aliases.values()) {
             Hit::try_from(address).with_context(|| format!("{address} is not a HIT"))?;
         }
@@ -109,21 +114,21 @@ impl State {
     /// A HIT that the config gives for a pinned name replaces the pin, so that the old key stays out.
     /// A last address goes with its peer, and when the user gives that peer other addresses.
     pub fn follow_config(&mut self, peers: &[Peer]) {
-        let relied_on: BTreeSet<_> =
-            peers.iter().filter(|peer| peer.hit.is_none()).map(|peer| &peer.dns).collect();
-        for peer in peers.iter().filter(|peer| !relied_on.contains(&peer.dns)) {
+        let relied_on =
+            ordered::distinct(peers.iter().filter(|peer| peer.hit.is_none()).map(|peer| &peer.dns));
+        for peer in peers.iter().filter(|peer| relied_on.binary_search(&&peer.dns).is_err()) {
             if let (Some(hit), Some(pin)) =
                 (peer.hit, peer.dns.as_ref().and_then(|dns| self.pins.get_mut(dns)))
             {
                 *pin = hit.into();
             }
         }
-        let mut old = std::mem::take(&mut self.addresses);
+        let old = std::mem::take(&mut self.addresses);
         let current = peers.iter().filter_map(|peer| {
-            let (hit, last) = old.remove_entry(&self.hit_of(peer)?.into())?;
-            (Some(&last.configured) == configured_place(peer).as_ref()).then_some((hit, last))
+            let (&hit, last) = old.get_key_value(&self.hit_of(peer)?.into())?;
+            (Some(&last.configured) == configured_place(peer).as_ref()).then(|| (hit, last.clone()))
         });
-        self.addresses = current.collect();
+        self.addresses = ordered::tree(current);
     }
 
     pub fn last_address(&self, hit: Hit) -> Option<SocketAddr> {
@@ -144,9 +149,10 @@ impl State {
         peer.hit.or_else(|| Hit::try_from(*self.pins.get(peer.dns.as_ref()?)?).ok())
     }
 
-    pub fn pin(&mut self, dns: &str, hit: Hit, names_in_use: &BTreeSet<&str>) {
+    pub fn pin(&mut self, dns: &str, hit: Hit, names_in_use: &HashSet<&str>) {
         if self.pins.len() >= names_in_use.len() + MAX_UNUSED_PINS {
-            self.pins.retain(|name, _| names_in_use.contains(name.as_str()));
+            let used = self.pins.iter().filter(|(name, _)| names_in_use.contains(name.as_str()));
+            self.pins = ordered::tree(used.map(|(name, &hit)| (name.clone(), hit)));
         }
         self.pins.insert(dns.into(), hit.into());
     }
@@ -162,23 +168,24 @@ impl State {
     /// The search starts at a place that follows from the HIT, so most aliases stay the same even if the file is lost.
     pub fn assign_aliases(&mut self, range: AliasRange, peers: &[Hit]) {
         let (known, all) = (self.aliases(range), range.for_peers());
-        let mut free: BTreeSet<Ipv4Addr> = all
-            .clone()
-            .map(Ipv4Addr::from)
-            .filter(|alias| !self.aliases.contains_key(alias))
-            .collect();
-        let wanted: BTreeSet<Ipv6Addr> = peers.iter().map(|&hit| hit.into()).collect();
+        let is_free = |&alias: &u32| !self.aliases.contains_key(&alias.into());
+        let mut free: BTreeSet<u32> = ordered::tree(all.clone().filter(is_free));
+        let wanted = ordered::distinct(peers.iter().map(|&hit| Ipv6Addr::from(hit)));
         let mut abandoned: Vec<Ipv4Addr> = self
             .aliases
             .iter()
-            .filter(|(alias, hit)| all.contains(&alias.to_bits()) && !wanted.contains(hit))
+            .filter(|(alias, hit)| {
+                all.contains(&alias.to_bits()) && wanted.binary_search(hit).is_err()
+            })
             .map(|(&alias, _)| alias)
             .collect();
         for &hit in peers.iter().filter(|hit| !known.contains_key(hit)) {
             let offset = Ipv6Addr::from(hit).to_bits() as u32 % (all.end() - all.start() + 1);
-            let next =
-                free.range(Ipv4Addr::from(all.start() + offset)..).chain(&free).next().copied();
-            let Some(alias) = next.and_then(|alias| free.take(&alias)).or_else(|| abandoned.pop())
+            let next = free.range(all.start() + offset..).chain(&free).next().copied();
+            let Some(alias) = next
+                .and_then(|alias| free.take(&alias))
+                .map(Ipv4Addr::from)
+                .or_else(|| abandoned.pop())
             else {
                 return;
             };
@@ -207,5 +214,7 @@ fn merge<K: Ord + Clone>(
     let changes = ours
         .iter()
         .filter(|&(key, hit)| base.get(key) != Some(hit) && theirs.get(key) == base.get(key));
-    theirs.iter().chain(changes).map(|(key, &hit)| (key.clone(), hit)).collect()
+    let mut merged = theirs.clone();
+    merged.extend(changes.map(|(key, &hit)| (key.clone(), hit)));
+    merged
 }

@@ -392,7 +392,7 @@ pub fn to_prometheus(metrics: Vec<Metric<impl IntoIterator<Item = Sample>>>) -> 
                 .iter()
                 .map(|(label, value)| format!("{label}=\"{}\"", escape(value)))
                 .collect();
-            labels.sort_unstable();
+            hip_config::ordered::sort_by(&mut labels, String::cmp);
             let labels =
                 if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
             text += &format!("{name}{labels} {value}\n");

@@ -1,10 +1,10 @@
 //! The links, addresses, routes and routing rules of the host at one moment.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::net::IpAddr;
 
-use hip_config::{is_internet_route, overlap};
+use hip_config::{is_internet_route, ordered, overlap};
 use hip_wire::Hit;
 use ipnet::IpNet;
 use netlink_packet_route::route::RouteProtocol;
@@ -20,7 +20,8 @@ pub(crate) const LAST_RESORT_METRIC: u32 = u32::MAX - 2;
 
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
-    links: BTreeMap<u32, Link>,
+    /// Sorted by index.
+    links: Vec<Link>,
     addresses: Vec<Address>,
     routes: Routes,
     rules: Vec<Rule>,
@@ -75,9 +76,11 @@ impl Inventory {
             };
             link.is_uplink = ![LinkKind::Own, LinkKind::Vpn].contains(&link.kind)
                 && (routes.uplinks.contains(&link.index) || addresses.iter().any(is_dynamic));
-            (link.index, link)
+            link
         };
-        let links = links.iter().map(link).collect();
+        let mut links: Vec<Link> = links.iter().map(link).collect();
+        ordered::sort_by_key(&mut links, |link| link.index);
+        links.dedup_by_key(|link| link.index);
         // A kernel may lack routing rules, which then shows when we add one.
         let rules = routing.rules().or_else(|error| match error.raw_os_error() {
             Some(libc::EOPNOTSUPP) => Ok(Vec::new()),
@@ -135,11 +138,11 @@ impl Inventory {
     }
 
     pub(crate) fn links(&self) -> impl Iterator<Item = &Link> {
-        self.links.values()
+        self.links.iter()
     }
 
     pub(crate) fn link(&self, index: u32) -> Option<&Link> {
-        self.links.get(&index)
+        self.links.binary_search_by_key(&index, |link| link.index).ok().map(|at| &self.links[at])
     }
 
     pub(crate) fn link_named(&self, name: &str) -> Option<&Link> {

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hip_config::{Config, Uplinks};
+use hip_config::{Config, Uplinks, ordered};
 use hip_wire::{Hit, Network, Path, Source};
 
 use crate::SINK;
@@ -84,7 +84,9 @@ impl KernelNetwork {
                 || self.0.listen.contains(&address.ip())
                 || !temporary.iter().any(is_beside)
         });
-        all.sort_by_key(|(_, link)| (!link.is_uplink, link.kind == LinkKind::Bridge));
+        ordered::sort_by_key(&mut all, |(_, link)| {
+            (!link.is_uplink, link.kind == LinkKind::Bridge)
+        });
         all.into_iter().filter_map(|(address, link)| {
             Some(Source::new(address.ip(), self.0.uplinks.preference(&link.name)?))
         })
@@ -151,7 +153,7 @@ impl KernelNetwork {
 impl Network for KernelNetwork {
     fn addresses(&self) -> Vec<IpAddr> {
         let mut sources: Vec<Source> = self.allowed().collect();
-        sources.sort_by_key(|source| std::cmp::Reverse(source.preference));
+        ordered::sort_by_key(&mut sources, |source| std::cmp::Reverse(source.preference));
         sources.into_iter().map(|source| source.address).collect()
     }
 
@@ -166,7 +168,7 @@ impl Network for KernelNetwork {
             })
         };
         let mut sources: Vec<Source> = self.allowed().filter(leaves_by_own_link).collect();
-        sources.sort_by_key(|source| {
+        ordered::sort_by_key(&mut sources, |source| {
             (std::cmp::Reverse(source.preference), Some(source.address) != routed)
         });
         if sources.is_empty() {

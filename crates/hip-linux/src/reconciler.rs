@@ -1,6 +1,6 @@
 //! Making the kernel match a plan. What is in place already causes no change, and so no notification.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, OpenOptions};
 use std::io;
 use std::iter::successors;
@@ -31,7 +31,7 @@ pub struct Reconciler {
     addresses: Vec<Address>,
     forwarding: Forwarding,
     /// The sysctls that we found off and must turn off again.
-    temporary_sysctls: BTreeSet<String>,
+    temporary_sysctls: HashSet<String>,
     /// What was routed after the last pass.
     coverage: Coverage,
 }
@@ -61,7 +61,7 @@ impl Reconciler {
             features: Features::ALL,
             addresses: Vec::new(),
             forwarding: Forwarding::default(),
-            temporary_sysctls: BTreeSet::new(),
+            temporary_sysctls: HashSet::new(),
             coverage: Coverage::default(),
         })
     }

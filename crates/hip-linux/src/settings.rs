@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
-use hip_config::{AliasRange, Config, Gateway, is_internet_route};
+use hip_config::{AliasRange, Config, Gateway, is_internet_route, ordered};
 use hip_wire::{Hit, Service};
 use ipnet::IpNet;
 
@@ -83,7 +83,7 @@ impl Settings {
     }
 
     pub fn set_assigned_aliases(&mut self, mut assigned: Vec<Ipv4Addr>) {
-        assigned.sort_unstable();
+        ordered::sort_by(&mut assigned, Ipv4Addr::cmp);
         if let Some(aliases) = &mut self.aliases {
             aliases.assigned = assigned;
         }

@@ -1,10 +1,10 @@
 //! Giving peers their IPv4 aliases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::Ipv4Addr;
 
 use hip_config::state::State;
-use hip_config::{AliasRange, Config};
+use hip_config::{AliasRange, Config, ordered};
 use hip_tunnel::AliasTable;
 use hip_wire::Hit;
 
@@ -30,12 +30,13 @@ impl Aliases {
     /// For whenever the peers or the configured range may have changed.
     pub(crate) fn assign(&mut self, range: Option<AliasRange>, peers: &Peers, store: &mut Store) {
         let hits = if range.is_some() { peers.named_hits() } else { Vec::new() };
-        self.of_peers = range.map_or_else(BTreeMap::new, |range| {
+        let all = range.map_or_else(HashMap::new, |range| {
             store.update(|state| state.assign_aliases(range, &hits));
-            store.state().aliases(range).into_iter().collect()
+            store.state().aliases(range)
         });
-        self.assigned = self.of_peers.values().copied().collect();
-        self.of_peers.retain(|&hit, _| peers.config(hit).is_some());
+        self.assigned = ordered::distinct(all.values().copied());
+        self.of_peers =
+            ordered::tree(all.into_iter().filter(|&(hit, _)| peers.config(hit).is_some()));
         self.missing = hits.len() - self.of_peers.len();
     }
 

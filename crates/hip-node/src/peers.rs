@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
-use hip_config::Peer;
+use hip_config::{Peer, ordered};
 use hip_control::protocol::{Presence, Reloaded};
 use hip_tunnel::Traffic;
 use hip_wire::{Hit, PeerConfig};
@@ -97,8 +97,7 @@ impl Peers {
     /// The peers by name, and then the guests.
     pub(crate) fn hits(&self) -> Vec<Hit> {
         let guests = self.records.iter().filter(|(_, record)| record.config.is_none());
-        let mut guests: Vec<Hit> = guests.map(|(&hit, _)| hit).collect();
-        guests.sort_unstable();
+        let guests = ordered::distinct(guests.map(|(&hit, _)| hit));
         self.by_name.values().copied().chain(guests).collect()
     }
 

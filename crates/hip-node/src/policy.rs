@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hip_config::{AllowRule, Config, Destination, Ports};
+use hip_config::{AllowRule, Config, Destination, Ports, ordered};
 use hip_tunnel::{Policy, PrefixMap, RuleSet, Rules, Zone};
 use hip_wire::Hit;
 
@@ -17,7 +17,7 @@ pub(crate) fn compile(
 ) -> Policy {
     let guests = rules_for(Hit::NULL, config, peers, gateway);
     let peers = peers.named().map(|(hit, _)| (hit, rules_for(hit, config, peers, gateway)));
-    Policy { peers: peers.filter(|(_, rules)| *rules != guests).collect(), guests, zones }
+    Policy { peers: ordered::tree(peers.filter(|(_, rules)| *rules != guests)), guests, zones }
 }
 
 /// With no `allow`, a gateway's client reaches the Internet and can ping the gateway. Every guest

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use hip_config::leases::LeaseFile;
 use hip_config::state::State;
-use hip_config::{Config, Peer};
+use hip_config::{Config, Peer, ordered};
 use hip_control::protocol::Reloaded;
 use hip_tunnel::OwnHits;
 use hip_wire::{Endpoint, Hit};
@@ -67,7 +67,7 @@ pub(crate) struct PeerChanges {
 impl PeerChanges {
     pub(crate) fn compare(mut wanted: Vec<Peer>, peers: &Peers, state: &State, own: Hit) -> Self {
         // A HIT in the config wins over a pinned one.
-        wanted.sort_by_key(|peer| peer.hit.is_none());
+        ordered::sort_by_key(&mut wanted, |peer| peer.hit.is_none());
         let (mut known, mut unpinned) = (HashMap::new(), Vec::new());
         for peer in wanted {
             match state.hit_of(&peer).filter(|hit| *hit != own && !known.contains_key(hit)) {
@@ -80,7 +80,9 @@ impl PeerChanges {
         let labels = removed.iter().map(|&hit| peers.label(hit)).collect();
         let mut report = Reloaded { removed: labels, ..Reloaded::default() };
         let mut configured: Vec<(Hit, Peer)> = known.into_iter().collect();
-        configured.sort_by_cached_key(|(_, peer)| (peer.register.is_some(), peer.name.clone()));
+        ordered::sort_by(&mut configured, |(_, a), (_, b)| {
+            (a.register.is_some(), &a.name).cmp(&(b.register.is_some(), &b.name))
+        });
         configured
             .retain(|(hit, peer)| crate::peers::note_change(&mut report, peers.config(*hit), peer));
         Self { removed, configured, unpinned, report }

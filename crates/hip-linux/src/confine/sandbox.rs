@@ -1,9 +1,9 @@
 //! Landlock, which keeps a daemon from all files that it does not need.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use hip_config::ordered;
 use landlock::{
     ABI, Access, AccessFs, BitFlags, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetStatus, Scope, make_bitflags,
@@ -22,7 +22,7 @@ const RUNTIME: &str = "/run";
 const SYSCTLS: &str = "/proc/sys/net";
 
 pub(super) struct Granted {
-    granted_paths: BTreeSet<(PathBuf, Use)>,
+    granted_paths: Vec<(PathBuf, Use)>,
     /// procfs makes new inodes for what is not held open, and a rule knows only the old one.
     _sysctls: Option<PathFd>,
 }
@@ -32,7 +32,7 @@ pub(super) fn restrict(needs: &Needs, sets_sysctls: bool) -> Result<Option<Grant
     let system = SYSTEM.iter().filter_map(|path| Path::new(path).canonicalize().ok());
     let system = system.chain(NAME_SERVICE_FILES.iter().flat_map(|file| to_read(Path::new(file))));
     let system = system.chain(certificate_folders()).map(|path| (path, Use::Read));
-    let granted_paths: BTreeSet<_> = system.chain(granted_paths(needs)).collect();
+    let granted_paths = ordered::distinct(system.chain(granted_paths(needs)));
 
     let mut ruleset = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V5))?
@@ -64,25 +64,24 @@ fn granted_paths(needs: &Needs) -> impl Iterator<Item = (PathBuf, Use)> {
     })
 }
 
-fn to_read(file: &Path) -> BTreeSet<PathBuf> {
-    &links::folders(file) | &links::version_folders(file)
+fn to_read(file: &Path) -> Vec<PathBuf> {
+    [links::folders(file), links::version_folders(file)].concat()
 }
 
 /// Wherever the trusted certificates and their links lead.
-fn certificate_folders() -> BTreeSet<PathBuf> {
+fn certificate_folders() -> Vec<PathBuf> {
     let openssl_probe::ProbeResult { cert_file, cert_dir } = openssl_probe::probe();
 
     // The probe leaves out a file that is yet to be made, and a list of folders.
     let file = std::env::var_os("SSL_CERT_FILE").and_then(|file| std::path::absolute(file).ok());
     let named = std::env::var_os("SSL_CERT_DIR").unwrap_or_default();
-    let mut found: BTreeSet<_> =
-        cert_file.iter().chain(&file).flat_map(|file| to_read(file)).collect();
+    let mut found: Vec<_> = cert_file.iter().chain(&file).flat_map(|file| to_read(file)).collect();
     let folders = cert_dir.into_iter().chain(std::env::split_paths(&named));
     for folder in folders.filter_map(|folder| folder.canonicalize().ok()) {
         let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         // The nearest folder above a target that is gone could be the whole tree.
         found.extend(entries.filter(|file| file.is_file()).flat_map(|file| links::folders(&file)));
-        found.insert(folder);
+        found.push(folder);
     }
     found
 }

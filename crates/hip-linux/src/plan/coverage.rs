@@ -8,7 +8,7 @@ use std::iter::successors;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
 
-use hip_config::{AliasRange, is_internet_route, is_private, overlap};
+use hip_config::{AliasRange, is_internet_route, is_private, ordered, overlap};
 use ipnet::IpNet;
 use netlink_packet_route::route::RouteProtocol;
 
@@ -46,7 +46,8 @@ pub struct Coverage {
 
 impl Coverage {
     pub fn new(settings: &Settings, inventory: &Inventory) -> Self {
-        let prefixes = settings.routes.iter().map(|&route| (route.network, Some(route))).collect();
+        let prefixes =
+            ordered::tree(settings.routes.iter().map(|&route| (route.network, Some(route))));
         let mut this = Self { prefixes, ..Self::default() };
         let mut bypassed = Vec::new();
         for (address, link) in on_link_addresses(inventory) {
@@ -70,8 +71,7 @@ impl Coverage {
         bypassed.retain(|&network| {
             this.route_for(network).is_some_and(|by| by.peer.is_some() && by.network != network)
         });
-        bypassed.sort_unstable();
-        bypassed.dedup();
+        let bypassed = ordered::distinct(bypassed);
         this.prefixes.extend(bypassed.iter().map(|&network| (network, None)));
         this.bypassed = bypassed;
 
@@ -273,13 +273,10 @@ pub fn local_networks(inventory: &Inventory) -> Vec<IpNet> {
         .filter(|(address, link)| is_inside(link) || (address.ip().is_ipv6() && address.is_dynamic))
         .map(|(address, _)| address.prefix.trunc());
     let routed = inventory.foreign_routes().filter(|(_, link)| is_inside(link));
-    let mut networks: Vec<IpNet> = own
+    let networks = own
         .chain(routed.map(|(route, _)| route.network))
-        .filter(|&network| !is_private(network) && !is_internet_route(network))
-        .collect();
-    networks.sort_unstable();
-    networks.dedup();
-    networks
+        .filter(|&network| !is_private(network) && !is_internet_route(network));
+    ordered::distinct(networks)
 }
 
 #[cfg(test)]

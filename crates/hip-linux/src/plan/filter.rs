@@ -1,23 +1,22 @@
 //! The nftables table for routed networks: what may pass in clear, what is forwarded, and NAT.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use crate::nftables::Direction::{Original, Reply};
-use crate::nftables::{Change, Field, Hook, Rule, Table};
-use hip_config::is_internet_route;
+use crate::nftables::{Change, Field, Hook, Rule};
+use hip_config::{is_internet_route, ordered};
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL};
 use ipnet::IpNet;
 
 use super::coverage::SharedNetwork;
 use super::routing::{DHCP_PORTS, foreign_marks, routed_mtu};
-use super::{Forwarding, Inputs, REPLY_MARK, TABLES, name_servers};
+use super::sets::{NOT_FORWARDED, ROUTED, SPECIFIC, TABLE, set_name};
+use super::{Forwarding, Inputs, REPLY_MARK, name_servers};
 use crate::inventory::LinkKind;
 use crate::settings::PeerRoute;
 use crate::{BYPASS_MARK, SINK, Settings};
 
-pub(super) const TABLE: Table = TABLES[2];
 /// After connection tracking, and before anything is translated.
 const INBOUND: Hook = Hook { kind: "filter", number: libc::NF_INET_PRE_ROUTING, priority: -199 };
 const INPUT: Hook = Hook { kind: "filter", number: libc::NF_INET_LOCAL_IN, priority: -1 };
@@ -33,17 +32,12 @@ pub(crate) const ARRIVED_IN_CLEAR: u32 = 0x0400_0000;
 pub(crate) const SENT_IN_CLEAR: u32 = 0x0800_0000;
 const ARRIVED_IN_TUNNEL: u32 = 0x0200_0000;
 
-/// The sets, of which each IP version has its own.
-pub(super) const ROUTED: &str = "routed";
-const SPECIFIC: &str = "specific";
-const NOT_FORWARDED: &str = "not_forwarded";
-
 pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Change> {
     let settings = inputs.settings;
     if settings.routes.is_empty() {
         return Vec::new();
     }
-    let leases: BTreeSet<IpAddr> = settings.routes.iter().filter_map(|route| route.lease).collect();
+    let leases = ordered::distinct(settings.routes.iter().filter_map(|route| route.lease));
     let set = |name: &str, is_ipv4, is_wanted: &dyn Fn(&PeerRoute) -> bool| {
         TABLE.address_set(
             &set_name(name, is_ipv4),
@@ -94,7 +88,7 @@ pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Ch
     changes
 }
 
-fn inbound(settings: &Settings, leases: &BTreeSet<IpAddr>) -> Vec<Rule> {
+fn inbound(settings: &Settings, leases: &[IpAddr]) -> Vec<Rule> {
     let from_tunnel = || rule().from_link(&settings.interface);
     let mut rules = vec![
         reply_in_clear().set_mark(REPLY_MARK, REPLY_MARK),
@@ -192,7 +186,7 @@ fn to_routed(inputs: &Inputs<'_>) -> Vec<Rule> {
     let wide = inventory.foreign_routes().filter(|(route, _)| is_internet_route(route.network));
     let vpns = inventory.links().filter(|link| link.kind == LinkKind::Vpn);
     let others = vpns.chain(wide.map(|(_, link)| link).filter(|link| !link.is_uplink));
-    let others: BTreeSet<&str> = others.map(|link| link.name.as_str()).collect();
+    let others = ordered::distinct(others.map(|link| link.name.as_str()));
     rules.extend(others.into_iter().map(|link| rule().to_link(link).goto("sent_in_clear")));
     rules.push(rule().drop());
     rules
@@ -304,8 +298,4 @@ fn in_set(rule: Rule, field: fn(bool) -> Field, name: &str) -> [Rule; 2] {
     [true, false].map(|is_ipv4| {
         rule.clone().family(is_ipv4).is_in(&[field(is_ipv4)], &set_name(name, is_ipv4))
     })
-}
-
-pub(super) fn set_name(name: &str, is_ipv4: bool) -> String {
-    format!("{name}{}", if is_ipv4 { 4 } else { 6 })
 }

@@ -4,15 +4,15 @@
 //! router. Each such link gets a routing rule that drops all that is not for the tunnel. That rule is
 //! also the record from which a later hipd, or `hipctl cleanup`, knows what to turn off.
 
-use std::collections::BTreeSet;
+use hip_config::ordered;
 
 use super::priority::FORWARDING_PRIORITY;
 use super::{Inputs, is_own_rule};
 use crate::{Inventory, sysctl};
 
-/// The links on which we have turned forwarding on: for IPv6, and for IPv4.
+/// The links on which we have turned forwarding on: for IPv6, and for IPv4. Each list is sorted.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Forwarding([BTreeSet<String>; 2]);
+pub(crate) struct Forwarding([Vec<String>; 2]);
 
 type Read<'a> = &'a dyn Fn(&str) -> Option<u32>;
 
@@ -24,9 +24,10 @@ impl Forwarding {
                 self.0[usize::from(rule.is_ipv4)].extend(rule.selector.input_link.clone());
             }
         }
+        self.0 = std::mem::take(&mut self.0).map(ordered::distinct);
     }
 
-    pub(super) fn links(&self, is_ipv4: bool) -> &BTreeSet<String> {
+    pub(super) fn links(&self, is_ipv4: bool) -> &[String] {
         &self.0[usize::from(is_ipv4)]
     }
 
@@ -35,15 +36,15 @@ impl Forwarding {
         Self([false, true].map(|is_ipv4| {
             let ours = inputs.forwarding.links(is_ipv4);
             if !is_needed(inputs, is_ipv4) || is_router(read, is_ipv4, ours) {
-                return BTreeSet::new();
+                return Vec::new();
             }
             let is_ours_to_open = |name: &String| {
-                ours.contains(name)
+                ours.binary_search(name).is_ok()
                     || read(&link_switch(read, is_ipv4, name)) == Some(0)
                     || !has_link_switches(read, is_ipv4)
             };
             let links = inventory.links().filter(|link| link.is_plain());
-            links.map(|link| link.name.clone()).filter(is_ours_to_open).collect()
+            ordered::distinct(links.map(|link| link.name.clone()).filter(is_ours_to_open))
         }))
     }
 
@@ -70,7 +71,8 @@ impl Forwarding {
             let (before, after) = (self.links(is_ipv4), next.links(is_ipv4));
             let is_shared = !has_link_switches(read, is_ipv4) && !after.is_empty();
             let may_disable = !is_router(read, is_ipv4, before) && !is_shared;
-            let closed = before.difference(after).filter(move |_| may_disable);
+            let closed =
+                before.iter().filter(move |link| may_disable && after.binary_search(link).is_err());
             closed.map(move |link| link_switch(read, is_ipv4, link))
         };
         [true, false].into_iter().flat_map(of_version).collect()
@@ -89,7 +91,7 @@ fn is_needed(inputs: &Inputs<'_>, is_ipv4: bool) -> bool {
 }
 
 /// Whether someone else has turned forwarding on for the whole host.
-fn is_router(read: Read<'_>, is_ipv4: bool, ours: &BTreeSet<String>) -> bool {
+fn is_router(read: Read<'_>, is_ipv4: bool, ours: &[String]) -> bool {
     read(&host_switch(is_ipv4)).is_some_and(|value| value != 0)
         && (has_link_switches(read, is_ipv4) || ours.is_empty())
 }

@@ -10,6 +10,7 @@ mod guard;
 mod name_servers;
 mod priority;
 mod routing;
+mod sets;
 mod source_selection;
 
 use std::net::IpAddr;

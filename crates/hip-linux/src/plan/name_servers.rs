@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::Inputs;
-use super::filter::{ROUTED, TABLE, set_name};
+use super::sets::{ROUTED, TABLE, set_name};
 use crate::nftables::{Change, Field, Nftables, Rule, from_octets};
 
 const SET: &str = "name_servers";

@@ -1,8 +1,8 @@
 //! The addresses of hip0, our routes, and the rules that put them before all others.
 
-use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use hip_config::ordered;
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 use ipnet::IpNet;
 
@@ -27,26 +27,26 @@ pub(super) fn routed_mtu(tunnel: &Tunnel) -> u16 {
 }
 
 /// The marks with which other programs send their own packets past all tunnels, each with its mask.
-pub(super) fn foreign_marks(inventory: &Inventory) -> BTreeSet<[u32; 2]> {
+pub(super) fn foreign_marks(inventory: &Inventory) -> Vec<[u32; 2]> {
     let to_main = marks_of(inventory, |rule| {
         rule.action == Action::Lookup(MAIN_TABLE, None)
             && rule.priority < LATE_PRIORITY
             && !rule.selector.is_inverted
     });
-    &to_main | &vpn_marks(inventory)
+    ordered::distinct([to_main, vpn_marks(inventory)].concat())
 }
 
 /// Those that a rule exempts from another VPN's table, as wg-quick's `not fwmark` does.
-fn vpn_marks(inventory: &Inventory) -> BTreeSet<[u32; 2]> {
+fn vpn_marks(inventory: &Inventory) -> Vec<[u32; 2]> {
     marks_of(inventory, |rule| {
         rule.selector.is_inverted
             && matches!(rule.action, Action::Lookup(table, None) if table != MAIN_TABLE)
     })
 }
 
-fn marks_of(inventory: &Inventory, is_wanted: impl Fn(&&Rule) -> bool) -> BTreeSet<[u32; 2]> {
+fn marks_of(inventory: &Inventory, is_wanted: impl Fn(&&Rule) -> bool) -> Vec<[u32; 2]> {
     let marks = inventory.rules().iter().filter(is_wanted).filter_map(|rule| rule.selector.mark);
-    marks.filter(|&[value, _]| value != 0).collect()
+    ordered::distinct(marks.filter(|&[value, _]| value != 0))
 }
 
 /// hip0, unless hipd has stopped or someone has set it down.
@@ -59,10 +59,8 @@ pub(super) fn addresses(inputs: &Inputs<'_>, deprecate_ipv6: bool) -> Vec<Addres
     let (settings, Some(tunnel)) = (inputs.settings, running_tunnel(inputs)) else {
         return Vec::new();
     };
-    let mut all: Vec<IpAddr> = settings.inner_addresses().collect();
-    all.extend(tunnel.hits.iter().map(|&hit| IpAddr::V6(hit.into())));
-    all.sort_unstable();
-    all.dedup();
+    let hits = tunnel.hits.iter().map(|&hit| IpAddr::V6(hit.into()));
+    let all = ordered::distinct(settings.inner_addresses().chain(hits));
     let address = |ip: IpAddr| Address {
         is_deprecated: deprecate_ipv6 && ip.is_ipv6(),
         ..Address::new(tunnel.index, ip.into())

@@ -3,6 +3,8 @@
 //! RFC 6724 §5 ranks scope and deprecation above the outgoing link. So on a link whose own addresses
 //! are link-local or deprecated, the HIT would win.
 
+use hip_config::ordered;
+
 use super::Inputs;
 use crate::inventory::Link;
 use crate::rtnetlink::Address;
@@ -26,7 +28,7 @@ impl SourceSelection {
         };
         let routes = inventory.foreign_routes().filter(|(route, _)| leads_afar(route.network));
         let mut exposed: Vec<&Link> = routes.map(|(_, link)| link).collect();
-        exposed.sort_by_key(|link| link.index);
+        ordered::sort_by_key(&mut exposed, |link| link.index);
         exposed.dedup_by_key(|link| link.index);
         exposed.retain(|link| !inventory.addresses_on(link.index).any(is_fit));
         if exposed.is_empty() || inputs.settings.tunnel.is_none() {

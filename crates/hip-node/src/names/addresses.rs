@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::net::{SocketAddr, ToSocketAddrs};
 
+use hip_config::ordered;
 use hip_config::text::Printable;
 use hip_wire::Hit;
 use tokio::task::spawn_blocking;
@@ -22,7 +23,7 @@ pub(super) async fn find(
         !Hit::is_hit(socket.ip()) && !socket.ip().is_multicast() && !socket.ip().is_unspecified()
     });
     // A server that rotates its answers must not look like a peer that has moved.
-    sockets.sort_unstable_by_key(|socket| (socket.is_ipv4(), *socket));
+    ordered::sort_by_key(&mut sockets, |socket| (socket.is_ipv4(), *socket));
     let first_v4 = sockets.partition_point(SocketAddr::is_ipv6);
     sockets.truncate(first_v4 + MAX_ADDRESSES_PER_FAMILY);
     sockets.drain(MAX_ADDRESSES_PER_FAMILY.min(first_v4)..first_v4);

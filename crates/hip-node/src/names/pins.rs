@@ -1,10 +1,10 @@
 //! Peers that are known by a DNS name alone. The first good answer gives the HIT for good.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use hip_config::Peer;
 use hip_config::state::State;
+use hip_config::{Peer, ordered};
 use hip_control::journal::{self, Journal, Severity};
 use hip_control::protocol::{PeerStatus, Refusal, Reloaded};
 use hip_control::server::Reply;
@@ -21,7 +21,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(60);
 
 /// The peers whose HIT we do not have yet.
 pub(crate) struct Pins {
-    by_name: BTreeMap<String, Unpinned>,
+    by_name: HashMap<String, Unpinned>,
     queries: Queries<Answer>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Answer(Box<Peer>, Result<Hit, String>);
 
 impl Pins {
     pub(crate) fn new(limits: Limits) -> Self {
-        Self { by_name: BTreeMap::new(), queries: Queries::new(limits) }
+        Self { by_name: HashMap::new(), queries: Queries::new(limits) }
     }
 
     pub(crate) fn contains(&self, name: &str) -> bool {
@@ -54,7 +54,9 @@ impl Pins {
     }
 
     pub(crate) fn status(&self) -> impl Iterator<Item = PeerStatus> {
-        self.by_name.values().map(|unpinned| PeerStatus {
+        let mut all = Vec::from_iter(self.by_name.values());
+        ordered::sort_by_key(&mut all, |&unpinned| &unpinned.peer.name);
+        all.into_iter().map(|unpinned| PeerStatus {
             name: Some(unpinned.peer.name.clone()),
             state: hip_wire::State::Unassociated.to_string(),
             presence: absence(&unpinned.peer),
@@ -85,7 +87,7 @@ impl Pins {
             self.by_name.insert(name.clone(), before.filter(|_| !is_changed).unwrap_or_else(fresh));
             self.query(&name, Duration::ZERO, peers, state);
         }
-        report.removed.extend(old.into_keys());
+        report.removed.extend(ordered::distinct(old.into_keys()));
     }
 
     /// Asks again at once, for a client that wants to connect.
@@ -122,7 +124,7 @@ impl Pins {
         let error = match found {
             Ok(hit) => {
                 self.by_name.remove(name);
-                let in_use: BTreeSet<&str> =
+                let in_use: HashSet<&str> =
                     peers.named().filter_map(|(_, peer)| peer.dns.as_deref()).collect();
                 store.update(|state| state.pin(dns, hit, &in_use));
                 let span =

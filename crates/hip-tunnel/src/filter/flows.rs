@@ -1,6 +1,7 @@
 //! A bounded table of flows, each with how it was opened.
 
-use alloc::vec::Vec;
+use alloc::collections::BinaryHeap;
+use core::cmp::Reverse;
 use core::net::IpAddr;
 use core::time::Duration;
 
@@ -109,10 +110,11 @@ impl Flows {
         }
         let priority =
             |&(phase, used_at)| (matches!(phase, Phase::Connected | Phase::Revoked), used_at);
-        let mut by_age: Vec<_> =
-            self.all.iter().map(|(&flow, state)| (priority(state), flow)).collect();
-        by_age.sort_unstable_by_key(|&(priority, _)| priority);
-        by_age[..missing].iter().for_each(|(_, flow)| _ = self.all.remove(flow));
+        let mut by_age: BinaryHeap<_> =
+            self.all.iter().map(|(&flow, state)| Reverse((priority(state), flow))).collect();
+        for Reverse((_, flow)) in (0..missing).map_while(|_| by_age.pop()) {
+            self.all.remove(&flow);
+        }
     }
 }
 

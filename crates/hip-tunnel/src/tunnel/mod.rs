@@ -116,12 +116,11 @@ impl Tunnel {
 
     /// The totals since the start.
     pub fn counters(&mut self, now: Instant) -> Counters {
-        Counters {
-            quotas_left: self.shared.relay.quotas_left(now).collect(),
-            relayed_by_client: self.shared.relay.relayed_bytes().collect(),
-            tun_offload: self.coalescing().tcp,
-            ..self.shared.counters.clone()
-        }
+        let mut counters = self.shared.counters.clone();
+        counters.quotas_left.extend(self.shared.relay.quotas_left(now));
+        counters.relayed_by_client.extend(self.shared.relay.relayed_bytes());
+        counters.tun_offload = self.coalescing().tcp;
+        counters
     }
 
     /// What is coalesced now. The tunnel stops that if the IP stack refuses the result.
