@@ -11,6 +11,7 @@ pub mod identity;
 pub mod leases;
 pub mod ordered;
 pub mod policy;
+#[cfg(target_os = "linux")]
 pub mod random;
 pub mod state;
 pub mod text;

@@ -4,14 +4,20 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use hip_wire::Instant;
+use nix::time::ClockId;
+
+#[cfg(target_os = "linux")]
+const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
+/// On macOS, this is the one that runs on.
+#[cfg(not(target_os = "linux"))]
+const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
 
 thread_local! {
     static SKIPPED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 pub fn now() -> Instant {
-    let since_boot =
-        nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has had this clock since 2.6.39");
+    let since_boot = CLOCK.now().expect("the system has this clock");
     Instant::ZERO + Duration::from(since_boot) + SKIPPED.get()
 }
 

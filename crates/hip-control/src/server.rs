@@ -148,9 +148,11 @@ async fn accept(listener: UnixListener, calls: mpsc::Sender<Call>, mut events: S
 fn is_privileged(stream: &UnixStream) -> bool {
     let Ok(client) = stream.peer_cred() else { return false };
     let group = getegid().as_raw();
-    [0, geteuid().as_raw()].contains(&client.uid())
-        || client.gid() == group
-        || hip_syscalls::peer_groups(stream).is_ok_and(|groups| groups.contains(&group))
+    #[cfg(target_os = "linux")]
+    if hip_syscalls::peer_groups(stream).is_ok_and(|groups| groups.contains(&group)) {
+        return true;
+    }
+    [0, geteuid().as_raw()].contains(&client.uid()) || client.gid() == group
 }
 
 /// Serves one request of a client without privileges. This is for fuzzing.
