@@ -49,8 +49,16 @@ impl State {
         files::with_suffix(&config.identity, ".state")
     }
 
+    /// A host whose identity is only in memory keeps its state there too.
+    pub fn has_file(config: &Config) -> bool {
+        !config.identity.as_os_str().is_empty()
+    }
+
     /// Empty if there is no file. Only a config with pins or aliases cannot do without a damaged one.
     pub fn load(config: &Config) -> Result<Self> {
+        if !Self::has_file(config) {
+            return Ok(Self::default());
+        }
         let is_needed =
             config.aliases.is_some() || config.peers.iter().any(|peer| peer.dns.is_some());
         let state = Self::read(&Self::path(config));

@@ -12,7 +12,7 @@ use tokio::sync::{broadcast, mpsc, oneshot};
 
 use crate::reload::Reload;
 
-/// Sends commands to a running [`Node`](crate::Node).
+/// Sends commands to a running [`Driver`](crate::Driver).
 #[derive(Clone)]
 pub struct Handle {
     commands: mpsc::Sender<Command>,
@@ -80,7 +80,7 @@ impl Handle {
         self.send(Command::Resume).await
     }
 
-    /// Has the node close its associations, after which [`Node::run`](crate::Node::run) returns.
+    /// Has the node close its associations, after which [`Driver::run`](crate::Driver::run) returns.
     pub async fn shut_down(&self) {
         self.send(Command::Shutdown).await.ok();
     }

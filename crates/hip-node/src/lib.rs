@@ -1,10 +1,38 @@
-//! A running host of the Host Identity Protocol.
+//! Sockets over the Host Identity Protocol in any tokio program, with no root, TUN device or config file.
 //!
-//! A [`Node`] owns the endpoint, the peers, their names and the leases. It sees the world through two
-//! traits: the [`Network`] underneath, which carries its packets, and the [`Device`] above, through
-//! which applications send theirs. Other tasks talk to it through a [`Handle`].
+//! A [`Node`] is a whole HIP host with a TCP/IP stack of its own. Its address is its [`Hit`], the hash of
+//! its public key. Its streams are encrypted, tell who is at the other end, and last when either end moves.
+//! The peer may be another node, or any program on a host with hipd.
 //!
-//! This crate's Rust API is not stable yet.
+//! ```
+//! use hip_node::Node;
+//! use tokio::io::{AsyncReadExt, AsyncWriteExt};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> std::io::Result<()> {
+//! let server = Node::builder().address([127, 0, 0, 1].into()).accept_anyone().start().await?;
+//! let listener = server.listen(8080)?;
+//!
+//! let address = format!("127.0.0.1:{}", server.port());
+//! let client = Node::builder().peer("board", server.hit(), address).start().await?;
+//! let mut stream = client.connect("board", 8080).await?;
+//! stream.write_all(b"hello").await?;
+//! stream.shutdown().await?;
+//!
+//! let (mut accepted, caller) = listener.accept().await?;
+//! let mut text = String::new();
+//! accepted.read_to_string(&mut text).await?;
+//! assert_eq!((caller.hit, text.as_str()), (client.hit(), "hello"));
+//!
+//! client.close().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A peer reaches every port at which the node listens, and nothing else on its host.
+//!
+//! The items that these pages show follow semantic versioning. They need the feature `sockets`, which is
+//! on by default. The hidden ones serve hipd, and may change.
 
 #![forbid(unsafe_code)]
 
@@ -28,13 +56,26 @@ mod rescan;
 mod routes;
 mod setup;
 mod shutdown;
+#[cfg(feature = "sockets")]
+mod sockets;
 mod status;
 mod store;
 mod subscribers;
 mod waiters;
 
-pub use self::handle::{Handle, Stopped};
-pub use self::node::Node;
-pub use self::platform::{Assigned, Datagram, Device, HostNetworks, Input, Network, TunnelChange};
-pub use self::reload::Reload;
-pub use self::setup::Setup;
+pub use hip_wire::Hit;
+
+#[cfg(feature = "sockets")]
+pub use self::sockets::{
+    Address, Builder, Event, Events, Node, Peer, TcpListener, TcpStream, UdpSocket,
+};
+// A `Driver` owns the endpoint, the peers, their names and the leases. It sees the world through two
+// traits: the `Network` underneath and the `Device` above. Other tasks talk to it through a `Handle`.
+#[doc(hidden)]
+pub use self::{
+    handle::{Handle, Stopped},
+    node::Driver,
+    platform::{Assigned, Datagram, Device, HostNetworks, Input, Network, TunnelChange},
+    reload::Reload,
+    setup::Setup,
+};

@@ -41,8 +41,8 @@ use crate::{describe, metrics, policy};
 
 const PACKETS_PER_TURN: usize = 32;
 
-/// A running host. Nothing happens until [`Node::run`] is polled.
-pub struct Node<N, D> {
+/// A running host. Nothing happens until [`Driver::run`] is polled.
+pub struct Driver<N, D> {
     network: N,
     /// `None` for a host that only serves others.
     device: Option<D>,
@@ -70,7 +70,7 @@ pub struct Node<N, D> {
 }
 
 /// Starting and stopping.
-impl<N: Network, D: Device> Node<N, D> {
+impl<N: Network, D: Device> Driver<N, D> {
     /// Call it within a tokio runtime. `device` must be set up for `config` already.
     pub fn start(
         setup: Setup,
@@ -192,7 +192,7 @@ impl<N: Network, D: Device> Node<N, D> {
 }
 
 /// Inputs from the network, and the endpoint's events.
-impl<N: Network, D: Device> Node<N, D> {
+impl<N: Network, D: Device> Driver<N, D> {
     fn handle_timeouts(&mut self) {
         self.rescan_if_due();
         self.lookups.expire_if_due(&self.peers, &mut self.endpoint);
@@ -317,7 +317,7 @@ impl<N: Network, D: Device> Node<N, D> {
 }
 
 /// Commands from a handle.
-impl<N: Network, D: Device> Node<N, D> {
+impl<N: Network, D: Device> Driver<N, D> {
     /// Returns the shutdown that the command has begun, if any.
     async fn handle_command(&mut self, command: Command) -> Option<Shutdown> {
         match command {
@@ -406,7 +406,7 @@ impl<N: Network, D: Device> Node<N, D> {
 }
 
 /// Bringing the endpoint, the tunnel and the device in line with the config.
-impl<N: Network, D: Device> Node<N, D> {
+impl<N: Network, D: Device> Driver<N, D> {
     /// Returns once the tunnel has the change too.
     async fn reload(&mut self, reload: Result<Reload>) -> Response<Reloaded> {
         let outcome = reload.and_then(|reload| self.try_reload(reload));
@@ -587,7 +587,7 @@ impl<N: Network, D: Device> Node<N, D> {
 }
 
 /// The addresses to which peers have moved.
-impl<N: Network, D: Device> Node<N, D> {
+impl<N: Network, D: Device> Driver<N, D> {
     fn note_verified_path(&mut self, hit: Hit, path: Path) {
         let Some(peer) = self.peers.config(hit).filter(|peer| peer.transport == path.transport)
         else {
@@ -630,7 +630,7 @@ impl<N: Network, D: Device> Node<N, D> {
 }
 
 /// Leases.
-impl<N: Network, D: Device> Node<N, D> {
+impl<N: Network, D: Device> Driver<N, D> {
     fn takes_lease_from(&self, peer: Hit) -> bool {
         self.peers.config(peer).is_some_and(|peer| peer.takes_lease)
     }

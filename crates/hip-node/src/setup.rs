@@ -31,7 +31,10 @@ impl Setup {
     pub fn load(config: &Config) -> Result<Self> {
         names::ensure_supported(config)?;
         compat::ensure_supported(config, config)?;
-        let identity = load_or_make_identity(&config.identity)?;
+        Self::with_identity(config, load_or_make_identity(&config.identity)?)
+    }
+
+    pub(crate) fn with_identity(config: &Config, identity: Identity) -> Result<Self> {
         let (hit, public) = (identity.hit(), identity.identity());
         let public_key = PublicKey { algorithm: public.algorithm.0, key: public.key.clone() };
         let state = State::load(config)?;

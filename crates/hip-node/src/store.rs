@@ -8,7 +8,7 @@ use hip_config::state::State;
 use tracing::warn;
 
 pub(crate) struct Store {
-    path: PathBuf,
+    path: Option<PathBuf>,
     state: State,
     /// What the file held when we last saw it.
     stored: State,
@@ -18,7 +18,8 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn new(config: &Config, state: State) -> Self {
-        Self { path: State::path(config), stored: state.clone(), state, problem: None }
+        let path = State::has_file(config).then(|| State::path(config));
+        Self { path, stored: state.clone(), state, problem: None }
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -40,7 +41,7 @@ impl Store {
 
     /// Takes in the user's edits too. After a failure, the next change, a reload or the exit tries again.
     pub(crate) fn sync(&mut self) {
-        let outcome = self.state.sync(&mut self.stored, &self.path);
+        let outcome = self.path.iter().try_for_each(|path| self.state.sync(&mut self.stored, path));
         self.note(outcome);
     }
 
@@ -53,7 +54,7 @@ impl Store {
     /// Finds out now whether a change that is yet to come can be written.
     pub(crate) fn check_writable(&mut self) {
         if self.problem.is_none() {
-            self.note(State::check_writable(&self.path));
+            self.note(self.path.as_deref().map_or(Ok(()), State::check_writable));
         }
     }
 

@@ -13,7 +13,7 @@ use hip_control::server::{self, Call, ControlSocket};
 use hip_linux::confine::{self, Confined, Needs};
 use hip_linux::netlink::Monitor;
 use hip_linux::systemd::Supervisor;
-use hip_node::{Assigned, Handle, Network, Node, Reload, Setup};
+use hip_node::{Assigned, Driver, Handle, Network, Reload, Setup};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -66,7 +66,7 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
 
 impl Daemon {
     /// The control socket comes last: it tells others that we are ready.
-    fn start(config_path: &Path) -> Result<(Self, Node<LinuxNetwork, TunDevice>)> {
+    fn start(config_path: &Path) -> Result<(Self, Driver<LinuxNetwork, TunDevice>)> {
         let config_path =
             std::path::absolute(config_path).context("the config file's path is not valid")?;
         let mut config = Config::load(&config_path)?;
@@ -114,7 +114,7 @@ impl Daemon {
         let mut network = LinuxNetwork::new(&config, dataplane, monitor, process)?;
         network.commit(relay);
         let settings = without_peers(&mut config);
-        let (node, handle) = Node::start(setup, config, network, device)?;
+        let (node, handle) = Driver::start(setup, config, network, device)?;
         #[cfg(feature = "dns")]
         dns.into_iter().for_each(|server| _ = tokio::spawn(server.run(handle.clone())));
 

@@ -1,4 +1,4 @@
-//! The Host Identity Protocol daemon: a [`hip_node::Node`] on Linux.
+//! The Host Identity Protocol daemon: a [`hip_node::Driver`] on Linux.
 //!
 //! This Rust API serves the program and its packaging alone, and is not stable.
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use hip_config::Config;
 use hip_control::protocol::{Reloaded, Request, Response, Status};
-use hip_node::{Handle, Node, Reload, Setup};
+use hip_node::{Driver, Handle, Reload, Setup};
 use hip_tunnel::{Options, Queues, Tunnel};
 use hip_wire::Hit;
 use tempfile::TempDir;
@@ -60,7 +60,7 @@ impl Host {
         };
         let device = MemoryDevice::default();
         let is_broken = device.is_broken.clone();
-        let (node, handle) = Node::start(setup, config, network, Some(device)).unwrap();
+        let (node, handle) = Driver::start(setup, config, network, Some(device)).unwrap();
         let task = tokio::task::spawn_local(node.run());
         Self { folder, hit, address, handle, task, is_broken, is_cut, sender, receiver }
     }

@@ -24,5 +24,6 @@ mod name_server;
 mod names;
 mod operations;
 mod paths;
+mod sockets;
 mod threads;
 mod traversal;

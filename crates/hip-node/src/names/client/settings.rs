@@ -30,7 +30,8 @@ pub(super) struct Server {
 
 impl Server {
     pub(super) fn open(self, kind: Type) -> io::Result<Socket> {
-        let socket = Socket::new(Domain::for_address(self.address), kind.nonblocking(), None)?;
+        let socket = Socket::new(Domain::for_address(self.address), kind, None)?;
+        socket.set_nonblocking(true)?;
         if let Route::Bypass(bypass) = self.route {
             (bypass.mark_socket)(&socket)?;
         }

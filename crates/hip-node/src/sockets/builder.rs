@@ -1,0 +1,108 @@
+//! The settings with which a node starts.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hip_config::{Config, identity};
+use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
+use hip_wire::crypto::Random;
+use hip_wire::{Accept, Hit};
+
+use super::network::{StackDevice, UdpNetwork};
+use super::stack::Stack;
+use super::underlay::Underlay;
+use super::{Node, Peer, Shared, peer};
+use crate::{Driver, Setup};
+
+/// The settings of a [`Node`], from [`Node::builder`]. Mistakes in them show at [`Builder::start`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    identity_file: Option<PathBuf>,
+    address: Option<IpAddr>,
+    port: u16,
+    accept: Accept,
+    peers: Vec<Peer>,
+}
+
+impl Builder {
+    /// Keeps the private key in this file, which is made if it is absent. `hipctl keygen` makes such files
+    /// too. The addresses to which peers have moved are kept beside it, in `FILE.state`.
+    ///
+    /// Without it, the node has a new HIT at each start, and writes no file.
+    pub fn identity_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.identity_file = Some(path.into());
+        self
+    }
+
+    /// The UDP port underneath. The default is any free one, and HIP's own is 10500.
+    pub fn port(mut self, port: u16) -> Self {
+        self.port = port;
+        self
+    }
+
+    /// Uses this one of the host's addresses, and not all of them. Such a node cannot move.
+    pub fn address(mut self, address: IpAddr) -> Self {
+        self.address = Some(address);
+        self
+    }
+
+    /// Lets every host connect that proves its HIT, and not only the peers. Anyone can make a HIT, so the
+    /// application must decide what each may do.
+    pub fn accept_anyone(mut self) -> Self {
+        self.accept = Accept::Any;
+        self
+    }
+
+    /// Adds a peer with one [address](Peer::address).
+    pub fn peer(self, name: &str, hit: Hit, address: impl ToString) -> Self {
+        self.add_peer(Peer::new(name, hit).address(address))
+    }
+
+    /// Adds a peer, in place of one with its name.
+    pub fn add_peer(mut self, peer: Peer) -> Self {
+        peer::insert(&mut self.peers, peer);
+        self
+    }
+
+    /// Starts the node as a task of the current tokio runtime, which needs I/O and time enabled.
+    pub async fn start(self) -> io::Result<Node> {
+        let identity = self.identity().map_err(io_error)?;
+        let underlay = Underlay::bind(self.address, self.port)?;
+        let mut base = Config {
+            identity: self.identity_file.unwrap_or_default(),
+            port: underlay.port(),
+            raw_ip: false,
+            ..Config::default()
+        };
+        base.protocol.accept = self.accept;
+        let setup = Setup::with_identity(&base, identity).map_err(io_error)?;
+        let own = setup.own().hit;
+        let config = peer::config(&base, own, &self.peers)?;
+
+        let mut seed = [0; 8];
+        SystemRandom::new().map_err(io::Error::other)?.fill(&mut seed);
+        let shared = Arc::new(Shared::new(Stack::new(own, u64::from_ne_bytes(seed))));
+        let network = UdpNetwork::new(own, &config, underlay, shared.clone());
+        let device = Some(StackDevice::new(shared.clone()));
+        let (driver, handle) = Driver::start(setup, config, network, device).map_err(io_error)?;
+        Ok(Node::spawn(driver.run(), handle, shared, own, base, self.peers))
+    }
+
+    fn identity(&self) -> anyhow::Result<Identity> {
+        let algorithm = KeyAlgorithm::default();
+        match &self.identity_file {
+            Some(path) => {
+                identity::load_private(path)?.map_or_else(|| identity::create(path, algorithm), Ok)
+            }
+            None => Ok(Identity::generate(algorithm, &mut SystemRandom::new()?)?),
+        }
+    }
+}
+
+fn io_error(error: anyhow::Error) -> io::Error {
+    let kind = error.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
+    io::Error::new(kind, format!("{error:#}"))
+}

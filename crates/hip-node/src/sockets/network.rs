@@ -1,0 +1,223 @@
+//! The driver's two traits: the tunnel between the UDP sockets and the stack, all on one task.
+
+use std::collections::HashSet;
+use std::future::{pending, poll_fn};
+use std::io;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use anyhow::Result;
+use hip_config::Config;
+use hip_control::clock::now;
+use hip_control::protocol::Host;
+use hip_tunnel::{Counters, Options, Queues, Tunnel};
+use hip_wire::{Event, Failure, Hit, Instant, RateLimiter, UdpPayload};
+
+use super::Shared;
+use super::underlay::{Addresses, Underlay};
+use crate::{Assigned, Datagram, Device, HostNetworks, Input, Network, Stopped, TunnelChange};
+
+const DATAGRAMS_PER_TURN: usize = 64;
+const MAX_DATAGRAM_LEN: usize = 65_535;
+const REPORT_DELAY: Duration = Duration::from_millis(200);
+
+pub(super) struct UdpNetwork {
+    shared: Arc<Shared>,
+    underlay: Underlay,
+    tunnel: Tunnel,
+    queues: Queues,
+    buffer: Vec<u8>,
+    peers: HashSet<Hit>,
+    /// For the scans that follow a failure to send.
+    scans: RateLimiter,
+}
+
+impl UdpNetwork {
+    pub(super) fn new(own: Hit, config: &Config, underlay: Underlay, shared: Arc<Shared>) -> Self {
+        let mut options = Options::default();
+        (options.port, options.report_delay) = (underlay.port(), REPORT_DELAY);
+        Self {
+            shared,
+            underlay,
+            tunnel: Tunnel::new(own, options),
+            queues: Queues::default(),
+            buffer: vec![0; MAX_DATAGRAM_LEN],
+            peers: hits(config),
+            scans: RateLimiter::per_second(2),
+        }
+    }
+
+    /// Sends one turn of the stack's packets, and returns when the next is due.
+    fn transmit(&mut self) -> Option<Instant> {
+        let now = now();
+        let packets = self.shared.lock().transmit(now);
+        packets.iter().for_each(|packet| self.tunnel.send(now, packet, &mut self.queues));
+        self.flush();
+        self.shared.has_sent.notify_waiters();
+        let stack = self.shared.lock();
+        if stack.has_work() { Some(now) } else { stack.deadline() }
+    }
+
+    /// Takes in the datagrams that have arrived. It stops at a HIP packet, and gives that, since those
+    /// behind it may need the keys that it brings.
+    fn poll_datagrams(&mut self, cx: &mut Context<'_>) -> Poll<Option<Datagram>> {
+        let now = now();
+        for count in 0..DATAGRAMS_PER_TURN {
+            let (path, len) = match self.underlay.poll_receive(cx, &mut self.buffer) {
+                Poll::Ready(Some(arrival)) => arrival,
+                Poll::Pending if count == 0 => return Poll::Pending,
+                _ => break,
+            };
+            let payload = &mut self.buffer[..len];
+            if UdpPayload::classify(payload) == UdpPayload::Control {
+                return Poll::Ready(Some(Datagram { path, payload: payload.to_vec() }));
+            }
+            self.tunnel.receive(now, path, payload, &mut self.queues).ok();
+        }
+        Poll::Ready(None)
+    }
+}
+
+fn hits(config: &Config) -> HashSet<Hit> {
+    config.peers.iter().filter_map(|peer| peer.hit).collect()
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline.map(|at| at - now()) {
+        None => pending().await,
+        // tokio's shortest sleep is a millisecond.
+        Some(Duration::ZERO) => tokio::task::yield_now().await,
+        Some(delay) => tokio::time::sleep(delay).await,
+    }
+}
+
+impl Network for UdpNetwork {
+    type Snapshot = Addresses;
+    type Prepared = HashSet<Hit>;
+
+    fn scan(&mut self, _: &Config) -> io::Result<Addresses> {
+        self.underlay.scan()
+    }
+
+    async fn receive(&mut self, deadline: Option<Instant>) -> Option<Input> {
+        tokio::task::coop::consume_budget().await;
+        let next_turn = self.transmit();
+        if let Some(notice) = self.tunnel.poll_notice(now()) {
+            return Some(notice.into());
+        }
+        let deadlines = [deadline, next_turn, self.tunnel.poll_timeout(now())];
+        let shared = self.shared.clone();
+        tokio::select! {
+            control = poll_fn(|cx| self.poll_datagrams(cx)) => {
+                self.flush();
+                return control.map(Input::Datagram);
+            }
+            () = shared.has_work.notified() => {}
+            () = sleep_until(deadlines.into_iter().flatten().min()) => {}
+        }
+        None
+    }
+
+    fn try_receive(&mut self) -> Option<Datagram> {
+        None
+    }
+
+    fn handle_event(&mut self, event: Event, _: bool) {
+        if let Event::Failed { peer, failure, .. } = event {
+            let is_refusal = matches!(failure, Failure::Refused(_));
+            let cause = format!("the base exchange failed: {failure}");
+            self.shared.lock().note_outage(peer, &cause, is_refusal);
+        }
+        if let Err(error) = self.tunnel.handle_event(now(), event, 0, &mut self.queues) {
+            tracing::warn!("cannot install keys: {error}");
+        }
+    }
+
+    fn change(&mut self, change: TunnelChange) {
+        change.apply(now(), &mut self.tunnel, &mut self.queues);
+    }
+
+    fn flush(&mut self) {
+        let now = now();
+        for (path, payload) in self.queues.datagrams.drain(..) {
+            // A full buffer loses the datagram, as a router's would. Any other error may mean a move.
+            let outcome = self.underlay.send(path, &payload);
+            if outcome.is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock)
+                && self.scans.allows(now)
+            {
+                self.shared.has_moved.notify_one();
+            }
+        }
+        let mut stack = self.shared.lock();
+        self.queues.packets.drain(..).for_each(|packet| _ = stack.receive(now, &packet));
+    }
+
+    async fn sync(&mut self) -> (Counters, Vec<Input>) {
+        (self.tunnel.counters(now()), vec![Input::Traffic(self.tunnel.take_reports())])
+    }
+
+    fn prepare(&mut self, config: &mut Config) -> Result<HashSet<Hit>> {
+        Ok(hits(config))
+    }
+
+    /// The streams with a removed peer are reset while its association is still there.
+    fn commit(&mut self, peers: HashSet<Hit>) {
+        let old = std::mem::replace(&mut self.peers, peers);
+        let is_removed = |hit| old.contains(&hit) && !self.peers.contains(&hit);
+        self.shared.lock().reset(now(), is_removed, "the peer has been removed");
+        self.transmit();
+    }
+
+    fn describe(&self, _: &mut Host) {}
+
+    fn bypass_tunnel(_: &socket2::Socket) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// However the task ends, nobody is left waiting on a socket.
+impl Drop for UdpNetwork {
+    fn drop(&mut self) {
+        let mut stack = self.shared.lock();
+        stack.stop();
+        stack.reset(now(), |_| true, &Stopped.to_string());
+        self.shared.has_sent.notify_waiters();
+    }
+}
+
+/// The stack has one address and no routes, so there is nothing to set up.
+pub(super) struct StackDevice {
+    shared: Arc<Shared>,
+    networks: HostNetworks,
+}
+
+impl StackDevice {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, networks: HostNetworks::default() }
+    }
+}
+
+impl Device for StackDevice {
+    fn reconfigure(&mut self, _: &Config, _: Assigned<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn reconcile(&mut self, _: Assigned<'_>) -> bool {
+        true
+    }
+
+    /// The driver scans the network before it reconciles.
+    async fn changed(&mut self) {
+        self.shared.has_moved.notified().await
+    }
+
+    fn networks(&self) -> &HostNetworks {
+        &self.networks
+    }
+
+    fn forget_connections(&mut self, _: &dyn Fn(IpAddr) -> bool) {}
+
+    fn describe(&self, _: &mut Host) {}
+}

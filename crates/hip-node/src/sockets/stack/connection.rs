@@ -1,0 +1,305 @@
+//! One TCP connection: smoltcp's socket, its timeouts, and why it ended.
+
+use std::io::{self, ErrorKind};
+use std::net::Ipv6Addr;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use hip_wire::Instant;
+use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
+use smoltcp::socket::tcp::{RecvError, Socket, SocketBuffer, State};
+use smoltcp::wire::{IPV6_HEADER_LEN, TcpPacket};
+
+use super::Key;
+use super::interface::{Ack, Interface};
+use super::recovery::{Recovery, Remedy};
+
+/// For each direction. smoltcp 0.12 does not hold what is in flight to its congestion window, so this
+/// is also what limits a stream's load on the path.
+pub(super) const BUFFER_LEN: usize = 65_535;
+const SEGMENTS_PER_TURN: usize = 16;
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// For unacknowledged data. It is about Linux's, so a stream outlasts the same outages.
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(900);
+pub(super) const ORPHAN_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(super) struct Connection {
+    key: Key,
+    sockets: SocketSet<'static>,
+    handle: SocketHandle,
+    recovery: Recovery,
+    /// When the present timeout began.
+    waiting_since: Option<Instant>,
+    /// The application has dropped it.
+    is_orphan: bool,
+    /// It has sent its last segment. smoltcp gets no further call, since at the end of TIME-WAIT it
+    /// would discard what is unread.
+    is_finished: bool,
+    error: Option<(ErrorKind, String)>,
+    /// Why HIP has not reached the peer since we last heard from it.
+    outage: Option<String>,
+}
+
+impl Connection {
+    /// The caller passes the SYN to [`Connection::receive`] next.
+    pub(super) fn accept(key: Key) -> Option<Self> {
+        let mut connection = Self::new(key);
+        connection.socket_mut().listen(key.port).ok()?;
+        Some(connection)
+    }
+
+    pub(super) fn connect(key: Key, interface: &mut Interface) -> io::Result<Self> {
+        let mut connection = Self::new(key);
+        let remote = (Ipv6Addr::from(key.remote.hit), key.remote.port);
+        let local = (Ipv6Addr::from(interface.own(key.port).hit), key.port);
+        let started = connection.socket_mut().connect(interface.context(), remote, local);
+        let invalid = |_| io::Error::new(ErrorKind::InvalidInput, "port 0 cannot be connected to");
+        started.map(|()| connection).map_err(invalid)
+    }
+
+    fn new(key: Key) -> Self {
+        let buffer = || SocketBuffer::new(vec![0; BUFFER_LEN]);
+        let mut socket = Socket::new(buffer(), buffer());
+        // One ACK answers a whole batch anyway. With a delay, smoltcp 0.12 also panics if a peer sends
+        // beyond the window that it was told.
+        socket.set_ack_delay(None);
+        let mut sockets = SocketSet::new(vec![SocketStorage::EMPTY]);
+        Self {
+            key,
+            handle: sockets.add(socket),
+            sockets,
+            recovery: Recovery::default(),
+            waiting_since: None,
+            is_orphan: false,
+            is_finished: false,
+            error: None,
+            outage: None,
+        }
+    }
+
+    fn socket(&self) -> &Socket<'static> {
+        self.sockets.get(self.handle)
+    }
+
+    fn socket_mut(&mut self) -> &mut Socket<'static> {
+        self.sockets.get_mut(self.handle)
+    }
+
+    pub(super) fn is_opening(&self) -> bool {
+        matches!(self.socket().state(), State::SynSent | State::SynReceived)
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.is_finished
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// Whether the peer has yet to acknowledge our SYN, data or FIN.
+    pub(super) fn is_unacknowledged(&self) -> bool {
+        match self.socket().state() {
+            State::Established | State::CloseWait => self.socket().send_queue() > 0,
+            State::Closed | State::Listen | State::FinWait2 | State::TimeWait => false,
+            _ => true,
+        }
+    }
+
+    pub(super) fn last_sent(&self) -> Ack {
+        self.recovery.last_sent()
+    }
+
+    /// In TIME-WAIT, the answer to a repeated FIN.
+    pub(super) fn final_ack(&self) -> Option<Ack> {
+        (self.socket().state() == State::TimeWait).then(|| self.last_sent())
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        now: Instant,
+        packet: &[u8],
+        segment: &TcpPacket<&[u8]>,
+        interface: &mut Interface,
+    ) {
+        if self.would_overflow_sack(segment) {
+            return;
+        }
+        let (before, queued) = (self.socket().state(), self.socket().send_queue());
+        let replies = interface.outbox.len();
+        interface.receive(now, packet, &mut self.sockets);
+        if let Some(reply) = interface.outbox.get(replies) {
+            self.note_sent(reply);
+        }
+        if segment.ack() {
+            self.recovery.note_received(Ack::of(segment));
+        }
+        self.outage = None;
+        // Only progress keeps a handshake or an orphan alive, so that a peer cannot hold one for ever.
+        let (state, remote) = (self.socket().state(), self.key.remote);
+        let has_progressed = state != before || self.socket().send_queue() < queued;
+        if has_progressed || !(self.is_orphan || self.is_opening()) {
+            self.waiting_since = None;
+        }
+        match (before, state) {
+            (State::SynSent, State::Closed) => {
+                self.abort(ErrorKind::ConnectionRefused, format!("{remote} refused the connection"))
+            }
+            (State::TimeWait, _) => {}
+            (_, State::Closed) if !segment.rst() => {}
+            (_, State::Closed | State::Listen) => {
+                self.abort(ErrorKind::ConnectionReset, format!("{remote} reset the connection"))
+            }
+            _ => {}
+        }
+    }
+
+    /// Where overflow is checked, smoltcp 0.12 panics at a SACK block beyond the point at which the
+    /// sequence numbers wrap. The peer sends such a segment again once the gap before it is filled.
+    fn would_overflow_sack(&self, segment: &TcpPacket<&[u8]>) -> bool {
+        let (expected, start) = (self.last_sent().ack, segment.seq_number());
+        let end = start + segment.payload().len();
+        let is_near_wrap = (-2 * BUFFER_LEN as i32..0).contains(&expected.0);
+        is_near_wrap && start > expected && end != start && end.0 >= 0
+    }
+
+    fn note_sent(&mut self, packet: &[u8]) {
+        let segment = TcpPacket::new_unchecked(&packet[IPV6_HEADER_LEN..]);
+        if !segment.rst() {
+            self.recovery.note_sent(Ack::of(&segment));
+        }
+    }
+
+    /// Sends its share of one turn. Returns when it needs the next, which may be `now`.
+    pub(super) fn transmit(&mut self, now: Instant, interface: &mut Interface) -> Option<Instant> {
+        if self.is_finished {
+            return None;
+        }
+        self.handle_timeouts(now, interface);
+        for _ in 0..SEGMENTS_PER_TURN {
+            match interface.transmit(now, &mut self.sockets) {
+                Some(packet) => self.note_sent(packet),
+                None => return self.schedule(now, interface),
+            }
+        }
+        Some(now)
+    }
+
+    fn timeout(&self) -> Duration {
+        match (self.is_opening(), self.is_orphan) {
+            (true, _) => HANDSHAKE_TIMEOUT,
+            (_, true) => ORPHAN_TIMEOUT,
+            _ => SILENCE_TIMEOUT,
+        }
+    }
+
+    fn handle_timeouts(&mut self, now: Instant, interface: &mut Interface) {
+        let (local, remote) = (interface.own(self.key.port), self.key.remote);
+        if self.waiting_since.is_some_and(|since| since + self.timeout() <= now) {
+            let cause = self.outage.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+            self.abort(ErrorKind::TimedOut, format!("{remote} does not answer{cause}"));
+        } else if self.is_orphan && self.socket().recv_queue() > 0 {
+            // The peer must learn that its data is lost (RFC 9293 §3.6.1).
+            self.socket_mut().abort();
+        }
+        match self.recovery.take_due(now).filter(|_| self.is_unacknowledged()) {
+            Some(Remedy::Probe(probe)) => interface.outbox.push(probe.packet(local, remote)),
+            Some(Remedy::Replay(acks)) => {
+                for ack in acks {
+                    interface.receive(now, &ack.packet(remote, local), &mut self.sockets);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn schedule(&mut self, now: Instant, interface: &mut Interface) -> Option<Instant> {
+        self.is_finished = !self.socket().is_open();
+        if self.is_finished {
+            return None;
+        }
+        let is_waiting = self.is_unacknowledged() || self.is_orphan;
+        self.waiting_since = is_waiting.then(|| self.waiting_since.unwrap_or(now));
+        let own_timer = interface.delay(now, &self.sockets).map(|delay| now + delay);
+        let is_stalled = own_timer.is_none() && self.is_unacknowledged();
+        let timeout = self.waiting_since.map(|since| since + self.timeout());
+        [own_timer, self.recovery.schedule(now, is_stalled), timeout].into_iter().flatten().min()
+    }
+
+    /// Resets the connection, unless it has ended already.
+    pub(super) fn abort(&mut self, kind: ErrorKind, message: String) {
+        if self.error.is_none() && !self.is_finished {
+            self.error = Some((kind, message));
+            self.socket_mut().abort();
+        }
+    }
+
+    /// A stream that is in use outlasts a base exchange that has failed, unless the peer has refused it.
+    pub(super) fn note_outage(&mut self, cause: &str, is_refusal: bool) {
+        if is_refusal || self.is_orphan || self.is_opening() {
+            let message = format!("cannot reach {}: {cause}", self.key.remote);
+            self.abort(ErrorKind::HostUnreachable, message);
+        }
+        self.outage = Some(cause.to_owned());
+    }
+
+    /// What has been written is still delivered.
+    pub(super) fn release(&mut self) {
+        (self.is_orphan, self.waiting_since) = (true, None);
+        if self.is_opening() {
+            self.socket_mut().abort();
+        }
+        self.socket_mut().close();
+    }
+
+    fn check(&self) -> io::Result<()> {
+        self.error.as_ref().map_or(Ok(()), |(kind, text)| Err(io::Error::new(*kind, text.clone())))
+    }
+
+    pub(super) fn poll_connected(&mut self, waker: &Waker) -> Poll<io::Result<()>> {
+        if self.is_opening() {
+            self.socket_mut().register_send_waker(waker);
+            return Poll::Pending;
+        }
+        Poll::Ready(self.check())
+    }
+
+    /// `take` gets some of the data, and returns how much of that it has used.
+    pub(super) fn poll_read(
+        &mut self,
+        waker: &Waker,
+        take: impl FnOnce(&[u8]) -> usize,
+    ) -> Poll<io::Result<()>> {
+        let socket = self.socket_mut();
+        match socket.recv(|data| (take(data), data.is_empty())) {
+            Ok(true) => {
+                socket.register_recv_waker(waker);
+                Poll::Pending
+            }
+            Ok(false) | Err(RecvError::Finished) => Poll::Ready(Ok(())),
+            Err(RecvError::InvalidState) => {
+                Poll::Ready(self.check().and(Err(ErrorKind::NotConnected.into())))
+            }
+        }
+    }
+
+    pub(super) fn poll_write(&mut self, waker: &Waker, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.check()?;
+        let socket = self.socket_mut();
+        match socket.send_slice(data) {
+            Ok(0) if !data.is_empty() => {
+                socket.register_send_waker(waker);
+                Poll::Pending
+            }
+            written => Poll::Ready(written.map_err(|_| ErrorKind::BrokenPipe.into())),
+        }
+    }
+
+    pub(super) fn shut_down(&mut self) -> io::Result<()> {
+        self.check().map(|()| self.socket_mut().close())
+    }
+
+    pub(super) fn set_nodelay(&mut self, nodelay: bool) {
+        self.socket_mut().set_nagle_enabled(!nodelay);
+    }
+}

@@ -1,0 +1,184 @@
+//! smoltcp's interface, on packets in memory.
+//!
+//! Each connection has a socket set of its own, since smoltcp searches a set from end to end for
+//! every packet.
+
+use std::net::Ipv6Addr;
+use std::time::Duration;
+
+use hip_wire::{Hit, Instant};
+use smoltcp::iface::{self, Context, SocketSet};
+use smoltcp::phy::{self, Checksum, ChecksumCapabilities, DeviceCapabilities, Medium};
+use smoltcp::wire::{
+    HardwareAddress, IPV6_HEADER_LEN, IpCidr, IpProtocol, Ipv6Packet, Ipv6Repr, TcpControl,
+    TcpPacket, TcpRepr, TcpSeqNumber,
+};
+
+use crate::Address;
+
+/// IPv6's minimum, which the tunnel carries on any path. smoltcp does not discover a path's MTU.
+pub(super) const MTU: usize = 1280;
+
+pub(super) struct Interface {
+    own: Hit,
+    inner: iface::Interface,
+    /// The packets for the tunnel.
+    pub(super) outbox: Vec<Vec<u8>>,
+}
+
+/// The fields of a TCP segment that has no data and no flag but ACK.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ack {
+    pub(super) seq: TcpSeqNumber,
+    pub(super) ack: TcpSeqNumber,
+    pub(super) window: u16,
+}
+
+impl Interface {
+    pub(super) fn new(own: Hit, seed: u64) -> Self {
+        let mut config = iface::Config::new(HardwareAddress::Ip);
+        config.random_seed = seed;
+        let mut link = Link { inbound: None, outbox: &mut Vec::new() };
+        let mut inner = iface::Interface::new(config, &mut link, time(Instant::ZERO));
+        let address = IpCidr::new(Ipv6Addr::from(own).into(), 128);
+        inner.update_ip_addrs(|addresses| addresses.extend([address]));
+        Self { own, inner, outbox: Vec::new() }
+    }
+
+    pub(super) fn own(&self, port: u16) -> Address {
+        Address { hit: self.own, port }
+    }
+
+    pub(super) fn context(&mut self) -> &mut Context {
+        self.inner.context()
+    }
+
+    pub(super) fn receive(&mut self, now: Instant, packet: &[u8], sockets: &mut SocketSet<'_>) {
+        let mut link = Link { inbound: Some(packet), outbox: &mut self.outbox };
+        self.inner.poll_ingress_single(time(now), &mut link, sockets);
+    }
+
+    /// Resets a TCP segment, or answers a ping.
+    pub(super) fn receive_without_socket(&mut self, now: Instant, packet: &[u8]) {
+        self.receive(now, packet, &mut SocketSet::new(Vec::new()));
+    }
+
+    /// Puts the next packet into the outbox, if there is one, and shows it.
+    pub(super) fn transmit(&mut self, now: Instant, sockets: &mut SocketSet<'_>) -> Option<&[u8]> {
+        let before = self.outbox.len();
+        let mut link = Link { inbound: None, outbox: &mut self.outbox };
+        self.inner.poll_egress(time(now), &mut link, sockets);
+        self.outbox.get(before).map(Vec::as_slice)
+    }
+
+    pub(super) fn delay(&mut self, now: Instant, sockets: &SocketSet<'_>) -> Option<Duration> {
+        self.inner.poll_delay(time(now), sockets).map(Duration::from)
+    }
+}
+
+impl Ack {
+    pub(super) fn of(segment: &TcpPacket<&[u8]>) -> Self {
+        Self {
+            seq: segment.seq_number() + segment.segment_len(),
+            ack: segment.ack_number(),
+            window: segment.window_len(),
+        }
+    }
+
+    pub(super) fn packet(self, from: Address, to: Address) -> Vec<u8> {
+        tcp_packet(from, to, &self.segment(from, to))
+    }
+
+    pub(super) fn segment(self, from: Address, to: Address) -> TcpRepr<'static> {
+        TcpRepr {
+            src_port: from.port,
+            dst_port: to.port,
+            control: TcpControl::None,
+            seq_number: self.seq,
+            ack_number: Some(self.ack),
+            window_len: self.window,
+            window_scale: None,
+            max_seg_size: None,
+            sack_permitted: false,
+            sack_ranges: [None; 3],
+            timestamp: None,
+            payload: &[],
+        }
+    }
+}
+
+pub(super) fn tcp_packet(from: Address, to: Address, segment: &TcpRepr<'_>) -> Vec<u8> {
+    let mut packet = ip_packet(from.hit, to.hit, IpProtocol::Tcp, segment.buffer_len());
+    let [from, to] = [from, to].map(|end| Ipv6Addr::from(end.hit).into());
+    let mut header = TcpPacket::new_unchecked(&mut packet[IPV6_HEADER_LEN..]);
+    segment.emit(&mut header, &from, &to, &ChecksumCapabilities::default());
+    packet
+}
+
+/// A header, and room for the payload.
+pub(super) fn ip_packet(
+    from: Hit,
+    to: Hit,
+    next_header: IpProtocol,
+    payload_len: usize,
+) -> Vec<u8> {
+    let (src_addr, dst_addr) = (from.into(), to.into());
+    let mut packet = vec![0; IPV6_HEADER_LEN + payload_len];
+    Ipv6Repr { src_addr, dst_addr, next_header, payload_len, hop_limit: 64 }
+        .emit(&mut Ipv6Packet::new_unchecked(&mut packet));
+    packet
+}
+
+fn time(now: Instant) -> smoltcp::time::Instant {
+    smoltcp::time::Instant::ZERO + (now - Instant::ZERO).into()
+}
+
+struct Link<'a> {
+    inbound: Option<&'a [u8]>,
+    outbox: &'a mut Vec<Vec<u8>>,
+}
+
+struct Inbound<'a>(&'a [u8]);
+struct Outbound<'a>(&'a mut Vec<Vec<u8>>);
+
+impl phy::Device for Link<'_> {
+    type RxToken<'a>
+        = Inbound<'a>
+    where
+        Self: 'a;
+    type TxToken<'a>
+        = Outbound<'a>
+    where
+        Self: 'a;
+
+    fn receive(&mut self, _: smoltcp::time::Instant) -> Option<(Inbound<'_>, Outbound<'_>)> {
+        Some((Inbound(self.inbound.take()?), Outbound(self.outbox)))
+    }
+
+    fn transmit(&mut self, _: smoltcp::time::Instant) -> Option<Outbound<'_>> {
+        Some(Outbound(self.outbox))
+    }
+
+    fn capabilities(&self) -> DeviceCapabilities {
+        let mut capabilities = DeviceCapabilities::default();
+        (capabilities.medium, capabilities.max_transmission_unit) = (Medium::Ip, MTU);
+        // ESP has authenticated all that arrives.
+        capabilities.checksum.tcp = Checksum::Tx;
+        capabilities
+    }
+}
+
+impl phy::RxToken for Inbound<'_> {
+    fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
+        read(self.0)
+    }
+}
+
+impl phy::TxToken for Outbound<'_> {
+    fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
+        let mut packet = vec![0; len];
+        let outcome = write(&mut packet);
+        self.0.push(packet);
+        outcome
+    }
+}

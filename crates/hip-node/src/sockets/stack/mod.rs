@@ -1,0 +1,393 @@
+//! TCP and UDP at our HIT, without I/O. It takes packets from the tunnel, which has authenticated
+//! their source, and gives it packets to send.
+
+mod connection;
+mod datagrams;
+mod interface;
+mod ports;
+mod quota;
+mod recovery;
+mod schedule;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, ErrorKind};
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use hip_wire::{Hit, Instant};
+use lru::LruCache;
+use smoltcp::wire::{
+    IPV6_HEADER_LEN, Icmpv6Message, Icmpv6Packet, IpProtocol, Ipv6Packet, TcpPacket, UdpPacket,
+};
+use tokio::sync::Notify;
+
+use self::connection::Connection;
+use self::datagrams::Inbox;
+pub(super) use self::datagrams::udp_packet;
+use self::interface::{Ack, Interface};
+use self::ports::{Ephemeral, Ports};
+use self::quota::Quota;
+use self::schedule::Schedule;
+use crate::Address;
+
+const STREAMS_PER_PEER: usize = 1024;
+const BACKLOG_PER_PEER: usize = 128;
+const MAX_TIME_WAIT: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// Bounds the packets and the connections of one call of [`Stack::transmit`].
+const WORK_PER_TURN: usize = 64;
+
+/// What names a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub(super) remote: Address,
+    pub(super) port: u16,
+}
+
+pub(super) struct Stack {
+    interface: Interface,
+    connections: HashMap<Key, Entry>,
+    schedule: Schedule,
+    /// All that is kept of a connection in TIME-WAIT. It needs no timer, since a SYN may replace it.
+    final_acks: LruCache<Key, Ack>,
+    ephemeral: Ephemeral,
+    listeners: Ports<VecDeque<Key>>,
+    inboxes: Ports<Inbox>,
+    /// The connections that peers have opened, and those of them that are not accepted yet.
+    streams: Quota,
+    backlog: Quota,
+    is_stopped: bool,
+}
+
+struct Entry {
+    connection: Connection,
+    owner: Owner,
+    is_inbound: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    /// A peer is opening it.
+    Handshake,
+    Listener,
+    Application,
+    Nobody,
+}
+
+pub(super) fn stopped() -> io::Error {
+    io::Error::new(ErrorKind::NotConnected, crate::Stopped)
+}
+
+/// What the node's task calls.
+impl Stack {
+    pub(super) fn new(own: Hit, seed: u64) -> Self {
+        let mut final_acks = LruCache::unbounded();
+        final_acks.resize(MAX_TIME_WAIT);
+        Self {
+            interface: Interface::new(own, seed),
+            connections: HashMap::new(),
+            schedule: Schedule::default(),
+            final_acks,
+            ephemeral: Ephemeral(seed as u16),
+            listeners: Ports::new((seed >> 16) as u16),
+            inboxes: Ports::new((seed >> 32) as u16),
+            streams: Quota::new(STREAMS_PER_PEER),
+            backlog: Quota::new(BACKLOG_PER_PEER),
+            is_stopped: false,
+        }
+    }
+
+    /// Returns `None` for a packet that it cannot read.
+    pub(super) fn receive(&mut self, now: Instant, packet: &[u8]) -> Option<()> {
+        let ip = Ipv6Packet::new_checked(packet).ok()?;
+        let hit = Hit::try_from(ip.src_addr()).ok()?;
+        match ip.next_header() {
+            IpProtocol::Tcp => {
+                let segment = TcpPacket::new_checked(ip.payload()).ok()?;
+                let remote = Address { hit, port: segment.src_port() };
+                self.receive_tcp(now, Key { remote, port: segment.dst_port() }, packet, &segment);
+            }
+            IpProtocol::Udp => {
+                let datagram = UdpPacket::new_checked(ip.payload()).ok()?;
+                let inbox = self.inboxes.queue_for_arrival(datagram.dst_port())?;
+                inbox.push(datagram.payload(), Address { hit, port: datagram.src_port() });
+            }
+            IpProtocol::Icmpv6 => {
+                let message = Icmpv6Packet::new_checked(ip.payload()).ok()?;
+                match message.msg_type() {
+                    Icmpv6Message::EchoRequest => {
+                        self.interface.receive_without_socket(now, packet)
+                    }
+                    Icmpv6Message::DstUnreachable => self.receive_denial(hit, message.payload())?,
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn receive_tcp(&mut self, now: Instant, key: Key, packet: &[u8], segment: &TcpPacket<&[u8]>) {
+        let (peer, is_syn) = (key.remote.hit, segment.syn() && !segment.ack());
+        if is_syn && self.listeners.contains(key.port) && !self.connections.contains_key(&key) {
+            // As with a kernel's full backlog, the peer repeats a SYN that finds no room.
+            let has_room = self.streams.has_room(peer, 1) && self.backlog.has_room(peer, 1);
+            let Some(connection) = has_room.then(|| Connection::accept(key)).flatten() else {
+                return;
+            };
+            self.streams.take(peer, 1);
+            self.backlog.take(peer, 1);
+            self.insert(key, Entry { connection, owner: Owner::Handshake, is_inbound: true });
+        }
+        let Some(entry) = self.connections.get_mut(&key).filter(|it| !it.connection.is_finished())
+        else {
+            match self.final_acks.peek(&key).filter(|_| !is_syn) {
+                Some(ack) if segment.segment_len() > 0 => {
+                    let answer = ack.packet(self.interface.own(key.port), key.remote);
+                    self.interface.outbox.push(answer)
+                }
+                Some(_) => {}
+                None => self.interface.receive_without_socket(now, packet),
+            }
+            return;
+        };
+        entry.connection.receive(now, packet, segment, &mut self.interface);
+        self.schedule.wake(key);
+        let is_open = !entry.connection.is_opening() && !entry.connection.has_failed();
+        if entry.owner == Owner::Handshake && is_open {
+            match self.listeners.queue_for_arrival(key.port) {
+                Some(queue) => {
+                    queue.push_back(key);
+                    entry.owner = Owner::Listener;
+                }
+                None => self.reject(key),
+            }
+        }
+    }
+
+    /// A peer's `allow` rules or its firewall have turned down the packet that it quotes.
+    fn receive_denial(&mut self, hit: Hit, quoted: &[u8]) -> Option<()> {
+        let ports = TcpPacket::new_unchecked(quoted.get(IPV6_HEADER_LEN..IPV6_HEADER_LEN + 4)?);
+        let ip = Ipv6Packet::new_unchecked(quoted);
+        let key = Key { remote: Address { hit, port: ports.dst_port() }, port: ports.src_port() };
+        let connection = &mut self.connections.get_mut(&key)?.connection;
+        if ip.next_header() == IpProtocol::Tcp && connection.is_opening() {
+            let message = format!("{} does not allow the connection", key.remote);
+            connection.abort(ErrorKind::ConnectionRefused, message);
+            self.schedule.wake(key);
+        }
+        Some(())
+    }
+
+    /// The packets of one turn. [`Stack::deadline`] tells when the next is due.
+    pub(super) fn transmit(&mut self, now: Instant) -> Vec<Vec<u8>> {
+        let limit = self.interface.outbox.len() + WORK_PER_TURN;
+        for _ in 0..WORK_PER_TURN {
+            let has_room = self.interface.outbox.len() < limit;
+            let Some(key) = self.schedule.first_due(now).filter(|_| has_room) else { break };
+            self.take_turn(now, key);
+        }
+        std::mem::take(&mut self.interface.outbox)
+    }
+
+    fn take_turn(&mut self, now: Instant, key: Key) {
+        let Some(entry) = self.connections.get_mut(&key) else {
+            return self.schedule.set(key, None);
+        };
+        self.schedule.set(key, entry.connection.transmit(now, &mut self.interface));
+        if !entry.connection.is_finished() {
+            return;
+        }
+        if let Some(ack) = entry.connection.final_ack() {
+            self.final_acks.put(key, ack);
+        }
+        if matches!(entry.owner, Owner::Handshake | Owner::Nobody) {
+            if entry.is_inbound {
+                self.streams.give_back(key.remote.hit, 1);
+            }
+            self.hand_over(key, Owner::Nobody);
+            self.connections.remove(&key);
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.schedule.deadline()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.schedule.has_due() || !self.interface.outbox.is_empty()
+    }
+
+    /// A base exchange with this peer has failed.
+    pub(super) fn note_outage(&mut self, peer: Hit, cause: &str, is_refusal: bool) {
+        self.for_each(|hit| hit == peer, |connection| connection.note_outage(cause, is_refusal));
+    }
+
+    /// The resets are in the very next turn, which is the last in which the peer can be reached.
+    pub(super) fn reset(&mut self, now: Instant, is_chosen: impl Fn(Hit) -> bool, cause: &str) {
+        let abort = |it: &mut Connection| it.abort(ErrorKind::ConnectionAborted, cause.to_owned());
+        for key in self.for_each(is_chosen, abort) {
+            self.take_turn(now, key);
+        }
+    }
+
+    /// Closes every socket, as the end of a process does.
+    pub(super) fn stop(&mut self) {
+        self.is_stopped = true;
+        self.listeners.all().into_iter().for_each(|port| self.unlisten(port));
+        self.inboxes.all().into_iter().for_each(|port| self.unbind(port));
+        self.for_each(|_| true, Connection::release);
+    }
+
+    /// Whether it has stopped, and the peers have acknowledged all that was written.
+    pub(super) fn is_drained(&self) -> bool {
+        let mut entries = self.connections.values();
+        self.is_stopped && !self.has_work() && !entries.any(|it| it.connection.is_unacknowledged())
+    }
+
+    fn for_each(
+        &mut self,
+        is_chosen: impl Fn(Hit) -> bool,
+        action: impl Fn(&mut Connection),
+    ) -> Vec<Key> {
+        let chosen = self.connections.iter_mut().filter(|(key, _)| is_chosen(key.remote.hit));
+        let act = |(&key, entry): (&Key, &mut Entry)| {
+            action(&mut entry.connection);
+            self.schedule.wake(key);
+            key
+        };
+        chosen.map(act).collect()
+    }
+
+    fn insert(&mut self, key: Key, entry: Entry) {
+        self.final_acks.pop(&key);
+        self.connections.insert(key, entry);
+        self.schedule.wake(key);
+    }
+
+    fn hand_over(&mut self, key: Key, owner: Owner) -> Option<&mut Connection> {
+        let entry = self.connections.get_mut(&key)?;
+        if matches!(std::mem::replace(&mut entry.owner, owner), Owner::Handshake | Owner::Listener)
+        {
+            self.backlog.give_back(key.remote.hit, 1);
+        }
+        Some(&mut entry.connection)
+    }
+
+    /// For a connection whose listener has gone.
+    fn reject(&mut self, key: Key) {
+        if let Some(connection) = self.hand_over(key, Owner::Nobody) {
+            connection.abort(ErrorKind::ConnectionAborted, String::new());
+            self.schedule.wake(key);
+        }
+    }
+}
+
+/// What the sockets call.
+impl Stack {
+    fn ensure_running(&self) -> io::Result<()> {
+        if self.is_stopped { Err(stopped()) } else { Ok(()) }
+    }
+
+    pub(super) fn listen(&mut self, port: u16) -> io::Result<(u16, Arc<Notify>)> {
+        self.ensure_running()?;
+        self.listeners.bind(port, VecDeque::new())
+    }
+
+    pub(super) fn unlisten(&mut self, port: u16) {
+        self.listeners.unbind(port).into_iter().flatten().for_each(|key| self.reject(key));
+    }
+
+    pub(super) fn accept(&mut self, port: u16) -> io::Result<Option<Key>> {
+        let key = self.listeners.queue(port).ok_or_else(stopped)?.pop_front();
+        Ok(key.inspect(|&key| _ = self.hand_over(key, Owner::Application)))
+    }
+
+    pub(super) fn connect(&mut self, remote: Address) -> io::Result<Key> {
+        self.ensure_running()?;
+        let port = self.ephemeral.find(|port| {
+            !self.listeners.contains(port) && !self.connections.contains_key(&Key { remote, port })
+        })?;
+        let key = Key { remote, port };
+        let connection = Connection::connect(key, &mut self.interface)?;
+        self.insert(key, Entry { connection, owner: Owner::Application, is_inbound: false });
+        Ok(key)
+    }
+
+    pub(super) fn release(&mut self, key: Key) {
+        if let Some(connection) = self.hand_over(key, Owner::Nobody) {
+            connection.release();
+            self.schedule.wake(key);
+        }
+    }
+
+    /// Gives the connection a turn if `operation` has done something.
+    fn poll<T>(
+        &mut self,
+        key: Key,
+        operation: impl FnOnce(&mut Connection) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.ensure_running()?;
+        let outcome =
+            operation(&mut self.connections.get_mut(&key).ok_or_else(stopped)?.connection);
+        if outcome.is_ready() {
+            self.schedule.wake(key);
+        }
+        outcome
+    }
+
+    pub(super) fn poll_connected(&mut self, key: Key, waker: &Waker) -> Poll<io::Result<()>> {
+        self.poll(key, |connection| connection.poll_connected(waker))
+    }
+
+    pub(super) fn poll_read(
+        &mut self,
+        key: Key,
+        waker: &Waker,
+        take: impl FnOnce(&[u8]) -> usize,
+    ) -> Poll<io::Result<()>> {
+        self.poll(key, |connection| connection.poll_read(waker, take))
+    }
+
+    pub(super) fn poll_write(
+        &mut self,
+        key: Key,
+        waker: &Waker,
+        data: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll(key, |connection| connection.poll_write(waker, data))
+    }
+
+    pub(super) fn poll_shutdown(&mut self, key: Key) -> Poll<io::Result<()>> {
+        self.poll(key, |connection| Poll::Ready(connection.shut_down()))
+    }
+
+    pub(super) fn set_nodelay(&mut self, key: Key, nodelay: bool) {
+        if let Some(entry) = self.connections.get_mut(&key) {
+            entry.connection.set_nodelay(nodelay);
+            self.schedule.wake(key);
+        }
+    }
+
+    pub(super) fn bind(&mut self, port: u16) -> io::Result<(u16, Arc<Notify>)> {
+        self.ensure_running()?;
+        self.inboxes.bind(port, Inbox::new())
+    }
+
+    pub(super) fn unbind(&mut self, port: u16) {
+        self.inboxes.unbind(port);
+    }
+
+    pub(super) fn next_datagram(&mut self, port: u16) -> io::Result<Option<(Vec<u8>, Address)>> {
+        Ok(self.inboxes.queue(port).ok_or_else(stopped)?.pop())
+    }
+
+    /// Returns whether there was room. The next turn makes some.
+    pub(super) fn send_datagram(&mut self, packet: &[u8]) -> io::Result<bool> {
+        self.ensure_running()?;
+        let outbox = &mut self.interface.outbox;
+        Ok((outbox.len() < WORK_PER_TURN).then(|| outbox.push(packet.to_vec())).is_some())
+    }
+}
