@@ -541,6 +541,7 @@ impl Association {
                     .ok_or(DropReason::NoAssociation)?
                     .handle_close(host, packet, path);
             };
+        self.history.last_heard = Some(host.now);
         self.abandon_closing(host);
         self.closing = channel.map(|channel| Box::new(Closing::answer(host, channel, path, ack)));
         Ok(())

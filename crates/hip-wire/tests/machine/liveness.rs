@@ -263,3 +263,12 @@ fn a_late_answer_revives_a_peer_and_teaches_the_round_trip_but_its_replay_does_n
     assert_eq!(sim.deliver(ack), Err(DropReason::Replayed));
     assert_eq!(sim[A].endpoint.last_heard(sim[B].hit), heard);
 }
+
+#[test]
+fn a_close_counts_as_the_last_that_was_heard() {
+    let mut sim = Sim::connected(1);
+    sim.run_for(secs(10));
+    sim.command(A, B, Endpoint::close).unwrap();
+    assert!(sim.run_until(secs(1), |sim| sim.state(B, A) == State::Closed));
+    assert_eq!(sim[B].endpoint.last_heard(sim[A].hit), Some(sim.now));
+}

@@ -330,3 +330,13 @@ fn a_cut_off_client_is_down_in_about_two_minutes_whenever_it_was_last_heard() {
         }
     }
 }
+
+#[test]
+fn a_relay_that_begins_the_exchange_gets_its_client_back() {
+    let mut sim = Sim::with_hub(1);
+    sim.register(A, HUB, Service::Relay);
+    sim.introduce(HUB, A, |_| {});
+    sim.reboot(HUB);
+    sim.establish(HUB, A);
+    assert!(sim.run_until(secs(1), |sim| sim.is_registered(A, HUB)));
+}

@@ -27,7 +27,7 @@ pub(super) fn check(findings: &mut Findings, config: &Config, status: &Status) {
             Some(_) => findings.add(
                 "names",
                 Verdict::Problem,
-                format!("{line}, which is not that peer's; run `hipctl hosts --write`"),
+                format!("{line}, which is not that peer's; remove the line, and run `hipctl hosts --write`"),
             ),
             None if label != name && address.to_string() != status.host.hit => findings.add(
                 "names",

@@ -297,6 +297,8 @@ impl Choices {
         } else if !CAN_TRAVERSE
             || path.transport == Transport::Raw
             || host.servers.get(r1.sender()).is_some()
+            // The peer may be our client, which can register only in this mode.
+            || (host.config.serves() && !host.servers.uses_relay())
         {
             &[NatMode::UDP_ENCAPSULATION]
         } else {
