@@ -543,7 +543,8 @@ impl Association {
             };
         self.history.last_heard = Some(host.now);
         self.abandon_closing(host);
-        self.closing = channel.map(|channel| Box::new(Closing::answer(host, channel, path, ack)));
+        self.closing = channel
+            .map(|channel| Box::new(Closing::answer(host, channel, path, self.dial.rtt(), ack)));
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use crate::codec::param::{EchoRequestSigned, EchoResponseSigned};
 use crate::time::earliest;
 use crate::{DropReason, Instant, Path, RateLimiter};
 
-/// How long the keys are kept to answer a repeated CLOSE.
+/// How long the keys are kept to answer a repeated CLOSE, at least.
 const CLOSED_LIFETIME: Duration = Duration::from_secs(10);
 
 /// What remains of an association once its ESP keys are gone.
@@ -21,6 +21,7 @@ pub(super) struct Closing {
     channel: Channel,
     /// The path of the session, and then others for when that does not answer (RFC 9028 §4.11).
     paths: Vec<Path>,
+    rtt: Rtt,
     ours: Option<SentClose>,
     theirs: Option<AnsweredClose>,
 }
@@ -29,7 +30,6 @@ struct SentClose {
     nonce: [u8; 16],
     packet: Vec<u8>,
     retry: Retry,
-    rtt: Rtt,
 }
 
 struct AnsweredClose {
@@ -66,7 +66,6 @@ impl Closing {
                     nonce,
                     packet,
                     retry: Retry::new(host.now, exchange_timeouts(rtt).0),
-                    rtt,
                 })
             }
             Err(_) => {
@@ -74,12 +73,18 @@ impl Closing {
                 None
             }
         };
-        Self { channel, paths, ours, theirs: None }
+        Self { channel, paths, rtt, ours, theirs: None }
     }
 
     /// Sends the answer to the peer's CLOSE.
-    pub(super) fn answer(host: &mut Host, channel: Channel, path: Path, ack: Vec<u8>) -> Self {
-        let mut closing = Self { channel, paths: Vec::new(), ours: None, theirs: None };
+    pub(super) fn answer(
+        host: &mut Host,
+        channel: Channel,
+        path: Path,
+        rtt: Rtt,
+        ack: Vec<u8>,
+    ) -> Self {
+        let mut closing = Self { channel, paths: Vec::new(), rtt, ours: None, theirs: None };
         closing.send_ack(host, path, ack);
         closing
     }
@@ -148,7 +153,7 @@ impl Closing {
         self.theirs.take_if(|theirs| theirs.expires <= host.now);
         let Some(ours) = &mut self.ours else { return };
         let ((_, longest), limit) =
-            (exchange_timeouts(ours.rtt), ours.rtt.response_time(RESPONSE_TIMEOUT));
+            (exchange_timeouts(self.rtt), self.rtt.response_time(RESPONSE_TIMEOUT));
         match ours.retry.step(host.now, longest, limit) {
             RetryStep::Wait => {}
             RetryStep::Resend => self
@@ -169,6 +174,10 @@ impl Closing {
     fn send_ack(&mut self, host: &mut Host, path: Path, ack: Vec<u8>) {
         host.events.send(self.channel.peer, path, &ack);
         let repeats = RateLimiter::new(Duration::from_millis(200), 4);
-        self.theirs = Some(AnsweredClose { ack, repeats, expires: host.now + CLOSED_LIFETIME });
+        self.theirs = Some(AnsweredClose {
+            ack,
+            repeats,
+            expires: host.now + self.rtt.response_time(CLOSED_LIFETIME),
+        });
     }
 }

@@ -98,3 +98,18 @@ fn a_change_of_transport_is_given_as_the_reason_for_its_close() {
     let is_it = |it: &Event| matches!(it, Event::Closed { reason: CloseReason::Reconfigured, .. });
     assert_eq!(sim[A].count(is_it), 1);
 }
+
+#[test]
+fn on_a_long_path_a_lost_close_ack_is_still_repeated() {
+    let mut sim = Sim::pair(1);
+    sim.network.latency = secs(2);
+    sim.connect(A, B);
+    assert!(sim.run_until(secs(20), |sim| sim.agree(A, B)));
+    sim.network.lose_nth(0, |datagram| datagram.kind() == Some(PacketType::CLOSE_ACK));
+    sim.command(A, B, Endpoint::close).unwrap();
+    sim.run_for(secs(30));
+    assert_eq!(
+        sim[A].count(|event| matches!(event, Event::CloseFinished { acknowledged: true, .. })),
+        1
+    );
+}
