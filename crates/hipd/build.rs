@@ -4,11 +4,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+/// Two things are never read, and need no room in the file.
+///
 /// The profile aborts on a panic, so the unwind tables go, a tenth of the program.
 /// `-C force-unwind-tables=no` does not help: link-time optimisation brings them back with the
 /// standard library.
+///
+/// We decode only UTF-8 and UTF-16, but encoding_rs links all its decoders. The 115 KB of tables in
+/// its module `data`, which only the others use, become zero-filled memory.
 const SCRIPT: &str = "SECTIONS {
     /DISCARD/ : { *(.eh_frame .gcc_except_table*) }
+    .bss (NOLOAD) : { *(.bss .bss.* .rodata.*encoding_rs4data*) }
 } INSERT AFTER .data;
 ";
 /// Keeps one copy of identical functions, and lets a string share the end of another.

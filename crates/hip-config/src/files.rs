@@ -6,7 +6,6 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt, fch
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use encoding_rs::{Encoding, UTF_8, UTF_16LE};
 use rustix::fs::{Mode, OFlags};
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
@@ -51,30 +50,10 @@ pub(crate) fn read_bounded(file: File, limit: u64) -> io::Result<Zeroizing<Vec<u
 
 /// Also tells whether a character was damaged.
 fn decode_lossy(bytes: &[u8]) -> (Zeroizing<String>, bool) {
-    // A string that grew would leave a copy behind. No byte gives more than one U+FFFD.
-    let mut text = Zeroizing::new(String::with_capacity(3 * bytes.len()));
-    let mut is_damaged = false;
-    let mut push = |character: Option<char>| {
-        is_damaged |= character.is_none();
-        text.push(character.unwrap_or(char::REPLACEMENT_CHARACTER));
-    };
-    // The decoder of encoding_rs would link those of all other encodings, which take 140 KB.
-    let (encoding, mark_len) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
-    if encoding == UTF_8 {
-        for chunk in bytes[mark_len..].utf8_chunks() {
-            chunk.valid().chars().map(Some).for_each(&mut push);
-            if !chunk.invalid().is_empty() {
-                push(None);
-            }
-        }
-    } else {
-        let unit = if encoding == UTF_16LE { u16::from_le_bytes } else { u16::from_be_bytes };
-        let (pairs, rest) = bytes[mark_len..].as_chunks();
-        char::decode_utf16(pairs.iter().copied().map(unit)).map(Result::ok).for_each(&mut push);
-        if !rest.is_empty() {
-            push(None);
-        }
-    }
+    let mut decoder = encoding_rs::UTF_8.new_decoder();
+    let capacity = decoder.max_utf8_buffer_length(bytes.len()).expect("the length is bounded");
+    let mut text = Zeroizing::new(String::with_capacity(capacity));
+    let (_, _, is_damaged) = decoder.decode_to_string(bytes, &mut text, true);
     (text, is_damaged)
 }
 
@@ -205,23 +184,6 @@ pub(crate) fn cannot_write(kind: &str, path: &Path, error: io::Error) -> anyhow:
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn text_is_decoded_as_by_encoding_rs() {
-        let marks: [&[u8]; 4] = [b"", b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff"];
-        // Whole and broken characters of each encoding, and surrogates in both byte orders.
-        let pieces: [&[u8]; 7] =
-            [b"a\0", b"\xc3\xa9", b"\xe6\x9d", b"\xd8\xd8", b"\xdc\xdc", b"\xff\xff", b""];
-        for (mark, end) in marks.into_iter().flat_map(|mark| [(mark, ""), (mark, "xyz")]) {
-            for (first, second) in pieces.into_iter().flat_map(|one| pieces.map(|two| (one, two))) {
-                let bytes = [mark, first, second, end.as_bytes()].concat();
-                let (text, is_damaged) = decode_lossy(&bytes);
-                let (expected, _, has_errors) = UTF_8.decode(&bytes);
-                assert_eq!((text.as_str(), is_damaged), (&*expected, has_errors), "{bytes:x?}");
-                assert_eq!(text.capacity(), 3 * bytes.len());
-            }
-        }
-    }
 
     #[test]
     fn a_write_removes_what_a_killed_writer_left_and_nothing_else() {

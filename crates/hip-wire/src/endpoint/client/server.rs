@@ -13,7 +13,7 @@ use crate::codec::param::{
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Registration, Service};
 use crate::network::is_private;
-use crate::table::Table;
+use crate::table::SmallTable;
 use crate::{Hit, Instant, Path, RegFailure, RegType};
 
 /// 128 seconds.
@@ -37,7 +37,7 @@ pub(crate) struct Server {
     /// The latest state of our network that the server has been told of.
     network_epoch: u64,
     /// By peer.
-    permits: Table<Hit, Permit>,
+    permits: SmallTable<Hit, Permit>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ impl Server {
             is_suspect: false,
             rtt: Rtt::default(),
             network_epoch: 0,
-            permits: Table::new(),
+            permits: SmallTable::new(),
         }
     }
 
@@ -245,7 +245,6 @@ impl Server {
     /// The permissions for the next UPDATE.
     pub(crate) fn take_due_permissions(&mut self, now: Instant) -> PeerPermission {
         let mut due = Vec::new();
-        #[allow(clippy::for_kv_map, reason = "small tables have no values_mut")]
         for (_, permit) in &mut self.permits {
             permit.is_sent =
                 due.len() < PERMISSIONS_PER_UPDATE && permit.refresh_at.is_none_or(|at| at <= now);

@@ -9,7 +9,7 @@ use crate::codec::param::RegInfo;
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::queue::EventQueue;
 use crate::endpoint::{Event, Service};
-use crate::table::Table;
+use crate::table::SmallTable;
 use crate::{Error, Hit, Instant, Path};
 
 const MAX_SERVERS: usize = 8;
@@ -17,7 +17,7 @@ const MIN_RELAY_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Servers {
-    table: Table<Hit, Server>,
+    table: SmallTable<Hit, Server>,
     epoch: u64,
     generation: u64,
     to_wake: Vec<Hit>,

@@ -18,7 +18,7 @@ use crate::crypto::DhKey;
 use crate::endpoint::host::Host;
 
 use crate::endpoint::session::PACING;
-use crate::table::Table;
+use crate::table::SmallTable;
 use crate::time::earliest;
 use crate::{DhGroup, DropReason, Error, Hit, HitSuite, Instant, NatMode, Profile, Transport};
 
@@ -42,7 +42,7 @@ pub(crate) struct R1Pool {
     /// Those that still take I2s, the oldest first.
     retired: Vec<Generation>,
     /// How often each puzzle has led to public-key work that failed, by its serial number.
-    failures: Table<u64, u8>,
+    failures: SmallTable<u64, u8>,
     /// Puzzles up to this one count as used up, since their failures are forgotten.
     exhausted_serial: u64,
 }
@@ -109,7 +109,7 @@ impl R1Pool {
     pub(crate) fn new(host: &mut Host) -> Result<Self, Error> {
         let mut current = Generation::new(host, 1);
         current.presign_preferred(host)?;
-        Ok(Self { current, retired: Vec::new(), failures: Table::new(), exhausted_serial: 0 })
+        Ok(Self { current, retired: Vec::new(), failures: SmallTable::new(), exhausted_serial: 0 })
     }
 
     /// The R1 for one Initiator. Only the first use of a variant in a generation costs a signature.

@@ -13,7 +13,7 @@ use crate::endpoint::queue::EventQueue;
 use crate::endpoint::timing::SourceLimit;
 use crate::endpoint::{Event, Registration, Service};
 use crate::relay::Rule;
-use crate::table::Table;
+use crate::table::SmallTable;
 use crate::time::earliest;
 use crate::{
     DropReason, Hit, Instant, Path, RateLimiter, RegFailure, RegType, RelayRules, Transport,
@@ -127,7 +127,7 @@ impl Grant {
             (*asked).clamp(offer.min_lifetime, offer.max_lifetime)
         };
 
-        let (mut granted, mut refused) = (Vec::new(), Table::<_, Vec<_>>::new());
+        let (mut granted, mut refused) = (Vec::new(), SmallTable::<_, Vec<_>>::new());
         // From the top, so that the relay wins if both it and rendezvous are asked for.
         for kind in (0..=u8::MAX).rev().map(RegType).filter(|kind| types.contains(kind)) {
             self.services.retain(|&(old, _)| old != kind);

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use crate::codec::param::{RegInfo, RegLifetime};
 use crate::endpoint::Config;
-use crate::table::Table;
+use crate::table::{SmallTable, Table};
 use crate::{Hit, Instant, RateLimiter, RegType};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
@@ -25,12 +25,12 @@ pub(crate) struct Registry {
     quota: Option<u64>,
     /// Each with its relayed port.
     clients: Table<Hit, Option<u16>>,
-    port_users: Table<u16, usize>,
+    port_users: SmallTable<u16, usize>,
     /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
     turn: usize,
     offer_epoch: u64,
     /// By a hash of the source network, so that no flood can push an entry out.
-    i1_limits: Table<u64, RateLimiter>,
+    i1_limits: SmallTable<u64, RateLimiter>,
 }
 
 impl Registry {
