@@ -316,7 +316,7 @@ impl Association {
         let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
             != host.network.epoch();
         if self.working_session().is_some_and(Session::is_overdue) {
-            if self.dial.is_idle() {
+            if self.dial.is_idle() || is_due(self.dial.postponed_until(), host.now) {
                 self.start_dial(host);
             }
         } else if self.working_session().is_some() {
@@ -504,6 +504,9 @@ impl Association {
         self.closed_at_address = Some(session.path().origin().ip());
         self.history = History { last_path: Some(path), last_heard: Some(session.last_heard()) };
         self.dial.set_rtt(session.rtt());
+        if self.dial.is_tentative() {
+            self.dial.stop(host);
+        }
         let channel = session.end(host);
         host.events.push(Event::Closed { peer: self.peer, reason });
         if self.config.persistent && self.dial.is_idle() {

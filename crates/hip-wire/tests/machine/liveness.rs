@@ -272,3 +272,38 @@ fn a_close_counts_as_the_last_that_was_heard() {
     assert!(sim.run_until(secs(1), |sim| sim.state(B, A) == State::Closed));
     assert_eq!(sim[B].endpoint.last_heard(sim[A].hit), Some(sim.now));
 }
+
+#[test]
+fn a_dummy_that_ends_an_idle_probe_starts_no_chain_of_probes() {
+    let mut sim = persistent(2);
+    sim.network.latency = millis(900);
+    sim.introduce(B, A, |peer| peer.keepalive = Keepalive::Every(secs(1)));
+    sim.run_for(secs(600));
+    assert!(sim.network.sent(PacketType::UPDATE).len() < 30);
+}
+
+#[test]
+fn an_exchange_beside_an_association_ends_with_it() {
+    let mut sim = Sim::pair(3);
+    sim.network.latency = millis(100);
+    sim.establish(A, B);
+    let from_a = sim[A].socket();
+    sim.network.lose_all(move |datagram| datagram.source == from_a);
+    sim.send(A, B);
+    sim.run_for(secs(15));
+    assert!(sim.status(A, B).is_some() && sim.network.sent(PacketType::I1).len() > 1);
+    sim.command(B, A, Endpoint::close).unwrap();
+    sim.run_for(secs(200));
+    assert_eq!(sim[A].endpoint.poll_timeout(), None);
+}
+
+#[test]
+fn a_replayed_ack_does_not_raise_the_round_trip() {
+    let mut sim = Sim::connected(4);
+    sim.network.lose_nth(0, |datagram| datagram.is_control);
+    sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::StateLost));
+    sim.run_for(secs(50));
+    let ack = sim.network.sent(PacketType::UPDATE).pop().unwrap();
+    assert_eq!(sim.deliver(ack), Err(DropReason::Replayed));
+    assert_eq!(sim.status(A, B).unwrap().round_trip, millis(10));
+}

@@ -306,8 +306,7 @@ impl Dial {
             Phase::AwaitingR2(sent, retry)
                 if !sent.answers_r1_like(r1) && rank <= self.selector.best() =>
             {
-                let asked_at = self.selector.asked_at(r1)?;
-                asked_at.is_some_and(|at| host.now - at < retry.age(host.now))
+                self.selector.follows_i2(r1, host.now.before(retry.age(host.now)))?
             }
             _ if may_be_late => rank.is_proven(),
             _ => rank > self.selector.best(),
@@ -342,6 +341,7 @@ impl Dial {
             (None, _) => {}
         }
         if self.stop(host).is_some() {
+            self.selector.record_dropped_i2();
             // Our I2 may yet be accepted, which spends every puzzle so far. So we ask for a new one.
             self.search(host);
         } else {

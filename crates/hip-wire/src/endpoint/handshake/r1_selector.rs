@@ -23,6 +23,7 @@ pub(crate) struct R1Selector {
     nonces: Vec<(I1Nonce, Instant)>,
     /// The rank of the best R1 so far. Those of lower rank are dropped.
     best: R1Rank,
+    has_dropped_i2: bool,
 }
 
 /// Ordered by its first field, and then by its second.
@@ -44,6 +45,7 @@ enum Evidence {
 impl R1Selector {
     /// For a new attempt. The I1s of one that got no R1 at all may still be answered.
     pub(crate) fn restart(&mut self, now: Instant) {
+        self.has_dropped_i2 = false;
         let was_unanswered = core::mem::take(&mut self.best) == R1Rank::default();
         self.nonces.retain(|&(_, sent_at)| was_unanswered && now - sent_at < NONCE_LIFETIME);
     }
@@ -66,6 +68,20 @@ impl R1Selector {
 
     pub(crate) fn best(&self) -> R1Rank {
         self.best
+    }
+
+    pub(crate) fn record_dropped_i2(&mut self) {
+        self.has_dropped_i2 = true;
+    }
+
+    /// Whether this R1 answers an I1 that went out since `i2_sent_at`. Whoever sees our I1s can make
+    /// such R1s, so only the first in an attempt counts.
+    pub(crate) fn follows_i2(
+        &self,
+        r1: &Packet<'_>,
+        i2_sent_at: Instant,
+    ) -> Result<bool, DropReason> {
+        Ok(!self.has_dropped_i2 && self.asked_at(r1)? > Some(i2_sent_at))
     }
 
     pub(crate) fn accept(&mut self, rank: R1Rank) {

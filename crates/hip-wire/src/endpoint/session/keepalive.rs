@@ -21,6 +21,8 @@ const RELAY_INTERVAL: Duration = Duration::from_secs(15);
 const ACK_DELAY: Duration = Duration::from_millis(1200);
 /// The same where the sender has another path, and so probes sooner.
 const ACK_DELAY_WITH_SPARE: Duration = Duration::from_millis(500);
+/// The sender waits longer on a longer path, and so can we.
+const LONG_ROUND_TRIP: Duration = Duration::from_secs(2);
 const MAX_EXTRA_ACK_DELAY: Duration = Duration::from_millis(300);
 /// Then so many bytes, of which a dummy is a hundredth, get one even sooner.
 const BULK_BYTES: u64 = 6400;
@@ -102,6 +104,7 @@ impl Keepalives {
         let delay = match bytes {
             _ if !has_spare => ACK_DELAY,
             BULK_BYTES.. => BULK_ACK_DELAY,
+            _ if rtt.smoothed() > LONG_ROUND_TRIP => ACK_DELAY,
             _ => ACK_DELAY_WITH_SPARE + rtt.smoothed().min(MAX_EXTRA_ACK_DELAY),
         };
         Some(since + delay)

@@ -40,6 +40,10 @@ pub(super) fn send_idle(
 ) -> Result<(), Error> {
     let schedule =
         if is_persistent { Schedule::Probe(RESPONSE_TIMEOUT) } else { Schedule::Patient };
+    if is_persistent {
+        // Not only at its ACK, since another packet of the peer's may end the probe first.
+        cx.liveness.probed(cx.host.now);
+    }
     send(cx, route, Purpose::IdleProbe, schedule)
 }
 

@@ -27,6 +27,7 @@ struct Timed {
     last_sent: Instant,
     copies: u32,
     answers: u32,
+    first_answered: Option<Instant>,
 }
 
 impl RoundTrips {
@@ -77,7 +78,15 @@ impl RoundTrips {
         if self.timed.len() == MAX_TIMED {
             self.timed.remove(0);
         }
-        self.timed.push(Timed { id, path, first_sent: now, last_sent: now, copies: 1, answers: 0 });
+        self.timed.push(Timed {
+            id,
+            path,
+            first_sent: now,
+            last_sent: now,
+            copies: 1,
+            answers: 0,
+            first_answered: None,
+        });
     }
 
     pub(super) fn record_copy(&mut self, now: Instant, id: u32, path: Path) {
@@ -91,11 +100,16 @@ impl RoundTrips {
         let is_timed = |timed: &Timed| timed.id == id && now - timed.last_sent < MAX_RTT;
         let Some(position) = self.timed.iter().position(is_timed) else { return false };
         self.timed[position].answers += 1;
+        let first_answered = *self.timed[position].first_answered.get_or_insert(now);
         let Timed { path, first_sent, last_sent, copies, answers, .. } = self.timed[position];
         if answers == copies {
             self.timed.remove(position);
         }
-        self.update(path, now - last_sent, now - first_sent);
+        // A further answer may be a replay, so it only narrows the bounds that the first has set.
+        let at_most = first_answered - first_sent;
+        if now - last_sent <= at_most * 2 {
+            self.update(path, (now - last_sent).min(at_most), at_most);
+        }
         answers == 1
     }
 }
