@@ -184,7 +184,8 @@ fn run_beside_other_software() {
     wait_for("the gateway", || fetch(&net) == "203.0.113.10\n");
 
     page.run(&mut net);
-    assert_eq!(fetch(&net), "203.0.113.101\n");
+    // The block stays until hipd has heard of the new rule.
+    wait_for("the way round the tunnel", || fetch(&net) == "203.0.113.101\n");
 }
 
 #[test]
