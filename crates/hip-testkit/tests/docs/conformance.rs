@@ -1,4 +1,4 @@
-//! docs/internals/conformance.md is worth only as much as the tests that it names.
+//! crates/hip-wire/tests/CONFORMANCE.md is worth only as much as the tests that it names.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use crate::{files, root};
 
 #[test]
 fn every_row_of_the_conformance_page_names_tests_that_exist() {
-    let page = fs::read_to_string(root().join("docs/internals/conformance.md")).unwrap();
+    let page = fs::read_to_string(root().join("crates/hip-wire/tests/CONFORMANCE.md")).unwrap();
     let files = files(&root().join("crates"));
     let tables = page.split("| Section | What is done | Test |\n|---|---|---|\n").skip(1);
     let rows: Vec<_> = tables.flat_map(|it| it.lines().take_while(|it| !it.is_empty())).collect();

@@ -1,4 +1,4 @@
-//! Demands of docs/internals/conformance.md that the tests of whole scenarios do not show.
+//! Demands of crates/hip-wire/tests/CONFORMANCE.md that the tests of whole scenarios do not show.
 //!
 //! Both hosts of a scenario run our code, so they agree even on a mistake, and one check can hide
 //! the lack of another. These tests read the wire, and send packets that have exactly one fault.
