@@ -69,7 +69,8 @@ fn hipl_peers_are_added_once_and_bad_lines_are_numbered() {
     }
     let config = host.config();
     assert!(config.starts_with(&[V1, CONFIG].concat()));
-    for expected in ["name = \"ann-2\"", "addresses = [\"ann.example.org\"]", "compat = \"hipv1\""]
+    for expected in
+        ["name = \"ann-2\"", "addresses = [\"ann.example.org:50500\"]", "compat = \"hipv1\""]
     {
         assert!(config.contains(expected), "{config}");
     }
@@ -195,10 +196,10 @@ fn an_identity_keeps_its_hit_and_is_never_replaced() {
 }
 
 #[test]
-fn a_key_of_hipl_keeps_its_hit_and_its_peers_can_move_to_its_udp_port() {
+fn a_key_of_hipl_keeps_the_hit_that_hipl_prints() {
     for (pem, hit) in [
-        (HIPL_RSA, "2001:1f:4b44:e13a:c700:44fb:cd1a:b86b"),
-        (HIPL_DSA, "2001:1a:7d:d6c:8d2:c014:dd37:d359"),
+        (HIPL_RSA, "2001:1f:9968:4cc6:bcee:775e:cbed:5032"),
+        (HIPL_DSA, "2001:15:1c8f:f5dc:4cbc:6f0e:1d89:c983"),
     ] {
         let host = Host::new(CONFIG);
         assert_eq!(host.report(pem, "")["hit"], hit);
@@ -207,9 +208,24 @@ fn a_key_of_hipl_keeps_its_hit_and_its_peers_can_move_to_its_udp_port() {
 
         let report = host.report(&format!("{hit} self\n2001:1e::2 bob.example.org"), "");
         assert_eq!(report["skipped"][0]["reason"], "this is this host's own HIT");
-        assert_eq!(report["added"][0]["transport"], "raw");
-        host.hipctl("peer set bob --transport udp --addresses bob.example.org:50500").success();
-        assert!(host.config().contains("bob.example.org:50500"));
+    }
+}
+
+#[test]
+fn hipl_peers_use_its_udp_port_and_a_warning_says_if_they_cannot_call_ours() {
+    for (port, remedy) in [
+        ("", Some("`hipconf nat port peer 10500`")),
+        ("port = 4000\n", Some("`hipconf nat port peer 4000`")),
+        ("port = 50500\n", None),
+    ] {
+        let host = Host::new(&[V1, port].concat());
+        let report = host.report("2001:1e::2 bob.example.org", "");
+        assert_eq!(report["added"][0]["transport"], "udp");
+        assert_eq!(report["added"][0]["addresses"], json!(["bob.example.org:50500"]));
+        assert!(!host.config().contains("raw"));
+        let warnings = report["warnings"].to_string();
+        assert!(warnings.contains(remedy.unwrap_or("weaker")), "{warnings}");
+        assert_eq!(warnings.contains("port = 50500"), remedy.is_some(), "{warnings}");
     }
 }
 

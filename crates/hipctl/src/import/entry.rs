@@ -11,6 +11,9 @@ use zeroize::Zeroizing;
 
 const MAX_ENTRIES: usize = 1000;
 
+/// The UDP port on which HIPL listens, and to which it sends its I1.
+pub(super) const HIPL_PORT: u16 = 50500;
+
 pub enum Contents {
     Peers(Format, Vec<Result<Entry, Unusable>>),
     Identities(Vec<Result<StoredIdentity, Unusable>>),

@@ -4,9 +4,8 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Result, ensure};
 use hip_config::{Address, parse_host_name};
-use hip_wire::UDP_PORT;
 
-use super::entry::{Contents, Entry, Format, Unusable, check_count, parse_hit, quote};
+use super::entry::{Contents, Entry, Format, HIPL_PORT, Unusable, check_count, parse_hit, quote};
 
 pub fn parse(text: &str) -> Result<Contents> {
     let lines: Vec<(usize, Vec<&str>)> = (1..)
@@ -54,7 +53,7 @@ fn entry(format: Format, line: usize, fields: &[&str]) -> Result<Entry, String> 
             let hit = parse_hit(hit)?;
             let name =
                 parse_host_name(name).map_err(|_| format!("{} is not a host name", quote(name)))?;
-            (hit, name.clone(), Address::Name(name, UDP_PORT))
+            (hit, name.clone(), Address::Name(name, HIPL_PORT))
         }
         _ => return Err("expected a HIT, a host name and at most one alias".into()),
     };
@@ -82,7 +81,7 @@ mod tests {
         );
         assert_eq!(format, Format::Hipl);
         let expected = [
-            "3 2001:1e::1 ann.example.org",
+            "3 2001:1e::1 ann.example.org:50500",
             "4 1.0.0.2 is an LSI; hipd chooses its own, from `aliases`",
             "5 \"2001:db8::1\" is not a HIT",
             "6 expected a HIT, a host name and at most one alias",

@@ -9,7 +9,7 @@ use hip_config::{Address, PeerChange, transport_name, weakness};
 use hip_wire::{Compat, Transport};
 use serde::Serialize;
 
-use super::entry::{Entry, Format, Unusable};
+use super::entry::{Entry, Format, HIPL_PORT, Unusable};
 use super::plan::Plan;
 use crate::arguments::Import;
 use crate::context::{Context, Reported};
@@ -61,7 +61,7 @@ pub(super) fn import(
     let config = edit.editor().config();
     let configured: Vec<_> = config.peers.iter().map(|peer| (&*peer.name, peer.hit)).collect();
     let Plan { new, present, skipped } = Plan::new(entries, &configured, &own);
-    let mut warnings = warnings(format, &new);
+    let mut warnings = warnings(format, &new, config.port);
     ensure!(
         config.identity_v1.is_some() || !new.iter().any(|entry| entry.hit.is_v1()),
         "nothing is imported: peers of version 1 need `identity_v1`; first import OpenHIP's \
@@ -115,14 +115,15 @@ fn compat(format: Format, entry: &Entry) -> Option<Compat> {
     }
 }
 
-/// Of these stacks, only OpenHIP always listens on HIP's UDP port, and only over IPv4.
+/// OpenHIP and HIPL listen on UDP, but only over IPv4. With the config that it ships, HIPL sends
+/// its ESP in UDP even after a base exchange over raw IP, so raw IP would carry no replies.
 fn transport(format: Format, entry: &Entry) -> Transport {
     let is_ipv6 = |address: &Address| matches!(address, Address::Socket(SocketAddr::V6(_)));
-    let has_udp = format == Format::Openhip && !entry.addresses.iter().any(is_ipv6);
+    let has_udp = format != Format::Cutehip && !entry.addresses.iter().any(is_ipv6);
     if has_udp { Transport::Udp } else { Transport::Raw }
 }
 
-fn warnings(format: Format, new: &[Entry]) -> Vec<String> {
+fn warnings(format: Format, new: &[Entry], own_port: u16) -> Vec<String> {
     let is_used =
         |&profile: &Compat| new.iter().any(|entry| compat(format, entry) == Some(profile));
     let used = [Compat::Hipv1, Compat::Cutehip].into_iter().filter(is_used);
@@ -131,7 +132,15 @@ fn warnings(format: Format, new: &[Entry]) -> Vec<String> {
         new.iter().filter(|entry| entry.has_rendezvous).map(|Entry { line, name, .. }| {
             format!("line {line}: the rendezvous server of {name} is not imported")
         });
-    general.chain(servers).collect()
+    let is_port_missed = format == Format::Hipl && !new.is_empty() && own_port != HIPL_PORT;
+    let port = is_port_missed.then(|| {
+        format!(
+            "HIPL calls UDP port {HIPL_PORT}, so these peers cannot start a connection; \
+             set `port = {HIPL_PORT}` and restart hipd, \
+             or run `hipconf nat port peer {own_port}` on each of them"
+        )
+    });
+    general.chain(port).chain(servers).collect()
 }
 
 fn render(report: &Report, note: &str) -> String {

@@ -123,14 +123,33 @@ fn a_packet_seen_twice_verifies_twice_and_names_its_first_frame() {
     }
 }
 
+fn live(run: &str) -> Report {
+    let path = |ending| testdata("live").join(format!("{run}.{ending}"));
+    let keylog = fs::read_to_string(path("keys.jsonl")).ok();
+    let sample = Sample { capture: fs::read(path("pcap")).unwrap(), keylog };
+    Report::from(sample.run(&["--json", "--compat", "cutehip"]))
+}
+
 #[test]
 fn our_runs_with_openhip_and_cutehip_verify() {
     let runs =
         ["openhip-rsa-raw", "openhip-dsa-udp", "cutehip-rsa", "cutehip-ecdsa", "cutehip-p521"];
     for run in runs {
-        let path = |ending| testdata("live").join(format!("{run}.{ending}"));
-        let keylog = fs::read_to_string(path("keys.jsonl")).ok();
-        let sample = Sample { capture: fs::read(path("pcap")).unwrap(), keylog };
-        Report::from(sample.run(&["--json", "--compat", "cutehip"])).assert_all_passed();
+        live(run).assert_all_passed();
     }
+}
+
+#[test]
+fn our_runs_with_hipl_verify_but_for_its_unsigned_keepalives() {
+    live("hipl-dsa-raw").assert_all_passed();
+
+    let mut report = live("hipl-rsa-udp");
+    let is_keepalive = |packet: &mut serde_json::Value| packet["name"] == "NOTIFY";
+    let keepalives: Vec<_> = report.packets.extract_if(.., is_keepalive).collect();
+    assert_eq!(keepalives.len(), 3);
+    for keepalive in keepalives {
+        assert_eq!(keepalive["parameters"], serde_json::json!([]));
+        assert_eq!(keepalive["result"], "failed");
+    }
+    report.assert_all_passed();
 }
