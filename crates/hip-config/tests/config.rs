@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use hip_config::{Address, Config, Editor, PeerChange};
+use hip_config::{Address, Config, Editor, Exposed, PeerChange, UserFiles};
 use hip_testkit::for_all;
 use hip_wire::{Accept, DhGroup, Keepalive, Transport};
 
@@ -363,4 +363,38 @@ fn the_copy_of_the_blocked_keys_reads_back_when_the_config_is_broken() {
     }
     Config::parse(top, &path).unwrap().store_blocked().unwrap();
     assert!(Config::load_blocked(&path).is_err());
+}
+
+#[test]
+fn a_rootless_daemon_has_its_own_defaults_and_refuses_what_it_cannot_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let [config, identity, socket] = ["a.toml", "b.pem", "c.sock"].map(|it| folder.path().join(it));
+    let user = UserFiles { config, identity, socket };
+    let defaults = Config::load_as(&user.config, Some(&user)).unwrap();
+    assert_eq!((&defaults.identity, &defaults.socket), (&user.identity, &user.socket));
+    assert!(defaults.socks.is_none() && defaults.expose.is_empty());
+
+    let load = |text: &str| {
+        fs::write(&user.config, text).unwrap();
+        Config::load_as(&user.config, Some(&user)).map_err(|error| error.to_string())
+    };
+    let config =
+        load("socks = 'Localhost:1080'\nexpose = [' TCP/22', 'udp/7-8', 'udp/8']").unwrap();
+    assert_eq!(config.socks, "127.0.0.1:1080".parse().ok());
+    assert_eq!(config.expose, [Exposed::Tcp(22), Exposed::Udp(7), Exposed::Udp(8)]);
+    for (text, cause) in [
+        ("socks = '0.0.0.0:1080'", "socks: whoever reaches it"),
+        ("socks = '[::1]:9'\nexpose = 'tcp/8-10'", "expose: with the port of `socks`"),
+        ("expose = 'tcp'", "write it like tcp/22"),
+        ("expose = '22'", "write it like tcp/22"),
+        ("expose = 'tcp/1-65535'", "the most is 256"),
+        ("interface = 'hip0'", "interface: this does not work with --rootless"),
+        ("aliases = '198.19.0.0/24'", "aliases: this does not work with --rootless"),
+        ("[uplinks]\nwwan0 = false", "uplinks: this does not work with --rootless"),
+        ("[gateway]\npool = '10.1.0.0/24'", "none with --rootless"),
+        ("serve = 'relay'", "set interface = false"),
+    ] {
+        let error = load(text).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
 }

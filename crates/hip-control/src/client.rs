@@ -1,6 +1,6 @@
 //! The asking end of the control socket.
 
-use std::io::{BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
@@ -52,6 +52,12 @@ impl Connection {
         Ok(Self(BufReader::new(stream), daemon))
     }
 
+    /// After the answer to `dial`: the stream for our data, and the peer's data.
+    pub fn into_stream(self) -> io::Result<(UnixStream, Download)> {
+        self.0.get_ref().set_read_timeout(None)?;
+        Ok((self.0.get_ref().try_clone()?, Download { connection: self, unread: 0 }))
+    }
+
     pub fn next_reply<T: DeserializeOwned>(&mut self) -> Result<T> {
         let (mut line, daemon) = (String::new(), self.1);
         match self.0.read_line(&mut line) {
@@ -66,5 +72,26 @@ impl Connection {
             format!("{daemon}'s answer is not understood; restart it after an upgrade")
         })?;
         Ok(response?)
+    }
+}
+
+/// What comes from the other end of a dialled connection. It ends only if all of that has arrived.
+pub struct Download {
+    connection: Connection,
+    /// Of the present piece.
+    unread: u64,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unread == 0 {
+            self.unread = self.connection.next_reply().map_err(io::Error::other)?;
+        }
+        let len = (&mut self.connection.0).take(self.unread).read(buffer)?;
+        if len == 0 && self.unread > 0 && !buffer.is_empty() {
+            return Err(io::Error::other(Disconnected(self.connection.1)));
+        }
+        self.unread -= len as u64;
+        Ok(len)
     }
 }

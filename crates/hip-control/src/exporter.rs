@@ -61,7 +61,7 @@ pub async fn serve(mut stream: TcpStream, calls: mpsc::Sender<Call>) -> Result<(
     let (status, mut body) = match request_line.split([' ', '?']).collect::<Vec<_>>()[..] {
         ["GET", "/" | "/metrics", ..] => {
             let (sender, answer) = oneshot::channel();
-            let reply = Reply { sender, is_for_scraper: true };
+            let reply = Reply::new(sender, true);
             calls.send(Call { request: Request::Metrics, reply }).await?;
             ("200 OK", answer.await?)
         }

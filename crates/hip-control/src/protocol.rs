@@ -1,5 +1,8 @@
 //! The control socket: one JSON request on a line, answered by one JSON `Result` on a line, or for
 //! `events` by one for each event.
+//!
+//! After a successful `dial`, the client sends its data as it is. The daemon sends a line with a length
+//! before each piece of data, so that it can end with a length of 0 or with an error.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -41,6 +44,11 @@ pub enum Request {
         peer: String,
         question: crate::probe::Question,
     },
+    /// A TCP connection through a rootless daemon.
+    Dial {
+        host: String,
+        port: u16,
+    },
 }
 
 impl Request {
@@ -79,6 +87,14 @@ pub struct Host {
     pub version: String,
     pub config: PathBuf,
     pub interface: Option<String>,
+    #[serde(default)]
+    pub rootless: bool,
+    /// Where the SOCKS proxy listens.
+    #[serde(default)]
+    pub socks: Option<SocketAddr>,
+    /// The ports that lead to localhost, such as `tcp/22`.
+    #[serde(default)]
+    pub expose: Vec<String>,
     pub mtu: Option<u16>,
     pub port: u16,
     /// Of the data plane.

@@ -36,17 +36,30 @@ impl Call {
     pub fn new<T: DeserializeOwned>(request: Request) -> (Self, impl Future<Output = Result<T>>) {
         let (sender, answer) = oneshot::channel::<String>();
         let answer = async { Ok(serde_json::from_str::<Response<T>>(&answer.await?)??) };
-        (Self { request, reply: Reply { sender, is_for_scraper: false } }, answer)
+        (Self { request, reply: Reply::new(sender, false) }, answer)
     }
 }
 
 /// Takes the answer as a line of JSON, or for a scraper the metrics as Prometheus's text.
 pub struct Reply {
-    pub(super) sender: oneshot::Sender<String>,
-    pub(super) is_for_scraper: bool,
+    sender: oneshot::Sender<String>,
+    is_for_scraper: bool,
+    /// For `dial`, gives the client's stream once it has the answer.
+    stream: Option<oneshot::Receiver<UnixStream>>,
 }
 
 impl Reply {
+    pub(super) fn new(sender: oneshot::Sender<String>, is_for_scraper: bool) -> Self {
+        Self { sender, is_for_scraper, stream: None }
+    }
+
+    /// Answers `dial` with success, and takes over the client's stream unless it has gone.
+    pub async fn into_stream(mut self) -> Option<UnixStream> {
+        let stream = self.stream.take();
+        self.send(Ok(()));
+        stream?.await.ok()
+    }
+
     pub fn send<T: Serialize>(self, response: Response<T>) {
         // The client may have gone.
         self.sender.send(to_line(&response)).ok();
@@ -65,7 +78,7 @@ impl Reply {
     }
 }
 
-fn to_line<T: Serialize>(response: &Response<T>) -> String {
+pub fn to_line<T: Serialize>(response: &Response<T>) -> String {
     serde_json::to_string(response)
         .unwrap_or_else(|error| to_line::<()>(&Err(error.to_string().into())))
         + "\n"
@@ -89,20 +102,25 @@ pub fn ensure_vacant(path: &Path) -> Result<()> {
 }
 
 impl ControlSocket {
+    /// A private socket is for the daemon's user alone.
     pub fn open(
         path: &Path,
+        is_private: bool,
         calls: mpsc::Sender<Call>,
         events: broadcast::Sender<Event>,
     ) -> Result<Self> {
         let bind = || -> io::Result<UnixListener> {
             hip_config::create_parent(path)?;
-            // Under its real name, the socket is at once listening and open to all.
+            // Under its real name, the socket is at once listening and has its mode.
             let staged = path.with_extension("new");
             if staged.symlink_metadata().is_ok_and(|file| file.file_type().is_socket()) {
                 fs::remove_file(&staged)?;
             }
             let listener = UnixListener::bind(&staged)?;
-            fs::set_permissions(&staged, PermissionsExt::from_mode(0o666))?;
+            fs::set_permissions(
+                &staged,
+                PermissionsExt::from_mode(if is_private { 0o600 } else { 0o666 }),
+            )?;
             fs::rename(&staged, path)?;
             Ok(listener)
         };
@@ -176,7 +194,8 @@ async fn serve(
     )
     .await??;
     let (sender, answer) = oneshot::channel();
-    let reply = Reply { sender, is_for_scraper: false };
+    let (hand_over, taken) = oneshot::channel();
+    let reply = Reply { stream: Some(taken), ..Reply::new(sender, false) };
     match serde_json::from_slice::<Request>(&line) {
         Err(error) => reply.refuse(format!("the request is not understood: {error}")),
         Ok(Request::Events { from_start }) => {
@@ -192,7 +211,9 @@ async fn serve(
             "permission denied: only root and the daemon's group may do this; use sudo".to_owned(),
         ),
     }
-    write(&mut stream, &connection.serve(answer).await?).await
+    write(&mut stream, &connection.serve(answer).await?).await?;
+    hand_over.send(stream).ok();
+    Ok(())
 }
 
 async fn follow(mut stream: UnixStream, mut events: Subscription) -> Result<()> {

@@ -28,7 +28,9 @@ pub(crate) enum Command {
     Reload(Box<Result<Reload>>, oneshot::Sender<Response<Reloaded>>),
     AddressesOf(String, oneshot::Sender<Option<(Hit, Option<Ipv4Addr>)>>),
     NameOf(IpAddr, oneshot::Sender<Option<String>>),
+    PeerFor(IpAddr, oneshot::Sender<Option<Hit>>),
     Ping(oneshot::Sender<()>),
+    Rescan,
     Resume,
     Shutdown,
 }
@@ -70,9 +72,19 @@ impl Handle {
         self.ask(|reply| Command::NameOf(address, reply)).await
     }
 
+    /// The peer that has this HIT or alias, or among whose routes this address is.
+    pub async fn peer_for(&self, address: IpAddr) -> Result<Option<Hit>, Stopped> {
+        self.ask(|reply| Command::PeerFor(address, reply)).await
+    }
+
     /// Returns once the node has taken all earlier commands, which shows that it is not stuck.
     pub async fn ping(&self) -> Result<(), Stopped> {
         self.ask(Command::Ping).await
+    }
+
+    /// Has the node read the host's addresses again.
+    pub async fn rescan(&self) -> Result<(), Stopped> {
+        self.send(Command::Rescan).await
     }
 
     /// Has the node check each association, as after a suspend.

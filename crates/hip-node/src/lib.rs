@@ -66,6 +66,9 @@ mod waiters;
 pub use hip_wire::Hit;
 
 #[cfg(feature = "sockets")]
+#[doc(hidden)]
+pub use self::sockets::Dialer;
+#[cfg(feature = "sockets")]
 pub use self::sockets::{
     Address, Builder, Event, Events, Node, Peer, TcpListener, TcpStream, UdpSocket,
 };

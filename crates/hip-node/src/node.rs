@@ -327,13 +327,14 @@ impl<N: Network, D: Device> Driver<N, D> {
                 reply.send(self.peers.hit_of(&name).map(|hit| (hit, self.aliases.of(hit)))).ok();
             }
             Command::NameOf(address, reply) => {
-                let hit = match address {
-                    IpAddr::V6(hit) => Hit::try_from(hit).ok(),
-                    IpAddr::V4(alias) => self.aliases.peer_with(alias),
-                };
-                reply.send(hit.and_then(|hit| self.peers.name(hit)).map(str::to_owned)).ok();
+                let name = self.host_at(address).and_then(|hit| self.peers.name(hit));
+                reply.send(name.map(str::to_owned)).ok();
+            }
+            Command::PeerFor(address, reply) => {
+                reply.send(self.host_at(address).or_else(|| self.routes.owner(address))).ok();
             }
             Command::Ping(reply) => _ = reply.send(()),
+            Command::Rescan => self.handle_input(Input::Changed),
             Command::Resume => self.handle_input(Input::Resumed),
             Command::Shutdown => return Some(self.begin_shutdown()),
         }
@@ -352,7 +353,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 let counters = self.sync().await;
                 return metrics::send(reply, &self.view(), &counters);
             }
-            Request::Reload | Request::Events { .. } => {
+            Request::Reload | Request::Events { .. } | Request::Dial { .. } => {
                 return reply.refuse("this request is for the program around the node".to_owned());
             }
             Request::Probe { peer, question } => {
@@ -379,6 +380,14 @@ impl<N: Network, D: Device> Driver<N, D> {
             }
             (_, true, Goal::Close) => reply.send(Ok(Closed { was_connected: false })),
             (_, true, Goal::Rekey { .. }) => reply.refuse(waiters::not_connected(&name)),
+        }
+    }
+
+    /// The host with this HIT or alias.
+    fn host_at(&self, address: IpAddr) -> Option<Hit> {
+        match address {
+            IpAddr::V6(hit) => Hit::try_from(hit).ok(),
+            IpAddr::V4(alias) => self.aliases.peer_with(alias),
         }
     }
 

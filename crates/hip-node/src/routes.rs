@@ -30,6 +30,14 @@ impl Routes {
         self.leases.get(&peer).copied().unwrap_or_default()
     }
 
+    /// The peer behind which an ordinary address lies.
+    pub(crate) fn owner(&self, address: IpAddr) -> Option<Hit> {
+        let mut networks = std::iter::successors(Some(address.into()), IpNet::supernet);
+        let owner = *networks.find_map(|network| self.owners.get(&network))?;
+        let is_alias = self.aliases.is_some_and(|range| range.contains(&address));
+        (owner != Hit::NULL && is_ordinary(address) && !is_alias).then_some(owner)
+    }
+
     pub(crate) fn zones(&self) -> Arc<PrefixMap<Zone>> {
         self.zones.clone()
     }

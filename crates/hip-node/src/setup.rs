@@ -1,7 +1,6 @@
 //! What a node reads from its files before it starts.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
 
 use anyhow::{Context, Result};
 use hip_config::leases::LeaseFile;
@@ -31,7 +30,7 @@ impl Setup {
     pub fn load(config: &Config) -> Result<Self> {
         names::ensure_supported(config)?;
         compat::ensure_supported(config, config)?;
-        Self::with_identity(config, load_or_make_identity(&config.identity)?)
+        Self::with_identity(config, load_or_make_identity(config)?)
     }
 
     pub(crate) fn with_identity(config: &Config, identity: Identity) -> Result<Self> {
@@ -62,12 +61,16 @@ impl Setup {
     }
 }
 
-fn load_or_make_identity(path: &Path) -> Result<Identity> {
+fn load_or_make_identity(config: &Config) -> Result<Identity> {
+    let path = &config.identity;
     if let Some(identity) = identity::load_private(path)? {
         return Ok(identity);
     }
-    let identity = identity::create(path, KeyAlgorithm::default())
-        .context("hipd needs root, or `identity` in its config file")?;
+    let remedy = match config.is_rootless {
+        true => "hipd needs a HOME that it can write to, or `identity` in its config file",
+        false => "hipd needs root, or --rootless, or `identity` in its config file",
+    };
+    let identity = identity::create(path, KeyAlgorithm::default()).context(remedy)?;
     info!("made the identity {}; keep it, since the HIT depends on it", path.display());
     Ok(identity)
 }

@@ -21,7 +21,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage.";
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The daemon's control socket [default: the config file's, or /run/hipd/hipd.sock]
+    /// The daemon's control socket [default: the config file's, your rootless hipd's, or /run/hipd/hipd.sock]
     #[arg(long, global = true, value_name = "PATH", help_heading = "Global options")]
     pub(crate) socket: Option<PathBuf>,
     /// The daemon's config file [default: the running daemon's, or /etc/hipd/hipd.toml]
@@ -74,6 +74,14 @@ pub(crate) enum Verb {
         /// Draw on the keying material at hand, with no new Diffie-Hellman exchange
         #[arg(long)]
         no_dh: bool,
+    },
+    /// Open a TCP connection to a peer on standard input and output, as for ssh's ProxyCommand
+    Nc {
+        /// A peer's name or HIT, or an address among its routes
+        peer: String,
+        /// The TCP port
+        #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+        port: u16,
     },
     /// Validate the config file; needs no daemon
     Check,

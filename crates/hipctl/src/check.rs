@@ -26,7 +26,7 @@ pub(crate) fn run(context: &Context) -> Result<()> {
         let report = json!({ "config": path, "valid": true, "peers": 0, "warnings": [] });
         return context.report(&report, |_| format!("{} is valid for hipfw.", path.display()));
     }
-    let config = Config::load(&path)?;
+    let config = context.load_config()?;
     let (peers, warnings) = (config.peers.len(), warnings(&config)?);
     context.report(
         &json!({ "config": path, "valid": true, "peers": peers, "warnings": warnings }),
@@ -81,6 +81,13 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     let is_open = config.interface.is_some() && config.allow.is_none() && config.gateway.is_none();
     if config.protocol.accept == Accept::Any && is_open {
         warnings.push("with accept = \"any\" and no `allow` at the top of the file, anyone may reach every port of this host".to_owned());
+    }
+    if !config.expose.is_empty() && !config.is_rootless {
+        warnings.push("with `expose`, hipd starts only with --rootless".to_owned());
+    }
+    let is_exposed = !config.expose.is_empty() && config.allow.is_none();
+    if config.protocol.accept == Accept::Any && is_exposed {
+        warnings.push("with accept = \"any\" and no `allow` at the top of the file, anyone may reach the exposed ports".to_owned());
     }
     for &group in &config.protocol.dh_groups {
         let longest = longest_own_packet(config, group, own()?)?;

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use hip_config::{Address, Config, PeerChange};
+use hip_config::{Address, PeerChange};
 use hip_control::protocol::{Host, Request};
 use hip_crypto::{DefaultProvider, SystemRandom};
 use hip_wire::codec::packet::{self, Builder, Packet, PacketType};
@@ -35,7 +35,7 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
     }
     let hit = outcome.with_context(|| format!("no HIT from {address}"))?;
 
-    let config = Config::load(&context.config_path()).ok();
+    let config = context.load_config().ok();
     let known = config.as_ref().and_then(|config| Some(&config.peer(&hit.to_string())?.name));
     let may_ask = io::stdin().is_terminal() && known.is_none();
     let name = match name {

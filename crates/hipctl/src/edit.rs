@@ -40,7 +40,11 @@ impl Edit {
             Err(error) if error.is::<NotRunning>() => None,
             host => Some(host?),
         };
-        Ok(Self { editor: Editor::open(path)?, path: path.into(), daemon })
+        Ok(Self {
+            editor: Editor::open_as(path, context.user_files(path))?,
+            path: path.into(),
+            daemon,
+        })
     }
 
     pub(crate) fn editor(&mut self) -> &mut Editor {

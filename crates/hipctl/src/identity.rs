@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use hip_config::{Address, Config};
-use hip_config::{identity, random};
+use hip_config::{Address, identity, random};
 use hip_control::client::NotRunning;
 use hip_control::protocol::{Host, Request};
 use hip_crypto::KeyAlgorithm;
@@ -25,8 +24,7 @@ pub(crate) fn id(context: &Context, key: Option<&Path>) -> Result<()> {
     }
     let host: Host = match context.ask(&Request::Host) {
         Err(error) if error.is::<NotRunning>() => {
-            let stored = Config::load(&context.config_path())
-                .and_then(|config| identity::load(&config.identity));
+            let stored = context.load_config().and_then(|config| identity::load(&config.identity));
             return print_hit(context, &stored.map_err(|_| error)?.hit().to_string());
         }
         host => host?,
@@ -44,7 +42,7 @@ pub(crate) fn id_v1(context: &Context, key: Option<PathBuf>) -> Result<()> {
         return print_hit(context, &hit);
     }
     let named = || {
-        let path = Config::load(&context.config_path())?.identity_v1;
+        let path = context.load_config()?.identity_v1;
         path.filter(|path| path.exists()).context(
             "this host has no identity of version 1; name a file as `identity_v1` in the config, and restart hipd to make it",
         )

@@ -19,6 +19,7 @@ mod events;
 mod firewall;
 mod identity;
 mod names;
+mod nc;
 mod peers;
 mod policy;
 mod status;
@@ -39,8 +40,8 @@ use self::context::Context;
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 enum EitherStatus {
-    Host(Status),
-    Firewall(FirewallStatus),
+    Host(Box<Status>),
+    Firewall(Box<FirewallStatus>),
 }
 
 /// Runs one command, and prints its report or its error.
@@ -90,6 +91,7 @@ fn dispatch(context: &Context, verb: Verb) -> Result<()> {
                 )
             })
         }
+        Verb::Nc { peer, port } => nc::run(context, &peer, port),
         Verb::Check => check::run(context),
         Verb::Cleanup => cleanup::run(context),
         Verb::Doctor { peer } => doctor::run(context, peer.as_deref()),

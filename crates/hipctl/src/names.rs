@@ -30,7 +30,7 @@ pub(crate) fn dns_record(
         None => own_identity(context)?,
     };
     let servers = match (servers, key_file) {
-        (None, None) => own_servers(&Config::load(&context.config_path())?)?,
+        (None, None) => own_servers(&context.load_config()?)?,
         (given, _) => given.unwrap_or_default(),
     };
     let mut record = DnsRecord::new(&identity, &DefaultProvider)?;
@@ -59,7 +59,7 @@ fn own_identity(context: &Context) -> Result<HostIdentity> {
             Ok(HostIdentity { algorithm: HiAlgorithm(algorithm), key })
         }
         Err(error) if error.is::<NotRunning>() => {
-            let stored = identity::load(&Config::load(&context.config_path())?.identity);
+            let stored = identity::load(&context.load_config()?.identity);
             Ok(stored.context(error)?.identity().clone())
         }
         Err(error) => Err(error),
@@ -98,7 +98,7 @@ pub(crate) fn hosts(context: &Context, file: Option<&Path>) -> Result<()> {
     let entry = |name: &str, hit, alias| Entry { name: format!("{name}.hip"), hit, alias };
     let entries: Vec<Entry> = match context.ask::<Status>(&Request::Status) {
         Err(error) if error.is::<NotRunning>() => {
-            let config = Config::load(&context.config_path())?;
+            let config = context.load_config()?;
             let state = State::load(&config)?;
             let aliases = config.aliases.map(|range| state.aliases(range)).unwrap_or_default();
             let known = config.peers.iter().filter_map(|peer| Some((peer, state.hit_of(peer)?)));

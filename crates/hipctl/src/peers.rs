@@ -97,7 +97,7 @@ fn overlaps(config: &Config) -> Vec<String> {
 }
 
 fn list(context: &Context) -> Result<()> {
-    let config = Config::load(&context.config_path())?;
+    let config = context.load_config()?;
     let (peers, state) = (&config.peers, State::load(&config)?);
     let hit = |peer: &Peer| state.hit_of(peer).map(|hit| hit.to_string());
     let register = |peer: &Peer| peer.register.map(|service| service.to_string());

@@ -92,8 +92,12 @@ fn render_host(host: &Host) -> String {
         (Some(name), Some(mtu)) => {
             format!("{name}, MTU {mtu}, guard {}", if host.guard { "on" } else { "OFF" })
         }
+        _ if host.rootless => "none (rootless)".into(),
         _ => "none".into(),
     };
+    let socks = host.socks.map(|address| format!("SOCKS      {address}\n"));
+    let exposed =
+        (!host.expose.is_empty()).then(|| format!("Exposes    {}\n", host.expose.join(", ")));
     let addresses = if host.addresses.is_empty() { "none".into() } else { list(&host.addresses) };
     let problems = host.problems.iter().map(|problem| format!("Problem    {problem}\n"));
     let warnings = problems.collect::<String>() + &render_warnings(&host.warnings);
@@ -109,10 +113,11 @@ fn render_host(host: &Host) -> String {
         .then(|| format!("Serves     {}; clients: {}\n", host.serve.join(" and "), host.clients));
     let puzzle = (host.puzzle > 0).then(|| format!("Puzzle     K = {}\n", host.puzzle));
     let confinement = Some(render_confinement(&host.confinement));
-    let options: String = [confinement, puzzle, alias, resolver, services, gateway, policy]
-        .into_iter()
-        .flatten()
-        .collect();
+    let options: String =
+        [confinement, socks, exposed, puzzle, alias, resolver, services, gateway, policy]
+            .into_iter()
+            .flatten()
+            .collect();
     let v1 = host.hit_v1.as_ref().map(|hit| format!("HIT, v1    {hit}\n")).unwrap_or_default();
     format!(
         "HIT        {}\n{v1}Interface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",

@@ -1,39 +1,58 @@
 //! The process around the node: its start, its signals, its config file and its control socket.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hip_config::Config;
 use hip_config::state::State;
+use hip_config::{Config, DEFAULT_PATH, UserFiles};
 use hip_control::clock::now;
 use hip_control::exporter::MetricsServer;
 use hip_control::protocol::{Reloaded, Request, Response};
 use hip_control::server::{self, Call, ControlSocket};
 use hip_linux::confine::{self, Confined, Needs};
-use hip_linux::netlink::Monitor;
 use hip_linux::systemd::Supervisor;
-use hip_node::{Assigned, Driver, Handle, Network, Reload, Setup};
+use hip_node::{Driver, Handle, Reload};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::dataplane::{DataPlane, Sockets, Tun};
-use crate::kernel::interface;
-use crate::linux::{LinuxNetwork, Process, TunDevice, ensure_pool_is_free, open_relay};
+use crate::linux::{LinuxNetwork, Opened, TunDevice};
+use crate::proxy::Proxy;
 
 struct Daemon {
     node: Handle,
-    config_path: PathBuf,
+    file: ConfigFile,
     /// The settings in force, without the peers.
     config: Config,
     confined: Confined,
     supervisor: Supervisor,
     metrics_server: Option<MetricsServer>,
+    proxy: Proxy,
     call_sender: mpsc::Sender<Call>,
     calls: mpsc::Receiver<Call>,
     _control_socket: ControlSocket,
+}
+
+struct ConfigFile {
+    path: PathBuf,
+    /// The defaults of a rootless daemon.
+    user: Option<UserFiles>,
+}
+
+impl ConfigFile {
+    fn find(path: Option<PathBuf>, is_rootless: bool) -> Result<Self> {
+        #[cfg(not(feature = "rootless"))]
+        anyhow::ensure!(!is_rootless, crate::proxy::ABSENT);
+        let user = (cfg!(feature = "rootless") && is_rootless).then(UserFiles::find);
+        let default = || user.as_ref().map_or(DEFAULT_PATH.into(), |user| user.config.clone());
+        let path = std::path::absolute(path.unwrap_or_else(default));
+        Ok(Self { path: path.context("the config file's path is not valid")?, user })
+    }
+
+    fn load(&self) -> Result<Config> {
+        Config::load_as(&self.path, self.user.as_ref())
+    }
 }
 
 struct Signals {
@@ -44,7 +63,8 @@ struct Signals {
     resume: Signal,
 }
 
-pub(crate) fn run(config_path: &Path) -> Result<()> {
+pub(crate) fn run(config_path: Option<PathBuf>, is_rootless: bool) -> Result<()> {
+    let file = ConfigFile::find(config_path, is_rootless)?;
     // Before signals are caught, so that SIGTERM ends the wait.
     hip_config::random::wait_until_ready(|reason| warn!("{reason}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -56,8 +76,15 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
             interrupt: signal(SignalKind::interrupt())?,
             resume: signal(SignalKind::from_raw(libc::SIGCONT))?,
         };
-        let (daemon, node) = Daemon::start(config_path)?;
-        tokio::try_join!(Box::pin(node.run()), daemon.serve(signals)).map(drop)
+        let (daemon, driver) = Daemon::start(file)?;
+        let driver = driver.map(|driver| Box::pin(driver.run()));
+        let drive = async {
+            match driver {
+                Some(driver) => driver.await,
+                None => Ok(()),
+            }
+        };
+        tokio::try_join!(drive, daemon.serve(signals)).map(drop)
     });
     // A name lookup cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
@@ -65,74 +92,63 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
 }
 
 impl Daemon {
-    /// The control socket comes last: it tells others that we are ready.
-    fn start(config_path: &Path) -> Result<(Self, Driver<LinuxNetwork, TunDevice>)> {
-        let config_path =
-            std::path::absolute(config_path).context("the config file's path is not valid")?;
-        let mut config = Config::load(&config_path)?;
+    /// The control socket comes last: it tells others that we are ready. A rootless node needs no
+    /// driver from us, since it runs as a task.
+    fn start(file: ConfigFile) -> Result<(Self, Option<Driver<LinuxNetwork, TunDevice>>)> {
+        let mut config = file.load()?;
         server::ensure_vacant(&config.socket)?;
-        confine::prepare(&config.confine, &needs(&config_path, &config))?;
-        let relay = open_relay(&mut config)?;
-        let setup = Setup::load(&config)?;
-        // Before anything changes on the host, see that the port and the pool are free.
-        Sockets::open(&config, 1, &mut Vec::new())?;
-        ensure_pool_is_free(&config)?;
+        let needs = needs(&file.path, &config);
+        confine::prepare(&config.confine, &needs)?;
         let (call_sender, calls) = mpsc::channel(server::MAX_CLIENTS);
         let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
         let metrics_server = config.metrics.map(start_metrics).transpose()?;
-
-        let monitor = Monitor::of_network().context("cannot watch the network")?;
-        let (own, mut warnings) = (setup.own(), Vec::new());
-        let (mut device, mut index, mut queues) = (None, 0, Vec::new());
-        if let Some(name) = &config.interface {
-            let assigned = Assigned { aliases: &setup.aliases(&config), leases: &HashMap::new() };
-            (index, queues) = interface::create(name, &config)?;
-            device = Some(TunDevice::start(&config, own, index, assigned)?);
-            if config.threads.is_some_and(|wanted| wanted != queues.len()) {
-                warnings
-                    .push("the data plane has one thread: more need CAP_BPF and Linux 4.16".into());
-            }
-        }
-        let sockets = Sockets::open(&config, queues.len().max(1), &mut warnings)?;
-        config.protocol.steering_bits = sockets.len().ilog2() as u8;
-        #[cfg(feature = "dns")]
-        let dns = device.as_mut().filter(|_| config.resolver).and_then(|device| {
-            let server = crate::dns::Server::open(own.hit).inspect(|_| device.announce_dns());
-            server.map_err(|error| warnings.push(format!("{error:#}"))).ok()
-        });
-
         let supervisor = Supervisor::connect();
         // Nothing before this may start a thread.
-        let confined =
-            confine::enter(&config.confine, &needs(&config_path, &config), device.is_some())?;
-        device.iter_mut().for_each(|device| device.publish(&config));
-        warnings.iter().for_each(|warning| warn!("{warning}"));
-        let confinement = confined.status.clone();
-        let process =
-            Process { config_path: config_path.clone(), confinement, interface: index, warnings };
-        let dataplane = DataPlane::start(own, sockets, queues.into_iter().map(Tun::new).collect())?;
-        let mut network = LinuxNetwork::new(&config, dataplane, monitor, process)?;
-        network.commit(relay);
-        let settings = without_peers(&mut config);
-        let (node, handle) = Driver::start(setup, config, network, device)?;
-        #[cfg(feature = "dns")]
-        dns.into_iter().for_each(|server| _ = tokio::spawn(server.run(handle.clone())));
+        let confine =
+            |config: &Config| confine::enter(&config.confine, &needs, config.interface.is_some());
 
+        let (hit, confined, settings, driver, node, mut proxy, listeners);
+        match config.is_rootless {
+            #[cfg(feature = "rootless")]
+            true => {
+                let setup = hip_node::Setup::load(&config)?;
+                (hit, confined) = (setup.own().hit, confine(&config)?);
+                settings = without_peers(&mut config);
+                let status = confined.status.clone();
+                let rootless = crate::rootless::start(setup, config, file.path.clone(), status)?;
+                (driver, node) = (None, rootless.handle().clone());
+                proxy = Proxy::on_node(rootless);
+                listeners = proxy.prepare(&settings)?;
+            }
+            _ => {
+                proxy = Proxy::on_interface();
+                listeners = proxy.prepare(&config)?;
+                let opened = Opened::open(&mut config)?;
+                (hit, confined) = (opened.hit(), confine(&config)?);
+                settings = without_peers(&mut config);
+                let started = opened.start(config, file.path.clone(), confined.status.clone())?;
+                (driver, node) = (Some(started.0), started.1);
+            }
+        }
+        proxy.commit(listeners, &node);
+
+        let (socket, is_private) = (&settings.socket, settings.is_rootless);
         let _control_socket =
-            ControlSocket::open(&settings.socket, call_sender.clone(), handle.events())?;
-        info!(hit = %own.hit, interface = settings.interface, port = settings.port, "ready");
+            ControlSocket::open(socket, is_private, call_sender.clone(), node.events())?;
+        info!(%hit, interface = settings.interface, port = settings.port, "ready");
         let daemon = Self {
-            node: handle,
-            config_path,
+            node,
+            file,
             config: settings,
             confined,
             supervisor,
             metrics_server,
+            proxy,
             call_sender,
             calls,
             _control_socket,
         };
-        Ok((daemon, node))
+        Ok((daemon, driver))
     }
 
     /// Returns when a signal has begun the shutdown.
@@ -148,6 +164,7 @@ impl Daemon {
                 }
                 Some(call) = self.calls.recv() => match call.request {
                     Request::Reload => call.reply.send(self.reload().await),
+                    Request::Dial { host, port } => self.proxy.dial(&self.node, host, port, call.reply),
                     _ => self.node.call(call).await?,
                 },
                 _ = signals.hangup.recv() => drop(self.reload().await),
@@ -158,7 +175,7 @@ impl Daemon {
         }
         info!("shutting down");
         self.supervisor.stopping();
-        self.node.shut_down().await;
+        self.proxy.shut_down(&self.node).await;
         Ok(())
     }
 
@@ -168,14 +185,16 @@ impl Daemon {
         let reload = self.read_config().and_then(|mut reload| {
             let address = reload.config.metrics.filter(|&new| Some(new) != self.config.metrics);
             let start = |address| MetricsServer::start(address, self.call_sender.clone());
-            next = Some((without_peers(&mut reload.config), address.map(start).transpose()?));
+            let servers = (address.map(start).transpose()?, self.proxy.prepare(&reload.config)?);
+            next = Some((without_peers(&mut reload.config), servers));
             Ok(reload)
         });
         let outcome = self.node.reload(reload).await;
-        if let (Ok(_), Some((config, metrics_server))) = (&outcome, next) {
+        if let (Ok(_), Some((config, (metrics_server, listeners)))) = (&outcome, next) {
             if config.metrics != self.config.metrics {
                 self.metrics_server = metrics_server;
             }
+            self.proxy.commit(listeners, &self.node);
             self.config = config;
         }
         self.supervisor.ready();
@@ -183,9 +202,9 @@ impl Daemon {
     }
 
     fn read_config(&self) -> Result<Reload> {
-        let mut config = Config::load(&self.config_path)?;
+        let mut config = self.file.load()?;
         let needs_restart = config.keep_fixed_settings(&self.config);
-        self.confined.check(&needs(&self.config_path, &config))?;
+        self.confined.check(&needs(&self.file.path, &config))?;
         Ok(Reload { config, needs_restart })
     }
 }

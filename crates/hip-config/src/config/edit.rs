@@ -8,7 +8,10 @@ use ipnet::IpNet;
 use toml_edit::{Array, DocumentMut, Table, Value};
 
 use super::table_file::{TableFile, rename, set};
-use super::{Address, AllowRule, Config, Peer, keepalive_name, transport_name, unknown_peer};
+use super::{
+    Address, AllowRule, Config, Peer, UserFiles, keepalive_name, parse, transport_name,
+    unknown_peer,
+};
 
 /// The keys of a peer to write. `None` leaves a key as it is, and `Some(None)` removes it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,15 +36,20 @@ pub struct PeerChange {
 pub struct Editor {
     file: TableFile,
     config: Config,
+    user: Option<UserFiles>,
 }
 
 impl Editor {
-    /// A file that does not exist is taken as empty.
     pub fn open(path: &Path) -> Result<Self> {
+        Self::open_as(path, None)
+    }
+
+    /// A file that does not exist is taken as empty. `user` is as for [`Config::load_as`].
+    pub fn open_as(path: &Path, user: Option<&UserFiles>) -> Result<Self> {
         let file = TableFile::open(path, "config file", "peer")?;
-        let config =
-            Config::parse(file.text(), path).context("the config file needs mending first")?;
-        Ok(Self { file, config })
+        let config = parse::config(file.text(), path, user)
+            .context("the config file needs mending first")?;
+        Ok(Self { file, config, user: user.cloned() })
     }
 
     pub fn config(&self) -> &Config {
@@ -108,7 +116,7 @@ impl Editor {
     }
 
     fn replace(&mut self, text: String) -> Result<()> {
-        self.config = Config::parse(&text, self.file.target())
+        self.config = parse::config(&text, self.file.target(), self.user.as_ref())
             .context("this change would make the config file invalid")?;
         self.file.set_text(text);
         Ok(())

@@ -34,6 +34,7 @@ impl Gateway {
         section.set_list("pool", &mut gateway.pool, 1..=2, |text| pool(text, config.aliases))?;
         section.set("masquerade", &mut gateway.masquerade, boolean)?;
         let mistake = match gateway.pool[..] {
+            _ if config.is_rootless => "there is none with --rootless",
             _ if config.interface.is_none() => "there is none while interface = false",
             [a, b] if a.addr().is_ipv4() == b.addr().is_ipv4() => {
                 "give one of each IP version at most"

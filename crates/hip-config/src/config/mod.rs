@@ -12,6 +12,7 @@ mod networks;
 mod parse;
 mod peers;
 mod restart;
+mod rootless;
 mod section;
 mod subscribers;
 mod table_file;
@@ -39,14 +40,15 @@ pub use self::firewall::{
 };
 pub use self::gateway::Gateway;
 pub use self::networks::{PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
+pub use self::rootless::{Exposed, UserFiles};
 pub use self::section::ConfigError;
 pub use self::subscribers::{
     Subscriber, SubscriberFile, parse_date, parse_lifetime, parse_subscriber_name,
 };
 pub use self::uplinks::Uplinks;
 pub use self::values::{
-    Address, keepalive_name, parse_compat, parse_hit, parse_host_name, parse_keepalive, parse_name,
-    parse_peer_hit, parse_register, parse_transport, transport_name, weakness,
+    Address, Target, keepalive_name, parse_compat, parse_hit, parse_host_name, parse_keepalive,
+    parse_name, parse_peer_hit, parse_register, parse_transport, transport_name, weakness,
 };
 use crate::files;
 
@@ -62,6 +64,10 @@ pub struct Config {
     pub identity_v1: Option<PathBuf>,
     pub socket: PathBuf,
     pub interface: Option<String>,
+    /// Whether it is for `hipd --rootless`, which has a TCP/IP stack in place of an interface.
+    pub is_rootless: bool,
+    pub socks: Option<SocketAddr>,
+    pub expose: Vec<Exposed>,
     pub port: u16,
     /// Empty means all addresses.
     pub listen: Vec<IpAddr>,
@@ -133,6 +139,9 @@ impl Default for Config {
             identity_v1: None,
             socket: DEFAULT_SOCKET.into(),
             interface: Some("hip0".into()),
+            is_rootless: false,
+            socks: None,
+            expose: Vec::new(),
             port: UDP_PORT,
             listen: Vec::new(),
             uplinks: Uplinks::default(),
@@ -156,24 +165,27 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Only the default file may be absent.
     pub fn load(path: &Path) -> Result<Self> {
+        Self::load_as(path, None)
+    }
+
+    /// For a rootless daemon if it has `user`'s files. Only the default file may be absent.
+    pub fn load_as(path: &Path, user: Option<&UserFiles>) -> Result<Self> {
+        let default = user.map_or(Path::new(DEFAULT_PATH), |user| &user.config);
         let text = match read_text(path) {
-            Err(error)
-                if error.kind() == io::ErrorKind::NotFound && path == Path::new(DEFAULT_PATH) =>
-            {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && path == default => {
                 Zeroizing::default()
             }
             text => {
                 text.with_context(|| format!("cannot read the config file {}", path.display()))?
             }
         };
-        Ok(Self::parse(&text, path)?)
+        Ok(parse::config(&text, path, user)?)
     }
 
     /// `path` names the file in errors, and relative paths start from its folder.
     pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        parse::config(text, path)
+        parse::config(text, path, None)
     }
 
     /// The control socket that a file names, even if the rest of it has mistakes.

@@ -10,8 +10,8 @@ use super::section::{
 };
 use super::values::{self, Parsed, choose};
 use super::{
-    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, allow,
-    chacha20_for_this_processor, feed, gateway, peers,
+    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, UserFiles, allow,
+    chacha20_for_this_processor, feed, gateway, peers, rootless,
 };
 
 const TOP_KEYS: &[&str] = &[
@@ -36,6 +36,8 @@ const TOP_KEYS: &[&str] = &[
     "relay_quota",
     "aliases",
     "resolver",
+    "socks",
+    "expose",
     "threads",
     "user",
     "landlock",
@@ -58,11 +60,15 @@ const CRYPTO_KEYS: &[&str] = &[
     "rekey_bytes",
 ];
 
-pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
+pub(super) fn config(
+    text: &str,
+    path: &Path,
+    user: Option<&UserFiles>,
+) -> Result<Config, ConfigError> {
     let source = Source { text, path };
     let document = source.parse()?;
     let top = Section::new(source, "", document.as_table(), None, TOP_KEYS)?;
-    let mut config = Config::default();
+    let mut config = user.map_or_else(Config::default, UserFiles::defaults);
     top.set("identity", &mut config.identity, |value| file_path(value, path))?;
     config.identity_v1 = top.get("identity_v1", |value| file_path(value, path))?;
     top.set("socket", &mut config.socket, |value| file_path(value, path))?;
@@ -79,7 +85,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
     config.keylog = top.get("keylog", |value| file_path(value, path))?;
     config.metrics = top.get("metrics", listener)?;
     config.aliases = top.get("aliases", parsed(str::parse))?;
-    if config.aliases.is_some() && config.interface.is_none() {
+    if config.aliases.is_some() && config.interface.is_none() && !config.is_rootless {
         return Err(top.error("aliases", "there are none while interface = false".into()));
     }
     top.set("resolver", &mut config.resolver, boolean)?;
@@ -118,6 +124,7 @@ pub(super) fn config(text: &str, path: &Path) -> Result<Config, ConfigError> {
         section.set("udp", &mut config.offload.udp, boolean)?;
     }
     config.uplinks = Uplinks(top.map("uplinks", uplink)?);
+    rootless::parse(&top, &mut config)?;
     if let Some(section) = top.table("gateway", gateway::KEYS)? {
         config.gateway = Some(Gateway::parse(&section, &config)?);
     }

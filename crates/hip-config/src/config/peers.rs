@@ -135,7 +135,7 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
             "they need `hit`, or their traffic would go in clear until DNS answers",
         ),
         (
-            !peer.routes.is_empty() && config.interface.is_none(),
+            !peer.routes.is_empty() && config.interface.is_none() && !config.is_rootless,
             "routes",
             "there are none while interface = false",
         ),

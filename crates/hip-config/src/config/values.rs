@@ -237,6 +237,25 @@ pub(super) fn choose<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     position(text, choices.iter().map(|&(name, _)| name).collect()).map(|at| choices[at].1)
 }
 
+/// Where a proxied connection is to go.
+pub enum Target {
+    /// A peer's name.
+    Name(String),
+    /// A HIT, or an address behind a peer.
+    Address(IpAddr),
+}
+
+impl Target {
+    /// Takes `board`, `board.hip`, or an address with or without brackets.
+    pub fn parse(text: &str) -> Self {
+        let text = text.trim().trim_end_matches('.').to_ascii_lowercase();
+        match text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(address) => Self::Address(address.to_canonical()),
+            Err(_) => Self::Name(text.strip_suffix(".hip").unwrap_or(&text).to_owned()),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::{parse_duration, parse_size};

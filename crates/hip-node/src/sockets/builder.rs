@@ -3,18 +3,13 @@
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use hip_config::{Config, identity};
 use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
-use hip_wire::crypto::Random;
 use hip_wire::{Accept, Hit};
 
-use super::network::{StackDevice, UdpNetwork};
-use super::stack::Stack;
-use super::underlay::Underlay;
-use super::{Node, Peer, Shared, peer};
-use crate::{Driver, Setup};
+use super::{Node, Peer, io_error, peer, underlay};
+use crate::Setup;
 
 /// The settings of a [`Node`], from [`Node::builder`]. Mistakes in them show at [`Builder::start`].
 #[derive(Clone, Debug, Default)]
@@ -70,25 +65,17 @@ impl Builder {
     /// Starts the node as a task of the current tokio runtime, which needs I/O and time enabled.
     pub async fn start(self) -> io::Result<Node> {
         let identity = self.identity().map_err(io_error)?;
-        let underlay = Underlay::bind(self.address, self.port)?;
         let mut base = Config {
             identity: self.identity_file.unwrap_or_default(),
-            port: underlay.port(),
+            port: underlay::free_port(self.address, self.port)?,
+            listen: self.address.into_iter().filter(|it| !it.is_unspecified()).collect(),
             raw_ip: false,
             ..Config::default()
         };
         base.protocol.accept = self.accept;
         let setup = Setup::with_identity(&base, identity).map_err(io_error)?;
-        let own = setup.own().hit;
-        let config = peer::config(&base, own, &self.peers)?;
-
-        let mut seed = [0; 8];
-        SystemRandom::new().map_err(io::Error::other)?.fill(&mut seed);
-        let shared = Arc::new(Shared::new(Stack::new(own, u64::from_ne_bytes(seed))));
-        let network = UdpNetwork::new(own, &config, underlay, shared.clone());
-        let device = Some(StackDevice::new(shared.clone()));
-        let (driver, handle) = Driver::start(setup, config, network, device).map_err(io_error)?;
-        Ok(Node::spawn(driver.run(), handle, shared, own, base, self.peers))
+        let config = peer::config(&base, setup.own().hit, &self.peers)?;
+        Node::spawn(setup, config, self.peers, Box::new(|_| {}))
     }
 
     fn identity(&self) -> anyhow::Result<Identity> {
@@ -100,9 +87,4 @@ impl Builder {
             None => Ok(Identity::generate(algorithm, &mut SystemRandom::new()?)?),
         }
     }
-}
-
-fn io_error(error: anyhow::Error) -> io::Error {
-    let kind = error.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
-    io::Error::new(kind, format!("{error:#}"))
 }

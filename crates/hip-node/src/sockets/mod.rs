@@ -1,6 +1,8 @@
 //! Sockets over HIP: a [`Driver`](crate::Driver) between plain UDP sockets and a TCP/IP stack of our own.
 
 mod builder;
+mod device;
+mod dialer;
 mod events;
 mod network;
 mod node;
@@ -10,13 +12,16 @@ mod tcp;
 mod udp;
 mod underlay;
 
-use std::fmt;
+use std::collections::HashMap;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fmt, io};
 
-use hip_wire::Hit;
-use tokio::sync::Notify;
+use hip_wire::{Hit, InnerAddresses};
+use tokio::sync::{Notify, watch};
 
 pub use self::builder::Builder;
+pub use self::dialer::Dialer;
 pub use self::events::{Event, Events};
 pub use self::node::Node;
 pub use self::peer::Peer;
@@ -39,6 +44,12 @@ impl fmt::Display for Address {
     }
 }
 
+impl From<Address> for SocketAddr {
+    fn from(Address { hit, port }: Address) -> Self {
+        (Ipv6Addr::from(hit), port).into()
+    }
+}
+
 /// What the sockets and the node's task have in common.
 struct Shared {
     stack: Mutex<Stack>,
@@ -48,12 +59,20 @@ struct Shared {
     has_moved: Notify,
     /// Tells those who wait for the stack that the task has taken its packets.
     has_sent: Notify,
+    /// What each peer has leased to us.
+    leases: watch::Sender<HashMap<Hit, InnerAddresses>>,
 }
 
 impl Shared {
     fn new(stack: Stack) -> Self {
         let [has_work, has_moved, has_sent] = Default::default();
-        Self { stack: Mutex::new(stack), has_work, has_moved, has_sent }
+        Self {
+            stack: Mutex::new(stack),
+            has_work,
+            has_moved,
+            has_sent,
+            leases: watch::Sender::default(),
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Stack> {
@@ -80,4 +99,9 @@ async fn wait_for<T>(signal: &Notify, mut attempt: impl FnMut() -> Option<T>) ->
             None => signalled.await,
         }
     }
+}
+
+fn io_error(error: anyhow::Error) -> io::Error {
+    let kind = error.downcast_ref::<io::Error>().map_or(io::ErrorKind::Other, io::Error::kind);
+    io::Error::new(kind, format!("{error:#}"))
 }

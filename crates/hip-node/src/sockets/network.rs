@@ -1,9 +1,8 @@
-//! The driver's two traits: the tunnel between the UDP sockets and the stack, all on one task.
+//! The driver's network: the tunnel between the UDP sockets and the stack, all on one task.
 
 use std::collections::HashSet;
 use std::future::{pending, poll_fn};
 use std::io;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -17,7 +16,7 @@ use hip_wire::{Event, Failure, Hit, Instant, RateLimiter, UdpPayload};
 
 use super::Shared;
 use super::underlay::{Addresses, Underlay};
-use crate::{Assigned, Datagram, Device, HostNetworks, Input, Network, Stopped, TunnelChange};
+use crate::{Datagram, Input, Network, Stopped, TunnelChange};
 
 const DATAGRAMS_PER_TURN: usize = 64;
 const MAX_DATAGRAM_LEN: usize = 65_535;
@@ -170,7 +169,10 @@ impl Network for UdpNetwork {
         self.transmit();
     }
 
-    fn describe(&self, _: &mut Host) {}
+    fn describe(&self, host: &mut Host) {
+        host.addresses = self.underlay.addresses();
+        host.threads = 1;
+    }
 
     fn bypass_tunnel(_: &socket2::Socket) -> io::Result<()> {
         Ok(())
@@ -185,39 +187,4 @@ impl Drop for UdpNetwork {
         stack.reset(now(), |_| true, &Stopped.to_string());
         self.shared.has_sent.notify_waiters();
     }
-}
-
-/// The stack has one address and no routes, so there is nothing to set up.
-pub(super) struct StackDevice {
-    shared: Arc<Shared>,
-    networks: HostNetworks,
-}
-
-impl StackDevice {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, networks: HostNetworks::default() }
-    }
-}
-
-impl Device for StackDevice {
-    fn reconfigure(&mut self, _: &Config, _: Assigned<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn reconcile(&mut self, _: Assigned<'_>) -> bool {
-        true
-    }
-
-    /// The driver scans the network before it reconciles.
-    async fn changed(&mut self) {
-        self.shared.has_moved.notified().await
-    }
-
-    fn networks(&self) -> &HostNetworks {
-        &self.networks
-    }
-
-    fn forget_connections(&mut self, _: &dyn Fn(IpAddr) -> bool) {}
-
-    fn describe(&self, _: &mut Host) {}
 }

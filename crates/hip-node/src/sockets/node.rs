@@ -7,17 +7,23 @@ use std::{fmt, future};
 
 use hip_config::Config;
 use hip_control::clock::now;
-use hip_control::protocol::{Refusal, Request};
+use hip_control::protocol::{Host, Refusal, Request};
+use hip_crypto::SystemRandom;
 use hip_wire::Hit;
+use hip_wire::crypto::Random;
 use serde::de::IgnoredAny;
 use tokio::sync::{Mutex, oneshot};
 use tokio::task::JoinHandle;
 
-use super::stack::stopped;
+use super::device::{Describe, StackDevice};
+use super::network::UdpNetwork;
+use super::stack::{Stack, stopped};
+use super::underlay::{self, Underlay};
 use super::{
-    Address, Builder, Events, Peer, Shared, TcpListener, TcpStream, UdpSocket, peer, wait_for,
+    Address, Builder, Dialer, Events, Peer, Shared, TcpListener, TcpStream, UdpSocket, io_error,
+    peer, wait_for,
 };
-use crate::{Handle, Reload, Stopped};
+use crate::{Driver, Handle, Reload, Setup, Stopped};
 
 /// How long a node that is closing waits for its peers to acknowledge what was written.
 const LINGER: Duration = Duration::from_secs(5);
@@ -44,24 +50,31 @@ impl Node {
     }
 
     pub(super) fn spawn(
-        driver: impl Future<Output = anyhow::Result<()>> + Send + 'static,
-        handle: Handle,
-        shared: Arc<Shared>,
-        hit: Hit,
-        base: Config,
+        setup: Setup,
+        config: Config,
         peers: Vec<Peer>,
-    ) -> Self {
+        describe: Describe,
+    ) -> io::Result<Self> {
+        let (hit, mut seed) = (setup.own().hit, [0; 8]);
+        SystemRandom::new().map_err(io::Error::other)?.fill(&mut seed);
+        let shared = Arc::new(Shared::new(Stack::new(hit, u64::from_ne_bytes(seed))));
+        let underlay = Underlay::bind(config.listen.clone(), config.port)?;
+        let network = UdpNetwork::new(hit, &config, underlay, shared.clone());
+        let device = Some(StackDevice::new(shared.clone(), describe));
+        let base = Config { peers: Vec::new(), ..config.clone() };
+        let (driver, handle) = Driver::start(setup, config, network, device).map_err(io_error)?;
+
         let (keep_open, dropped) = oneshot::channel();
         let closer = close_after(dropped, shared.clone(), handle.clone());
         let task = tokio::spawn(async {
             // The driver fails only if its network does, and ours never gives up.
             tokio::select! {
-                _ = driver => {}
+                _ = driver.run() => {}
                 () = closer => {}
             }
         });
         let (base, peers) = (Arc::new(base), Arc::new(Mutex::new(peers)));
-        Self { hit, base, peers, shared, handle, keep_open, task }
+        Ok(Self { hit, base, peers, shared, handle, keep_open, task })
     }
 
     /// This node's HIT, by which its peers know it.
@@ -86,7 +99,7 @@ impl Node {
     pub async fn connect(&self, peer: impl ToString, port: u16) -> io::Result<TcpStream> {
         let hit = self.hit_of(peer).await?;
         self.request(hit, Request::Connect { peer: hit.to_string() }).await?;
-        TcpStream::connect(self.shared.clone(), Address { hit, port }).await
+        TcpStream::connect(self.shared.clone(), |stack| stack.connect(Address { hit, port })).await
     }
 
     /// Listens for TCP connections at this port of our HIT, or at a free one for 0.
@@ -174,6 +187,37 @@ impl Node {
             outcome.map(|_| *current = peers).map_err(io::Error::other)
         });
         reload.await?
+    }
+}
+
+/// For hipd, which changes the peers through the handle.
+#[doc(hidden)]
+impl Node {
+    /// Call it within a tokio runtime. `describe` adds to the status.
+    pub fn from_config(
+        setup: Setup,
+        config: Config,
+        describe: impl Fn(&mut Host) + Send + 'static,
+    ) -> io::Result<Self> {
+        match underlay::free_port(config.listen.first().copied(), config.port) {
+            // An address in `listen` need not exist yet.
+            Err(error) if error.kind() != ErrorKind::AddrNotAvailable => Err(error),
+            _ => Self::spawn(setup, config, Vec::new(), Box::new(describe)),
+        }
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// Like [`Node::close`], but resets the streams.
+    pub async fn abort(self) {
+        self.shared.with(|stack| stack.reset(now(), |_| true, &Stopped.to_string()));
+        self.close().await;
+    }
+
+    pub fn dialer(&self) -> Dialer {
+        Dialer(self.shared.clone())
     }
 }
 

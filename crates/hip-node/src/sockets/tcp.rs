@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 use std::{fmt, io};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -36,8 +37,11 @@ pub struct TcpListener {
 }
 
 impl TcpStream {
-    pub(super) async fn connect(shared: Arc<Shared>, remote: Address) -> io::Result<Self> {
-        let key = shared.with(|stack| stack.connect(remote))?;
+    pub(super) async fn connect(
+        shared: Arc<Shared>,
+        open: impl FnOnce(&mut Stack) -> io::Result<Key>,
+    ) -> io::Result<Self> {
+        let key = shared.with(open)?;
         let stream = Self { shared, key };
         poll_fn(|cx| stream.poll(cx, |stack, waker| stack.poll_connected(key, waker))).await?;
         Ok(stream)
@@ -56,6 +60,19 @@ impl TcpStream {
     /// With `true`, small writes are sent at once, without Nagle's algorithm. The default is `false`.
     pub fn set_nodelay(&self, nodelay: bool) {
         self.shared.with(|stack| stack.set_nodelay(self.key, nodelay));
+    }
+
+    /// Probes the peer whenever the stream has been idle for this long, from a second to a day. The
+    /// stream fails if no answer has come 15 minutes later. The default is `None`.
+    pub fn set_keepalive(&self, idle: Option<Duration>) {
+        let idle = idle.map(|it| it.clamp(Duration::from_secs(1), Duration::from_secs(86_400)));
+        self.shared.with(|stack| stack.set_keepalive(self.key, idle));
+    }
+
+    /// Ends the connection with a reset, which tells the peer that it has not got all the data. Reads
+    /// and writes fail from then on.
+    pub fn reset(&self) {
+        self.shared.with(|stack| stack.abort(self.key));
     }
 
     /// A stream that is always ready must still let the runtime's other tasks run.

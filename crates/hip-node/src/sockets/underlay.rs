@@ -18,8 +18,8 @@ const SOCKET_BUFFER_LEN: usize = 2 << 20;
 const ASSUMED_MTU: u16 = 1500;
 
 pub(super) struct Underlay {
-    /// The one address to use, if the application has chosen one.
-    only: Option<IpAddr>,
+    /// The addresses to use, or none for all. An unspecified one stands for all of its version.
+    listen: Vec<IpAddr>,
     port: u16,
     sockets: Vec<(IpAddr, UdpSocket)>,
 }
@@ -27,17 +27,23 @@ pub(super) struct Underlay {
 /// The addresses at which we have a socket.
 pub(super) struct Addresses(Vec<IpAddr>);
 
+/// Finds a free port for 0, or tells that the given one is not free.
+pub(super) fn free_port(address: Option<IpAddr>, port: u16) -> io::Result<u16> {
+    let address = SocketAddr::new(address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port);
+    let explain = |error: io::Error| {
+        io::Error::new(error.kind(), format!("cannot bind UDP {address}: {error}"))
+    };
+    Ok(std::net::UdpSocket::bind(address).map_err(explain)?.local_addr()?.port())
+}
+
 impl Underlay {
-    pub(super) fn bind(only: Option<IpAddr>, port: u16) -> io::Result<Self> {
-        // This finds a port that is free at every address, or tells that the given one is not.
-        let address = SocketAddr::new(only.unwrap_or(Ipv4Addr::UNSPECIFIED.into()), port);
-        let explain = |error: io::Error| {
-            io::Error::new(error.kind(), format!("cannot bind UDP {address}: {error}"))
-        };
-        let port = std::net::UdpSocket::bind(address).map_err(explain)?.local_addr()?.port();
-        let only = only.filter(|address| !address.is_unspecified());
-        let mut underlay = Self { only, port, sockets: Vec::new() };
+    pub(super) fn bind(listen: Vec<IpAddr>, port: u16) -> io::Result<Self> {
+        let mut underlay = Self { listen, port, sockets: Vec::new() };
         underlay.scan().map(|_| underlay)
+    }
+
+    pub(super) fn addresses(&self) -> Vec<IpAddr> {
+        self.sockets.iter().map(|(address, _)| *address).collect()
     }
 
     pub(super) fn port(&self) -> u16 {
@@ -46,13 +52,15 @@ impl Underlay {
 
     /// Opens and closes sockets to match the host's addresses.
     pub(super) fn scan(&mut self) -> io::Result<Addresses> {
-        let mut wanted: Vec<IpAddr> = match self.only {
-            Some(address) => vec![address],
-            None => {
-                let interfaces = if_addrs::get_if_addrs()?.into_iter();
-                interfaces.filter(|it| !it.is_link_local()).map(|it| it.ip()).collect()
-            }
-        };
+        let (wildcards, mut wanted): (Vec<IpAddr>, Vec<IpAddr>) =
+            self.listen.iter().partition(|address| address.is_unspecified());
+        if wanted.is_empty() || !wildcards.is_empty() {
+            let is_wanted = |address: &IpAddr| {
+                wildcards.is_empty() || wildcards.iter().any(|it| it.is_ipv4() == address.is_ipv4())
+            };
+            let interfaces = if_addrs::get_if_addrs()?.into_iter().filter(|it| !it.is_link_local());
+            wanted.extend(interfaces.map(|it| it.ip()).filter(is_wanted));
+        }
         wanted.retain(|&address| !Hit::is_hit(address));
         wanted.truncate(MAX_SOCKETS);
         self.sockets.retain(|(address, _)| wanted.contains(address));
@@ -74,10 +82,7 @@ impl Underlay {
     }
 
     pub(super) fn send(&self, path: Path, payload: &[u8]) -> io::Result<()> {
-        let local = path.local.or_else(|| {
-            Addresses(self.sockets.iter().map(|(address, _)| *address).collect())
-                .source(path.remote)
-        });
+        let local = path.local.or_else(|| Addresses(self.addresses()).source(path.remote));
         let socket = local.and_then(|local| self.socket_at(local));
         let socket = socket.ok_or(io::ErrorKind::AddrNotAvailable)?;
         // tokio's `try_send_to` would fail until the runtime has polled a new socket.

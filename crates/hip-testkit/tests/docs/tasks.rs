@@ -190,6 +190,35 @@ fn run_beside_other_software() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn run_without_root() {
+    let mut net = laptop_and_server();
+    net["server"].start_hipd();
+    net.sh("server", "hipctl id");
+    net["server"].start_web_server(80, r"return 200 'hello from the server\n';");
+    let runner = net.add("runner", "192.168.1.3", "cafe");
+    runner.start_web_server(8080, r"return 200 'hello from the runner\n';");
+    runner.start_sshd();
+    Page::open("docs/how-to/run-without-root.md").run(&mut net);
+
+    // An ssh session in each direction outlasts a move.
+    net.sh("runner", "sed -i 's,tcp/8080,tcp/22,' .config/hipd/hipd.toml; hipctl reload");
+    let session = "'echo before; until [ -e moved ]; do sleep 0.1; done; echo after'";
+    for (machine, peer) in [("runner", "server"), ("server", "runner")] {
+        let ssh = format!("ssh -o ProxyCommand='hipctl nc %h %p' {peer}.hip {session} >session");
+        net[machine].start(&ssh);
+        wait_for("the session", || net[machine].run("cat session").stdout == "before\n");
+    }
+    net.sh("runner", "sudo ip address del 192.168.1.3/24 dev eth0");
+    net.sh("runner", "sudo ip address add 192.168.1.4/24 dev eth0");
+    net.sh("runner", "sudo ip route add default via 192.168.1.1");
+    ["runner", "server"].iter().for_each(|machine| _ = net.sh(machine, "touch moved"));
+    for machine in ["runner", "server"] {
+        wait_for("its end", || net[machine].run("cat session").stdout == "before\nafter\n");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn find_out_why_a_connection_fails() {
     let mut net = connected_laptop_and_server();
     net.sh("server", "sudo hipctl peer remove laptop");

@@ -11,7 +11,7 @@ mod servers;
 mod tunnel;
 
 use anyhow::{Result, anyhow, ensure};
-use hip_config::{Config, FirewallConfig};
+use hip_config::FirewallConfig;
 use hip_control::client::NotRunning;
 use hip_control::protocol::{Request, Status};
 use serde::Serialize;
@@ -57,7 +57,7 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
         !FirewallConfig::is_in(&path),
         "doctor is for hipd; for hipfw, use `check` and `status`"
     );
-    let config = Config::load(&path);
+    let config = context.load_config();
     match config.as_ref().map_err(|error| anyhow!("{error:#}")).and_then(check::warnings) {
         Ok(warnings) => {
             findings.add("config", Verdict::Ok, format!("no mistake found in {}", path.display()));

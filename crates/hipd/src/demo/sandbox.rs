@@ -22,13 +22,12 @@ pub(super) fn enter() -> Result<PathBuf> {
             fs::write("/proc/self/uid_map", format!("0 {user} 1"))?;
             Ok(fs::write("/proc/self/gid_map", format!("0 {group} 1"))?)
         };
-        become_root()
-            .context("this system allows ordinary users no namespaces; run the demo with sudo")?;
+        become_root().context("this system gives this user no namespaces")?;
     }
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none)
         .and_then(|()| mount(Some("tmpfs"), "/tmp", Some("tmpfs"), MsFlags::empty(), none))
-        .context("cannot mount a private /tmp; run the demo with sudo")?;
+        .context("cannot mount a private /tmp")?;
     Ok("/tmp".into())
 }
 

@@ -1,16 +1,16 @@
 //! The demo's applications. They use ordinary sockets and know nothing of HIP.
 
+use std::fmt;
 use std::io::{Read, Write};
-use std::net::{Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv6Addr, SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hip_wire::Hit;
-use socket2::{Domain, Protocol, Socket, Type};
+use socket2::{Domain, Protocol, SockRef, Socket, Type};
 
-use super::host::Host;
-
-const TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const TRANSFER_TIME: Duration = Duration::from_secs(4);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const CHUNK_LEN: usize = 128 * 1024;
 /// A prime, so that data which is lost or repeated is unlikely to leave the pattern in step.
 const PATTERN_LEN: usize = 65_521;
@@ -32,24 +32,27 @@ pub(super) fn ping(hit: Hit, count: u8) -> Result<Vec<Duration>> {
 }
 
 pub(super) struct Transferred {
-    pub(super) bytes: u64,
-    pub(super) elapsed: Duration,
+    bytes: u64,
+    elapsed: Duration,
     /// The longest wait for data after the disturbance.
     pub(super) gap: Duration,
 }
 
-/// Calls `disturb` halfway through.
+impl fmt::Display for Transferred {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rate = self.bytes as f64 * 8.0 / self.elapsed.as_secs_f64() / 1e6;
+        write!(f, "{} MB at {rate:.0} Mbit/s, every byte checked", self.bytes / 1_000_000)
+    }
+}
+
+/// Sends to the next connection at `listener`, and calls `disturb` halfway through.
 pub(super) fn transfer(
-    from: &Host,
-    to: &Host,
-    duration: Duration,
-    disturb: impl FnOnce() -> Result<()> + Send,
+    mut sender: Box<dyn Write + Send>,
+    listener: &TcpListener,
+    disturb: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<Transferred> {
-    let listener = to.namespace.run(|| Ok(TcpListener::bind((Ipv6Addr::from(to.hit), 0))?))?;
-    let address = listener.local_addr()?;
-    let mut sender = from.namespace.run(|| Ok(TcpStream::connect_timeout(&address, TIMEOUT)?))?;
-    let (mut receiver, _) = listener.accept()?;
-    sender.set_write_timeout(Some(TIMEOUT))?;
+    SockRef::from(listener).set_read_timeout(Some(TIMEOUT))?;
+    let (mut receiver, _) = listener.accept().context("the connection did not arrive")?;
     receiver.set_read_timeout(Some(TIMEOUT))?;
 
     let pattern: Vec<u8> = (0..PATTERN_LEN + CHUNK_LEN)
@@ -62,14 +65,14 @@ pub(super) fn transfer(
     std::thread::scope(|scope| {
         let sending = scope.spawn(move || -> Result<u64> {
             let mut sent = 0;
-            while start.elapsed() < duration {
+            while start.elapsed() < TRANSFER_TIME {
                 sender.write_all(expected(sent, CHUNK_LEN)).context("the transfer stalled")?;
                 sent += CHUNK_LEN as u64;
             }
             Ok(sent)
         });
         let disturbing = scope.spawn(move || {
-            std::thread::sleep(duration / 2);
+            std::thread::sleep(TRANSFER_TIME / 2);
             disturb()
         });
         let (mut received, mut chunk) = (0, vec![0; CHUNK_LEN]);
@@ -81,11 +84,11 @@ pub(super) fn transfer(
             );
             received += len as u64;
             let waited_from = std::mem::replace(&mut last_read, start.elapsed());
-            gap = gap.max(last_read.saturating_sub(waited_from.max(duration / 2)));
+            gap = gap.max(last_read.saturating_sub(waited_from.max(TRANSFER_TIME / 2)));
         }
         let sent = sending.join().map_err(|_| anyhow!("the sender failed"))??;
         ensure!(sent == received, "{sent} bytes were sent, and {received} arrived");
-        disturbing.join().map_err(|_| anyhow!("the move failed"))??;
+        disturbing.join().map_err(|_| anyhow!("the disturbance failed"))??;
         Ok(Transferred { bytes: received, elapsed: start.elapsed(), gap })
     })
 }

@@ -53,5 +53,7 @@ fn cannot_create(name: &str, error: &io::Error) -> anyhow::Error {
             "/dev/net/tun is missing or unusable; run `modprobe tun`, or give the container that device"
         }
     };
-    anyhow!("cannot make the interface {name}: {error}; {remedy}")
+    let is_taken = matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::InvalidInput);
+    let other_way = if is_taken { "" } else { "; `hipd --rootless` needs neither" };
+    anyhow!("cannot make the interface {name}: {error}; {remedy}{other_way}")
 }

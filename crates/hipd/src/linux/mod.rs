@@ -4,6 +4,8 @@ pub(crate) mod block;
 mod device;
 mod forwarding;
 mod network;
+mod start;
 
-pub(crate) use self::device::{TunDevice, ensure_pool_is_free};
-pub(crate) use self::network::{LinuxNetwork, Process, open_relay};
+pub(crate) use self::device::TunDevice;
+pub(crate) use self::network::LinuxNetwork;
+pub(crate) use self::start::Opened;

@@ -24,6 +24,7 @@ mod name_server;
 mod names;
 mod operations;
 mod paths;
+mod rootless;
 mod sockets;
 mod threads;
 mod traversal;

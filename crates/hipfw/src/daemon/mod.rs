@@ -49,7 +49,7 @@ async fn serve(config_path: &Path) -> Result<()> {
     let _metrics = config.metrics.map(start_metrics).transpose()?;
     let (mut supervisor, socket_path) = (Supervisor::connect(), config.socket.clone());
     let (mut firewall, table_monitor) = Firewall::start(config_path, config, resender)?;
-    let _socket = ControlSocket::open(&socket_path, call_sender, firewall.events())?;
+    let _socket = ControlSocket::open(&socket_path, false, call_sender, firewall.events())?;
     firewall.log_ready();
 
     let (mut alarm, mut swept_at) = (Alarm::new()?, clock::now());

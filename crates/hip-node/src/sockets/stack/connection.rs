@@ -1,18 +1,19 @@
 //! One TCP connection: smoltcp's socket, its timeouts, and why it ended.
 
 use std::io::{self, ErrorKind};
-use std::net::Ipv6Addr;
+use std::net::SocketAddr;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use hip_wire::Instant;
 use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
 use smoltcp::socket::tcp::{RecvError, Socket, SocketBuffer, State};
-use smoltcp::wire::{IPV6_HEADER_LEN, TcpPacket};
+use smoltcp::wire::TcpPacket;
 
-use super::Key;
+use super::header::Header;
 use super::interface::{Ack, Interface};
 use super::recovery::{Recovery, Remedy};
+use super::{Ends, Key};
 
 /// For each direction. smoltcp 0.12 does not hold what is in flight to its congestion window, so this
 /// is also what limits a stream's load on the path.
@@ -25,6 +26,7 @@ pub(super) const ORPHAN_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) struct Connection {
     key: Key,
+    ends: Ends,
     sockets: SocketSet<'static>,
     handle: SocketHandle,
     recovery: Recovery,
@@ -42,22 +44,21 @@ pub(super) struct Connection {
 
 impl Connection {
     /// The caller passes the SYN to [`Connection::receive`] next.
-    pub(super) fn accept(key: Key) -> Option<Self> {
-        let mut connection = Self::new(key);
+    pub(super) fn accept(key: Key, ends: Ends) -> Option<Self> {
+        let mut connection = Self::new(key, ends);
         connection.socket_mut().listen(key.port).ok()?;
         Some(connection)
     }
 
-    pub(super) fn connect(key: Key, interface: &mut Interface) -> io::Result<Self> {
-        let mut connection = Self::new(key);
-        let remote = (Ipv6Addr::from(key.remote.hit), key.remote.port);
-        let local = (Ipv6Addr::from(interface.own(key.port).hit), key.port);
+    pub(super) fn connect(key: Key, ends: Ends, interface: &mut Interface) -> io::Result<Self> {
+        let mut connection = Self::new(key, ends);
+        let (local, remote) = (connection.local(), connection.remote());
         let started = connection.socket_mut().connect(interface.context(), remote, local);
         let invalid = |_| io::Error::new(ErrorKind::InvalidInput, "port 0 cannot be connected to");
         started.map(|()| connection).map_err(invalid)
     }
 
-    fn new(key: Key) -> Self {
+    fn new(key: Key, ends: Ends) -> Self {
         let buffer = || SocketBuffer::new(vec![0; BUFFER_LEN]);
         let mut socket = Socket::new(buffer(), buffer());
         // One ACK answers a whole batch anyway. With a delay, smoltcp 0.12 also panics if a peer sends
@@ -66,6 +67,7 @@ impl Connection {
         let mut sockets = SocketSet::new(vec![SocketStorage::EMPTY]);
         Self {
             key,
+            ends,
             handle: sockets.add(socket),
             sockets,
             recovery: Recovery::default(),
@@ -83,6 +85,18 @@ impl Connection {
 
     fn socket_mut(&mut self) -> &mut Socket<'static> {
         self.sockets.get_mut(self.handle)
+    }
+
+    pub(super) fn ends(&self) -> Ends {
+        self.ends
+    }
+
+    fn local(&self) -> SocketAddr {
+        SocketAddr::new(self.ends.local, self.key.port)
+    }
+
+    pub(super) fn remote(&self) -> SocketAddr {
+        SocketAddr::new(self.ends.remote, self.key.remote.port)
     }
 
     pub(super) fn is_opening(&self) -> bool {
@@ -127,6 +141,7 @@ impl Connection {
         }
         let (before, queued) = (self.socket().state(), self.socket().send_queue());
         let replies = interface.outbox.len();
+        interface.set_address(self.ends.local);
         interface.receive(now, packet, &mut self.sockets);
         if let Some(reply) = interface.outbox.get(replies) {
             self.note_sent(reply);
@@ -136,7 +151,7 @@ impl Connection {
         }
         self.outage = None;
         // Only progress keeps a handshake or an orphan alive, so that a peer cannot hold one for ever.
-        let (state, remote) = (self.socket().state(), self.key.remote);
+        let (state, remote) = (self.socket().state(), self.remote());
         let has_progressed = state != before || self.socket().send_queue() < queued;
         if has_progressed || !(self.is_orphan || self.is_opening()) {
             self.waiting_since = None;
@@ -164,7 +179,8 @@ impl Connection {
     }
 
     fn note_sent(&mut self, packet: &[u8]) {
-        let segment = TcpPacket::new_unchecked(&packet[IPV6_HEADER_LEN..]);
+        let Some(ip) = Header::parse(packet) else { return };
+        let segment = TcpPacket::new_unchecked(ip.payload);
         if !segment.rst() {
             self.recovery.note_sent(Ack::of(&segment));
         }
@@ -175,6 +191,7 @@ impl Connection {
         if self.is_finished {
             return None;
         }
+        interface.set_address(self.ends.local);
         self.handle_timeouts(now, interface);
         for _ in 0..SEGMENTS_PER_TURN {
             match interface.transmit(now, &mut self.sockets) {
@@ -194,7 +211,7 @@ impl Connection {
     }
 
     fn handle_timeouts(&mut self, now: Instant, interface: &mut Interface) {
-        let (local, remote) = (interface.own(self.key.port), self.key.remote);
+        let (local, remote) = (self.local(), self.remote());
         if self.waiting_since.is_some_and(|since| since + self.timeout() <= now) {
             let cause = self.outage.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
             self.abort(ErrorKind::TimedOut, format!("{remote} does not answer{cause}"));
@@ -237,7 +254,7 @@ impl Connection {
     /// A stream that is in use outlasts a base exchange that has failed, unless the peer has refused it.
     pub(super) fn note_outage(&mut self, cause: &str, is_refusal: bool) {
         if is_refusal || self.is_orphan || self.is_opening() {
-            let message = format!("cannot reach {}: {cause}", self.key.remote);
+            let message = format!("cannot reach {}: {cause}", self.remote());
             self.abort(ErrorKind::HostUnreachable, message);
         }
         self.outage = Some(cause.to_owned());
@@ -297,6 +314,11 @@ impl Connection {
 
     pub(super) fn shut_down(&mut self) -> io::Result<()> {
         self.check().map(|()| self.socket_mut().close())
+    }
+
+    pub(super) fn set_keepalive(&mut self, interval: Option<Duration>) {
+        self.socket_mut().set_keep_alive(interval.map(Into::into));
+        self.socket_mut().set_timeout(interval.map(|it| (it + SILENCE_TIMEOUT).into()));
     }
 
     pub(super) fn set_nodelay(&mut self, nodelay: bool) {

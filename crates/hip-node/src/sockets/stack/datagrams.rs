@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::Ipv6Addr;
+use std::net::SocketAddr;
 
 use smoltcp::phy::ChecksumCapabilities;
 use smoltcp::wire::{IPV6_HEADER_LEN, IpProtocol, UDP_HEADER_LEN, UdpPacket, UdpRepr};
@@ -45,11 +45,13 @@ pub(crate) fn udp_packet(from: Address, to: Address, payload: &[u8]) -> io::Resu
         let message = format!("a datagram needs a port, and has at most {MAX_PAYLOAD_LEN} bytes");
         return Err(io::Error::new(ErrorKind::InvalidInput, message));
     }
-    let mut packet = ip_packet(from.hit, to.hit, IpProtocol::Udp, UDP_HEADER_LEN + payload.len());
+    let [source, destination] = [from, to].map(|end| SocketAddr::from(end).ip());
+    let mut packet =
+        ip_packet(source, destination, IpProtocol::Udp, UDP_HEADER_LEN + payload.len());
     UdpRepr { src_port: from.port, dst_port: to.port }.emit(
         &mut UdpPacket::new_unchecked(&mut packet[IPV6_HEADER_LEN..]),
-        &Ipv6Addr::from(from.hit).into(),
-        &Ipv6Addr::from(to.hit).into(),
+        &source.into(),
+        &destination.into(),
         payload.len(),
         |room| room.copy_from_slice(payload),
         &ChecksumCapabilities::default(),

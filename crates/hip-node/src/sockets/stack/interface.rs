@@ -3,15 +3,14 @@
 //! Each connection has a socket set of its own, since smoltcp searches a set from end to end for
 //! every packet.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use hip_wire::{Hit, Instant};
 use smoltcp::iface::{self, Context, SocketSet};
 use smoltcp::phy::{self, Checksum, ChecksumCapabilities, DeviceCapabilities, Medium};
 use smoltcp::wire::{
-    HardwareAddress, IPV6_HEADER_LEN, IpCidr, IpProtocol, Ipv6Packet, Ipv6Repr, TcpControl,
-    TcpPacket, TcpRepr, TcpSeqNumber,
+    HardwareAddress, IpCidr, IpProtocol, IpRepr, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber,
 };
 
 use crate::Address;
@@ -39,10 +38,16 @@ impl Interface {
         let mut config = iface::Config::new(HardwareAddress::Ip);
         config.random_seed = seed;
         let mut link = Link { inbound: None, outbox: &mut Vec::new() };
-        let mut inner = iface::Interface::new(config, &mut link, time(Instant::ZERO));
-        let address = IpCidr::new(Ipv6Addr::from(own).into(), 128);
-        inner.update_ip_addrs(|addresses| addresses.extend([address]));
+        let inner = iface::Interface::new(config, &mut link, time(Instant::ZERO));
         Self { own, inner, outbox: Vec::new() }
+    }
+
+    /// smoltcp has room for few addresses, so it gets that of the connection whose turn it is.
+    pub(super) fn set_address(&mut self, address: IpAddr) {
+        if !self.inner.has_ip_addr(address) {
+            let network = IpCidr::new(address.into(), if address.is_ipv4() { 32 } else { 128 });
+            self.inner.update_ip_addrs(|addresses| *addresses = [network].into_iter().collect());
+        }
     }
 
     pub(super) fn own(&self, port: u16) -> Address {
@@ -60,6 +65,7 @@ impl Interface {
 
     /// Resets a TCP segment, or answers a ping.
     pub(super) fn receive_without_socket(&mut self, now: Instant, packet: &[u8]) {
+        self.set_address(Ipv6Addr::from(self.own).into());
         self.receive(now, packet, &mut SocketSet::new(Vec::new()));
     }
 
@@ -85,14 +91,18 @@ impl Ack {
         }
     }
 
-    pub(super) fn packet(self, from: Address, to: Address) -> Vec<u8> {
+    pub(super) fn packet(self, from: SocketAddr, to: SocketAddr) -> Vec<u8> {
         tcp_packet(from, to, &self.segment(from, to))
     }
 
-    pub(super) fn segment(self, from: Address, to: Address) -> TcpRepr<'static> {
+    pub(super) fn segment(
+        self,
+        from: impl Into<SocketAddr>,
+        to: impl Into<SocketAddr>,
+    ) -> TcpRepr<'static> {
         TcpRepr {
-            src_port: from.port,
-            dst_port: to.port,
+            src_port: from.into().port(),
+            dst_port: to.into().port(),
             control: TcpControl::None,
             seq_number: self.seq,
             ack_number: Some(self.ack),
@@ -107,25 +117,19 @@ impl Ack {
     }
 }
 
-pub(super) fn tcp_packet(from: Address, to: Address, segment: &TcpRepr<'_>) -> Vec<u8> {
-    let mut packet = ip_packet(from.hit, to.hit, IpProtocol::Tcp, segment.buffer_len());
-    let [from, to] = [from, to].map(|end| Ipv6Addr::from(end.hit).into());
-    let mut header = TcpPacket::new_unchecked(&mut packet[IPV6_HEADER_LEN..]);
-    segment.emit(&mut header, &from, &to, &ChecksumCapabilities::default());
+pub(super) fn tcp_packet(from: SocketAddr, to: SocketAddr, segment: &TcpRepr<'_>) -> Vec<u8> {
+    let mut packet = ip_packet(from.ip(), to.ip(), IpProtocol::Tcp, segment.buffer_len());
+    let start = packet.len() - segment.buffer_len();
+    let mut header = TcpPacket::new_unchecked(&mut packet[start..]);
+    segment.emit(&mut header, &from.ip().into(), &to.ip().into(), &ChecksumCapabilities::default());
     packet
 }
 
-/// A header, and room for the payload.
-pub(super) fn ip_packet(
-    from: Hit,
-    to: Hit,
-    next_header: IpProtocol,
-    payload_len: usize,
-) -> Vec<u8> {
-    let (src_addr, dst_addr) = (from.into(), to.into());
-    let mut packet = vec![0; IPV6_HEADER_LEN + payload_len];
-    Ipv6Repr { src_addr, dst_addr, next_header, payload_len, hop_limit: 64 }
-        .emit(&mut Ipv6Packet::new_unchecked(&mut packet));
+/// A header, and room for the payload. The addresses are of one version.
+pub(super) fn ip_packet(from: IpAddr, to: IpAddr, protocol: IpProtocol, len: usize) -> Vec<u8> {
+    let header = IpRepr::new(from.into(), to.into(), protocol, len, 64);
+    let mut packet = vec![0; header.buffer_len()];
+    header.emit(&mut packet, &ChecksumCapabilities::default());
     packet
 }
 

@@ -1,8 +1,9 @@
-//! TCP and UDP at our HIT, without I/O. It takes packets from the tunnel, which has authenticated
-//! their source, and gives it packets to send.
+//! TCP and UDP at our HIT, and TCP to the networks behind peers, without I/O. It takes packets from the
+//! tunnel, which has authenticated their source, and gives it packets to send.
 
 mod connection;
 mod datagrams;
+mod header;
 mod interface;
 mod ports;
 mod quota;
@@ -13,20 +14,23 @@ mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use hip_wire::{Hit, Instant};
 use lru::LruCache;
 use smoltcp::wire::{
-    IPV6_HEADER_LEN, Icmpv6Message, Icmpv6Packet, IpProtocol, Ipv6Packet, TcpPacket, UdpPacket,
+    Icmpv4Message, Icmpv4Packet, Icmpv6Message, Icmpv6Packet, IpProtocol, TcpPacket, UdpPacket,
 };
 use tokio::sync::Notify;
 
 use self::connection::Connection;
 use self::datagrams::Inbox;
 pub(super) use self::datagrams::udp_packet;
+use self::header::Header;
 use self::interface::{Ack, Interface};
 use self::ports::{Ephemeral, Ports};
 use self::quota::Quota;
@@ -39,16 +43,25 @@ const MAX_TIME_WAIT: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// Bounds the packets and the connections of one call of [`Stack::transmit`].
 const WORK_PER_TURN: usize = 64;
 
-/// What names a connection.
+/// What names a connection. For a host behind a peer, `remote` has that peer's HIT.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Key {
     pub(super) remote: Address,
     pub(super) port: u16,
 }
 
+/// The addresses in a connection's packets: two HITs, or a lease and a host behind the peer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Ends {
+    pub(super) local: IpAddr,
+    pub(super) remote: IpAddr,
+}
+
 pub(super) struct Stack {
     interface: Interface,
     connections: HashMap<Key, Entry>,
+    /// The connections with hosts behind peers, by the remote end and our port.
+    routed: HashMap<(SocketAddr, u16), Key>,
     schedule: Schedule,
     /// All that is kept of a connection in TIME-WAIT. It needs no timer, since a SYN may replace it.
     final_acks: LruCache<Key, Ack>,
@@ -80,6 +93,11 @@ pub(super) fn stopped() -> io::Error {
     io::Error::new(ErrorKind::NotConnected, crate::Stopped)
 }
 
+fn hit(address: IpAddr) -> Option<Hit> {
+    let IpAddr::V6(address) = address else { return None };
+    Hit::try_from(address).ok()
+}
+
 /// What the node's task calls.
 impl Stack {
     pub(super) fn new(own: Hit, seed: u64) -> Self {
@@ -88,6 +106,7 @@ impl Stack {
         Self {
             interface: Interface::new(own, seed),
             connections: HashMap::new(),
+            routed: HashMap::new(),
             schedule: Schedule::default(),
             final_acks,
             ephemeral: Ephemeral(seed as u16),
@@ -101,27 +120,32 @@ impl Stack {
 
     /// Returns `None` for a packet that it cannot read.
     pub(super) fn receive(&mut self, now: Instant, packet: &[u8]) -> Option<()> {
-        let ip = Ipv6Packet::new_checked(packet).ok()?;
-        let hit = Hit::try_from(ip.src_addr()).ok()?;
-        match ip.next_header() {
+        let ip = Header::parse(packet)?;
+        match ip.protocol {
             IpProtocol::Tcp => {
-                let segment = TcpPacket::new_checked(ip.payload()).ok()?;
-                let remote = Address { hit, port: segment.src_port() };
-                self.receive_tcp(now, Key { remote, port: segment.dst_port() }, packet, &segment);
+                let segment = TcpPacket::new_checked(ip.payload).ok()?;
+                let key = self.key(ip.source, segment.src_port(), segment.dst_port())?;
+                self.receive_tcp(now, key, packet, &segment);
             }
             IpProtocol::Udp => {
-                let datagram = UdpPacket::new_checked(ip.payload()).ok()?;
+                let (hit, datagram) = (hit(ip.source)?, UdpPacket::new_checked(ip.payload).ok()?);
                 let inbox = self.inboxes.queue_for_arrival(datagram.dst_port())?;
                 inbox.push(datagram.payload(), Address { hit, port: datagram.src_port() });
             }
             IpProtocol::Icmpv6 => {
-                let message = Icmpv6Packet::new_checked(ip.payload()).ok()?;
+                let message = Icmpv6Packet::new_checked(ip.payload).ok()?;
                 match message.msg_type() {
                     Icmpv6Message::EchoRequest => {
                         self.interface.receive_without_socket(now, packet)
                     }
-                    Icmpv6Message::DstUnreachable => self.receive_denial(hit, message.payload())?,
+                    Icmpv6Message::DstUnreachable => self.receive_denial(&ip, message.payload())?,
                     _ => {}
+                }
+            }
+            IpProtocol::Icmp => {
+                let message = Icmpv4Packet::new_checked(ip.payload).ok()?;
+                if message.msg_type() == Icmpv4Message::DstUnreachable {
+                    self.receive_denial(&ip, message.data())?;
                 }
             }
             _ => {}
@@ -129,12 +153,22 @@ impl Stack {
         Some(())
     }
 
+    /// A host behind a peer has a key only if we have opened a connection to it.
+    fn key(&self, remote: IpAddr, remote_port: u16, port: u16) -> Option<Key> {
+        match hit(remote) {
+            Some(hit) => Some(Key { remote: Address { hit, port: remote_port }, port }),
+            None => self.routed.get(&((remote, remote_port).into(), port)).copied(),
+        }
+    }
+
     fn receive_tcp(&mut self, now: Instant, key: Key, packet: &[u8], segment: &TcpPacket<&[u8]>) {
         let (peer, is_syn) = (key.remote.hit, segment.syn() && !segment.ack());
         if is_syn && self.listeners.contains(key.port) && !self.connections.contains_key(&key) {
             // As with a kernel's full backlog, the peer repeats a SYN that finds no room.
             let has_room = self.streams.has_room(peer, 1) && self.backlog.has_room(peer, 1);
-            let Some(connection) = has_room.then(|| Connection::accept(key)).flatten() else {
+            let Some(connection) =
+                has_room.then(|| Connection::accept(key, self.hits(peer))).flatten()
+            else {
                 return;
             };
             self.streams.take(peer, 1);
@@ -145,7 +179,7 @@ impl Stack {
         else {
             match self.final_acks.peek(&key).filter(|_| !is_syn) {
                 Some(ack) if segment.segment_len() > 0 => {
-                    let answer = ack.packet(self.interface.own(key.port), key.remote);
+                    let answer = ack.packet(self.interface.own(key.port).into(), key.remote.into());
                     self.interface.outbox.push(answer)
                 }
                 Some(_) => {}
@@ -167,14 +201,16 @@ impl Stack {
         }
     }
 
-    /// A peer's `allow` rules or its firewall have turned down the packet that it quotes.
-    fn receive_denial(&mut self, hit: Hit, quoted: &[u8]) -> Option<()> {
-        let ports = TcpPacket::new_unchecked(quoted.get(IPV6_HEADER_LEN..IPV6_HEADER_LEN + 4)?);
-        let ip = Ipv6Packet::new_unchecked(quoted);
-        let key = Key { remote: Address { hit, port: ports.dst_port() }, port: ports.src_port() };
+    /// Rules, a firewall or a router have turned down the packet that they quote.
+    fn receive_denial(&mut self, error: &Header<'_>, quoted: &[u8]) -> Option<()> {
+        let ip = Header::parse(quoted).filter(|ip| ip.protocol == IpProtocol::Tcp)?;
+        let ports = TcpPacket::new_unchecked(ip.payload.get(..4)?);
+        let key = self.key(ip.destination, ports.dst_port(), ports.src_port())?;
         let connection = &mut self.connections.get_mut(&key)?.connection;
-        if ip.next_header() == IpProtocol::Tcp && connection.is_opening() {
-            let message = format!("{} does not allow the connection", key.remote);
+        let is_on_path = hit(error.source) == hit(ip.destination)
+            && error.destination == connection.ends().local;
+        if is_on_path && connection.is_opening() {
+            let message = format!("{} does not allow the connection", connection.remote());
             connection.abort(ErrorKind::ConnectionRefused, message);
             self.schedule.wake(key);
         }
@@ -207,6 +243,7 @@ impl Stack {
             if entry.is_inbound {
                 self.streams.give_back(key.remote.hit, 1);
             }
+            self.routed.remove(&(entry.connection.remote(), key.port));
             self.hand_over(key, Owner::Nobody);
             self.connections.remove(&key);
         }
@@ -230,6 +267,17 @@ impl Stack {
         let abort = |it: &mut Connection| it.abort(ErrorKind::ConnectionAborted, cause.to_owned());
         for key in self.for_each(is_chosen, abort) {
             self.take_turn(now, key);
+        }
+    }
+
+    /// Resets the connections from a lease that we no longer have.
+    pub(super) fn retain_leases(&mut self, is_held: impl Fn(Hit, IpAddr) -> bool) {
+        for &key in self.routed.values() {
+            let Some(Entry { connection, .. }) = self.connections.get_mut(&key) else { continue };
+            if !is_held(key.remote.hit, connection.ends().local) {
+                connection.abort(ErrorKind::ConnectionAborted, "our lease has ended".into());
+                self.schedule.wake(key);
+            }
         }
     }
 
@@ -259,6 +307,11 @@ impl Stack {
             key
         };
         chosen.map(act).collect()
+    }
+
+    fn hits(&self, peer: Hit) -> Ends {
+        let [local, remote] = [self.interface.own(0).hit, peer].map(|it| Ipv6Addr::from(it).into());
+        Ends { local, remote }
     }
 
     fn insert(&mut self, key: Key, entry: Entry) {
@@ -306,14 +359,31 @@ impl Stack {
     }
 
     pub(super) fn connect(&mut self, remote: Address) -> io::Result<Key> {
+        self.connect_between(remote, self.hits(remote.hit))
+    }
+
+    pub(super) fn connect_between(&mut self, remote: Address, ends: Ends) -> io::Result<Key> {
         self.ensure_running()?;
+        let destination = SocketAddr::new(ends.remote, remote.port);
         let port = self.ephemeral.find(|port| {
-            !self.listeners.contains(port) && !self.connections.contains_key(&Key { remote, port })
+            !self.listeners.contains(port)
+                && !self.connections.contains_key(&Key { remote, port })
+                && !self.routed.contains_key(&(destination, port))
         })?;
         let key = Key { remote, port };
-        let connection = Connection::connect(key, &mut self.interface)?;
+        let connection = Connection::connect(key, ends, &mut self.interface)?;
         self.insert(key, Entry { connection, owner: Owner::Application, is_inbound: false });
+        if hit(ends.remote).is_none() {
+            self.routed.insert((destination, port), key);
+        }
         Ok(key)
+    }
+
+    pub(super) fn abort(&mut self, key: Key) {
+        if let Some(Entry { connection, .. }) = self.connections.get_mut(&key) {
+            connection.abort(ErrorKind::ConnectionAborted, "the stream has been reset".into());
+            self.schedule.wake(key);
+        }
     }
 
     pub(super) fn release(&mut self, key: Key) {
@@ -367,6 +437,13 @@ impl Stack {
     pub(super) fn set_nodelay(&mut self, key: Key, nodelay: bool) {
         if let Some(entry) = self.connections.get_mut(&key) {
             entry.connection.set_nodelay(nodelay);
+            self.schedule.wake(key);
+        }
+    }
+
+    pub(super) fn set_keepalive(&mut self, key: Key, interval: Option<Duration>) {
+        if let Some(entry) = self.connections.get_mut(&key) {
+            entry.connection.set_keepalive(interval);
             self.schedule.wake(key);
         }
     }

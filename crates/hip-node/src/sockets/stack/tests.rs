@@ -147,7 +147,8 @@ impl Link {
     }
 
     fn forge(&mut self, from: Address, segment: TcpRepr<'_>) {
-        self.stacks[SERVER].receive(self.now, &tcp_packet(from, at(SERVER, PORT), &segment));
+        self.stacks[SERVER]
+            .receive(self.now, &tcp_packet(from.into(), at(SERVER, PORT).into(), &segment));
     }
 }
 
