@@ -5,9 +5,10 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
+use hip_control::call::Call;
 use hip_control::exporter;
 use hip_control::protocol::{Metric, Request, Response};
-use hip_control::server::{self, Call};
+use hip_control::server;
 use tokio::sync::mpsc;
 
 /// A user without privileges changes nothing, and gets at most one line of JSON.

@@ -1,14 +1,14 @@
 //! Reading small text files, and writing them so that a power cut leaves the old or the new.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt, fchown};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use rustix::fs::{Mode, OFlags};
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
+
+use crate::os;
 
 /// A pipe has no known length. No file with a key is longer than this.
 const PIPE_BUFFER_LEN: u64 = 1 << 20;
@@ -75,9 +75,9 @@ pub fn create_parent(path: &Path) -> io::Result<()> {
         return Ok(());
     }
     create_parent(folder)?;
-    match fs::DirBuilder::new().mode(0o755).create(folder) {
+    match os::create_folder(folder) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        made => made.and_then(|()| fs::set_permissions(folder, Permissions::from_mode(0o755))),
+        made => made,
     }
 }
 
@@ -86,7 +86,7 @@ pub(crate) fn stage(path: &Path, contents: &[u8], mode: u32) -> io::Result<Named
     remove_abandoned(parent(path));
     let mut file = create_locked(parent(path))?;
     file.write_all(contents)?;
-    file.as_file().set_permissions(Permissions::from_mode(mode))?;
+    os::set_mode(file.as_file(), mode)?;
     file.as_file().sync_all()?;
     Ok(file)
 }
@@ -109,9 +109,7 @@ fn remove_abandoned(folder: &Path) {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let staged = entries.filter(|it| it.file_name().to_string_lossy().starts_with(STAGED_PREFIX));
     for path in staged.map(|entry| entry.path()) {
-        // In a shared folder, the name may be that of someone's link or pipe.
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        if let Ok(file) = rustix::fs::open(&path, flags, Mode::empty()).map(File::from)
+        if let Ok(file) = os::open_warily(&path)
             && file.try_lock().is_ok()
         {
             fs::remove_file(path).ok();
@@ -134,10 +132,10 @@ pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
 /// Replaces a file in one step, with its mode and owner. A new one gets `mode`.
 pub(crate) fn update(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     let old = path.metadata().ok();
-    let staged = stage(path, contents, old.as_ref().map_or(mode, |old| old.mode() & 0o777));
+    let staged = stage(path, contents, old.as_ref().and_then(os::mode).unwrap_or(mode));
     if let (Ok(staged), Some(old)) = (&staged, old) {
         // Only root can give a file away; anyone else becomes its owner.
-        fchown(staged.as_file(), Some(old.uid()), Some(old.gid())).ok();
+        os::copy_owner(&old, staged.as_file()).ok();
     }
     install(path, contents, staged)
 }
@@ -161,18 +159,20 @@ fn open_in_place(path: &Path, error: io::Error) -> io::Result<File> {
 }
 
 /// The file grows first, so that a full disk leaves the old contents.
-fn overwrite(file: &File, contents: &[u8]) -> io::Result<()> {
+fn overwrite(mut file: &File, contents: &[u8]) -> io::Result<()> {
     let old_len = file.metadata()?.len();
     let (head, tail) = contents.split_at(old_len.min(contents.len() as u64) as usize);
-    file.write_all_at(tail, old_len).inspect_err(|_| _ = file.set_len(old_len))?;
-    file.write_all_at(head, 0)?;
+    file.seek(SeekFrom::Start(old_len))?;
+    file.write_all(tail).inspect_err(|_| _ = file.set_len(old_len))?;
+    file.rewind()?;
+    file.write_all(head)?;
     file.set_len(contents.len() as u64)?;
     file.sync_all()
 }
 
 /// Makes a rename in the folder of `path` durable.
 pub(crate) fn sync_parent(path: &Path) -> io::Result<()> {
-    File::open(parent(path))?.sync_all()
+    os::sync_folder(parent(path))
 }
 
 pub(crate) fn cannot_write(kind: &str, path: &Path, error: io::Error) -> anyhow::Error {

@@ -2,14 +2,13 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use hip_crypto::{Identity, KeyAlgorithm, KeyError, Pem, SystemRandom};
 pub use hip_tunnel::OwnHits;
 
-use crate::files;
+use crate::{files, os};
 
 const MAX_FILE_LEN: u64 = 64 * 1024;
 
@@ -66,7 +65,7 @@ fn read_private<T>(path: &Path, parse: Parser<T>) -> Result<Option<T>> {
         return Ok(None);
     }
     let identity = read(path, parse)?;
-    let (mode, shown) = (path.metadata()?.permissions().mode() & 0o777, path.display());
+    let (mode, shown) = (os::mode(&path.metadata()?).unwrap_or(0o600), path.display());
     ensure!(
         mode & 0o077 == 0,
         "the identity {shown} is readable or writable by others (mode {mode:04o}); run `chmod 600 {shown}`"

@@ -19,6 +19,7 @@ pub mod text;
 mod config;
 mod files;
 mod key_format;
+mod os;
 mod verifier;
 
 pub use config::*;

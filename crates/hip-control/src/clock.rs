@@ -4,21 +4,29 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use hip_wire::Instant;
-use nix::time::ClockId;
-
-#[cfg(target_os = "linux")]
-const CLOCK: ClockId = ClockId::CLOCK_BOOTTIME;
-/// On macOS, this is the one that runs on.
-#[cfg(not(target_os = "linux"))]
-const CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
 
 thread_local! {
     static SKIPPED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }
 
 pub fn now() -> Instant {
-    let since_boot = CLOCK.now().expect("the system has this clock");
-    Instant::ZERO + Duration::from(since_boot) + SKIPPED.get()
+    Instant::ZERO + elapsed() + SKIPPED.get()
+}
+
+#[cfg(unix)]
+fn elapsed() -> Duration {
+    #[cfg(target_os = "linux")]
+    let clock = nix::time::ClockId::CLOCK_BOOTTIME;
+    // On macOS, this is the one that runs on.
+    #[cfg(not(target_os = "linux"))]
+    let clock = nix::time::ClockId::CLOCK_MONOTONIC;
+    clock.now().expect("the system has this clock").into()
+}
+
+#[cfg(not(unix))]
+fn elapsed() -> Duration {
+    static START: std::sync::OnceLock<std::time::Instant> = std::sync::OnceLock::new();
+    START.get_or_init(std::time::Instant::now).elapsed()
 }
 
 /// Puts this thread's clock forward. This is for tests of long timeouts.

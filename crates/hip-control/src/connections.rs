@@ -19,6 +19,7 @@ pub(crate) struct Connection(Arc<AtomicBool>);
 
 impl Connection {
     /// The client is not dropped for another while `work` runs.
+    #[cfg(unix)]
     pub(crate) async fn serve<T>(&self, work: impl Future<Output = T>) -> T {
         self.0.store(true, Relaxed);
         let outcome = work.await;

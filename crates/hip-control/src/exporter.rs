@@ -9,9 +9,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
+use crate::call::{CLIENT_TIMEOUT, Call, Reply};
 use crate::connections::Connections;
 use crate::protocol::Request;
-use crate::server::{CLIENT_TIMEOUT, Call, Reply};
 
 const MAX_SCRAPERS: usize = 16;
 const MAX_REQUEST_LEN: u64 = 8192;

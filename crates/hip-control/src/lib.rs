@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 #![allow(missing_docs, reason = "docs/ describes the fields")]
 
+pub mod call;
+#[cfg(unix)]
 pub mod client;
 pub mod clock;
 pub mod exporter;
@@ -13,7 +15,9 @@ pub mod journal;
 pub mod metrics;
 pub mod probe;
 pub mod protocol;
+#[cfg(unix)]
 pub mod server;
 
 mod connections;
+#[cfg(unix)]
 mod subscriptions;

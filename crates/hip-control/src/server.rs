@@ -6,83 +6,18 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::protocol::{self, Event, MAX_REQUEST_LEN, Metric, Refusal, Request, Response};
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{getegid, geteuid};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{broadcast, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::call::{CLIENT_TIMEOUT, Call, MAX_CLIENTS, Reply, to_line};
 use crate::connections::{Connection, Connections};
-use crate::metrics::Samples;
+use crate::protocol::{Event, MAX_REQUEST_LEN, Request};
 use crate::subscriptions::{Subscription, Subscriptions};
-
-/// For privileged clients, and as many again for the others, who thus cannot lock root out.
-pub const MAX_CLIENTS: usize = 64;
-/// A client that neither sends its request nor reads its answer is dropped after this.
-pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub struct Call {
-    pub request: Request,
-    pub reply: Reply,
-}
-
-impl Call {
-    /// For a client in the daemon's own process. The future gives the answer.
-    pub fn new<T: DeserializeOwned>(request: Request) -> (Self, impl Future<Output = Result<T>>) {
-        let (sender, answer) = oneshot::channel::<String>();
-        let answer = async { Ok(serde_json::from_str::<Response<T>>(&answer.await?)??) };
-        (Self { request, reply: Reply::new(sender, false) }, answer)
-    }
-}
-
-/// Takes the answer as a line of JSON, or for a scraper the metrics as Prometheus's text.
-pub struct Reply {
-    sender: oneshot::Sender<String>,
-    is_for_scraper: bool,
-    /// For `dial`, gives the client's stream once it has the answer.
-    stream: Option<oneshot::Receiver<UnixStream>>,
-}
-
-impl Reply {
-    pub(super) fn new(sender: oneshot::Sender<String>, is_for_scraper: bool) -> Self {
-        Self { sender, is_for_scraper, stream: None }
-    }
-
-    /// Answers `dial` with success, and takes over the client's stream unless it has gone.
-    pub async fn into_stream(mut self) -> Option<UnixStream> {
-        let stream = self.stream.take();
-        self.send(Ok(()));
-        stream?.await.ok()
-    }
-
-    pub fn send<T: Serialize>(self, response: Response<T>) {
-        // The client may have gone.
-        self.sender.send(to_line(&response)).ok();
-    }
-
-    pub fn send_metrics(self, metrics: Vec<Metric<Samples<'_>>>) {
-        if self.is_for_scraper {
-            self.sender.send(protocol::to_prometheus(metrics)).ok();
-        } else {
-            self.send(Ok(metrics));
-        }
-    }
-
-    pub fn refuse(self, refusal: impl Into<Refusal>) {
-        self.send::<()>(Err(refusal.into()));
-    }
-}
-
-pub fn to_line<T: Serialize>(response: &Response<T>) -> String {
-    serde_json::to_string(response)
-        .unwrap_or_else(|error| to_line::<()>(&Err(error.to_string().into())))
-        + "\n"
-}
 
 /// Removes its file when dropped.
 pub struct ControlSocket {
@@ -195,7 +130,8 @@ async fn serve(
     .await??;
     let (sender, answer) = oneshot::channel();
     let (hand_over, taken) = oneshot::channel();
-    let reply = Reply { stream: Some(taken), ..Reply::new(sender, false) };
+    let mut reply = Reply::new(sender, false);
+    reply.stream = Some(taken);
     match serde_json::from_slice::<Request>(&line) {
         Err(error) => reply.refuse(format!("the request is not understood: {error}")),
         Ok(Request::Events { from_start }) => {

@@ -1,4 +1,4 @@
-//! When to store the last address of a peer that is not where the config says.
+//! Storing the last address of a peer that is not where the config says.
 //!
 //! An address is stored once it has lasted for some time, and each write lengthens that time for its
 //! peer. So a move for good is soon on disk, and a peer that keeps moving soon causes no more writes.
@@ -7,7 +7,12 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use hip_wire::{Hit, Instant};
+use hip_config::state::configured_place;
+use hip_wire::{Hit, Instant, Path, Transport, UDP_PORT};
+
+use crate::names::Lookups;
+use crate::peers::Peers;
+use crate::store::Store;
 
 const FIRST_DELAY: Duration = Duration::from_secs(1);
 const MAX_DELAY: Duration = Duration::from_secs(3600);
@@ -29,8 +34,37 @@ struct Schedule {
 }
 
 impl AddressWrites {
+    /// Takes note of a verified direct path. Returns whether the peer's last address has changed.
+    pub(crate) fn note_path(
+        &mut self,
+        now: Instant,
+        hit: Hit,
+        path: Path,
+        peers: &mut Peers,
+        lookups: &Lookups,
+    ) -> bool {
+        let Some(peer) = peers.config(hit) else { return false };
+        if self.is_finished || peer.transport != path.transport || configured_place(peer).is_none()
+        {
+            return false;
+        }
+        let mut configured = lookups.endpoint_config(hit, peer).addresses.into_iter();
+        let is_configured =
+            configured.any(|it| Path::new(path.transport, None, it).remote == path.remote);
+        // Raw IP has no port, and the config writes such an address with the default one.
+        let port = if path.transport == Transport::Raw { UDP_PORT } else { path.remote.port() };
+        let mut address = path.remote;
+        address.set_port(port);
+        let address = (!is_configured).then_some(address);
+        let has_changed = peers.set_last_address(hit, address);
+        if has_changed {
+            self.schedule(now, hit, address);
+        }
+        has_changed
+    }
+
     /// Replaces the peer's pending change. `None` stands for a configured address.
-    pub(crate) fn schedule(&mut self, now: Instant, peer: Hit, address: Option<SocketAddr>) {
+    fn schedule(&mut self, now: Instant, peer: Hit, address: Option<SocketAddr>) {
         let schedule =
             self.by_peer.entry(peer).or_insert(Schedule { delay: FIRST_DELAY, pending: None });
         let due = now + schedule.delay;
@@ -60,10 +94,6 @@ impl AddressWrites {
         self.take(|_| true)
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.is_finished
-    }
-
     fn take(&mut self, is_due: impl Fn(Instant) -> bool) -> Vec<(Hit, Option<SocketAddr>)> {
         let due = self.by_peer.iter_mut().filter_map(|(&peer, schedule)| {
             let (_, address) = schedule.pending.take_if(|(at, _)| is_due(*at))?;
@@ -74,6 +104,17 @@ impl AddressWrites {
         self.deadline = self.by_peer.values().filter_map(|it| Some(it.pending?.0)).min();
         due
     }
+}
+
+pub(crate) fn store(changes: Vec<(Hit, Option<SocketAddr>)>, peers: &Peers, store: &mut Store) {
+    if changes.is_empty() {
+        return;
+    }
+    store.update(|state| {
+        for (hit, address) in changes {
+            peers.config(hit).into_iter().for_each(|it| state.set_last_address(hit, it, address));
+        }
+    });
 }
 
 #[cfg(test)]

@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::Result;
+use hip_control::call::{Call, MAX_CLIENTS};
 use hip_control::protocol::{Event, Reloaded, Request, Response};
-use hip_control::server::{Call, MAX_CLIENTS};
 use hip_wire::Hit;
 use serde::de::DeserializeOwned;
 use tokio::sync::{broadcast, mpsc, oneshot};

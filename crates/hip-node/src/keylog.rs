@@ -2,6 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
+#[cfg(unix)]
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
@@ -17,9 +18,15 @@ impl KeyLog {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         let open = || -> io::Result<File> {
             hip_config::create_parent(path)?;
-            let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
-            let found = file.metadata()?;
-            if found.is_file() && found.permissions().mode() & 0o077 != 0 {
+            let mut options = OpenOptions::new();
+            #[cfg(unix)]
+            options.mode(0o600);
+            let file = options.append(true).create(true).open(path)?;
+            #[cfg(unix)]
+            if let found = file.metadata()?
+                && found.is_file()
+                && found.permissions().mode() & 0o077 != 0
+            {
                 file.set_permissions(PermissionsExt::from_mode(0o600))?;
             }
             Ok(file)

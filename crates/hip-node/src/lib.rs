@@ -40,12 +40,12 @@ mod address_writes;
 mod aliases;
 mod compat;
 mod describe;
+mod driver;
 mod gateway;
 mod handle;
 mod keylog;
 mod metrics;
 mod names;
-mod node;
 mod peers;
 mod platform;
 mod policy;
@@ -76,8 +76,8 @@ pub use self::sockets::{
 // traits: the `Network` underneath and the `Device` above. Other tasks talk to it through a `Handle`.
 #[doc(hidden)]
 pub use self::{
+    driver::Driver,
     handle::{Handle, Stopped},
-    node::Driver,
     platform::{Assigned, Datagram, Device, HostNetworks, Input, Network, TunnelChange},
     reload::Reload,
     setup::Setup,

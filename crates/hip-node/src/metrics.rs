@@ -1,9 +1,9 @@
 //! The counters.
 
+use hip_control::call::Reply;
 use hip_control::clock;
 use hip_control::metrics::{metric, sample};
 use hip_control::protocol::{Presence, Sample};
-use hip_control::server::Reply;
 use hip_tunnel::Counters;
 use hip_wire::{Hit, Service};
 

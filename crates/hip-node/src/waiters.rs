@@ -1,8 +1,8 @@
 //! The requests whose answers wait for a peer.
 
+use hip_control::call::Reply;
 use hip_control::clock::{self, millis};
 use hip_control::protocol::{Closed, Connected, PeerStatus, Refusal, Rekeyed, StageTime};
-use hip_control::server::Reply;
 use hip_wire::{Endpoint, Event, Hit, Instant, Role, Stage, State};
 
 use crate::describe;

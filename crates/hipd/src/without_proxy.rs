@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use hip_config::Config;
-use hip_control::server::Reply;
+use hip_control::call::Reply;
 use hip_node::Handle;
 
 pub(crate) const ABSENT: &str =

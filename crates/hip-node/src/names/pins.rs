@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hip_config::state::State;
 use hip_config::{Peer, ordered};
+use hip_control::call::Reply;
 use hip_control::journal::{self, Journal, Severity};
 use hip_control::protocol::{PeerStatus, Refusal, Reloaded};
-use hip_control::server::Reply;
 use hip_wire::{DropReason, Hit};
 use tokio::task::AbortHandle;
 

@@ -5,8 +5,8 @@ mod message;
 
 use std::time::Duration;
 
+use hip_control::call::Reply;
 use hip_control::probe::{Answer, Question};
-use hip_control::server::Reply;
 use hip_tunnel::Probe;
 use hip_wire::Hit;
 use tokio::sync::oneshot;

@@ -169,7 +169,9 @@ impl Node {
         if error == hip_config::unknown_peer(&peer.to_string()) {
             return Err(unknown_peer(peer));
         }
-        Err(io::Error::new(ErrorKind::HostUnreachable, error))
+        // A program that embeds us has no hipctl to run.
+        let cause = error.split("; run `hipctl").next().unwrap_or_default();
+        Err(io::Error::new(ErrorKind::HostUnreachable, cause))
     }
 
     async fn change_peers(

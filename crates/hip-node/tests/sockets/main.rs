@@ -75,6 +75,7 @@ async fn wait_for(events: &mut Events, kind: &str, peer: &Node) {
 fn assert_fails<T>(outcome: io::Result<T>, kind: ErrorKind, text: &str) {
     let error = outcome.err().expect("it has succeeded");
     assert!(error.kind() == kind && error.to_string().contains(text), "{error:?}");
+    assert!(!error.to_string().contains("; run `hipctl"), "{error:?}");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use std::pin::Pin;
 
 use anyhow::{Context, Result, ensure};
 use hip_config::{Config, Exposed};
-use hip_control::server::Reply;
+use hip_control::call::Reply;
 use hip_node::{Handle, Node};
 use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};

@@ -2,8 +2,8 @@
 
 use std::io;
 
+use hip_control::call::{Reply, to_line};
 use hip_control::protocol::Refusal;
-use hip_control::server::{Reply, to_line};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::connector::Connector;

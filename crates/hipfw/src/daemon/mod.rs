@@ -10,10 +10,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use hip_config::FirewallConfig;
+use hip_control::call::{Call, MAX_CLIENTS};
 use hip_control::clock;
 use hip_control::exporter::MetricsServer;
 use hip_control::protocol::{Reloaded, Request, Response};
-use hip_control::server::{self, Call, ControlSocket};
+use hip_control::server::{self, ControlSocket};
 use hip_linux::netlink::Monitor;
 use hip_linux::systemd::Supervisor;
 use hip_linux::timer::Alarm;
@@ -44,7 +45,7 @@ async fn serve(config_path: &Path) -> Result<()> {
     // Before the tables are touched, since only one program can have the log.
     let log = Log::open().map_err(cannot_listen)?;
     let link_monitor = Monitor::of_links().context("cannot watch the interfaces")?;
-    let (call_sender, mut calls) = mpsc::channel::<Call>(server::MAX_CLIENTS);
+    let (call_sender, mut calls) = mpsc::channel::<Call>(MAX_CLIENTS);
     let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
     let _metrics = config.metrics.map(start_metrics).transpose()?;
     let (mut supervisor, socket_path) = (Supervisor::connect(), config.socket.clone());

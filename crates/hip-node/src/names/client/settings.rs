@@ -109,6 +109,9 @@ fn parse(path: &str) -> Config {
 }
 
 fn addresses(config: &Config) -> impl Iterator<Item = SocketAddr> {
+    #[cfg(not(unix))]
+    let index = |zone: &str| zone.parse().ok();
+    #[cfg(unix)]
     let index = |zone: &str| zone.parse().or_else(|_| nix::net::if_::if_nametoindex(zone)).ok();
     config.nameservers.iter().map(move |server| match server {
         ScopedIp::V4(address) => (*address, PORT).into(),

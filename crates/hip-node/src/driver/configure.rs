@@ -1,0 +1,198 @@
+//! Bringing the endpoint, the tunnel and the device in line with the config and the host's networks.
+
+use anyhow::Result;
+use hip_config::Peer;
+use hip_config::leases::LeaseFile;
+use hip_config::state::configured_place;
+use hip_control::clock::now;
+use hip_control::protocol::{Reloaded, Response};
+use hip_wire::Hit;
+use tracing::warn;
+
+use super::Driver;
+use crate::gateway::Gateway;
+use crate::names::PinAnswer;
+use crate::platform::{Assigned, Device, Network, TunnelChange};
+use crate::reload::{PeerChanges, Plan, Reload};
+use crate::waiters::Goal;
+use crate::{aliases, policy};
+
+impl<N: Network, D: Device> Driver<N, D> {
+    /// Returns once the tunnel has the change too.
+    pub(super) async fn reload(&mut self, reload: Result<Reload>) -> Response<Reloaded> {
+        let outcome = reload.and_then(|reload| self.try_reload(reload));
+        let outcome = outcome.map_err(|error| format!("{error:#}; the old config stays in force"));
+        self.sync().await;
+        self.reporter.record_reload(&outcome);
+        Ok(outcome?)
+    }
+
+    fn try_reload(
+        &mut self,
+        Reload { config: mut new, needs_restart }: Reload,
+    ) -> Result<Reloaded> {
+        new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
+        let prepared = self.network.prepare(&mut new)?;
+        let plan = Plan::new(&new, &self.config, self.own, &self.endpoint, &self.subscribers)?;
+        let aliases = &aliases::stored(&new, self.store.state());
+        if let Some(device) = &mut self.device {
+            device.reconfigure(&new, Assigned { aliases, leases: self.routes.leases() })?;
+        }
+
+        // From here on nothing fails.
+        self.network.commit(prepared);
+        if new.aliases.is_some() || new.peers.iter().any(|peer| peer.dns.is_some()) {
+            self.store.sync();
+        } else {
+            self.store.retry();
+        }
+        self.reporter.set_keylog(plan.keylog);
+        self.subscribers = plan.subscribers;
+        let report = self.apply_peers(std::mem::take(&mut new.peers));
+        let old = std::mem::replace(&mut self.config, new);
+        self.apply_config(plan.leases);
+        if old.uplinks != self.config.uplinks {
+            self.rescan();
+        }
+        if !self.pins.is_empty() {
+            self.store.check_writable();
+        }
+        let warnings = self.store.problem().into_iter().chain(self.gateway.problem()).collect();
+        Ok(Reloaded { needs_restart, warnings, ..report })
+    }
+
+    pub(super) fn apply_peers(&mut self, peers: Vec<Peer>) -> Reloaded {
+        self.store.update(|state| state.follow_config(&peers));
+        let PeerChanges { removed, configured, unpinned, mut report } =
+            PeerChanges::compare(peers, &self.peers, self.store.state(), self.own.hit);
+        for hit in removed {
+            self.disconnect(hit);
+            self.peers.remove(hit);
+            self.lookups.remove(hit);
+            self.address_writes.remove(hit);
+        }
+        self.configure_peers(configured);
+        self.pins.replace(unpinned, &self.peers, self.store.state(), &mut report);
+        report
+    }
+
+    /// All of the config but its peers, which come first.
+    pub(super) fn apply_config(&mut self, leases: Option<LeaseFile>) {
+        if let Some(file) = leases {
+            self.gateway = Gateway::restore(file, self.config.pool());
+            let is_free = |address| {
+                self.config.pool().iter().any(|pool| pool.contains(&address))
+                    && !self.gateway.is_leased(address)
+            };
+            self.device.iter_mut().for_each(|device| device.forget_connections(&is_free));
+        }
+        self.apply_peer_addresses();
+        // Before the endpoint's config, so that a guest who becomes a subscriber keeps its right to stay.
+        self.apply_subscribers();
+        self.endpoint.set_config(now(), self.config.protocol.clone()).ok();
+        self.network.flush();
+    }
+
+    /// The endpoint comes last, since a peer's config there has the last addresses of its servers.
+    fn configure_peers(&mut self, peers: Vec<(Hit, Peer)>) {
+        let hits: Vec<Hit> = peers.iter().map(|&(hit, _)| hit).collect();
+        for (hit, peer) in peers {
+            let has_new_place =
+                self.peers.config(hit).and_then(configured_place) != configured_place(&peer);
+            self.lookups.configure(hit, &peer);
+            self.peers.configure(hit, peer);
+            if has_new_place {
+                self.address_writes.remove(hit);
+                self.peers.set_last_address(hit, self.store.state().last_address(hit));
+            }
+        }
+        for hit in hits {
+            self.update_endpoint_peer(hit);
+            self.request_lease(hit);
+            self.drain_events();
+        }
+    }
+
+    pub(super) fn update_endpoint_peer(&mut self, hit: Hit) {
+        let Some(peer) = self.peers.config(hit) else { return };
+        let config = self.peers.add_last_addresses(hit, self.lookups.endpoint_config(hit, peer));
+        // The config's rules and our callers leave no cause for an error.
+        self.endpoint.set_peer(now(), hit, config).ok();
+    }
+
+    pub(super) fn handle_pin(&mut self, answer: PinAnswer) {
+        let (store, journal) = (&mut self.store, self.reporter.journal());
+        let pinned = self.pins.handle_answer(answer, self.own.hit, &self.peers, store, journal);
+        let Some((hit, peer, waiters)) = pinned else { return };
+        self.configure_peers(vec![(hit, peer)]);
+        self.apply_peer_addresses();
+        waiters.into_iter().for_each(|reply| self.start_request(hit, Goal::Connect, reply));
+    }
+
+    /// Gives the tunnel the peers' rules, aliases and routes.
+    fn apply_peer_addresses(&mut self) {
+        let range = self.config.aliases.filter(|_| self.device.is_some());
+        self.aliases.assign(range, &self.peers, &mut self.store);
+        self.apply_policy();
+        self.apply_host_networks();
+        if range.is_some() && self.aliases.own().is_none() {
+            // While the aliases are off, the device blocks the assigned ones alone.
+            self.rescan.request();
+        }
+    }
+
+    pub(super) fn apply_policy(&mut self) {
+        let policy = policy::compile(&self.config, &self.peers, &self.gateway, self.routes.zones());
+        self.network.change(TunnelChange::Policy(policy.into()));
+    }
+
+    pub(super) fn apply_subscribers(&mut self) {
+        self.endpoint.set_guests(now(), self.subscribers.admission());
+        self.drain_events();
+        self.change_leases(Gateway::review);
+    }
+
+    pub(super) fn rescan_if_due(&mut self) {
+        let began = now();
+        if self.rescan.begin(began) {
+            self.rescan();
+            self.rescan.finish(began, now(), self.endpoint.associated().count());
+        }
+    }
+
+    fn rescan(&mut self) {
+        match self.network.scan(&self.config) {
+            Ok(snapshot) => self.endpoint.set_network(now(), snapshot),
+            Err(error) => {
+                warn!("cannot read the addresses and routes: {error}");
+                return self.rescan.retry(now());
+            }
+        }
+        // A move is on its way before the slower work on the device begins.
+        self.endpoint.handle_timeout(now());
+        self.drain_events();
+        self.reconcile();
+    }
+
+    pub(super) fn reconcile(&mut self) {
+        let assigned = Assigned { aliases: self.aliases.assigned(), leases: self.routes.leases() };
+        if self.device.as_mut().is_some_and(|device| !device.reconcile(assigned)) {
+            self.rescan.retry(now());
+        }
+        self.apply_host_networks();
+    }
+
+    /// Tells the tunnel where each ordinary address lies, as the device has it now.
+    fn apply_host_networks(&mut self) {
+        let Some(host) = self.device.as_ref().map(D::networks) else { return };
+        let table = self.aliases.update_table(host.aliases);
+        let (has_new_zones, changes) = self.routes.update(&self.config, &self.peers, host);
+        // A peer must meet the rules for a network no later than it can send there.
+        if has_new_zones {
+            self.apply_policy();
+        }
+        let changes = changes.into_iter().map(TunnelChange::Route);
+        changes.chain(table.map(TunnelChange::Aliases)).for_each(|it| self.network.change(it));
+        self.network.flush();
+    }
+}

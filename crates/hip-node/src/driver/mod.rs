@@ -1,0 +1,345 @@
+//! The control loop. It owns the parts, and passes each input to those that it concerns.
+
+mod commands;
+mod configure;
+mod leases;
+
+use anyhow::Result;
+use hip_config::Config;
+use hip_control::clock::now;
+use hip_control::journal::Severity;
+use hip_control::protocol::PublicKey;
+use hip_tunnel::{Counters, OwnHits, Rejection, Report};
+use hip_wire::{Accept, DropReason, Endpoint, Error, Event, Hit, Path, Stage, State};
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use crate::address_writes::{self, AddressWrites};
+use crate::aliases::Aliases;
+use crate::describe;
+use crate::gateway::Gateway;
+use crate::handle::{Command, Handle};
+use crate::keylog::KeyLog;
+use crate::names::{self, Lookups, Pins};
+use crate::peers::Peers;
+use crate::platform::{Datagram, Device, Input, Network, TunnelChange};
+use crate::probes::{self, Probes};
+use crate::reporter::Reporter;
+use crate::rescan::Rescan;
+use crate::routes::Routes;
+use crate::setup::Setup;
+use crate::shutdown::{Shutdown, Step};
+use crate::status::View;
+use crate::store::Store;
+use crate::subscribers::Subscribers;
+use crate::waiters::Waiters;
+
+const PACKETS_PER_TURN: usize = 32;
+
+/// A running host. Nothing happens until [`Driver::run`] is polled.
+pub struct Driver<N, D> {
+    network: N,
+    /// `None` for a host that only serves others.
+    device: Option<D>,
+    commands: mpsc::Receiver<Command>,
+    /// The settings in force. Its peers are in `peers` and `pins`.
+    config: Config,
+    endpoint: Endpoint,
+    own: OwnHits,
+    public_key: PublicKey,
+    peers: Peers,
+    lookups: Lookups,
+    pins: Pins,
+    store: Store,
+    address_writes: AddressWrites,
+    aliases: Aliases,
+    routes: Routes,
+    gateway: Gateway,
+    subscribers: Subscribers,
+    reporter: Reporter,
+    waiters: Waiters,
+    probes: Probes,
+    rescan: Rescan,
+    /// Why the network has failed.
+    failure: Option<anyhow::Error>,
+}
+
+/// Starting and stopping.
+impl<N: Network, D: Device> Driver<N, D> {
+    /// Call it within a tokio runtime. `device` must be set up for `config` already.
+    pub fn start(
+        setup: Setup,
+        mut config: Config,
+        mut network: N,
+        device: Option<D>,
+    ) -> Result<(Self, Handle)> {
+        let Setup { mut endpoint, own, public_key, state, leases } = setup;
+        endpoint.set_config(now(), config.protocol.clone())?;
+        endpoint.set_network(now(), network.scan(&config)?);
+        let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
+        let (handle, commands) = Handle::new(reporter.subscriptions());
+        let limits = names::Limits::new(names::Bypass {
+            mark_socket: N::bypass_tunnel,
+            routed_name_servers: N::routed_name_servers,
+        });
+        let peers = std::mem::take(&mut config.peers);
+        let mut node = Self {
+            lookups: Lookups::new(limits.clone()),
+            pins: Pins::new(limits),
+            store: Store::new(&config, state),
+            subscribers: Subscribers::none(own.hit).restart(&config)?,
+            peers: Peers::default(),
+            address_writes: AddressWrites::default(),
+            aliases: Aliases::default(),
+            routes: Routes::default(),
+            gateway: Gateway::default(),
+            waiters: Waiters::default(),
+            probes: Probes::default(),
+            rescan: Rescan::default(),
+            failure: None,
+            network,
+            device,
+            commands,
+            config,
+            endpoint,
+            own,
+            public_key,
+            reporter,
+        };
+        node.apply_peers(peers);
+        node.apply_config(leases);
+        node.aliases.warning().iter().for_each(|warning| warn!("{warning}"));
+        Ok((node, handle))
+    }
+
+    /// Runs until [`Handle::shut_down`] has closed the associations, or the network fails.
+    pub async fn run(mut self) -> Result<()> {
+        let mut shutdown: Option<Shutdown> = None;
+        loop {
+            if let Some(error) = self.failure.take() {
+                return Err(error);
+            }
+            // Here and not in a branch below, which a busy source could starve.
+            self.handle_timeouts();
+            if shutdown.as_mut().is_some_and(|shutdown| self.advance_shutdown(shutdown)) {
+                self.network.sync().await;
+                return Ok(());
+            }
+            let exit_by = shutdown.as_ref().map(Shutdown::deadline);
+            let deadlines = [
+                self.endpoint.poll_timeout(),
+                self.rescan.deadline(),
+                self.lookups.deadline(),
+                self.address_writes.deadline(),
+                exit_by,
+            ];
+            let is_running = shutdown.is_none();
+            tokio::select! {
+                input = self.network.receive(deadlines.into_iter().flatten().min()) => {
+                    input.into_iter().for_each(|input| self.handle_input(input));
+                }
+                () = device_changed(self.device.as_mut()) => self.rescan.request(),
+                Some(answer) = self.lookups.next_answer(), if is_running => {
+                    let journal = self.reporter.journal();
+                    self.lookups.handle_answer(answer, &self.peers, &mut self.endpoint, journal);
+                }
+                Some(answer) = self.pins.next_answer(), if is_running => self.handle_pin(answer),
+                () = self.subscribers.changed() => self.apply_subscribers(),
+                Some(command) = self.commands.recv(), if is_running => {
+                    shutdown = self.handle_command(command).await;
+                }
+            }
+        }
+    }
+
+    fn begin_shutdown(&mut self) -> Shutdown {
+        self.commands.close();
+        self.reporter.note_shutdown();
+        self.pins.clear();
+        self.gateway.stop_storing();
+        address_writes::store(self.address_writes.finish(), &self.peers, &mut self.store);
+        self.store.retry();
+        let (shutdown, first) = Shutdown::begin(now(), self.peers.hits(), &self.endpoint);
+        first.into_iter().for_each(|peer| self.disconnect(peer));
+        (self.config.protocol.accept, self.subscribers) =
+            (Accept::Known, Subscribers::none(self.own.hit));
+        self.apply_subscribers();
+        self.endpoint.set_config(now(), self.config.protocol.clone()).ok();
+        shutdown
+    }
+
+    /// Returns whether there is nothing left to wait for.
+    fn advance_shutdown(&mut self, shutdown: &mut Shutdown) -> bool {
+        loop {
+            match shutdown.next_step(now(), &self.endpoint) {
+                Step::Wait => return false,
+                Step::Stop => return true,
+                Step::Close(peers) => peers.into_iter().for_each(|peer| self.disconnect(peer)),
+            }
+        }
+    }
+
+    fn disconnect(&mut self, peer: Hit) {
+        self.endpoint.remove_peer(now(), peer);
+        self.drain_events();
+    }
+}
+
+/// Inputs from the network, and the endpoint's events.
+impl<N: Network, D: Device> Driver<N, D> {
+    fn handle_timeouts(&mut self) {
+        self.rescan_if_due();
+        self.lookups.expire_if_due(&self.peers, &mut self.endpoint);
+        if self.endpoint.poll_timeout().is_some_and(|at| at <= now()) {
+            self.endpoint.handle_timeout(now());
+        }
+        self.drain_events();
+        address_writes::store(self.address_writes.take_due(now()), &self.peers, &mut self.store);
+    }
+
+    fn handle_input(&mut self, input: Input) {
+        match input {
+            // More than the timers of one turn can cause, so that the answers to a move do not pile up.
+            Input::Datagram(first) => {
+                self.handle_datagram(first);
+                for _ in 1..PACKETS_PER_TURN {
+                    self.drain_events();
+                    let Some(next) = self.network.try_receive() else { break };
+                    self.handle_datagram(next);
+                }
+            }
+            Input::Demand(peer) => {
+                let rejection = match self.endpoint.connect_on_demand(now(), peer) {
+                    Ok(()) => return,
+                    Err(Error::UnknownPeer) => Rejection::UnknownPeer,
+                    Err(_) => Rejection::Unreachable,
+                };
+                self.network.change(TunnelChange::Reject(peer, rejection));
+            }
+            Input::Traffic(reports) => reports.into_iter().for_each(|one| self.handle_report(one)),
+            Input::Hint(peer, hint) => self.endpoint.handle_hint(now(), peer, hint),
+            Input::Probe(peer, probe) => {
+                match probes::reply_to(peer, probe, &self.view(), self.device.as_ref()) {
+                    Some(answer) => self.network.change(TunnelChange::Probe(peer, answer)),
+                    None => self.probes.handle_answer(peer, probe),
+                }
+            }
+            Input::Changed => self.rescan.request(),
+            Input::Resumed => {
+                let message = "checking each association".into();
+                self.reporter.journal().publish(Severity::Info, "resumed", None, message);
+                self.rescan.request();
+                self.rescan_if_due();
+                self.endpoint.handle_resume(now());
+            }
+            Input::Failed(error) => self.failure = Some(error),
+        }
+    }
+
+    fn handle_datagram(&mut self, datagram: Datagram) {
+        let start = now();
+        let outcome = self.endpoint.handle_datagram(start, datagram.path, &datagram.payload);
+        let end = now();
+        self.endpoint.record_effort(end, end - start);
+        self.reporter.record_datagram(datagram.path, outcome);
+        if outcome == Err(DropReason::WrongHit) {
+            self.network.change(TunnelChange::ReportWrongHit(datagram));
+        }
+    }
+
+    fn handle_report(&mut self, report: Report) {
+        self.reporter.record_traffic(&report, &mut self.peers);
+        match report {
+            Report::Sent(_, sent) => {
+                self.endpoint.record_sent(now(), sent);
+                self.lookups.refresh(sent.peer, &self.peers, names::WHILE_IN_USE);
+            }
+            Report::Received(_, _, received) => self.endpoint.record_received(now(), received),
+        }
+        self.drain_events();
+    }
+
+    fn drain_events(&mut self) {
+        while let Some(event) = self.endpoint.poll_event() {
+            self.reporter.record(&event, self.own, &self.endpoint, &self.lookups, &mut self.peers);
+            let mut waiters = std::mem::take(&mut self.waiters);
+            waiters.handle_event(&event, &self.peers, |peer| self.view().peer(peer));
+            self.waiters = waiters;
+            let mut is_stranger = false;
+            match event {
+                Event::Transmit(ref transmit) => {
+                    is_stranger = self.endpoint.state(transmit.peer) == State::Unassociated
+                }
+                Event::Progress { peer, stage: Stage::I1Sent, .. } => {
+                    self.lookups.refresh(peer, &self.peers, names::BEFORE_EXCHANGE)
+                }
+                Event::Refused { reason: DropReason::NotAllowed, .. } => {
+                    self.subscribers.refresh_soon()
+                }
+                Event::Established { peer, .. } => self.request_lease(peer),
+                Event::ClientChanged { peer, is_registered, .. } => {
+                    let has_cancelled = !is_registered && self.view().is_being_heard(peer);
+                    self.peers.set_client(peer, !has_cancelled);
+                }
+                Event::PathChanged { peer, path: Some(path), is_verified: true, .. } => {
+                    self.note_verified_path(peer, path)
+                }
+                Event::InnerAddressesGranted { peer, addresses, .. } => {
+                    self.take_lease(peer, addresses)
+                }
+                Event::InnerAddressesRequested { peer, wish, .. } => self
+                    .change_leases(|gateway, clients| gateway.handle_request(clients, peer, wish)),
+                Event::Closed { peer, .. } => {
+                    self.change_leases(|gateway, clients| gateway.handle_close(clients, peer));
+                    self.peers.remove_if_guest(peer);
+                }
+                _ => {}
+            }
+            self.network.handle_event(event, is_stranger);
+        }
+        self.network.flush();
+    }
+
+    /// Waits until the tunnel has caught up, and takes in its latest traffic.
+    async fn sync(&mut self) -> Counters {
+        self.drain_events();
+        let (counters, inputs) = self.network.sync().await;
+        inputs.into_iter().for_each(|input| self.handle_input(input));
+        counters
+    }
+
+    fn note_verified_path(&mut self, hit: Hit, path: Path) {
+        let is_direct = self.endpoint.status(hit).is_some_and(|it| !describe::is_relayed(&it));
+        if is_direct
+            && self.address_writes.note_path(now(), hit, path, &mut self.peers, &self.lookups)
+        {
+            for affected in self.peers.reached_via(hit).into_iter().chain([hit]) {
+                self.update_endpoint_peer(affected);
+            }
+        }
+    }
+
+    fn view(&self) -> View<'_> {
+        View {
+            config: &self.config,
+            endpoint: &self.endpoint,
+            own: self.own,
+            peers: &self.peers,
+            lookups: &self.lookups,
+            pins: &self.pins,
+            store: &self.store,
+            aliases: &self.aliases,
+            routes: &self.routes,
+            gateway: &self.gateway,
+            subscribers: &self.subscribers,
+            reporter: &self.reporter,
+        }
+    }
+}
+
+async fn device_changed(device: Option<&mut impl Device>) {
+    match device {
+        Some(device) => device.changed().await,
+        None => std::future::pending().await,
+    }
+}
