@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use hip_testkit::sim::Site::{Firewall, Open, PreservingNat, RandomisingNat};
-use hip_testkit::sim::{A, B, Datagram, Faults, HUB, Sim, Site, millis, secs};
+use hip_testkit::sim::{A, B, Datagram, Faults, HUB, Link, Shape, Sim, Site, millis, secs};
 use hip_wire::codec::packet::PacketType;
-use hip_wire::codec::param::{CandidatePriority, LocatorSet};
+use hip_wire::codec::param::{CandidatePriority, LocatorSet, ParamType};
 use hip_wire::{Endpoint, Event, Failure, MoveCause, PathReason, Service, State};
 
 use crate::mobility::moves;
@@ -455,4 +455,38 @@ fn a_host_that_restarts_under_its_relayed_peers_traffic_is_soon_back() {
         }
     }
     assert_eq!(stalls, []);
+}
+
+#[test]
+fn a_valid_pair_is_kept_open_for_a_nomination_that_outlasts_a_nat_mapping() {
+    let mut sim = via_hub(1, [RandomisingNat; 2]);
+    let shape = Shape { round_trip: secs(10), ..Shape::default() };
+    sim.network.links.push(Link::new(sim.network.nats[0].outside, shape));
+    sim.connect(A, B);
+    let nominates = |it: &Datagram| it.packet().is_some_and(|it| it.has(ParamType::NOMINATE));
+    sim.network.lose_all(nominates);
+    assert!(sim.run_until(secs(60), |sim| sim.network.log.iter().any(nominates)));
+    sim.run_for(secs(31));
+    sim.network.filter = None;
+    assert!(sim.run_until(secs(30), |sim| sim.agree(A, B)));
+    assert_eq!(exchanges(&sim), 1);
+}
+
+#[test]
+fn a_lost_check_does_not_cost_a_relayed_pair_its_place() {
+    let mut sim = connected([RandomisingNat; 2]);
+    chat(&mut sim, 1);
+    let path = sim.status(A, B).unwrap().path;
+    assert!(path.beyond.is_some());
+    let (a, until) = (sim[A].hit, sim.now + millis(900));
+    sim.network.lose_all(move |it| {
+        let is_check = it.packet().is_some_and(|packet| {
+            packet.sender() == a && packet.has(ParamType::CANDIDATE_PRIORITY)
+        });
+        is_check && it.destination == path.remote && it.sent_at < until
+    });
+    let address = sim[B].socket().ip().to_string();
+    sim.set_addresses(B, &[&address, "2001:db8::9"]);
+    chat(&mut sim, 5);
+    assert_eq!([A, B].map(|host| moves(&sim, host)), [[], []]);
 }

@@ -63,6 +63,8 @@ pub(crate) enum PathTimer {
     Round,
     /// The controlling host chooses a pair.
     Nomination,
+    /// The controlled host checks its valid pairs again, to keep them open for the nomination.
+    ValidPairs,
     /// The next connectivity check may go.
     Check,
 }
@@ -114,6 +116,7 @@ const TABLE: &[(Step, When)] = &[
     (Timeout(Timer::Path(PathTimer::Handover)), Always),
     (Timeout(Timer::Path(PathTimer::Round)), Always),
     (Timeout(Timer::Path(PathTimer::Nomination)), Always),
+    (Timeout(Timer::Path(PathTimer::ValidPairs)), Always),
     (Poll(Task::RequestPermission), Always),
     (Timeout(Timer::Path(PathTimer::Check)), Always),
     (Timeout(Timer::Rekey), Working),

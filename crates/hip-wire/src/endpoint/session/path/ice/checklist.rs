@@ -22,6 +22,8 @@ pub(super) struct Pair {
     priority: u64,
     pub(super) state: PairState,
     heard_at: Option<Instant>,
+    /// It is due another check, and stays valid meanwhile.
+    needs_refresh: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,7 +42,19 @@ impl Pair {
             if role == Role::Initiator { (own, peer) } else { (peer, own) };
         let (low, high) = (u64::from(own.min(peer)), u64::from(own.max(peer)));
         let priority = (low << 32).saturating_add(2 * high + u64::from(controlling > controlled));
-        Self { path, kind, priority, state: PairState::Waiting, heard_at: None }
+        Self {
+            path,
+            kind,
+            priority,
+            state: PairState::Waiting,
+            heard_at: None,
+            needs_refresh: false,
+        }
+    }
+
+    /// Whether a check of the peer's has come this way since then, and ours may yet be answered.
+    pub(super) fn is_alive_since(&self, since: Instant) -> bool {
+        self.heard_at >= Some(since) && self.state != PairState::Failed
     }
 
     pub(super) fn is_relayed(&self) -> bool {
@@ -49,8 +63,10 @@ impl Pair {
 }
 
 impl Checklist {
-    pub(super) fn restart(&mut self, now: Instant, rtt: Rtt, pairs: Vec<Pair>) {
-        self.0.retain(|pair| pair.heard_at.is_some_and(|at| now - at < rtt.wait(HEAD_START, 1)));
+    /// Of the old pairs, `kept` stays, and those on which the peer has already begun.
+    pub(super) fn restart(&mut self, now: Instant, rtt: Rtt, kept: Option<Path>, pairs: Vec<Pair>) {
+        let is_recent = |at: Instant| now - at < rtt.wait(HEAD_START, 1);
+        self.0.retain(|pair| Some(pair.path) == kept || pair.heard_at.is_some_and(is_recent));
         self.0.iter_mut().for_each(|pair| pair.state = PairState::Triggered);
         pairs.into_iter().for_each(|pair| _ = self.entry(pair));
     }
@@ -66,7 +82,21 @@ impl Checklist {
 
     pub(super) fn next_to_check(&self) -> Option<Path> {
         let first = |state| self.0.iter().find(|pair| pair.state == state);
-        Some(first(PairState::Triggered).or_else(|| first(PairState::Waiting))?.path)
+        let new = first(PairState::Triggered).or_else(|| first(PairState::Waiting));
+        Some(new.or_else(|| self.0.iter().find(|pair| pair.needs_refresh))?.path)
+    }
+
+    pub(super) fn refresh_valid(&mut self) {
+        self.0.iter_mut().for_each(|pair| pair.needs_refresh = pair.state == PairState::Valid);
+    }
+
+    pub(super) fn begin_check(&mut self, path: Path) {
+        for pair in self.0.iter_mut().filter(|pair| pair.path == path) {
+            pair.needs_refresh = false;
+            if pair.state != PairState::Valid {
+                pair.state = PairState::InProgress;
+            }
+        }
     }
 
     pub(super) fn get(&self, path: Path) -> Option<&Pair> {

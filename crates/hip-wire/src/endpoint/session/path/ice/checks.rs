@@ -23,6 +23,8 @@ const CHECK_TRIES: u32 = 7;
 /// The peer's checks trigger ours, and could come from ever new addresses (§4.6.2, §7.6).
 const CHECKS_PER_ROUND: u8 = 100;
 const NOMINATION_SCHEDULE: Schedule = Schedule::Probe(Duration::from_secs(3));
+/// Tr (RFC 8445 §11). Behind a long queue, a nomination can take longer than a NAT keeps a mapping.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(15);
 /// How long direct paths get before a relay is nominated: at first, when the old path is gone, and
 /// when a relay is carrying the data anyway.
 const FIRST_FALLBACK: Duration = Duration::from_millis(700);
@@ -49,6 +51,7 @@ pub(super) struct Checks {
 
 struct Round {
     began: Instant,
+    refreshed: Instant,
     checks_left: u8,
     first_direct_answer: Option<Instant>,
 }
@@ -98,7 +101,12 @@ impl Checks {
         self.checklist.get(path).is_some_and(|pair| pair.state == PairState::Valid)
     }
 
-    pub(super) fn begin_round(&mut self, cx: &mut Context<'_>, exchange: &CandidateExchange) {
+    pub(super) fn begin_round(
+        &mut self,
+        cx: &mut Context<'_>,
+        exchange: &CandidateExchange,
+        in_use: Option<Path>,
+    ) {
         let Host { now, config, network, .. } = &*cx.host;
         let (own, mut pairs) = (network.addresses(), Vec::new());
         for candidate in exchange.remote().for_data() {
@@ -116,9 +124,15 @@ impl Checks {
                 pairs.push(Pair::new(path, candidate.kind, self.role, own, candidate.priority));
             }
         }
-        self.checklist.restart(*now, cx.outbox.round_trips().latest(), pairs);
-        self.round =
-            Some(Round { began: *now, checks_left: CHECKS_PER_ROUND, first_direct_answer: None });
+        // A pair at our own relayed address would otherwise wait for the peer's check, and lose its place.
+        let kept = in_use.filter(|path| path.beyond.is_some());
+        self.checklist.restart(*now, cx.outbox.round_trips().latest(), kept, pairs);
+        self.round = Some(Round {
+            began: *now,
+            refreshed: *now,
+            checks_left: CHECKS_PER_ROUND,
+            first_direct_answer: None,
+        });
         cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
         if self.is_controlling() {
             self.nominee = None;
@@ -134,6 +148,16 @@ impl Checks {
     pub(super) fn set_awaits_permission(&mut self, now: Instant, is_waiting: bool) {
         self.permission_deadline =
             is_waiting.then(|| self.permission_deadline.unwrap_or(now + gate::MAX_WAIT));
+    }
+
+    /// The controlling host's own nominations keep its side open.
+    pub(super) fn refresh_deadline(&self) -> Option<Instant> {
+        Some(self.round.as_ref().filter(|_| !self.is_controlling())?.refreshed + REFRESH_INTERVAL)
+    }
+
+    pub(super) fn refresh(&mut self, now: Instant) {
+        self.round.iter_mut().for_each(|round| round.refreshed = now);
+        self.checklist.refresh_valid();
     }
 
     pub(super) fn check_deadline(&self, outbox: &Outbox) -> Option<Instant> {
@@ -170,7 +194,7 @@ impl Checks {
             }
             Some(Check::First(path)) => {
                 self.round.iter_mut().for_each(|round| round.checks_left -= 1);
-                self.checklist.set_state(path, PairState::InProgress);
+                self.checklist.begin_check(path);
                 if let Some(request) = cx.outbox.take_turn(Purpose::Pair(path)) {
                     cx.retransmit(paths, &request);
                     return Ok(());
@@ -197,11 +221,11 @@ impl Checks {
             self.round.as_ref().filter(|_| self.is_controlling() && self.nominee.is_none())?;
         let (best, may_improve) = self.checklist.best_valid()?;
         // One relay is as good as another, so a relayed pair that works keeps its place.
-        let kept = in_use.and_then(|path| self.checklist.get(path));
-        let kept = kept.filter(|pair| {
-            pair.state == PairState::Valid && pair.is_relayed() && best.is_relayed()
-        });
-        if is_search && best.is_relayed() && kept.is_none() {
+        let old = in_use.and_then(|path| self.checklist.get(path));
+        let old = old.filter(|pair| pair.is_relayed() && best.is_relayed());
+        let kept = old.filter(|pair| pair.state == PairState::Valid);
+        let is_believed = is_search || old.is_some_and(|pair| pair.is_alive_since(round.began));
+        if is_believed && best.is_relayed() && kept.is_none() {
             return None;
         }
         // The first check to a NAT may only open it, so a direct answer can take half as long again.

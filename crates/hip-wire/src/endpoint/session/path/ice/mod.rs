@@ -106,7 +106,8 @@ impl Ice {
     }
 
     pub(super) fn begin_round(&mut self, cx: &mut Context<'_>) {
-        self.checks.begin_round(cx, &self.exchange);
+        let in_use = self.route.has_route().then(|| self.route.current());
+        self.checks.begin_round(cx, &self.exchange, in_use);
     }
 
     pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
@@ -132,6 +133,7 @@ impl Ice {
             PathTimer::Handover => self.handover.deadline(),
             PathTimer::Round => Some(self.checks.round_began()? + round_limit()),
             PathTimer::Nomination => self.planned_nomination(outbox).map(|(at, _)| at),
+            PathTimer::ValidPairs => self.checks.refresh_deadline(),
             // While we wait for a turn, it is the pacer that wakes us.
             PathTimer::Check if host.check_pacer.is_queued(self.exchange.peer()) => None,
             PathTimer::Check => self.checks.check_deadline(outbox),
@@ -163,6 +165,7 @@ impl Ice {
                     self.checks.nominate(path);
                 }
             }
+            PathTimer::ValidPairs => self.checks.refresh(cx.host.now),
             PathTimer::Check => {
                 if cx.host.check_pacer.admit(cx.host.now, cx.channel.peer) {
                     self.checks.send_next(cx, self.route.paths(), &self.exchange)?;
