@@ -56,6 +56,8 @@ pub(super) struct Association {
     clones: CloneDetector,
     gate: PermissionGate,
     network_epoch: u64,
+    /// Whether the latest exchange was confined to the path in use.
+    is_dial_confined: bool,
     forget_at: Option<Instant>,
 }
 
@@ -75,6 +77,7 @@ impl Association {
             clones: CloneDetector::default(),
             gate: PermissionGate::default(),
             network_epoch: 0,
+            is_dial_confined: false,
             forget_at: None,
         }
     }
@@ -202,7 +205,7 @@ impl Association {
         match self
             .session
             .as_mut()
-            .filter(|holder| holder.is_responsive() && holder.path().origin() != path.origin())
+            .filter(|holder| !holder.is_overdue() && holder.path().origin() != path.origin())
         {
             Some(holder) if self.clones.is_contested(host.now) => {
                 holder.probe_quickly(host);
@@ -315,11 +318,7 @@ impl Association {
         self.closing.take_if(|closing| closing.state().is_none());
         let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
             != host.network.epoch();
-        if self.working_session().is_some_and(Session::is_overdue) {
-            if self.dial.is_idle() || is_due(self.dial.postponed_until(), host.now) {
-                self.start_dial(host);
-            }
-        } else if self.working_session().is_some() {
+        if self.session().is_some_and(|session| !session.is_overdue()) {
             // The peer answers again. But if our I2 is out, the peer may accept it, so we go on.
             if !self.dial.awaits_r2() {
                 self.dial.stop(host);
@@ -328,13 +327,16 @@ impl Association {
                 self.dial.forget_failures();
             }
         } else {
-            let is_outdated =
-                network_changed && !self.dial.fits_network(host, &self.dial_paths(host));
+            let may_widen = self.is_dial_confined && self.unsuspected_path().is_none();
+            self.is_dial_confined &= !may_widen;
+            let is_outdated = (network_changed || may_widen)
+                && !self.dial.fits_network(host, &self.dial_paths(host));
             if is_outdated && self.dial.is_backing_off() {
                 self.dial.stop(host);
                 self.dial.forget_failures();
             }
-            let must_start = if self.dial.is_idle() { self.wants_session() } else { is_outdated };
+            let is_wanted = self.working_session().is_some() || self.wants_session();
+            let must_start = if self.dial.is_idle() { is_wanted } else { is_outdated };
             if must_start || is_due(self.dial.postponed_until(), host.now) {
                 self.start_dial(host);
             }
@@ -409,6 +411,7 @@ impl Association {
         let paths = self.dial_paths(host);
         let lacks_route = paths.is_empty() && self.dial_targets().next().is_some();
         self.network_epoch = host.network.epoch();
+        self.is_dial_confined = self.unsuspected_path().is_some();
         let profile = Profile::of(self.config.compat);
         if let Some(session) = &self.session {
             self.dial.set_rtt(session.rtt());
@@ -470,8 +473,7 @@ impl Association {
                 }
             }
         }
-        // While the path in use may only be slow, an exchange must not take the association off it.
-        let in_use = self.working_session().map(Session::verified_path);
+        let in_use = self.unsuspected_path();
         let is_allowed = |path: &Path| {
             in_use.is_none_or(|in_use| {
                 path.local == in_use.local.or(path.local)
@@ -480,6 +482,12 @@ impl Association {
             })
         };
         ranked.into_iter().map(|(_, path)| path).filter(is_allowed).take(MAX_DIAL_PATHS).collect()
+    }
+
+    /// The path in use, until it is suspect. So long, an exchange must not take the association off it.
+    fn unsuspected_path(&self) -> Option<Path> {
+        let route = self.working_session()?.path().route();
+        (!route.is_suspect()).then(|| route.verified())
     }
 
     fn end_session(

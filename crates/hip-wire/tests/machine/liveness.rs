@@ -29,6 +29,34 @@ fn a_rebooted_peer_is_reached_within_15_seconds_in_either_role() {
     }
 }
 
+/// The peer is sought after 11 s of unanswered data, and counts as silent after 29 s.
+#[test]
+fn a_silent_peer_is_sought_on_every_path_long_before_it_is_given_up() {
+    let mut sim = Sim::pair(1);
+    let elsewhere = "203.0.113.9:10500".parse().unwrap();
+    sim.introduce(A, B, |peer| peer.addresses.push(elsewhere));
+    sim.establish(A, B);
+    sim.set_addresses(B, &[]);
+    sim.reboot(B);
+    sim.set_addresses(B, &["203.0.113.9"]);
+    assert!(time_to_deliver(&mut sim, A, B) <= secs(9));
+
+    // An uplink that comes up meanwhile is tried at once, even if it is no better.
+    let mut sim = Sim::connected(1);
+    let dead = sim[A].socket().ip();
+    sim.network.lose_all(move |datagram| datagram.source.ip() == dead);
+    sim.send(A, B);
+    sim.run_for(secs(15));
+    sim.set_sources(A, &[(&dead.to_string(), 0), ("203.0.113.9", -1)]);
+    assert!(time_to_deliver(&mut sim, A, B) < secs(2));
+
+    let mut sim = Sim::connected(1);
+    sim[B].up = false;
+    sim.send(A, B);
+    assert!(!sim.run_until(secs(28), |sim| sim.status(A, B).is_none()));
+    assert!(sim.run_until(secs(2), |sim| sim.status(A, B).is_none()));
+}
+
 #[test]
 fn a_rebooted_peer_that_speaks_first_replaces_the_association_at_once() {
     let mut sim = Sim::connected(2);
@@ -43,7 +71,7 @@ fn a_rebooted_peer_that_speaks_first_replaces_the_association_at_once() {
 
 #[test]
 fn retries_go_on_for_ever_and_their_back_off_is_capped() {
-    for downtime in [30, 100, 1000, 5003] {
+    for downtime in [40, 100, 1000, 5003] {
         let mut sim = Sim::connected(downtime);
         sim[B].up = false;
         for _ in 0..downtime {

@@ -56,6 +56,25 @@ fn a_registration_is_renewed_for_a_day_without_a_gap_or_a_new_mapping() {
 }
 
 #[test]
+fn a_renewal_whose_answer_was_slow_is_followed_by_an_early_one() {
+    let mut sim = registered(Service::Relay, Site::Open);
+    let hub = sim[HUB].socket();
+    // The first renewal arrives at once and is answered after 20 s. The second takes as long to arrive.
+    for is_to_hub in [false, true] {
+        let before = requests(&sim).len();
+        sim.network.lose_all(move |it| match it.kind() {
+            Some(PacketType::UPDATE) => (it.destination == hub) == is_to_hub,
+            kind => kind == Some(PacketType::I1),
+        });
+        assert!(sim.run_until(secs(100), |sim| requests(sim).len() > before));
+        assert!(!sim.run_until(secs(20), |sim| !sim.is_registered(A, HUB)));
+        // A new exchange would renew it too.
+        sim.network.lose_all(|it| it.kind() == Some(PacketType::I1));
+        sim.run_for(secs(3));
+    }
+}
+
+#[test]
 fn a_client_that_vanishes_is_dropped_at_the_end_of_its_lifetime() {
     let mut sim = registered(Service::Relay, Site::Open);
     sim[A].up = false;

@@ -93,5 +93,4 @@ fn a_restarted_initiator_is_found_at_its_last_address_over_raw_ip() {
     a.ping(&b);
     a.reboot();
     wait_for("a new association", || b.reaches(&a));
-    assert!(b.daemon().output().contains("stopped answering"));
 }

@@ -49,7 +49,7 @@ impl Requester {
 
     /// Takes what a verified R2 or UPDATE says of our registration.
     ///
-    /// `paths` are the one in use and the packet's. With `is_answer`, it acknowledges our request.
+    /// `paths` are the one in use and the packet's. With `asked_at`, it answers our request of that time.
     pub(crate) fn handle_response(
         &mut self,
         now: Instant,
@@ -57,7 +57,7 @@ impl Requester {
         events: &mut EventQueue,
         packet: &Packet<'_>,
         paths: (Path, Path),
-        is_answer: bool,
+        asked_at: Option<Instant>,
     ) {
         // In that case our I2 held a request.
         if packet.kind() == PacketType::R2
@@ -65,7 +65,7 @@ impl Requester {
         {
             self.request(servers);
         }
-        match servers.handle_response(now, events, packet, paths, is_answer) {
+        match servers.handle_response(now, events, packet, paths, asked_at) {
             Some(Response::Granted) => _ = self.request(servers),
             Some(Response::Refused) => self.registered = None,
             None => {}

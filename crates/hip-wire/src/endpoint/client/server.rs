@@ -165,12 +165,13 @@ impl Server {
         now: Instant,
         packet: &Packet<'_>,
         (path, arrival): (Path, Path),
-        is_answer: bool,
+        asked_at: Option<Instant>,
     ) -> Option<Response> {
         if let Ok(Some(offer)) = packet.get::<RegInfo>() {
             (self.offer, self.renew_at) = (Some(offer), now);
         }
-        let (is_answer, kind) = (is_answer || self.lacks_service(), self.service.types()[0]);
+        let (is_answer, kind) =
+            (asked_at.is_some() || self.lacks_service(), self.service.types()[0]);
         let lifetime_of = |kind: RegType| {
             let mut responses = packet.all::<RegResponse>().flatten();
             Some(responses.find(|response| response.1.contains(&kind))?.0.duration())
@@ -190,9 +191,12 @@ impl Server {
                 let Registration { reflexive, relayed, .. } = self.status();
                 let relayed = data_lifetime.and(named.or(relayed));
                 self.lease = Some(Lease { expires: now + lifetime, path, reflexive, relayed });
-                let margin = (self.rtt.response_time(Duration::ZERO) * 4)
+                // The server may count from our first copy, and the next request may take as long.
+                let asked_at = asked_at.unwrap_or(now);
+                let margin = (self.rtt.response_time(now - asked_at) * 4)
                     .clamp(lifetime / 4, lifetime / 4 * 3);
-                (self.refusal, self.renew_at) = (None, now + (lifetime - margin).max(RETRY_SOON));
+                let renew_at = (asked_at + (lifetime - margin)).max(now + RETRY_SOON);
+                (self.refusal, self.renew_at) = (None, renew_at);
                 None
             }
             // A repeated ACK may be bare.

@@ -111,11 +111,11 @@ impl Servers {
         events: &mut EventQueue,
         packet: &Packet<'_>,
         paths: (Path, Path),
-        is_answer: bool,
+        asked_at: Option<Instant>,
     ) -> Option<Response> {
         let server = self.get_mut(packet.sender())?;
         let before = server.status();
-        let response = server.handle_response(now, packet, paths, is_answer);
+        let response = server.handle_response(now, packet, paths, asked_at);
         let after = server.status();
         let is_new = before.expires.is_none() && after.expires.is_some();
         let summary = |it: crate::Registration| (it.expires.is_some(), it.reflexive, it.relayed);

@@ -161,7 +161,8 @@ impl Session {
             Some(cached) => host.events.send(peer, path, &cached.r2),
             None => {
                 let (mut cx, manager) = self.split(host);
-                registration::handle_response(&mut cx, manager.route(), (last, path), true);
+                let asked_at = Some(cx.host.now);
+                registration::handle_response(&mut cx, manager.route(), (last, path), asked_at);
             }
         }
         host.events.push(Event::InstallOutbound { peer, keys: outbound });
@@ -217,7 +218,7 @@ impl Session {
 
     /// Whether the peer should have answered by now, and so may have lost the association.
     pub(super) fn is_overdue(&self) -> bool {
-        self.outbox.has_overdue(self.route().paths())
+        !self.is_responsive() || self.outbox.has_overdue(self.route().paths())
     }
 
     pub(super) fn last_heard(&self) -> Instant {
@@ -380,7 +381,7 @@ impl Session {
         registration::publish_lease(&mut cx, path.route());
         self.path.request_permission(host, &self.keys);
         self.publish(host);
-        (has_new_path && !self.is_responsive()).then(|| Outcome::Retrying(self.rtt()))
+        (has_new_path && self.is_overdue()).then(|| Outcome::Retrying(self.rtt()))
     }
 
     fn deadline(&self, timer: Timer, host: &Host, peer: &PeerConfig) -> Option<Instant> {
@@ -663,22 +664,19 @@ impl Session {
             new_id.is_some() && self.change_keys(|keys| keys.handle_esp_info(host, update))?;
 
         self.record_heard(host, arrival, update.bytes().len() as u64);
-        let (mut acks_registration, mut acks_response) = (false, false);
+        let (mut registered_at, mut acks_response) = (None, false);
         for id in acks {
             if let Some(request) = self.outbox.acknowledge(id, host.now) {
-                acks_registration |= request.purpose == Purpose::Register;
+                if request.purpose == Purpose::Register {
+                    registered_at = Some(request.sent_at);
+                }
                 acks_response |= matches!(request.purpose, Purpose::ChallengeResponse(_));
                 self.handle_ack(host, &request);
             }
         }
         self.record_control_heard(host.now, arrival);
         let (mut cx, manager) = self.split(host);
-        registration::handle_response(
-            &mut cx,
-            manager.route(),
-            (update, arrival),
-            acks_registration,
-        );
+        registration::handle_response(&mut cx, manager.route(), (update, arrival), registered_at);
         let challenges = Challenges::posed_in(update);
         let Some(id) = new_id else {
             self.repeat_ack(host, update, id, arrival);

@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use super::path::{PathManager, Route};
 use super::updates::{Answer, Context, Delivery, Outbox, Purpose, Schedule};
+use crate::endpoint::MoveCause;
 use crate::endpoint::rtt::RESPONSE_TIMEOUT;
 use crate::{Error, Updates};
 
@@ -52,7 +53,11 @@ fn send_within(
     path: &PathManager,
     least_time: Duration,
 ) -> Result<(), Error> {
-    let schedule = if path.has_spare() { Schedule::Urgent } else { Schedule::Probe };
+    // The peer has just chosen this path, and may know of a queue on it that we have yet to measure.
+    let is_peers_choice =
+        cx.outbox.has(Purpose::Check(path.route().current(), Some(MoveCause::Peer)));
+    let schedule =
+        if path.has_spare() && !is_peers_choice { Schedule::Urgent } else { Schedule::Probe };
     cx.outbox.cancel(Purpose::IdleProbe);
     send(cx, path.route(), Purpose::Probe, schedule(least_time))
 }

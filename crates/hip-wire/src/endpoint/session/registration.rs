@@ -45,12 +45,12 @@ pub(super) fn send_cancellation(cx: &mut Context<'_>, route: &Route) -> Result<(
         .map(drop)
 }
 
-/// For a verified R2 or UPDATE. With `is_answer`, it acknowledges our request.
+/// For a verified R2 or UPDATE. With `asked_at`, it acknowledges the request that we first sent then.
 pub(super) fn handle_response(
     cx: &mut Context<'_>,
     route: &Route,
     (packet, arrival): (&Packet<'_>, Path),
-    is_answer: bool,
+    asked_at: Option<Instant>,
 ) {
     let Host { now, servers, events, .. } = cx.host;
     if let Some(server) = servers.get_mut(cx.channel.peer) {
@@ -62,7 +62,7 @@ pub(super) fn handle_response(
         events,
         packet,
         (route.current(), arrival),
-        is_answer,
+        asked_at,
     );
 }
 

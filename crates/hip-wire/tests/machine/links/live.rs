@@ -4,7 +4,7 @@ use hip_testkit::sim::{A, B, HUB, Shape, Sim, millis, secs};
 use hip_wire::Event;
 
 use super::for_each_link;
-use super::world::{Layout, Load, World};
+use super::world::{Layout, Load, PREFERRED, World, is_on};
 
 const LAYOUTS: [Layout; 3] = [Layout::Direct, Layout::Spare, Layout::Relayed];
 
@@ -70,21 +70,58 @@ fn a_flood_in_either_direction_disturbs_nothing_and_rekeys_get_through_it() {
 
 #[test]
 fn a_queue_that_others_fill_ends_no_association_or_registration() {
-    // A link that answers within a few milliseconds is not expected to hold such a queue.
-    let may_queue = |shape: &Shape| {
-        shape.rate.is_some() && shape.round_trip + shape.time_for(500) >= millis(50)
-    };
     for layout in [Layout::Direct, Layout::Relayed] {
-        for_each_link(may_queue, |seed, shape| {
+        for_each_link(has_rate_limit, |seed, shape| {
             let mut world = World::new(seed, shape, layout);
             world.is_congested = true;
             world.run(Load::Idle, secs(140));
             world.run(Load::Echo(secs(3)), secs(60));
             rekey(&mut world, A, Load::Idle);
             world.assert_undisturbed();
+
+            // Under traffic it looks like an outage at first, and the other relayed port is a spare.
+            for is_congested in [false, true] {
+                world.is_congested = is_congested;
+                world.run(Load::Echo(secs(3)), secs(50));
+            }
+            world.forgive_moves(if layout == Layout::Relayed { 2 } else { 0 });
+            world.assert_undisturbed();
             assert!(layout == Layout::Direct || world.sim.is_registered(A, HUB));
         });
     }
+}
+
+/// At first, such a queue looks like an outage.
+#[test]
+fn a_queue_that_others_fill_costs_at_most_one_visit_to_the_spare() {
+    const PING: Load = Load::Echo(millis(500));
+    for_each_link(has_rate_limit, |seed, shape| {
+        let mut world = World::new(seed, shape, Layout::Spare);
+        world.run(PING, secs(5));
+        for is_congested in [true, false] {
+            world.is_congested = is_congested;
+            world.run(PING, secs(120));
+        }
+        assert!(is_on(&world.sim, PREFERRED));
+        world.forgive_moves(2);
+        world.assert_undisturbed();
+    });
+}
+
+#[test]
+fn a_move_into_a_queue_that_others_have_filled_ends_no_association() {
+    const NEW: &str = "203.0.113.7";
+    for_each_link(has_rate_limit, |seed, shape| {
+        let mut world = World::new(seed, shape, Layout::Direct);
+        world.link().address = NEW.parse().unwrap();
+        world.is_congested = true;
+        world.sim.set_addresses(A, &[NEW]);
+        world.run(Load::Echo(secs(1)), secs(60));
+        assert!(is_on(&world.sim, NEW));
+        for host in [A, B] {
+            assert_eq!(world.sim[host].count(|it| matches!(it, Event::Unresponsive { .. })), 0);
+        }
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use hip_testkit::sim::{A, B, HUB, Link, Shape, Sim, millis, secs};
 use hip_wire::{Endpoint, Event, State};
 
 use super::for_each_link;
-use super::world::{Layout, Load, PREFERRED, SPARE, World};
+use super::world::{Layout, Load, PREFERRED, SPARE, World, is_on};
 
 const PING: Load = Load::Echo(millis(500));
 
@@ -14,12 +14,6 @@ fn await_replies(world: &mut World) {
     let before = world.sim[A].delivered.len();
     world
         .await_that("replies", PING, |sim| sim[A].delivered.len() >= before + 5 && sim.agree(A, B));
-}
-
-fn is_on(sim: &Sim, address: &str) -> bool {
-    let address = address.parse().ok();
-    sim.status(A, B).is_some_and(|status| status.path.local == address)
-        && sim.status(B, A).is_some_and(|status| Some(status.path.remote.ip()) == address)
 }
 
 fn exchanges(sim: &Sim) -> usize {

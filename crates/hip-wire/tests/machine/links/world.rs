@@ -32,6 +32,13 @@ pub(super) enum Load {
     Flood(usize),
 }
 
+/// Whether both hosts use this address of [`A`].
+pub(super) fn is_on(sim: &Sim, address: &str) -> bool {
+    let address = address.parse().ok();
+    sim.status(A, B).is_some_and(|status| status.path.local == address)
+        && sim.status(B, A).is_some_and(|status| Some(status.path.remote.ip()) == address)
+}
+
 pub(super) struct World {
     pub(super) sim: Sim,
     shape: Shape,
@@ -161,6 +168,17 @@ impl World {
                 let interval = self.shape.time_for(FULL_SIZE * 2 / 3).max(millis(10));
                 interval.mul_f64(0.5 + self.sim.random.f64())
             }
+        }
+    }
+
+    /// Forgets each host's moves, of which there must be no more than `most`.
+    #[track_caller]
+    pub(super) fn forgive_moves(&mut self, most: usize) {
+        for host in [A, B] {
+            let is_move = |event: &Event| matches!(event, Event::Moved { .. });
+            let moves = self.sim[host].count(is_move);
+            assert!(moves <= most, "host {host}: {moves} moves");
+            self.sim[host].events.retain(|event| !is_move(event));
         }
     }
 

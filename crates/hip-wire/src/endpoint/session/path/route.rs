@@ -3,7 +3,7 @@
 use super::credit::Credit;
 use super::mtu::PathMtu;
 use crate::endpoint::host::Host;
-use crate::endpoint::rtt::{MAX_RTT, RESPONSE_TIMEOUT, Rtt};
+use crate::endpoint::rtt::{MAX_QUEUE_DELAY, MAX_RTT, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::liveness::Liveness;
 use crate::endpoint::session::updates::{Context, Paths, Purpose};
 use crate::endpoint::{Event, MoveCause};
@@ -76,7 +76,8 @@ impl Route {
 
     /// Credit that has been handed out does not age, so a path must not stay unverified for long.
     pub(crate) fn unverified_deadline(&self, rtt: Rtt) -> Option<Instant> {
-        Some(self.unverified_since? + 2 * rtt.response_limit(RESPONSE_TIMEOUT).min(MAX_RTT))
+        let limit = 2 * rtt.response_limit(RESPONSE_TIMEOUT).min(MAX_RTT);
+        Some(self.unverified_since? + limit.max(MAX_QUEUE_DELAY))
     }
 
     pub(crate) fn is_behind_nat(&self) -> bool {
@@ -130,7 +131,7 @@ impl Route {
         self.silence = None;
     }
 
-    pub(super) fn is_suspect(&self) -> bool {
+    pub(crate) fn is_suspect(&self) -> bool {
         self.silence.is_some()
     }
 

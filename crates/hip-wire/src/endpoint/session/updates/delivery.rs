@@ -39,11 +39,12 @@ pub(crate) enum Destination {
 pub(crate) enum Schedule {
     /// With exponential back-off, for longer while the peer is heard.
     Backoff,
-    /// The same, for as long as any queue could hold it up, whatever the path has been like.
+    /// The same, for as long as any queue could hold it up, and its path is suspect only near the end.
     Patient,
     /// To an address that may not be the peer's, and so gets few copies.
     Check,
-    /// Often enough to tell, within this time, whether the peer still has the association.
+    /// Often enough to tell, within this time, whether the peer still has the association. A time below
+    /// `RESPONSE_TIMEOUT` means that we have reason to expect no answer, and so wait out no queue.
     Probe(Duration),
     /// The same, with the first copies in quick succession, since there is another path to turn to.
     Urgent(Duration),

@@ -2,6 +2,10 @@
 //!
 //! With 30 % loss each way, half of all copies go unanswered. So no conclusion rests on fewer than
 //! about sixteen, and they are spread over a time that follows from the path's round trip.
+//!
+//! A path gives no warning of a queue that other traffic is about to fill. So that time only makes an
+//! UPDATE overdue, which begins the search for the peer. The peer is given up once no queue could
+//! explain its silence.
 
 use core::time::Duration;
 
@@ -81,13 +85,17 @@ impl Retransmission {
             }
             // The answer on a path that we have never timed may take any time.
             Schedule::Tries(..) => is_untried || rtt.smoothed() > self.retry.timeout(),
-            Schedule::Check if copies >= MAX_CHECK_COPIES => true,
+            Schedule::Check if copies >= MAX_CHECK_COPIES => {
+                self.is_overdue = age >= limit;
+                true
+            }
             _ => return self.back_off(now, rtt, is_untried),
         };
-        if !awaits_last_copy || age >= limit {
+        let end = if age < limit { limit } else { self.queue_limit(limit) };
+        if !awaits_last_copy || age >= end {
             return Step::GiveUp;
         }
-        self.retry.wait_until(now, limit);
+        self.retry.wait_until(now, end);
         Step::Wait
     }
 
@@ -97,7 +105,12 @@ impl Retransmission {
         let response_time = rtt.response_time(self.least_time());
         let (longest, end) = match (self.schedule, self.heard_after) {
             (_, Some(heard)) => {
-                ((age / 4).max(rtt.timeout()), (heard + limit * 2).min(limit * MAX_EXTENSION))
+                // A registration must be renewed before it lapses, so the copies stay close.
+                let most = rtt.smoothed().max(RESPONSE_TIMEOUT);
+                (
+                    (age / 4).max(rtt.timeout()).min(most),
+                    (heard + limit * 2).min(limit * MAX_EXTENSION),
+                )
             }
             (Schedule::Urgent(_), _) if copies < URGENT_COPIES && !is_untried => {
                 ((rtt.smoothed() / 3).max(MIN_URGENT_INTERVAL), limit)
@@ -111,13 +124,25 @@ impl Retransmission {
         let due_after = if is_patient { limit } else { response_time };
         self.is_overdue = age + limit >= end + due_after || age >= limit * 2;
         let end = if is_patient { end.max(MAX_QUEUE_DELAY).max(limit + limit / 3) } else { end };
-        if self.retry.step(now, longest, end) == RetryStep::GiveUp {
+        let last = if age < end { end } else { self.queue_limit(limit) };
+        if self.retry.step(now, longest, last) == RetryStep::GiveUp {
             return Step::GiveUp;
         }
         let is_urgent = matches!(self.schedule, Schedule::Urgent(_)) && self.heard_after.is_none();
         // One loss says little of a path that has worked, but more of a new one.
         let has_failed = is_urgent && (is_untried || copies + 1 >= URGENT_COPIES);
-        Step::Resend { is_suspect: has_failed || end - age <= limit / 3 }
+        Step::Resend { is_suspect: has_failed || age + limit / 3 >= end }
+    }
+
+    /// The age until which a queue could explain the peer's silence, if that is worth waiting for.
+    fn queue_limit(&self, limit: Duration) -> Duration {
+        match self.schedule {
+            Schedule::Backoff | Schedule::Tries(..) | Schedule::Once => Duration::ZERO,
+            _ if self.least_time() < RESPONSE_TIMEOUT => Duration::ZERO,
+            _ => {
+                (self.heard_after.unwrap_or_default() + MAX_QUEUE_DELAY).min(limit * MAX_EXTENSION)
+            }
+        }
     }
 
     fn least_time(&self) -> Duration {
