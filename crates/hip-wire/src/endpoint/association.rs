@@ -345,7 +345,7 @@ impl Association {
         let busy_until = earliest([
             self.dial.deadline(host.now),
             self.closing.as_ref().and_then(|closing| closing.deadline()),
-            self.session.as_ref().and_then(|session| session.next_deadline(host, &self.config)),
+            self.session.as_mut().and_then(|session| session.next_deadline(host, &self.config)),
         ]);
         let is_vacant = busy_until.is_none() && self.session.is_none();
         self.forget_at = is_vacant.then(|| self.forget_at.unwrap_or(host.now + LINGER));

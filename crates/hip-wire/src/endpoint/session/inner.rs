@@ -1,7 +1,8 @@
 //! Asking a gateway for inner addresses, and giving them. This is an extension of ours.
 
-use super::updates::{LatestId, Outbox, Purpose};
-use crate::codec::packet::{Builder, Packet};
+use super::updates::{Context, Delivery, LatestId, Outbox, Paths, Purpose};
+use crate::Error;
+use crate::codec::packet::Packet;
 use crate::codec::param::{InnerAddresses, InnerGrant, InnerRequest};
 use crate::endpoint::Event;
 use crate::endpoint::queue::EventQueue;
@@ -26,21 +27,22 @@ impl InnerAddressing {
         self.grant = Some(addresses);
     }
 
-    /// The next UPDATE to send, of those that are not on their way.
-    pub(super) fn next_update(
-        &self,
-        outbox: &Outbox,
-        new_update: impl Fn() -> Builder,
-    ) -> Option<(Builder, Purpose)> {
-        if let Some(wish) = self.request.filter(|_| !outbox.has(Purpose::InnerRequest)) {
-            let mut update = new_update();
-            update.push(&InnerRequest(wish));
-            return Some((update, Purpose::InnerRequest));
+    /// Sends what is not on its way.
+    pub(super) fn send_pending(&self, cx: &mut Context<'_>, paths: Paths) -> Result<(), Error> {
+        if let Some(wish) = self.request.filter(|_| !cx.outbox.has(Purpose::InnerRequest)) {
+            let mut update = cx.new_update();
+            cx.send(
+                paths,
+                update.push(&InnerRequest(wish)),
+                Purpose::InnerRequest,
+                Delivery::VITAL,
+            )?;
         }
-        let addresses = self.grant.filter(|_| !outbox.has(Purpose::InnerGrant))?;
-        let mut update = new_update();
-        update.push(&InnerGrant(addresses));
-        Some((update, Purpose::InnerGrant))
+        if let Some(lease) = self.grant.filter(|_| !cx.outbox.has(Purpose::InnerGrant)) {
+            let mut update = cx.new_update();
+            cx.send(paths, update.push(&InnerGrant(lease)), Purpose::InnerGrant, Delivery::VITAL)?;
+        }
+        Ok(())
     }
 
     pub(super) fn handle_ack(&mut self, purpose: Purpose) {

@@ -1,18 +1,21 @@
-//! The UPDATEs by which we keep our registration with a peer that is our server (RFC 8003 §3).
+//! A session's share in a registration (RFC 8003 §3): mostly the UPDATEs by which we keep ours with a
+//! peer that is our server.
 
 use super::path::{PathManager, Route};
 use super::probe;
-use super::updates::{Answer, Context, Delivery, Outbox, Purpose};
+use super::updates::{Answer, Context, Delivery, Purpose};
 use crate::codec::packet::Packet;
 use crate::endpoint::host::Host;
-use crate::{Error, Hit, Instant, Path};
+use crate::{Error, Instant, Path};
 
-pub(super) fn request_deadline(host: &Host, server: Hit, outbox: &Outbox) -> Option<Instant> {
-    host.servers.get(server)?.request_deadline().filter(|_| !outbox.has(Purpose::Register))
+pub(super) fn request_deadline(cx: &Context<'_>) -> Option<Instant> {
+    let server = cx.host.servers.get(cx.channel.peer)?;
+    server.request_deadline().filter(|_| !cx.outbox.has(Purpose::Register))
 }
 
-pub(super) fn permissions_deadline(host: &Host, server: Hit, outbox: &Outbox) -> Option<Instant> {
-    host.servers.get(server)?.permissions_deadline().filter(|_| !outbox.has(Purpose::Permit))
+pub(super) fn permissions_deadline(cx: &Context<'_>) -> Option<Instant> {
+    let server = cx.host.servers.get(cx.channel.peer)?;
+    server.permissions_deadline().filter(|_| !cx.outbox.has(Purpose::Permit))
 }
 
 pub(super) fn send_request(cx: &mut Context<'_>, path: &PathManager) -> Result<(), Error> {
@@ -75,4 +78,10 @@ pub(super) fn publish_lease(cx: &mut Context<'_>, route: &Route) {
     } else if !cx.outbox.has(Purpose::Announce { is_move: true }) {
         servers.set_path(server, route.current(), network.epoch());
     }
+}
+
+/// Ends what has expired of the peer's registration with us, and tells the caller what has changed.
+pub(super) fn publish_grant(cx: &mut Context<'_>, route: &Route) {
+    let Host { now, registry, events, .. } = cx.host;
+    cx.registrar.publish(*now, registry, events, route.verified());
 }

@@ -1,7 +1,8 @@
 //! The table of a session's timers.
 //!
 //! Both the next deadline and the dispatch follow from [`TABLE`]. To add a timer, add a variant and a
-//! row. The compiler then asks for its deadline and its handler, and warns if the row is missing.
+//! row. The compiler then asks for its deadline and its handler in `dispatch`, and warns if the row is
+//! missing.
 
 use self::Step::{Poll, Timeout};
 use self::When::{Always, Working};

@@ -10,6 +10,7 @@ use crate::codec::param::{EchoRequestSigned, Seq};
 use crate::endpoint::channel::Channel;
 use crate::endpoint::client::Requester;
 use crate::endpoint::host::Host;
+use crate::endpoint::server::Registrar;
 use crate::endpoint::session::keys::Keys;
 use crate::endpoint::session::liveness::Liveness;
 use crate::{Error, Transmit};
@@ -22,8 +23,7 @@ pub(crate) struct Context<'a> {
     pub(crate) outbox: &'a mut Outbox,
     pub(crate) liveness: &'a mut Liveness,
     pub(crate) requester: &'a mut Requester,
-    /// Whether we are the peer's relay, which tells it where we see it.
-    pub(crate) relays_for_peer: bool,
+    pub(crate) registrar: &'a mut Registrar,
 }
 
 impl Context<'_> {

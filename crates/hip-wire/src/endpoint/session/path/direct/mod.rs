@@ -489,7 +489,8 @@ impl Direct {
         cause: Option<MoveCause>,
     ) -> Result<(), Error> {
         let mut update = cx.new_update();
-        if cx.relays_for_peer {
+        // A relay tells its client where it sees it.
+        if cx.registrar.relays() {
             update.push(&RegFrom(path.remote));
         }
         self.send_check(cx, &mut update, path, cause).map(drop)
