@@ -23,10 +23,7 @@ impl KeyLog {
             options.mode(0o600);
             let file = options.append(true).create(true).open(path)?;
             #[cfg(unix)]
-            if let found = file.metadata()?
-                && found.is_file()
-                && found.permissions().mode() & 0o077 != 0
-            {
+            if file.metadata().map(|it| it.is_file() && it.permissions().mode() & 0o077 != 0)? {
                 file.set_permissions(PermissionsExt::from_mode(0o600))?;
             }
             Ok(file)
