@@ -17,6 +17,8 @@
 //!
 //! An entry is a HIT (16 bytes), its expiry or zero (8), the number of destinations (1) and their HITs. The
 //! signature covers the text `HIP subscriber list`, a zero byte, and everything before the signature's length.
+//!
+//! Version 3 is a network's directory, with other entries in the same envelope.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -41,6 +43,7 @@ const MAX_TIME: u64 = 253_402_300_799;
 pub const EARLIEST_DATE: u64 = 1_735_689_600;
 const MAGIC: &[u8; 8] = b"HIP-LIST";
 const VERSION: u16 = 2;
+pub const DIRECTORY_VERSION: u16 = 3;
 /// No HIP packet begins like this, so a host's key can sign lists too.
 const CONTEXT: &[u8] = b"HIP subscriber list\0";
 const START_LEN: usize = 18;
@@ -122,7 +125,7 @@ impl List {
     pub fn read(mut source: impl Read, signer: Hit, known: u64) -> Result<Option<(Self, Vec<u8>)>> {
         let mut bytes = Vec::new();
         (&mut source).take(START_LEN as u64).read_to_end(&mut bytes)?;
-        let (_, serial) = read_start(&mut Reader(&bytes))?;
+        let (_, serial) = read_start(&mut Reader(&bytes), VERSION)?;
         if serial == known {
             return Ok(None);
         }
@@ -136,21 +139,9 @@ impl List {
     }
 
     pub fn verify(bytes: &[u8], signer: Hit) -> Result<Self> {
-        let mut r = Reader(bytes);
-        let ((version, serial), signed_at) = (read_start(&mut r)?, u64::from_be_bytes(r.array()?));
-        let expires = if version == 1 { None } else { Some(u64::from_be_bytes(r.array()?)) };
-        let algorithm = HiAlgorithm(u16::from_be_bytes(r.array()?));
-        let key = HostIdentity { algorithm, key: r.counted::<2>()?.to_vec() };
-        let mut entries = Reader(r.counted::<4>()?);
-        let (signed, signature) = (&bytes[..bytes.len() - r.0.len()], r.counted::<2>()?);
-        ensure!(r.0.is_empty(), "something follows its signature");
-
-        let hit = key.hit(&Verifier).map_err(|_| anyhow!("its key is of an unknown kind"))?;
-        ensure!(hit == signer, "it is signed by {hit}, and `signer` is {signer}");
-        Verifier
-            .verify(&key, &[CONTEXT, signed].concat(), signature)
-            .map_err(|_| anyhow!("its signature is wrong"))?;
-
+        let Envelope { version, serial, signed_at, expires, entries } =
+            Envelope::open(bytes, signer, VERSION)?;
+        let mut entries = Reader(&bytes[entries]);
         let mut list = Self { serial, version, signed_at, expires, ..Self::default() };
         let mut known = HashMap::new();
         while !entries.0.is_empty() {
@@ -169,6 +160,38 @@ impl List {
     }
 }
 
+/// What every version of the list has around its entries.
+pub struct Envelope {
+    pub version: u16,
+    pub serial: u64,
+    pub signed_at: u64,
+    pub expires: Option<u64>,
+    /// Where they lie in the list's bytes.
+    pub entries: Range<usize>,
+}
+
+impl Envelope {
+    /// Checks the signature of a list whose version is at most `newest`.
+    pub fn open(bytes: &[u8], signer: Hit, newest: u16) -> Result<Self> {
+        let mut r = Reader(bytes);
+        let (version, serial) = read_start(&mut r, newest)?;
+        let signed_at = u64::from_be_bytes(r.array()?);
+        let expires = if version == 1 { None } else { Some(u64::from_be_bytes(r.array()?)) };
+        let algorithm = HiAlgorithm(u16::from_be_bytes(r.array()?));
+        let key = HostIdentity { algorithm, key: r.counted::<2>()?.to_vec() };
+        let len = r.counted::<4>()?.len();
+        let (signed, signature) = (&bytes[..bytes.len() - r.0.len()], r.counted::<2>()?);
+        ensure!(r.0.is_empty(), "something follows its signature");
+
+        let hit = key.hit(&Verifier).map_err(|_| anyhow!("its key is of an unknown kind"))?;
+        ensure!(hit == signer, "it is signed by {hit}, and `signer` is {signer}");
+        Verifier
+            .verify(&key, &[CONTEXT, signed].concat(), signature)
+            .map_err(|_| anyhow!("its signature is wrong"))?;
+        Ok(Self { version, serial, signed_at, expires, entries: signed.len() - len..signed.len() })
+    }
+}
+
 /// Sorts the entries, so that their order does not tell who subscribed when.
 pub fn sign(
     operator: &Identity,
@@ -184,10 +207,21 @@ pub fn sign(
         entries.push(destinations.len().try_into().context("too many destinations")?);
         entries.extend(destinations.iter().flat_map(|hit| hit.octets()));
     }
+    seal(operator, VERSION, serial, validity, &entries)
+}
+
+/// Signs entries, and puts them into their envelope.
+pub fn seal(
+    operator: &Identity,
+    version: u16,
+    serial: u64,
+    validity: Range<u64>,
+    entries: &[u8],
+) -> Result<Vec<u8>> {
     let HostIdentity { algorithm, key } = operator.identity();
     let mut bytes = [
         &MAGIC[..],
-        &VERSION.to_be_bytes(),
+        &version.to_be_bytes(),
         &serial.to_be_bytes(),
         &validity.start.to_be_bytes(),
         &validity.end.to_be_bytes(),
@@ -195,7 +229,7 @@ pub fn sign(
         &u16::try_from(key.len())?.to_be_bytes(),
         key,
         &u32::try_from(entries.len())?.to_be_bytes(),
-        &entries,
+        entries,
     ]
     .concat();
     let signature = operator.sign(&[CONTEXT, &bytes].concat(), &mut SystemRandom::new()?)?;
@@ -212,7 +246,7 @@ pub fn serial_in(path: &Path) -> Result<u64> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(0),
         file => file?.take(START_LEN as u64).read_to_end(&mut start)?,
     };
-    if start.is_empty() { Ok(0) } else { Ok(read_start(&mut Reader(&start))?.1) }
+    if start.is_empty() { Ok(0) } else { Ok(read_start(&mut Reader(&start), VERSION)?.1) }
 }
 
 pub fn store(path: &Path, bytes: &[u8]) -> Result<()> {
@@ -233,13 +267,13 @@ pub fn format_date(seconds: u64) -> String {
 }
 
 /// Gives the version and the serial number.
-fn read_start(r: &mut Reader<'_>) -> Result<(u16, u64)> {
+fn read_start(r: &mut Reader<'_>, newest: u16) -> Result<(u16, u64)> {
     ensure!(MAGIC.starts_with(&r.0[..r.0.len().min(MAGIC.len())]), "it is not a signed list");
     r.array::<8>()?;
     let (version, serial) = (u16::from_be_bytes(r.array()?), u64::from_be_bytes(r.array()?));
     ensure!(
-        (1..=VERSION).contains(&version),
-        "its format is version {version}, and this program reads 1 to {VERSION}"
+        (1..=newest).contains(&version),
+        "its format is version {version}, and this program reads 1 to {newest}"
     );
     ensure!(serial != 0, "its serial number is zero");
     Ok((version, serial))

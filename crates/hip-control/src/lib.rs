@@ -13,6 +13,8 @@ pub mod clock;
 pub mod exporter;
 pub mod journal;
 pub mod metrics;
+#[cfg(feature = "networks")]
+pub mod network;
 pub mod probe;
 pub mod protocol;
 #[cfg(unix)]

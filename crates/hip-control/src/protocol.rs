@@ -12,6 +12,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use hip_config::Target;
 use hip_config::text::Printable;
 
 /// The longest request that the daemon reads.
@@ -49,11 +50,21 @@ pub enum Request {
         host: String,
         port: u16,
     },
+    #[cfg(feature = "networks")]
+    Network {
+        /// It may be left out on a host that is in one network.
+        network: Option<String>,
+        action: crate::network::Action,
+    },
 }
 
 impl Request {
     /// Whether any user may ask this.
     pub fn is_read_only(&self) -> bool {
+        #[cfg(feature = "networks")]
+        if let Self::Network { action, .. } = self {
+            return action.is_read_only();
+        }
         matches!(
             self,
             Self::Host | Self::PublicKey | Self::Status | Self::Metrics | Self::Events { .. }
@@ -197,6 +208,8 @@ pub struct Status {
 pub struct PeerStatus {
     /// Null for a host that `accept = "any"` let in.
     pub name: Option<String>,
+    /// The network of which it is a member.
+    pub network: Option<String>,
     /// Null until DNS has given it.
     pub hit: Option<String>,
     pub alias: Option<Ipv4Addr>,
@@ -253,6 +266,22 @@ pub enum Presence {
 }
 
 impl PeerStatus {
+    /// Takes its HIT, or its name with or without its network's and `.hip`.
+    pub fn is_called(&self, text: &str) -> bool {
+        match Target::parse(text) {
+            Target::Address(address) => {
+                self.hit.as_ref().is_some_and(|hit| hit.parse() == Ok(address))
+            }
+            Target::Name(text) => self.name.as_ref().is_some_and(|name| {
+                *name == text
+                    || self
+                        .network
+                        .as_ref()
+                        .is_some_and(|network| format!("{name}.{network}") == text)
+            }),
+        }
+    }
+
     pub fn label(&self) -> &str {
         self.name.as_ref().or(self.hit.as_ref()).map_or("", String::as_str)
     }

@@ -46,6 +46,8 @@ mod handle;
 mod keylog;
 mod metrics;
 mod names;
+#[cfg(feature = "networks")]
+mod networks;
 mod peers;
 mod platform;
 mod policy;
@@ -62,6 +64,8 @@ mod status;
 mod store;
 mod subscribers;
 mod waiters;
+#[cfg(not(feature = "networks"))]
+mod without_networks;
 
 pub use hip_wire::Hit;
 
@@ -72,6 +76,8 @@ pub use self::sockets::Dialer;
 pub use self::sockets::{
     Address, Builder, Event, Events, Node, Peer, TcpListener, TcpStream, UdpSocket,
 };
+#[cfg(not(feature = "networks"))]
+use self::without_networks as networks;
 // A `Driver` owns the endpoint, the peers, their names and the leases. It sees the world through two
 // traits: the `Network` underneath and the `Device` above. Other tasks talk to it through a `Handle`.
 #[doc(hidden)]

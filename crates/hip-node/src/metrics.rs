@@ -1,5 +1,7 @@
 //! The counters.
 
+use std::borrow::Cow;
+
 use hip_control::call::Reply;
 use hip_control::clock;
 use hip_control::metrics::{metric, sample};
@@ -16,10 +18,10 @@ fn directions(sent: u64, received: u64) -> [Sample; 2] {
 
 /// A sample for each of `peers` that has a value.
 fn per_peer<'a>(
-    peers: &'a [(&str, Hit, &Statistics)],
+    peers: &'a [(Cow<str>, Hit, &Statistics)],
     value: impl Fn(Hit) -> Option<u64> + 'a,
 ) -> impl Iterator<Item = Sample> + 'a {
-    peers.iter().filter_map(move |&(name, hit, _)| Some(sample([("peer", name)], value(hit)?)))
+    peers.iter().filter_map(move |(name, hit, _)| Some(sample([("peer", &**name)], value(*hit)?)))
 }
 
 pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
@@ -37,13 +39,13 @@ pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
     let hits = peers.hits();
     let is_up = |hit: Hit| endpoint.status(hit).is_some();
     // Guests come and go, and would each leave a series behind.
-    let named: Vec<(&str, Hit, &Statistics)> = hits
+    let named: Vec<(Cow<str>, Hit, &Statistics)> = hits
         .iter()
         .filter_map(|&hit| Some((peers.name(hit)?, hit, peers.statistics(hit)?)))
         .collect();
-    let peer_bytes = named.iter().flat_map(|&(name, _, record)| {
+    let peer_bytes = named.iter().flat_map(|(name, _, record)| {
         [("tx", record.sent), ("rx", record.received)].map(|(direction, traffic)| {
-            sample([("peer", name), ("direction", direction)], traffic.bytes)
+            sample([("peer", &**name), ("direction", direction)], traffic.bytes)
         })
     });
     let serve = &view.config.protocol.serve;
@@ -144,5 +146,7 @@ pub(crate) fn send(reply: Reply, view: &View<'_>, counters: &Counters) {
         metric("hipd_peer_bytes_total", "Applications' bytes for each peer.", peer_bytes),
     ];
     let of_list = view.subscribers.feed().into_iter().flat_map(|feed| feed.metrics("hipd"));
-    reply.send_metrics(own.into_iter().chain(of_list).collect());
+    let of_networks = view.networks.metrics(&is_up).into_iter();
+    let of_networks = of_networks.map(|(name, help, samples)| metric(name, help, samples));
+    reply.send_metrics(own.into_iter().chain(of_list).chain(of_networks).collect());
 }

@@ -1,5 +1,6 @@
 //! What a node knows of each host beyond the protocol: its name, last address, counts and last error.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 
@@ -8,10 +9,13 @@ use hip_control::protocol::{Presence, Reloaded};
 use hip_tunnel::Traffic;
 use hip_wire::{Hit, PeerConfig};
 
+use crate::networks::Members;
+
 #[derive(Default)]
 pub(crate) struct Peers {
     records: HashMap<Hit, Record>,
     by_name: BTreeMap<String, Hit>,
+    members: Members,
 }
 
 #[derive(Default)]
@@ -85,13 +89,39 @@ impl Peers {
         self.named().filter(|(_, peer)| names_it(peer)).map(|(hit, _)| hit).collect()
     }
 
-    pub(crate) fn name(&self, hit: Hit) -> Option<&str> {
-        self.config(hit).map(|peer| peer.name.as_str())
+    pub(crate) fn members(&self) -> &Members {
+        &self.members
+    }
+
+    /// Returns the former ones.
+    pub(crate) fn set_members(&mut self, members: Members) -> Members {
+        std::mem::replace(&mut self.members, members)
+    }
+
+    /// The name in its table, or else in a network.
+    pub(crate) fn name(&self, hit: Hit) -> Option<Cow<'_, str>> {
+        let config = self.config(hit);
+        let as_member = config
+            .is_none_or(|peer| peer.is_member)
+            .then(|| self.members.name(hit, |name| self.by_name.contains_key(name)));
+        as_member.flatten().or(config.map(|peer| peer.name.as_str().into()))
+    }
+
+    /// The peer or the member with this name. A table's name comes first.
+    pub(crate) fn resolve(&self, name: &str) -> Option<Hit> {
+        self.hit_of(name).or_else(|| self.members.hit_of(name))
+    }
+
+    /// Like [`Peers::hits`], and then the members with which we have had no dealings.
+    pub(crate) fn hits_and_members(&self) -> impl Iterator<Item = Hit> {
+        self.hits()
+            .into_iter()
+            .chain(self.members.hits().filter(|hit| !self.records.contains_key(hit)))
     }
 
     /// What to call a host in messages.
     pub(crate) fn label(&self, hit: Hit) -> String {
-        self.name(hit).map_or_else(|| hit.to_string(), str::to_owned)
+        self.name(hit).map_or_else(|| hit.to_string(), String::from)
     }
 
     /// The peers by name, and then the guests.
@@ -115,8 +145,10 @@ impl Peers {
 
     pub(crate) fn find(&self, name_or_hit: &str) -> Result<Hit, String> {
         let hit = hip_config::parse_peer_hit(name_or_hit).ok();
-        let named = || self.hit_of(&name_or_hit.trim().to_ascii_lowercase());
-        let found = hit.filter(|hit| self.records.contains_key(hit)).or_else(named);
+        let named = || self.resolve(&name_or_hit.trim().to_ascii_lowercase());
+        let found = hit
+            .filter(|&hit| self.records.contains_key(&hit) || self.members.admits(hit))
+            .or_else(named);
         found.ok_or_else(|| hip_config::unknown_peer(name_or_hit))
     }
 
@@ -139,8 +171,8 @@ impl Peers {
 
     /// In a reload that swaps names, another peer may have taken this one already.
     fn release_name(&mut self, hit: Hit) {
-        let name = self.name(hit).filter(|&name| self.hit_of(name) == Some(hit));
-        if let Some(name) = name.map(str::to_owned) {
+        let name = self.config(hit).map(|peer| &peer.name);
+        if let Some(name) = name.filter(|name| self.hit_of(name) == Some(hit)).cloned() {
             self.by_name.remove(&name);
         }
     }

@@ -103,6 +103,8 @@ pub enum Input {
     Hint(Hit, Hint),
     /// This peer has sent a probe through the tunnel.
     Probe(Hit, Probe),
+    /// This peer's daemon has sent a message through the tunnel.
+    Message(Hit, Vec<u8>),
     /// The host's addresses or routes have changed.
     Changed,
     /// The host has woken from a suspend.
@@ -118,6 +120,7 @@ impl From<Notice> for Input {
             Notice::Traffic(reports) => Self::Traffic(reports),
             Notice::Hint(peer, hint) => Self::Hint(peer, hint),
             Notice::Probe(peer, probe) => Self::Probe(peer, probe),
+            Notice::Message(peer, message) => Self::Message(peer, message),
         }
     }
 }
@@ -144,6 +147,8 @@ pub enum TunnelChange {
     Reject(Hit, Rejection),
     /// Sends a probe to this peer.
     Probe(Hit, Probe),
+    /// Sends a message to this peer's daemon.
+    Message(Hit, Vec<u8>),
     /// Tells the sender of an I1 that we have another HIT.
     ReportWrongHit(Datagram),
 }
@@ -157,6 +162,7 @@ impl TunnelChange {
             Self::Aliases(table) => tunnel.set_aliases(table),
             Self::Reject(peer, rejection) => tunnel.reject(now, peer, rejection, out),
             Self::Probe(peer, probe) => tunnel.send_probe(now, peer, &probe, out),
+            Self::Message(peer, message) => tunnel.send_message(now, peer, &message, out),
             Self::ReportWrongHit(packet) => {
                 tunnel.report_wrong_hit(now, packet.path, &packet.payload, out)
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hip_config::{AllowRule, Config, Destination, Ports, ordered};
-use hip_tunnel::{Policy, PrefixMap, RuleSet, Rules, Zone};
+use hip_tunnel::{Lookup, Policy, PrefixMap, RuleSet, Rules, Zone};
 use hip_wire::Hit;
 
 use crate::gateway::Gateway;
@@ -14,10 +14,13 @@ pub(crate) fn compile(
     peers: &Peers,
     gateway: &Gateway,
     zones: Arc<PrefixMap<Zone>>,
+    lookup: Option<Box<Lookup>>,
 ) -> Policy {
     let guests = rules_for(Hit::NULL, config, peers, gateway);
-    let peers = peers.named().map(|(hit, _)| (hit, rules_for(hit, config, peers, gateway)));
-    Policy { peers: ordered::tree(peers.filter(|(_, rules)| *rules != guests)), guests, zones }
+    let tables = peers.named().filter(|(_, peer)| !peer.is_member);
+    let tables = tables.map(|(hit, _)| (hit, rules_for(hit, config, peers, gateway)));
+    let peers = ordered::tree(tables.filter(|(_, rules)| lookup.is_some() || *rules != guests));
+    Policy { peers, lookup, guests, zones }
 }
 
 /// With no `allow`, a gateway's client reaches the Internet and can ping the gateway. Every guest

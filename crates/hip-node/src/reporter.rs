@@ -81,7 +81,7 @@ impl Reporter {
         peers: &Peers,
         message: String,
     ) {
-        self.journal.publish(severity, kind, Some((peer, peers.name(peer))), message);
+        self.journal.publish(severity, kind, Some((peer, peers.name(peer).as_deref())), message);
     }
 
     pub(crate) fn record_datagram(&mut self, path: Path, outcome: Result<(), DropReason>) {
@@ -183,7 +183,8 @@ impl Reporter {
             Event::Moved { peer, from, to, cause, duration, .. } => {
                 self.totals.moved += 1;
                 let (message, details) = describe::movement(from, to, cause, duration);
-                let event = journal::event("moved", Some((peer, peers.name(peer))), message);
+                let event =
+                    journal::event("moved", Some((peer, peers.name(peer).as_deref())), message);
                 return self
                     .journal
                     .publish_event(Info, protocol::Event { moved: Some(details), ..event });

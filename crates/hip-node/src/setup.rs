@@ -13,6 +13,7 @@ use hip_wire::Endpoint;
 use hip_wire::crypto::Signer;
 use tracing::info;
 
+use crate::networks::Networks;
 use crate::{aliases, compat, names};
 
 /// A node's identity and stored state. Loading them starts no thread and changes nothing on the host,
@@ -23,6 +24,7 @@ pub struct Setup {
     pub(crate) public_key: PublicKey,
     pub(crate) state: State,
     pub(crate) leases: Option<LeaseFile>,
+    pub(crate) networks: Networks,
 }
 
 impl Setup {
@@ -47,7 +49,8 @@ impl Setup {
         let own = OwnHits { hit, v1: config.identity_v1.as_deref().map(add_v1).transpose()? };
         own.all().try_for_each(|hit| config.check_own_hit(hit))?;
         let leases = config.gateway.as_ref().map(|_| LeaseFile::load(config)).transpose()?;
-        Ok(Self { endpoint, own, public_key, state, leases })
+        let networks = Networks::load(hip_control::clock::now(), hit, config)?;
+        Ok(Self { endpoint, own, public_key, state, leases, networks })
     }
 
     /// This host's HITs.

@@ -13,6 +13,7 @@ use crate::aliases::Aliases;
 use crate::describe;
 use crate::gateway::Gateway;
 use crate::names::{Lookups, Pins};
+use crate::networks::Networks;
 use crate::peers::{self, Peers};
 use crate::platform::{Device, Network};
 use crate::reporter::Reporter;
@@ -33,6 +34,7 @@ pub(crate) struct View<'a> {
     pub(crate) routes: &'a Routes,
     pub(crate) gateway: &'a Gateway,
     pub(crate) subscribers: &'a Subscribers,
+    pub(crate) networks: &'a Networks,
     pub(crate) reporter: &'a Reporter,
 }
 
@@ -63,6 +65,7 @@ impl View<'_> {
         let of_records = self.peers.named().map(|(hit, _)| self.lookups.record_error(hit).cloned());
         host.warnings.extend(of_parts.into_iter().chain(of_records).flatten());
         host.warnings.extend(feed.into_iter().flat_map(ListFeed::warnings));
+        host.warnings.extend(self.networks.warnings());
         host
     }
 
@@ -77,7 +80,7 @@ impl View<'_> {
             relay_quota_left: counters.quotas_left.get(&hit).copied(),
             ..self.peer(hit)
         };
-        let peers = self.peers.hits().into_iter().map(status).chain(self.pins.status()).collect();
+        let peers = self.peers.hits_and_members().map(status).chain(self.pins.status()).collect();
         Status { host: self.host(network, device), peers, refused: self.reporter.refused_hosts() }
     }
 
@@ -107,7 +110,8 @@ impl View<'_> {
         let association = association.as_ref();
         let routes = self.peers.config(hit).into_iter().flat_map(|peer| &peer.routes);
         PeerStatus {
-            name: self.peers.name(hit).map(str::to_owned),
+            name: self.peers.name(hit).map(String::from),
+            network: self.peers.members().network_of(hit).map(String::from),
             hit: Some(hit.to_string()),
             alias: self.aliases.of(hit),
             compat: self.peers.config(hit).and_then(|peer| Some(peer.compat?.to_string())),

@@ -22,7 +22,7 @@ impl Subscribers {
     }
 
     /// Tells whether a host is admitted by the list that is now in force.
-    pub(crate) fn admission(&self) -> impl Fn(Hit) -> bool + Send + use<> {
+    pub(crate) fn admission(&self) -> impl Fn(Hit) -> bool + Send + Sync + use<> {
         let (list, own) = (self.feed.as_ref().map(ListFeed::list).unwrap_or_default(), self.own);
         let clock = self.feed.as_ref().map(ListFeed::clock).unwrap_or_default();
         move |peer| list.check(peer, own, clock.date()).is_ok()

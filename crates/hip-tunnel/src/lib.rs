@@ -46,6 +46,7 @@
 //! | `filter` | The `allow` rules. |
 //! | `fragments` | Fragments inside ESP, for a path that is narrower than IPv6's minimum MTU. |
 //! | `icmp` | ICMP errors, to applications and to other hosts, and [probes](Probe). |
+//! | `messages` | [Messages](Notice::Message) between the two hosts' daemons. It is off by default. |
 //! | `offload` | Segmentation and coalescing, for a TUN device with virtio headers. |
 //! | `rebinding` | A reply goes to a peer's new address too, before that is verified. |
 //! | `relay` | A data relay's forwarding. |
@@ -78,6 +79,7 @@ pub mod offload;
 mod address;
 mod counters;
 mod device;
+mod message;
 mod notices;
 mod output;
 mod pending;
@@ -100,7 +102,7 @@ pub use notices::Notice;
 #[doc(inline)]
 pub use offload::{Coalescing, MAX_FRAME_LEN, MAX_PARTS, VIRTIO_HEADER_LEN};
 pub use output::{Arrival, Egress, Output, Queues, SocketMatch};
-pub use policy::{Policy, RuleSet, Rules, Zone};
+pub use policy::{Lookup, Policy, RuleSet, Rules, Zone};
 pub use prefix_map::PrefixMap;
 pub use probe::Probe;
 pub use rejection::Rejection;

@@ -21,6 +21,8 @@ pub enum Notice {
     Hint(Hit, Hint),
     /// The peer has sent this. It may be ignored.
     Probe(Hit, Probe),
+    /// The peer has sent this with [`Tunnel::send_message`](crate::Tunnel::send_message).
+    Message(Hit, Vec<u8>),
 }
 
 #[derive(Default)]
@@ -30,6 +32,13 @@ impl Notices {
     /// Returns whether there was room.
     pub(crate) fn push(&mut self, notice: Notice) -> bool {
         (self.0.len() < MAX_NOTICES).then(|| self.0.push_back(notice)).is_some()
+    }
+
+    /// Peers decide how many messages come, so those leave room for the other notices.
+    pub(crate) fn push_message(&mut self, peer: Hit, message: &[u8]) {
+        if self.0.len() < MAX_NOTICES / 2 {
+            self.0.push_back(Notice::Message(peer, message.into()));
+        }
     }
 
     pub(crate) fn pop(&mut self) -> Option<Notice> {

@@ -1,5 +1,6 @@
 //! Which rules hold for which peer, and what they permit.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -36,12 +37,17 @@ pub enum Zone {
     Internet,
 }
 
+/// Gives a host's rules, where there are too many hosts to list.
+pub type Lookup = dyn Fn(Hit) -> Option<Rules> + Send + Sync;
+
 /// The rules for all peers. The default allows everything.
 #[derive(Default)]
 pub struct Policy {
     /// The peers that have rules of their own.
     pub peers: BTreeMap<Hit, Rules>,
-    /// For all other hosts.
+    /// Is asked about the other hosts, when keys are installed and when the policy changes.
+    pub lookup: Option<Box<Lookup>>,
+    /// For the hosts for which it has no answer.
     pub guests: Rules,
     /// An address that is not here lies in the Internet.
     pub zones: Arc<PrefixMap<Zone>>,
@@ -50,7 +56,8 @@ pub struct Policy {
 impl Policy {
     /// The rules that hold for a peer.
     pub fn rules_for(&self, peer: Hit) -> Rules {
-        self.peers.get(&peer).unwrap_or(&self.guests).clone()
+        let found = self.peers.get(&peer).cloned().or_else(|| self.lookup.as_ref()?(peer));
+        found.unwrap_or_else(|| self.guests.clone())
     }
 
     pub(crate) fn zone_of(&self, address: IpAddr) -> Zone {

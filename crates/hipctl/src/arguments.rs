@@ -10,7 +10,12 @@ use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
 use ipnet::IpNet;
 
 const EXAMPLES: &str = "\
-To connect two hosts, run hipd on both, and then on each:
+To make a network, run hipd on each host, and then:
+  sudo hipctl network create NAME ADDRESS  on a host that all can reach
+  sudo hipctl invite                       there too; it prints a token
+  sudo hipctl join TOKEN                   on another host
+
+To connect just two hosts, run this on each:
   hipctl id                              print this host's HIT
   sudo hipctl peer add NAME HIT ADDRESS  add the other host
   ping HIT
@@ -36,6 +41,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
+    #[command(flatten)]
+    Networks(crate::network::Verb),
     /// Make an identity and print its HIT; needs no daemon
     Keygen {
         /// The kind of key

@@ -20,6 +20,7 @@ mod firewall;
 mod identity;
 mod names;
 mod nc;
+mod network;
 mod peers;
 mod policy;
 mod status;
@@ -92,6 +93,7 @@ fn dispatch(context: &Context, verb: Verb) -> Result<()> {
             })
         }
         Verb::Nc { peer, port } => nc::run(context, &peer, port),
+        Verb::Networks(verb) => network::run(context, verb),
         Verb::Check => check::run(context),
         Verb::Cleanup => cleanup::run(context),
         Verb::Doctor { peer } => doctor::run(context, peer.as_deref()),

@@ -75,6 +75,7 @@ pub struct Config {
     pub raw_ip: bool,
     pub mtu: Option<u16>,
     pub keylog: Option<PathBuf>,
+    pub join_token_file: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
     pub relay_ports: RangeInclusive<u16>,
     pub aliases: Option<AliasRange>,
@@ -121,6 +122,32 @@ pub struct Peer {
     pub forward: bool,
     /// A gateway takes one only from its uplink: any address that it took would be lost to its clients.
     pub takes_lease: bool,
+    /// Whether it comes from a network's directory, and has no table.
+    pub is_member: bool,
+}
+
+impl Default for Peer {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            hit: None,
+            dns: None,
+            addresses: Vec::new(),
+            persistent: false,
+            keepalive: Keepalive::Auto,
+            transport: Transport::Udp,
+            compat: None,
+            allow: None,
+            register: None,
+            via: Vec::new(),
+            servers: Vec::new(),
+            routes: Vec::new(),
+            lease: true,
+            forward: true,
+            takes_lease: false,
+            is_member: false,
+        }
+    }
 }
 
 impl Peer {
@@ -148,6 +175,7 @@ impl Default for Config {
             raw_ip: true,
             mtu: None,
             keylog: None,
+            join_token_file: None,
             metrics: None,
             relay_ports: 10501..=10999,
             aliases: None,

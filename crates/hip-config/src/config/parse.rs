@@ -29,6 +29,7 @@ const TOP_KEYS: &[&str] = &[
     "max_per_source",
     "idle_timeout",
     "keylog",
+    "join_token_file",
     "metrics",
     "serve",
     "relay_ports",
@@ -83,6 +84,7 @@ pub(super) fn config(
     top.set("raw_ip", &mut config.raw_ip, boolean)?;
     config.mtu = top.get("mtu", |value| integer(value, 1280..=MAX_MTU))?;
     config.keylog = top.get("keylog", |value| file_path(value, path))?;
+    config.join_token_file = top.get("join_token_file", |value| file_path(value, path))?;
     config.metrics = top.get("metrics", listener)?;
     config.aliases = top.get("aliases", parsed(str::parse))?;
     if config.aliases.is_some() && config.interface.is_none() && !config.is_rootless {

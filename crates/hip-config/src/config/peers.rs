@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Compat, Hit, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, parsed};
 use super::{
@@ -95,19 +95,10 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
         name: section.require("name", parsed(values::parse_name))?,
         hit: section.get("hit", parsed(values::parse_peer_hit))?,
         dns: section.get("dns", parsed(values::parse_host_name))?,
-        addresses: Vec::new(),
-        persistent: false,
-        keepalive: Keepalive::Auto,
         transport: if compat == Some(Compat::Cutehip) { Transport::Raw } else { Transport::Udp },
         compat,
         allow: allow::rules(section)?,
-        register: None,
-        via: Vec::new(),
-        servers: Vec::new(),
-        routes: Vec::new(),
-        lease: true,
-        forward: true,
-        takes_lease: false,
+        ..Peer::default()
     };
     section.set_list("routes", &mut peer.routes, 0..=MAX_ROUTES, parse_network)?;
     section.set("lease", &mut peer.lease, boolean)?;

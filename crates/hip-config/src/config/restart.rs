@@ -18,6 +18,7 @@ impl Config {
             keep("identity_v1", &running.identity_v1, &mut self.identity_v1),
             keep("socket", &running.socket, &mut self.socket),
             keep("interface", &running.interface, &mut self.interface),
+            keep("join_token_file", &running.join_token_file, &mut self.join_token_file),
             keep("port", &running.port, &mut self.port),
             keep("listen", &running.listen, &mut self.listen),
             keep("raw_ip", &running.raw_ip, &mut self.raw_ip),

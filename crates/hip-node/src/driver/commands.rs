@@ -20,11 +20,11 @@ impl<N: Network, D: Device> Driver<N, D> {
             Command::Call(call) => self.handle_call(call).await,
             Command::Reload(reload, reply) => _ = reply.send(self.reload(*reload).await),
             Command::AddressesOf(name, reply) => {
-                reply.send(self.peers.hit_of(&name).map(|hit| (hit, self.aliases.of(hit)))).ok();
+                reply.send(self.peers.resolve(&name).map(|hit| (hit, self.aliases.of(hit)))).ok();
             }
             Command::NameOf(address, reply) => {
                 let name = self.host_at(address).and_then(|hit| self.peers.name(hit));
-                reply.send(name.map(str::to_owned)).ok();
+                reply.send(name.map(String::from)).ok();
             }
             Command::PeerFor(address, reply) => {
                 reply.send(self.host_at(address).or_else(|| self.routes.owner(address))).ok();
@@ -63,6 +63,10 @@ impl<N: Network, D: Device> Driver<N, D> {
                     Err(unknown) => reply.refuse(unknown),
                 };
             }
+            #[cfg(feature = "networks")]
+            Request::Network { network, action } => {
+                return self.handle_network_request(network.as_deref(), action, reply);
+            }
             Request::Connect { peer } => (peer, Goal::Connect),
             Request::Rekey { peer, new_dh } => (peer, Goal::Rekey { new_dh }),
             Request::Close { peer } => (peer, Goal::Close),
@@ -88,6 +92,9 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     pub(super) fn start_request(&mut self, peer: Hit, goal: Goal, reply: Reply) {
+        if matches!(goal, Goal::Connect) {
+            self.prepare_to_dial(peer);
+        }
         let status = self.view().peer(peer);
         self.waiters.start(&mut self.endpoint, peer, goal, status, reply);
     }

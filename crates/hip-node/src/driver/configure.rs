@@ -32,6 +32,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         Reload { config: mut new, needs_restart }: Reload,
     ) -> Result<Reloaded> {
         new.protocol.relay_ports.clone_from(&self.config.protocol.relay_ports);
+        self.add_hub_services(&mut new);
         let prepared = self.network.prepare(&mut new)?;
         let plan = Plan::new(&new, &self.config, self.own, &self.endpoint, &self.subscribers)?;
         let aliases = &aliases::stored(&new, self.store.state());
@@ -61,19 +62,22 @@ impl<N: Network, D: Device> Driver<N, D> {
         Ok(Reloaded { needs_restart, warnings, ..report })
     }
 
-    pub(super) fn apply_peers(&mut self, peers: Vec<Peer>) -> Reloaded {
+    pub(super) fn apply_peers(&mut self, mut peers: Vec<Peer>) -> Reloaded {
         self.store.update(|state| state.follow_config(&peers));
+        self.add_members(&mut peers);
         let PeerChanges { removed, configured, unpinned, mut report } =
             PeerChanges::compare(peers, &self.peers, self.store.state(), self.own.hit);
-        for hit in removed {
-            self.disconnect(hit);
-            self.peers.remove(hit);
-            self.lookups.remove(hit);
-            self.address_writes.remove(hit);
-        }
+        removed.into_iter().for_each(|hit| self.remove_peer(hit));
         self.configure_peers(configured);
         self.pins.replace(unpinned, &self.peers, self.store.state(), &mut report);
         report
+    }
+
+    pub(super) fn remove_peer(&mut self, hit: Hit) {
+        self.disconnect(hit);
+        self.peers.remove(hit);
+        self.lookups.remove(hit);
+        self.address_writes.remove(hit);
     }
 
     /// All of the config but its peers, which come first.
@@ -89,12 +93,12 @@ impl<N: Network, D: Device> Driver<N, D> {
         self.apply_peer_addresses();
         // Before the endpoint's config, so that a guest who becomes a subscriber keeps its right to stay.
         self.apply_subscribers();
-        self.endpoint.set_config(now(), self.config.protocol.clone()).ok();
+        self.endpoint.set_config(now(), self.protocol()).ok();
         self.network.flush();
     }
 
     /// The endpoint comes last, since a peer's config there has the last addresses of its servers.
-    fn configure_peers(&mut self, peers: Vec<(Hit, Peer)>) {
+    pub(super) fn configure_peers(&mut self, peers: Vec<(Hit, Peer)>) {
         let hits: Vec<Hit> = peers.iter().map(|&(hit, _)| hit).collect();
         for (hit, peer) in peers {
             let has_new_place =
@@ -126,6 +130,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         let Some((hit, peer, waiters)) = pinned else { return };
         self.configure_peers(vec![(hit, peer)]);
         self.apply_peer_addresses();
+        self.apply_admission();
         waiters.into_iter().for_each(|reply| self.start_request(hit, Goal::Connect, reply));
     }
 
@@ -142,12 +147,13 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     pub(super) fn apply_policy(&mut self) {
-        let policy = policy::compile(&self.config, &self.peers, &self.gateway, self.routes.zones());
+        let (zones, members) = (self.routes.zones(), self.member_rules());
+        let policy = policy::compile(&self.config, &self.peers, &self.gateway, zones, members);
         self.network.change(TunnelChange::Policy(policy.into()));
     }
 
     pub(super) fn apply_subscribers(&mut self) {
-        self.endpoint.set_guests(now(), self.subscribers.admission());
+        self.apply_admission();
         self.drain_events();
         self.change_leases(Gateway::review);
     }

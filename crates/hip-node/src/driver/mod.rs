@@ -3,6 +3,10 @@
 mod commands;
 mod configure;
 mod leases;
+#[cfg(feature = "networks")]
+mod networks;
+#[cfg(not(feature = "networks"))]
+mod without_networks;
 
 use anyhow::Result;
 use hip_config::Config;
@@ -21,6 +25,7 @@ use crate::gateway::Gateway;
 use crate::handle::{Command, Handle};
 use crate::keylog::KeyLog;
 use crate::names::{self, Lookups, Pins};
+use crate::networks::Networks;
 use crate::peers::Peers;
 use crate::platform::{Datagram, Device, Input, Network, TunnelChange};
 use crate::probes::{self, Probes};
@@ -56,6 +61,7 @@ pub struct Driver<N, D> {
     routes: Routes,
     gateway: Gateway,
     subscribers: Subscribers,
+    networks: Networks,
     reporter: Reporter,
     waiters: Waiters,
     probes: Probes,
@@ -73,7 +79,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         mut network: N,
         device: Option<D>,
     ) -> Result<(Self, Handle)> {
-        let Setup { mut endpoint, own, public_key, state, leases } = setup;
+        let Setup { mut endpoint, own, public_key, state, leases, networks } = setup;
         endpoint.set_config(now(), config.protocol.clone())?;
         endpoint.set_network(now(), network.scan(&config)?);
         let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
@@ -97,6 +103,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             probes: Probes::default(),
             rescan: Rescan::default(),
             failure: None,
+            networks,
             network,
             device,
             commands,
@@ -108,6 +115,8 @@ impl<N: Network, D: Device> Driver<N, D> {
         };
         node.apply_peers(peers);
         node.apply_config(leases);
+        node.apply_members();
+        node.networks.warnings().iter().for_each(|warning| warn!("{warning}"));
         node.aliases.warning().iter().for_each(|warning| warn!("{warning}"));
         Ok((node, handle))
     }
@@ -121,6 +130,9 @@ impl<N: Network, D: Device> Driver<N, D> {
             }
             // Here and not in a branch below, which a busy source could starve.
             self.handle_timeouts();
+            if shutdown.is_none() {
+                self.run_networks();
+            }
             if shutdown.as_mut().is_some_and(|shutdown| self.advance_shutdown(shutdown)) {
                 self.network.sync().await;
                 return Ok(());
@@ -131,7 +143,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 self.rescan.deadline(),
                 self.lookups.deadline(),
                 self.address_writes.deadline(),
-                exit_by,
+                exit_by.or_else(|| self.networks.deadline()),
             ];
             let is_running = shutdown.is_none();
             tokio::select! {
@@ -144,7 +156,10 @@ impl<N: Network, D: Device> Driver<N, D> {
                     self.lookups.handle_answer(answer, &self.peers, &mut self.endpoint, journal);
                 }
                 Some(answer) = self.pins.next_answer(), if is_running => self.handle_pin(answer),
-                () = self.subscribers.changed() => self.apply_subscribers(),
+                () = self.subscribers.changed() => {
+                    self.apply_subscribers();
+                    self.apply_policy();
+                }
                 Some(command) = self.commands.recv(), if is_running => {
                     shutdown = self.handle_command(command).await;
                 }
@@ -163,8 +178,9 @@ impl<N: Network, D: Device> Driver<N, D> {
         first.into_iter().for_each(|peer| self.disconnect(peer));
         (self.config.protocol.accept, self.subscribers) =
             (Accept::Known, Subscribers::none(self.own.hit));
+        self.peers.set_members(Default::default());
         self.apply_subscribers();
-        self.endpoint.set_config(now(), self.config.protocol.clone()).ok();
+        self.endpoint.set_config(now(), self.protocol()).ok();
         shutdown
     }
 
@@ -208,7 +224,9 @@ impl<N: Network, D: Device> Driver<N, D> {
                     self.handle_datagram(next);
                 }
             }
+            Input::Message(peer, message) => self.handle_message(peer, &message),
             Input::Demand(peer) => {
+                self.prepare_to_dial(peer);
                 let rejection = match self.endpoint.connect_on_demand(now(), peer) {
                     Ok(()) => return,
                     Err(Error::UnknownPeer) => Rejection::UnknownPeer,
@@ -265,6 +283,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             let mut waiters = std::mem::take(&mut self.waiters);
             waiters.handle_event(&event, &self.peers, |peer| self.view().peer(peer));
             self.waiters = waiters;
+            self.tell_networks(&event);
             let mut is_stranger = false;
             match event {
                 Event::Transmit(ref transmit) => {
@@ -332,6 +351,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             routes: &self.routes,
             gateway: &self.gateway,
             subscribers: &self.subscribers,
+            networks: &self.networks,
             reporter: &self.reporter,
         }
     }

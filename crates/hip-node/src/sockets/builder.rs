@@ -70,6 +70,7 @@ impl Builder {
             port: underlay::free_port(self.address, self.port)?,
             listen: self.address.into_iter().filter(|it| !it.is_unspecified()).collect(),
             raw_ip: false,
+            is_rootless: true,
             ..Config::default()
         };
         base.protocol.accept = self.accept;

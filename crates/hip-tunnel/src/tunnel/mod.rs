@@ -165,7 +165,7 @@ impl Tunnel {
                 reports.iter().for_each(|report| report.record(now, endpoint))
             }
             Some(Notice::Hint(peer, hint)) => endpoint.handle_hint(now, peer, hint),
-            Some(Notice::Probe(..)) => {}
+            Some(Notice::Probe(..) | Notice::Message(..)) => {}
             None => return false,
         }
         true
@@ -184,6 +184,12 @@ impl Tunnel {
         out: &mut impl Output,
     ) -> Result<Option<Event>, Error> {
         events::handle(&mut self.shared.context(now, out), &mut self.sender, event, interface)
+    }
+
+    /// Sends up to 1200 bytes if there is an association, and starts none. They meet no rule, and may be
+    /// lost. The peer gets [`Notice::Message`].
+    pub fn send_message(&mut self, now: Instant, peer: Hit, bytes: &[u8], out: &mut impl Output) {
+        send::send_dummy(&mut self.shared.context(now, out), peer, &crate::message::payload(bytes));
     }
 
     /// Sends a probe if there is an association, and starts none. The peer gets [`Notice::Probe`].

@@ -12,7 +12,7 @@ use crate::ip::{IPV4_IN_IP, IPV6_IN_IP};
 use crate::notices::Notice;
 use crate::offload::{Decrypted, Frame};
 use crate::shard::{Shard, Work};
-use crate::{Arrival, Output, Rejection, probe};
+use crate::{Arrival, Output, Rejection, message, probe};
 
 pub(super) struct Receiver {
     /// Bounds the answers to probes, and to packets that the filter has denied.
@@ -102,6 +102,10 @@ impl<O: Output> Batch<'_, O> {
                     && self.receiver.answers.allows(now)
                 {
                     shared.notices.push(Notice::Probe(peer, probe));
+                } else if cfg!(feature = "messages")
+                    && let Some(message) = message::parse(payload)
+                {
+                    shared.notices.push_message(peer, message);
                 }
                 return Ok(None);
             }

@@ -115,6 +115,13 @@ impl Endpoint {
         self.close_unadmitted(self.associated().filter(|&peer| !self.is_admitted(peer)).collect());
     }
 
+    /// Of the admitted hosts, lets only those register for which `may_register` holds.
+    ///
+    /// It applies to new requests and renewals. To end a registration now, close its association.
+    pub fn set_clients(&mut self, may_register: impl Fn(Hit) -> bool + Send + 'static) {
+        self.host.registry.restrict(Box::new(may_register));
+    }
+
     /// Takes the host's addresses and routes. Call it at start and after each change.
     ///
     /// Associations then announce their addresses and move as need be, a few in each

@@ -4,6 +4,7 @@ mod firewall;
 mod host;
 mod hosts_file;
 mod identity;
+mod members;
 mod peer;
 mod probe;
 mod routes;

@@ -6,7 +6,7 @@ use hip_config::{Address, Config};
 use hip_control::protocol::{Connected, PeerStatus, Refusal, Request, Status};
 use hip_wire::Hit;
 
-use super::{Findings, Verdict, hosts_file, identity, routes, servers, tunnel};
+use super::{Findings, Verdict, hosts_file, identity, members, routes, servers, tunnel};
 use crate::context::Context;
 
 pub(super) fn check(
@@ -16,7 +16,8 @@ pub(super) fn check(
     status: Option<&Status>,
     name: &str,
 ) {
-    let Some(peer) = config.peer(name) else {
+    let member = status.and_then(|status| members::find(status, name));
+    let Some(peer) = config.peer(name).or(member.as_ref()) else {
         return findings.add("peer", Verdict::Problem, hip_config::unknown_peer(name));
     };
     let outcomes: Vec<_> = peer.addresses.iter().chain(&peer.servers).map(check_address).collect();
@@ -43,6 +44,9 @@ pub(super) fn check(
             "hipd has not read this peer yet; run `hipctl reload`",
         );
     };
+    if peer.is_member {
+        members::check_rules(findings, context, known);
+    }
     let association = match context.ask::<Connected>(&Request::Connect { peer: peer.name.clone() })
     {
         Ok(connected) => connected.peer,

@@ -99,9 +99,9 @@ impl DataPlane {
     /// `interface` is the index of our TUN device, or zero.
     pub(crate) fn change(&mut self, change: TunnelChange, interface: u32) {
         let thread = match change {
-            TunnelChange::Reject(peer, _) | TunnelChange::Probe(peer, _) => {
-                self.shard.owner_of(peer)
-            }
+            TunnelChange::Reject(peer, _)
+            | TunnelChange::Probe(peer, _)
+            | TunnelChange::Message(peer, _) => self.shard.owner_of(peer),
             TunnelChange::ReportWrongHit(_) => Shard::FIRST,
             _ => return self.broadcast(|| Command::Change(change.clone(), interface)),
         };

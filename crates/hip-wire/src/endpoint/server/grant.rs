@@ -134,6 +134,7 @@ impl Grant {
             let fits = arrival.transport == Transport::Udp || kind == RegType::RENDEZVOUS;
             let failure = match kind {
                 _ if is_cancellation => None,
+                _ if !registry.serves(client) => Some(RegFailure::CREDENTIALS_REQUIRED),
                 _ if !fits || !offer.types.contains(&kind) => Some(RegFailure::UNAVAILABLE),
                 _ if self.excluded.contains(&kind) => Some(RegFailure::RENDEZVOUS_WITH_RELAY),
                 RegType::CANDIDATE_DISCOVERY => None,

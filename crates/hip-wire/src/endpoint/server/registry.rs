@@ -1,5 +1,6 @@
 //! What a server's clients share: limits on their number and on I1s, and the relay's ports.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::net::IpAddr;
 use core::time::Duration;
@@ -20,6 +21,8 @@ const I1_LIMIT_BITS: u32 = 12;
 #[derive(Default)]
 pub(crate) struct Registry {
     offered: Vec<RegType>,
+    /// `None` lets every admitted host register.
+    may_register: Option<Box<dyn Fn(Hit) -> bool + Send>>,
     ports: Vec<u16>,
     capacity: usize,
     quota: Option<u64>,
@@ -45,6 +48,14 @@ impl Registry {
         self.offer_epoch += u64::from(offered != self.offered);
         (self.offered, self.ports) = (offered, config.relay_ports.clone());
         (self.capacity, self.quota) = (config.max_registrations, config.relay_quota);
+    }
+
+    pub(crate) fn restrict(&mut self, may_register: Box<dyn Fn(Hit) -> bool + Send>) {
+        self.may_register = Some(may_register);
+    }
+
+    pub(super) fn serves(&self, client: Hit) -> bool {
+        self.may_register.as_ref().is_none_or(|may_register| may_register(client))
     }
 
     pub(crate) fn offer(&self) -> RegInfo {

@@ -1,0 +1,210 @@
+//! Passing the networks' decisions on to the endpoint and the tunnel, and their events back.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use hip_config::{Config, Peer};
+use hip_control::call::Reply;
+use hip_control::clock::now;
+use hip_control::network::Action;
+use hip_tunnel::{Lookup, RuleSet};
+use hip_wire::{Accept, Event, Hit, Service};
+use tracing::warn;
+
+use super::Driver;
+use crate::platform::{Device, Network, TunnelChange};
+
+impl<N: Network, D: Device> Driver<N, D> {
+    /// Who may connect, and who of those may register.
+    pub(super) fn apply_admission(&mut self) {
+        let (members, is_subscriber) = (self.peers.members().clone(), self.subscribers.admission());
+        self.endpoint.set_guests(now(), move |hit| is_subscriber(hit) || members.admits(hit));
+        // What a hub serves for its network's sake is for that network alone.
+        let (members, is_invited) = (self.peers.members().clone(), self.invited());
+        self.endpoint.set_clients(move |hit| members.is_client(hit) || is_invited(hit));
+    }
+
+    /// Tells whether the config admits a host, whatever the networks say.
+    fn invited(&self) -> Box<dyn Fn(Hit) -> bool + Send + Sync> {
+        let is_open = self.config.protocol.accept == Accept::Any || self.peers.members().is_empty();
+        let tables = self.peers.named().filter(|(_, peer)| !is_open && !peer.is_member);
+        let tables: HashSet<Hit> = tables.map(|(hit, _)| hit).collect();
+        let is_subscriber = self.subscribers.admission();
+        Box::new(move |hit| is_open || tables.contains(&hit) || is_subscriber(hit))
+    }
+
+    /// A hub lets any host connect, so that it can show its token or learn why it is out.
+    pub(super) fn protocol(&self) -> hip_wire::Config {
+        let mut protocol = self.config.protocol.clone();
+        if self.peers.members().serves() {
+            protocol.accept = Accept::Any;
+        }
+        protocol
+    }
+
+    /// A member gets what the rules allow. A host that is here only to join gets nothing.
+    pub(super) fn member_rules(&self) -> Option<Box<Lookup>> {
+        let members = Some(self.peers.members()).filter(|members| !members.is_empty())?.clone();
+        let (is_invited, limit) = (self.invited(), self.config.allow.clone());
+        Some(Box::new(move |hit| {
+            let list = members.allow(hit, limit.as_deref());
+            let list = list.or_else(|| (!is_invited(hit)).then(Vec::new))?;
+            Some(Some(Arc::new(RuleSet { list })))
+        }))
+    }
+
+    /// A node without an interface of the kernel's has no ports to relay from.
+    pub(super) fn add_hub_services(&self, config: &mut Config) {
+        let serve = &mut config.protocol.serve;
+        if self.peers.members().serves() && !config.is_rootless && !serve.contains(&Service::Relay)
+        {
+            serve.push(Service::Relay);
+        }
+    }
+
+    /// Adds the hubs to the config's peers, and the members that we have dialled.
+    pub(super) fn add_members(&self, peers: &mut Vec<Peer>) {
+        let members = self.peers.members();
+        if members.is_empty() {
+            return;
+        }
+        let dialled = self.peers.named().filter(|(_, peer)| peer.is_member).map(|(hit, _)| hit);
+        let mut wanted: HashSet<Hit> = members.hubs().chain(dialled).collect();
+        for peer in peers.iter_mut() {
+            if let Some(hit) = self.store.state().hit_of(peer).filter(|hit| wanted.remove(hit)) {
+                *peer = members.peer(hit, Some(peer.clone())).unwrap_or_default();
+            }
+        }
+        peers.extend(wanted.into_iter().filter_map(|hit| members.peer(hit, None)));
+    }
+
+    /// A member becomes a peer only when we call it, so that a large directory costs little.
+    pub(super) fn prepare_to_dial(&mut self, hit: Hit) {
+        if self.peers.config(hit).is_none()
+            && let Some(peer) = self.peers.members().peer(hit, None)
+        {
+            self.configure_peers(vec![(hit, peer)]);
+        }
+    }
+
+    pub(super) fn tell_networks(&mut self, event: &Event) {
+        match *event {
+            Event::Established { peer, .. } => self.networks.handle_established(now(), peer),
+            Event::Closed { peer, .. } => {
+                self.networks.handle_closed(now(), peer, self.endpoint.last_heard(peer))
+            }
+            Event::Failed { peer, .. } => {
+                let cause = self.peers.statistics(peer).and_then(|it| it.last_error.as_deref());
+                let cause = cause.unwrap_or_default();
+                self.networks.handle_failed(
+                    now(),
+                    peer,
+                    cause.strip_prefix("failed ").unwrap_or(cause),
+                );
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn handle_message(&mut self, peer: Hit, message: &[u8]) {
+        self.networks.handle_message(now(), peer, message);
+    }
+
+    pub(super) fn handle_network_request(
+        &mut self,
+        network: Option<&str>,
+        action: Action,
+        reply: Reply,
+    ) {
+        if matches!(action, Action::Create { .. })
+            && let Err(error) = self.check_hub_services()
+        {
+            return reply.refuse(format!("{error:#}"));
+        }
+        let endpoint = &self.endpoint;
+        let silence = |hit| endpoint.status(hit).and(endpoint.last_heard(hit)).map(|at| now() - at);
+        self.networks.handle_request(now(), network, action, &silence, reply);
+        self.run_networks();
+    }
+
+    fn check_hub_services(&self) -> anyhow::Result<()> {
+        let other_way =
+            "a rootless hipd cannot be a hub; without root, set interface = false instead";
+        anyhow::ensure!(!self.config.is_rootless, other_way);
+        let mut protocol = self.config.protocol.clone();
+        protocol.serve = vec![Service::Relay];
+        Ok(self.endpoint.check_config(&protocol)?)
+    }
+
+    /// Runs the networks' timers, and carries out what they have decided.
+    pub(super) fn run_networks(&mut self) {
+        let endpoint = &self.endpoint;
+        let is_registered = |hub| endpoint.registration(hub).is_some_and(|it| it.expires.is_some());
+        self.networks.handle_timeout(now(), &is_registered);
+        let mut effects = self.networks.take_effects();
+        let messages = effects.take_messages();
+        if messages.is_empty()
+            && !effects.has_changed
+            && effects.unwelcome.is_empty()
+            && effects.news.is_empty()
+        {
+            return;
+        }
+        for (severity, kind, message) in effects.news {
+            self.reporter.journal().publish(severity, kind, None, message);
+        }
+        // First, so that a host that is removed hears why while it still has keys.
+        for (peer, message) in messages {
+            self.network.change(TunnelChange::Message(peer, message));
+        }
+        if effects.has_changed {
+            self.apply_members();
+        }
+        if !effects.unwelcome.is_empty() {
+            let is_invited = self.invited();
+            let members = self.peers.members();
+            effects.unwelcome.retain(|&hit| {
+                !is_invited(hit) && !members.admits(hit) && members.hubs().all(|hub| hub != hit)
+            });
+            effects.unwelcome.into_iter().for_each(|hit| _ = self.endpoint.close(now(), hit));
+        }
+        self.drain_events();
+    }
+
+    pub(super) fn apply_members(&mut self) {
+        let old = self.peers.set_members(self.networks.members());
+        let members = self.peers.members().clone();
+        let dialled = self.peers.named().filter(|(_, peer)| peer.is_member).map(|(hit, _)| hit);
+        let mut changed = Vec::new();
+        for hit in hip_config::ordered::distinct(dialled.chain(members.hubs())) {
+            let current = self.peers.config(hit);
+            match members.peer(hit, current.filter(|peer| !peer.is_member).cloned()) {
+                Some(peer) => changed.extend((current != Some(&peer)).then_some((hit, peer))),
+                None => self.remove_peer(hit),
+            }
+        }
+        if old.serves() != members.serves() {
+            self.become_hub_or_member();
+        }
+        self.configure_peers(changed);
+        self.apply_subscribers();
+        self.apply_policy();
+        self.network.flush();
+    }
+
+    fn become_hub_or_member(&mut self) {
+        let mut config = self.config.clone();
+        self.add_hub_services(&mut config);
+        if config != self.config {
+            match self.network.prepare(&mut config) {
+                Ok(prepared) => {
+                    self.network.commit(prepared);
+                    self.config = config;
+                }
+                Err(error) => warn!("this hub cannot relay: {error:#}"),
+            }
+        }
+        self.endpoint.set_config(now(), self.protocol()).unwrap_or_else(|error| warn!("{error}"));
+        self.drain_events();
+    }
+}

@@ -1,0 +1,233 @@
+//! A network's signed directory, as docs/internals/networks.md specifies it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use hip_config::policy::{self, DIRECTORY_VERSION, Envelope};
+use hip_config::{Address, ordered, parse_name};
+use hip_crypto::Identity;
+use hip_wire::Hit;
+use serde::{Deserialize, Serialize};
+
+use super::rules::Rule;
+use super::serde_hit;
+
+pub(super) const MAX_MEMBERS: usize = 50_000;
+pub(super) const MAX_HUBS: usize = 4;
+const MAX_HUB_ADDRESSES: usize = 4;
+const MAX_GROUPS: usize = 16;
+const MAX_RULES: usize = 4096;
+const VALIDITY: u64 = 30 * 86_400;
+
+/// What the signer decides.
+#[derive(Clone)]
+pub(super) struct Contents {
+    pub(super) settings: Settings,
+    /// In the order of their HITs.
+    pub(super) members: Vec<Member>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) name: String,
+    /// The first has the network's key.
+    pub(super) hubs: Vec<Hub>,
+    pub(super) rules: Vec<Rule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Hub {
+    #[serde(with = "serde_hit")]
+    pub(super) hit: Hit,
+    pub(super) addresses: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Member {
+    #[serde(with = "serde_hit")]
+    pub(super) hit: Hit,
+    pub(super) name: String,
+    pub(super) groups: Vec<String>,
+    pub(super) expires: Option<u64>,
+}
+
+/// Its signature and its contents have been checked.
+pub(super) struct Directory {
+    pub(super) serial: u64,
+    pub(super) signed_at: u64,
+    pub(super) expires: u64,
+    contents: Contents,
+    /// Indices of members.
+    by_name: Vec<u32>,
+    bytes: Arc<[u8]>,
+    /// Where the settings, the members and the signature begin.
+    starts: [usize; 3],
+}
+
+impl Directory {
+    pub(super) fn sign(
+        key: &Identity,
+        serial: u64,
+        date: u64,
+        contents: &Contents,
+    ) -> Result<Self> {
+        let mut entries = postcard::to_allocvec(&contents.settings)?;
+        for member in &contents.members {
+            entries = postcard::to_extend(member, entries)?;
+        }
+        let bytes = policy::seal(key, DIRECTORY_VERSION, serial, date..date + VALIDITY, &entries)?;
+        Self::verify(bytes, key.hit())
+    }
+
+    pub(super) fn verify(bytes: Vec<u8>, signer: Hit) -> Result<Self> {
+        let Envelope { version, serial, signed_at, expires, entries } =
+            Envelope::open(&bytes, signer, DIRECTORY_VERSION)?;
+        let expires = expires.filter(|_| version == DIRECTORY_VERSION);
+        let expires = expires.context("it is a list of subscribers")?;
+        let (settings, mut rest) = postcard::take_from_bytes(&bytes[entries.clone()])?;
+        let starts = [entries.start, entries.end - rest.len(), entries.end];
+        let mut contents = Contents { settings, members: Vec::new() };
+        while !rest.is_empty() {
+            ensure!(
+                contents.members.len() < MAX_MEMBERS,
+                "a network has at most {MAX_MEMBERS} members"
+            );
+            let member;
+            (member, rest) = postcard::take_from_bytes(rest)?;
+            contents.members.push(member);
+        }
+        contents.members.shrink_to_fit();
+        contents.check()?;
+        let name = |index: &u32| &contents.members[*index as usize].name;
+        let mut by_name: Vec<u32> = (0..contents.members.len() as u32).collect();
+        ordered::sort_by(&mut by_name, |a, b| name(a).cmp(name(b)));
+        if let Some(pair) = by_name.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
+            anyhow::bail!("another member has the name {}", name(&pair[0]));
+        }
+        Ok(Self { serial, signed_at, expires, contents, by_name, bytes: bytes.into(), starts })
+    }
+
+    pub(super) fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.contents.settings.name
+    }
+
+    pub(super) fn hubs(&self) -> &[Hub] {
+        &self.contents.settings.hubs
+    }
+
+    pub(super) fn is_hub(&self, hit: Hit) -> bool {
+        self.hubs().iter().any(|hub| hub.hit == hit)
+    }
+
+    pub(super) fn bytes(&self) -> &Arc<[u8]> {
+        &self.bytes
+    }
+
+    /// One change touches one stretch of each.
+    pub(super) fn sections(&self) -> [Range<usize>; 4] {
+        let [settings, members, signature] = self.starts;
+        [0..settings, settings..members, members..signature, signature..self.bytes.len()]
+    }
+
+    pub(super) fn member(&self, hit: Hit) -> Option<&Member> {
+        self.contents.index_of(hit).ok().map(|index| &self.contents.members[index])
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<&Member> {
+        let member = |index: &u32| &self.contents.members[*index as usize];
+        let found = self.by_name.binary_search_by(|index| member(index).name.as_str().cmp(name));
+        found.ok().map(|at| member(&self.by_name[at]))
+    }
+
+    pub(super) fn by_name(&self) -> impl Iterator<Item = &Member> {
+        self.by_name.iter().map(|&index| &self.contents.members[index as usize])
+    }
+
+    /// A clock that was never set is behind the directory's own date, which then stands in for it.
+    pub(super) fn date(&self, clock: u64) -> u64 {
+        clock.max(self.signed_at)
+    }
+
+    /// A member whose time has not run out, in a directory whose time has not.
+    pub(super) fn valid_member(&self, hit: Hit, clock: u64) -> Option<&Member> {
+        let date = self.date(clock);
+        self.member(hit).filter(|it| date < self.expires && it.expires.is_none_or(|end| date < end))
+    }
+
+    /// The next date at which something ends.
+    pub(super) fn next_expiry(&self, clock: u64) -> Option<u64> {
+        let members = self.contents.members.iter().map(|member| member.expires);
+        let rules = self.contents.settings.rules.iter().map(|rule| rule.expires);
+        let ends = members.chain(rules).flatten().chain([self.expires]);
+        ends.filter(|&end| end > self.date(clock)).min()
+    }
+}
+
+impl Contents {
+    /// As a binary search gives it.
+    pub(super) fn index_of(&self, hit: Hit) -> Result<usize, usize> {
+        self.members.binary_search_by_key(&hit, |member| member.hit)
+    }
+
+    /// Takes its rules and its place as a hub with it.
+    pub(super) fn remove(&mut self, hit: Hit) {
+        self.members.retain(|member| member.hit != hit);
+        self.settings.hubs.retain(|hub| hub.hit != hit);
+        self.settings.rules.retain(|rule| !rule.names(hit));
+    }
+
+    fn check(&self) -> Result<()> {
+        let Settings { name, hubs, rules } = &self.settings;
+        check_name(name)?;
+        check_hubs(hubs)?;
+        ensure!(hubs.iter().all(|hub| self.index_of(hub.hit).is_ok()), "a hub is no member");
+        ensure!(rules.len() <= MAX_RULES, "a network has at most {MAX_RULES} rules");
+        rules.iter().try_for_each(Rule::check)?;
+        ensure!(self.members.is_sorted_by(|a, b| a.hit < b.hit), "its members are out of order");
+        for Member { hit, name, groups, .. } in &self.members {
+            ensure!(
+                Hit::try_from(std::net::Ipv6Addr::from(*hit)).is_ok() && !hit.is_v1(),
+                "{hit} is no HIT"
+            );
+            check_name(name).and_then(|()| check_groups(groups))?;
+        }
+        Ok(())
+    }
+}
+
+impl Hub {
+    pub(super) fn addresses(&self) -> impl Iterator<Item = Address> {
+        self.addresses.iter().filter_map(|text| text.parse().ok())
+    }
+}
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    ensure!(
+        parse_name(name).map_err(|error| anyhow!(error))? == name,
+        "{name:?} is not in lower case"
+    );
+    Ok(())
+}
+
+pub(super) fn check_groups(groups: &[String]) -> Result<()> {
+    ensure!(groups.len() <= MAX_GROUPS, "a member has at most {MAX_GROUPS} groups");
+    groups.iter().try_for_each(|group| check_name(group))
+}
+
+pub(super) fn check_hubs(hubs: &[Hub]) -> Result<()> {
+    ensure!((1..=MAX_HUBS).contains(&hubs.len()), "a network has 1 to {MAX_HUBS} hubs");
+    for Hub { addresses, .. } in hubs {
+        let has_some = (1..=MAX_HUB_ADDRESSES).contains(&addresses.len());
+        ensure!(has_some, "a hub has 1 to {MAX_HUB_ADDRESSES} addresses");
+        for text in addresses {
+            let address: Address = text.parse().map_err(|error: String| anyhow!(error))?;
+            ensure!(address.to_string() == *text, "{text:?} is not in its usual form");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! A network's files, in a folder beside the identity. The membership is written last, and marks the
+//! others as complete.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use hip_config::policy;
+use hip_wire::Hit;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::message::Refusal;
+use super::serde_hit;
+
+pub(super) const MEMBERSHIP: &str = "membership";
+pub(super) const DIRECTORY: &str = "directory";
+pub(super) const KEY: &str = "pem";
+pub(super) const LEDGER: &str = "ledger";
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Membership {
+    #[serde(with = "serde_hit")]
+    pub(super) signer: Hit,
+    /// A host that is in several of our networks has its name from the one that we joined first.
+    pub(super) order: u64,
+    pub(super) ended: Option<Refusal>,
+}
+
+/// Those of one network. A host whose identity is only in memory has none.
+#[derive(Clone)]
+pub(super) struct Files(Option<PathBuf>);
+
+impl Files {
+    pub(super) fn new(folder: Option<&Path>, network: &str) -> Self {
+        Self(folder.map(|folder| folder.join(network)))
+    }
+
+    pub(super) fn path(&self, kind: &str) -> Option<PathBuf> {
+        self.0.as_ref().map(|stem| stem.with_extension(kind))
+    }
+
+    pub(super) fn read(&self, kind: &str) -> Result<Vec<u8>> {
+        let path = self.path(kind).context("this host keeps no files")?;
+        std::fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(super) fn write(&self, kind: &str, bytes: &[u8]) -> Result<()> {
+        self.path(kind).map_or(Ok(()), |path| policy::store(&path, bytes))
+    }
+
+    pub(super) fn read_json<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
+        serde_json::from_slice(&self.read(kind)?).with_context(|| format!("its {kind} is damaged"))
+    }
+
+    pub(super) fn write_json(&self, kind: &str, value: &impl Serialize) -> Result<()> {
+        self.write(kind, &serde_json::to_vec(value)?)
+    }
+
+    pub(super) fn remove(&self, kind: &str) -> Result<()> {
+        let Some(path) = self.path(kind) else { return Ok(()) };
+        match std::fs::remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+        }
+    }
+}
+
+/// The networks that have a membership in `folder`.
+pub(super) fn stored_networks(folder: &Path) -> Result<Vec<String>> {
+    let entries = match folder.read_dir() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.with_context(|| format!("cannot read {}", folder.display()))?,
+    };
+    let name = |entry: std::fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        Some(name.strip_suffix(MEMBERSHIP)?.strip_suffix('.')?.to_owned())
+    };
+    Ok(entries.flatten().filter_map(name).collect())
+}

@@ -1,0 +1,124 @@
+//! What only the signer knows: its invitations, and who has been taken out.
+
+use anyhow::{Context, Result, ensure};
+use hip_wire::Hit;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::message::Refusal;
+use super::serde_hit;
+use super::token::Secret;
+
+const MAX_INVITATIONS: usize = 1024;
+const MAX_FORMER_MEMBERS: usize = 65_536;
+const ID_LEN: usize = 8;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    /// The oldest first, in both.
+    pub(super) invitations: Vec<Invitation>,
+    former: Vec<FormerMember>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Invitation {
+    /// Of the secret, in hexadecimal.
+    pub(super) hash: String,
+    pub(super) name: Option<String>,
+    pub(super) groups: Vec<String>,
+    pub(super) uses: u32,
+    pub(super) expires: u64,
+    /// The directory's, when the invitation was made.
+    pub(super) serial: u64,
+    pub(super) is_revoked: bool,
+    pub(super) used_by: Vec<User>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct User(#[serde(with = "serde_hit")] pub(super) Hit);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct FormerMember {
+    #[serde(with = "serde_hit")]
+    hit: Hit,
+    /// Of the first directory without it.
+    serial: u64,
+    reason: Refusal,
+}
+
+pub(super) fn hash(secret: &Secret) -> String {
+    hex::encode(Sha256::digest(**secret))
+}
+
+impl Invitation {
+    pub(super) fn id(&self) -> &str {
+        self.hash.get(..ID_LEN).unwrap_or_default()
+    }
+
+    pub(super) fn uses_left(&self) -> u32 {
+        self.uses.saturating_sub(self.used_by.len() as u32)
+    }
+
+    /// Why a further host cannot use it.
+    pub(super) fn refusal(&self, date: u64) -> Option<Refusal> {
+        match self.uses_left() {
+            _ if self.is_revoked => Some(Refusal::TokenRevoked),
+            0 => Some(Refusal::TokenUsedUp),
+            _ => (self.expires <= date).then_some(Refusal::TokenExpired),
+        }
+    }
+}
+
+impl Ledger {
+    /// A full ledger forgets its oldest invitation that is of no more use.
+    pub(super) fn add(&mut self, invitation: Invitation, date: u64) -> Result<()> {
+        if self.invitations.len() >= MAX_INVITATIONS {
+            let spent = self.invitations.iter().position(|it| it.refusal(date).is_some());
+            let full = || format!("{MAX_INVITATIONS} invitations are open; revoke some");
+            self.invitations.remove(spent.with_context(full)?);
+        }
+        ensure!(invitation.uses > 0, "an invitation has at least one use");
+        self.invitations.push(invitation);
+        Ok(())
+    }
+
+    /// Counts a use. A host whose join was cut off gets the same use again.
+    pub(super) fn redeem(
+        &mut self,
+        secret: &Secret,
+        host: Hit,
+        date: u64,
+    ) -> Result<&Invitation, Refusal> {
+        let hash = hash(secret);
+        let former = self.former.iter().find(|former| former.hit == host);
+        let is_it = |it: &&mut Invitation| it.hash.as_bytes().ct_eq(hash.as_bytes()).into();
+        let invitation = self.invitations.iter_mut().find(is_it).ok_or(Refusal::UnknownToken)?;
+        let is_repeat = invitation.used_by.contains(&User(host));
+        // Only a later invitation undoes a removal. A host that has left may come back like any other.
+        match former {
+            Some(it) if it.reason != Refusal::Left && invitation.serial < it.serial => {
+                return Err(it.reason);
+            }
+            _ => {}
+        }
+        match invitation.refusal(date) {
+            Some(Refusal::TokenUsedUp) if is_repeat && date < invitation.expires => {}
+            Some(refusal) => return Err(refusal),
+            None if is_repeat => {}
+            None => invitation.used_by.push(User(host)),
+        }
+        Ok(invitation)
+    }
+
+    pub(super) fn note_end(&mut self, hit: Hit, serial: u64, reason: Refusal) {
+        self.former.retain(|former| former.hit != hit);
+        self.former.drain(..self.former.len().saturating_sub(MAX_FORMER_MEMBERS - 1));
+        self.former.push(FormerMember { hit, serial, reason });
+    }
+
+    /// Why a host is no member.
+    pub(super) fn reason(&self, hit: Hit) -> Refusal {
+        self.former.iter().find(|it| it.hit == hit).map_or(Refusal::NotMember, |it| it.reason)
+    }
+}

@@ -1,0 +1,146 @@
+//! The members of all our networks at one moment: their names, how to reach them, and what they may open.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use hip_config::{AllowRule, Peer};
+use hip_wire::{Hit, Service};
+
+use super::directory::{Directory, Hub, Member};
+use super::rules;
+
+/// It is cheap to clone.
+#[derive(Clone)]
+pub(crate) struct Members {
+    own: Hit,
+    clock: u64,
+    /// In the order in which we joined.
+    directories: Vec<Arc<Directory>>,
+    /// The networks that we are joining, with their hubs.
+    joining: Vec<(String, Hub)>,
+}
+
+impl Default for Members {
+    fn default() -> Self {
+        Self::new(Hit::NULL, 0, Vec::new(), Vec::new())
+    }
+}
+
+impl Members {
+    pub(super) fn new(
+        own: Hit,
+        clock: u64,
+        directories: Vec<Arc<Directory>>,
+        joining: Vec<(String, Hub)>,
+    ) -> Self {
+        Self { own, clock, directories, joining }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.directories.is_empty() && self.joining.is_empty()
+    }
+
+    /// Whether this host is a hub.
+    pub(crate) fn serves(&self) -> bool {
+        self.directories.iter().any(|directory| directory.is_hub(self.own))
+    }
+
+    /// The networks of which both we and this host are members in good standing.
+    fn shared(&self, hit: Hit) -> impl Iterator<Item = &Directory> {
+        let is_valid = move |it: &Directory, hit| it.valid_member(hit, self.clock).is_some();
+        let all = self.directories.iter().map(Arc::as_ref);
+        all.filter(move |it| hit != self.own && is_valid(it, hit) && is_valid(it, self.own))
+    }
+
+    pub(crate) fn admits(&self, hit: Hit) -> bool {
+        self.shared(hit).next().is_some()
+    }
+
+    /// Whether it is in a network of which we are a hub.
+    pub(crate) fn is_client(&self, hit: Hit) -> bool {
+        self.shared(hit).any(|directory| directory.is_hub(self.own))
+    }
+
+    fn entry(&self, hit: Hit) -> Option<(&Directory, &Member)> {
+        self.directories.iter().find_map(|it| Some((it.as_ref(), it.member(hit)?)))
+    }
+
+    pub(crate) fn network_of(&self, hit: Hit) -> Option<&str> {
+        self.entry(hit).map(|(directory, _)| directory.name())
+    }
+
+    /// The name alone if that is unambiguous, and else with the network's.
+    pub(crate) fn name(&self, hit: Hit, is_taken: impl Fn(&str) -> bool) -> Option<Cow<'_, str>> {
+        let (directory, Member { name, .. }) = self.entry(hit)?;
+        let is_clear = self.hit_of(name) == Some(hit) && !is_taken(name);
+        Some(if is_clear { name.into() } else { format!("{name}.{}", directory.name()).into() })
+    }
+
+    /// Takes `NAME.NETWORK`, or a `NAME` that means one host.
+    pub(crate) fn hit_of(&self, name: &str) -> Option<Hit> {
+        let (name, network) = name.split_once('.').map_or((name, None), |(a, b)| (a, Some(b)));
+        let chosen =
+            self.directories.iter().filter(|it| network.is_none_or(|name| it.name() == name));
+        let mut hits = chosen.filter_map(|directory| Some(directory.named(name)?.hit));
+        hits.next().filter(|&first| hits.all(|hit| hit == first))
+    }
+
+    /// The other members, each once.
+    pub(crate) fn hits(&self) -> impl Iterator<Item = Hit> {
+        self.directories.iter().enumerate().flat_map(move |(index, directory)| {
+            let is_new =
+                move |hit| self.directories[..index].iter().all(|it| it.member(hit).is_none());
+            directory.by_name().map(|it| it.hit).filter(move |&hit| hit != self.own && is_new(hit))
+        })
+    }
+
+    /// An expired directory still names them, since a new one can come from nowhere else.
+    pub(crate) fn hubs(&self) -> impl Iterator<Item = Hit> {
+        let listed = self.directories.iter().flat_map(|directory| directory.hubs());
+        let all = listed.chain(self.joining.iter().map(|(_, hub)| hub));
+        all.map(|hub| hub.hit).filter(|&hit| hit != self.own)
+    }
+
+    /// How to reach a member or a hub. A hand-written `table` gains only what makes it a hub of ours.
+    pub(crate) fn peer(&self, hit: Hit, table: Option<Peer>) -> Option<Peer> {
+        let new = || {
+            let is_known = self.admits(hit) || self.hubs().any(|hub| hub == hit);
+            let name = match self.entry(hit).filter(|_| is_known) {
+                Some((directory, member)) => format!("{}.{}", member.name, directory.name()),
+                None => format!("hub of {}", self.joining.iter().find(|it| it.1.hit == hit)?.0),
+            };
+            let hubs = self.shared(hit).filter(|it| !it.is_hub(hit)).flat_map(Directory::hubs);
+            let servers = hubs.filter(|hub| hub.hit != self.own).flat_map(Hub::addresses).collect();
+            Some(Peer {
+                name,
+                hit: Some(hit),
+                servers,
+                lease: false,
+                is_member: true,
+                ..Peer::default()
+            })
+        };
+        let mut peer = table.or_else(new)?;
+        let listed = self.directories.iter().flat_map(|directory| {
+            directory.hubs().iter().map(|hub| (hub, !directory.is_hub(self.own)))
+        });
+        let hubs = listed.chain(self.joining.iter().map(|(_, hub)| (hub, false)));
+        for (hub, registers) in hubs.filter(|(hub, _)| hub.hit == hit) {
+            for address in hub.addresses() {
+                peer.addresses.extend(Some(address).filter(|it| !peer.addresses.contains(it)));
+            }
+            peer.persistent = true;
+            peer.register = registers.then_some(Service::Relay).or(peer.register);
+        }
+        Some(peer)
+    }
+
+    /// What the rules let a host open here, within this host's own `limit`. `None` for a stranger.
+    pub(crate) fn allow(&self, hit: Hit, limit: Option<&[AllowRule]>) -> Option<Vec<AllowRule>> {
+        let rules = self.shared(hit).flat_map(|it| rules::between(it, hit, self.own, self.clock));
+        let limit = limit.unwrap_or(&[AllowRule::EVERYTHING]);
+        let narrow =
+            |granted| limit.iter().filter_map(move |limit| rules::intersect(&granted, limit));
+        self.admits(hit).then(|| rules.flat_map(rules::Rule::allows).flat_map(narrow).collect())
+    }
+}

@@ -1,0 +1,252 @@
+//! One host's copy of a directory, kept in step with its peers' copies over a link that loses messages.
+//!
+//! Each side repeats its serial number until the other has answered with one as high. The side that is
+//! behind then asks, so only those announcements need a timer.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hip_config::policy::MAX_LEN;
+use hip_wire::{Hit, Instant};
+
+use super::directory::Directory;
+use super::message::{Body, Outbox};
+use super::patch::Patch;
+
+const CHUNK_LEN: usize = 1000;
+/// The chunks that one request brings.
+const WINDOW: usize = 8;
+const MAX_PATCHES: usize = 1024;
+/// Earlier directories, for the downloads that began before a change.
+const MAX_EARLIER: usize = 8;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LAST_RETRY: Duration = Duration::from_secs(16);
+/// A download that has had no chunk for so long is asked for again.
+const STALL: Duration = Duration::from_secs(1);
+/// With the interval, this paces a change to a large network at 25,000 members a second.
+const ANNOUNCEMENTS_PER_TURN: usize = 250;
+const TURN_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(super) struct Replica {
+    pub(super) signer: Hit,
+    name: String,
+    directory: Option<Arc<Directory>>,
+    earlier: VecDeque<(u64, Arc<[u8]>)>,
+    patches: VecDeque<Patch>,
+    download: Option<Download>,
+    /// The peers that may not have our serial number, with the time and the delay of the next try.
+    behind: HashMap<Hit, (Instant, Duration)>,
+    deadline: Option<Instant>,
+}
+
+struct Download {
+    from: Hit,
+    serial: u64,
+    bytes: Vec<u8>,
+    last_chunk: Instant,
+}
+
+impl Replica {
+    pub(super) fn new(name: &str, signer: Hit) -> Self {
+        Self {
+            signer,
+            name: name.into(),
+            directory: None,
+            earlier: VecDeque::new(),
+            patches: VecDeque::new(),
+            download: None,
+            behind: HashMap::new(),
+            deadline: None,
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn directory(&self) -> Option<&Arc<Directory>> {
+        self.directory.as_ref()
+    }
+
+    pub(super) fn serial(&self) -> u64 {
+        self.directory.as_ref().map_or(0, |directory| directory.serial)
+    }
+
+    /// Refuses a directory that is forged, older or of another network.
+    pub(super) fn verify(&self, bytes: Vec<u8>) -> Result<Directory> {
+        let directory = Directory::verify(bytes, self.signer)?;
+        ensure!(directory.name() == self.name, "it is of the network {}", directory.name());
+        ensure!(directory.serial > self.serial(), "it is no newer than ours");
+        Ok(directory)
+    }
+
+    /// Only a hub keeps what others may ask for.
+    pub(super) fn replace(&mut self, new: Directory, is_hub: bool) {
+        if let Some(old) = self.directory.as_ref().filter(|_| is_hub) {
+            self.patches.truncate(MAX_PATCHES - 1);
+            let patch = Patch::between(old, &new);
+            (patch.inserted_len() <= CHUNK_LEN).then(|| self.patches.push_front(patch));
+            self.earlier.truncate(MAX_EARLIER - 1);
+            self.earlier.push_front((old.serial, old.bytes().clone()));
+        }
+        (self.directory, self.download) = (Some(new.into()), None);
+    }
+
+    pub(super) fn announce(&mut self, now: Instant, peer: Hit) {
+        self.schedule(peer, now, FIRST_RETRY);
+    }
+
+    fn schedule(&mut self, peer: Hit, at: Instant, delay: Duration) {
+        self.behind.insert(peer, (at, delay));
+        self.deadline = self.deadline.into_iter().chain([at]).min();
+    }
+
+    pub(super) fn forget(&mut self, peer: Hit) {
+        self.behind.remove(&peer);
+        self.download.take_if(|download| download.from == peer);
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant, out: &mut Outbox) {
+        if self.deadline.is_none_or(|at| at > now) {
+            return;
+        }
+        let serial = self.serial();
+        let due = self.behind.iter_mut().filter(|(_, (at, _))| *at <= now);
+        for (&peer, (at, delay)) in due.take(ANNOUNCEMENTS_PER_TURN) {
+            (*at, *delay) = (now + *delay, LAST_RETRY.min(*delay * 2));
+            out.send(peer, self.signer, have(serial, false));
+        }
+        self.deadline = self.behind.values().map(|&(at, _)| at.max(now + TURN_INTERVAL)).min();
+    }
+
+    pub(super) fn handle_have(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        serial: u64,
+        is_answer: bool,
+        out: &mut Outbox,
+    ) {
+        if serial >= self.serial() {
+            self.behind.remove(&peer);
+        } else if !self.behind.contains_key(&peer) {
+            self.schedule(peer, now + FIRST_RETRY, FIRST_RETRY * 2);
+        }
+        if serial > self.serial() {
+            self.ask(now, peer, out);
+        } else if !is_answer || serial < self.serial() {
+            out.send(peer, self.signer, have(self.serial(), true));
+        }
+    }
+
+    /// Tells the peer from which we have a new directory, which then offers the next if there is one.
+    pub(super) fn acknowledge(&mut self, peer: Hit, out: &mut Outbox) {
+        self.behind.remove(&peer);
+        out.send(peer, self.signer, have(self.serial(), true));
+    }
+
+    fn ask(&mut self, now: Instant, peer: Hit, out: &mut Outbox) {
+        if self.download.as_ref().is_some_and(|it| now < it.last_chunk + STALL) {
+            return;
+        }
+        self.download.take_if(|download| download.from != peer);
+        out.send(peer, self.signer, self.get());
+    }
+
+    fn get(&self) -> Body {
+        let (of, offset) = self.download.as_ref().map_or((0, 0), |it| (it.serial, it.bytes.len()));
+        Body::Get { have: self.serial(), of, offset: offset as u32 }
+    }
+
+    pub(super) fn handle_get(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        [have, of]: [u64; 2],
+        offset: u32,
+        out: &mut Outbox,
+    ) {
+        let Some(directory) = self.directory.clone().filter(|it| it.serial > have) else { return };
+        self.schedule(peer, now + STALL + FIRST_RETRY, STALL + FIRST_RETRY);
+        if let Some(patch) = self.patches.iter().find(|patch| patch.from == have && of == 0) {
+            return out.send(peer, self.signer, Body::Patch(patch.clone()));
+        }
+        let earlier = self.earlier.iter().find(|(serial, _)| *serial == of);
+        let (of, bytes, offset) = match earlier {
+            Some((_, bytes)) => (of, bytes, offset),
+            None if of == directory.serial => (of, directory.bytes(), offset),
+            None => (directory.serial, directory.bytes(), 0),
+        };
+        let (total, rest) = (bytes.len() as u32, bytes.get(offset as usize..).unwrap_or_default());
+        // After a loss, this ends where the window would have.
+        let count = WINDOW - offset as usize / CHUNK_LEN % WINDOW;
+        for (offset, chunk) in
+            (offset..total).step_by(CHUNK_LEN).zip(rest.chunks(CHUNK_LEN)).take(count)
+        {
+            out.send(peer, self.signer, Body::Chunk { of, offset, total, bytes: chunk.into() });
+        }
+    }
+
+    /// Gives a newer directory once all of it is there, or the reason why that is refused.
+    pub(super) fn handle_part(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        part: Body,
+        out: &mut Outbox,
+    ) -> Option<Result<Directory>> {
+        match part {
+            Body::Patch(patch) => {
+                let old = self.directory.as_ref().filter(|it| it.serial == patch.from)?;
+                let new = patch.apply(old.bytes()).and_then(|bytes| self.verify(bytes).ok());
+                if new.is_none() {
+                    // The peer's history differs from ours. No directory has this number, so it sends its own.
+                    out.send(
+                        peer,
+                        self.signer,
+                        Body::Get { have: self.serial(), of: u64::MAX, offset: 0 },
+                    );
+                }
+                new.map(Ok)
+            }
+            Body::Chunk { of, offset, total, bytes } if of > self.serial() => {
+                let is_replaceable = |it: &Download| match it.from == peer {
+                    true => it.serial != of,
+                    false => it.last_chunk + STALL <= now,
+                };
+                if offset == 0 && self.download.as_ref().is_none_or(is_replaceable) {
+                    self.download = Some(Download {
+                        from: peer,
+                        serial: of,
+                        bytes: Vec::new(),
+                        last_chunk: now,
+                    });
+                }
+                let is_next = |it: &&mut Download| {
+                    (it.from, it.serial, it.bytes.len()) == (peer, of, offset as usize)
+                };
+                let download = self.download.as_mut().filter(is_next)?;
+                download.bytes.extend(bytes);
+                download.last_chunk = now;
+                if download.bytes.len() >= MAX_LEN.min(total as usize) {
+                    return self.download.take().map(|it| self.verify(it.bytes));
+                }
+                if download.bytes.len() % (WINDOW * CHUNK_LEN) == 0 {
+                    out.send(peer, self.signer, self.get());
+                }
+                None
+            }
+            _ => None,
+        }
+    }
+}
+
+fn have(serial: u64, is_answer: bool) -> Body {
+    Body::Have { serial, is_answer, version: env!("CARGO_PKG_VERSION").into() }
+}

@@ -1,0 +1,185 @@
+//! Networks, members, invitations and rules, as the control socket shows them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use hip_config::policy::format_date;
+use hip_control::metrics::sample;
+use hip_control::network as shown;
+use hip_control::protocol::Sample;
+use hip_wire::Hit;
+
+use super::Networks;
+use super::directory::{Directory, Member};
+use super::ledger::Invitation;
+use super::message::Refusal;
+use super::network::{Context, Network};
+use super::rules::{self, Rule, Selector};
+
+pub(super) fn network(network: &Network, own: Hit) -> shown::Network {
+    let directory = network.directory();
+    let name_of = |hit| directory.and_then(|it| it.member(hit)).map(|member| member.name.clone());
+    let hubs = directory.iter().flat_map(|it| it.hubs()).map(|hub| shown::Hub {
+        name: name_of(hub.hit).unwrap_or_default(),
+        addresses: hub.addresses.clone(),
+    });
+    let role = match directory {
+        None => "former",
+        Some(_) if network.authority.is_some() => "signer",
+        Some(directory) if directory.is_hub(own) => "hub",
+        Some(_) => "member",
+    };
+    shown::Network {
+        network: network.name().into(),
+        signer: network.membership.signer.to_string(),
+        name: name_of(own),
+        role: role.into(),
+        ended: network.membership.ended.map(|reason| reason.to_string()),
+        serial: directory.map(|it| it.serial),
+        expires: directory.map(|it| format_date(it.expires)),
+        members: directory.map_or(0, |it| it.contents().members.len()),
+        hubs: hubs.collect(),
+    }
+}
+
+pub(super) fn member(
+    network: &Network,
+    member: &Member,
+    cx: &Context<'_>,
+    silence: &dyn Fn(Hit) -> Option<Duration>,
+) -> shown::Member {
+    let is_own = member.hit == cx.own;
+    let silence = if is_own { Some(Duration::ZERO) } else { silence(member.hit) };
+    let can_tell = network.directory().is_some_and(|it| it.is_hub(cx.own) || it.is_hub(member.hit));
+    let seen = network.seen.get(&member.hit);
+    let version =
+        seen.map(|(version, _)| version.as_str()).or(is_own.then_some(env!("CARGO_PKG_VERSION")));
+    let absence = || seen.and_then(|&(_, at)| Some(cx.now - at?));
+    shown::Member {
+        name: member.name.clone(),
+        hit: member.hit.to_string(),
+        groups: member.groups.clone(),
+        expires: member.expires.map(format_date),
+        online: (can_tell || silence.is_some()).then_some(silence.is_some()),
+        last_seen_seconds_ago: silence.or_else(absence).map(|span| span.as_secs()),
+        version: version.map(str::to_owned),
+    }
+}
+
+pub(super) fn invitation(invitation: &Invitation, date: u64) -> shown::Invitation {
+    let state = match invitation.refusal(date) {
+        None => "open",
+        Some(Refusal::TokenRevoked) => "revoked",
+        Some(Refusal::TokenUsedUp) => "used up",
+        Some(_) => "expired",
+    };
+    shown::Invitation {
+        id: invitation.id().into(),
+        token: None,
+        name: invitation.name.clone(),
+        groups: invitation.groups.clone(),
+        uses_left: invitation.uses_left(),
+        expires: format_date(invitation.expires),
+        state: state.into(),
+    }
+}
+
+fn name_of(directory: &Directory, hit: Hit) -> String {
+    directory.member(hit).map_or_else(|| hit.to_string(), |member| member.name.clone())
+}
+
+pub(super) fn rule(directory: &Directory, rule: &Rule) -> shown::Rule {
+    let [from, to] = [&rule.from, &rule.to].map(|selector| match selector {
+        Selector::Member(hit) => name_of(directory, *hit),
+        Selector::Group(group) => group.clone(),
+    });
+    shown::Rule {
+        id: rule.id,
+        from,
+        to,
+        ports: rule.ports.clone(),
+        expires: rule.expires.map(format_date),
+    }
+}
+
+pub(super) fn verdict(
+    directory: &Directory,
+    [from, to]: [Hit; 2],
+    port: Option<&str>,
+    clock: u64,
+) -> Result<shown::Verdict> {
+    let is_number = |text: &str| text.trim().parse::<u16>().is_ok();
+    let port = port.map(|it| if is_number(it) { format!("tcp/{it}") } else { it.into() });
+    let wanted = port.as_deref().map(rules::parse_ports).transpose()?;
+    let covers = |rule: &&Rule| {
+        let is_within =
+            |wanted| rule.allows().any(|it| rules::intersect(wanted, &it).as_ref() == Some(wanted));
+        wanted.as_ref().is_none_or(is_within)
+    };
+    let found = rules::between(directory, from, to, clock)
+        .into_iter()
+        .find(covers)
+        .map(|it| rule(directory, it));
+    let [from_name, to_name] = [from, to].map(|hit| name_of(directory, hit));
+    let what = wanted.map_or("anything".into(), |ports| ports.to_string());
+    let lapsed = [from, to].into_iter().find(|&hit| directory.valid_member(hit, clock).is_none());
+    let explanation = match (&found, lapsed) {
+        (Some(shown::Rule { id, from, to, ports, expires }), _) => {
+            let end = expires.as_ref().map(|end| format!(" until {end}")).unwrap_or_default();
+            format!("rule {id} lets {from} open {} on {to}{end}", ports.join(", "))
+        }
+        _ if directory.expires <= directory.date(clock) => {
+            format!("the directory of {} has expired", directory.name())
+        }
+        (None, Some(hit)) => format!("the membership of {} has expired", name_of(directory, hit)),
+        (None, None) => {
+            format!("no rule of {} lets {from_name} open {what} on {to_name}", directory.name())
+        }
+    };
+    Ok(shown::Verdict { allowed: found.is_some(), rule: found, explanation })
+}
+
+impl Networks {
+    /// The name and the help of each metric, with a sample for each network.
+    pub(crate) fn metrics(
+        &self,
+        is_up: &dyn Fn(Hit) -> bool,
+    ) -> Vec<(&'static str, &'static str, Vec<Sample>)> {
+        let directories = || self.networks.iter().filter_map(Network::directory);
+        let each = |value: &dyn Fn(&Directory) -> Option<u64>| {
+            directories()
+                .filter_map(|it| Some(sample([("network", it.name())], value(it)?)))
+                .collect()
+        };
+        let online = |it: &Directory| {
+            let members =
+                it.contents().members.iter().filter(|it| it.hit == self.own || is_up(it.hit));
+            it.is_hub(self.own).then(|| members.count() as u64)
+        };
+        let seconds_left =
+            |it: &Directory| Some(it.expires.saturating_sub(it.date((self.clock)())));
+        let metrics = [
+            (
+                "hipd_network_serial",
+                "The serial number of the directory.",
+                each(&|it| Some(it.serial)),
+            ),
+            (
+                "hipd_network_members",
+                "The members in the directory.",
+                each(&|it| Some(it.contents().members.len() as u64)),
+            ),
+            (
+                "hipd_network_members_online",
+                "On a hub, the members that are connected.",
+                each(&online),
+            ),
+            (
+                "hipd_network_seconds_left",
+                "The time until the directory expires.",
+                each(&seconds_left),
+            ),
+        ];
+        metrics.into_iter().filter(|_| directories().next().is_some()).collect()
+    }
+}

@@ -1,0 +1,95 @@
+//! A network's rules: who may open which ports on whom. What no rule allows is denied.
+
+use anyhow::{Result, anyhow, ensure};
+use hip_config::{AllowRule, Destination, Ports};
+use hip_wire::Hit;
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Directory, Member, check_name};
+use super::serde_hit;
+
+/// The group of an invitation that names none.
+pub(super) const DEFAULT_GROUP: &str = "members";
+const MAX_PORTS: usize = 64;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Rule {
+    pub(super) id: u32,
+    pub(super) from: Selector,
+    pub(super) to: Selector,
+    /// As in `allow`, without a destination.
+    pub(super) ports: Vec<String>,
+    pub(super) expires: Option<u64>,
+}
+
+/// A member goes by its HIT, so that nobody inherits a rule by taking a name.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Selector {
+    Member(#[serde(with = "serde_hit")] Hit),
+    Group(String),
+}
+
+impl Selector {
+    fn matches(&self, member: &Member) -> bool {
+        match self {
+            Self::Member(hit) => *hit == member.hit,
+            Self::Group(group) => member.groups.contains(group),
+        }
+    }
+}
+
+impl Rule {
+    pub(super) fn check(&self) -> Result<()> {
+        for selector in [&self.from, &self.to] {
+            if let Selector::Group(group) = selector {
+                check_name(group)?;
+            }
+        }
+        ensure!((1..=MAX_PORTS).contains(&self.ports.len()), "a rule has 1 to {MAX_PORTS} ports");
+        let is_normal = |text: &String| parse_ports(text).is_ok_and(|it| it.to_string() == *text);
+        ensure!(self.ports.iter().all(is_normal), "a rule has ports that are not valid");
+        Ok(())
+    }
+
+    pub(super) fn names(&self, hit: Hit) -> bool {
+        [&self.from, &self.to].contains(&&Selector::Member(hit))
+    }
+
+    pub(super) fn allows(&self) -> impl Iterator<Item = AllowRule> {
+        self.ports.iter().filter_map(|text| parse_ports(text).ok())
+    }
+}
+
+pub(super) fn parse_ports(text: &str) -> Result<AllowRule> {
+    let rule: AllowRule = text.parse().map_err(|error: String| anyhow!(error))?;
+    let is_plain = rule.destination == Destination::Default;
+    ensure!(is_plain, "{text:?} names a destination; a network's rules take ports, or `any`");
+    Ok(rule)
+}
+
+/// The rules in force that lead from one host to another. Both must be members.
+pub(super) fn between(directory: &Directory, from: Hit, to: Hit, clock: u64) -> Vec<&Rule> {
+    let ends = directory.valid_member(from, clock).zip(directory.valid_member(to, clock));
+    let applies = |rule: &&Rule| {
+        rule.expires.is_none_or(|end| directory.date(clock) < end)
+            && ends.is_some_and(|(from, to)| rule.from.matches(from) && rule.to.matches(to))
+    };
+    directory.contents().settings.rules.iter().filter(applies).collect()
+}
+
+/// What both allow on this host itself. `granted` has no destination.
+pub(super) fn intersect(granted: &AllowRule, limit: &AllowRule) -> Option<AllowRule> {
+    if ![Destination::Default, Destination::Anywhere].contains(&limit.destination) {
+        return None;
+    }
+    let common = |a: &std::ops::RangeInclusive<u16>, b: &std::ops::RangeInclusive<u16>| {
+        Some(*a.start().max(b.start())..=*a.end().min(b.end())).filter(|range| !range.is_empty())
+    };
+    let ports = match (&granted.ports, &limit.ports) {
+        (None, other) | (other, None) => other.clone(),
+        (Some(Ports::Tcp(a)), Some(Ports::Tcp(b))) => Some(Ports::Tcp(common(a, b)?)),
+        (Some(Ports::Udp(a)), Some(Ports::Udp(b))) => Some(Ports::Udp(common(a, b)?)),
+        (a, b) => Some(a.clone().filter(|_| a == b)?),
+    };
+    Some(AllowRule { ports, destination: Destination::Default })
+}

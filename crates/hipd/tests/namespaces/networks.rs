@@ -1,0 +1,170 @@
+//! Networks with real daemons: two members behind NATs, and their hub.
+
+use std::io::ErrorKind;
+use std::net::{TcpListener, TcpStream};
+
+use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
+use hip_testkit::lab::internet::converse;
+use hip_testkit::lab::{Host, TIMEOUT, wait_for};
+
+fn invite(hub: &Host, flags: &str) -> String {
+    hub.ctl(&format!("invite {flags}")).success().trim().into()
+}
+
+/// `a` joins into the default group, and `b` with these flags.
+fn network(sites: [Site; 2], flags: &str) -> HubTopology {
+    let mut net = HubTopology::new(sites);
+    net.hub.start("");
+    net.hub.ctl(&format!("network create home {HUB_ADDRESS} --name hub")).success();
+    for (host, flags) in [&mut net.a, &mut net.b].into_iter().zip(["", flags]) {
+        host.start("");
+        let token = invite(&net.hub, &format!("--name {} {flags}", host.name));
+        assert_eq!(
+            host.ctl(&format!("join {token}")).success(),
+            format!("Joined home as {}.\n", host.name)
+        );
+    }
+    wait_until_in_step(&net.hub, [&net.a, &net.b]);
+    net
+}
+
+fn serial(host: &Host) -> u64 {
+    host.json("network list")["networks"][0]["serial"].as_u64().unwrap_or(0)
+}
+
+fn wait_until_in_step<'a>(hub: &Host, hosts: impl IntoIterator<Item = &'a Host>) {
+    hosts.into_iter().for_each(|host| wait_for("the directory", || serial(host) == serial(hub)));
+}
+
+fn connect(from: &Host, to: &Host, port: u16) -> Result<[TcpStream; 2], ErrorKind> {
+    let listener = to.enter(|| TcpListener::bind(("::", port)).unwrap());
+    let near = from.enter(|| TcpStream::connect_timeout(&to.at_hit(port), TIMEOUT));
+    Ok([near.map_err(|error| error.kind())?, listener.accept().unwrap().0])
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn members_reach_each_other_through_nats_until_one_is_removed() {
+    let mut net = network([Site::PreservingNat, Site::RandomisingNat], "");
+    let HubTopology { a, b, hub, .. } = &net;
+    assert_eq!(a.status_of(b)["state"], "unassociated");
+    let [near, far] = connect(a, b, 22).unwrap();
+    converse([&near, &far]);
+    let entry = b.status_of(a);
+    assert_eq!([&entry["name"], &entry["network"]], ["a", "home"]);
+    assert!(a.ctl("hosts").success().contains(&format!("{} b.hip", b.hit)));
+    a.ctl("doctor b.home").success();
+    let listed = hub.json("member list");
+    assert!(
+        listed["members"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|it| it["online"] == true && it["version"].is_string())
+    );
+    assert_eq!(hub.metric("hipd_network_members_online"), 3);
+    a.ctl("invite").fails_with("only hub has the key of home");
+
+    // A reload keeps them, and so does a restart of every host.
+    a.ctl("reload").success();
+    converse([&near, &far]);
+    net.hub.reboot();
+    [&mut net.a, &mut net.b].into_iter().for_each(Host::reboot);
+    let HubTopology { a, b, hub, .. } = &net;
+    wait_for("the members", || hub.metric("hipd_clients") == 2);
+    wait_for("the ping", || b.reaches(a));
+
+    hub.ctl("member remove b").success();
+    wait_for("the cut", || a.status_of(b).is_null());
+    wait_for("the news", || {
+        b.ctl("status").success().contains("the operator has removed this host")
+    });
+    // It knows where the others are, and gets nowhere.
+    b.ctl(&format!("peer add hub {} {HUB_ADDRESS} --register relay", hub.hit)).success();
+    b.ctl(&format!("peer add a {} --via hub", a.hit)).success();
+    wait_for("the refusal", || b.status_of(hub)["registration"]["refusal"].is_string());
+    assert_eq!(connect(b, hub, 22).err(), Some(ErrorKind::PermissionDenied));
+    b.ctl("connect a").fails_with("not allowed");
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn rules_decide_what_a_group_may_open_and_a_hosts_own_allow_narrows_them() {
+    let net = network([Site::PreservingNat, Site::PreservingNat], "--groups contractors");
+    let HubTopology { a, b, hub, .. } = &net;
+    let change = |command: &str| {
+        hub.ctl(command).success();
+        wait_until_in_step(hub, [&net.a, &net.b]);
+    };
+    for (from, to) in [(b, a), (a, b), (b, hub)] {
+        assert_eq!(connect(from, to, 22).err(), Some(ErrorKind::PermissionDenied));
+    }
+    b.ctl("doctor a").fails_with("no rule of home lets b open anything on a");
+
+    change("rule add contractors a tcp/22 tcp/80 --expires 2100-01-01");
+    assert!(
+        b.ctl("rule test b a 22")
+            .success()
+            .contains("lets contractors open tcp/22, tcp/80 on a until 2100")
+    );
+    assert_eq!(b.ctl("rule test b a tcp/23").code, Some(1));
+    let [near, far] = connect(b, a, 22).unwrap();
+    converse([&near, &far]);
+    assert_eq!(connect(b, a, 23).err(), Some(ErrorKind::PermissionDenied));
+
+    a.configure("allow = ['tcp/80', 'tcp/23']");
+    a.ctl("reload").success();
+    let refused = [22, 23, 80].map(|port| connect(b, a, port).is_err());
+    assert_eq!(refused, [true, true, false]);
+    change("member set b --groups members");
+    connect(b, a, 23).unwrap();
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_second_hub_relays_while_the_first_is_down() {
+    let mut net = network([Site::RandomisingNat, Site::RandomisingNat], "");
+    let (site, mut spare) = (net.add_site(Site::Open), Host::new("spare"));
+    net.attach(&spare, site, 2);
+    spare.start("");
+    spare.ctl(&format!("join {} --name spare", invite(&net.hub, ""))).success();
+    let address = spare.json("status")["addresses"][0].as_str().unwrap().to_owned();
+    net.hub.ctl(&format!("network set --hub spare --addresses {address}")).success();
+    wait_for("the members", || spare.metric("hipd_clients") == 2);
+    spare.ctl("invite").fails_with("only hub has the key");
+
+    net.hub.kill();
+    [&mut net.a, &mut net.b].into_iter().for_each(Host::reboot);
+    wait_for("the ping", || net.a.reaches(&net.b));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn images_join_by_themselves_once_the_hub_is_there() {
+    let mut net = HubTopology::new([Site::PreservingNat, Site::PreservingNat]);
+    net.hub.start("");
+    net.hub.ctl(&format!("network create home {HUB_ADDRESS}")).success();
+    let token = invite(&net.hub, "--name board --uses 2");
+    net.hub.stop();
+    for (host, flags) in [&mut net.a, &mut net.b].into_iter().zip(["", "--rootless"]) {
+        std::fs::write(host.path("token"), format!("{token}\r\n")).unwrap();
+        host.configure("join_token_file = 'token'");
+        host.launch(&format!("exec hipd --config hipd.toml --log-level debug {flags}"));
+    }
+    net.hub.reboot();
+    let name =
+        |host: &Host| host.json("network list")["networks"][0]["name"].as_str().map(str::to_owned);
+    wait_for("the joins", || [&net.a, &net.b].into_iter().all(|host| name(host).is_some()));
+    let mut names = [&net.a, &net.b].map(|host| name(host).unwrap());
+    names.sort();
+    assert_eq!(names, ["board", "board-2"]);
+    wait_for("the ping", || net.a.reaches(&net.b));
+    for host in [&net.a, &net.b, &net.hub] {
+        assert!(!host.daemon().output().contains(&token[token.len() - 30..]));
+    }
+
+    net.a.ctl("leave home").success();
+    assert_eq!(net.hub.json("network list")["networks"][0]["members"], 2);
+    net.a.reboot();
+    assert_eq!(net.a.json("status")["peers"], serde_json::json!([]));
+}
