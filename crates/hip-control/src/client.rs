@@ -53,9 +53,9 @@ impl Connection {
     }
 
     /// After the answer to `dial`: the stream for our data, and the peer's data.
-    pub fn into_stream(self) -> io::Result<(UnixStream, Download)> {
+    pub fn into_stream(self) -> io::Result<(Upload, Download)> {
         self.0.get_ref().set_read_timeout(None)?;
-        Ok((self.0.get_ref().try_clone()?, Download { connection: self, unread: 0 }))
+        Ok((Upload(self.0.get_ref().try_clone()?), Download { connection: self, unread: 0 }))
     }
 
     pub fn next_reply<T: DeserializeOwned>(&mut self) -> Result<T> {
@@ -75,11 +75,45 @@ impl Connection {
     }
 }
 
+/// What goes to the other end of a dialled connection. Dropping both halves before [`Upload::finish`]
+/// resets it.
+pub struct Upload(UnixStream);
+
+impl Upload {
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.0.write_all(b"0\n")
+    }
+
+    pub fn set_timeout(&self, timeout: Duration) -> io::Result<()> {
+        self.0.set_write_timeout(Some(timeout))
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        if !data.is_empty() {
+            self.0.write_all(&[format!("{}\n", data.len()).as_bytes(), data].concat())?;
+        }
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// What comes from the other end of a dialled connection. It ends only if all of that has arrived.
 pub struct Download {
     connection: Connection,
     /// Of the present piece.
     unread: u64,
+}
+
+impl Download {
+    /// After the end of both directions, waits until the peer has acknowledged our data.
+    pub fn finish(mut self) -> Result<()> {
+        self.connection.next_reply()
+    }
 }
 
 impl Read for Download {

@@ -1,8 +1,9 @@
 //! The control socket: one JSON request on a line, answered by one JSON `Result` on a line, or for
 //! `events` by one for each event.
 //!
-//! After a successful `dial`, the client sends its data as it is. The daemon sends a line with a length
-//! before each piece of data, so that it can end with a length of 0 or with an error.
+//! After a successful `dial`, each side sends a line with a length before each piece of data, and ends
+//! with a length of 0. So a side that fails is never taken to have finished. The daemon's lines are
+//! `Result`s, and its last one tells whether the peer has acknowledged the client's data.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;

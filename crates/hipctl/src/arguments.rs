@@ -32,6 +32,9 @@ pub struct Arguments {
     /// The daemon's config file [default: the running daemon's, or /etc/hipd/hipd.toml]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
     pub(crate) config: Option<PathBuf>,
+    /// Mean your rootless hipd, even if it does not run yet
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub(crate) rootless: bool,
     /// Report in JSON
     #[arg(long, global = true, help_heading = "Global options")]
     pub(crate) json: bool,

@@ -1,7 +1,6 @@
 //! Where the daemon and its config file are, and how to report.
 
 use std::io::{self, Write};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use hip_config::{
 };
 use hip_control::client;
 use hip_control::protocol::{FirewallStatus, Host, Request};
+use nix::unistd::geteuid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +17,8 @@ pub(crate) struct Context {
     pub(crate) socket: PathBuf,
     config: Option<PathBuf>,
     user: UserFiles,
+    /// Whether the user has said so.
+    is_rootless: bool,
     json: bool,
 }
 
@@ -31,10 +33,15 @@ pub(crate) struct ReaderGone;
 pub(crate) struct Reported(pub(crate) String);
 
 impl Context {
-    pub(crate) fn new(socket: Option<PathBuf>, config: Option<PathBuf>, json: bool) -> Self {
+    pub(crate) fn new(
+        socket: Option<PathBuf>,
+        config: Option<PathBuf>,
+        is_rootless: bool,
+        json: bool,
+    ) -> Self {
         let user = UserFiles::find();
-        let socket = socket.unwrap_or_else(|| find_socket(config.as_deref(), &user));
-        Self { socket, config, user, json }
+        let socket = socket.unwrap_or_else(|| find_socket(config.as_deref(), &user, is_rootless));
+        Self { socket, config, user, is_rootless, json }
     }
 
     pub(crate) fn config_path(&self) -> PathBuf {
@@ -45,17 +52,19 @@ impl Context {
             })
             .ok()
         };
-        self.config.clone().or_else(daemons).unwrap_or_else(|| default_config(&self.user).into())
+        let default =
+            || if self.is_rootless { &self.user.config } else { default_config(&self.user) };
+        self.config.clone().or_else(daemons).unwrap_or_else(|| default().into())
     }
 
     /// The default files, if this config file is a rootless daemon's.
     pub(crate) fn user_files(&self, config: &Path) -> Option<&UserFiles> {
-        let is_same = |other: &Path| std::path::absolute(config).is_ok_and(|path| path == other);
         let runs_rootless = || {
-            self.ask::<Host>(&Request::Host)
-                .is_ok_and(|host| host.rootless && is_same(&host.config))
+            let host = self.ask::<Host>(&Request::Host);
+            host.is_ok_and(|host| host.rootless && is_same(config, &host.config))
         };
-        (is_same(&self.user.config) || runs_rootless()).then_some(&self.user)
+        (self.is_rootless || is_same(config, &self.user.config) || runs_rootless())
+            .then_some(&self.user)
     }
 
     pub(crate) fn load_config(&self) -> Result<Config> {
@@ -90,34 +99,49 @@ impl Context {
     }
 }
 
-/// The user's own if they have run a rootless daemon, and the system has no daemon running.
+/// The user's own if they have run a rootless daemon, unless the system's daemon may be meant.
 fn default_config(user: &UserFiles) -> &Path {
-    let is_rootless =
-        (user.config.exists() || user.identity.exists()) && !Path::new(DEFAULT_SOCKET).exists();
+    let has_system = Path::new(DEFAULT_SOCKET).exists()
+        || (geteuid().is_root()
+            && (Path::new(DEFAULT_PATH).exists() || Config::default().identity.exists()));
+    let is_rootless = (user.config.exists() || user.identity.exists()) && !has_system;
     if is_rootless { &user.config } else { Path::new(DEFAULT_PATH) }
 }
 
-/// A rootless daemon of this user comes before the system's.
-fn find_socket(config: Option<&Path>, user: &UserFiles) -> PathBuf {
+/// The socket of this user's rootless daemon, if one runs, and with `config` if that is given.
+fn rootless_socket(config: Option<&Path>, user: &UserFiles) -> Option<PathBuf> {
+    let named = Config::socket_named_in(config.unwrap_or(&user.config));
+    let mut sockets = named.into_iter().chain([user.socket.clone(), user.socket_in_state_folder()]);
+    sockets.find(|socket| {
+        let host = client::call::<Host>(socket, &Request::Host);
+        host.is_ok_and(|host| host.rootless && config.is_none_or(|it| is_same(it, &host.config)))
+    })
+}
+
+fn is_same(path: &Path, absolute: &Path) -> bool {
+    std::path::absolute(path).is_ok_and(|path| path == absolute)
+}
+
+/// A rootless daemon of this user comes before the system's, except under sudo.
+fn find_socket(config: Option<&Path>, user: &UserFiles, is_rootless: bool) -> PathBuf {
     if let Some(named) = config.and_then(Config::socket_named_in) {
         return named;
     }
-    if config.is_some_and(FirewallConfig::is_in) {
-        return DEFAULT_FIREWALL_SOCKET.into();
-    }
-    let named = config.is_none().then(|| Config::socket_named_in(&user.config)).flatten();
-    let mut own = named.into_iter().chain([user.socket.clone(), user.socket_in_state_folder()]);
-    let running = own.find(|socket| UnixStream::connect(socket).is_ok());
-    if let Some(socket) = running.filter(|_| config != Some(Path::new(DEFAULT_PATH))) {
+    let has_system = Path::new(DEFAULT_SOCKET).exists();
+    let may_be_own = is_rootless || config.is_some() || !(geteuid().is_root() && has_system);
+    if let Some(socket) = may_be_own.then(|| rootless_socket(config, user)).flatten() {
         return socket;
     }
-    let file = config.unwrap_or_else(|| default_config(user));
-    let runs_firewall_alone = config.is_none()
-        && Path::new(DEFAULT_FIREWALL_SOCKET).exists()
-        && !Path::new(DEFAULT_SOCKET).exists();
-    Config::socket_named_in(file).unwrap_or_else(|| match runs_firewall_alone {
-        _ if file == user.config => user.socket.clone(),
-        true => DEFAULT_FIREWALL_SOCKET.into(),
-        false => DEFAULT_SOCKET.into(),
+    let file =
+        config.unwrap_or_else(|| if is_rootless { &user.config } else { default_config(user) });
+    let runs_firewall_alone = || Path::new(DEFAULT_FIREWALL_SOCKET).exists() && !has_system;
+    Config::socket_named_in(file).unwrap_or_else(|| {
+        if is_rootless || is_same(file, &user.config) {
+            user.socket.clone()
+        } else if config.map_or_else(runs_firewall_alone, FirewallConfig::is_in) {
+            DEFAULT_FIREWALL_SOCKET.into()
+        } else {
+            DEFAULT_SOCKET.into()
+        }
     })
 }

@@ -59,8 +59,8 @@ fn peer_add_command(host: &Host) -> String {
     let name =
         hip_config::parse_name(hostname.to_string_lossy().split('.').next().unwrap_or_default())
             .unwrap_or("NAME".into());
-    let address =
-        host.addresses.first().map(|&address| Address::Socket(SocketAddr::new(address, host.port)));
+    let outer = host.addresses.iter().find(|address| !address.is_loopback());
+    let address = outer.map(|&address| Address::Socket(SocketAddr::new(address, host.port)));
     let address = address.map_or("ADDRESS".into(), |address| address.to_string());
     let quote = if address.contains('[') { "'" } else { "" };
     format!("sudo hipctl peer add {name} {} {quote}{address}{quote}", host.hit)

@@ -46,8 +46,8 @@ enum EitherStatus {
 }
 
 /// Runs one command, and prints its report or its error.
-pub fn run(Arguments { socket, config, json, verb }: Arguments) -> ExitCode {
-    let context = Context::new(socket, config, json);
+pub fn run(Arguments { socket, config, rootless, json, verb }: Arguments) -> ExitCode {
+    let context = Context::new(socket, config, rootless, json);
     let Err(error) = dispatch(&context, verb) else { return ExitCode::SUCCESS };
     if error.is::<context::ReaderGone>() {
         return ExitCode::SUCCESS;

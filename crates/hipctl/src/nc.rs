@@ -2,18 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
-use std::net::{IpAddr, Shutdown, TcpStream};
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 use std::sync::mpsc;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use hip_config::{Target, unknown_peer};
-use hip_control::client::Connection;
+use hip_control::client::{Connection, Upload};
 use hip_control::protocol::{Host, PeerStatus, Request, Status};
+use hip_wire::Hit;
 use ipnet::IpNet;
+use socket2::{Domain, Socket, Type};
 
 use crate::context::{Context, ReaderGone};
+
+const FAILED: &str = "the connection has failed";
 
 pub(crate) fn run(context: &Context, peer: &str, port: u16) -> Result<()> {
     let host: Host = context.ask(&Request::Host)?;
@@ -21,62 +25,89 @@ pub(crate) fn run(context: &Context, peer: &str, port: u16) -> Result<()> {
         let request = Request::Dial { host: peer.into(), port };
         let mut connection = Connection::open(&context.socket, &request)?;
         connection.next_reply::<()>()?;
-        let (upload, download) = connection.into_stream()?;
-        return exchange(upload, UnixStream::shutdown, Box::new(download));
+        let (upload, mut download) = connection.into_stream()?;
+        let has_input_ended = exchange(upload, Upload::finish, &mut download)?;
+        return if has_input_ended { download.finish().context(FAILED) } else { Ok(()) };
     }
-    if host.interface.is_none() {
+    let Some(interface) = host.interface else {
         bail!("hipd runs with interface = false, and carries no data; start it with --rootless");
-    }
-    // Our own socket, so that the host's firewall sees the user who connects.
+    };
     let address = address_of(peer, &context.ask::<Status>(&Request::Status)?.peers)?;
-    let stream = TcpStream::connect((address, port)).with_context(|| {
+    ensure!(!host.addresses.contains(&address), "{address} is this host's own address");
+    let mut stream = connect(SocketAddr::new(address, port), &interface).with_context(|| {
         format!("cannot connect to port {port} of {peer} (`hipctl doctor` may tell why)")
     })?;
-    stream.set_nodelay(true)?;
-    exchange(stream.try_clone()?, TcpStream::shutdown, Box::new(stream))
+    let finish = |stream: &mut TcpStream| stream.shutdown(Shutdown::Write);
+    if exchange(stream.try_clone()?, finish, &mut stream)? {
+        // Nothing wakes us when the last of our data is acknowledged, which ends the connection.
+        while stream.peer_addr().is_ok() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        stream.take_error()?.map_or(Ok(()), Err).context(FAILED)?;
+    }
+    Ok(())
 }
 
-/// Any other address would be reached in clear.
 fn address_of(text: &str, peers: &[PeerStatus]) -> Result<IpAddr> {
-    let hit = |peer: &PeerStatus| peer.hit.as_ref()?.parse::<IpAddr>().ok();
-    let found = match Target::parse(text) {
-        Target::Name(name) => {
-            peers.iter().find(|peer| peer.name.as_ref() == Some(&name)).and_then(hit)
-        }
-        Target::Address(address) => {
-            let is_routed =
-                |route: &String| route.parse::<IpNet>().is_ok_and(|route| route.contains(&address));
-            let has = |peer| hit(peer) == Some(address) || peer.routes.iter().any(is_routed);
-            peers.iter().any(has).then_some(address)
-        }
+    let named = peers.iter().find(|peer| peer.is_called(text));
+    let routed = || {
+        let Target::Address(address) = Target::parse(text) else { return None };
+        let mut routes =
+            peers.iter().flat_map(|peer| &peer.routes).filter_map(|it| it.parse::<IpNet>().ok());
+        (hip_config::is_ordinary(address) && routes.any(|route| route.contains(&address)))
+            .then_some(address)
     };
+    let found = named.and_then(|peer| peer.hit.as_ref()?.parse().ok()).or_else(routed);
     found.with_context(|| unknown_peer(text))
 }
 
-/// Returns when both directions have ended, or one has failed. A terminal's input is not waited for.
+/// With our own socket, so that the host's firewall sees the user who connects.
+fn connect(to: SocketAddr, interface: &str) -> io::Result<TcpStream> {
+    let socket = Socket::new(Domain::for_address(to), Type::STREAM, None)?;
+    // The host's own networks and other programs' rules could lead a routed address out in clear.
+    if !Hit::is_hit(to.ip()) {
+        socket.bind_device(Some(interface.as_bytes()))?;
+    }
+    socket.set_tcp_nodelay(true)?;
+    socket.connect(&to.into()).map(|()| socket.into())
+}
+
+/// Returns when both directions have ended, or one has failed. A terminal's input is not waited for,
+/// and then the result is `false`.
 fn exchange<S: Write + Send + 'static>(
     mut upload: S,
-    shut_down: fn(&S, Shutdown) -> io::Result<()>,
-    mut download: Box<dyn Read>,
-) -> Result<()> {
+    finish: fn(&mut S) -> io::Result<()>,
+    download: &mut dyn Read,
+) -> Result<bool> {
     let (sender, uploaded) = mpsc::channel();
     std::thread::Builder::new().spawn(move || {
-        let outcome = io::copy(&mut io::stdin(), &mut upload);
-        // The peer may have ended the connection once it had all the data.
-        shut_down(&upload, Shutdown::Write).ok();
+        let mut buffer = vec![0; 64 << 10];
+        let outcome = loop {
+            match io::stdin().read(&mut buffer) {
+                Ok(0) => break finish(&mut upload),
+                Ok(len) => match upload.write_all(&buffer[..len]) {
+                    Ok(()) => {}
+                    failed => break failed,
+                },
+                Err(error) => {
+                    // The other thread may wait for ever for an answer to what we cannot send.
+                    writeln!(io::stderr(), "hipctl: cannot read the input: {error}").ok();
+                    std::process::exit(1);
+                }
+            }
+        };
         sender.send(outcome)
     })?;
-    // Rust's own standard output would hold back an unfinished line. The box keeps `copy` from using
+    // Rust's own standard output would hold back an unfinished line. Through `dyn`, `copy` does not
     // splice, which locks a pipe against its reader while it waits for the socket.
-    let output: OwnedFd = io::stdout().as_fd().try_clone_to_owned()?;
-    match io::copy(&mut download, &mut File::from(output)) {
+    match io::copy(download, &mut File::from(io::stdout().as_fd().try_clone_to_owned()?)) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => bail!(ReaderGone),
-        copied => copied.context("the connection has failed")?,
+        copied => copied.context(FAILED)?,
     };
-    if !io::stdin().is_terminal() {
-        // That tells the reader of the end, while we go on sending.
-        nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
-        uploaded.recv()?.context("the peer has not taken all of the input")?;
+    if io::stdin().is_terminal() {
+        return Ok(false);
     }
-    Ok(())
+    // That tells the reader of the end, while we go on sending.
+    nix::unistd::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+    uploaded.recv()?.context("the peer has not taken all of the input").map(|()| true)
 }

@@ -122,7 +122,7 @@ impl Daemon {
                 listeners = proxy.prepare(&settings)?;
             }
             _ => {
-                proxy = Proxy::on_interface();
+                proxy = Proxy::on_interface(&config);
                 listeners = proxy.prepare(&config)?;
                 let opened = Opened::open(&mut config)?;
                 (hit, confined) = (opened.hit(), confine(&config)?);

@@ -13,7 +13,7 @@ pub(crate) struct Proxy;
 pub(crate) struct Listeners;
 
 impl Proxy {
-    pub(crate) fn on_interface() -> Self {
+    pub(crate) fn on_interface(_: &Config) -> Self {
         Self
     }
 

@@ -77,7 +77,7 @@ impl FirewallConfig {
             verification: verification(&top)?,
             idle_timeout: Duration::from_secs(20 * 60),
             socket: DEFAULT_FIREWALL_SOCKET.into(),
-            metrics: top.get("metrics", listener)?,
+            metrics: top.get("metrics", |value| listener(value, 9139))?,
             confine: Confine::parse(&top)?,
             feed: Feed::parse(&top, path)?,
         };

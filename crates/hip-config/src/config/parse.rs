@@ -85,7 +85,7 @@ pub(super) fn config(
     config.mtu = top.get("mtu", |value| integer(value, 1280..=MAX_MTU))?;
     config.keylog = top.get("keylog", |value| file_path(value, path))?;
     config.join_token_file = top.get("join_token_file", |value| file_path(value, path))?;
-    config.metrics = top.get("metrics", listener)?;
+    config.metrics = top.get("metrics", |value| listener(value, 9139))?;
     config.aliases = top.get("aliases", parsed(str::parse))?;
     if config.aliases.is_some() && config.interface.is_none() && !config.is_rootless {
         return Err(top.error("aliases", "there are none while interface = false".into()));

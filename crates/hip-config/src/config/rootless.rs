@@ -69,7 +69,12 @@ impl UserFiles {
 }
 
 pub(super) fn parse(top: &Section<'_>, config: &mut Config) -> Result<(), ConfigError> {
-    config.socks = top.get("socks", |value| loopback(listener(value)?))?;
+    config.socks = top
+        .get("socks", |value| match value.as_str() {
+            Some(text) if text.trim().eq_ignore_ascii_case("off") => Ok(None),
+            _ => listener(value, 1080).and_then(loopback).map(Some),
+        })?
+        .flatten();
     let mut lists = Vec::new();
     top.set_list("expose", &mut lists, 0..=MAX_EXPOSED, exposed)?;
     for port in lists.into_iter().flatten() {

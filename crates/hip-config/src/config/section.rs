@@ -282,13 +282,14 @@ pub(super) fn file_path(value: &Value, config_path: &Path) -> Parsed<PathBuf> {
         .join(text.ok_or("expected the path of a file")?))
 }
 
-pub(super) fn listener(value: &Value) -> Parsed<SocketAddr> {
+pub(super) fn listener(value: &Value, usual_port: u16) -> Parsed<SocketAddr> {
     let text = string(value)?.trim();
     let address =
         text.to_ascii_lowercase().replace("localhost:", "127.0.0.1:").parse::<SocketAddr>().ok();
     let address = address.filter(|address| address.port() != 0);
-    address
-        .ok_or_else(|| format!("{text:?} is not an IP address with a port, such as 127.0.0.1:9139"))
+    address.ok_or_else(|| {
+        format!("{text:?} is not an IP address with a port, such as 127.0.0.1:{usual_port}")
+    })
 }
 
 /// Reads line by line, so that a syntax error does not hide the key. A broken value reads as false.

@@ -69,6 +69,11 @@ impl TcpStream {
         self.shared.with(|stack| stack.set_keepalive(self.key, idle));
     }
 
+    /// Waits until the peer's TCP has acknowledged all that was written, and the shutdown if there was one.
+    pub async fn delivered(&self) -> io::Result<()> {
+        wait_for(&self.shared.has_sent, || self.shared.lock().delivery(self.key)).await
+    }
+
     /// Ends the connection with a reset, which tells the peer that it has not got all the data. Reads
     /// and writes fail from then on.
     pub fn reset(&self) {

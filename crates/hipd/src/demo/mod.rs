@@ -28,7 +28,12 @@ pub(crate) fn run(is_child: bool) -> Result<()> {
             Ok(hosts) => return in_namespaces::run(hosts),
             Err(error) => error,
         };
-        say!("This demo runs without TUN devices, and so shows no move: {error:#}.\n");
+        // A daemon's log ends with its error, which has the remedy after the cause.
+        let error = format!("{error:#}");
+        let cause =
+            error.lines().last().and_then(|line| line.split("; ").next()).unwrap_or_default();
+        let cause = cause.trim_start_matches("hipd: ");
+        say!("This demo runs without TUN devices, and so shows no move: {cause}.\n");
         std::process::exit(UNAVAILABLE);
     }
     let status = daemon::hipd().args(["demo", "--namespaces"]).status();

@@ -7,19 +7,27 @@ use hip_config::Target;
 use hip_control::protocol::Request;
 use hip_node::{Dialer, Handle, Hit};
 use serde::de::IgnoredAny;
+use tokio::net::TcpSocket;
 
 use super::stream::Stream;
 
 #[derive(Clone)]
 pub(super) struct Connector {
     handle: Handle,
-    /// `None` where the kernel has the HIT.
-    dialer: Option<Dialer>,
+    stack: Stack,
+}
+
+/// Whose TCP has our HIT.
+#[derive(Clone)]
+pub(super) enum Stack {
+    Own(Dialer),
+    /// With the name of its interface.
+    Kernel(String),
 }
 
 impl Connector {
-    pub(super) fn new(handle: Handle, dialer: Option<Dialer>) -> Self {
-        Self { handle, dialer }
+    pub(super) fn new(handle: Handle, stack: Stack) -> Self {
+        Self { handle, stack }
     }
 
     /// Fails with `PermissionDenied` for any other host. Its name is not looked up, since that query
@@ -41,9 +49,16 @@ impl Connector {
             }
         };
         let to = SocketAddr::new(address, port);
-        Ok(match &self.dialer {
-            Some(dialer) => Stream::new(dialer.dial(peer, to).await?),
-            None => Stream::new(tokio::net::TcpStream::connect(to).await?),
+        Ok(match &self.stack {
+            Stack::Own(dialer) => Stream::new(dialer.dial(peer, to).await?),
+            Stack::Kernel(interface) => {
+                let socket = if to.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+                // Another program's routing rule could lead a routed address out in clear.
+                if !Hit::is_hit(address) {
+                    socket.bind_device(Some(interface.as_bytes()))?;
+                }
+                Stream::new(socket.connect(to).await?)
+            }
         })
     }
 

@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 
 use self::clients::Clients;
-use self::connector::Connector;
+use self::connector::{Connector, Stack};
 
 /// For SOCKS, and as many again for `hipctl nc`.
 const MAX_LOCAL_CLIENTS: usize = 1024;
@@ -31,6 +31,7 @@ type Server = Pin<Box<dyn Future<Output = ()> + Send>>;
 pub(crate) struct Proxy {
     /// `None` where the kernel has the HIT.
     node: Option<Node>,
+    interface: String,
     socks: Option<(SocketAddr, Task)>,
     exposed: HashMap<Exposed, Task>,
     streams: Clients,
@@ -60,8 +61,8 @@ impl Drop for Task {
 }
 
 impl Proxy {
-    pub(crate) fn on_interface() -> Self {
-        Self::default()
+    pub(crate) fn on_interface(config: &Config) -> Self {
+        Self { interface: config.interface.clone().unwrap_or_default(), ..Self::default() }
     }
 
     pub(crate) fn on_node(node: Node) -> Self {
@@ -112,6 +113,9 @@ impl Proxy {
 
     /// Serves `hipctl nc`.
     pub(crate) fn dial(&mut self, handle: &Handle, host: String, port: u16, reply: Reply) {
+        if self.node.is_none() {
+            return reply.refuse("only a rootless hipd dials for its clients".to_owned());
+        }
         while self.dialled.try_join_next().is_some() {}
         if self.dialled.len() >= MAX_LOCAL_CLIENTS {
             return reply
@@ -121,7 +125,8 @@ impl Proxy {
     }
 
     fn connector(&self, handle: &Handle) -> Connector {
-        Connector::new(handle.clone(), self.node.as_ref().map(Node::dialer))
+        let own = self.node.as_ref().map(|node| Stack::Own(node.dialer()));
+        Connector::new(handle.clone(), own.unwrap_or_else(|| Stack::Kernel(self.interface.clone())))
     }
 
     /// Resets the connections, and then has the node close its associations.

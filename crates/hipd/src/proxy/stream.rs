@@ -1,5 +1,7 @@
 //! Joining two TCP connections, so that each end sees how the other has ended.
 
+use std::io;
+use std::pin::Pin;
 use std::time::Duration;
 
 use socket2::SockRef;
@@ -16,6 +18,11 @@ pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {
 
     /// Makes dropping it a reset.
     fn reset(&self);
+
+    /// Waits until the data that was written would arrive even if hipd ended now.
+    fn delivered(&self) -> Pin<Box<dyn Future<Output = io::Result<()>> + Send + '_>> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 impl Socket for tokio::net::TcpStream {
@@ -36,6 +43,10 @@ impl Socket for hip_node::TcpStream {
 
     fn reset(&self) {
         hip_node::TcpStream::reset(self);
+    }
+
+    fn delivered(&self) -> Pin<Box<dyn Future<Output = io::Result<()>> + Send + '_>> {
+        Box::pin(hip_node::TcpStream::delivered(self))
     }
 }
 

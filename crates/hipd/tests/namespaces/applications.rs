@@ -142,10 +142,16 @@ fn the_demo_runs_rootless_where_a_user_gets_no_namespaces_or_no_tun() {
     let no_tun = "unshare -m sh -ec 'mount -rt tmpfs tmpfs /dev/net; exec hipd demo'";
     let no_namespaces = "unshare -Ur sh -ec 'echo 0 >/proc/sys/user/max_user_namespaces
         exec setpriv --bounding-set -all --inh-caps -all hipd demo'";
-    for (script, cause) in [(no_tun, "/dev/net/tun"), (no_namespaces, "no namespaces")] {
+    for (script, cause) in [(no_tun, "cannot make the interface"), (no_namespaces, "no namespaces")]
+    {
         let shown = host.sh(&format!("TMPDIR=$PWD/tmp {script}"));
         let parts = [cause, "--rootless", "R2 received", "every byte checked", "is closed"];
         assert!(parts.iter().all(|part| shown.contains(part)), "{shown}");
         assert_eq!(host.sh("ls -A tmp"), "");
     }
+    let mut demo = host.spawn(&format!("TMPDIR=$PWD/tmp exec {no_tun}"));
+    demo.wait_for_output("Halfway");
+    demo.signal(nix::sys::signal::Signal::SIGINT);
+    demo.wait();
+    assert_eq!(host.sh("ls -A tmp"), "");
 }

@@ -108,6 +108,15 @@ fn nc_carries_every_byte_both_ways_and_a_reset_is_no_clean_end() {
         sink.shutdown(std::net::Shutdown::Write).unwrap();
         sink.read_to_end(&mut arrived).unwrap();
         assert!(client.wait().success() && arrived == std::fs::read(host.path("in")).unwrap());
+
+        // Or it takes too little, and then resets. Behind `expose`, a whole buffer more is acknowledged.
+        let len = if peer == "b" { 400_000 } else { 100_000_000 };
+        let mut client = host.spawn(&format!("head -c {len} /dev/zero | {NC} {peer} 7"));
+        let sink = accept(listener);
+        sink.shutdown(std::net::Shutdown::Write).unwrap();
+        sink.peek(&mut [0]).unwrap();
+        drop(sink);
+        assert!(!client.wait().success());
     }
     for (host, script, listener) in [
         (&a, format!("printf 'GET /\\r\\n\\r\\n' | {NC} b 7"), &at_b),
@@ -203,6 +212,62 @@ fn socks_and_nc_reach_peers_and_their_routes_and_nothing_else() {
             client.try_sh(&format!("{NC} '{other}' 80")).fails_with("hipctl peer list");
         }
     }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn with_an_interface_neither_socks_nor_nc_goes_round_the_tunnel() {
+    let mut net = Internet::default();
+    net.connect(SOCKS, "routes = '0.0.0.0/0'");
+    let server = listen(&net.web, "[::]:80");
+    net.client.sh("ip route add default via 192.168.1.1 table 77; ip rule add pref 100 lookup 77");
+    for script in [
+        format!("exec {CURL} http://{}", WEB[0]),
+        format!("printf 'GET /\\r\\n\\r\\n' | {NC} {} 80", WEB[0]),
+    ] {
+        let mut program = net.client.spawn(&script);
+        let stream = begin_response(&server, &program);
+        assert_eq!(stream.peer_addr().unwrap().ip().to_canonical().to_string(), GATEWAY[0]);
+        end_response(stream, &mut program);
+    }
+    let _open = [listen(&net.router, "[::]:80"), listen(&net.client, "[::]:80")];
+    for own_side in ["192.168.1.1", "192.168.1.2", "127.0.0.1"] {
+        assert_eq!(
+            net.client.try_sh(&format!("timeout 20 {NC} {own_side} 80")).code,
+            Some(1),
+            "{own_side}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_killed_nc_resets_its_connection() {
+    let (a, b) = rootless_and_tun("", "");
+    let listener = listen(&b, "[::]:7");
+    let client = a.spawn(&format!("mkfifo input; exec {NC} b 7 <>input"));
+    let mut served = accept(&listener);
+    served.write_all(b"hello").unwrap();
+    client.wait_for_output("hello");
+    drop(client);
+    assert_eq!(served.read(&mut [0]).unwrap_err().kind(), ErrorKind::ConnectionReset);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn hipctl_can_prepare_a_rootless_daemon_and_takes_it_for_no_other() {
+    let (a, b) = two_hosts();
+    let as_user = |script: &str| {
+        format!("export HOME=$PWD; unset XDG_CONFIG_HOME XDG_STATE_HOME XDG_RUNTIME_DIR; {script}")
+    };
+    a.sh(&as_user(&format!("hipctl --rootless peer add b {} 192.0.2.2", b.hit)));
+    a.try_sh(&as_user("hipctl --rootless peer set b --transport raw"))
+        .fails_with("raw is not a choice");
+    let daemon = a.spawn(&as_user("exec hipd --rootless"));
+    daemon.wait_for_output("ready");
+    assert!(a.sh(&as_user("hipctl --rootless status")).contains(&b.hit.to_string()));
+    a.try_sh(&as_user("touch other.toml; hipctl --config other.toml id"))
+        .fails_with("is not running");
 }
 
 #[test]

@@ -379,6 +379,14 @@ impl Stack {
         Ok(key)
     }
 
+    /// `None` while something is unacknowledged.
+    pub(super) fn delivery(&self, key: Key) -> Option<io::Result<()>> {
+        let Some(Entry { connection, .. }) = self.connections.get(&key) else {
+            return Some(Err(stopped()));
+        };
+        (!connection.is_unacknowledged()).then(|| connection.check())
+    }
+
     pub(super) fn abort(&mut self, key: Key) {
         if let Some(Entry { connection, .. }) = self.connections.get_mut(&key) {
             connection.abort(ErrorKind::ConnectionAborted, "the stream has been reset".into());
