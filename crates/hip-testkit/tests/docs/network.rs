@@ -12,8 +12,8 @@ use crate::machine::Machine;
 /// The machine `www` is also the router of 203.0.113.0/24, where all public addresses are.
 pub struct Network {
     machines: BTreeMap<String, Machine>,
-    /// By placeholder, such as `BOARD_HIT`.
-    hits: BTreeMap<String, Hit>,
+    /// By placeholder, such as `BOARD_HIT` or `TOKEN`.
+    hits: BTreeMap<String, String>,
 }
 
 impl Network {
@@ -53,8 +53,10 @@ impl Network {
 
     /// A reader knows a host's HIT only after a command has printed it there.
     pub fn note_hit(&mut self, host: &str, output: &str) {
-        if let Some(hit) = output.lines().next().and_then(|line| line.parse().ok()) {
-            self.hits.insert(format!("{}_HIT", host.to_uppercase()), hit);
+        if let Some(hit) = output.lines().next().and_then(|line| line.parse::<Hit>().ok()) {
+            self.hits.insert(format!("{}_HIT", host.to_uppercase()), hit.to_string());
+        } else if output.starts_with("hip1") {
+            self.hits.insert("TOKEN".into(), output.trim().into());
         }
     }
 
@@ -63,7 +65,7 @@ impl Network {
         let fill = |word: &str| {
             let mut hits = self.hits.iter();
             match hits.find(|(placeholder, _)| word.starts_with(*placeholder)) {
-                Some((placeholder, hit)) => word.replace(placeholder, &hit.to_string()),
+                Some((placeholder, hit)) => word.replace(placeholder, hit),
                 None => word.into(),
             }
         };

@@ -11,8 +11,15 @@ use crate::network::Network;
 use crate::root;
 
 /// These change nothing, so they are repeated until the hosts have caught up with the page.
-const QUERIES: [&str; 6] =
-    ["hipctl status", "hipctl doctor", "hipctl decode", "ping ", "curl ", "tshark "];
+const QUERIES: [&str; 7] = [
+    "hipctl member list",
+    "hipctl status",
+    "hipctl doctor",
+    "hipctl decode",
+    "ping ",
+    "curl ",
+    "tshark ",
+];
 
 pub enum Step {
     Heading(String),

@@ -69,7 +69,34 @@ fn every_page_with_commands_has_a_test() {
 fn the_readme() {
     let mut net = laptop_and_server();
     net["laptop"].uninstall();
+    net.add("hub", "203.0.113.2", "www").start_hipd();
+    net.add("board", "192.168.1.3", "cafe").start_hipd();
     Page::open("README.md").run(&mut net);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn make_and_run_a_network() {
+    let mut net = Network::new();
+    net.add_nat("cafe", "203.0.113.101", "192.168.1.1");
+    net.add_nat("home", "203.0.113.102", "192.168.7.1");
+    net.add("hub", "203.0.113.2", "www").uninstall();
+    net.add("laptop", "192.168.1.2", "cafe").start_hipd();
+    net.add("board", "192.168.7.2", "home").start_sshd();
+    net["board"].start_hipd();
+    let mut page = Page::open("docs/getting-started/network.md");
+    page.run_until("4. Connect", &mut net);
+    wait_for("the news", || net["laptop"].sh("hipctl hosts").contains("board.hip"));
+    page.run(&mut net);
+
+    net.add("carol", "192.168.1.3", "cafe").start_hipd();
+    net.add("spare", "203.0.113.3", "www").start_hipd();
+    net.add("sensor", "192.168.7.3", "home").sh("sudo mkdir /etc/hipd");
+    let mut page = Page::open("docs/how-to/run-a-network.md");
+    page.run_until("Add a second hub", &mut net);
+    net["sensor"].start_hipd();
+    wait_for("the sensor", || net["laptop"].sh("hipctl member list").contains("sensor"));
+    page.run(&mut net);
 }
 
 #[test]
