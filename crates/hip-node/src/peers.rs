@@ -149,7 +149,14 @@ impl Peers {
         let found = hit
             .filter(|&hit| self.records.contains_key(&hit) || self.members.admits(hit))
             .or_else(named);
-        found.ok_or_else(|| hip_config::unknown_peer(name_or_hit))
+        found.ok_or_else(|| {
+            match &self.members.meanings(&name_or_hit.trim().to_ascii_lowercase())[..] {
+                [first, second, ..] => {
+                    format!("several networks have that name; write it like {first} or {second}")
+                }
+                _ => hip_config::unknown_peer(name_or_hit),
+            }
+        })
     }
 
     pub(crate) fn configure(&mut self, hit: Hit, peer: Peer) {

@@ -52,6 +52,12 @@ impl Members {
         None
     }
 
+    pub(crate) fn add_hub_role(&self, _: Hit, _: &mut hip_wire::PeerConfig) {}
+
+    pub(crate) fn meanings(&self, _: &str) -> Vec<String> {
+        Vec::new()
+    }
+
     pub(crate) fn hits(&self) -> impl Iterator<Item = Hit> {
         None.into_iter()
     }

@@ -66,6 +66,8 @@ pub struct Config {
     pub interface: Option<String>,
     /// Whether it is for `hipd --rootless`, which has a TCP/IP stack in place of an interface.
     pub is_rootless: bool,
+    /// Whether `serve` has the relay only because this host is a network's hub.
+    pub relays_as_hub: bool,
     pub socks: Option<SocketAddr>,
     pub expose: Vec<Exposed>,
     pub port: u16,
@@ -167,6 +169,7 @@ impl Default for Config {
             socket: DEFAULT_SOCKET.into(),
             interface: Some("hip0".into()),
             is_rootless: false,
+            relays_as_hub: false,
             socks: None,
             expose: Vec::new(),
             port: UDP_PORT,

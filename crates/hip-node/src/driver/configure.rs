@@ -119,7 +119,9 @@ impl<N: Network, D: Device> Driver<N, D> {
 
     pub(super) fn update_endpoint_peer(&mut self, hit: Hit) {
         let Some(peer) = self.peers.config(hit) else { return };
-        let config = self.peers.add_last_addresses(hit, self.lookups.endpoint_config(hit, peer));
+        let mut config = self.lookups.endpoint_config(hit, peer);
+        self.peers.members().add_hub_role(hit, &mut config);
+        let config = self.peers.add_last_addresses(hit, config);
         // The config's rules and our callers leave no cause for an error.
         self.endpoint.set_peer(now(), hit, config).ok();
     }

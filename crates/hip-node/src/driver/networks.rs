@@ -56,10 +56,11 @@ impl<N: Network, D: Device> Driver<N, D> {
     /// A node without an interface of the kernel's has no ports to relay from.
     pub(super) fn add_hub_services(&self, config: &mut Config) {
         let serve = &mut config.protocol.serve;
-        if self.peers.members().serves() && !config.is_rootless && !serve.contains(&Service::Relay)
-        {
-            serve.push(Service::Relay);
-        }
+        serve.retain(|&service| service != Service::Relay || !config.relays_as_hub);
+        config.relays_as_hub = self.peers.members().serves()
+            && !config.is_rootless
+            && !serve.contains(&Service::Relay);
+        serve.extend(config.relays_as_hub.then_some(Service::Relay));
     }
 
     /// Adds the hubs to the config's peers, and the members that we have dialled.
@@ -70,18 +71,17 @@ impl<N: Network, D: Device> Driver<N, D> {
         }
         let dialled = self.peers.named().filter(|(_, peer)| peer.is_member).map(|(hit, _)| hit);
         let mut wanted: HashSet<Hit> = members.hubs().chain(dialled).collect();
-        for peer in peers.iter_mut() {
-            if let Some(hit) = self.store.state().hit_of(peer).filter(|hit| wanted.remove(hit)) {
-                *peer = members.peer(hit, Some(peer.clone())).unwrap_or_default();
-            }
-        }
-        peers.extend(wanted.into_iter().filter_map(|hit| members.peer(hit, None)));
+        peers
+            .iter()
+            .filter_map(|peer| self.store.state().hit_of(peer))
+            .for_each(|hit| _ = wanted.remove(&hit));
+        peers.extend(wanted.into_iter().filter_map(|hit| members.peer(hit)));
     }
 
     /// A member becomes a peer only when we call it, so that a large directory costs little.
     pub(super) fn prepare_to_dial(&mut self, hit: Hit) {
         if self.peers.config(hit).is_none()
-            && let Some(peer) = self.peers.members().peer(hit, None)
+            && let Some(peer) = self.peers.members().peer(hit)
         {
             self.configure_peers(vec![(hit, peer)]);
         }
@@ -176,9 +176,10 @@ impl<N: Network, D: Device> Driver<N, D> {
         let members = self.peers.members().clone();
         let dialled = self.peers.named().filter(|(_, peer)| peer.is_member).map(|(hit, _)| hit);
         let mut changed = Vec::new();
-        for hit in hip_config::ordered::distinct(dialled.chain(members.hubs())) {
+        for hit in hip_config::ordered::distinct(dialled.chain(members.hubs()).chain(old.hubs())) {
             let current = self.peers.config(hit);
-            match members.peer(hit, current.filter(|peer| !peer.is_member).cloned()) {
+            match members.peer(hit) {
+                _ if current.is_some_and(|peer| !peer.is_member) => self.update_endpoint_peer(hit),
                 Some(peer) => changed.extend((current != Some(&peer)).then_some((hit, peer))),
                 None => self.remove_peer(hit),
             }

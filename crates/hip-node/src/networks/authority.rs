@@ -7,7 +7,9 @@ use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::Hit;
 use hip_wire::crypto::Random;
 
-use super::directory::{Contents, Directory, Hub, Member, Settings, check_groups};
+use super::directory::{
+    Contents, Directory, Hub, MAX_HUB_ADDRESSES, Member, Settings, check_groups,
+};
 use super::files::{DIRECTORY, Files, KEY, LEDGER};
 use super::ledger::{self, Invitation, Ledger};
 use super::message::Refusal;
@@ -68,16 +70,21 @@ impl Authority {
         let key = identity::load_private(&path)?;
         let key = key.map_or_else(|| identity::create(&path, KeyAlgorithm::default()), Ok)?;
         let directory = Directory::sign(&key, 1, date, &contents)?;
-        files.write_json(LEDGER, &Ledger::default())?;
+        let mut ledger = Ledger::default();
+        ledger.note_signed(directory.version());
+        files.write_json(LEDGER, &ledger)?;
         files.write(DIRECTORY, directory.bytes())?;
-        Ok((Self { key, ledger: Ledger::default(), files }, directory))
+        Ok((Self { key, ledger, files }, directory))
     }
 
     /// `None` on a host that lacks the network's key.
     pub(super) fn load(files: &Files, signer: Hit) -> Result<Option<Self>> {
         let Some(path) = files.path(KEY) else { return Ok(None) };
         let Some(key) = identity::load_private(&path)? else { return Ok(None) };
-        ensure!(key.hit() == signer, "{} is not its key", path.display());
+        // An attempt to make a network of this name may have left it.
+        if key.hit() != signer {
+            return Ok(None);
+        }
         Ok(Some(Self { key, ledger: files.read_json(LEDGER)?, files: files.clone() }))
     }
 
@@ -93,7 +100,7 @@ impl Authority {
         Draft {
             authority: self,
             old,
-            date: old.date(clock),
+            date: old.signing_date(clock),
             contents: old.contents().clone(),
             ledger: None,
         }
@@ -147,10 +154,25 @@ impl Authority {
         })
     }
 
-    /// For a ledger from an old backup, which knows of neither later uses nor later removals.
-    pub(super) fn revoke_all(&mut self) -> Result<()> {
-        self.ledger.invitations.iter_mut().for_each(|it| it.is_revoked = true);
-        self.files.write_json(LEDGER, &self.ledger)
+    /// Goes on from a directory that our files had lost. Of our own, only this hub's addresses stay.
+    pub(super) fn recover(
+        &mut self,
+        ours: &Directory,
+        lost: &Directory,
+        clock: u64,
+    ) -> Result<Directory> {
+        let mut ledger = self.ledger.clone();
+        ledger.note_recovery(lost.serial);
+        let mut draft = self.draft(if lost.serial > ours.serial { lost } else { ours }, clock);
+        (draft.contents, draft.ledger) = (lost.contents().clone(), Some(ledger));
+        let addresses = &mut draft.contents.settings.hubs[0].addresses;
+        for address in &ours.hubs()[0].addresses {
+            if !addresses.contains(address) {
+                addresses.truncate(MAX_HUB_ADDRESSES - 1);
+                addresses.insert(0, address.clone());
+            }
+        }
+        draft.commit()
     }
 
     /// The outer error is the hub's, and the inner one is the host's.
@@ -163,7 +185,7 @@ impl Authority {
         [name, host]: [Option<&str>; 2],
     ) -> Result<Result<Directory, Refusal>> {
         let mut ledger = self.ledger.clone();
-        let invitation = match ledger.redeem(secret, hit, old.date(clock)) {
+        let invitation = match ledger.redeem(secret, hit, old.signing_date(clock)) {
             Ok(invitation) => invitation,
             Err(refusal) => return Ok(Err(refusal)),
         };
@@ -174,14 +196,19 @@ impl Authority {
         let stem = &wanted[..wanted.len().min(MAX_STEM_LEN)];
         let numbered = (2..).map(|number| format!("{stem}-{number}")).take_while(|_| !is_exact);
         let groups = self.groups(old);
-        let is_free = |name: &String| old.named(name).is_none() && !groups.contains(&name.as_str());
+        let is_free = |name: &String| {
+            old.named(name).is_none_or(|it| it.hit == hit) && !groups.contains(&name.as_str())
+        };
         let Some(name) = [wanted.clone()].into_iter().chain(numbered).find(is_free) else {
             return Ok(Err(Refusal::NameTaken));
         };
         let member = Member { hit, name, groups: invitation.groups.clone(), expires: None };
         let mut draft = self.draft(old, clock);
-        let at = draft.contents.index_of(hit).err().context("it is a member already")?;
-        draft.contents.members.insert(at, member);
+        // A host that left while the hub was down is still listed.
+        match draft.contents.index_of(hit) {
+            Ok(at) => draft.contents.members[at] = member,
+            Err(at) => draft.contents.members.insert(at, member),
+        }
         draft.ledger = Some(ledger);
         draft.commit().map(Ok)
     }
@@ -209,10 +236,10 @@ impl Draft<'_> {
     pub(super) fn commit(self) -> Result<Directory> {
         let Self { authority, old, date, contents, ledger } = self;
         let directory = Directory::sign(&authority.key, old.serial + 1, date, &contents)?;
-        if let Some(ledger) = ledger {
-            authority.files.write_json(LEDGER, &ledger)?;
-            authority.ledger = ledger;
-        }
+        let mut ledger = ledger.unwrap_or_else(|| authority.ledger.clone());
+        ledger.note_signed(directory.version());
+        authority.files.write_json(LEDGER, &ledger)?;
+        authority.ledger = ledger;
         authority.files.write(DIRECTORY, directory.bytes()).map(|()| directory)
     }
 
@@ -266,7 +293,10 @@ impl Draft<'_> {
             self.contents.members[at].name = name;
         }
         if let Some(groups) = groups {
-            self.contents.members[at].groups = normal_groups(self.old, groups)?;
+            let (member, groups) =
+                (&mut self.contents.members[at], normal_groups(self.old, groups)?);
+            ensure!(!groups.contains(&member.name), "a member and a group cannot have one name");
+            member.groups = groups;
         }
         if let Some(end) = expires.map(|end| Some(end).filter(|&end| end != 0)) {
             self.ensure_not_signer(hit).and_then(|()| self.ensure_future(end))?;

@@ -9,13 +9,14 @@ use hip_config::{Address, ordered, parse_name};
 use hip_crypto::Identity;
 use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::rules::Rule;
 use super::serde_hit;
 
 pub(super) const MAX_MEMBERS: usize = 50_000;
 pub(super) const MAX_HUBS: usize = 4;
-const MAX_HUB_ADDRESSES: usize = 4;
+pub(super) const MAX_HUB_ADDRESSES: usize = 4;
 const MAX_GROUPS: usize = 16;
 const MAX_RULES: usize = 4096;
 const VALIDITY: u64 = 30 * 86_400;
@@ -52,9 +53,18 @@ pub(super) struct Member {
     pub(super) expires: Option<u64>,
 }
 
+/// Tells directories apart, even if a restored hub has given two of them one serial number.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Version {
+    pub(super) serial: u64,
+    /// The start of the SHA-256 of all but the signature, which anyone could vary.
+    digest: [u8; 8],
+}
+
 /// Its signature and its contents have been checked.
 pub(super) struct Directory {
     pub(super) serial: u64,
+    digest: [u8; 8],
     pub(super) signed_at: u64,
     pub(super) expires: u64,
     contents: Contents,
@@ -105,7 +115,31 @@ impl Directory {
         if let Some(pair) = by_name.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
             anyhow::bail!("another member has the name {}", name(&pair[0]));
         }
-        Ok(Self { serial, signed_at, expires, contents, by_name, bytes: bytes.into(), starts })
+        let digest = Sha256::digest(&bytes[..entries.end])[..8].try_into()?;
+        Ok(Self {
+            serial,
+            digest,
+            signed_at,
+            expires,
+            contents,
+            by_name,
+            bytes: bytes.into(),
+            starts,
+        })
+    }
+
+    pub(super) fn version(&self) -> Version {
+        Version { serial: self.serial, digest: self.digest }
+    }
+
+    /// Whether it has the same settings and members.
+    pub(super) fn is_renewal_of(&self, old: &Self) -> bool {
+        self.bytes[self.starts[0]..self.starts[2]] == old.bytes[old.starts[0]..old.starts[2]]
+    }
+
+    /// The signer believes its clock if that is set, so that one wrong date does not outlast it.
+    pub(super) fn signing_date(&self, clock: u64) -> u64 {
+        if clock >= policy::EARLIEST_DATE { clock } else { self.signed_at }
     }
 
     pub(super) fn contents(&self) -> &Contents {

@@ -15,6 +15,8 @@ use super::serde_hit;
 
 pub(super) const MEMBERSHIP: &str = "membership";
 pub(super) const DIRECTORY: &str = "directory";
+/// A directory whose successor could not be stored.
+pub(super) const OUTDATED: &str = "outdated";
 pub(super) const KEY: &str = "pem";
 pub(super) const LEDGER: &str = "ledger";
 
@@ -55,6 +57,15 @@ impl Files {
 
     pub(super) fn write_json(&self, kind: &str, value: &impl Serialize) -> Result<()> {
         self.write(kind, &serde_json::to_vec(value)?)
+    }
+
+    pub(super) fn exists(&self, kind: &str) -> bool {
+        self.path(kind).is_some_and(|path| path.exists())
+    }
+
+    /// It works on a full disk.
+    pub(super) fn rename(&self, from: &str, to: &str) -> std::io::Result<()> {
+        self.path(from).zip(self.path(to)).map_or(Ok(()), |(from, to)| std::fs::rename(from, to))
     }
 
     pub(super) fn remove(&self, kind: &str) -> Result<()> {

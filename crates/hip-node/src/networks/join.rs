@@ -7,12 +7,13 @@ use hip_control::call::Reply;
 use hip_wire::{Hit, Instant};
 
 use super::directory::Directory;
-use super::message::{Body, Outbox};
+use super::message::{Body, Outbox, Refusal};
 use super::replica::Replica;
 use super::token::Token;
 
 /// The hub reads one token a second from each host.
 pub(super) const RETRY: Duration = Duration::from_millis(1100);
+const PAUSE: Duration = Duration::from_secs(20);
 /// Without progress. It is less than a client waits.
 const TIMEOUT: Duration = Duration::from_secs(90);
 
@@ -48,6 +49,11 @@ impl Join {
         self.next_try = is_connected.then_some(now);
     }
 
+    /// For a fault that may pass, such as a full disk.
+    pub(super) fn pause(&mut self, now: Instant) {
+        self.next_try = self.next_try.and(Some(now + PAUSE));
+    }
+
     pub(super) fn deadline(&self) -> Option<Instant> {
         self.next_try.into_iter().chain(self.reply.as_ref().map(|_| self.gives_up)).min()
     }
@@ -73,10 +79,9 @@ impl Join {
     ) -> Option<Result<Directory>> {
         let hub = self.hub();
         match body {
+            Body::Refused(Refusal::HubFailed) if self.reply.is_none() => self.pause(now),
             Body::Refused(refusal) => return Some(Err(anyhow!("{refusal}"))),
-            Body::Have { serial: serial @ 1.., .. } => {
-                self.replica.handle_have(now, hub, serial, true, out)
-            }
+            Body::Have { have, .. } => self.replica.handle_have(now, hub, have.serial, true, out),
             part => {
                 let directory = self.replica.handle_part(now, hub, part, out)?;
                 let directory = directory.context("the hub's directory is refused");

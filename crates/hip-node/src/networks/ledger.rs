@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::directory::Version;
 use super::message::Refusal;
 use super::serde_hit;
 use super::token::Secret;
 
 const MAX_INVITATIONS: usize = 1024;
 const MAX_FORMER_MEMBERS: usize = 65_536;
+const MAX_SIGNED: usize = 1024;
 const ID_LEN: usize = 8;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -19,6 +21,10 @@ pub(super) struct Ledger {
     /// The oldest first, in both.
     pub(super) invitations: Vec<Invitation>,
     former: Vec<FormerMember>,
+    /// The latest directories that we have signed, the oldest first.
+    signed: Vec<Version>,
+    /// The serial number of the last directory that we had to fetch from a member.
+    recovered: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -95,12 +101,9 @@ impl Ledger {
         let is_it = |it: &&mut Invitation| it.hash.as_bytes().ct_eq(hash.as_bytes()).into();
         let invitation = self.invitations.iter_mut().find(is_it).ok_or(Refusal::UnknownToken)?;
         let is_repeat = invitation.used_by.contains(&User(host));
-        // Only a later invitation undoes a removal. A host that has left may come back like any other.
-        match former {
-            Some(it) if it.reason != Refusal::Left && invitation.serial < it.serial => {
-                return Err(it.reason);
-            }
-            _ => {}
+        // Only a later invitation lets it back in. Otherwise, leaving would undo a change of its groups.
+        if let Some(former) = former.filter(|former| invitation.serial < former.serial) {
+            return Err(former.reason);
         }
         match invitation.refusal(date) {
             Some(Refusal::TokenUsedUp) if is_repeat && date < invitation.expires => {}
@@ -109,6 +112,29 @@ impl Ledger {
             None => invitation.used_by.push(User(host)),
         }
         Ok(invitation)
+    }
+
+    pub(super) fn has_redeemed(&self, secret: &Secret, host: Hit) -> bool {
+        let hash = hash(secret);
+        let is_it = |it: &&Invitation| it.hash.as_bytes().ct_eq(hash.as_bytes()).into();
+        self.invitations.iter().find(is_it).is_some_and(|it| it.used_by.contains(&User(host)))
+    }
+
+    pub(super) fn note_signed(&mut self, version: Version) {
+        self.signed.drain(..self.signed.len().saturating_sub(MAX_SIGNED - 1));
+        self.signed.push(version);
+    }
+
+    /// Whether a directory would be one that we have signed and forgotten, as after a restore.
+    pub(super) fn has_lost(&self, version: Version) -> bool {
+        let oldest = self.signed.first().map_or(0, |it| it.serial);
+        version.serial > self.recovered.max(oldest) && !self.signed.contains(&version)
+    }
+
+    /// It knows of neither the uses nor the removals that the lost directory has.
+    pub(super) fn note_recovery(&mut self, serial: u64) {
+        self.recovered = serial;
+        self.invitations.iter_mut().for_each(|it| it.is_revoked = true);
     }
 
     pub(super) fn note_end(&mut self, hit: Hit, serial: u64, reason: Refusal) {

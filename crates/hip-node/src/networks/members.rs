@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use hip_config::{AllowRule, Peer};
-use hip_wire::{Hit, Service};
+use hip_config::{Address, AllowRule, Peer};
+use hip_wire::{Hit, PeerConfig, Service};
 
 use super::directory::{Directory, Hub, Member};
 use super::rules;
@@ -101,8 +101,8 @@ impl Members {
         all.map(|hub| hub.hit).filter(|&hit| hit != self.own)
     }
 
-    /// How to reach a member or a hub. A hand-written `table` gains only what makes it a hub of ours.
-    pub(crate) fn peer(&self, hit: Hit, table: Option<Peer>) -> Option<Peer> {
+    /// How to reach a member or a hub that has no table.
+    pub(crate) fn peer(&self, hit: Hit) -> Option<Peer> {
         let new = || {
             let is_known = self.admits(hit) || self.hubs().any(|hub| hub == hit);
             let name = match self.entry(hit).filter(|_| is_known) {
@@ -120,7 +120,7 @@ impl Members {
                 ..Peer::default()
             })
         };
-        let mut peer = table.or_else(new)?;
+        let mut peer = new()?;
         let listed = self.directories.iter().flat_map(|directory| {
             directory.hubs().iter().map(|hub| (hub, !directory.is_hub(self.own)))
         });
@@ -133,6 +133,27 @@ impl Members {
             peer.register = registers.then_some(Service::Relay).or(peer.register);
         }
         Some(peer)
+    }
+
+    /// Makes a host with a table a hub of ours, if it is one. The table's addresses come first.
+    pub(crate) fn add_hub_role(&self, hit: Hit, config: &mut PeerConfig) {
+        let Some(hub) = self.hubs().find(|&hub| hub == hit).and_then(|_| self.peer(hit)) else {
+            return;
+        };
+        (config.persistent, config.register) = (true, hub.register.or(config.register));
+        let sockets = hub.addresses.into_iter().filter_map(|address| match address {
+            Address::Socket(socket) => Some(socket),
+            _ => None,
+        });
+        if config.addresses.is_empty() && !config.await_addresses {
+            config.addresses.extend(sockets);
+        }
+    }
+
+    /// The names with their networks' that a name alone may mean.
+    pub(crate) fn meanings(&self, name: &str) -> Vec<String> {
+        let having = self.directories.iter().filter(|it| it.named(name).is_some());
+        having.map(|directory| format!("{name}.{}", directory.name())).collect()
     }
 
     /// What the rules let a host open here, within this host's own `limit`. `None` for a stranger.

@@ -5,6 +5,7 @@ use std::fmt;
 use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 
+use super::directory::Version;
 use super::patch::Patch;
 use super::serde_hit;
 use super::token::Secret;
@@ -20,15 +21,15 @@ pub(super) struct Message {
 /// The order of the variants is part of the format.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Body {
-    /// The sender's serial number, or zero, and the version of its program.
+    /// The sender's directory, and the version of its program.
     Have {
-        serial: u64,
+        have: Version,
         is_answer: bool,
-        version: String,
+        program: String,
     },
-    /// Asks for what follows the serial number `have`, or for more of the directory `of`.
+    /// Asks for what follows `have`, or for more of the directory `of`.
     Get {
-        have: u64,
+        have: Version,
         of: u64,
         offset: u32,
     },
@@ -81,7 +82,7 @@ impl fmt::Display for Refusal {
             Self::HubFailed => "the hub could not add this host; its log says why",
             Self::Removed => "the operator has removed this host",
             Self::Expired => "this host's membership has expired",
-            Self::Left => "this host has left",
+            Self::Left => "this host has left, and needs a new invitation to come back",
             Self::NotMember => "the hub does not list this host",
         })
     }

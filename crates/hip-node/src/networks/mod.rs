@@ -136,8 +136,7 @@ impl Networks {
             "this host is in a network named {name} already, or is joining one"
         );
         ensure!(names.len() < MAX_NETWORKS, "a host is in at most {MAX_NETWORKS} networks");
-        let has_key =
-            Files::new(self.folder.as_deref(), name).path(files::KEY).is_some_and(|it| it.exists());
+        let has_key = Files::new(self.folder.as_deref(), name).exists(files::KEY);
         match self.damaged.iter().find(|(damaged, _)| damaged == name && has_key) {
             Some((_, cause)) => {
                 bail!("this host has the key of a network {name}, but {cause}; restore its files")
@@ -183,6 +182,7 @@ impl Networks {
     fn finish_join(&mut self, now: Instant, index: usize, outcome: Result<Directory>) {
         let Join { token, replica, reply, .. } = self.joins.remove(index);
         self.effects.has_changed = true;
+        let is_admitted = outcome.is_ok();
         let outcome = outcome.and_then(|directory| self.begin(now, replica, directory).map(drop));
         let outcome = outcome.map_err(|error| format!("cannot join {}: {error:#}", token.network));
         let (severity, message) = match &outcome {
@@ -196,7 +196,13 @@ impl Networks {
                 self.waiting.push(Waiting::for_registration(now, token.signer, reply))
             }
             (Some(reply), Err(error)) => reply.refuse(error),
-            (None, outcome) => self.token_error = outcome.err(),
+            (None, outcome) => {
+                self.token_error = outcome.err();
+                if is_admitted && self.token_error.is_some() {
+                    self.start_join(now, Join::new(now, token, None, host_name(), None));
+                    self.joins.last_mut().into_iter().for_each(|join| join.pause(now));
+                }
+            }
         }
     }
 
@@ -251,7 +257,11 @@ impl Networks {
                 self.joins[at].handle_message(now, self.own, body, &mut self.effects.outbox);
             return outcome.into_iter().for_each(|outcome| self.finish_join(now, at, outcome));
         }
-        if matches!(body, Body::Join { .. }) {
+        // Each of these makes the signer check something for any host.
+        let signs = || {
+            self.networks.iter().any(|it| it.membership.signer == signer && it.authority.is_some())
+        };
+        if matches!(body, Body::Join { .. } | Body::Chunk { offset: 0, .. }) && signs() {
             let is_hasty = self.guesses.get(&peer).is_some_and(|&last| now < last + GUESS_INTERVAL);
             if is_hasty || !self.associated.contains(&peer) {
                 return;
@@ -273,9 +283,6 @@ impl Networks {
 
     /// Call it after each input. `is_registered` tells whether we are registered with a hub.
     pub(crate) fn handle_timeout(&mut self, now: Instant, is_registered: &dyn Fn(Hit) -> bool) {
-        if self.networks.is_empty() && self.joins.is_empty() {
-            return;
-        }
         while let Some((_, stranger)) = self.arrivals.pop_front_if(|(at, _)| *at <= now) {
             self.effects.unwelcome.push(stranger);
         }
@@ -284,8 +291,10 @@ impl Networks {
                 self.finish_join(now, at, Err(error));
             }
         }
-        let (mut cx, networks) = self.parts(now);
-        networks.iter_mut().for_each(|network| network.handle_timeout(&mut cx));
+        if !self.networks.is_empty() {
+            let (mut cx, networks) = self.parts(now);
+            networks.iter_mut().for_each(|network| network.handle_timeout(&mut cx));
+        }
         self.answer_waiting(now, is_registered);
     }
 

@@ -9,16 +9,16 @@ use hip_config::policy::format_date;
 use hip_config::text::Printable;
 use hip_control::journal::Severity;
 use hip_wire::{Hit, Instant};
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::authority::{Authority, Draft, RENEWAL_AGE};
 use super::directory::Directory;
-use super::files::{DIRECTORY, Files, MEMBERSHIP, Membership};
+use super::files::{DIRECTORY, Files, MEMBERSHIP, Membership, OUTDATED};
 use super::message::{Body, Outbox, Refusal};
 use super::replica::Replica;
 
-/// After a start, members get this long to show a newer directory before the signer renews its own.
-const SETTLING_TIME: Duration = Duration::from_secs(120);
+/// After a start, the clock gets this long to be set before the signer acts on it.
+const SETTLING_TIME: Duration = Duration::from_secs(30);
 /// Bounds how late an end is noticed when the clock is set.
 const MAX_REVIEW_INTERVAL: u64 = 600;
 const EXPIRY_WARNING: u64 = 7 * 86_400;
@@ -49,6 +49,8 @@ pub(super) struct Network {
     pub(super) membership: Membership,
     pub(super) authority: Option<Authority>,
     replica: Replica,
+    /// For the signer, fetches a directory that its files have lost.
+    recovery: Replica,
     files: Files,
     /// The version of each member that we have heard, and when its last association ended.
     pub(super) seen: HashMap<Hit, (String, Option<Instant>)>,
@@ -57,6 +59,8 @@ pub(super) struct Network {
     renewable_from: Instant,
     /// Why the stored directory lags behind.
     store_error: Option<String>,
+    /// Why the last directory from a hub was refused.
+    sync_error: Option<String>,
     was_restored: bool,
 }
 
@@ -71,8 +75,15 @@ impl Network {
         let membership: Membership = files.read_json(MEMBERSHIP)?;
         let mut network = Self::new(now, Replica::new(name, membership.signer), membership, files);
         if membership.ended.is_none() {
-            let directory = network.replica.verify(network.files.read(DIRECTORY)?);
-            network.replica.replace(directory.context("its directory is damaged")?, false);
+            let is_outdated = !network.files.exists(DIRECTORY) && network.files.exists(OUTDATED);
+            let bytes = network.files.read(if is_outdated { OUTDATED } else { DIRECTORY })?;
+            let mut directory =
+                network.replica.verify(bytes).context("its directory is damaged")?;
+            if is_outdated {
+                // It admits nobody, and still tells where the hubs are.
+                directory.expires = directory.signed_at;
+            }
+            network.replica.replace(directory, false);
             network.authority = Authority::load(&network.files, membership.signer)?;
         }
         Ok(network)
@@ -99,12 +110,14 @@ impl Network {
         Self {
             membership,
             authority: None,
+            recovery: Replica::new(replica.name(), replica.signer),
             replica,
             files,
             seen: HashMap::new(),
             review: (now, None),
             renewable_from: now + SETTLING_TIME,
             store_error: None,
+            sync_error: None,
             was_restored: false,
         }
     }
@@ -132,6 +145,7 @@ impl Network {
 
     pub(super) fn handle_closed(&mut self, peer: Hit, last_heard: Instant) {
         self.replica.forget(peer);
+        self.recovery.forget(peer);
         self.seen.get_mut(&peer).into_iter().for_each(|seen| seen.1 = Some(last_heard));
     }
 
@@ -144,32 +158,52 @@ impl Network {
     pub(super) fn handle_message(&mut self, cx: &mut Context<'_>, peer: Hit, body: Body) {
         let Some(directory) = self.directory().cloned() else { return };
         let (is_partner, out) = (self.syncs_with(cx.own, peer), &mut cx.effects.outbox);
-        // A signer that was restored from a backup may have its latest directory only from a host it does not list.
-        let is_source = is_partner || self.authority.is_some();
+        let ledger = self.authority.as_ref().map(Authority::ledger);
         match body {
-            Body::Have { serial, is_answer, version }
-                if is_partner || (is_source && serial > directory.serial) =>
+            // It may come from a host that we do not list, because it joined after our backup.
+            Body::Have { have, .. } | Body::Get { have, .. }
+                if ledger.is_some_and(|it| it.has_lost(have)) =>
             {
-                if is_partner {
-                    let version =
-                        Printable(&version).to_string().chars().take(MAX_VERSION_LEN).collect();
-                    self.seen.insert(peer, (version, None));
+                if let Some(source) = self
+                    .recovery
+                    .source()
+                    .filter(|&it| is_partner && directory.member(it).is_none())
+                {
+                    self.recovery.forget(source);
                 }
-                self.replica.handle_have(cx.now, peer, serial, is_answer, out)
+                self.recovery.handle_have(cx.now, peer, have.serial, true, out)
+            }
+            Body::Chunk { .. } if ledger.is_some() => {
+                if let Some(Ok(lost)) = self.recovery.handle_part(cx.now, peer, body, out) {
+                    self.recover(cx, &lost);
+                }
+            }
+            Body::Have { have, is_answer, program } if is_partner => {
+                let version =
+                    Printable(&program).to_string().chars().take(MAX_VERSION_LEN).collect();
+                self.seen.insert(peer, (version, None));
+                self.replica.handle_have(cx.now, peer, have.serial, is_answer, out)
             }
             Body::Get { have, of, offset } if is_partner => {
-                self.replica.handle_get(cx.now, peer, [have, of], offset, out)
+                self.replica.handle_get(cx.now, peer, [have.serial, of], offset, out)
             }
-            Body::Chunk { .. } | Body::Patch(_) if is_source => {
+            Body::Chunk { .. } | Body::Patch(_) if is_partner && ledger.is_none() => {
                 match self.replica.handle_part(cx.now, peer, body, out) {
                     Some(Ok(directory)) => self.take(cx, peer, directory),
                     Some(Err(error)) => {
-                        debug!("refused a directory of {} from {peer}: {error:#}", self.name())
+                        self.sync_error = Some(format!(
+                            "the directory of {} from {peer} is refused: {error:#}",
+                            self.name()
+                        ))
                     }
                     None => {}
                 }
             }
-            Body::Join { .. } if is_partner => self.replica.announce(cx.now, peer),
+            Body::Join { ref secret, .. }
+                if is_partner && ledger.is_some_and(|it| it.has_redeemed(secret, peer)) =>
+            {
+                self.replica.announce(cx.now, peer)
+            }
             Body::Join { secret, name, host } => {
                 let Some(authority) = &mut self.authority else { return };
                 let names = [name.as_deref(), Some(&*host)];
@@ -212,25 +246,48 @@ impl Network {
         if directory.member(cx.own).is_none() {
             return self.end(cx, Refusal::NotMember);
         }
-        if let Some(authority) = &mut self.authority {
-            authority.revoke_all().unwrap_or_else(|error| warn!("{error:#}"));
-            self.was_restored = true;
-            cx.effects.news.push((Severity::Warning, "network", self.restoration()));
-        }
         self.store(&directory);
+        if self.store_error.is_some()
+            && !self.directory().is_some_and(|old| directory.is_renewal_of(old))
+        {
+            // A restart must not bring back a host that the new one removes.
+            self.files.rename(DIRECTORY, OUTDATED).ok();
+        }
+        self.sync_error = None;
         self.publish(cx, directory);
         self.replica.acknowledge(from, &mut cx.effects.outbox);
     }
 
     fn store(&mut self, directory: &Directory) {
-        let failure = self.files.write(DIRECTORY, directory.bytes()).err();
+        let stored = self
+            .files
+            .write(DIRECTORY, directory.bytes())
+            .and_then(|()| self.files.remove(OUTDATED));
         self.store_error =
-            failure.map(|error| format!("{error:#}; a restart brings back an older directory"));
+            stored.err().map(|error| format!("{error:#}; after a restart, this host needs a hub"));
+    }
+
+    fn recover(&mut self, cx: &mut Context<'_>, lost: &Directory) {
+        let Ok((authority, ours)) = self.as_signer() else { return };
+        if !authority.ledger().has_lost(lost.version()) {
+            return;
+        }
+        match authority.recover(&ours, lost, cx.clock) {
+            Ok(new) => {
+                self.was_restored = true;
+                cx.effects.news.push((Severity::Warning, "network", self.restoration()));
+                self.publish(cx, new);
+            }
+            Err(error) => {
+                warn!("cannot go on from a member's directory of {}: {error:#}", self.name())
+            }
+        }
     }
 
     fn restoration(&self) -> String {
         format!(
-            "the files of {} were older than a member's directory, which is now in force; all invitations are revoked",
+            "the files of {} were older than a member's directory, which is now in force; all invitations are \
+             revoked, and changes since the restore are undone",
             self.name()
         )
     }
@@ -290,7 +347,7 @@ impl Network {
         self.replica = Replica::new(self.name(), self.membership.signer);
         let stored = self.files.write_json(MEMBERSHIP, &self.membership);
         self.store_error =
-            stored.and_then(|()| self.files.remove(DIRECTORY)).err().map(|it| format!("{it:#}"));
+            stored.and(self.files.remove(DIRECTORY)).err().map(|it| format!("{it:#}"));
         cx.effects.has_changed = true;
         let severity = if reason == Refusal::Left { Severity::Info } else { Severity::Warning };
         cx.effects.news.extend(self.ending().map(|message| (severity, "network", message)));
@@ -332,12 +389,12 @@ impl Network {
 
         let is_settled = self.renewable_from <= cx.now;
         let Some(authority) = &mut self.authority else { return };
-        if !is_settled && !has_ended && date < directory.expires {
+        if !is_settled && !has_ended {
             self.review.0 = self.review.0.min(self.renewable_from);
             return;
         }
         let mut draft = authority.draft(&directory, cx.clock);
-        let is_old = directory.signed_at + RENEWAL_AGE <= date;
+        let is_old = directory.signed_at.abs_diff(directory.signing_date(cx.clock)) >= RENEWAL_AGE;
         let renewed = draft
             .remove_expired()
             .and_then(|any| (any || is_old).then(|| draft.commit()).transpose());
@@ -355,6 +412,8 @@ impl Network {
         });
         let ending = self.ending().filter(|_| self.membership.ended != Some(Refusal::Left));
         let restoration = self.was_restored.then(|| self.restoration());
-        [ending, expiry, restoration, self.store_error.clone()].into_iter().flatten()
+        [ending, expiry, restoration, self.store_error.clone(), self.sync_error.clone()]
+            .into_iter()
+            .flatten()
     }
 }

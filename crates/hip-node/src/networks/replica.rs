@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use hip_config::policy::MAX_LEN;
 use hip_wire::{Hit, Instant};
 
-use super::directory::Directory;
+use super::directory::{Directory, Version};
 use super::message::{Body, Outbox};
 use super::patch::Patch;
 
@@ -36,6 +36,8 @@ pub(super) struct Replica {
     earlier: VecDeque<(u64, Arc<[u8]>)>,
     patches: VecDeque<Patch>,
     download: Option<Download>,
+    /// The last directory that we have refused, which is not fetched from that peer again.
+    refused: Option<(Hit, u64)>,
     /// The peers that may not have our serial number, with the time and the delay of the next try.
     behind: HashMap<Hit, (Instant, Duration)>,
     deadline: Option<Instant>,
@@ -57,6 +59,7 @@ impl Replica {
             earlier: VecDeque::new(),
             patches: VecDeque::new(),
             download: None,
+            refused: None,
             behind: HashMap::new(),
             deadline: None,
         }
@@ -72,6 +75,15 @@ impl Replica {
 
     pub(super) fn serial(&self) -> u64 {
         self.directory.as_ref().map_or(0, |directory| directory.serial)
+    }
+
+    fn version(&self) -> Version {
+        self.directory.as_ref().map(|directory| directory.version()).unwrap_or_default()
+    }
+
+    /// The peer whose directory is on its way.
+    pub(super) fn source(&self) -> Option<Hit> {
+        self.download.as_ref().map(|download| download.from)
     }
 
     /// Refuses a directory that is forged, older or of another network.
@@ -105,6 +117,7 @@ impl Replica {
 
     pub(super) fn forget(&mut self, peer: Hit) {
         self.behind.remove(&peer);
+        self.refused.take_if(|(from, _)| *from == peer);
         self.download.take_if(|download| download.from == peer);
     }
 
@@ -116,11 +129,11 @@ impl Replica {
         if self.deadline.is_none_or(|at| at > now) {
             return;
         }
-        let serial = self.serial();
+        let version = self.version();
         let due = self.behind.iter_mut().filter(|(_, (at, _))| *at <= now);
         for (&peer, (at, delay)) in due.take(ANNOUNCEMENTS_PER_TURN) {
             (*at, *delay) = (now + *delay, LAST_RETRY.min(*delay * 2));
-            out.send(peer, self.signer, have(serial, false));
+            out.send(peer, self.signer, have(version, false));
         }
         self.deadline = self.behind.values().map(|&(at, _)| at.max(now + TURN_INTERVAL)).min();
     }
@@ -139,16 +152,18 @@ impl Replica {
             self.schedule(peer, now + FIRST_RETRY, FIRST_RETRY * 2);
         }
         if serial > self.serial() {
-            self.ask(now, peer, out);
+            if self.refused != Some((peer, serial)) {
+                self.ask(now, peer, out);
+            }
         } else if !is_answer || serial < self.serial() {
-            out.send(peer, self.signer, have(self.serial(), true));
+            out.send(peer, self.signer, have(self.version(), true));
         }
     }
 
     /// Tells the peer from which we have a new directory, which then offers the next if there is one.
     pub(super) fn acknowledge(&mut self, peer: Hit, out: &mut Outbox) {
         self.behind.remove(&peer);
-        out.send(peer, self.signer, have(self.serial(), true));
+        out.send(peer, self.signer, have(self.version(), true));
     }
 
     fn ask(&mut self, now: Instant, peer: Hit, out: &mut Outbox) {
@@ -161,7 +176,7 @@ impl Replica {
 
     fn get(&self) -> Body {
         let (of, offset) = self.download.as_ref().map_or((0, 0), |it| (it.serial, it.bytes.len()));
-        Body::Get { have: self.serial(), of, offset: offset as u32 }
+        Body::Get { have: self.version(), of, offset: offset as u32 }
     }
 
     pub(super) fn handle_get(
@@ -210,7 +225,7 @@ impl Replica {
                     out.send(
                         peer,
                         self.signer,
-                        Body::Get { have: self.serial(), of: u64::MAX, offset: 0 },
+                        Body::Get { have: self.version(), of: u64::MAX, offset: 0 },
                     );
                 }
                 new.map(Ok)
@@ -235,7 +250,9 @@ impl Replica {
                 download.bytes.extend(bytes);
                 download.last_chunk = now;
                 if download.bytes.len() >= MAX_LEN.min(total as usize) {
-                    return self.download.take().map(|it| self.verify(it.bytes));
+                    let outcome = self.download.take().map(|it| self.verify(it.bytes))?;
+                    self.refused = outcome.is_err().then_some((peer, of));
+                    return Some(outcome);
                 }
                 if download.bytes.len() % (WINDOW * CHUNK_LEN) == 0 {
                     out.send(peer, self.signer, self.get());
@@ -247,6 +264,6 @@ impl Replica {
     }
 }
 
-fn have(serial: u64, is_answer: bool) -> Body {
-    Body::Have { serial, is_answer, version: env!("CARGO_PKG_VERSION").into() }
+fn have(have: Version, is_answer: bool) -> Body {
+    Body::Have { have, is_answer, program: env!("CARGO_PKG_VERSION").into() }
 }

@@ -108,9 +108,7 @@ pub(super) fn verdict(
     port: Option<&str>,
     clock: u64,
 ) -> Result<shown::Verdict> {
-    let is_number = |text: &str| text.trim().parse::<u16>().is_ok();
-    let port = port.map(|it| if is_number(it) { format!("tcp/{it}") } else { it.into() });
-    let wanted = port.as_deref().map(rules::parse_ports).transpose()?;
+    let wanted = port.map(rules::parse_ports).transpose()?;
     let covers = |rule: &&Rule| {
         let is_within =
             |wanted| rule.allows().any(|it| rules::intersect(wanted, &it).as_ref() == Some(wanted));

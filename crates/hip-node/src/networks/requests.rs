@@ -174,7 +174,7 @@ fn act(
     silence: &dyn Fn(Hit) -> Option<Duration>,
 ) -> Result<Value> {
     let directory = network.current()?;
-    let (date, find) = (directory.date(cx.clock), |name: &str| member(&directory, name));
+    let (date, find) = (directory.signing_date(cx.clock), |name: &str| member(&directory, name));
     match action {
         Action::Members => {
             let all = directory.by_name().map(|it| report::member(network, it, cx, silence));

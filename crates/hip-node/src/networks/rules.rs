@@ -60,7 +60,9 @@ impl Rule {
     }
 }
 
+/// A number alone is a TCP port.
 pub(super) fn parse_ports(text: &str) -> Result<AllowRule> {
+    let text = &text.trim().parse::<u16>().map_or(text.into(), |port| format!("tcp/{port}"));
     let rule: AllowRule = text.parse().map_err(|error: String| anyhow!(error))?;
     let is_plain = rule.destination == Destination::Default;
     ensure!(is_plain, "{text:?} names a destination; a network's rules take ports, or `any`");

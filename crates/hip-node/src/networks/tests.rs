@@ -12,7 +12,7 @@ use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::directory::Member;
+use super::directory::{Member, Version};
 use super::message::Refusal;
 use super::patch::Patch;
 use super::*;
@@ -255,6 +255,9 @@ fn a_token_that_cannot_be_used_says_why() {
     world.run_for(1);
     assert_fails(world.join(1, &earlier), "has removed this host");
     world.enrol(1, "again");
+    let earlier = world.invite(HUB, None, 9);
+    world.ask(1, Action::Leave).unwrap();
+    assert_fails(world.join(1, &earlier), "needs a new invitation");
     assert!(
         !std::fs::read_to_string(world.path(HUB).join("home.ledger"))
             .unwrap()
@@ -317,20 +320,77 @@ fn a_change_that_cannot_be_stored_does_not_happen() {
 
 #[test]
 fn a_hub_from_an_old_backup_takes_the_latest_directory_from_a_member() {
-    let mut world = World::new(4, 0);
-    world.enrol(1, "stolen");
-    let token = world.invite(HUB, None, 5);
-    let backup = ["home.ledger", "home.directory"]
-        .map(|it| world.path(HUB).join(it))
-        .map(|it| (std::fs::read(&it).unwrap(), it));
+    // Changes before a member is back leave the hub behind it, level with it, or ahead.
+    for (changes, loss) in (0..5).flat_map(|changes| [(changes, 0.0), (changes, 0.3)]) {
+        let mut world = World::new(4, changes);
+        world.enrol(1, "stolen");
+        let token = world.invite(HUB, None, 5);
+        let paths = ["home.ledger", "home.directory"].map(|it| world.path(HUB).join(it));
+        let backup = paths.map(|path| (std::fs::read(&path).unwrap(), path));
+        world.remove("stolen").unwrap();
+        world.enrol(2, "later");
+        backup.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+        world.restart(HUB);
+        for _ in 0..changes {
+            world
+                .ask(HUB, Action::SetHub { member: None, addresses: vec!["192.0.2.9".into()] })
+                .unwrap();
+        }
+        world.restart(HUB);
+        world.loss = loss;
+        [2, 3].into_iter().for_each(|host| world.connect(host, HUB));
+        world.run_until(|world| world.directory(HUB).bytes() == world.directory(2).bytes());
+        assert!(world.admits(HUB, 2) && !world.admits(HUB, 1) && !world.admits(2, 1));
+        assert!(world.warnings(HUB).contains("older than a member's"));
+        assert_eq!(world.directory(2).hubs()[0].addresses.len(), 1 + usize::from(changes > 0));
+        assert_fails(world.join(3, &token), "revoked");
+    }
+}
+
+#[test]
+fn a_member_that_cannot_store_a_removal_does_not_undo_it_by_restarting() {
+    let mut world = World::new(3, 0);
+    world.enrol(1, "board");
+    world.enrol(2, "stolen");
+    world.run_for(1);
+    // A folder in the file's place fails each write, and can be renamed as the file could.
+    let (path, stored) = (world.path(1).join("home.directory"), world.directory(1).bytes().clone());
+    std::fs::remove_file(&path).and_then(|()| std::fs::create_dir(&path)).unwrap();
     world.remove("stolen").unwrap();
-    world.enrol(2, "later");
-    backup.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+    world.run_until(|world| !world.admits(1, 2));
+    let outdated = path.with_extension("outdated");
+    std::fs::remove_dir(&outdated).and_then(|()| std::fs::write(&outdated, stored)).unwrap();
+    world.restart(1);
+    assert!(!world.admits(1, 2));
+    world.connect(1, HUB);
+    world.run_until(|world| world.admits(1, HUB));
+    assert!(!world.admits(1, 2) && !outdated.exists());
+}
+
+#[test]
+fn a_date_in_the_future_ends_with_the_hubs_wrong_clock() {
+    let mut world = World::new(2, 0);
+    DATE.set(START_DATE + 3650 * DAY);
+    world.run_for(60);
+    world.enrol(1, "board");
+    DATE.set(START_DATE);
     world.restart(HUB);
-    [2, 3].into_iter().for_each(|host| world.connect(host, HUB));
-    world.run_until(|world| world.admits(HUB, 2));
-    assert!(!world.admits(HUB, 1) && world.warnings(HUB).contains("older than a member's"));
-    assert_fails(world.join(3, &token), "revoked");
+    world.connect(1, HUB);
+    world.run_until(|world| world.directory(1).signed_at == START_DATE);
+}
+
+#[test]
+fn a_token_from_a_file_outlasts_a_hub_that_fails_for_a_while() {
+    let mut world = World::new(2, 0);
+    let (token, ledger) = (world.invite(HUB, None, 1), world.path(HUB).join("home.ledger"));
+    std::fs::remove_file(&ledger).and_then(|()| std::fs::create_dir(&ledger)).unwrap();
+    let file = world.folder.path().join("token");
+    std::fs::write(&file, token).unwrap();
+    world.hosts[1].join_from_file(world.now, &file).unwrap();
+    world.run_for(5);
+    assert!(!world.admits(1, HUB));
+    std::fs::remove_dir(&ledger).unwrap();
+    world.run_until(|world| world.admits(1, HUB));
 }
 
 #[test]
@@ -376,7 +436,9 @@ fn a_directory_that_is_forged_older_or_of_another_network_is_refused() {
     assert!(!offer(2, good.clone()) && offer(HUB, good));
 
     // Nor can another member expel us, or fetch the directory from us.
-    for body in [Body::Refused(Refusal::Removed), Body::Get { have: 0, of: 0, offset: 0 }] {
+    for body in
+        [Body::Refused(Refusal::Removed), Body::Get { have: Version::default(), of: 0, offset: 0 }]
+    {
         let mut outbox = message::Outbox::default();
         outbox.send(hit(1), key.hit(), body);
         world.hosts[1].take_effects();
@@ -492,7 +554,7 @@ fn rules_members_and_directories_end_on_their_dates_even_without_a_clock() {
     world.disconnect(1, HUB);
     DATE.set(START_DATE + 31 * DAY);
     assert!(!world.admits(1, HUB) && world.warnings(1).contains("admits nobody"));
-    assert!(world.hosts[1].members().peer(hit(HUB), None).is_some());
+    assert!(world.hosts[1].members().peer(hit(HUB)).is_some());
     world.run_for(300);
     world.connect(1, HUB);
     world.run_until(|world| world.admits(1, HUB));

@@ -43,12 +43,14 @@ impl Token {
 
     /// No error quotes the text, which may be all but right.
     pub(super) fn parse(text: &str) -> Result<Self> {
-        // Line breaks, quotes and a mail's `>` are no part of it, and nor is the command around it.
-        let text = text.split_once("join ").map_or(text, |(_, token)| token);
+        // Line breaks, quotes and a mail's `>` are no part of it, and nor are the words around it.
+
         let mut bare = Zeroizing::new(String::with_capacity(text.len()));
         bare.extend(text.chars().filter(|it| it.is_alphanumeric()));
         bare.make_ascii_uppercase();
-        let rest = bare.strip_prefix(&PREFIX.to_ascii_uppercase()).context(
+        let prefix = PREFIX.to_ascii_uppercase();
+        let start = bare.find(&format!("{prefix}{VERSION}")).unwrap_or(0);
+        let rest = bare[start..].strip_prefix(&prefix).context(
             "that is no token: one begins with hip1, and `hipctl invite` on the hub prints it",
         )?;
         let digits = rest.strip_prefix(VERSION).context(
@@ -61,8 +63,11 @@ impl Token {
         let start = digits.as_bytes().get(..GROUP_LEN).context(cut)?;
         let start = BASE32_NOPAD.decode(start).ok().context(mistyped)?;
         let len = usize::from(u16::from_be_bytes([start[0], start[1]]));
-        ensure!(digits.len() >= BASE32_NOPAD.encode_len(2 + len + CHECKSUM_LEN), cut);
-        let bytes = Zeroizing::new(BASE32_NOPAD.decode(digits.as_bytes()).ok().context(mistyped)?);
+        let digits = digits
+            .as_bytes()
+            .get(..BASE32_NOPAD.encode_len(2 + len + CHECKSUM_LEN))
+            .context(cut)?;
+        let bytes = Zeroizing::new(BASE32_NOPAD.decode(digits).ok().context(mistyped)?);
         let (body, checksum) = bytes[2..].split_at(len);
         ensure!(Sha256::digest(body)[..CHECKSUM_LEN] == *checksum, mistyped);
         let token: Self = postcard::from_bytes(body).ok().context(mistyped)?;
@@ -97,6 +102,7 @@ mod tests {
             format!("> {first}\r\n> {second}"),
             format!("\u{201c}{first}-\n{second}\u{201d}."),
             format!("sudo hipctl join {text}"),
+            format!("Token: {text}\n\nRegards, Zoë"),
             text.to_uppercase(),
         ] {
             let token = Token::parse(&written).unwrap();

@@ -20,7 +20,6 @@ pub(crate) enum Verb {
         verb: NetworkVerb,
     },
     /// On the hub: print a token with which a host joins the network
-    #[command(args_conflicts_with_subcommands = true)]
     Invite {
         #[command(flatten)]
         choice: Choice,

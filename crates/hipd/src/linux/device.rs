@@ -13,7 +13,7 @@ use hip_node::{Assigned, Device, HostNetworks};
 use hip_tunnel::OwnHits;
 use hip_wire::EspSuite;
 use ipnet::IpNet;
-use tracing::{debug, warn};
+use tracing::warn;
 
 use super::block::{self, read_inventory};
 use super::forwarding::ForwardingCheck;
@@ -94,8 +94,15 @@ impl TunDevice {
     /// What follows a new config, once the daemon is confined.
     pub(crate) fn publish(&mut self, config: &Config) {
         // A host whose disk is read-only has a config that nobody can mistype either.
-        if let Err(error) = config.store_blocked() {
-            debug!("{error:#}");
+        let is_read_only = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|it: &std::io::Error| {
+                it.kind() == std::io::ErrorKind::ReadOnlyFilesystem
+            })
+        };
+        if let Some(error) = config.store_blocked().err().filter(|error| !is_read_only(error)) {
+            warn!(
+                "{error:#}; if the config has an error at the next boot, older routes are blocked"
+            );
         }
         #[cfg(feature = "dns")]
         self.announcer.iter_mut().for_each(crate::dns::Announcer::announce);

@@ -122,6 +122,20 @@ fn rules_decide_what_a_group_may_open_and_a_hosts_own_allow_narrows_them() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn a_hub_with_a_table_of_its_own_is_a_relay_only_while_we_are_in_its_network() {
+    let mut net = HubTopology::new([Site::PreservingNat; 2]);
+    net.hub.start(&net.a.as_peer(&[]));
+    net.a.start(&net.hub.as_peer(&[HUB_ADDRESS]));
+    net.hub.ctl(&format!("network create home {HUB_ADDRESS} --name hub")).success();
+    net.a.ctl(&format!("join {}", invite(&net.hub, ""))).success();
+    wait_for("the registration", || net.hub.metric("hipd_clients") == 1);
+    net.a.ctl("leave home").success();
+    wait_for("its end", || net.hub.metric("hipd_clients") == 0);
+    wait_for("the ping", || net.a.reaches(&net.hub));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn a_second_hub_relays_while_the_first_is_down() {
     let mut net = network([Site::RandomisingNat, Site::RandomisingNat], "");
     let (site, mut spare) = (net.add_site(Site::Open), Host::new("spare"));
@@ -136,6 +150,10 @@ fn a_second_hub_relays_while_the_first_is_down() {
     net.hub.kill();
     [&mut net.a, &mut net.b].into_iter().for_each(Host::reboot);
     wait_for("the ping", || net.a.reaches(&net.b));
+
+    net.hub.reboot();
+    net.hub.ctl("network set --hub spare --addresses").success();
+    wait_for("the end of the relay", || spare.json("status")["serve"] == serde_json::json!([]));
 }
 
 #[test]
