@@ -18,7 +18,11 @@
 //! An entry is a HIT (16 bytes), its expiry or zero (8), the number of destinations (1) and their HITs. The
 //! signature covers the text `HIP subscriber list`, a zero byte, and everything before the signature's length.
 //!
-//! Version 3 is a network's directory, with other entries in the same envelope.
+//! # Version 3
+//!
+//! It is a network's directory, in the same envelope. The entries begin with the settings' length (4) and the
+//! settings. Each member follows as a HIT (16), its expiry or zero (8), 1 for a hub and else 0 (1), and the
+//! length (2) and bytes of its details. A [`List`] reads neither settings nor details.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -125,7 +129,7 @@ impl List {
     pub fn read(mut source: impl Read, signer: Hit, known: u64) -> Result<Option<(Self, Vec<u8>)>> {
         let mut bytes = Vec::new();
         (&mut source).take(START_LEN as u64).read_to_end(&mut bytes)?;
-        let (_, serial) = read_start(&mut Reader(&bytes), VERSION)?;
+        let (_, serial) = read_start(&mut Reader(&bytes), DIRECTORY_VERSION)?;
         if serial == known {
             return Ok(None);
         }
@@ -140,23 +144,66 @@ impl List {
 
     pub fn verify(bytes: &[u8], signer: Hit) -> Result<Self> {
         let Envelope { version, serial, signed_at, expires, entries } =
-            Envelope::open(bytes, signer, VERSION)?;
+            Envelope::open(bytes, signer)?;
         let mut entries = Reader(&bytes[entries]);
         let mut list = Self { serial, version, signed_at, expires, ..Self::default() };
         let mut known = HashMap::new();
+        if version == DIRECTORY_VERSION {
+            entries.counted::<4>()?;
+        }
         while !entries.0.is_empty() {
-            let (hit, expires) = (entries.array()?, u64::from_be_bytes(entries.array()?));
-            let [count] = entries.array()?;
-            let hits = entries.0.split_off(..16 * usize::from(count)).context(TRUNCATED)?;
+            let (hit, expires, hits) = if version == DIRECTORY_VERSION {
+                let member = MemberEntry::read(&mut entries.0)?;
+                // A hub answers anyone, so a stranger could have it sign hipfw's challenges and pass as it.
+                if member.is_hub {
+                    continue;
+                }
+                (member.hit, member.expires.unwrap_or(0), &[][..])
+            } else {
+                let (hit, expires) = (entries.array()?, u64::from_be_bytes(entries.array()?));
+                let [count] = entries.array()?;
+                let hits = entries.0.split_off(..16 * usize::from(count)).context(TRUNCATED)?;
+                (Hit::from_octets(hit), expires, hits)
+            };
             let destinations = *known.entry(hits).or_insert_with(|| {
                 list.destinations
                     .push(hits.as_chunks().0.iter().copied().map(Hit::from_octets).collect());
                 list.destinations.len() as u32 - 1
             });
             let expires = u32::try_from(expires).ok().and_then(NonZeroU32::new);
-            list.subscriptions.insert(Hit::from_octets(hit), Terms { expires, destinations });
+            list.subscriptions.insert(hit, Terms { expires, destinations });
         }
         Ok(list)
+    }
+}
+
+/// A member in a directory.
+pub struct MemberEntry<'a> {
+    pub hit: Hit,
+    pub expires: Option<u64>,
+    pub is_hub: bool,
+    /// What only the network's members read.
+    pub details: &'a [u8],
+}
+
+impl<'a> MemberEntry<'a> {
+    /// Takes it off the front of `entries`.
+    pub fn read(entries: &mut &'a [u8]) -> Result<Self> {
+        let mut r = Reader(entries);
+        let hit = Hit::from_octets(r.array()?);
+        let expires = Some(u64::from_be_bytes(r.array()?)).filter(|&end| end != 0);
+        let (is_hub, details) = (r.array()? != [0], r.counted::<2>()?);
+        *entries = r.0;
+        Ok(Self { hit, expires, is_hub, details })
+    }
+
+    pub fn write(&self, entries: &mut Vec<u8>) -> Result<()> {
+        entries.extend(self.hit.octets());
+        entries.extend(self.expires.map_or(0, |end| end.max(1)).to_be_bytes());
+        entries.push(self.is_hub.into());
+        entries.extend(u16::try_from(self.details.len())?.to_be_bytes());
+        entries.extend(self.details);
+        Ok(())
     }
 }
 
@@ -171,10 +218,10 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// Checks the signature of a list whose version is at most `newest`.
-    pub fn open(bytes: &[u8], signer: Hit, newest: u16) -> Result<Self> {
+    /// Checks the signature.
+    pub fn open(bytes: &[u8], signer: Hit) -> Result<Self> {
         let mut r = Reader(bytes);
-        let (version, serial) = read_start(&mut r, newest)?;
+        let (version, serial) = read_start(&mut r, DIRECTORY_VERSION)?;
         let signed_at = u64::from_be_bytes(r.array()?);
         let expires = if version == 1 { None } else { Some(u64::from_be_bytes(r.array()?)) };
         let algorithm = HiAlgorithm(u16::from_be_bytes(r.array()?));

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hip_config::policy::{self, DIRECTORY_VERSION, Envelope};
+use hip_config::policy::{self, DIRECTORY_VERSION, Envelope, MemberEntry};
 use hip_config::{Address, ordered, parse_name};
 use hip_crypto::Identity;
 use hip_wire::Hit;
@@ -44,12 +44,14 @@ pub(super) struct Hub {
     pub(super) addresses: Vec<String>,
 }
 
+/// The fields that serde skips are in its [`MemberEntry`], where a firewall finds them.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Member {
-    #[serde(with = "serde_hit")]
+    #[serde(skip, default = "no_hit")]
     pub(super) hit: Hit,
     pub(super) name: String,
     pub(super) groups: Vec<String>,
+    #[serde(skip)]
     pub(super) expires: Option<u64>,
 }
 
@@ -59,6 +61,10 @@ pub(super) struct Version {
     pub(super) serial: u64,
     /// The start of the SHA-256 of all but the signature, which anyone could vary.
     digest: [u8; 8],
+}
+
+fn no_hit() -> Hit {
+    Hit::NULL
 }
 
 /// Its signature and its contents have been checked.
@@ -82,9 +88,12 @@ impl Directory {
         date: u64,
         contents: &Contents,
     ) -> Result<Self> {
-        let mut entries = postcard::to_allocvec(&contents.settings)?;
-        for member in &contents.members {
-            entries = postcard::to_extend(member, entries)?;
+        let settings = postcard::to_allocvec(&contents.settings)?;
+        let mut entries = [&u32::try_from(settings.len())?.to_be_bytes(), &settings[..]].concat();
+        for member @ &Member { hit, expires, .. } in &contents.members {
+            let is_hub = contents.settings.hubs.iter().any(|hub| hub.hit == hit);
+            let details = &postcard::to_allocvec(member)?;
+            MemberEntry { hit, expires, is_hub, details }.write(&mut entries)?;
         }
         let bytes = policy::seal(key, DIRECTORY_VERSION, serial, date..date + VALIDITY, &entries)?;
         Self::verify(bytes, key.hit())
@@ -92,20 +101,22 @@ impl Directory {
 
     pub(super) fn verify(bytes: Vec<u8>, signer: Hit) -> Result<Self> {
         let Envelope { version, serial, signed_at, expires, entries } =
-            Envelope::open(&bytes, signer, DIRECTORY_VERSION)?;
+            Envelope::open(&bytes, signer)?;
         let expires = expires.filter(|_| version == DIRECTORY_VERSION);
         let expires = expires.context("it is a list of subscribers")?;
-        let (settings, mut rest) = postcard::take_from_bytes(&bytes[entries.clone()])?;
-        let starts = [entries.start, entries.end - rest.len(), entries.end];
+        let (len, rest) = bytes[entries.clone()].split_first_chunk().context("it is empty")?;
+        let parts = rest.split_at_checked(u32::from_be_bytes(*len) as usize);
+        let (settings, mut rest) = parts.context("its settings are truncated")?;
+        let settings = postcard::from_bytes(settings)?;
+        let starts = [entries.start + len.len(), entries.end - rest.len(), entries.end];
         let mut contents = Contents { settings, members: Vec::new() };
         while !rest.is_empty() {
             ensure!(
                 contents.members.len() < MAX_MEMBERS,
                 "a network has at most {MAX_MEMBERS} members"
             );
-            let member;
-            (member, rest) = postcard::take_from_bytes(rest)?;
-            contents.members.push(member);
+            let MemberEntry { hit, expires, details, .. } = MemberEntry::read(&mut rest)?;
+            contents.members.push(Member { hit, expires, ..postcard::from_bytes(details)? });
         }
         contents.members.shrink_to_fit();
         contents.check()?;

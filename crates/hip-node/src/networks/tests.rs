@@ -581,3 +581,20 @@ fn one_network_neither_renames_nor_admits_in_another() {
     assert!(!world.admits(HUB, 4) && !world.admits(4, HUB));
     assert_fails(world.ask(1, Action::Members), "--network");
 }
+
+#[test]
+fn a_directory_is_a_list_of_subscribers_without_its_hubs() {
+    let mut world = World::new(4, 1);
+    world.enrol(1, "staff");
+    world.enrol(2, "guest");
+    let action =
+        serde_json::json!({ "set_member": { "member": "guest", "expires": START_DATE + DAY } });
+    world.ask(HUB, serde_json::from_value(action).unwrap()).unwrap();
+
+    let file = File::open(world.path(HUB).join("home.directory")).unwrap();
+    let (list, _) = policy::List::read(file, world.key().hit(), 0).unwrap().unwrap();
+    let admitted = |date| [0, 1, 2, 3].map(|host| list.check(hit(host), hit(9), date).is_ok());
+    assert_eq!(admitted(START_DATE + DAY - 1), [false, true, true, false]);
+    assert_eq!(admitted(START_DATE + DAY), [false, true, false, false]);
+    assert_eq!(admitted(world.directory(HUB).expires), [false; 4]);
+}
