@@ -22,6 +22,8 @@ pub enum Action {
         groups: Vec<String>,
         uses: u32,
         lifetime: u64,
+        /// How many seconds each host stays a member.
+        member_for: Option<u64>,
     },
     Invitations,
     Revoke {
@@ -108,6 +110,7 @@ pub struct Invitation {
     pub name: Option<String>,
     pub groups: Vec<String>,
     pub uses_left: u32,
+    pub member_for_seconds: Option<u64>,
     pub expires: String,
     /// `open`, `used up`, `expired` or `revoked`.
     pub state: String,

@@ -120,6 +120,7 @@ impl Authority {
         groups: &[String],
         uses: u32,
         [date, lifetime]: [u64; 2],
+        member_for: Option<u64>,
     ) -> Result<(Invitation, Token)> {
         let name = name.map(normal_name).transpose()?;
         if let Some(name) = name.as_ref().filter(|name| uses == 1 && self.is_taken(directory, name))
@@ -136,6 +137,7 @@ impl Authority {
             groups,
             uses,
             expires: date.saturating_add(lifetime),
+            member_for,
             serial: directory.serial,
             is_revoked: false,
             used_by: Vec::new(),
@@ -202,7 +204,8 @@ impl Authority {
         let Some(name) = [wanted.clone()].into_iter().chain(numbered).find(is_free) else {
             return Ok(Err(Refusal::NameTaken));
         };
-        let member = Member { hit, name, groups: invitation.groups.clone(), expires: None };
+        let expires = invitation.member_for.map(|length| old.date(clock).saturating_add(length));
+        let member = Member { hit, name, groups: invitation.groups.clone(), expires };
         let mut draft = self.draft(old, clock);
         // A host that left while the hub was down is still listed.
         match draft.contents.index_of(hit) {

@@ -35,6 +35,8 @@ pub(super) struct Invitation {
     pub(super) groups: Vec<String>,
     pub(super) uses: u32,
     pub(super) expires: u64,
+    /// How many seconds each host stays a member.
+    pub(super) member_for: Option<u64>,
     /// The directory's, when the invitation was made.
     pub(super) serial: u64,
     pub(super) is_revoked: bool,
@@ -101,8 +103,13 @@ impl Ledger {
         let is_it = |it: &&mut Invitation| it.hash.as_bytes().ct_eq(hash.as_bytes()).into();
         let invitation = self.invitations.iter_mut().find(is_it).ok_or(Refusal::UnknownToken)?;
         let is_repeat = invitation.used_by.contains(&User(host));
+        // Vouchers are printed ahead, so the next one is older than the end of the last.
+        let is_next_voucher = invitation.member_for.is_some()
+            && !is_repeat
+            && former.is_some_and(|it| matches!(it.reason, Refusal::Expired | Refusal::Left));
         // Only a later invitation lets it back in. Otherwise, leaving would undo a change of its groups.
-        if let Some(former) = former.filter(|former| invitation.serial < former.serial) {
+        if let Some(former) = former.filter(|it| invitation.serial < it.serial && !is_next_voucher)
+        {
             return Err(former.reason);
         }
         match invitation.refusal(date) {
@@ -110,6 +117,10 @@ impl Ledger {
             Some(refusal) => return Err(refusal),
             None if is_repeat => {}
             None => invitation.used_by.push(User(host)),
+        }
+        if is_next_voucher {
+            // So that a join that is cut off can be repeated.
+            self.former.retain(|former| former.hit != host);
         }
         Ok(invitation)
     }

@@ -79,6 +79,7 @@ pub(super) fn invitation(invitation: &Invitation, date: u64) -> shown::Invitatio
         name: invitation.name.clone(),
         groups: invitation.groups.clone(),
         uses_left: invitation.uses_left(),
+        member_for_seconds: invitation.member_for,
         expires: format_date(invitation.expires),
         state: state.into(),
     }

@@ -189,13 +189,14 @@ fn act(
             let ends = [from.as_deref().map_or(Ok(cx.own), find)?, find(&to)?];
             value(report::verdict(&directory, ends, port.as_deref(), cx.clock)?)
         }
-        Action::Invite { name, groups, uses, lifetime } => {
+        Action::Invite { name, groups, uses, lifetime, member_for } => {
             let (invitation, token) = network.as_signer()?.0.invite(
                 &directory,
                 name.as_deref(),
                 &groups,
                 uses,
                 [date, lifetime],
+                member_for,
             )?;
             let mut report = report::invitation(&invitation, date);
             report.token = Some(Secret(token.encode()?));

@@ -157,8 +157,13 @@ impl World {
     }
 
     fn invite(&mut self, hub: usize, name: Option<&str>, uses: u32) -> String {
-        let action =
-            Action::Invite { name: name.map(Into::into), groups: Vec::new(), uses, lifetime: DAY };
+        let action = Action::Invite {
+            name: name.map(Into::into),
+            groups: Vec::new(),
+            uses,
+            lifetime: DAY,
+            member_for: None,
+        };
         self.ask(hub, action).unwrap()["token"].as_str().unwrap().into()
     }
 
@@ -597,4 +602,27 @@ fn a_directory_is_a_list_of_subscribers_without_its_hubs() {
     assert_eq!(admitted(START_DATE + DAY - 1), [false, true, true, false]);
     assert_eq!(admitted(START_DATE + DAY), [false, true, false, false]);
     assert_eq!(admitted(world.directory(HUB).expires), [false; 4]);
+}
+
+#[test]
+fn a_voucher_gives_its_time_once_and_an_older_one_gives_more() {
+    let mut world = World::new(2, 1);
+    let [first, second, third] = [(); 3].map(|()| {
+        let (groups, member_for) = (Vec::new(), Some(100));
+        let action = Action::Invite { name: None, groups, uses: 1, lifetime: DAY, member_for };
+        world.ask(HUB, action).unwrap()["token"].as_str().unwrap().to_owned()
+    });
+    let end = |world: &World| world.directory(HUB).member(hit(1)).and_then(|it| it.expires);
+    DATE.set(START_DATE + 10);
+    world.join(1, &first).unwrap();
+    assert_eq!(end(&world), Some(START_DATE + 110));
+    DATE.set(START_DATE + 110);
+    world.run_until(|world| world.warnings(1).contains("membership has expired"));
+    assert_fails(world.join(1, &first), "membership has expired");
+    world.ask(1, join(&second, Some("guest"))).unwrap();
+    assert_eq!(end(&world), Some(START_DATE + 210));
+
+    world.remove("guest").unwrap();
+    world.run_until(|world| !world.admits(1, HUB));
+    assert_fails(world.join(1, &third), "removed");
 }

@@ -35,6 +35,9 @@ pub(crate) enum Verb {
         /// How long it is good for
         #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = parse_lifetime)]
         expires: u64,
+        /// How long each host stays a member after it has joined [default: for good]
+        #[arg(long, value_name = "DURATION", value_parser = parse_lifetime)]
+        member_for: Option<u64>,
         #[command(subcommand)]
         verb: Option<InviteVerb>,
     },

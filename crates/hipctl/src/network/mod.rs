@@ -29,10 +29,10 @@ pub(crate) fn run(context: &Context, verb: Verb) -> Result<()> {
                 |_: &Value| "Revoked. The hosts that have joined with it stay members.".into();
             context.relay(&request(choice.network, Action::Revoke { id }), done)
         }
-        Verb::Invite { choice, name, groups, uses, expires, verb: None } => invite(
-            context,
-            &request(choice.network, Action::Invite { name, groups, uses, lifetime: expires }),
-        ),
+        Verb::Invite { choice, name, groups, uses, expires, member_for, verb: None } => {
+            let action = Action::Invite { name, groups, uses, lifetime: expires, member_for };
+            invite(context, &request(choice.network, action))
+        }
         Verb::Join { token, name } => context.relay(
             &request(None, Action::Join { token: read_token(token)?, name }),
             render::joined,

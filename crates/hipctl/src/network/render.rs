@@ -49,10 +49,11 @@ pub(super) fn invitations(list: &List<Invitation>) -> String {
             it.groups.join(","),
             it.uses_left.to_string(),
             it.expires.clone(),
+            it.member_for_seconds.map(seconds).unwrap_or_default(),
         ]
     };
     table::render(
-        ["ID", "STATE", "NAME", "GROUPS", "USES LEFT", "EXPIRES"],
+        ["ID", "STATE", "NAME", "GROUPS", "USES LEFT", "EXPIRES", "MEMBER FOR"],
         list.values().flatten().map(row),
     )
     .unwrap_or("No invitations.".into())
