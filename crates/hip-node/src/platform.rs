@@ -53,6 +53,10 @@ pub trait Network {
     /// Starts to use what [`Network::prepare`] has opened.
     fn commit(&mut self, prepared: Self::Prepared);
 
+    /// Ends the streams with hosts that are no longer admitted, if they are the node's own and not the
+    /// kernel's. Their associations are still there.
+    fn reset_streams(&mut self, _is_out: &dyn Fn(Hit) -> bool) {}
+
     /// Fills in its part of the status.
     fn describe(&self, host: &mut Host);
 

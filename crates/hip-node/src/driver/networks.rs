@@ -174,6 +174,11 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn apply_members(&mut self) {
         let old = self.peers.set_members(self.networks.members());
         let members = self.peers.members().clone();
+        let has_table = |hit| self.peers.config(hit).is_some_and(|peer| !peer.is_member);
+        let (is_subscriber, is_open) =
+            (self.subscribers.admission(), self.config.protocol.accept == Accept::Any);
+        let stays = |hit| members.admits(hit) || is_open || has_table(hit) || is_subscriber(hit);
+        self.network.reset_streams(&|hit| old.admits(hit) && !stays(hit));
         let dialled = self.peers.named().filter(|(_, peer)| peer.is_member).map(|(hit, _)| hit);
         let mut changed = Vec::new();
         for hit in hip_config::ordered::distinct(dialled.chain(members.hubs()).chain(old.hubs())) {

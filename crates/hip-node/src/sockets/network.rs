@@ -169,6 +169,11 @@ impl Network for UdpNetwork {
         self.transmit();
     }
 
+    fn reset_streams(&mut self, is_out: &dyn Fn(Hit) -> bool) {
+        self.shared.lock().reset(now(), is_out, "the peer is no longer in a network with us");
+        self.transmit();
+    }
+
     fn describe(&self, host: &mut Host) {
         host.addresses = self.underlay.addresses();
         host.threads = 1;

@@ -7,6 +7,8 @@ use std::{fmt, future};
 
 use hip_config::Config;
 use hip_control::clock::now;
+#[cfg(feature = "networks")]
+use hip_control::network::{Action, Network, Secret};
 use hip_control::protocol::{Host, Refusal, Request};
 use hip_crypto::SystemRandom;
 use hip_wire::Hit;
@@ -87,8 +89,27 @@ impl Node {
         self.base.port
     }
 
-    /// Opens a TCP connection to a peer, given by its name or its HIT. It runs the base exchange first if
-    /// there is no association.
+    /// Joins a network with a token from `hipctl invite`, and gives this node's name in it. That is `name`,
+    /// or else the invitation's or the host's. From then on the members are its peers, within the network's
+    /// rules, and removing one resets its streams.
+    ///
+    /// A node with an [identity file](Builder::identity_file) stays a member, in `FILE.networks`. It may call
+    /// this at each start: that spends no use, and waits up to five seconds for the hub but does not need it.
+    /// A node without one is a new member each time, and spends a use.
+    ///
+    /// The error says what is wrong with the token, or why the hub was not reached.
+    #[cfg(feature = "networks")]
+    pub async fn join(&self, token: &str, name: Option<&str>) -> io::Result<String> {
+        let (token, name) = (Secret(token.to_owned().into()), name.map(String::from));
+        let request = Request::Network { network: None, action: Action::Join { token, name } };
+        match self.handle.request::<Network>(request).await {
+            Ok(network) => Ok(network.name.unwrap_or_default()),
+            Err(error) => Err(io::Error::other(cause(error)?)),
+        }
+    }
+
+    /// Opens a TCP connection to a peer or a member, given by its name or its HIT. It runs the base exchange
+    /// first if there is no association.
     ///
     /// | Error | Cause |
     /// |---|---|
@@ -159,18 +180,16 @@ impl Node {
 
     async fn hit_of(&self, name_or_hit: impl ToString) -> io::Result<Hit> {
         let name = peer::normal_name(&name_or_hit.to_string());
-        let named = self.peers.lock().await.iter().find(|it| it.name == name).map(|it| it.hit);
+        let named = self.handle.addresses_of(&name).await.map_err(|_| stopped())?.map(|it| it.0);
         named.or_else(|| name.parse().ok()).ok_or_else(|| unknown_peer(name))
     }
 
     async fn request(&self, peer: Hit, request: Request) -> io::Result<()> {
         let Err(error) = self.handle.request::<IgnoredAny>(request).await else { return Ok(()) };
-        let Refusal { error, .. } = error.downcast().map_err(|_| stopped())?;
-        if error == hip_config::unknown_peer(&peer.to_string()) {
+        let cause = cause(error)?;
+        if hip_config::unknown_peer(&peer.to_string()).starts_with(&cause) {
             return Err(unknown_peer(peer));
         }
-        // A program that embeds us has no hipctl to run.
-        let cause = error.split("; run `hipctl").next().unwrap_or_default();
         Err(io::Error::new(ErrorKind::HostUnreachable, cause))
     }
 
@@ -221,6 +240,12 @@ impl Node {
     pub fn dialer(&self) -> Dialer {
         Dialer(self.shared.clone())
     }
+}
+
+/// Why the driver has refused a request. A program that embeds us has no hipctl to run.
+fn cause(error: anyhow::Error) -> io::Result<String> {
+    let Refusal { error, .. } = error.downcast().map_err(|_| stopped())?;
+    Ok(error.split("; run `hipctl").next().unwrap_or_default().into())
 }
 
 fn unknown_peer(name: impl fmt::Display) -> io::Error {

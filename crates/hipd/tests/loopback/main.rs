@@ -2,6 +2,7 @@
 
 mod control;
 mod discovery;
+mod joining;
 mod serving;
 mod startup;
 mod state;
