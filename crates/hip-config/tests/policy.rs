@@ -128,6 +128,8 @@ fn the_firewalls_keys_are_read_and_their_mistakes_named() {
         ("legacy = 'pass'", "dmz"),
         ("legacy.dmz = 'wlan0'", "among the clients"),
         ("allow = 'tcp/9-1'", "tcp/22"),
+        ("enrolment.hit = '2001:22::2'", "addresses: this key is required"),
+        ("enrolment = { hit = '2001:22::2', addresses = 'hub.example.org' }", "IP address"),
         ("cache = 'list'", "also a source"),
         ("signatures = false\nchallenge = true", "needs signatures"),
     ] {

@@ -18,4 +18,6 @@ pub struct Flow {
     pub sender: Party,
     pub receiver: Party,
     pub spi: u32,
+    /// Its client is no subscriber, so its rate is limited.
+    pub is_enrolling: bool,
 }

@@ -5,15 +5,16 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hip_config::Verification;
 use hip_config::policy::List;
+use hip_config::{Enrolment, Verification};
 use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::codec::param::{EchoRequestSigned, EchoResponseSigned, EspInfo, HostId, ParamType};
 use hip_wire::crypto::{CryptoError, Provider, Random};
-use hip_wire::{DropReason, Hit, HitSuite, HostIdentity, Instant};
+use hip_wire::{DropReason, Hit, HitSuite, HostIdentity, Instant, RateLimiter};
 
+use crate::admission::{Admission, Standing};
 use crate::challenge::Challenger;
-use crate::limit::ClientLimits;
+use crate::limit::{self, ClientLimits};
 use crate::pairs::Pairs;
 use crate::{Change, Flow, Party, Refusal};
 
@@ -26,9 +27,10 @@ const SPARE_KEYS: usize = 512;
 pub struct Inspector {
     provider: Box<dyn Provider>,
     verification: Verification,
-    list: Arc<List>,
+    admission: Admission,
     challenger: Challenger,
     limit: ClientLimits,
+    enrolling_limit: RateLimiter,
     keys: BTreeMap<Hit, HostIdentity>,
     pairs: Pairs,
 }
@@ -66,9 +68,10 @@ impl Inspector {
         Ok(Self {
             provider: Box::new(provider),
             verification: Verification::Challenge,
-            list: Arc::default(),
+            admission: Admission::default(),
             challenger: Challenger::new(hash, random),
             limit: ClientLimits::new(),
+            enrolling_limit: limit::ENROLLING,
             keys: BTreeMap::new(),
             pairs: Pairs::default(),
         })
@@ -78,13 +81,23 @@ impl Inspector {
         self.verification = verification;
     }
 
+    /// Flows to an earlier server stay open until the next sweep.
+    pub fn set_enrolment(&mut self, enrolment: Option<Enrolment>) {
+        self.admission.enrolment = enrolment;
+    }
+
+    /// How many open flows are those of hosts that have yet to join.
+    pub fn enrolling_flows(&self) -> usize {
+        self.pairs.enrolling_flows()
+    }
+
     pub fn list(&self) -> &List {
-        &self.list
+        &self.admission.list
     }
 
     /// Flows that the new list does not admit stay open until the next sweep.
     pub fn set_list(&mut self, list: Arc<List>) {
-        self.list = list;
+        self.admission.list = list;
     }
 
     /// `sides` are the source and the destination. Apply [`Inspector::take_changes`] before you forward
@@ -105,13 +118,15 @@ impl Inspector {
         if packet.sender() == packet.receiver() {
             return Err(DropReason::OwnHit.into());
         }
-        admit(&self.list, parties, time.date)?;
+        let standing = self.admission.check(parties, time.date)?;
         let client = if parties[0].is_client { parties[0] } else { parties[1] };
-        if !self.limit.allows(now, client.address, parties[0].is_client) {
+        if !self.limit.allows(now, client.address, parties[0].is_client)
+            || (standing == Standing::Enrolling && !self.enrolling_limit.allows(now))
+        {
             return Err(DropReason::RateLimited.into());
         }
         self.authenticate(packet)?;
-        self.learn(now, parties, packet)?;
+        self.learn(now, parties, standing, packet)?;
 
         let is_probe = kind == PacketType::UPDATE
             && !packet.has(ParamType::HOST_ID)
@@ -134,10 +149,11 @@ impl Inspector {
         self.pairs.change(parties, |pair| pair.note_traffic(now, parties));
     }
 
-    /// Closes the flows that have been idle for `idle`, and those that the list no longer admits.
+    /// Closes the flows that have been idle for `idle`, and those that the list no longer admits. A host
+    /// that has enrolled keeps its paths, and loses their limits.
     pub fn sweep(&mut self, Time { now, date }: Time, idle: Duration) {
-        let is_admitted = |parties| admit(&self.list, parties, date).is_ok();
-        self.pairs.change_all(now, |pair| pair.expire(now, idle, is_admitted));
+        let standing = |parties| self.admission.check(parties, date).ok();
+        self.pairs.change_all(now, |pair| pair.expire(now, idle, standing));
     }
 
     pub fn take_changes(&mut self) -> Vec<Change> {
@@ -172,6 +188,7 @@ impl Inspector {
         &mut self,
         now: Instant,
         parties: [Party; 2],
+        standing: Standing,
         packet: &Packet<'_>,
     ) -> Result<(), Refusal> {
         match packet.kind() {
@@ -181,8 +198,8 @@ impl Inspector {
                     Verification::Challenge => self.challenger.answered(now, packet, parties),
                     _ => Some(self.challenger.stamp(now)),
                 };
-                proof.map(|_| self.pairs.reserve(parties)).transpose()?;
-                self.pairs.change(parties, |pair| pair.learn(now, parties, info, proof));
+                proof.map(|_| self.pairs.reserve(parties, standing)).transpose()?;
+                self.pairs.change(parties, |pair| pair.learn(now, parties, standing, info, proof));
             }
             PacketType::CLOSE => {
                 let EchoRequestSigned(nonce) = packet.require()?;
@@ -200,11 +217,4 @@ impl Inspector {
 
 fn truncated(nonce: &[u8]) -> &[u8] {
     &nonce[..nonce.len().min(MAX_NONCE_LEN)]
-}
-
-fn admit(list: &List, [a, b]: [Party; 2], date: u64) -> Result<(), Refusal> {
-    let clients = [(a, b), (b, a)].into_iter().filter(|(party, _)| party.is_client);
-    clients.map(|(party, other)| (party.hit, other.hit)).try_for_each(|(hit, other)| {
-        list.check(hit, other, date).map_err(|denial| Refusal::Denied(hit, denial))
-    })
 }

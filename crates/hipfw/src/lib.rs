@@ -10,6 +10,7 @@ pub mod arguments;
 pub mod daemon;
 pub mod kernel;
 
+mod admission;
 mod challenge;
 mod flow;
 mod inspector;

@@ -10,6 +10,8 @@ use lru::LruCache;
 
 /// The interval is that of connectivity checks.
 const LIMITER: RateLimiter = RateLimiter::new(Duration::from_millis(20), 100);
+/// For all hosts that are enrolling together, since a stranger has any number of HITs and addresses.
+pub(crate) const ENROLLING: RateLimiter = LIMITER;
 const MAX_LIMITERS: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// One limiter for each address and direction.

@@ -5,12 +5,15 @@ use std::time::Duration;
 use hip_wire::Instant;
 use hip_wire::codec::param::EspInfo;
 
+use crate::admission::Standing;
 use crate::{Flow, Party, challenge};
 
 const MAX_PATHS: usize = 8;
 const MAX_SPIS: usize = 3;
 /// Longer than a rekey may take.
 const SPI_OVERLAP: Duration = Duration::from_secs(30);
+/// As long as a hub lets a stranger stay.
+const ENROLMENT_TIME: Duration = Duration::from_secs(30);
 
 /// Arrays have the host with the lesser HIT first. Arguments have a packet's sender first.
 #[derive(Default)]
@@ -38,6 +41,8 @@ struct Path {
     /// For each host, when the latest challenge was issued that it has answered on this path.
     answered: [Option<Instant>; 2],
     last_active: Instant,
+    /// When it closes, unless its client is a subscriber by then.
+    limited_until: Option<Instant>,
 }
 
 /// The parties in the pair's order, and the sender's place in it.
@@ -61,10 +66,16 @@ impl Pair {
 
     pub(crate) fn flows(&self) -> Vec<Flow> {
         let mut flows = Vec::new();
-        for Path { parties, .. } in self.paths.iter().filter(|path| path.is_open()) {
+        for Path { parties, limited_until, .. } in self.paths.iter().filter(|path| path.is_open()) {
+            let is_enrolling = limited_until.is_some();
             for (side, host) in self.hosts.iter().enumerate() {
                 let (receiver, sender) = (parties[side], parties[1 - side]);
-                flows.extend(host.spis.iter().map(|&(spi, _)| Flow { sender, receiver, spi }));
+                flows.extend(host.spis.iter().map(|&(spi, _)| Flow {
+                    sender,
+                    receiver,
+                    spi,
+                    is_enrolling,
+                }));
             }
         }
         flows
@@ -94,6 +105,7 @@ impl Pair {
         &mut self,
         now: Instant,
         parties: [Party; 2],
+        standing: Standing,
         info: EspInfo,
         proof: Option<Instant>,
     ) {
@@ -105,6 +117,7 @@ impl Pair {
         };
         let path = self.path_for(now, parties);
         (path.answered[side], path.last_active) = (Some(issued_at), now);
+        path.set_standing(now, standing);
         self.closing = [None, None];
         let host = &mut self.hosts[side];
         if issued_at > host.proven_at {
@@ -145,11 +158,17 @@ impl Pair {
         &mut self,
         now: Instant,
         idle: Duration,
-        is_admitted: impl Fn([Party; 2]) -> bool,
+        standing: impl Fn([Party; 2]) -> Option<Standing>,
     ) {
+        for path in &mut self.paths {
+            match standing(path.parties) {
+                Some(standing) => path.set_standing(now, standing),
+                None => path.limited_until = Some(now),
+            }
+        }
         self.remove_paths(|path| {
             let limit = if path.is_open() { idle } else { challenge::LIFETIME };
-            now - path.last_active >= limit || !is_admitted(path.parties)
+            now - path.last_active >= limit || path.limited_until.is_some_and(|end| end <= now)
         });
         for host in &mut self.hosts {
             host.spis.retain(|&(_, expires)| expires.is_none_or(|at| at > now));
@@ -172,7 +191,12 @@ impl Pair {
                     self.remove_paths(|path| path.parties == old);
                 }
                 self.paths.reserve_exact(1);
-                self.paths.push(Path { parties, answered: [None; 2], last_active: now });
+                self.paths.push(Path {
+                    parties,
+                    answered: [None; 2],
+                    last_active: now,
+                    limited_until: None,
+                });
                 self.paths.len() - 1
             });
         &mut self.paths[position]
@@ -190,6 +214,11 @@ impl Pair {
 }
 
 impl Path {
+    fn set_standing(&mut self, now: Instant, standing: Standing) {
+        let end = self.limited_until.unwrap_or(now + ENROLMENT_TIME);
+        self.limited_until = (standing == Standing::Enrolling).then_some(end);
+    }
+
     fn is_open(&self) -> bool {
         self.answered.iter().all(Option::is_some)
     }

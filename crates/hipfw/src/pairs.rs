@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use hip_wire::{DropReason, Hit, Instant};
 
+use crate::admission::Standing;
 use crate::flow::{Flow, Party};
 use crate::pair::{Pair, ordered};
 
 const MAX_PAIRS: usize = 8192;
 /// Two flows for each association, and twice as many during a rekey.
 const MAX_FLOWS_PER_SUBSCRIBER: usize = 256;
+/// Of all hosts that are enrolling together.
+const MAX_ENROLLING_FLOWS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Change {
@@ -28,6 +31,7 @@ pub(crate) struct Pairs {
 #[derive(Default)]
 struct Flows {
     counts: BTreeMap<Hit, usize>,
+    enrolling: usize,
     changes: Vec<Change>,
 }
 
@@ -52,8 +56,16 @@ impl Pairs {
         self.all.len()
     }
 
+    pub(crate) fn enrolling_flows(&self) -> usize {
+        self.flows.enrolling
+    }
+
     /// Creates the pair if need be. Fails if the limits allow it no further path.
-    pub(crate) fn reserve(&mut self, parties: [Party; 2]) -> Result<(), DropReason> {
+    pub(crate) fn reserve(
+        &mut self,
+        parties: [Party; 2],
+        standing: Standing,
+    ) -> Result<(), DropReason> {
         let pair = self.get(parties);
         if pair.is_some_and(|pair| pair.is_open_between(parties)) {
             return Ok(());
@@ -61,7 +73,9 @@ impl Pairs {
         let is_at_limit = |hit| {
             self.flows.counts.get(&hit).is_some_and(|&count| count >= MAX_FLOWS_PER_SUBSCRIBER)
         };
-        if clients(parties).any(is_at_limit) {
+        let is_full =
+            standing == Standing::Enrolling && self.flows.enrolling >= MAX_ENROLLING_FLOWS;
+        if is_full || clients(parties).any(is_at_limit) {
             return Err(DropReason::Busy);
         }
         if pair.is_none() && self.all.len() >= MAX_PAIRS {
@@ -101,6 +115,7 @@ impl Flows {
         for &flow in after.iter().filter(|flow| !before.contains(flow)) {
             clients([flow.sender, flow.receiver])
                 .for_each(|hit| *self.counts.entry(hit).or_default() += 1);
+            self.enrolling += usize::from(flow.is_enrolling);
             self.changes.push(Change::Open(flow));
         }
         for &flow in before.iter().filter(|flow| !after.contains(flow)) {
@@ -108,6 +123,7 @@ impl Flows {
                 let left = self.counts.remove(&hit).filter(|&count| count > 1);
                 self.counts.extend(left.map(|count| (hit, count - 1)));
             }
+            self.enrolling -= usize::from(flow.is_enrolling);
             self.changes.push(Change::Close(flow));
         }
     }

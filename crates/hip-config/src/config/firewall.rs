@@ -1,25 +1,26 @@
 //! hipfw's config file. docs/reference/hipfw.md describes every key.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_wire::UDP_PORT;
+use hip_wire::{Hit, UDP_PORT};
 
 use super::feed::{self, Feed};
 use super::section::{
     ConfigError, Section, Source, boolean, file_path, integer, listener, parsed, top_value,
 };
-use super::values::{Parsed, choose, parse_duration};
+use super::values::{Parsed, choose, parse_duration, parse_hit, parse_ip};
 use super::{Confine, Ports, allow, confine, read_text};
 
 pub const DEFAULT_FIREWALL_PATH: &str = "/etc/hipd/hipfw.toml";
 pub const DEFAULT_FIREWALL_SOCKET: &str = "/run/hipd/hipfw.sock";
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "clients",
     "legacy",
     "allow",
+    "enrolment",
     "port",
     "signatures",
     "challenge",
@@ -34,6 +35,7 @@ pub struct FirewallConfig {
     pub dmz: Option<String>,
     /// What clients may reach on the router itself.
     pub allow: Vec<Ports>,
+    pub enrolment: Option<Enrolment>,
     pub port: u16,
     pub verification: Verification,
     pub idle_timeout: Duration,
@@ -41,6 +43,14 @@ pub struct FirewallConfig {
     pub metrics: Option<SocketAddr>,
     pub confine: Confine,
     pub feed: Feed,
+}
+
+/// The hub that hosts may reach before they are on the list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Enrolment {
+    pub hit: Hit,
+    /// Without them, an accomplice could pass the handshake on to the hub, and take the flow for itself.
+    pub addresses: Vec<IpAddr>,
 }
 
 /// What the firewall verifies of each HIP packet. Each level includes those before it.
@@ -73,6 +83,7 @@ impl FirewallConfig {
             clients: Vec::new(),
             dmz: legacy(&top)?,
             allow: allow::rules(&top)?.unwrap_or_default(),
+            enrolment: enrolment(&top)?,
             port: UDP_PORT,
             verification: verification(&top)?,
             idle_timeout: Duration::from_secs(20 * 60),
@@ -99,6 +110,14 @@ fn legacy(top: &Section<'_>) -> Result<Option<String>, ConfigError> {
     }
     let table = top.table("legacy", &["dmz"])?;
     table.map(|table| table.require("dmz", parsed(interface))).transpose()
+}
+
+fn enrolment(top: &Section<'_>) -> Result<Option<Enrolment>, ConfigError> {
+    let Some(table) = top.table("enrolment", &["hit", "addresses"])? else { return Ok(None) };
+    let (hit, mut addresses) = (table.require("hit", parsed(parse_hit))?, Vec::new());
+    table.require("addresses", |_| Ok(()))?;
+    table.set_list("addresses", &mut addresses, 1..=8, parse_ip)?;
+    Ok(Some(Enrolment { hit, addresses }))
 }
 
 fn verification(top: &Section<'_>) -> Result<Verification, ConfigError> {

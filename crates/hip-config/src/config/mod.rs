@@ -36,7 +36,7 @@ pub use self::confine::Confine;
 pub use self::edit::{Editor, PeerChange};
 pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
-    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, FirewallConfig, Verification,
+    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, Enrolment, FirewallConfig, Verification,
 };
 pub use self::gateway::Gateway;
 pub use self::networks::{PRIVATE_NETWORKS, is_internet_route, is_private, overlap};

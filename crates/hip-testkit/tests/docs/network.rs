@@ -57,6 +57,10 @@ impl Network {
             self.hits.insert(format!("{}_HIT", host.to_uppercase()), hit.to_string());
         } else if output.starts_with("hip1") {
             self.hits.insert("TOKEN".into(), output.trim().into());
+        } else if let Ok(json) = serde_json::from_str::<serde_json::Value>(output)
+            && let Some(signer) = json["networks"][0]["signer"].as_str()
+        {
+            self.hits.insert("SIGNER".into(), signer.into());
         }
     }
 

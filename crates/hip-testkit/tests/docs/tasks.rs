@@ -290,8 +290,15 @@ fn run_public_wifi() {
     net.add("gateway", "203.0.113.20", "www").start_hipd();
     net.add_nat("router", "203.0.113.101", "192.168.1.1");
     net.add("alice", "192.168.1.2", "router").start_hipd();
+    net.add("bob", "192.168.1.3", "router").start_hipd();
     net.sh("router", "sudo ip link set lan down; sudo ip link set lan name wlan0 up");
     let mut page = Page::open("docs/how-to/run-public-wifi.md");
+    page.run_until("Hand out vouchers", &mut net);
+    net.add("hub", "203.0.113.10", "www").start_hipd();
+    net.sh("hub", "sudo mkdir -p /var/www/html");
+    net["hub"].start_web_server(80, "root /var/www/html;");
+    net.sh("router", "sudo rm /etc/hipd/hipfw.toml");
+    net.sh("gateway", "sudo sed -i '/^.policy/,$d' /etc/hipd/hipd.toml");
     page.run_until("Clients without HIP", &mut net);
     net.sh("router", "sudo ip link add eth2 up type bridge");
     net.sh("router", "sudo ip address add 192.168.99.1/24 dev eth2");

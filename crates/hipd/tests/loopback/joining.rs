@@ -13,7 +13,7 @@ fn node_at(host: &Host) -> Builder {
 
 async fn stream(from: &Node, to: &Node, name: &str) -> [TcpStream; 2] {
     let listener = to.listen(0).unwrap();
-    let mut near = from.connect(name, listener.local_addr().port).await.unwrap();
+    let mut near = from.connect(name, listener.port()).await.unwrap();
     let (mut far, caller) = listener.accept().await.unwrap();
     near.write_u8(7).await.unwrap();
     assert_eq!((far.read_u8().await.unwrap(), caller.hit), (7, from.hit()));

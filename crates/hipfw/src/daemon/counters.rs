@@ -25,8 +25,9 @@ impl Counters {
     pub(super) fn metrics<'a>(
         &'a self,
         flows: &'a FlowTable,
+        enrolling_flows: usize,
         dropped_by_kernel: u64,
-    ) -> [Metric<Samples<'a>>; 5] {
+    ) -> [Metric<Samples<'a>>; 6] {
         let drops = self.dropped.iter().chain([("not_admitted", dropped_by_kernel)]);
         let each = |part: fn(Count) -> u64| {
             flows.totals().flat_map(move |(hit, [sent, received])| {
@@ -41,6 +42,11 @@ impl Counters {
                 "hipfw_subscribers_present",
                 "Subscribers whose ESP passes.",
                 [sample([], flows.present() as u64)],
+            ),
+            metric(
+                "hipfw_enrolling_flows",
+                "Flows between the enrolment server and hosts that are not on the list.",
+                [sample([], enrolling_flows as u64)],
             ),
             metric(
                 "hipfw_control_packets_total",

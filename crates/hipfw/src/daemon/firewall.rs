@@ -1,6 +1,7 @@
 //! The running firewall. It passes each event to the parts that it concerns.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hip_config::policy::Denial;
@@ -25,6 +26,9 @@ use crate::kernel::log::Logged;
 use crate::kernel::resend::Resender;
 use crate::{Inspector, Refusal, Side, Time};
 
+/// Long enough for a join, so that the first read of the list is not in vain.
+const ENROLMENT_POLL: Duration = Duration::from_secs(1);
+
 /// An error from `sweep` or a `handle_` method means that the tables cannot be kept right.
 pub(super) struct Firewall {
     config_path: PathBuf,
@@ -37,6 +41,8 @@ pub(super) struct Firewall {
     resender: Resender,
     journal: Journal<Refusal>,
     counters: Counters,
+    /// When to ask for the list next, while a host is enrolling.
+    poll_at: Option<Instant>,
 }
 
 impl Firewall {
@@ -51,6 +57,7 @@ impl Firewall {
         let feed = ListFeed::start(&config.feed, None)?;
         let mut inspector = Inspector::new(Verifier, &mut SystemRandom::new()?)?;
         inspector.set_verification(config.verification);
+        inspector.set_enrolment(config.enrolment.clone());
         inspector.set_list(feed.list());
         let mut tables = Tables::open()?;
         let monitor =
@@ -67,6 +74,7 @@ impl Firewall {
             resender,
             journal: Journal::default(),
             counters: Counters::default(),
+            poll_at: None,
         };
         Ok((firewall, monitor))
     }
@@ -83,6 +91,17 @@ impl Firewall {
 
     pub(super) fn sweep_after(&self, last_sweep: Instant) -> Instant {
         last_sweep + sweep_interval(&self.config)
+    }
+
+    /// A host that is enrolling will soon be on the list. Returns when to call this again.
+    pub(super) fn poll_list_if_due(&mut self) -> Option<Instant> {
+        let now = clock::now();
+        if self.poll_at.take_if(|at| *at <= now).is_some() {
+            self.feed.request_refresh();
+        }
+        let next = self.poll_at.unwrap_or(now + ENROLMENT_POLL);
+        self.poll_at = (self.inspector.enrolling_flows() > 0).then_some(next);
+        self.poll_at
     }
 
     pub(super) async fn list_refreshed(&mut self) {
@@ -187,7 +206,11 @@ impl Firewall {
     pub(super) fn send_metrics(&mut self, reply: Reply) {
         self.tables.read_counters(None, &mut self.inspector);
         let dropped_by_kernel = self.tables.dropped();
-        let own = self.counters.metrics(self.tables.flows(), dropped_by_kernel);
+        let own = self.counters.metrics(
+            self.tables.flows(),
+            self.inspector.enrolling_flows(),
+            dropped_by_kernel,
+        );
         reply.send_metrics(own.into_iter().chain(self.feed.metrics("hipfw")).collect());
     }
 
@@ -233,6 +256,7 @@ impl Firewall {
         let feed = ListFeed::start(&config.feed, Some(&self.feed))?;
         self.tables.install(&config, &mut self.inspector)?;
         self.inspector.set_verification(config.verification);
+        self.inspector.set_enrolment(config.enrolment.clone());
         (self.config, self.feed) = (config, feed);
         self.sweep()?;
         Ok(Reloaded { needs_restart, ..Reloaded::default() })

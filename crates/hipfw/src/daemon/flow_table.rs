@@ -32,8 +32,9 @@ fn hosts(flow: Flow) -> Hosts {
     [flow.sender, flow.receiver].map(|party| (party.hit, party.is_client))
 }
 
-fn clients(flow: Flow) -> impl Iterator<Item = Hit> {
-    hosts(flow).into_iter().filter_map(|(hit, is_client)| is_client.then_some(hit))
+fn subscribers(flow: Flow) -> impl Iterator<Item = Hit> {
+    let clients = hosts(flow).into_iter().filter_map(|(hit, is_client)| is_client.then_some(hit));
+    clients.filter(move |_| !flow.is_enrolling)
 }
 
 fn sharing(key: Key) -> RangeInclusive<(Key, Hosts)> {
@@ -57,7 +58,7 @@ impl FlowTable {
             usage.flows += 1;
             usage.flows == 1
         };
-        (shared.is_none().then_some(key), clients(flow).filter(is_first).collect())
+        (shared.is_none().then_some(key), subscribers(flow).filter(is_first).collect())
     }
 
     /// Gives the element to remove, if any, and the subscribers who now have no flow.
@@ -70,7 +71,7 @@ impl FlowTable {
             usage.flows = usage.flows.saturating_sub(1);
             usage.flows == 0
         };
-        (is_unused.then_some(key), clients(flow).filter(was_last).collect())
+        (is_unused.then_some(key), subscribers(flow).filter(was_last).collect())
     }
 
     /// Takes the kernel's count, and gives `note` each flow that has carried something since the last.
@@ -108,14 +109,17 @@ impl FlowTable {
 
     /// How many subscribers may send.
     pub(super) fn present(&self) -> usize {
-        let senders = self.flows.keys().map(|&(_, [sender, _])| sender);
+        let senders =
+            self.flows.keys().filter(|(key, _)| !key.is_enrolling).map(|&(_, [sender, _])| sender);
         senders.filter(|&(_, is_client)| is_client).collect::<HashSet<_>>().len()
     }
 
     pub(super) fn subscribers(&self) -> Vec<SubscriberStatus> {
         let mut paths: HashMap<Hit, Vec<OpenPath>> = HashMap::new();
         let flows = self.flows.keys().map(|&(key, hosts)| key.between(hosts));
-        for Flow { sender, receiver, .. } in flows.filter(|flow| flow.sender.is_client) {
+        for Flow { sender, receiver, .. } in
+            flows.filter(|flow| flow.sender.is_client && !flow.is_enrolling)
+        {
             let path = OpenPath {
                 address: sender.address,
                 peer: receiver.hit.to_string(),

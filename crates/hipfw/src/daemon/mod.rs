@@ -62,7 +62,8 @@ async fn serve(config_path: &Path) -> Result<()> {
             firewall.sweep()?;
         }
         let next_sweep = firewall.sweep_after(swept_at);
-        let deadline = supervisor.ping_if_due().map_or(next_sweep, |at| at.min(next_sweep));
+        let others = [supervisor.ping_if_due(), firewall.poll_list_if_due()];
+        let deadline = others.into_iter().flatten().fold(next_sweep, Ord::min);
         tokio::select! {
             logged = log.next() => match logged {
                 Ok(all) => all.iter().try_for_each(|logged| firewall.handle_packet(logged))?,

@@ -18,11 +18,13 @@ pub(crate) struct Key {
     source: IpAddr,
     destination: IpAddr,
     spi: u32,
+    pub(crate) is_enrolling: bool,
 }
 
 impl Key {
     pub(crate) fn of(flow: Flow) -> Self {
-        Self { source: flow.sender.address, destination: flow.receiver.address, spi: flow.spi }
+        let Flow { sender, receiver, spi, is_enrolling } = flow;
+        Self { source: sender.address, destination: receiver.address, spi, is_enrolling }
     }
 
     pub(crate) fn between(self, [sender, receiver]: [(Hit, bool); 2]) -> Flow {
@@ -31,11 +33,12 @@ impl Key {
             sender: party(sender, self.source),
             receiver: party(receiver, self.destination),
             spi: self.spi,
+            is_enrolling: self.is_enrolling,
         }
     }
 
     fn set(self) -> Set {
-        FLOWS[usize::from(self.source.is_ipv6())]
+        FLOWS[2 * usize::from(self.is_enrolling) + usize::from(self.source.is_ipv6())]
     }
 
     fn to_bytes(self) -> Vec<u8> {
@@ -50,7 +53,7 @@ impl Key {
             (_, (&[a, b], _)) => [a, b].map(IpAddr::from),
             _ => return None,
         };
-        Some(Self { source, destination, spi: u32::from_be_bytes(spi) })
+        Some(Self { source, destination, spi: u32::from_be_bytes(spi), is_enrolling: false })
     }
 }
 
@@ -138,10 +141,12 @@ impl Filter {
         self.commit(|table| FLOWS.map(|set| table.clear(set)).into())
     }
 
-    /// Of all flows, or of one. What cannot be read is left out.
+    /// Of all subscribers' flows, or of one. What cannot be read is left out.
     pub(crate) fn counts(&mut self, only: Option<Key>) -> Vec<(Key, Count)> {
         let mut counts = Vec::new();
-        for set in only.map_or(FLOWS.to_vec(), |key| vec![key.set()]) {
+        for &set in
+            FLOWS[..2].iter().filter(|set| only.is_none_or(|key| key.set().name == set.name))
+        {
             for &(table, _) in &self.tables {
                 let take = |key: &[u8], count: Count| {
                     let key = Key::from_bytes(key).filter(|_| count.packets > 0);

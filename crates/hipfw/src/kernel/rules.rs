@@ -20,10 +20,25 @@ const IPV6_ADDRESS: u32 = 8;
 const PROTOCOL: u32 = 12;
 /// nft has no type for an SPI; this one shows its bytes in their order.
 const SPI: u32 = IPV4_ADDRESS;
-pub(super) const FLOWS: [Set; 2] = [
+/// The subscribers', and then those of hosts that are enrolling.
+pub(super) const FLOWS: [Set; 4] = [
     Set { name: "esp4", types: &[IPV4_ADDRESS, IPV4_ADDRESS, SPI], key_len: 12, timeout: None },
     Set { name: "esp6", types: &[IPV6_ADDRESS, IPV6_ADDRESS, SPI], key_len: 36, timeout: None },
+    Set {
+        name: "enrolling4",
+        types: &[IPV4_ADDRESS, IPV4_ADDRESS, SPI],
+        key_len: 12,
+        timeout: None,
+    },
+    Set {
+        name: "enrolling6",
+        types: &[IPV6_ADDRESS, IPV6_ADDRESS, SPI],
+        key_len: 36,
+        timeout: None,
+    },
 ];
+/// For all such hosts and both directions together. A join takes a few packets before the host is listed.
+const ENROLLING_PER_SECOND: u32 = 50;
 
 const HIP: i32 = hip_wire::HIP_PROTOCOL as i32;
 const AFTER_UDP: Field = Field::Transport(8, 4);
@@ -106,6 +121,7 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     forward.extend(toward().map(|rule| rule.goto(Direction::Inward.name())));
     [
         table.chain("legacy", None, vec![rule().count().drop()]),
+        table.chain("enrolling", None, vec![rule().at_most(ENROLLING_PER_SECOND).accept()]),
         table.chain("admitted", None, esp(config.port)),
         filtered(Direction::Between, Vec::new()),
         filtered(Direction::Outward, outward.collect()),
@@ -124,7 +140,8 @@ fn in_udp(rule: Rule, port: u16) -> [Rule; 2] {
 
 fn esp(port: u16) -> Vec<Rule> {
     let mut rules = Vec::new();
-    for (is_ipv4, set) in [true, false].into_iter().zip(FLOWS) {
+    for (index, set) in FLOWS.into_iter().enumerate() {
+        let (is_ipv4, is_enrolling) = (index % 2 == 0, index >= 2);
         let [to_port, from_port] = in_udp(rule().version(is_ipv4), port);
         let raw = rule().version(is_ipv4).protocol(IPPROTO_ESP);
         for (rule, spi) in
@@ -132,7 +149,8 @@ fn esp(port: u16) -> Vec<Rule> {
         {
             let key = [Field::source(is_ipv4), Field::destination(is_ipv4), spi];
             let is_alive = rule.is_in(&[Field::PROTOCOL], carriers(Duration::ZERO).name);
-            rules.push(is_alive.is_in(&key, set.name).accept());
+            let is_open = is_alive.is_in(&key, set.name);
+            rules.push(if is_enrolling { is_open.goto("enrolling") } else { is_open.accept() });
         }
     }
     rules

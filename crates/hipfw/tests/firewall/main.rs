@@ -1,6 +1,7 @@
 //! The inspector between simulated hosts, and the real programs in network namespaces.
 
 mod bridged;
+mod enrolment;
 mod expiry;
 mod fetching;
 mod forgery;

@@ -12,7 +12,7 @@ use hip_crypto::DefaultProvider;
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{A, Datagram, Sim};
 use hip_wire::{Hit, Instant};
-use hipfw::{Change, Inspector, Refusal, Side, Time};
+use hipfw::{Change, Flow, Inspector, Refusal, Side, Time};
 
 /// The hosts in 198.18.0.0/24 are outside, but for the first, and all others are clients.
 fn side(address: IpAddr) -> Side {
@@ -95,7 +95,14 @@ impl State {
     }
 
     fn apply(&mut self) {
-        for change in self.inspector.take_changes() {
+        // A flow whose limit is lifted is both closed and opened, in one transaction.
+        let mut changes = self.inspector.take_changes();
+        let is_other_kind = |a: &Flow, b: &Flow| *a == Flow { is_enrolling: !b.is_enrolling, ..*b };
+        let all = changes.clone();
+        changes.retain(|(Change::Open(a) | Change::Close(a))| {
+            !all.iter().any(|(Change::Open(b) | Change::Close(b))| is_other_kind(a, b))
+        });
+        for change in changes {
             let (Change::Open(flow) | Change::Close(flow)) = change;
             let key = (flow.sender.address, flow.receiver.address, flow.spi);
             assert!(if change == Change::Open(flow) {
