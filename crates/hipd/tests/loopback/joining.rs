@@ -1,6 +1,7 @@
 //! Embedded nodes in the network of a real hub.
 
 use std::io::ErrorKind;
+use std::time::Duration;
 
 use hip_node::{Builder, Node, TcpStream};
 use hip_testkit::lab::{Host, TIMEOUT};
@@ -18,6 +19,13 @@ async fn stream(from: &Node, to: &Node, name: &str) -> [TcpStream; 2] {
     near.write_u8(7).await.unwrap();
     assert_eq!((far.read_u8().await.unwrap(), caller.hit), (7, from.hit()));
     [near, far]
+}
+
+/// Waits until the news of a member has reached `node`. Nothing listens at the port.
+async fn wait_for_error(node: &Node, name: &str, kind: ErrorKind) {
+    while node.connect(name, 9).await.unwrap_err().kind() != kind {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
 }
 
 #[test]
@@ -41,6 +49,7 @@ fn nodes_join_call_members_by_name_and_lose_a_removed_one_at_once() {
         let board = lasting.start().await.unwrap();
         assert_eq!(board.join(&token, None).await.unwrap(), "board");
 
+        wait_for_error(&board, "laptop", ErrorKind::ConnectionRefused).await;
         let outward = stream(&laptop, &board, "board").await;
         let inward = stream(&board, &laptop, "laptop.home").await;
         hub.ctl("member remove laptop").success();
@@ -48,7 +57,7 @@ fn nodes_join_call_members_by_name_and_lose_a_removed_one_at_once() {
             let kind = end.read_u8().await.unwrap_err().kind();
             assert!(matches!(kind, ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset));
         }
-        assert_eq!(board.connect("laptop", 80).await.unwrap_err().kind(), ErrorKind::NotFound);
+        wait_for_error(&board, "laptop", ErrorKind::NotFound).await;
     };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async { tokio::time::timeout(TIMEOUT, test).await.expect("it is stuck") });

@@ -286,3 +286,19 @@ fn a_daemon_that_cannot_have_its_interface_names_the_other_way() {
     a.configure("expose = 'tcp/22'");
     a.try_sh("timeout 30 hipd --config hipd.toml").fails_with("`expose` needs --rootless");
 }
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_end_of_a_membership_resets_its_connections() {
+    let (mut a, mut b) = two_hosts();
+    b.start("");
+    b.ctl("network create home 192.0.2.2 --name hub").success();
+    start_rootless(&mut a, SOCKS);
+    a.ctl(&format!("join --name a {}", b.ctl("invite").success().trim())).success();
+    let listener = listen(&b, "[::]:80");
+    let mut client = a.spawn(&format!("exec {CURL} http://hub.hip/"));
+    let _stream = begin_response(&listener, &client);
+    b.ctl("member remove a").success();
+    client.wait_for_output("reset by peer");
+    assert!(!client.wait().success());
+}
