@@ -72,6 +72,11 @@ fn signed_entries(input: &mut Input<'_>) {
         empty[..empty.len() - 4 - 2 - 64].to_vec()
     });
     let entries = input.0;
+    let directory = policy::seal(&OPERATOR, policy::DIRECTORY_VERSION, 1, 1000..u64::MAX, entries);
+    match List::verify(&directory.unwrap(), OPERATOR.hit()) {
+        Err(error) => assert_eq!(error.to_string(), "it is truncated"),
+        Ok(list) => assert!(list.len() <= entries.len() / 27),
+    }
     let signed = [&START[..], &(entries.len() as u32).to_be_bytes(), entries].concat();
     let message = [&b"HIP subscriber list\0"[..], &signed].concat();
     let signature = OPERATOR.sign(&message, &mut SeededRandom::new(0)).unwrap();
