@@ -16,7 +16,7 @@ fn generate() -> TempDir {
 fn each_program_and_verb_has_a_page_and_each_shell_its_completions() {
     let share = generate();
     for (file, text) in [
-        ("man/man8/hipd.8", "/etc/hipd/hipd.toml]"),
+        ("man/man8/hipd.8", "[default: /etc/hipd/hipd.toml"),
         ("man/man8/hipfw.8", "/etc/hipd/hipfw.toml]"),
         ("man/man1/hipctl.1", r"hipctl\-doctor(1)"),
         ("man/man1/hipctl-peer-add.1", r"\-\-persistent"),
