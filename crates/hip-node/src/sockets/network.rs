@@ -11,23 +11,24 @@ use anyhow::Result;
 use hip_config::Config;
 use hip_control::clock::now;
 use hip_control::protocol::Host;
-use hip_tunnel::{Counters, Options, Queues, Tunnel};
+use hip_tunnel::{Counters, Options, Tunnel};
 use hip_wire::{Event, Failure, Hit, Instant, RateLimiter, UdpPayload};
 
 use super::Shared;
-use super::underlay::{Addresses, Underlay};
+use super::stack::Packets;
+use super::underlay::{Addresses, Batches, Reader, Underlay};
 use crate::{Datagram, Input, Network, Stopped, TunnelChange};
 
 const DATAGRAMS_PER_TURN: usize = 64;
-const MAX_DATAGRAM_LEN: usize = 65_535;
 const REPORT_DELAY: Duration = Duration::from_millis(200);
 
 pub(super) struct UdpNetwork {
     shared: Arc<Shared>,
-    underlay: Underlay,
     tunnel: Tunnel,
-    queues: Queues,
-    buffer: Vec<u8>,
+    batches: Batches,
+    reader: Reader,
+    /// The stack's last turn, kept for its memory.
+    turn: Packets,
     peers: HashSet<Hit>,
     /// For the scans that follow a failure to send.
     scans: RateLimiter,
@@ -39,10 +40,10 @@ impl UdpNetwork {
         (options.port, options.report_delay) = (underlay.port(), REPORT_DELAY);
         Self {
             shared,
-            underlay,
             tunnel: Tunnel::new(own, options),
-            queues: Queues::default(),
-            buffer: vec![0; MAX_DATAGRAM_LEN],
+            batches: Batches::new(underlay),
+            reader: Reader::new(),
+            turn: Packets::default(),
             peers: hits(config),
             scans: RateLimiter::per_second(2),
         }
@@ -51,8 +52,8 @@ impl UdpNetwork {
     /// Sends one turn of the stack's packets, and returns when the next is due.
     fn transmit(&mut self) -> Option<Instant> {
         let now = now();
-        let packets = self.shared.lock().transmit(now);
-        packets.iter().for_each(|packet| self.tunnel.send(now, packet, &mut self.queues));
+        self.shared.lock().transmit(now, &mut self.turn);
+        self.turn.iter().for_each(|packet| self.tunnel.send(now, packet, &mut self.batches));
         self.flush();
         self.shared.has_sent.notify_waiters();
         let stack = self.shared.lock();
@@ -64,16 +65,15 @@ impl UdpNetwork {
     fn poll_datagrams(&mut self, cx: &mut Context<'_>) -> Poll<Option<Datagram>> {
         let now = now();
         for count in 0..DATAGRAMS_PER_TURN {
-            let (path, len) = match self.underlay.poll_receive(cx, &mut self.buffer) {
+            let (path, payload) = match self.reader.poll_next(cx, &mut self.batches.underlay) {
                 Poll::Ready(Some(arrival)) => arrival,
                 Poll::Pending if count == 0 => return Poll::Pending,
                 _ => break,
             };
-            let payload = &mut self.buffer[..len];
             if UdpPayload::classify(payload) == UdpPayload::Control {
                 return Poll::Ready(Some(Datagram { path, payload: payload.to_vec() }));
             }
-            self.tunnel.receive(now, path, payload, &mut self.queues).ok();
+            self.tunnel.receive(now, path, payload, &mut self.batches).ok();
         }
         Poll::Ready(None)
     }
@@ -97,7 +97,7 @@ impl Network for UdpNetwork {
     type Prepared = HashSet<Hit>;
 
     fn scan(&mut self, _: &Config) -> io::Result<Addresses> {
-        self.underlay.scan()
+        self.batches.underlay.scan()
     }
 
     async fn receive(&mut self, deadline: Option<Instant>) -> Option<Input> {
@@ -129,28 +129,23 @@ impl Network for UdpNetwork {
             let cause = format!("the base exchange failed: {failure}");
             self.shared.lock().note_outage(peer, &cause, is_refusal);
         }
-        if let Err(error) = self.tunnel.handle_event(now(), event, 0, &mut self.queues) {
+        if let Err(error) = self.tunnel.handle_event(now(), event, 0, &mut self.batches) {
             tracing::warn!("cannot install keys: {error}");
         }
     }
 
     fn change(&mut self, change: TunnelChange) {
-        change.apply(now(), &mut self.tunnel, &mut self.queues);
+        change.apply(now(), &mut self.tunnel, &mut self.batches);
     }
 
     fn flush(&mut self) {
         let now = now();
-        for (path, payload) in self.queues.datagrams.drain(..) {
-            // A full buffer loses the datagram, as a router's would. Any other error may mean a move.
-            let outcome = self.underlay.send(path, &payload);
-            if outcome.is_err_and(|error| error.kind() != io::ErrorKind::WouldBlock)
-                && self.scans.allows(now)
-            {
-                self.shared.has_moved.notify_one();
-            }
+        if self.batches.flush() && self.scans.allows(now) {
+            self.shared.has_moved.notify_one();
         }
         let mut stack = self.shared.lock();
-        self.queues.packets.drain(..).for_each(|packet| _ = stack.receive(now, &packet));
+        self.batches.delivered.iter().for_each(|packet| _ = stack.receive(now, packet));
+        self.batches.delivered.clear();
     }
 
     async fn sync(&mut self) -> (Counters, Vec<Input>) {
@@ -175,7 +170,7 @@ impl Network for UdpNetwork {
     }
 
     fn describe(&self, host: &mut Host) {
-        host.addresses = self.underlay.addresses();
+        host.addresses = self.batches.underlay.addresses();
         host.threads = 1;
     }
 

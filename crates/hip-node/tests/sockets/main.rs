@@ -153,13 +153,14 @@ fn calls_that_are_cancelled_lose_nothing() {
         assert!(once(listener.accept()).await.is_none());
         assert!(once(client.connect("server", PORT)).await.is_none());
         let (mut near, mut far) = streams(&client, &listener).await;
-        let (data, mut sent, mut arrived, mut waits) = (pattern(300_000), 0, Vec::<u8>::new(), 0);
+        // More than the buffers of both ends hold.
+        let (data, mut sent, mut arrived, mut waits) = (pattern(2_500_000), 0, Vec::<u8>::new(), 0);
         while arrived.len() < data.len() {
             match once(near.write(&data[sent..])).await {
                 Some(written) => sent += written.unwrap(),
                 None => waits += 1,
             }
-            let mut buffer = [0; 1000];
+            let mut buffer = [0; 5000];
             let len = once(far.read(&mut buffer)).await.map_or(0, Result::unwrap);
             arrived.extend(&buffer[..len]);
             yield_now().await;

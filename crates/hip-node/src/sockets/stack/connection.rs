@@ -1,4 +1,4 @@
-//! One TCP connection: smoltcp's socket, its timeouts, and why it ended.
+//! One TCP connection: what the application sees, its timeouts, and why it ended.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -6,18 +6,14 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use hip_wire::Instant;
-use smoltcp::iface::{SocketHandle, SocketSet, SocketStorage};
-use smoltcp::socket::tcp::{RecvError, Socket, SocketBuffer, State};
+use smoltcp::socket::tcp::{RecvError, Socket, State};
 use smoltcp::wire::TcpPacket;
 
-use super::header::Header;
+use super::buffers::{Buffers, MappedSocket};
 use super::interface::{Ack, Interface};
-use super::recovery::{Recovery, Remedy};
+use super::segments::Segments;
 use super::{Ends, Key};
 
-/// For each direction. smoltcp 0.12 does not hold what is in flight to its congestion window, so this
-/// is also what limits a stream's load on the path.
-pub(super) const BUFFER_LEN: usize = 65_535;
 const SEGMENTS_PER_TURN: usize = 16;
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// For unacknowledged data. It is about Linux's, so a stream outlasts the same outages.
@@ -27,9 +23,7 @@ pub(super) const ORPHAN_TIMEOUT: Duration = Duration::from_secs(60);
 pub(super) struct Connection {
     key: Key,
     ends: Ends,
-    sockets: SocketSet<'static>,
-    handle: SocketHandle,
-    recovery: Recovery,
+    segments: Segments,
     /// When the present timeout began.
     waiting_since: Option<Instant>,
     /// The application has dropped it.
@@ -44,33 +38,33 @@ pub(super) struct Connection {
 
 impl Connection {
     /// The caller passes the SYN to [`Connection::receive`] next.
-    pub(super) fn accept(key: Key, ends: Ends) -> Option<Self> {
-        let mut connection = Self::new(key, ends);
-        connection.socket_mut().listen(key.port).ok()?;
-        Some(connection)
+    pub(super) fn accept(key: Key, ends: Ends, buffers: Buffers) -> Option<Self> {
+        let mut socket = MappedSocket::new(buffers).ok()?;
+        socket.change(|socket| socket.listen(key.port)).ok()?;
+        Some(Self::new(key, ends, socket))
     }
 
-    pub(super) fn connect(key: Key, ends: Ends, interface: &mut Interface) -> io::Result<Self> {
-        let mut connection = Self::new(key, ends);
+    pub(super) fn connect(
+        key: Key,
+        ends: Ends,
+        buffers: Buffers,
+        interface: &mut Interface,
+    ) -> io::Result<Self> {
+        let mut connection = Self::new(key, ends, MappedSocket::new(buffers)?);
         let (local, remote) = (connection.local(), connection.remote());
-        let started = connection.socket_mut().connect(interface.context(), remote, local);
+        let started =
+            connection.change(|socket| socket.connect(interface.context(), remote, local));
         let invalid = |_| io::Error::new(ErrorKind::InvalidInput, "port 0 cannot be connected to");
         started.map(|()| connection).map_err(invalid)
     }
 
-    fn new(key: Key, ends: Ends) -> Self {
-        let buffer = || SocketBuffer::new(vec![0; BUFFER_LEN]);
-        let mut socket = Socket::new(buffer(), buffer());
-        // One ACK answers a whole batch anyway. With a delay, smoltcp 0.12 also panics if a peer sends
-        // beyond the window that it was told.
-        socket.set_ack_delay(None);
-        let mut sockets = SocketSet::new(vec![SocketStorage::EMPTY]);
+    fn new(key: Key, ends: Ends, socket: MappedSocket) -> Self {
+        let (local, remote) =
+            ((ends.local, key.port).into(), (ends.remote, key.remote.port).into());
         Self {
             key,
             ends,
-            handle: sockets.add(socket),
-            sockets,
-            recovery: Recovery::default(),
+            segments: Segments::new(socket, local, remote),
             waiting_since: None,
             is_orphan: false,
             is_finished: false,
@@ -79,12 +73,12 @@ impl Connection {
         }
     }
 
-    fn socket(&self) -> &Socket<'static> {
-        self.sockets.get(self.handle)
+    fn socket(&self) -> &Socket<'_> {
+        self.segments.socket.get()
     }
 
-    fn socket_mut(&mut self) -> &mut Socket<'static> {
-        self.sockets.get_mut(self.handle)
+    fn change<T>(&mut self, action: impl FnOnce(&mut Socket<'_>) -> T) -> T {
+        self.segments.socket.change(action)
     }
 
     pub(super) fn ends(&self) -> Ends {
@@ -121,7 +115,7 @@ impl Connection {
     }
 
     pub(super) fn last_sent(&self) -> Ack {
-        self.recovery.last_sent()
+        self.segments.last_sent()
     }
 
     /// In TIME-WAIT, the answer to a repeated FIN.
@@ -136,19 +130,8 @@ impl Connection {
         segment: &TcpPacket<&[u8]>,
         interface: &mut Interface,
     ) {
-        if self.would_overflow_sack(segment) {
-            return;
-        }
         let (before, queued) = (self.socket().state(), self.socket().send_queue());
-        let replies = interface.outbox.len();
-        interface.set_address(self.ends.local);
-        interface.receive(now, packet, &mut self.sockets);
-        if let Some(reply) = interface.outbox.get(replies) {
-            self.note_sent(reply);
-        }
-        if segment.ack() {
-            self.recovery.note_received(Ack::of(segment));
-        }
+        self.segments.receive(now, packet, segment, interface);
         self.outage = None;
         // Only progress keeps a handshake or an orphan alive, so that a peer cannot hold one for ever.
         let (state, remote) = (self.socket().state(), self.remote());
@@ -169,34 +152,15 @@ impl Connection {
         }
     }
 
-    /// Where overflow is checked, smoltcp 0.12 panics at a SACK block beyond the point at which the
-    /// sequence numbers wrap. The peer sends such a segment again once the gap before it is filled.
-    fn would_overflow_sack(&self, segment: &TcpPacket<&[u8]>) -> bool {
-        let (expected, start) = (self.last_sent().ack, segment.seq_number());
-        let end = start + segment.payload().len();
-        let is_near_wrap = (-2 * BUFFER_LEN as i32..0).contains(&expected.0);
-        is_near_wrap && start > expected && end != start && end.0 >= 0
-    }
-
-    fn note_sent(&mut self, packet: &[u8]) {
-        let Some(ip) = Header::parse(packet) else { return };
-        let segment = TcpPacket::new_unchecked(ip.payload);
-        if !segment.rst() {
-            self.recovery.note_sent(Ack::of(&segment));
-        }
-    }
-
     /// Sends its share of one turn. Returns when it needs the next, which may be `now`.
     pub(super) fn transmit(&mut self, now: Instant, interface: &mut Interface) -> Option<Instant> {
         if self.is_finished {
             return None;
         }
-        interface.set_address(self.ends.local);
-        self.handle_timeouts(now, interface);
+        self.handle_timeouts(now);
         for _ in 0..SEGMENTS_PER_TURN {
-            match interface.transmit(now, &mut self.sockets) {
-                Some(packet) => self.note_sent(packet),
-                None => return self.schedule(now, interface),
+            if !self.segments.send(now, interface) {
+                return self.schedule(now, interface);
             }
         }
         Some(now)
@@ -210,23 +174,14 @@ impl Connection {
         }
     }
 
-    fn handle_timeouts(&mut self, now: Instant, interface: &mut Interface) {
-        let (local, remote) = (self.local(), self.remote());
+    fn handle_timeouts(&mut self, now: Instant) {
+        let remote = self.remote();
         if self.waiting_since.is_some_and(|since| since + self.timeout() <= now) {
             let cause = self.outage.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
             self.abort(ErrorKind::TimedOut, format!("{remote} does not answer{cause}"));
         } else if self.is_orphan && self.socket().recv_queue() > 0 {
             // The peer must learn that its data is lost (RFC 9293 §3.6.1).
-            self.socket_mut().abort();
-        }
-        match self.recovery.take_due(now).filter(|_| self.is_unacknowledged()) {
-            Some(Remedy::Probe(probe)) => interface.outbox.push(probe.packet(local, remote)),
-            Some(Remedy::Replay(acks)) => {
-                for ack in acks {
-                    interface.receive(now, &ack.packet(remote, local), &mut self.sockets);
-                }
-            }
-            None => {}
+            self.change(|socket| socket.abort());
         }
     }
 
@@ -237,17 +192,19 @@ impl Connection {
         }
         let is_waiting = self.is_unacknowledged() || self.is_orphan;
         self.waiting_since = is_waiting.then(|| self.waiting_since.unwrap_or(now));
-        let own_timer = interface.delay(now, &self.sockets).map(|delay| now + delay);
-        let is_stalled = own_timer.is_none() && self.is_unacknowledged();
         let timeout = self.waiting_since.map(|since| since + self.timeout());
-        [own_timer, self.recovery.schedule(now, is_stalled), timeout].into_iter().flatten().min()
+        self.segments
+            .deadline(now, self.is_unacknowledged(), interface)
+            .into_iter()
+            .chain(timeout)
+            .min()
     }
 
     /// Resets the connection, unless it has ended already.
     pub(super) fn abort(&mut self, kind: ErrorKind, message: String) {
         if self.error.is_none() && !self.is_finished {
             self.error = Some((kind, message));
-            self.socket_mut().abort();
+            self.change(|socket| socket.abort());
         }
     }
 
@@ -264,9 +221,9 @@ impl Connection {
     pub(super) fn release(&mut self) {
         (self.is_orphan, self.waiting_since) = (true, None);
         if self.is_opening() {
-            self.socket_mut().abort();
+            self.change(|socket| socket.abort());
         }
-        self.socket_mut().close();
+        self.segments.is_closing = true;
     }
 
     pub(super) fn check(&self) -> io::Result<()> {
@@ -275,7 +232,7 @@ impl Connection {
 
     pub(super) fn poll_connected(&mut self, waker: &Waker) -> Poll<io::Result<()>> {
         if self.is_opening() {
-            self.socket_mut().register_send_waker(waker);
+            self.change(|socket| socket.register_send_waker(waker));
             return Poll::Pending;
         }
         Poll::Ready(self.check())
@@ -287,10 +244,9 @@ impl Connection {
         waker: &Waker,
         take: impl FnOnce(&[u8]) -> usize,
     ) -> Poll<io::Result<()>> {
-        let socket = self.socket_mut();
-        match socket.recv(|data| (take(data), data.is_empty())) {
+        match self.change(|socket| socket.recv(|data| (take(data), data.is_empty()))) {
             Ok(true) => {
-                socket.register_recv_waker(waker);
+                self.change(|socket| socket.register_recv_waker(waker));
                 Poll::Pending
             }
             Ok(false) | Err(RecvError::Finished) => Poll::Ready(Ok(())),
@@ -302,10 +258,12 @@ impl Connection {
 
     pub(super) fn poll_write(&mut self, waker: &Waker, data: &[u8]) -> Poll<io::Result<usize>> {
         self.check()?;
-        let socket = self.socket_mut();
-        match socket.send_slice(data) {
+        if self.segments.is_closing {
+            return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
+        }
+        match self.change(|socket| socket.send_slice(data)) {
             Ok(0) if !data.is_empty() => {
-                socket.register_send_waker(waker);
+                self.change(|socket| socket.register_send_waker(waker));
                 Poll::Pending
             }
             written => Poll::Ready(written.map_err(|_| ErrorKind::BrokenPipe.into())),
@@ -313,15 +271,15 @@ impl Connection {
     }
 
     pub(super) fn shut_down(&mut self) -> io::Result<()> {
-        self.check().map(|()| self.socket_mut().close())
+        self.check().map(|()| self.segments.is_closing = true)
     }
 
     pub(super) fn set_keepalive(&mut self, interval: Option<Duration>) {
-        self.socket_mut().set_keep_alive(interval.map(Into::into));
-        self.socket_mut().set_timeout(interval.map(|it| (it + SILENCE_TIMEOUT).into()));
+        self.change(|socket| socket.set_keep_alive(interval.map(Into::into)));
+        self.change(|socket| socket.set_timeout(interval.map(|it| (it + SILENCE_TIMEOUT).into())));
     }
 
     pub(super) fn set_nodelay(&mut self, nodelay: bool) {
-        self.socket_mut().set_nagle_enabled(!nodelay);
+        self.segments.is_nodelay = nodelay;
     }
 }

@@ -13,16 +13,18 @@ use smoltcp::wire::{
     HardwareAddress, IpCidr, IpProtocol, IpRepr, TcpControl, TcpPacket, TcpRepr, TcpSeqNumber,
 };
 
+use super::packets::Packets;
 use crate::Address;
 
-/// IPv6's minimum, which the tunnel carries on any path. smoltcp does not discover a path's MTU.
+/// IPv6's minimum, which the tunnel carries on any path. smoltcp cannot lower a connection's segment
+/// size, as a move to a narrower path would need.
 pub(super) const MTU: usize = 1280;
 
 pub(super) struct Interface {
     own: Hit,
     inner: iface::Interface,
     /// The packets for the tunnel.
-    pub(super) outbox: Vec<Vec<u8>>,
+    pub(super) outbox: Packets,
 }
 
 /// The fields of a TCP segment that has no data and no flag but ACK.
@@ -37,9 +39,9 @@ impl Interface {
     pub(super) fn new(own: Hit, seed: u64) -> Self {
         let mut config = iface::Config::new(HardwareAddress::Ip);
         config.random_seed = seed;
-        let mut link = Link { inbound: None, outbox: &mut Vec::new() };
+        let mut link = Link { inbound: None, outbox: &mut Packets::default() };
         let inner = iface::Interface::new(config, &mut link, time(Instant::ZERO));
-        Self { own, inner, outbox: Vec::new() }
+        Self { own, inner, outbox: Packets::default() }
     }
 
     /// smoltcp has room for few addresses, so it gets that of the connection whose turn it is.
@@ -69,12 +71,10 @@ impl Interface {
         self.receive(now, packet, &mut SocketSet::new(Vec::new()));
     }
 
-    /// Puts the next packet into the outbox, if there is one, and shows it.
-    pub(super) fn transmit(&mut self, now: Instant, sockets: &mut SocketSet<'_>) -> Option<&[u8]> {
-        let before = self.outbox.len();
+    /// Puts the next packet into the outbox, if there is one.
+    pub(super) fn transmit(&mut self, now: Instant, sockets: &mut SocketSet<'_>) {
         let mut link = Link { inbound: None, outbox: &mut self.outbox };
         self.inner.poll_egress(time(now), &mut link, sockets);
-        self.outbox.get(before).map(Vec::as_slice)
     }
 
     pub(super) fn delay(&mut self, now: Instant, sockets: &SocketSet<'_>) -> Option<Duration> {
@@ -139,11 +139,11 @@ fn time(now: Instant) -> smoltcp::time::Instant {
 
 struct Link<'a> {
     inbound: Option<&'a [u8]>,
-    outbox: &'a mut Vec<Vec<u8>>,
+    outbox: &'a mut Packets,
 }
 
 struct Inbound<'a>(&'a [u8]);
-struct Outbound<'a>(&'a mut Vec<Vec<u8>>);
+struct Outbound<'a>(&'a mut Packets);
 
 impl phy::Device for Link<'_> {
     type RxToken<'a>
@@ -180,9 +180,6 @@ impl phy::RxToken for Inbound<'_> {
 
 impl phy::TxToken for Outbound<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
-        let mut packet = vec![0; len];
-        let outcome = write(&mut packet);
-        self.0.push(packet);
-        outcome
+        write(self.0.push_blank(len))
     }
 }

@@ -1,14 +1,18 @@
 //! TCP and UDP at our HIT, and TCP to the networks behind peers, without I/O. It takes packets from the
 //! tunnel, which has authenticated their source, and gives it packets to send.
 
+mod buffers;
 mod connection;
 mod datagrams;
+mod flight;
 mod header;
 mod interface;
+mod packets;
 mod ports;
 mod quota;
 mod recovery;
 mod schedule;
+mod segments;
 #[cfg(test)]
 mod tests;
 
@@ -27,17 +31,20 @@ use smoltcp::wire::{
 };
 use tokio::sync::Notify;
 
+use self::buffers::Buffers;
 use self::connection::Connection;
 use self::datagrams::Inbox;
 pub(super) use self::datagrams::udp_packet;
 use self::header::Header;
 use self::interface::{Ack, Interface};
+pub(super) use self::packets::Packets;
 use self::ports::{Ephemeral, Ports};
 use self::quota::Quota;
 use self::schedule::Schedule;
 use crate::Address;
 
 const STREAMS_PER_PEER: usize = 1024;
+const LARGE_BUFFERS_PER_PEER: usize = 16;
 const BACKLOG_PER_PEER: usize = 128;
 const MAX_TIME_WAIT: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// Bounds the packets and the connections of one call of [`Stack::transmit`].
@@ -71,6 +78,8 @@ pub(super) struct Stack {
     /// The connections that peers have opened, and those of them that are not accepted yet.
     streams: Quota,
     backlog: Quota,
+    /// The connections of either direction that have large buffers.
+    large_buffers: Quota,
     is_stopped: bool,
 }
 
@@ -78,6 +87,7 @@ struct Entry {
     connection: Connection,
     owner: Owner,
     is_inbound: bool,
+    buffers: Buffers,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,6 +124,7 @@ impl Stack {
             inboxes: Ports::new((seed >> 32) as u16),
             streams: Quota::new(STREAMS_PER_PEER),
             backlog: Quota::new(BACKLOG_PER_PEER),
+            large_buffers: Quota::new(LARGE_BUFFERS_PER_PEER),
             is_stopped: false,
         }
     }
@@ -165,22 +176,26 @@ impl Stack {
         let (peer, is_syn) = (key.remote.hit, segment.syn() && !segment.ack());
         if is_syn && self.listeners.contains(key.port) && !self.connections.contains_key(&key) {
             // As with a kernel's full backlog, the peer repeats a SYN that finds no room.
+            let buffers = self.buffers_for(peer);
             let has_room = self.streams.has_room(peer, 1) && self.backlog.has_room(peer, 1);
             let Some(connection) =
-                has_room.then(|| Connection::accept(key, self.hits(peer))).flatten()
+                has_room.then(|| Connection::accept(key, self.hits(peer), buffers)).flatten()
             else {
                 return;
             };
             self.streams.take(peer, 1);
             self.backlog.take(peer, 1);
-            self.insert(key, Entry { connection, owner: Owner::Handshake, is_inbound: true });
+            self.insert(
+                key,
+                Entry { connection, owner: Owner::Handshake, is_inbound: true, buffers },
+            );
         }
         let Some(entry) = self.connections.get_mut(&key).filter(|it| !it.connection.is_finished())
         else {
             match self.final_acks.peek(&key).filter(|_| !is_syn) {
                 Some(ack) if segment.segment_len() > 0 => {
                     let answer = ack.packet(self.interface.own(key.port).into(), key.remote.into());
-                    self.interface.outbox.push(answer)
+                    self.interface.outbox.push(&[&answer])
                 }
                 Some(_) => {}
                 None => self.interface.receive_without_socket(now, packet),
@@ -217,15 +232,16 @@ impl Stack {
         Some(())
     }
 
-    /// The packets of one turn. [`Stack::deadline`] tells when the next is due.
-    pub(super) fn transmit(&mut self, now: Instant) -> Vec<Vec<u8>> {
+    /// Replaces `packets` with those of one turn. [`Stack::deadline`] tells when the next is due.
+    pub(super) fn transmit(&mut self, now: Instant, packets: &mut Packets) {
         let limit = self.interface.outbox.len() + WORK_PER_TURN;
         for _ in 0..WORK_PER_TURN {
             let has_room = self.interface.outbox.len() < limit;
             let Some(key) = self.schedule.first_due(now).filter(|_| has_room) else { break };
             self.take_turn(now, key);
         }
-        std::mem::take(&mut self.interface.outbox)
+        packets.clear();
+        std::mem::swap(packets, &mut self.interface.outbox);
     }
 
     fn take_turn(&mut self, now: Instant, key: Key) {
@@ -242,6 +258,9 @@ impl Stack {
         if matches!(entry.owner, Owner::Handshake | Owner::Nobody) {
             if entry.is_inbound {
                 self.streams.give_back(key.remote.hit, 1);
+            }
+            if entry.buffers == Buffers::LARGE {
+                self.large_buffers.give_back(key.remote.hit, 1);
             }
             self.routed.remove(&(entry.connection.remote(), key.port));
             self.hand_over(key, Owner::Nobody);
@@ -314,7 +333,14 @@ impl Stack {
         Ends { local, remote }
     }
 
+    fn buffers_for(&self, peer: Hit) -> Buffers {
+        if self.large_buffers.has_room(peer, 1) { Buffers::LARGE } else { Buffers::SMALL }
+    }
+
     fn insert(&mut self, key: Key, entry: Entry) {
+        if entry.buffers == Buffers::LARGE {
+            self.large_buffers.take(key.remote.hit, 1);
+        }
         self.final_acks.pop(&key);
         self.connections.insert(key, entry);
         self.schedule.wake(key);
@@ -371,8 +397,12 @@ impl Stack {
                 && !self.routed.contains_key(&(destination, port))
         })?;
         let key = Key { remote, port };
-        let connection = Connection::connect(key, ends, &mut self.interface)?;
-        self.insert(key, Entry { connection, owner: Owner::Application, is_inbound: false });
+        let buffers = self.buffers_for(remote.hit);
+        let connection = Connection::connect(key, ends, buffers, &mut self.interface)?;
+        self.insert(
+            key,
+            Entry { connection, owner: Owner::Application, is_inbound: false, buffers },
+        );
         if hit(ends.remote).is_none() {
             self.routed.insert((destination, port), key);
         }
@@ -473,6 +503,6 @@ impl Stack {
     pub(super) fn send_datagram(&mut self, packet: &[u8]) -> io::Result<bool> {
         self.ensure_running()?;
         let outbox = &mut self.interface.outbox;
-        Ok((outbox.len() < WORK_PER_TURN).then(|| outbox.push(packet.to_vec())).is_some())
+        Ok((outbox.len() < WORK_PER_TURN).then(|| outbox.push(&[packet])).is_some())
     }
 }

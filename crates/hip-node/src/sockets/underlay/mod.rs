@@ -3,25 +3,42 @@
 //! Each local address has its own socket. That tells where a datagram arrived, and lets us choose
 //! its source, without each system's control messages.
 
+mod batches;
+mod offload;
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::task::{Context, Poll};
+use std::ops::Range;
+use std::task::{Context, Poll, ready};
 
 use hip_wire::{Hit, Path, Source, Transport};
-use socket2::SockRef;
-use tokio::io::ReadBuf;
-use tokio::net::UdpSocket;
+
+pub(super) use self::batches::Batches;
+use self::offload::OffloadSocket;
 
 const MAX_SOCKETS: usize = 64;
-const SOCKET_BUFFER_LEN: usize = 2 << 20;
+const MAX_READ_LEN: usize = 65_535;
 /// The stack's packets are small, and the system fragments those for which even this is wrong.
 const ASSUMED_MTU: u16 = 1500;
 
-pub(super) struct Underlay {
+pub(crate) struct Underlay {
     /// The addresses to use, or none for all. An unspecified one stands for all of its version.
     listen: Vec<IpAddr>,
     port: u16,
-    sockets: Vec<(IpAddr, UdpSocket)>,
+    sockets: Vec<(IpAddr, OffloadSocket)>,
+}
+
+/// Hands out the datagrams that arrive, one at a time.
+pub(super) struct Reader {
+    buffer: Vec<u8>,
+    unread: Option<Unread>,
+}
+
+/// The datagrams of the last read that have not been taken. All but the last have one length.
+struct Unread {
+    path: Path,
+    range: Range<usize>,
+    segment_len: usize,
 }
 
 /// The addresses at which we have a socket.
@@ -67,7 +84,7 @@ impl Underlay {
         for &address in &wanted {
             if self.socket_at(address).is_none() {
                 // An IPv6 address cannot be bound while it is tentative. The next scan tries again.
-                match open(SocketAddr::new(address, self.port)) {
+                match OffloadSocket::bind(SocketAddr::new(address, self.port)) {
                     Ok(socket) => self.sockets.push((address, socket)),
                     Err(error) => tracing::debug!("cannot bind {address}: {error}"),
                 }
@@ -77,44 +94,53 @@ impl Underlay {
         Ok(Addresses(wanted))
     }
 
-    fn socket_at(&self, local: IpAddr) -> Option<&UdpSocket> {
+    fn socket_at(&self, local: IpAddr) -> Option<&OffloadSocket> {
         self.sockets.iter().find(|(address, _)| *address == local).map(|(_, socket)| socket)
     }
 
-    pub(super) fn send(&self, path: Path, payload: &[u8]) -> io::Result<()> {
+    fn send(&self, path: Path, contents: &[u8], segment_len: usize) -> io::Result<()> {
         let local = path.local.or_else(|| Addresses(self.addresses()).source(path.remote));
         let socket = local.and_then(|local| self.socket_at(local));
         let socket = socket.ok_or(io::ErrorKind::AddrNotAvailable)?;
-        // tokio's `try_send_to` would fail until the runtime has polled a new socket.
-        SockRef::from(socket).send_to(payload, &path.remote.into()).map(drop)
+        socket.send(path.remote, contents, segment_len)
     }
 
-    /// The sockets take turns. Gives `None` for an error, which concerns one datagram alone.
-    pub(super) fn poll_receive(
-        &mut self,
-        cx: &mut Context<'_>,
-        buffer: &mut [u8],
-    ) -> Poll<Option<(Path, usize)>> {
-        let mut buffer = ReadBuf::new(buffer);
-        for (index, (local, socket)) in self.sockets.iter().enumerate() {
-            if let Poll::Ready(remote) = socket.poll_recv_from(cx, &mut buffer) {
-                let path =
-                    remote.ok().map(|remote| Path::new(Transport::Udp, Some(*local), remote));
+    /// The sockets take turns.
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<Option<Unread>> {
+        for (index, &(local, ref socket)) in self.sockets.iter().enumerate() {
+            if let Poll::Ready(outcome) = socket.poll_receive(cx, buffer) {
                 self.sockets.rotate_left(index + 1);
-                return Poll::Ready(path.map(|path| (path, buffer.filled().len())));
+                return Poll::Ready(outcome.ok().map(|meta| Unread {
+                    path: Path::new(Transport::Udp, Some(local), meta.addr),
+                    range: 0..meta.len,
+                    segment_len: meta.stride.max(1),
+                }));
             }
         }
         Poll::Pending
     }
 }
 
-fn open(address: SocketAddr) -> io::Result<UdpSocket> {
-    let socket = std::net::UdpSocket::bind(address)?;
-    socket.set_nonblocking(true)?;
-    // The system may grant less, or refuse.
-    SockRef::from(&socket).set_recv_buffer_size(SOCKET_BUFFER_LEN).ok();
-    SockRef::from(&socket).set_send_buffer_size(SOCKET_BUFFER_LEN).ok();
-    UdpSocket::from_std(socket)
+impl Reader {
+    pub(super) fn new() -> Self {
+        Self { buffer: vec![0; MAX_READ_LEN], unread: None }
+    }
+
+    /// The next datagram. Gives `None` for an error, which concerns one datagram alone.
+    pub(super) fn poll_next(
+        &mut self,
+        cx: &mut Context<'_>,
+        underlay: &mut Underlay,
+    ) -> Poll<Option<(Path, &mut [u8])>> {
+        if self.unread.as_ref().is_none_or(|unread| unread.range.is_empty()) {
+            self.unread = ready!(underlay.poll_read(cx, &mut self.buffer));
+        }
+        Poll::Ready(self.unread.as_mut().and_then(|Unread { path, range, segment_len }| {
+            let start = range.start;
+            range.start = range.end.min(start + *segment_len);
+            Some((*path, self.buffer.get_mut(start..range.start)?))
+        }))
+    }
 }
 
 /// The source that a datagram would have. Connecting asks the routing table, and sends nothing.
