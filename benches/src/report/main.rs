@@ -11,7 +11,10 @@ mod handover;
 mod in_memory;
 mod link;
 mod load;
+mod long_link;
 mod measure;
+mod node;
+mod node_iperf;
 mod output;
 mod plot;
 mod programs;
@@ -38,8 +41,9 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 21] = [
+const STEPS: [(&str, u64, Step); 22] = [
     ("tunnels", 45, contest::run),
+    ("node", 30, node::run),
     ("stages", 1, in_memory::stages),
     ("hipv1", 1, in_memory::version_1),
     ("puzzles", 1, in_memory::puzzles),

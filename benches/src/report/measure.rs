@@ -9,7 +9,7 @@ use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::Value;
 
-const IPERF_PORT: u16 = 5201;
+pub(crate) const IPERF_PORT: u16 = 5201;
 
 fn run(host: &Host, command: &str) -> Result<String> {
     let outcome = host.try_sh(command);
@@ -105,6 +105,18 @@ pub(crate) fn memory_mib(process: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let kib = status.split(field).nth(1).and_then(|rest| rest.split_whitespace().next());
     Ok(kib.context("no such field")?.parse::<f64>()? / 1024.0)
+}
+
+/// Of all its threads. A process that sleeps throughout has none.
+pub(crate) fn context_switches(process: u32) -> Result<u64> {
+    let mut sum = 0;
+    for thread in fs::read_dir(format!("/proc/{process}/task"))? {
+        let status = fs::read_to_string(thread?.path().join("status"))?;
+        for (_, count) in status.lines().filter_map(|line| line.split_once("_ctxt_switches:")) {
+            sum += count.trim().parse::<u64>()?;
+        }
+    }
+    Ok(sum)
 }
 
 pub(crate) fn cpu_time(process: u32) -> Result<Duration> {

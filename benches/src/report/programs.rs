@@ -30,6 +30,8 @@ pub(crate) fn build(with_variants: bool) -> Result<()> {
     ensure!(build(&["-p", "hipd", "-p", "hipctl"])?.success(), "cannot build hipd");
     // Alone, as a router's is: together it would get the features of hipd's dependencies.
     ensure!(build(&["-p", "hipfw"])?.success(), "cannot build hipfw");
+    let example = ["-p", "hip-examples", "--example", "echo_server"];
+    ensure!(build(&example)?.success(), "cannot build echo_server");
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREG
 use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
 use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
+use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
 
 enum Goal {
@@ -43,6 +44,27 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         ("round trip, to wireguard-go", to_wireguard("ping", HIPD), AtMost(0.6)),
         ("MiB when idle", report.median("memory", HIPD, "idle"), AtMost(8.0)),
         ("MiB at the peak", report.median("memory", HIPD, "peak"), AtMost(16.0)),
+        (
+            "a node's TCP, to wireguard-go",
+            of_rows("node-tcp", [FROM_NODE, WIREGUARD], HERE),
+            AtLeast(0.7),
+        ),
+        (
+            "a node's TCP on a long, lossy link, to the kernel's CUBIC",
+            of_rows("node-loss", [FROM_NODE, CUBIC], HERE),
+            AtLeast(0.5),
+        ),
+        (
+            "the same, to the kernel's BBR",
+            of_rows("node-loss", [FROM_NODE, BBR], HERE),
+            AtLeast(0.5),
+        ),
+        ("MiB of an idle echo server", report.median("node-idle", CONNECTED, MIB), AtMost(6.0)),
+        (
+            "its wake-ups while it only listens",
+            report.median("node-idle", LISTENING, WAKE_UPS),
+            AtMost(0.0),
+        ),
         (
             "KiB for each idle association",
             report.median("crowd-memory", EACH_ASSOCIATION, HERE),
