@@ -1,7 +1,7 @@
 //! What hipd has learned or chosen and must not forget: pinned HITs, IPv4 aliases, and the
 //! addresses to which peers have moved.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -177,7 +177,7 @@ impl State {
     pub fn assign_aliases(&mut self, range: AliasRange, peers: &[Hit]) {
         let (known, all) = (self.aliases(range), range.for_peers());
         let is_free = |&alias: &u32| !self.aliases.contains_key(&alias.into());
-        let mut free: BTreeSet<u32> = ordered::tree(all.clone().filter(is_free));
+        let mut free: Vec<u32> = all.clone().filter(is_free).collect();
         let wanted = ordered::distinct(peers.iter().map(|&hit| Ipv6Addr::from(hit)));
         let mut abandoned: Vec<Ipv4Addr> = self
             .aliases
@@ -189,12 +189,9 @@ impl State {
             .collect();
         for &hit in peers.iter().filter(|hit| !known.contains_key(hit)) {
             let offset = Ipv6Addr::from(hit).to_bits() as u32 % (all.end() - all.start() + 1);
-            let next = free.range(all.start() + offset..).chain(&free).next().copied();
-            let Some(alias) = next
-                .and_then(|alias| free.take(&alias))
-                .map(Ipv4Addr::from)
-                .or_else(|| abandoned.pop())
-            else {
+            let next = free.partition_point(|&alias| alias < all.start() + offset);
+            let next = next.checked_rem(free.len()).map(|at| free.remove(at).into());
+            let Some(alias) = next.or_else(|| abandoned.pop()) else {
                 return;
             };
             self.aliases.insert(alias, hit.into());

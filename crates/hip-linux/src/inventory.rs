@@ -1,6 +1,6 @@
 //! The links, addresses, routes and routing rules of the host at one moment.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
 
@@ -60,7 +60,7 @@ struct Routes {
     own: Vec<Route>,
     foreign: Vec<Route>,
     /// The links with a route to the Internet in the main table, or one that their network has given.
-    uplinks: BTreeSet<u32>,
+    uplinks: HashSet<u32>,
 }
 
 impl Inventory {

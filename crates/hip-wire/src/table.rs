@@ -6,5 +6,5 @@ pub(crate) type Table<K, V> = alloc::collections::BTreeMap<K, V>;
 #[cfg(feature = "small-tables")]
 pub(crate) type Table<K, V> = SmallTable<K, V>;
 
-/// A sorted vector, for a table that has a few thousand entries at most and seldom changes.
+/// A sorted vector, for a table that has small entries and seldom changes.
 pub(crate) type SmallTable<K, V> = litemap::LiteMap<K, V>;

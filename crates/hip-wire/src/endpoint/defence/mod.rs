@@ -16,7 +16,7 @@ pub(super) use self::recent_hosts::RecentHosts;
 use super::timing::{LeakyBuckets, SourceKey, SourceLimit};
 use super::{Config, Difficulty};
 use crate::crypto::Hash;
-use crate::table::Table;
+use crate::table::SmallTable;
 use crate::{DropReason, Hit, Instant, RateLimiter};
 
 /// Each account has a CPU budget that refills over time and allows a burst of this much.
@@ -57,7 +57,7 @@ pub(crate) struct Defence {
     /// Anyone can become a guest, so under load they share a rate limit on easy puzzles.
     easy_guests: RateLimiter,
     /// How many associations the guests of each source hold.
-    guests: Table<SourceKey, usize>,
+    guests: SmallTable<SourceKey, usize>,
     /// The serial number of the latest puzzle, by which a replayed I2 is recognised.
     puzzle_serial: u64,
     /// Limits the signatures that strangers can have us make or check for NOTIFY.
@@ -73,7 +73,7 @@ impl Defence {
             accounts: LeakyBuckets::default(),
             account: None,
             easy_guests: RateLimiter::new(Duration::from_millis(20), 200),
-            guests: Table::new(),
+            guests: SmallTable::new(),
             puzzle_serial: u64::from_be_bytes(first_serial) >> 1,
             notify_limit: RateLimiter::new(Duration::from_millis(100), 20),
             keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),

@@ -4,7 +4,7 @@ use alloc::collections::VecDeque;
 use core::time::Duration;
 
 use crate::endpoint::config::CAN_TRAVERSE;
-use crate::table::Table;
+use crate::table::SmallTable;
 use crate::{Hit, Instant};
 
 const INTERVAL: Duration = Duration::from_millis(5);
@@ -15,7 +15,7 @@ pub(crate) struct CheckPacer {
     free_at: Instant,
     queue: VecDeque<Hit>,
     /// The same peers, for lookup.
-    queued: Table<Hit, ()>,
+    queued: SmallTable<Hit, ()>,
     turn: Option<Hit>,
 }
 
