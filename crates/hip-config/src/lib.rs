@@ -9,6 +9,7 @@
 pub mod hosts_file;
 pub mod identity;
 pub mod leases;
+pub mod member_routes;
 pub mod ordered;
 pub mod policy;
 #[cfg(target_os = "linux")]

@@ -358,11 +358,12 @@ fn the_copy_of_the_blocked_keys_reads_back_when_the_config_is_broken() {
     for keys in [format!("aliases = '198.19.0.0/24'\n{peers}"), peers.into()] {
         let config = Config::parse(&format!("{top}{keys}"), &path).unwrap();
         config.store_blocked().unwrap();
-        let copy = Config::load_blocked(&path).unwrap();
-        assert_eq!(copy, Config { identity: copy.identity.clone(), ..config });
+        let copy = Config::load_blocked(&path);
+        assert_eq!(copy, config);
     }
     Config::parse(top, &path).unwrap().store_blocked().unwrap();
-    assert!(Config::load_blocked(&path).is_err());
+    assert!(!folder.path().join("key.pem.blocked").exists());
+    assert_eq!(Config::load_blocked(&path).peers, []);
 }
 
 #[test]

@@ -40,6 +40,7 @@ pub enum Action {
         member: String,
         name: Option<String>,
         groups: Option<Vec<String>>,
+        routes: Option<Vec<String>>,
         expires: Option<u64>,
     },
     RemoveMember {
@@ -121,6 +122,8 @@ pub struct Member {
     pub name: String,
     pub hit: String,
     pub groups: Vec<String>,
+    /// Those that the operator has approved: networks, or `internet`.
+    pub routes: Vec<String>,
     pub expires: Option<String>,
     /// Null where this host cannot tell, since it is no hub.
     pub online: Option<bool>,

@@ -26,7 +26,9 @@ mod settings;
 
 pub use self::inventory::Inventory;
 pub use self::network::KernelNetwork;
-pub use self::plan::{Coverage, is_forwarding, local_networks, routed_name_servers};
+pub use self::plan::{
+    Coverage, is_forwarding, known_networks, local_networks, routed_name_servers,
+};
 pub use self::reconciler::{Reconciler, Report, is_hipd_running};
 pub use self::rtnetlink::Routing;
 pub use self::settings::{Settings, Tunnel};

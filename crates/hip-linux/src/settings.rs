@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
+use hip_config::member_routes::{self, MemberRoute};
 use hip_config::{AliasRange, Config, Gateway, is_internet_route, ordered};
 use hip_wire::{Hit, Service};
 use ipnet::IpNet;
@@ -14,6 +15,8 @@ pub struct Settings {
     pub(crate) interface: String,
     pub(crate) aliases: Option<Aliases>,
     pub(crate) routes: Vec<PeerRoute>,
+    /// How many of them come from the config. The networks' follow.
+    configured_routes: usize,
     pub(crate) gateway: Option<Gateway>,
     /// The source ports of our outer packets.
     pub(crate) outer_ports: Vec<RangeInclusive<u16>>,
@@ -72,6 +75,7 @@ impl Settings {
             tunnel: None,
             interface: config.interface.clone()?,
             aliases: config.aliases.map(|range| Aliases { range, assigned: Vec::new() }),
+            configured_routes: routes.len(),
             routes,
             gateway: config.gateway.clone(),
             outer_ports: [config.port..=config.port].into_iter().chain(relay_ports).collect(),
@@ -86,6 +90,23 @@ impl Settings {
         ordered::sort_by(&mut assigned, Ipv4Addr::cmp);
         if let Some(aliases) = &mut self.aliases {
             aliases.assigned = assigned;
+        }
+    }
+
+    /// Takes the routes of networks' members. None replaces one from the config.
+    pub fn set_member_routes(&mut self, routes: &[MemberRoute]) {
+        self.routes.truncate(self.configured_routes);
+        for (network, member) in member_routes::taken(routes) {
+            if self.routes.iter().all(|route| route.network != network) {
+                let (peer, takes_lease) = (Some(member), member != Hit::NULL);
+                self.routes.push(PeerRoute {
+                    network,
+                    peer,
+                    takes_lease,
+                    lease: None,
+                    forwards: false,
+                });
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use anyhow::Result;
+use hip_config::member_routes::MemberRoute;
 use hip_config::{AliasRange, Config};
 use hip_control::probe::Answer;
 use hip_control::protocol::Host;
@@ -179,6 +180,8 @@ impl TunnelChange {
 pub struct Assigned<'a> {
     /// Those that peers have, or have had.
     pub aliases: &'a [Ipv4Addr],
+    /// What we route to the members of networks.
+    pub routes: &'a [MemberRoute],
     /// What each peer has leased to us.
     pub leases: &'a HashMap<Hit, InnerAddresses>,
 }
@@ -196,4 +199,6 @@ pub struct HostNetworks {
     pub own: Vec<IpAddr>,
     /// Those of them that are outside the tunnel.
     pub outer: Vec<IpAddr>,
+    /// The networks that this host reaches without the tunnel, other than by a default route.
+    pub local: Vec<IpNet>,
 }

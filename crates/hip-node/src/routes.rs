@@ -4,7 +4,10 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use hip_config::{AliasRange, Config, PRIVATE_NETWORKS, is_internet_route, is_ordinary};
+use hip_config::member_routes::{self, MemberRoute};
+use hip_config::{
+    AliasRange, Config, Mapping, PRIVATE_NETWORKS, is_internet_route, is_ordinary, is_private,
+};
 use hip_tunnel::{PrefixMap, RouteChange, Zone};
 use hip_wire::{Hit, InnerAddresses};
 use ipnet::IpNet;
@@ -47,6 +50,7 @@ impl Routes {
         &mut self,
         peer: Hit,
         granted: InnerAddresses,
+        is_member: bool,
         config: &Config,
         host: &HostNetworks,
     ) -> Option<InnerAddresses> {
@@ -55,9 +59,18 @@ impl Routes {
             is_ordinary(*address)
                 && !config.pool().iter().chain(&self.aliases).any(|own| own.contains(address))
                 && !host.outer.contains(address)
+                && (!is_member || !self.displaces(peer, *address, host))
         };
         let lease: InnerAddresses = granted.iter().filter(is_usable).collect();
         (self.leases.insert(peer, lease) != Some(lease)).then_some(lease)
+    }
+
+    /// Whether an address that is leased to us would hide a host of the Internet, of our LAN or of another peer.
+    fn displaces(&self, lessor: Hit, address: IpAddr, host: &HostNetworks) -> bool {
+        let others =
+            self.owners.iter().filter(|&(&to, &peer)| peer != lessor && !is_internet_route(to));
+        let mut taken = others.map(|(network, _)| network).chain(&host.local);
+        !is_private(address.into()) || taken.any(|network| network.contains(&address))
     }
 
     /// Returns whether the zones have changed, and the changes for the tunnel's routes.
@@ -65,14 +78,17 @@ impl Routes {
         &mut self,
         config: &Config,
         peers: &Peers,
+        of_members: &[MemberRoute],
         host: &HostNetworks,
     ) -> (bool, Vec<RouteChange>) {
         self.leases.retain(|&peer, _| peers.config(peer).is_some_and(|peer| peer.takes_lease));
         let pool = config.pool().iter().map(|&network| (network, Hit::NULL));
-        let routed =
-            peers.named().flat_map(|(hit, peer)| peer.routes.iter().map(move |&to| (to, hit)));
-        let routes: Vec<(IpNet, Hit)> = pool.chain(routed).collect();
-        let zones = zones(&routes, host);
+        let tables = peers.named().filter(|(_, peer)| !peer.is_member);
+        let routed = tables.flat_map(|(hit, peer)| peer.routes.iter().map(move |&to| (to, hit)));
+        let routes: Vec<(IpNet, Hit)> =
+            member_routes::taken(of_members).chain(pool).chain(routed).collect();
+        let mappings = config.gateway.as_ref().map_or(&[][..], |gateway| &gateway.mappings);
+        let zones = zones(&routes, mappings, host);
         let has_new_zones = zones != *self.zones;
         if has_new_zones {
             self.zones = zones.into();
@@ -93,7 +109,7 @@ impl Routes {
 }
 
 /// Later entries replace earlier ones for the same network.
-fn zones(routes: &[(IpNet, Hit)], host: &HostNetworks) -> PrefixMap<Zone> {
+fn zones(routes: &[(IpNet, Hit)], mappings: &[Mapping], host: &HostNetworks) -> PrefixMap<Zone> {
     let mut zones = PrefixMap::default();
     if routes.is_empty() {
         return zones;
@@ -101,9 +117,14 @@ fn zones(routes: &[(IpNet, Hit)], host: &HostNetworks) -> PrefixMap<Zone> {
     for &network in PRIVATE_NETWORKS.iter().chain(&host.lans) {
         zones.set(network, Some(Zone::Lan));
     }
+    // The rules see a mapped address before the kernel translates it.
+    let mut set = |network, zone| {
+        let shown = mappings.iter().filter_map(|mapping| mapping.show(network));
+        shown.chain([network]).for_each(|network| zones.set(network, Some(zone)));
+    };
     for &(network, peer) in routes.iter().filter(|&&(network, _)| !is_internet_route(network)) {
-        zones.set(network, Some(if peer == Hit::NULL { Zone::Pool } else { Zone::Routed }));
+        set(network, if peer == Hit::NULL { Zone::Pool } else { Zone::Routed });
     }
-    host.own.iter().for_each(|&address| zones.set(address.into(), Some(Zone::Host)));
+    host.own.iter().for_each(|&address| set(address.into(), Zone::Host));
     zones
 }

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use hip_config::leases::LeaseFile;
+use hip_config::member_routes::MemberRoute;
 use hip_config::state::State;
 use hip_config::{Config, identity};
 use hip_control::protocol::PublicKey;
@@ -56,6 +57,11 @@ impl Setup {
     /// This host's HITs.
     pub fn own(&self) -> OwnHits {
         self.own
+    }
+
+    /// What the node routed to the members of networks when it last ran.
+    pub fn member_routes(&self) -> &[MemberRoute] {
+        self.networks.routes()
     }
 
     /// The aliases that peers had when the node last ran.

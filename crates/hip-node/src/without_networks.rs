@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
-use hip_config::Config;
+use hip_config::member_routes::MemberRoute;
+use hip_config::{AllowRule, Config};
 use hip_control::protocol::Sample;
 use hip_wire::{Hit, Instant};
 
@@ -17,6 +18,10 @@ impl Networks {
         let absent = "`join_token_file` needs a build with the cargo feature `networks`";
         ensure!(config.join_token_file.is_none(), absent);
         Ok(Self)
+    }
+
+    pub(crate) fn routes(&self) -> &[MemberRoute] {
+        &[]
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -37,6 +42,18 @@ impl Networks {
 
 impl Members {
     pub(crate) fn admits(&self, _: Hit) -> bool {
+        false
+    }
+
+    pub(crate) fn allow(&self, _: Hit, _: Option<&[AllowRule]>) -> Option<Vec<AllowRule>> {
+        None
+    }
+
+    pub(crate) fn gets_lease(&self, _: Hit, _: Option<&[AllowRule]>) -> bool {
+        false
+    }
+
+    pub(crate) fn has_routes(&self) -> bool {
         false
     }
 

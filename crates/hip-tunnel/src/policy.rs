@@ -77,7 +77,10 @@ impl RuleSet {
     pub(crate) fn permits(&self, protocol: u8, port: u16, ours: Option<(IpAddr, Zone)>) -> bool {
         let zone = ours.map_or(Zone::Host, |(_, zone)| zone);
         let holds = |named: IpNet| ours.is_some_and(|(address, _)| named.contains(&address));
-        let reaches = |rule: &&AllowRule| covers(rule.destination, zone, holds);
+        let reaches = |rule: &&AllowRule| {
+            covers(rule.destination, zone, holds)
+                || (rule.destination == Destination::Hit && ours.is_none())
+        };
         self.list.iter().filter(reaches).any(|rule| match (&rule.ports, protocol) {
             (Some(Ports::Tcp(ports)), TCP) | (Some(Ports::Udp(ports)), UDP) => {
                 ports.contains(&port)
@@ -97,5 +100,7 @@ fn covers(destination: Destination, zone: Zone, matches: impl Fn(IpNet) -> bool)
         Destination::Lan => zone == Zone::Lan,
         Destination::Network(network) => matches(network),
         Destination::Anywhere => true,
+        Destination::Hit => false,
+        Destination::Within(only, network) => zone == only && matches(network),
     }
 }

@@ -9,7 +9,7 @@ use core::str::FromStr;
 
 use ipnet::IpNet;
 
-use crate::parse_network;
+use crate::{Zone, parse_network};
 
 const ALL_PORTS: RangeInclusive<u16> = 1..=u16::MAX;
 
@@ -35,6 +35,10 @@ pub enum Destination {
     Network(IpNet),
     /// Every address.
     Anywhere,
+    /// This host's HIT, and none of its other addresses. It has no text of its own.
+    Hit,
+    /// The part of a network that lies in one zone. It has no text of its own.
+    Within(Zone, IpNet),
 }
 
 impl AllowRule {
@@ -87,10 +91,12 @@ impl fmt::Display for AllowRule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let ports = self.ports.as_ref().map_or("any".into(), Ports::to_string);
         match self.destination {
-            Destination::Default => f.write_str(&ports),
+            Destination::Default | Destination::Hit => f.write_str(&ports),
             Destination::Internet => write!(f, "{ports} to internet"),
             Destination::Lan => write!(f, "{ports} to lan"),
-            Destination::Network(network) => write!(f, "{ports} to {network}"),
+            Destination::Network(network) | Destination::Within(_, network) => {
+                write!(f, "{ports} to {network}")
+            }
             Destination::Anywhere => f.write_str("everything"),
         }
     }

@@ -27,12 +27,14 @@ impl Config {
         outcome.with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// The copy that belongs to a config file which may have mistakes.
-    pub fn load_blocked(config_path: &Path) -> Result<Self> {
+    /// The copy that belongs to a config file which may have mistakes. Without one, it has only the identity.
+    pub fn load_blocked(config_path: &Path) -> Self {
         let text = read_text(config_path).unwrap_or_default();
         let named = section::top_value(&text, "identity");
         let identity = named.and_then(|named| section::file_path(&named, config_path).ok());
-        Self::load(&with_suffix(&identity.unwrap_or(Self::default().identity), SUFFIX))
+        let identity = identity.unwrap_or(Self::default().identity);
+        let copy = Self::load(&with_suffix(&identity, SUFFIX)).unwrap_or_default();
+        Self { identity, ..copy }
     }
 
     /// The parser has let no character into these values that TOML would have to escape. Writing them

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use super::networks::overlap;
 use super::section::{ConfigError, Section, boolean};
 use super::values::Parsed;
-use super::{AliasRange, Config};
+use super::{AliasRange, Config, Mapping};
 
 pub(super) const KEYS: &[&str] = &["pool", "masquerade"];
 
@@ -17,6 +17,8 @@ pub struct Gateway {
     /// At most one of each IP version.
     pub pool: Vec<IpNet>,
     pub masquerade: bool,
+    /// The LANs that are offered under another prefix.
+    pub mappings: Vec<Mapping>,
 }
 
 impl Gateway {
@@ -29,7 +31,7 @@ impl Gateway {
     }
 
     pub(super) fn parse(section: &Section<'_>, config: &Config) -> Result<Self, ConfigError> {
-        let mut gateway = Self { pool: Vec::new(), masquerade: true };
+        let mut gateway = Self { pool: Vec::new(), masquerade: true, mappings: Vec::new() };
         section.require("pool", |_| Ok(()))?;
         section.set_list("pool", &mut gateway.pool, 1..=2, |text| pool(text, config.aliases))?;
         section.set("masquerade", &mut gateway.masquerade, boolean)?;

@@ -8,6 +8,7 @@ mod edit;
 mod feed;
 mod firewall;
 mod gateway;
+mod memberships;
 mod networks;
 mod parse;
 mod peers;
@@ -39,6 +40,7 @@ pub use self::firewall::{
     DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, Enrolment, FirewallConfig, Verification,
 };
 pub use self::gateway::Gateway;
+pub use self::memberships::{DEFAULT_ROUTES, Mapping, Membership, Offer};
 pub use self::networks::{PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
 pub use self::rootless::{Exposed, UserFiles};
 pub use self::section::ConfigError;
@@ -92,6 +94,7 @@ pub struct Config {
     pub policy: Option<Feed>,
     pub protocol: hip_wire::Config,
     pub peers: Vec<Peer>,
+    pub memberships: Vec<Membership>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -191,6 +194,7 @@ impl Default for Config {
             policy: None,
             protocol,
             peers: Vec::new(),
+            memberships: Vec::new(),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::section::{
 use super::values::{self, Parsed, choose};
 use super::{
     Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, UserFiles, allow,
-    chacha20_for_this_processor, feed, gateway, peers, rootless,
+    chacha20_for_this_processor, feed, gateway, memberships, peers, rootless,
 };
 
 const TOP_KEYS: &[&str] = &[
@@ -48,6 +48,8 @@ const TOP_KEYS: &[&str] = &[
     "gateway",
     "policy",
     "peer",
+    #[cfg(feature = "networks")]
+    "network",
 ];
 const CRYPTO_KEYS: &[&str] = &[
     "dh_groups",
@@ -134,6 +136,9 @@ pub(super) fn config(
         config.policy = Some(Feed::parse(&section, path)?);
     }
     config.peers = peers::parse(&top.tables("peer", peers::KEYS)?, &config)?;
+    if cfg!(feature = "networks") {
+        memberships::parse(&top.tables("network", memberships::KEYS)?, &mut config)?;
+    }
     Ok(config)
 }
 

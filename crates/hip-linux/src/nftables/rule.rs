@@ -256,6 +256,16 @@ impl Rule {
         self.constant(&octets(address)).with("nat", nat.number(3, REGISTER))
     }
 
+    /// Moves the destination into `network`, and keeps its host part.
+    pub fn map_destination(self, network: IpNet) -> Self {
+        let is_ipv4 = network.addr().is_ipv4();
+        let family = if is_ipv4 { libc::NFPROTO_IPV4 } else { libc::NFPROTO_IPV6 };
+        let nat = new().number(1, libc::NFT_NAT_DNAT as u32).number(2, family as u32);
+        self.load(Field::destination(is_ipv4), REGISTER)
+            .bitwise(&octets(network.hostmask()), &octets(network.network()))
+            .with("nat", nat.number(3, REGISTER))
+    }
+
     /// Lowers the segment size that a SYN offers; the kernel never raises it.
     pub fn clamp_segments(self, len: u16) -> Self {
         const MAX_SEGMENT_SIZE: u8 = 2;

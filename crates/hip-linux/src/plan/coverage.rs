@@ -263,6 +263,15 @@ fn on_link_addresses(inventory: &Inventory) -> impl Iterator<Item = (&Address, &
     })
 }
 
+/// The networks that this host is on, and the private ones to which other programs have made routes.
+pub fn known_networks(inventory: &Inventory) -> Vec<IpNet> {
+    let own = inventory.outer_addresses().filter(|(_, link)| link.kind != LinkKind::Own);
+    let routed = inventory.foreign_routes().map(|(route, _)| route.network);
+    own.map(|(address, _)| address.prefix.trunc())
+        .chain(routed.filter(|&it| is_private(it)))
+        .collect()
+}
+
 /// The networks with public addresses that lie on our side of the Internet. A gateway keeps its
 /// clients out of them, as it does out of all private ones.
 pub fn local_networks(inventory: &Inventory) -> Vec<IpNet> {

@@ -24,6 +24,9 @@ const FORWARD: Hook = Hook { kind: "filter", number: libc::NF_INET_FORWARD, prio
 /// After other programs have set their marks. A changed mark makes the kernel route again.
 const OUTPUT: Hook = Hook { kind: "route", number: libc::NF_INET_LOCAL_OUT, priority: -149 };
 const OUTBOUND: Hook = Hook { kind: "filter", number: libc::NF_INET_POST_ROUTING, priority: 98 };
+/// Ahead of a router's own port forwarding.
+const DESTINATION_NAT: Hook =
+    Hook { kind: "nat", number: libc::NF_INET_PRE_ROUTING, priority: -101 };
 /// Ahead of a router's own masquerading, which would not choose the lease.
 const SOURCE_NAT: Hook = Hook { kind: "nat", number: libc::NF_INET_POST_ROUTING, priority: 99 };
 
@@ -84,6 +87,14 @@ pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Ch
     }
     if inputs.features.nat && !source_nat.is_empty() {
         changes.extend(TABLE.chain("source", Some(SOURCE_NAT), source_nat));
+    }
+    let mappings = settings.gateway.iter().flat_map(|gateway| &gateway.mappings).map(|lan| {
+        within(rule().from_link(&settings.interface), Field::destination, lan.shown)
+            .map_destination(lan.real)
+    });
+    let mappings: Vec<Rule> = mappings.collect();
+    if inputs.features.nat && !mappings.is_empty() {
+        changes.extend(TABLE.chain("destination", Some(DESTINATION_NAT), mappings));
     }
     changes
 }
@@ -208,6 +219,9 @@ fn forward(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Rule> {
     for protocol in [HIP_PROTOCOL, ESP_PROTOCOL].into_iter().filter(|_| masquerades(settings)) {
         rules.push(from().protocol(protocol.into()).drop());
     }
+    // A packet that fits no connection is not translated, and would leave by the default route.
+    let mappings = settings.gateway.iter().flat_map(|gateway| &gateway.mappings);
+    rules.extend(mappings.map(|lan| within(from(), Field::destination, lan.shown).drop()));
     rules.push(from().is_established().accept());
     rules.extend(in_set(from(), Field::source, NOT_FORWARDED).map(Rule::drop));
     for is_ipv4 in [true, false] {

@@ -18,7 +18,7 @@ use std::net::IpAddr;
 use hip_wire::Hit;
 use ipnet::IpNet;
 
-pub use self::coverage::{Coverage, local_networks};
+pub use self::coverage::{Coverage, known_networks, local_networks};
 pub(crate) use self::filter::{ARRIVED_IN_CLEAR, SENT_IN_CLEAR};
 pub(crate) use self::forwarding::Forwarding;
 pub use self::forwarding::is_forwarding;

@@ -37,7 +37,8 @@ impl<N: Network, D: Device> Driver<N, D> {
         let plan = Plan::new(&new, &self.config, self.own, &self.endpoint, &self.subscribers)?;
         let aliases = &aliases::stored(&new, self.store.state());
         if let Some(device) = &mut self.device {
-            device.reconfigure(&new, Assigned { aliases, leases: self.routes.leases() })?;
+            let (routes, leases) = (self.networks.routes(), self.routes.leases());
+            device.reconfigure(&new, Assigned { aliases, routes, leases })?;
         }
 
         // From here on nothing fails.
@@ -52,6 +53,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         let report = self.apply_peers(std::mem::take(&mut new.peers));
         let old = std::mem::replace(&mut self.config, new);
         self.apply_config(plan.leases);
+        self.apply_members();
         if old.uplinks != self.config.uplinks {
             self.rescan();
         }
@@ -183,7 +185,8 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     pub(super) fn reconcile(&mut self) {
-        let assigned = Assigned { aliases: self.aliases.assigned(), leases: self.routes.leases() };
+        let (aliases, routes) = (self.aliases.assigned(), self.networks.routes());
+        let assigned = Assigned { aliases, routes, leases: self.routes.leases() };
         if self.device.as_mut().is_some_and(|device| !device.reconcile(assigned)) {
             self.rescan.retry(now());
         }
@@ -194,7 +197,8 @@ impl<N: Network, D: Device> Driver<N, D> {
     fn apply_host_networks(&mut self) {
         let Some(host) = self.device.as_ref().map(D::networks) else { return };
         let table = self.aliases.update_table(host.aliases);
-        let (has_new_zones, changes) = self.routes.update(&self.config, &self.peers, host);
+        let (has_new_zones, changes) =
+            self.routes.update(&self.config, &self.peers, self.networks.routes(), host);
         // A peer must meet the rules for a network no later than it can send there.
         if has_new_zones {
             self.apply_policy();

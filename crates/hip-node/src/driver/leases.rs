@@ -25,7 +25,9 @@ impl<N: Network, D: Device> Driver<N, D> {
         let Some(device) = self.device.as_ref().filter(|_| self.takes_lease_from(peer)) else {
             return;
         };
-        if let Some(lease) = self.routes.take_lease(peer, granted, &self.config, device.networks())
+        let is_member = self.peers.config(peer).is_some_and(|peer| peer.is_member);
+        if let Some(lease) =
+            self.routes.take_lease(peer, granted, is_member, &self.config, device.networks())
         {
             self.reconcile();
             let message = format!("we have {} from it", describe::lease(lease));

@@ -172,6 +172,8 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     pub(super) fn apply_members(&mut self) {
+        let local = self.device.as_ref().map_or(&[][..], |device| &device.networks().local);
+        let has_new_routes = self.networks.choose_routes(&self.config, &self.peers, local);
         let old = self.peers.set_members(self.networks.members());
         let members = self.peers.members().clone();
         let has_table = |hit| self.peers.config(hit).is_some_and(|peer| !peer.is_member);
@@ -181,7 +183,8 @@ impl<N: Network, D: Device> Driver<N, D> {
         self.network.reset_streams(&|hit| old.admits(hit) && !stays(hit));
         let dialled = self.peers.named().filter(|(_, peer)| peer.is_member).map(|(hit, _)| hit);
         let mut changed = Vec::new();
-        for hit in hip_config::ordered::distinct(dialled.chain(members.hubs()).chain(old.hubs())) {
+        let wanted = members.hubs().chain(old.hubs()).chain(members.routers());
+        for hit in hip_config::ordered::distinct(dialled.chain(wanted)) {
             let current = self.peers.config(hit);
             match members.peer(hit) {
                 _ if current.is_some_and(|peer| !peer.is_member) => self.update_endpoint_peer(hit),
@@ -193,6 +196,9 @@ impl<N: Network, D: Device> Driver<N, D> {
             self.become_hub_or_member();
         }
         self.configure_peers(changed);
+        if has_new_routes {
+            self.reconcile();
+        }
         self.apply_subscribers();
         self.apply_policy();
         self.network.flush();

@@ -53,7 +53,9 @@ impl Clients<'_> {
     /// `accept = "any"` alone grants none, or we would be an open proxy.
     fn networks_for(&self, peer: Hit) -> &[IpNet] {
         let is_granted = match self.peers.config(peer) {
-            Some(peer) => peer.gets_lease(),
+            Some(peer) if !peer.is_member => peer.gets_lease(),
+            _ if self.peers.members().gets_lease(peer, self.config.allow.as_deref()) => true,
+            Some(_) => false,
             None => (self.is_subscriber)(peer),
         };
         if is_granted { self.config.pool() } else { &[] }

@@ -60,8 +60,9 @@ impl<T: Send + 'static> Queries<T> {
     /// A tunnel cannot carry the queries that bring it up: those of its peer, with that peer's servers,
     /// and those of the servers through which that peer may have to reach us.
     pub(super) fn route_for(&self, peer: &Peer, peers: &Peers) -> Route {
+        let has_routes = || peers.named().any(|(_, other)| !other.routes.is_empty());
         let serves_tunnels =
-            peer.register.is_some() && peers.named().any(|(_, other)| !other.routes.is_empty());
+            peer.register.is_some() && (has_routes() || peers.members().has_routes());
         match !peer.routes.is_empty() || serves_tunnels {
             true => Route::Bypass(self.limits.bypass),
             false => Route::Ordinary,

@@ -63,7 +63,7 @@ impl Authority {
             expires: None,
         };
         let contents = Contents {
-            settings: Settings { name: name.into(), hubs, rules: vec![rule] },
+            settings: Settings { name: name.into(), hubs, rules: vec![rule], routes: Vec::new() },
             members: vec![member],
         };
         // An attempt that was cut off may have left a key.
@@ -306,6 +306,10 @@ impl Draft<'_> {
             self.contents.members[at].expires = end;
         }
         Ok(())
+    }
+
+    pub(super) fn set_routes(&mut self, hit: Hit, routes: &[String]) -> Result<()> {
+        self.contents.set_routes(hit, routes)
     }
 
     pub(super) fn set_hub(&mut self, hit: Hit, addresses: &[String]) -> Result<()> {

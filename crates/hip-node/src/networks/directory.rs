@@ -11,6 +11,7 @@ use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::routes::Route;
 use super::rules::Rule;
 use super::serde_hit;
 
@@ -35,6 +36,7 @@ pub(super) struct Settings {
     /// The first has the network's key.
     pub(super) hubs: Vec<Hub>,
     pub(super) rules: Vec<Rule>,
+    pub(super) routes: Vec<Route>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -219,15 +221,16 @@ impl Contents {
         self.members.binary_search_by_key(&hit, |member| member.hit)
     }
 
-    /// Takes its rules and its place as a hub with it.
+    /// Takes its rules, its routes and its place as a hub with it.
     pub(super) fn remove(&mut self, hit: Hit) {
         self.members.retain(|member| member.hit != hit);
         self.settings.hubs.retain(|hub| hub.hit != hit);
         self.settings.rules.retain(|rule| !rule.names(hit));
+        self.settings.routes.retain(|route| route.member != hit);
     }
 
     fn check(&self) -> Result<()> {
-        let Settings { name, hubs, rules } = &self.settings;
+        let Settings { name, hubs, rules, .. } = &self.settings;
         check_name(name)?;
         check_hubs(hubs)?;
         ensure!(hubs.iter().all(|hub| self.index_of(hub.hit).is_ok()), "a hub is no member");
@@ -241,7 +244,7 @@ impl Contents {
             );
             check_name(name).and_then(|()| check_groups(groups))?;
         }
-        Ok(())
+        self.check_routes()
     }
 }
 

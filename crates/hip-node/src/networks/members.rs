@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use hip_config::{Address, AllowRule, Peer};
+use hip_config::{Address, AllowRule, Destination, Peer, member_routes};
 use hip_wire::{Hit, PeerConfig, Service};
 
 use super::directory::{Directory, Hub, Member};
-use super::rules;
+use super::routing::Routing;
+use super::{routes, rules};
 
 /// It is cheap to clone.
 #[derive(Clone)]
@@ -18,11 +19,12 @@ pub(crate) struct Members {
     directories: Vec<Arc<Directory>>,
     /// The networks that we are joining, with their hubs.
     joining: Vec<(String, Hub)>,
+    routing: Arc<Routing>,
 }
 
 impl Default for Members {
     fn default() -> Self {
-        Self::new(Hit::NULL, 0, Vec::new(), Vec::new())
+        Self::new(Hit::NULL, 0, Vec::new(), Vec::new(), Arc::default())
     }
 }
 
@@ -32,8 +34,9 @@ impl Members {
         clock: u64,
         directories: Vec<Arc<Directory>>,
         joining: Vec<(String, Hub)>,
+        routing: Arc<Routing>,
     ) -> Self {
-        Self { own, clock, directories, joining }
+        Self { own, clock, directories, joining, routing }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -101,6 +104,18 @@ impl Members {
         all.map(|hub| hub.hit).filter(|&hit| hit != self.own)
     }
 
+    /// Whether any route is taken, if only to block.
+    pub(crate) fn has_routes(&self) -> bool {
+        member_routes::taken(&self.routing.routes).next().is_some()
+    }
+
+    /// The members to which we route.
+    pub(crate) fn routers(&self) -> impl Iterator<Item = Hit> {
+        member_routes::taken(&self.routing.routes)
+            .map(|(_, hit)| hit)
+            .filter(|&hit| hit != Hit::NULL)
+    }
+
     /// How to reach a member or a hub that has no table.
     pub(crate) fn peer(&self, hit: Hit) -> Option<Peer> {
         let new = || {
@@ -111,14 +126,15 @@ impl Members {
             };
             let hubs = self.shared(hit).filter(|it| !it.is_hub(hit)).flat_map(Directory::hubs);
             let servers = hubs.filter(|hub| hub.hit != self.own).flat_map(Hub::addresses).collect();
-            Some(Peer {
+            let peer = Peer {
                 name,
                 hit: Some(hit),
                 servers,
                 lease: false,
                 is_member: true,
                 ..Peer::default()
-            })
+            };
+            Some(self.routing.add_to(hit, peer))
         };
         let mut peer = new()?;
         let listed = self.directories.iter().flat_map(|directory| {
@@ -158,10 +174,19 @@ impl Members {
 
     /// What the rules let a host open here, within this host's own `limit`. `None` for a stranger.
     pub(crate) fn allow(&self, hit: Hit, limit: Option<&[AllowRule]>) -> Option<Vec<AllowRule>> {
-        let rules = self.shared(hit).flat_map(|it| rules::between(it, hit, self.own, self.clock));
+        let opened = self.shared(hit).flat_map(|directory| {
+            let served = self.routing.served_in(directory.name());
+            let rules = rules::between(directory, hit, self.own, self.clock).into_iter();
+            rules.flat_map(rules::Rule::allows).flat_map(move |rule| routes::opened(rule, &served))
+        });
         let limit = limit.unwrap_or(&[AllowRule::EVERYTHING]);
         let narrow =
             |granted| limit.iter().filter_map(move |limit| rules::intersect(&granted, limit));
-        self.admits(hit).then(|| rules.flat_map(rules::Rule::allows).flat_map(narrow).collect())
+        self.admits(hit).then(|| opened.flat_map(narrow).collect())
+    }
+
+    /// Whether a member may open anything that needs an address from our pool.
+    pub(crate) fn gets_lease(&self, hit: Hit, limit: Option<&[AllowRule]>) -> bool {
+        self.allow(hit, limit).iter().flatten().any(|rule| rule.destination != Destination::Hit)
     }
 }

@@ -15,6 +15,8 @@ mod patch;
 mod replica;
 mod report;
 mod requests;
+mod routes;
+mod routing;
 mod rules;
 mod serde_hit;
 #[cfg(test)]
@@ -24,6 +26,7 @@ mod token;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
@@ -40,6 +43,7 @@ pub(crate) use self::members::Members;
 use self::message::{Body, Message};
 use self::network::{Context, Effects, Network};
 use self::requests::Waiting;
+use self::routing::Routing;
 use self::token::Token;
 
 const MAX_NETWORKS: usize = 8;
@@ -67,6 +71,7 @@ pub(crate) struct Networks {
     damaged: Vec<(String, String)>,
     /// Why the token file has not led to a membership.
     token_error: Option<String>,
+    routing: Arc<Routing>,
     effects: Effects,
 }
 
@@ -76,6 +81,7 @@ impl Networks {
         let folder =
             State::has_file(config).then(|| hip_config::with_suffix(&config.identity, ".networks"));
         let mut networks = Self::open(now, own, folder, policy::date)?;
+        networks.routing = Routing::load(config).into();
         if let Some(path) = &config.join_token_file {
             let outcome = networks.join_from_file(now, path);
             networks.token_error =
@@ -105,6 +111,7 @@ impl Networks {
             guesses: HashMap::new(),
             damaged,
             token_error: None,
+            routing: Arc::default(),
             effects: Effects::default(),
         })
     }
@@ -209,7 +216,7 @@ impl Networks {
     pub(crate) fn members(&self) -> Members {
         let directories = self.networks.iter().filter_map(Network::directory).cloned().collect();
         let joining = self.joins.iter().map(|it| (it.token.network.clone(), it.token.hub.clone()));
-        Members::new(self.own, (self.clock)(), directories, joining.collect())
+        Members::new(self.own, (self.clock)(), directories, joining.collect(), self.routing.clone())
     }
 
     pub(crate) fn take_effects(&mut self) -> Effects {
@@ -303,7 +310,8 @@ impl Networks {
             format!("the network {name} admits nobody, since {cause}; restore its files, or join it again")
         });
         let of_networks = self.networks.iter().flat_map(|it| it.warnings((self.clock)()));
-        damaged.chain(of_networks).chain(self.token_error.clone()).collect()
+        let of_routes = self.routing.warnings.iter().cloned();
+        damaged.chain(of_networks).chain(of_routes).chain(self.token_error.clone()).collect()
     }
 
     fn join(&mut self, now: Instant, token: &str, name: Option<&str>, reply: Reply) {

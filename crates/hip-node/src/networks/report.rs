@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hip_config::policy::format_date;
+use hip_config::{AllowRule, Destination};
 use hip_control::metrics::sample;
 use hip_control::network as shown;
 use hip_control::protocol::Sample;
@@ -14,6 +15,7 @@ use super::directory::{Directory, Member};
 use super::ledger::Invitation;
 use super::message::Refusal;
 use super::network::{Context, Network};
+use super::routes;
 use super::rules::{self, Rule, Selector};
 
 pub(super) fn network(network: &Network, own: Hit) -> shown::Network {
@@ -55,10 +57,12 @@ pub(super) fn member(
     let version =
         seen.map(|(version, _)| version.as_str()).or(is_own.then_some(env!("CARGO_PKG_VERSION")));
     let absence = || seen.and_then(|&(_, at)| Some(cx.now - at?));
+    let routes = network.directory().into_iter().flat_map(|it| routes::approved(it, member.hit));
     shown::Member {
         name: member.name.clone(),
         hit: member.hit.to_string(),
         groups: member.groups.clone(),
+        routes: routes.map(|route| route.to_string()).collect(),
         expires: member.expires.map(format_date),
         online: (can_tell || silence.is_some()).then_some(silence.is_some()),
         last_seen_seconds_ago: silence.or_else(absence).map(|span| span.as_secs()),
@@ -110,11 +114,17 @@ pub(super) fn verdict(
     clock: u64,
 ) -> Result<shown::Verdict> {
     let wanted = port.map(rules::parse_ports).transpose()?;
-    let covers = |rule: &&Rule| {
-        let is_within =
-            |wanted| rule.allows().any(|it| rules::intersect(wanted, &it).as_ref() == Some(wanted));
-        wanted.as_ref().is_none_or(is_within)
+    let approved: Vec<_> = routes::approved(directory, to).collect();
+    let holds = |granted: AllowRule, wanted: &AllowRule| {
+        let anywhere = AllowRule { destination: Destination::Anywhere, ..granted };
+        routes::covers(granted.destination, wanted.destination, &approved)
+            && rules::intersect(wanted, &anywhere).as_ref() == Some(wanted)
     };
+    let covers = |rule: &&Rule| {
+        wanted.as_ref().is_none_or(|wanted| rule.allows().any(|granted| holds(granted, wanted)))
+    };
+    let is_routed =
+        wanted.as_ref().is_none_or(|it| routes::covers(it.destination, it.destination, &approved));
     let found = rules::between(directory, from, to, clock)
         .into_iter()
         .find(covers)
@@ -131,6 +141,7 @@ pub(super) fn verdict(
             format!("the directory of {} has expired", directory.name())
         }
         (None, Some(hit)) => format!("the membership of {} has expired", name_of(directory, hit)),
+        (None, None) if !is_routed => format!("{to_name} has no approved route for {what}"),
         (None, None) => {
             format!("no rule of {} lets {from_name} open {what} on {to_name}", directory.name())
         }

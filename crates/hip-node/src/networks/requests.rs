@@ -216,9 +216,10 @@ fn act(
             network.change(cx, |draft| draft.set_hub(hit, &addresses))?;
             value(report::network(network, cx.own))
         }
-        Action::SetMember { member, name, groups, expires } => {
+        Action::SetMember { member, name, groups, routes, expires } => {
             let hit = find(&member)?;
             network.change(cx, |draft| {
+                routes.iter().try_for_each(|routes| draft.set_routes(hit, routes))?;
                 draft.set_member(hit, name.as_deref(), groups.as_deref(), expires)
             })?;
             let new = network.current()?;

@@ -6,7 +6,7 @@ use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Directory, Member, check_name};
-use super::serde_hit;
+use super::{routes, serde_hit};
 
 /// The group of an invitation that names none.
 pub(super) const DEFAULT_GROUP: &str = "members";
@@ -17,7 +17,7 @@ pub(super) struct Rule {
     pub(super) id: u32,
     pub(super) from: Selector,
     pub(super) to: Selector,
-    /// As in `allow`, without a destination.
+    /// As in `allow`.
     pub(super) ports: Vec<String>,
     pub(super) expires: Option<u64>,
 }
@@ -64,8 +64,8 @@ impl Rule {
 pub(super) fn parse_ports(text: &str) -> Result<AllowRule> {
     let text = &text.trim().parse::<u16>().map_or(text.into(), |port| format!("tcp/{port}"));
     let rule: AllowRule = text.parse().map_err(|error: String| anyhow!(error))?;
-    let is_plain = rule.destination == Destination::Default;
-    ensure!(is_plain, "{text:?} names a destination; a network's rules take ports, or `any`");
+    let in_parts = "a network's rule names each part: `any`, \"any to lan\" or \"any to internet\"";
+    ensure!(rule.destination != Destination::Anywhere, in_parts);
     Ok(rule)
 }
 
@@ -79,11 +79,9 @@ pub(super) fn between(directory: &Directory, from: Hit, to: Hit, clock: u64) -> 
     directory.contents().settings.rules.iter().filter(applies).collect()
 }
 
-/// What both allow on this host itself. `granted` has no destination.
+/// What both allow. `granted` is from [`routes::opened`].
 pub(super) fn intersect(granted: &AllowRule, limit: &AllowRule) -> Option<AllowRule> {
-    if ![Destination::Default, Destination::Anywhere].contains(&limit.destination) {
-        return None;
-    }
+    let destination = routes::narrow(granted.destination, limit.destination)?;
     let common = |a: &std::ops::RangeInclusive<u16>, b: &std::ops::RangeInclusive<u16>| {
         Some(*a.start().max(b.start())..=*a.end().min(b.end())).filter(|range| !range.is_empty())
     };
@@ -93,5 +91,5 @@ pub(super) fn intersect(granted: &AllowRule, limit: &AllowRule) -> Option<AllowR
         (Some(Ports::Udp(a)), Some(Ports::Udp(b))) => Some(Ports::Udp(common(a, b)?)),
         (a, b) => Some(a.clone().filter(|_| a == b)?),
     };
-    Some(AllowRule { ports, destination: Destination::Default })
+    Some(AllowRule { ports, destination })
 }

@@ -539,6 +539,7 @@ fn rules_members_and_directories_end_on_their_dates_even_without_a_clock() {
                 member: "guest".into(),
                 name: None,
                 groups: None,
+                routes: None,
                 expires: Some(end + 60),
             },
         )

@@ -2,7 +2,7 @@
 
 use hip_config::is_internet_route;
 use hip_control::probe::{Answer, Question};
-use hip_tunnel::Zone;
+use hip_tunnel::{RuleSet, Zone};
 use hip_wire::Hit;
 use ipnet::IpNet;
 
@@ -40,7 +40,11 @@ fn about_route(peer: Hit, network: IpNet, view: &View<'_>, device: &impl Device)
     sources.retain(|source| source.addr().is_ipv4() == network.addr().is_ipv4());
     let zone = view.routes.zones().get(network.addr()).filter(|_| !is_internet_route(network));
     let zone = zone.unwrap_or(Zone::Internet);
-    let rules = policy::rules_for(peer, view.config, view.peers, view.gateway);
+    let as_member = view.peers.members().allow(peer, view.config.allow.as_deref());
+    let rules = match as_member.filter(|_| config.is_none_or(|config| config.is_member)) {
+        Some(list) => Some(RuleSet { list }.into()),
+        None => policy::rules_for(peer, view.config, view.peers, view.gateway),
+    };
     match sources.first() {
         None => Answer::NoSource,
         _ if rules.is_some_and(|rules| !rules.reaches(network, zone)) => Answer::NotAllowed,

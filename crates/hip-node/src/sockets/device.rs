@@ -29,6 +29,7 @@ impl StackDevice {
 impl Device for StackDevice {
     fn reconfigure(&mut self, config: &Config, assigned: Assigned<'_>) -> Result<()> {
         let lessors = config.peers.iter().filter(|peer| peer.takes_lease).filter_map(|it| it.hit);
+        let lessors = lessors.chain(assigned.routes.iter().map(|route| route.member));
         let leases = &lessors.filter_map(|hit| Some((hit, *assigned.leases.get(&hit)?))).collect();
         self.reconcile(Assigned { leases, ..assigned });
         Ok(())

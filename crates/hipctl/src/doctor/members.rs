@@ -11,7 +11,8 @@ use crate::context::Context;
 pub(super) fn find(status: &Status, name_or_hit: &str) -> Option<Peer> {
     let known = status.peers.iter().find(|it| it.network.is_some() && it.is_called(name_or_hit))?;
     let hit = known.hit.as_ref()?.parse().ok();
-    Some(Peer { name: known.name.clone()?, hit, is_member: true, ..Peer::default() })
+    let routes = known.routes.iter().filter_map(|route| route.parse().ok()).collect();
+    Some(Peer { name: known.name.clone()?, hit, routes, is_member: true, ..Peer::default() })
 }
 
 /// The member enforces the same rules as we have, and may narrow them.

@@ -4,7 +4,7 @@ use hip_config::{Config, Peer, is_internet_route};
 use hip_control::probe::{Answer, Question};
 use hip_control::protocol::Status;
 
-use super::{Findings, Verdict, probe};
+use super::{Findings, Verdict, members, probe};
 use crate::context::Context;
 
 /// A peer that is not named costs a few seconds if it stays silent.
@@ -20,7 +20,8 @@ pub(super) fn check_all(
     status: &Status,
 ) {
     for known in status.peers.iter().filter(|known| !known.routes.is_empty()).take(MAX_PEERS) {
-        match (config.peer(known.label()), &known.remote, &known.last_error) {
+        let member = members::find(status, known.label());
+        match (config.peer(known.label()).or(member.as_ref()), &known.remote, &known.last_error) {
             (Some(peer), Some(_), _) => check(findings, context, peer),
             (Some(Peer { name, .. }), None, Some(error)) => {
                 let message =
@@ -49,6 +50,9 @@ pub(super) fn check(findings: &mut Findings, context: &Context, peer: &Peer) {
                 findings.add("routes", Verdict::Ok, format!("{name} takes our packets to {route}"));
                 continue;
             }
+            Answer::NoSource | Answer::NotAllowed if peer.is_member => format!(
+                "it needs that route in its `offer`, an {version} pool, and an `allow` that lets the network's rule through"
+            ),
             Answer::NoSource => format!(
                 "it has no {version} address for us; it needs a [gateway] pool from which it leases us \
                  one, or `routes` to our networks"

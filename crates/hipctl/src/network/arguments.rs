@@ -124,6 +124,9 @@ pub(crate) enum MemberVerb {
         /// All its groups, with commas between them
         #[arg(long, group = "change", num_args = 0.., value_delimiter = ',', value_parser = parse_name)]
         groups: Option<Vec<String>>,
+        /// All that it may forward to, if it offers that too: networks such as 192.168.7.0/24, or internet
+        #[arg(long, group = "change", num_args = 0.., value_delimiter = ',')]
+        routes: Option<Vec<String>>,
         /// Its last day, such as 2030-01-31, a time in UTC, or never
         #[arg(long, group = "change", value_name = "DATE", value_parser = date_or_never)]
         expires: Option<u64>,
@@ -143,7 +146,7 @@ pub(crate) enum RuleVerb {
         from: String,
         /// To whom
         to: String,
-        /// Such as tcp/22, udp/5000-5010, icmp or any
+        /// Such as tcp/22, udp/5000-5010, icmp or any; for its routes, "tcp/80 to 192.168.7.20", "any to lan" or "any to internet"
         #[arg(required = true, value_delimiter = ',')]
         ports: Vec<String>,
         /// Its last day, such as 2030-01-31, or a time, such as 2030-01-31T18:00:00Z; in UTC
@@ -163,7 +166,7 @@ pub(crate) enum RuleVerb {
         from: String,
         /// To whom
         to: String,
-        /// Such as tcp/22 or icmp
+        /// Such as tcp/22, icmp or "tcp/80 to 192.168.7.20"
         port: String,
     },
 }

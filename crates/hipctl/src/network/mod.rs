@@ -109,8 +109,8 @@ fn read_token(words: Vec<String>) -> Result<Secret> {
 fn member(context: &Context, network: Option<String>, verb: MemberVerb) -> Result<()> {
     match verb {
         MemberVerb::List => context.relay(&request(network, Action::Members), render::members),
-        MemberVerb::Set { member, name, groups, expires } => context.relay(
-            &request(network, Action::SetMember { member, name, groups, expires }),
+        MemberVerb::Set { member, name, groups, routes, expires } => context.relay(
+            &request(network, Action::SetMember { member, name, groups, routes, expires }),
             render::member,
         ),
         MemberVerb::Remove { member } => {

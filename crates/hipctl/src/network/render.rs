@@ -74,15 +74,22 @@ pub(super) fn members(list: &List<Member>) -> String {
             seen,
             version,
             expires,
+            it.routes.join(","),
         ]
     };
-    let headings = ["MEMBER", "HIT", "GROUPS", "PRESENCE", "LAST SEEN", "VERSION", "EXPIRES"];
+    let headings =
+        ["MEMBER", "HIT", "GROUPS", "PRESENCE", "LAST SEEN", "VERSION", "EXPIRES", "ROUTES"];
     table::render(headings, list.values().flatten().map(row)).unwrap_or_default()
 }
 
-pub(super) fn member(Member { name, groups, expires, .. }: &Member) -> String {
+pub(super) fn member(Member { name, groups, routes, expires, .. }: &Member) -> String {
     let groups = if groups.is_empty() { "no group".into() } else { groups.join(", ") };
-    format!("{name} is in {groups}{}.", until(expires.as_deref()))
+    let routes = if routes.is_empty() {
+        String::new()
+    } else {
+        format!(" Its routes: {}.", routes.join(", "))
+    };
+    format!("{name} is in {groups}{}.{routes}", until(expires.as_deref()))
 }
 
 pub(super) fn removed(Removed { name, open_invitations }: &Removed) -> String {

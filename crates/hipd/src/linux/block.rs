@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use hip_config::Config;
 use hip_config::state::State;
+use hip_config::{Config, member_routes};
 use hip_linux::{Inventory, Reconciler, Settings};
 
 /// `hipd block`, which runs before hipd and the network start.
@@ -12,7 +12,7 @@ pub(crate) fn run(config_path: &Path) -> Result<()> {
     match Config::load(config_path) {
         Ok(config) => block_as_in(&config),
         Err(error) => {
-            block_as_in(&Config::load_blocked(config_path).unwrap_or_default())?;
+            block_as_in(&Config::load_blocked(config_path))?;
             Err(error.context("blocked what hipd last routed, since the config has an error"))
         }
     }
@@ -27,6 +27,7 @@ fn block_as_in(config: &Config) -> Result<()> {
     let state = State::load(config).unwrap_or_default();
     let aliases = config.aliases.into_iter().flat_map(|range| state.aliases(range).into_values());
     settings.set_assigned_aliases(aliases.collect());
+    settings.set_member_routes(&member_routes::load(&config.identity));
     apply(&mut Reconciler::new()?, &settings)
 }
 

@@ -216,6 +216,7 @@ impl Wanted {
         let settings = &mut self.settings;
         settings.tunnel = Some(self.tunnel.clone());
         settings.set_assigned_aliases(assigned.aliases.into());
+        settings.set_member_routes(assigned.routes);
         settings.set_leases(|peer| assigned.leases.get(&peer).into_iter().flat_map(|it| it.iter()));
         let report = reconciler.apply(settings, &inventory)?;
 
@@ -232,6 +233,7 @@ impl Wanted {
                 .chain(hip_linux::local_networks(&inventory))
                 .collect(),
             own: own().chain(settings.inner_addresses()).collect(),
+            local: hip_linux::known_networks(&inventory),
             outer: own().filter(|&own| inventory.is_outer_address(own)).collect(),
         };
         Ok((networks, report))

@@ -43,7 +43,8 @@ impl Opened {
         let (own, mut warnings) = (setup.own(), Vec::new());
         let (mut device, mut index, mut queues) = (None, 0, Vec::new());
         if let Some(name) = &config.interface {
-            let assigned = Assigned { aliases: &setup.aliases(config), leases: &HashMap::new() };
+            let (aliases, routes) = (&setup.aliases(config), setup.member_routes());
+            let assigned = Assigned { aliases, routes, leases: &HashMap::new() };
             (index, queues) = interface::create(name, config)?;
             device = Some(TunDevice::start(config, own, index, assigned)?);
             if config.threads.is_some_and(|wanted| wanted != queues.len()) {

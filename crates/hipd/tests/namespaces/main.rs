@@ -22,6 +22,7 @@ mod least_access;
 mod mobility;
 mod name_server;
 mod names;
+mod network_routes;
 mod networks;
 mod operations;
 mod paths;
