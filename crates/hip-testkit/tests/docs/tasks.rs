@@ -46,6 +46,23 @@ fn laptop_board_and_hub() -> Network {
     net
 }
 
+/// The same three hosts, as members of the network `home`.
+fn laptop_and_board_as_members() -> Network {
+    let mut net = Network::new();
+    net.add_nat("cafe", "203.0.113.101", "192.168.1.1");
+    net.add_nat("home", "203.0.113.102", "192.168.7.1");
+    net.add("hub", "203.0.113.2", "www").start_hipd();
+    net.sh("hub", "sudo hipctl network create home 203.0.113.2");
+    for (name, address, site) in
+        [("laptop", "192.168.1.2", "cafe"), ("board", "192.168.7.2", "home")]
+    {
+        net.add(name, address, site).start_hipd();
+        let token = net.sh("hub", "sudo hipctl invite");
+        net.sh(name, &format!("sudo hipctl join {}", token.trim()));
+    }
+    net
+}
+
 #[test]
 fn every_page_with_commands_has_a_test() {
     let mut pages = files(&root().join("docs/getting-started"));
@@ -115,10 +132,15 @@ fn connect_two_hosts() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn reach_a_device_on_a_lan() {
-    let mut net = laptop_board_and_hub();
-    let camera = net.add("camera", "192.168.7.20", "home");
-    camera.start_web_server(80, r"return 200 'camera ready\n';");
-    Page::open("docs/how-to/reach-a-lan-device.md").run(&mut net);
+    let with_camera = |mut net: Network| {
+        let camera = net.add("camera", "192.168.7.20", "home");
+        camera.start_web_server(80, r"return 200 'camera ready\n';");
+        net
+    };
+    let mut page = Page::open("docs/how-to/reach-a-lan-device.md");
+    page.run_until("With hand-written peers", &mut with_camera(laptop_and_board_as_members()));
+    let mut net = with_camera(laptop_board_and_hub());
+    page.run(&mut net);
     assert_eq!(net.sh("laptop", "ssh BOARD_HIT hostname"), "board\n");
 }
 
