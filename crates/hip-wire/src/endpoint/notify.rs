@@ -16,7 +16,9 @@ pub(super) fn report_refusal(host: &mut Host, cause: &Packet<'_>, path: Path, re
         _ => &[],
     };
     let (to, with_key) = ((cause.sender(), path), cause.kind() == PacketType::R1);
-    send_in(cause.profile(), host, to, Notification { kind, data }, with_key);
+    if host.defence.allows_notify(host.now) {
+        send_in(cause.profile(), host, to, Notification { kind, data }, with_key);
+    }
 }
 
 /// Says that an I1 has reached another host than it names, for where ICMP does not get through.
@@ -33,7 +35,19 @@ pub(super) fn report_wrong_hit(host: &mut Host, i1: &Packet<'_>, path: Path) {
 
 /// What is reported stands whether or not this gets out.
 pub(super) fn send(host: &mut Host, to: (Hit, Path), notification: Notification<'_>) {
-    send_in(Profile::default(), host, to, notification, false);
+    if host.defence.allows_notify(host.now) {
+        send_in(Profile::default(), host, to, notification, false);
+    }
+}
+
+/// Tells a host that takes us for its server that we have no registration of it.
+pub(super) fn recall(host: &mut Host, to: (Hit, Path), is_known: bool) {
+    if host.defence.allows_notify(host.now)
+        || (is_known && host.defence.allows_recall(&host.config))
+    {
+        let hint = Notification { kind: NotifyType::REG_REQUIRED, data: &[] };
+        send_in(Profile::default(), host, to, hint, false);
+    }
 }
 
 fn send_in(
@@ -43,9 +57,6 @@ fn send_in(
     notification: Notification<'_>,
     with_key: bool,
 ) {
-    if !host.defence.allows_notify(host.now) {
-        return;
-    }
     let mut packet = host.crypto.start(profile, PacketType::NOTIFY, peer);
     packet.push(&notification);
     if with_key {

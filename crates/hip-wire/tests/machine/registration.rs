@@ -158,6 +158,20 @@ fn clients_register_again_after_the_server_has_crashed() {
 }
 
 #[test]
+fn a_crashed_relay_calls_back_more_known_clients_than_its_limit_on_notify_allows() {
+    let mut sim = Sim::with_hub(1);
+    let clients: Vec<_> = (0..50).map(|_| sim.add_host(hip_testkit::sim::config())).collect();
+    for &client in &clients {
+        sim.introduce(HUB, client, |peer| peer.addresses.clear());
+        sim.introduce(client, HUB, |peer| peer.register = Some(Service::Relay));
+    }
+    let all_are_registered = |sim: &Sim| clients.iter().all(|&it| sim.is_registered(it, HUB));
+    assert!(sim.run_until(secs(5), all_are_registered));
+    sim.reboot(HUB);
+    assert!(sim.run_until(secs(20), all_are_registered));
+}
+
+#[test]
 fn a_change_of_service_takes_a_new_association() {
     let mut sim = registered(Service::Rendezvous, Site::Open);
     sim.register(A, HUB, Service::Relay);

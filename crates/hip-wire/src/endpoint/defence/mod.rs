@@ -63,6 +63,8 @@ pub(crate) struct Defence {
     /// Limits the signatures that strangers can have us make or check for NOTIFY.
     notify_limit: RateLimiter,
     keepalive_limit: SourceLimit,
+    /// How many known hosts have been told, outside the limit on NOTIFY, that they must register again.
+    recalled: usize,
 }
 
 impl Defence {
@@ -77,6 +79,7 @@ impl Defence {
             puzzle_serial: u64::from_be_bytes(first_serial) >> 1,
             notify_limit: RateLimiter::new(Duration::from_millis(100), 20),
             keepalive_limit: SourceLimit::new(Duration::from_millis(500), 10),
+            recalled: 0,
         }
     }
 
@@ -91,6 +94,14 @@ impl Defence {
 
     pub(super) fn allows_notify(&mut self, now: Instant) -> bool {
         self.notify_limit.allows(now)
+    }
+
+    /// After a restart, all clients need a NOTIFY within one keepalive interval. This allowance is never
+    /// refilled, so forged keepalives gain few signatures from it.
+    pub(super) fn allows_recall(&mut self, config: &Config) -> bool {
+        let has_room = self.recalled < config.max_registrations;
+        self.recalled += usize::from(has_room);
+        has_room
     }
 
     pub(super) fn allows_keepalive(&mut self, now: Instant, source: IpAddr) -> bool {

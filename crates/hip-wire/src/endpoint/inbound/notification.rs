@@ -83,8 +83,7 @@ fn handle_keepalive(
             && associations.peers().is_admitted(&host.config, peer)
             && has_signature
         {
-            let hint = Notification { kind: NotifyType::REG_REQUIRED, data: &[] };
-            notify::send(host, (peer, path), hint);
+            notify::recall(host, (peer, path), associations.peers().is_known(peer));
         }
         return Err(DropReason::NoAssociation);
     };
