@@ -13,6 +13,8 @@ mod link;
 mod load;
 mod long_link;
 mod measure;
+mod members;
+mod networks;
 mod node;
 mod node_iperf;
 mod output;
@@ -41,7 +43,7 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 22] = [
+const STEPS: [(&str, u64, Step); 23] = [
     ("tunnels", 45, contest::run),
     ("node", 30, node::run),
     ("stages", 1, in_memory::stages),
@@ -56,6 +58,7 @@ const STEPS: [(&str, u64, Step); 22] = [
     ("traversal", 6, traversal::run),
     ("crowd", 9, scale::idle_associations),
     ("registrations", 3, scale::registrations),
+    ("networks", 12, networks::run),
     ("backends", 2, scale::backends),
     ("threads", 6, scale::threads),
     ("floods", 14, load::floods),
@@ -89,7 +92,7 @@ struct Arguments {
     /// The hardest puzzle; the paper went up to 25
     #[arg(long, value_name = "K", default_value_t = 20, value_parser = clap::value_parser!(u8).range(0..=25))]
     max_puzzle: u8,
-    /// How many idle associations and registrations; ten times as many hosts connect and close [default: 10000, or 1000 if quick]
+    /// How many idle associations, registrations and members; ten times as many hosts connect and close [default: 10000, or 1000 if quick]
     #[arg(long, value_name = "HOSTS", value_parser = clap::value_parser!(u64).range(100..=16_384))]
     crowd: Option<u64>,
     /// The length of each transfer [default: 5, or 2 if quick]

@@ -5,6 +5,7 @@ use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREG
 use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
 use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
+use crate::networks::{CUTS, DIRECTORY, HUB, JOINS, MEAN, RESTARTS};
 use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
 
@@ -86,6 +87,36 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
             "relayed TCP, to direct",
             of_rows("relay", ["relayed", "direct"], HERE),
             AtLeast(1.0 / 3.0),
+        ),
+        (
+            "from `join` to a ping, ms",
+            extreme("network-join", &JOINS, Series::median, f64::max),
+            AtMost(1000.0),
+        ),
+        (
+            "from `member remove` to the last cut, ms",
+            extreme("network-cut", &CUTS, Series::median, f64::max),
+            AtMost(2000.0),
+        ),
+        (
+            "bytes of a change for each member",
+            report.median("network-change", MEAN, HERE),
+            AtMost(1024.0),
+        ),
+        (
+            "MiB of the directory at a member",
+            report.median("network-memory", DIRECTORY, HERE),
+            AtMost(3.0),
+        ),
+        (
+            "MiB of the hub",
+            extreme("network-memory", &[HUB], |series| series.quantile(1.0), f64::max),
+            AtMost(100.0),
+        ),
+        (
+            "seconds until all members are back",
+            extreme("network-restart", &RESTARTS, Series::median, f64::max),
+            AtMost(60.0),
         ),
         (
             "the longest base exchange under any flood, ms",

@@ -69,6 +69,9 @@ mod without_networks;
 
 pub use hip_wire::Hit;
 
+#[cfg(feature = "networks")]
+#[doc(hidden)]
+pub use self::networks::simulation;
 #[cfg(feature = "sockets")]
 #[doc(hidden)]
 pub use self::sockets::Dialer;

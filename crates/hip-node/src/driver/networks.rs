@@ -1,13 +1,14 @@
 //! Passing the networks' decisions on to the endpoint and the tunnel, and their events back.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use hip_config::{Config, Peer};
 use hip_control::call::Reply;
 use hip_control::clock::now;
 use hip_control::network::Action;
 use hip_tunnel::{Lookup, RuleSet};
+use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::{Accept, Event, Hit, Service};
 use tracing::warn;
 
@@ -46,10 +47,16 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn member_rules(&self) -> Option<Box<Lookup>> {
         let members = Some(self.peers.members()).filter(|members| !members.is_empty())?.clone();
         let (is_invited, limit) = (self.invited(), self.config.allow.clone());
+        // Most members get the same rules, and a hub would otherwise keep a copy for each.
+        let last = Mutex::new(Arc::new(RuleSet { list: Vec::new() }));
         Some(Box::new(move |hit| {
             let list = members.allow(hit, limit.as_deref());
             let list = list.or_else(|| (!is_invited(hit)).then(Vec::new))?;
-            Some(Some(Arc::new(RuleSet { list })))
+            let mut last = last.lock().unwrap_or_else(PoisonError::into_inner);
+            if last.list != list {
+                *last = Arc::new(RuleSet { list });
+            }
+            Some(Some(last.clone()))
         }))
     }
 
@@ -90,6 +97,11 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn tell_networks(&mut self, event: &Event) {
         match *event {
             Event::Established { peer, .. } => self.networks.handle_established(now(), peer),
+            Event::Transmit(ref transmit) if is_i1(&transmit.payload) => {
+                for (peer, message) in self.networks.handle_call_to(transmit.peer) {
+                    self.network.change(TunnelChange::Message(peer, message));
+                }
+            }
             Event::Closed { peer, .. } => {
                 self.networks.handle_closed(now(), peer, self.endpoint.last_heard(peer))
             }
@@ -219,4 +231,10 @@ impl<N: Network, D: Device> Driver<N, D> {
         self.endpoint.set_config(now(), self.protocol()).unwrap_or_else(|error| warn!("{error}"));
         self.drain_events();
     }
+}
+
+/// A relay's clients are on UDP, where a HIP packet follows four zero bytes.
+fn is_i1(payload: &[u8]) -> bool {
+    let packet = payload.strip_prefix(&[0; 4]).and_then(|bytes| Packet::parse(bytes).ok());
+    packet.is_some_and(|packet| packet.kind() == PacketType::I1)
 }

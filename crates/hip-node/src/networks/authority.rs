@@ -1,6 +1,8 @@
 //! The signer's decisions. Each is on disk before it takes effect: the ledger first, so that a crash
 //! between the two files can spend a use or note a removal, but never admit a host unrecorded.
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hip_config::{Address, identity, parse_name};
 use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
@@ -32,7 +34,11 @@ pub(super) struct Draft<'a> {
     authority: &'a mut Authority,
     old: &'a Directory,
     date: u64,
-    contents: Contents,
+    /// The settings, and the members that are new or changed.
+    contents: Contents<Member>,
+    /// It has the other members, which are not copied.
+    base: &'a Directory,
+    removed: HashSet<Hit>,
     /// A copy, once it has changed.
     ledger: Option<Ledger>,
 }
@@ -101,7 +107,9 @@ impl Authority {
             authority: self,
             old,
             date: old.signing_date(clock),
-            contents: old.contents().clone(),
+            contents: Contents { settings: old.contents().settings.clone(), members: Vec::new() },
+            base: old,
+            removed: HashSet::new(),
             ledger: None,
         }
     }
@@ -166,7 +174,8 @@ impl Authority {
         let mut ledger = self.ledger.clone();
         ledger.note_recovery(lost.serial);
         let mut draft = self.draft(if lost.serial > ours.serial { lost } else { ours }, clock);
-        (draft.contents, draft.ledger) = (lost.contents().clone(), Some(ledger));
+        (draft.base, draft.ledger) = (lost, Some(ledger));
+        draft.contents.settings = lost.contents().settings.clone();
         let addresses = &mut draft.contents.settings.hubs[0].addresses;
         for address in &ours.hubs()[0].addresses {
             if !addresses.contains(address) {
@@ -208,17 +217,14 @@ impl Authority {
         let member = Member { hit, name, groups: invitation.groups.clone(), expires };
         let mut draft = self.draft(old, clock);
         // A host that left while the hub was down is still listed.
-        match draft.contents.index_of(hit) {
-            Ok(at) => draft.contents.members[at] = member,
-            Err(at) => draft.contents.members.insert(at, member),
-        }
+        draft.contents.put(member);
         draft.ledger = Some(ledger);
         draft.commit().map(Ok)
     }
 
     /// Those that a member, an invitation or a rule has.
-    fn groups<'a>(&'a self, directory: &'a Directory) -> std::collections::HashSet<&'a str> {
-        let Contents { settings, members } = directory.contents();
+    fn groups<'a>(&'a self, directory: &'a Directory) -> HashSet<&'a str> {
+        let settings = &directory.contents().settings;
         let ruled = settings.rules.iter().flat_map(|rule| [&rule.from, &rule.to]).filter_map(
             |it| match it {
                 Selector::Group(group) => Some(group),
@@ -226,7 +232,7 @@ impl Authority {
             },
         );
         let invited = self.ledger.invitations.iter().flat_map(|it| &it.groups);
-        let all = members.iter().flat_map(|it| &it.groups).chain(invited).chain(ruled);
+        let all = directory.groups().chain(invited).chain(ruled);
         all.map(String::as_str).chain([DEFAULT_GROUP]).collect()
     }
 
@@ -237,8 +243,17 @@ impl Authority {
 
 impl Draft<'_> {
     pub(super) fn commit(self) -> Result<Directory> {
-        let Self { authority, old, date, contents, ledger } = self;
-        let directory = Directory::sign(&authority.key, old.serial + 1, date, &contents)?;
+        let Self { authority, old, date, contents, base, removed, ledger } = self;
+        let is_kept =
+            |it: &Member| !removed.contains(&it.hit) && contents.index_of(it.hit).is_err();
+        let mut kept = base.members().filter(is_kept).peekable();
+        let mut changed = contents.members.iter().cloned().peekable();
+        let mut all = std::iter::from_fn(|| {
+            let is_next = |it: &Member| kept.peek().is_none_or(|kept| it.hit < kept.hit);
+            changed.next_if(is_next).or_else(|| kept.next())
+        });
+        let (key, serial) = (&authority.key, old.serial + 1);
+        let directory = Directory::sign_members(key, serial, date, &contents.settings, &mut all)?;
         let mut ledger = ledger.unwrap_or_else(|| authority.ledger.clone());
         ledger.note_signed(directory.version());
         authority.files.write_json(LEDGER, &ledger)?;
@@ -264,6 +279,7 @@ impl Draft<'_> {
         let ledger = self.ledger.get_or_insert_with(|| self.authority.ledger.clone());
         ledger.note_end(hit, self.old.serial + 1, reason);
         self.contents.remove(hit);
+        self.removed.insert(hit);
         Ok(())
     }
 
@@ -272,8 +288,8 @@ impl Draft<'_> {
         let (old, date) = (self.old.contents(), self.date);
         let has_ended = |end: Option<u64>| end.is_some_and(|end| end <= date);
         self.contents.settings.rules.retain(|rule| !has_ended(rule.expires));
-        for member in old.members.iter().filter(|member| has_ended(member.expires)) {
-            self.remove_member(member.hit, Refusal::Expired)?;
+        for &(hit, _) in self.old.ends().iter().filter(|&&(_, end)| end <= date) {
+            self.remove_member(hit, Refusal::Expired)?;
         }
         Ok(self.ledger.is_some() || self.contents.settings.rules.len() != old.settings.rules.len())
     }
@@ -285,7 +301,7 @@ impl Draft<'_> {
         groups: Option<&[String]>,
         expires: Option<u64>,
     ) -> Result<()> {
-        let at = self.contents.index_of(hit).ok().context("it is no member")?;
+        let at = self.contents.put(self.base.member(hit).context("it is no member")?);
         if let Some(name) =
             name.map(normal_name).transpose()?.filter(|it| *it != self.contents.members[at].name)
         {

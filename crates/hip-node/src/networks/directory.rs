@@ -1,5 +1,6 @@
 //! A network's signed directory, as docs/internals/networks.md specifies it.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -22,12 +23,12 @@ const MAX_GROUPS: usize = 16;
 const MAX_RULES: usize = 4096;
 const VALIDITY: u64 = 30 * 86_400;
 
-/// What the signer decides.
+/// What the signer decides. It has whole [`Member`]s only while the signer edits it.
 #[derive(Clone)]
-pub(super) struct Contents {
+pub(super) struct Contents<M = Entry> {
     pub(super) settings: Settings,
     /// In the order of their HITs.
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<M>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,6 +70,14 @@ fn no_hit() -> Hit {
     Hit::NULL
 }
 
+/// Leads to a member in the directory's bytes. Decoded members would take five times their room.
+pub(super) struct Entry {
+    pub(super) hit: Hit,
+    at: u32,
+    /// In the directory's `names`.
+    name_end: u32,
+}
+
 /// Its signature and its contents have been checked.
 pub(super) struct Directory {
     pub(super) serial: u64,
@@ -76,9 +85,15 @@ pub(super) struct Directory {
     pub(super) signed_at: u64,
     pub(super) expires: u64,
     contents: Contents,
+    /// The members' names, one after another.
+    names: String,
     /// Indices of members.
     by_name: Vec<u32>,
-    bytes: Arc<[u8]>,
+    /// Those that any member has.
+    groups: HashSet<String>,
+    /// The members that have an end date, in order.
+    ends: Vec<(Hit, u64)>,
+    bytes: Arc<Vec<u8>>,
     /// Where the settings, the members and the signature begin.
     starts: [usize; 3],
 }
@@ -88,20 +103,38 @@ impl Directory {
         key: &Identity,
         serial: u64,
         date: u64,
-        contents: &Contents,
+        contents: &Contents<Member>,
     ) -> Result<Self> {
-        let settings = postcard::to_allocvec(&contents.settings)?;
+        Self::sign_members(
+            key,
+            serial,
+            date,
+            &contents.settings,
+            &mut contents.members.iter().cloned(),
+        )
+    }
+
+    /// The members come in order.
+    pub(super) fn sign_members(
+        key: &Identity,
+        serial: u64,
+        date: u64,
+        settings: &Settings,
+        members: &mut dyn Iterator<Item = Member>,
+    ) -> Result<Self> {
+        let (hubs, settings) = (&settings.hubs, postcard::to_allocvec(settings)?);
         let mut entries = [&u32::try_from(settings.len())?.to_be_bytes(), &settings[..]].concat();
-        for member @ &Member { hit, expires, .. } in &contents.members {
-            let is_hub = contents.settings.hubs.iter().any(|hub| hub.hit == hit);
+        for ref member @ Member { hit, expires, .. } in members {
+            let is_hub = hubs.iter().any(|hub| hub.hit == hit);
             let details = &postcard::to_allocvec(member)?;
             MemberEntry { hit, expires, is_hub, details }.write(&mut entries)?;
         }
         let bytes = policy::seal(key, DIRECTORY_VERSION, serial, date..date + VALIDITY, &entries)?;
+        drop(entries);
         Self::verify(bytes, key.hit())
     }
 
-    pub(super) fn verify(bytes: Vec<u8>, signer: Hit) -> Result<Self> {
+    pub(super) fn verify(mut bytes: Vec<u8>, signer: Hit) -> Result<Self> {
         let Envelope { version, serial, signed_at, expires, entries } =
             Envelope::open(&bytes, signer)?;
         let expires = expires.filter(|_| version == DIRECTORY_VERSION);
@@ -112,31 +145,42 @@ impl Directory {
         let settings = postcard::from_bytes(settings)?;
         let starts = [entries.start + len.len(), entries.end - rest.len(), entries.end];
         let mut contents = Contents { settings, members: Vec::new() };
+        let (mut names, mut groups, mut ends) = (String::new(), HashSet::new(), Vec::new());
         while !rest.is_empty() {
             ensure!(
                 contents.members.len() < MAX_MEMBERS,
                 "a network has at most {MAX_MEMBERS} members"
             );
-            let MemberEntry { hit, expires, details, .. } = MemberEntry::read(&mut rest)?;
-            contents.members.push(Member { hit, expires, ..postcard::from_bytes(details)? });
+            let at = u32::try_from(entries.end - rest.len())?;
+            let member = Member::read(&mut rest)?;
+            member.check()?;
+            names.push_str(&member.name);
+            groups.extend(member.groups);
+            ends.extend(member.expires.map(|end| (member.hit, end)));
+            contents.members.push(Entry { hit: member.hit, at, name_end: names.len() as u32 });
         }
+        contents.check(&names)?;
         contents.members.shrink_to_fit();
-        contents.check()?;
-        let name = |index: &u32| &contents.members[*index as usize].name;
+        bytes.shrink_to_fit();
+        let name = |index: &u32| contents.name(&names, *index as usize);
         let mut by_name: Vec<u32> = (0..contents.members.len() as u32).collect();
         ordered::sort_by(&mut by_name, |a, b| name(a).cmp(name(b)));
         if let Some(pair) = by_name.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
             anyhow::bail!("another member has the name {}", name(&pair[0]));
         }
         let digest = Sha256::digest(&bytes[..entries.end])[..8].try_into()?;
+        let bytes = bytes.into();
         Ok(Self {
             serial,
             digest,
             signed_at,
             expires,
             contents,
+            names,
             by_name,
-            bytes: bytes.into(),
+            groups,
+            ends,
+            bytes,
             starts,
         })
     }
@@ -155,6 +199,19 @@ impl Directory {
         if clock >= policy::EARLIEST_DATE { clock } else { self.signed_at }
     }
 
+    pub(super) fn to_edit(&self) -> Contents<Member> {
+        Contents { settings: self.contents.settings.clone(), members: self.members().collect() }
+    }
+
+    pub(super) fn members(&self) -> impl Iterator<Item = Member> {
+        (0..self.contents.members.len()).filter_map(|index| self.decode(index))
+    }
+
+    /// It cannot fail, since `verify` has read each member.
+    fn decode(&self, index: usize) -> Option<Member> {
+        Member::read(&mut &self.bytes[self.contents.members[index].at as usize..]).ok()
+    }
+
     pub(super) fn contents(&self) -> &Contents {
         &self.contents
     }
@@ -171,7 +228,7 @@ impl Directory {
         self.hubs().iter().any(|hub| hub.hit == hit)
     }
 
-    pub(super) fn bytes(&self) -> &Arc<[u8]> {
+    pub(super) fn bytes(&self) -> &Arc<Vec<u8>> {
         &self.bytes
     }
 
@@ -181,18 +238,34 @@ impl Directory {
         [0..settings, settings..members, members..signature, signature..self.bytes.len()]
     }
 
-    pub(super) fn member(&self, hit: Hit) -> Option<&Member> {
-        self.contents.index_of(hit).ok().map(|index| &self.contents.members[index])
+    pub(super) fn lists(&self, hit: Hit) -> bool {
+        self.contents.index_of(hit).is_ok()
     }
 
-    pub(super) fn named(&self, name: &str) -> Option<&Member> {
-        let member = |index: &u32| &self.contents.members[*index as usize];
-        let found = self.by_name.binary_search_by(|index| member(index).name.as_str().cmp(name));
-        found.ok().map(|at| member(&self.by_name[at]))
+    pub(super) fn member(&self, hit: Hit) -> Option<Member> {
+        self.decode(self.contents.index_of(hit).ok()?)
     }
 
-    pub(super) fn by_name(&self) -> impl Iterator<Item = &Member> {
-        self.by_name.iter().map(|&index| &self.contents.members[index as usize])
+    pub(super) fn name_of(&self, hit: Hit) -> Option<&str> {
+        Some(self.contents.name(&self.names, self.contents.index_of(hit).ok()?))
+    }
+
+    pub(super) fn named(&self, name: &str) -> Option<Member> {
+        let name_at = |index: &u32| self.contents.name(&self.names, *index as usize);
+        let found = self.by_name.binary_search_by(|index| name_at(index).cmp(name));
+        self.decode(self.by_name[found.ok()?] as usize)
+    }
+
+    pub(super) fn by_name(&self) -> impl Iterator<Item = Member> {
+        self.by_name.iter().filter_map(|&index| self.decode(index as usize))
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &String> {
+        self.groups.iter()
+    }
+
+    pub(super) fn ends(&self) -> &[(Hit, u64)] {
+        &self.ends
     }
 
     /// A clock that was never set is behind the directory's own date, which then stands in for it.
@@ -200,25 +273,37 @@ impl Directory {
         clock.max(self.signed_at)
     }
 
-    /// A member whose time has not run out, in a directory whose time has not.
-    pub(super) fn valid_member(&self, hit: Hit, clock: u64) -> Option<&Member> {
-        let date = self.date(clock);
-        self.member(hit).filter(|it| date < self.expires && it.expires.is_none_or(|end| date < end))
+    /// Whether it is a member whose time has not run out, in a directory whose time has not.
+    pub(super) fn is_valid(&self, hit: Hit, clock: u64) -> bool {
+        let end = self.ends.binary_search_by_key(&hit, |&(hit, _)| hit).map(|at| self.ends[at].1);
+        self.lists(hit) && self.date(clock) < self.expires.min(end.unwrap_or(u64::MAX))
+    }
+
+    pub(super) fn valid_member(&self, hit: Hit, clock: u64) -> Option<Member> {
+        self.member(hit).filter(|_| self.is_valid(hit, clock))
     }
 
     /// The next date at which something ends.
     pub(super) fn next_expiry(&self, clock: u64) -> Option<u64> {
-        let members = self.contents.members.iter().map(|member| member.expires);
+        let members = self.ends.iter().map(|&(_, end)| Some(end));
         let rules = self.contents.settings.rules.iter().map(|rule| rule.expires);
         let ends = members.chain(rules).flatten().chain([self.expires]);
         ends.filter(|&end| end > self.date(clock)).min()
     }
 }
 
-impl Contents {
+impl Contents<Member> {
     /// As a binary search gives it.
     pub(super) fn index_of(&self, hit: Hit) -> Result<usize, usize> {
         self.members.binary_search_by_key(&hit, |member| member.hit)
+    }
+
+    /// Adds or replaces it, and gives its index.
+    pub(super) fn put(&mut self, member: Member) -> usize {
+        self.members.retain(|it| it.hit != member.hit);
+        let (Ok(at) | Err(at)) = self.index_of(member.hit);
+        self.members.insert(at, member);
+        at
     }
 
     /// Takes its rules, its routes and its place as a hub with it.
@@ -228,8 +313,20 @@ impl Contents {
         self.settings.rules.retain(|rule| !rule.names(hit));
         self.settings.routes.retain(|route| route.member != hit);
     }
+}
 
-    fn check(&self) -> Result<()> {
+impl Contents {
+    /// As a binary search gives it.
+    pub(super) fn index_of(&self, hit: Hit) -> Result<usize, usize> {
+        self.members.binary_search_by_key(&hit, |entry| entry.hit)
+    }
+
+    pub(super) fn name<'a>(&self, names: &'a str, index: usize) -> &'a str {
+        let start = index.checked_sub(1).map_or(0, |previous| self.members[previous].name_end);
+        &names[start as usize..self.members[index].name_end as usize]
+    }
+
+    fn check(&self, names: &str) -> Result<()> {
         let Settings { name, hubs, rules, .. } = &self.settings;
         check_name(name)?;
         check_hubs(hubs)?;
@@ -237,14 +334,23 @@ impl Contents {
         ensure!(rules.len() <= MAX_RULES, "a network has at most {MAX_RULES} rules");
         rules.iter().try_for_each(Rule::check)?;
         ensure!(self.members.is_sorted_by(|a, b| a.hit < b.hit), "its members are out of order");
-        for Member { hit, name, groups, .. } in &self.members {
-            ensure!(
-                Hit::try_from(std::net::Ipv6Addr::from(*hit)).is_ok() && !hit.is_v1(),
-                "{hit} is no HIT"
-            );
-            check_name(name).and_then(|()| check_groups(groups))?;
-        }
-        self.check_routes()
+        self.check_routes(names)
+    }
+}
+
+impl Member {
+    fn read(rest: &mut &[u8]) -> Result<Self> {
+        let MemberEntry { hit, expires, details, .. } = MemberEntry::read(rest)?;
+        Ok(Self { hit, expires, ..postcard::from_bytes(details)? })
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { hit, name, groups, .. } = self;
+        ensure!(
+            Hit::try_from(std::net::Ipv6Addr::from(*hit)).is_ok() && !hit.is_v1(),
+            "{hit} is no HIT"
+        );
+        check_name(name).and_then(|()| check_groups(groups))
     }
 }
 

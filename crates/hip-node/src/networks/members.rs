@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hip_config::{Address, AllowRule, Destination, Peer, member_routes};
 use hip_wire::{Hit, PeerConfig, Service};
 
-use super::directory::{Directory, Hub, Member};
+use super::directory::{Directory, Hub};
 use super::routing::Routing;
 use super::{routes, rules};
 
@@ -50,7 +50,7 @@ impl Members {
 
     /// The networks of which both we and this host are members in good standing.
     fn shared(&self, hit: Hit) -> impl Iterator<Item = &Directory> {
-        let is_valid = move |it: &Directory, hit| it.valid_member(hit, self.clock).is_some();
+        let is_valid = move |it: &Directory, hit| it.is_valid(hit, self.clock);
         let all = self.directories.iter().map(Arc::as_ref);
         all.filter(move |it| hit != self.own && is_valid(it, hit) && is_valid(it, self.own))
     }
@@ -64,8 +64,8 @@ impl Members {
         self.shared(hit).any(|directory| directory.is_hub(self.own))
     }
 
-    fn entry(&self, hit: Hit) -> Option<(&Directory, &Member)> {
-        self.directories.iter().find_map(|it| Some((it.as_ref(), it.member(hit)?)))
+    fn entry(&self, hit: Hit) -> Option<(&Directory, &str)> {
+        self.directories.iter().find_map(|it| Some((it.as_ref(), it.name_of(hit)?)))
     }
 
     pub(crate) fn network_of(&self, hit: Hit) -> Option<&str> {
@@ -74,7 +74,7 @@ impl Members {
 
     /// The name alone if that is unambiguous, and else with the network's.
     pub(crate) fn name(&self, hit: Hit, is_taken: impl Fn(&str) -> bool) -> Option<Cow<'_, str>> {
-        let (directory, Member { name, .. }) = self.entry(hit)?;
+        let (directory, name) = self.entry(hit)?;
         let is_clear = self.hit_of(name) == Some(hit) && !is_taken(name);
         Some(if is_clear { name.into() } else { format!("{name}.{}", directory.name()).into() })
     }
@@ -91,8 +91,7 @@ impl Members {
     /// The other members, each once.
     pub(crate) fn hits(&self) -> impl Iterator<Item = Hit> {
         self.directories.iter().enumerate().flat_map(move |(index, directory)| {
-            let is_new =
-                move |hit| self.directories[..index].iter().all(|it| it.member(hit).is_none());
+            let is_new = move |hit| self.directories[..index].iter().all(|it| !it.lists(hit));
             directory.by_name().map(|it| it.hit).filter(move |&hit| hit != self.own && is_new(hit))
         })
     }
@@ -121,7 +120,7 @@ impl Members {
         let new = || {
             let is_known = self.admits(hit) || self.hubs().any(|hub| hub == hit);
             let name = match self.entry(hit).filter(|_| is_known) {
-                Some((directory, member)) => format!("{}.{}", member.name, directory.name()),
+                Some((directory, name)) => format!("{name}.{}", directory.name()),
                 None => format!("hub of {}", self.joining.iter().find(|it| it.1.hit == hit)?.0),
             };
             let hubs = self.shared(hit).filter(|it| !it.is_hub(hit)).flat_map(Directory::hubs);

@@ -19,6 +19,7 @@ mod routes;
 mod routing;
 mod rules;
 mod serde_hit;
+pub mod simulation;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -230,9 +231,7 @@ impl Networks {
         let (mut cx, networks) = self.parts(now);
         networks.iter_mut().for_each(|network| network.handle_established(&mut cx, peer));
         let mut directories = self.networks.iter().filter_map(Network::directory);
-        if is_new
-            && directories
-                .any(|it| it.is_hub(self.own) && it.valid_member(peer, (self.clock)()).is_none())
+        if is_new && directories.any(|it| it.is_hub(self.own) && !it.is_valid(peer, (self.clock)()))
         {
             self.arrivals.push_back((now + STRANGER_TIME, peer));
         }
@@ -245,6 +244,14 @@ impl Networks {
         let joins = self.joins.iter_mut().filter(|join| join.hub() == peer);
         joins.for_each(|join| join.set_connected(now, false));
         self.networks.iter_mut().for_each(|it| it.handle_closed(peer, last_heard.unwrap_or(now)));
+    }
+
+    /// We are about to relay a call to this host. It needs the latest directory first, or else it would
+    /// refuse a caller that has only just joined.
+    pub(crate) fn handle_call_to(&self, peer: Hit) -> Vec<(Hit, Vec<u8>)> {
+        let mut out = message::Outbox::default();
+        self.networks.iter().for_each(|network| network.hasten(peer, &mut out));
+        out.0
     }
 
     /// A base exchange has failed.

@@ -102,7 +102,7 @@ impl Network {
         files.write_json(MEMBERSHIP, &membership)?;
         replica.replace(directory, false);
         let mut network = Self::new(cx.now, replica, membership, files);
-        network.announce_to_all(cx);
+        network.announce_to_all(cx, None);
         Ok(network)
     }
 
@@ -133,14 +133,17 @@ impl Network {
 
     /// A member keeps in step with the hubs, and a hub with every member.
     fn syncs_with(&self, own: Hit, peer: Hit) -> bool {
-        self.directory()
-            .is_some_and(|it| it.is_hub(peer) || (it.is_hub(own) && it.member(peer).is_some()))
+        self.directory().is_some_and(|it| it.is_hub(peer) || (it.is_hub(own) && it.lists(peer)))
     }
 
     pub(super) fn handle_established(&mut self, cx: &mut Context<'_>, peer: Hit) {
         if self.syncs_with(cx.own, peer) {
-            self.replica.announce(cx.now, peer);
+            self.replica.announce(cx.now, peer, &mut cx.effects.outbox);
         }
+    }
+
+    pub(super) fn hasten(&self, peer: Hit, out: &mut Outbox) {
+        self.replica.hasten(peer, out);
     }
 
     pub(super) fn handle_closed(&mut self, peer: Hit, last_heard: Instant) {
@@ -149,10 +152,18 @@ impl Network {
         self.seen.get_mut(&peer).into_iter().for_each(|seen| seen.1 = Some(last_heard));
     }
 
-    fn announce_to_all(&mut self, cx: &mut Context<'_>) {
+    fn announce_to_all(&mut self, cx: &mut Context<'_>, old: Option<&Directory>) {
         cx.effects.has_changed = true;
         self.review = (cx.now, None);
-        cx.associated.iter().for_each(|&peer| self.handle_established(cx, peer));
+        for &peer in cx.associated {
+            match old.filter(|old| old.lists(peer)) {
+                None => self.handle_established(cx, peer),
+                Some(old) if self.syncs_with(cx.own, peer) => {
+                    self.replica.announce_change(cx.now, peer, old.serial)
+                }
+                Some(_) => {}
+            }
+        }
     }
 
     pub(super) fn handle_message(&mut self, cx: &mut Context<'_>, peer: Hit, body: Body) {
@@ -202,7 +213,7 @@ impl Network {
             Body::Join { ref secret, .. }
                 if is_partner && ledger.is_some_and(|it| it.has_redeemed(secret, peer)) =>
             {
-                self.replica.announce(cx.now, peer)
+                self.replica.announce(cx.now, peer, out)
             }
             Body::Join { secret, name, host } => {
                 let Some(authority) = &mut self.authority else { return };
@@ -243,7 +254,7 @@ impl Network {
 
     /// Takes a peer's newer directory. It holds even if it cannot be stored, since it may remove a host.
     fn take(&mut self, cx: &mut Context<'_>, from: Hit, directory: Directory) {
-        if directory.member(cx.own).is_none() {
+        if !directory.lists(cx.own) {
             return self.end(cx, Refusal::NotMember);
         }
         self.store(&directory);
@@ -308,7 +319,7 @@ impl Network {
 
     pub(super) fn as_signer(&mut self) -> Result<(&mut Authority, Arc<Directory>)> {
         let directory = self.current()?;
-        let hub = directory.member(directory.hubs()[0].hit).map_or("", |hub| &hub.name);
+        let hub = directory.name_of(directory.hubs()[0].hit).unwrap_or_default();
         let elsewhere =
             || format!("only {hub} has the key of {}; run this there", directory.name());
         Ok((self.authority.as_mut().with_context(elsewhere)?, directory))
@@ -321,7 +332,8 @@ impl Network {
     fn publish(&mut self, cx: &mut Context<'_>, new: Directory) {
         let Some(old) = self.directory().cloned() else { return };
         let is_hub = new.is_hub(cx.own);
-        for member in old.contents().members.iter().filter(|it| new.member(it.hit).is_none()) {
+        let gone = old.contents().members.iter().filter(|it| !new.lists(it.hit));
+        for member in gone.filter_map(|it| old.member(it.hit)) {
             self.replica.forget(member.hit);
             self.seen.remove(&member.hit);
             cx.effects.unwelcome.push(member.hit);
@@ -331,15 +343,14 @@ impl Network {
                 cx.effects.news.push((Severity::Info, "member-removed", message));
             }
         }
-        let added =
-            new.contents().members.iter().filter(|it| is_hub && old.member(it.hit).is_none());
-        for member in added {
+        let added = new.contents().members.iter().filter(|it| is_hub && !old.lists(it.hit));
+        for member in added.filter_map(|it| new.member(it.hit)) {
             let message =
                 format!("{} has joined {} with the HIT {}", member.name, new.name(), member.hit);
             cx.effects.news.push((Severity::Info, "member-added", message));
         }
         self.replica.replace(new, is_hub);
-        self.announce_to_all(cx);
+        self.announce_to_all(cx, Some(&old));
     }
 
     pub(super) fn end(&mut self, cx: &mut Context<'_>, reason: Refusal) {

@@ -1,7 +1,8 @@
 //! One host's copy of a directory, kept in step with its peers' copies over a link that loses messages.
 //!
 //! Each side repeats its serial number until the other has answered with one as high. The side that is
-//! behind then asks, so only those announcements need a timer.
+//! behind then asks, so only those announcements need a timer. A hub that knows what a peer holds sends
+//! the patches in place of its first announcement.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::message::{Body, Outbox};
 use super::patch::Patch;
 
 const CHUNK_LEN: usize = 1000;
-/// The chunks that one request brings.
+/// The chunks that one request brings, and the most patches that come unasked.
 const WINDOW: usize = 8;
 const MAX_PATCHES: usize = 1024;
 /// Earlier directories, for the downloads that began before a change.
@@ -33,14 +34,24 @@ pub(super) struct Replica {
     pub(super) signer: Hit,
     name: String,
     directory: Option<Arc<Directory>>,
-    earlier: VecDeque<(u64, Arc<[u8]>)>,
+    earlier: VecDeque<(u64, Arc<Vec<u8>>)>,
     patches: VecDeque<Patch>,
     download: Option<Download>,
     /// The last directory that we have refused, which is not fetched from that peer again.
     refused: Option<(Hit, u64)>,
-    /// The peers that may not have our serial number, with the time and the delay of the next try.
-    behind: HashMap<Hit, (Instant, Duration)>,
+    /// The peers that may not have our serial number.
+    behind: HashMap<Hit, Lag>,
+    /// Those of them that were due when this round began. Each has its turn before any has another.
+    round: Vec<Hit>,
     deadline: Option<Instant>,
+}
+
+struct Lag {
+    /// The peer's serial number, or zero if we do not know it.
+    held: u64,
+    next_try: Instant,
+    /// Until the try after that.
+    delay: Duration,
 }
 
 struct Download {
@@ -61,6 +72,7 @@ impl Replica {
             download: None,
             refused: None,
             behind: HashMap::new(),
+            round: Vec::new(),
             deadline: None,
         }
     }
@@ -95,7 +107,8 @@ impl Replica {
     }
 
     /// Only a hub keeps what others may ask for.
-    pub(super) fn replace(&mut self, new: Directory, is_hub: bool) {
+    pub(super) fn replace(&mut self, new: impl Into<Arc<Directory>>, is_hub: bool) {
+        let new = new.into();
         if let Some(old) = self.directory.as_ref().filter(|_| is_hub) {
             self.patches.truncate(MAX_PATCHES - 1);
             let patch = Patch::between(old, &new);
@@ -103,16 +116,38 @@ impl Replica {
             self.earlier.truncate(MAX_EARLIER - 1);
             self.earlier.push_front((old.serial, old.bytes().clone()));
         }
-        (self.directory, self.download) = (Some(new.into()), None);
+        (self.directory, self.download) = (Some(new), None);
     }
 
-    pub(super) fn announce(&mut self, now: Instant, peer: Hit) {
-        self.schedule(peer, now, FIRST_RETRY);
+    /// For a peer that has just connected or joined. It does not wait for its turn.
+    pub(super) fn announce(&mut self, now: Instant, peer: Hit, out: &mut Outbox) {
+        out.send(peer, self.signer, have(self.version(), false));
+        self.schedule(peer, 0, now + FIRST_RETRY, FIRST_RETRY * 2);
     }
 
-    fn schedule(&mut self, peer: Hit, at: Instant, delay: Duration) {
-        self.behind.insert(peer, (at, delay));
-        self.deadline = self.deadline.into_iter().chain([at]).min();
+    /// The directory with the serial number `old` has been replaced.
+    pub(super) fn announce_change(&mut self, now: Instant, peer: Hit, old: u64) {
+        self.schedule(peer, self.behind.get(&peer).map_or(old, |lag| lag.held), now, FIRST_RETRY);
+    }
+
+    /// Brings a peer up to date out of its turn.
+    pub(super) fn hasten(&self, peer: Hit, out: &mut Outbox) {
+        self.behind.get(&peer).into_iter().for_each(|lag| self.offer(peer, lag.held, out));
+    }
+
+    /// Sends the patches that follow `held`, or else our serial number.
+    fn offer(&self, peer: Hit, held: u64, out: &mut Outbox) {
+        let Some(first) = self.patches.iter().take(WINDOW).position(|it| it.from == held) else {
+            return out.send(peer, self.signer, have(self.version(), false));
+        };
+        for patch in self.patches.range(..=first).rev() {
+            out.send(peer, self.signer, Body::Patch(patch.clone()));
+        }
+    }
+
+    fn schedule(&mut self, peer: Hit, held: u64, next_try: Instant, delay: Duration) {
+        self.behind.insert(peer, Lag { held, next_try, delay });
+        self.deadline = self.deadline.into_iter().chain([next_try]).min();
     }
 
     pub(super) fn forget(&mut self, peer: Hit) {
@@ -129,13 +164,25 @@ impl Replica {
         if self.deadline.is_none_or(|at| at > now) {
             return;
         }
-        let version = self.version();
-        let due = self.behind.iter_mut().filter(|(_, (at, _))| *at <= now);
-        for (&peer, (at, delay)) in due.take(ANNOUNCEMENTS_PER_TURN) {
-            (*at, *delay) = (now + *delay, LAST_RETRY.min(*delay * 2));
-            out.send(peer, self.signer, have(version, false));
+        if self.round.is_empty() {
+            let due = self.behind.iter().filter(|(_, lag)| lag.next_try <= now);
+            self.round = due.map(|(&peer, _)| peer).collect();
         }
-        self.deadline = self.behind.values().map(|&(at, _)| at.max(now + TURN_INTERVAL)).min();
+        for peer in self.round.split_off(self.round.len().saturating_sub(ANNOUNCEMENTS_PER_TURN)) {
+            let Some(lag) = self.behind.get_mut(&peer) else { continue };
+            let held = if lag.delay == FIRST_RETRY { lag.held } else { 0 };
+            (lag.next_try, lag.delay) = (now + lag.delay, LAST_RETRY.min(lag.delay * 2));
+            self.offer(peer, held, out);
+        }
+        if self.behind.is_empty() {
+            // No download is under way.
+            self.earlier.clear();
+        }
+        let next = match self.round.is_empty() {
+            true => self.behind.values().map(|lag| lag.next_try).min(),
+            false => Some(now),
+        };
+        self.deadline = next.map(|at| at.max(now + TURN_INTERVAL));
     }
 
     pub(super) fn handle_have(
@@ -148,8 +195,10 @@ impl Replica {
     ) {
         if serial >= self.serial() {
             self.behind.remove(&peer);
-        } else if !self.behind.contains_key(&peer) {
-            self.schedule(peer, now + FIRST_RETRY, FIRST_RETRY * 2);
+        } else if let Some(lag) = self.behind.get_mut(&peer) {
+            lag.held = serial;
+        } else {
+            self.schedule(peer, serial, now + FIRST_RETRY, FIRST_RETRY * 2);
         }
         if serial > self.serial() {
             if self.refused != Some((peer, serial)) {
@@ -188,7 +237,8 @@ impl Replica {
         out: &mut Outbox,
     ) {
         let Some(directory) = self.directory.clone().filter(|it| it.serial > have) else { return };
-        self.schedule(peer, now + STALL + FIRST_RETRY, STALL + FIRST_RETRY);
+        let held = if of == 0 { have } else { 0 };
+        self.schedule(peer, held, now + STALL + FIRST_RETRY, STALL + FIRST_RETRY);
         if let Some(patch) = self.patches.iter().find(|patch| patch.from == have && of == 0) {
             return out.send(peer, self.signer, Body::Patch(patch.clone()));
         }

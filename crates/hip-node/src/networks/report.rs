@@ -20,7 +20,7 @@ use super::rules::{self, Rule, Selector};
 
 pub(super) fn network(network: &Network, own: Hit) -> shown::Network {
     let directory = network.directory();
-    let name_of = |hit| directory.and_then(|it| it.member(hit)).map(|member| member.name.clone());
+    let name_of = |hit| directory.and_then(|it| it.member(hit)).map(|member| member.name);
     let hubs = directory.iter().flat_map(|it| it.hubs()).map(|hub| shown::Hub {
         name: name_of(hub.hit).unwrap_or_default(),
         addresses: hub.addresses.clone(),
@@ -90,7 +90,7 @@ pub(super) fn invitation(invitation: &Invitation, date: u64) -> shown::Invitatio
 }
 
 fn name_of(directory: &Directory, hit: Hit) -> String {
-    directory.member(hit).map_or_else(|| hit.to_string(), |member| member.name.clone())
+    directory.member(hit).map_or_else(|| hit.to_string(), |member| member.name)
 }
 
 pub(super) fn rule(directory: &Directory, rule: &Rule) -> shown::Rule {

@@ -177,7 +177,7 @@ fn act(
     let (date, find) = (directory.signing_date(cx.clock), |name: &str| member(&directory, name));
     match action {
         Action::Members => {
-            let all = directory.by_name().map(|it| report::member(network, it, cx, silence));
+            let all = directory.by_name().map(|it| report::member(network, &it, cx, silence));
             Ok(json!({ "members": all.collect::<Vec<_>>() }))
         }
         Action::Rules => {
@@ -223,7 +223,7 @@ fn act(
                 draft.set_member(hit, name.as_deref(), groups.as_deref(), expires)
             })?;
             let new = network.current()?;
-            value(new.member(hit).map(|it| report::member(network, it, cx, silence)))
+            value(new.member(hit).map(|it| report::member(network, &it, cx, silence)))
         }
         Action::RemoveMember { member } => {
             let hit = find(&member)?;
@@ -231,7 +231,7 @@ fn act(
             let invitations = network.as_signer()?.0.ledger().invitations.iter();
             let open = invitations
                 .filter(|it| it.refusal(date).is_none() && it.used_by.contains(&User(hit)));
-            let name = directory.member(hit).map(|it| it.name.clone()).unwrap_or_default();
+            let name = directory.member(hit).map(|it| it.name).unwrap_or_default();
             value(Removed { name, open_invitations: open.map(|it| it.id().into()).collect() })
         }
         Action::AddRule { from, to, ports, expires } => {

@@ -10,7 +10,7 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Contents, Directory};
+use super::directory::{Contents, Directory, Member};
 use super::serde_hit;
 
 const MAX_ROUTES: usize = 256;
@@ -127,7 +127,7 @@ pub(super) fn covers(granted: Destination, wanted: Destination, served: &[Target
     }
 }
 
-impl Contents {
+impl Contents<Member> {
     /// Replaces all those of the member.
     pub(super) fn set_routes(&mut self, member: Hit, texts: &[String]) -> Result<()> {
         self.settings.routes.retain(|route| route.member != member);
@@ -136,14 +136,16 @@ impl Contents {
         }
         Ok(())
     }
+}
 
-    pub(super) fn check_routes(&self) -> Result<()> {
+impl Contents {
+    pub(super) fn check_routes(&self, names: &str) -> Result<()> {
         let routes = &self.settings.routes;
         ensure!(routes.len() <= MAX_ROUTES, "a network has at most {MAX_ROUTES} routes");
         let mut earlier: Vec<(Target, &str)> = Vec::new();
         for Route { member, to } in routes {
             let index = self.index_of(*member).map_err(|_| anyhow!("a route has no member"))?;
-            let (target, name) = (Target::parse(to)?, self.members[index].name.as_str());
+            let (target, name) = (Target::parse(to)?, self.name(names, index));
             ensure!(target.to_string() == *to, "{to:?} is not in its usual form");
             let clashes = |&&(other, owner): &&(Target, &str)| {
                 other.intersect(target).is_some() && (owner == name || target != Target::Internet)

@@ -74,7 +74,9 @@ pub(super) fn between(directory: &Directory, from: Hit, to: Hit, clock: u64) -> 
     let ends = directory.valid_member(from, clock).zip(directory.valid_member(to, clock));
     let applies = |rule: &&Rule| {
         rule.expires.is_none_or(|end| directory.date(clock) < end)
-            && ends.is_some_and(|(from, to)| rule.from.matches(from) && rule.to.matches(to))
+            && ends
+                .as_ref()
+                .is_some_and(|(from, to)| rule.from.matches(from) && rule.to.matches(to))
     };
     directory.contents().settings.rules.iter().filter(applies).collect()
 }

@@ -233,6 +233,38 @@ fn joins_and_removals_reach_everyone_over_a_lossy_link() {
 }
 
 #[test]
+fn a_member_that_has_missed_some_joins_hears_of_them_ahead_of_a_relayed_call() {
+    let mut world = World::new(4, 0);
+    world.enrol(1, "board");
+    world.run_for(1);
+    assert!(world.hosts[HUB].handle_call_to(hit(1)).is_empty());
+    // The hub's messages to it are lost meanwhile.
+    let board = std::mem::replace(
+        &mut world.hosts[1],
+        Networks::open(world.now, hit(1), None, || 0).unwrap(),
+    );
+    world.enrol(2, "laptop");
+    world.enrol(3, "phone");
+    world.hosts[1] = board;
+    assert!(!world.admits(1, 2));
+    for (_, message) in world.hosts[HUB].handle_call_to(hit(1)) {
+        world.hosts[1].handle_message(world.now, hit(HUB), &message);
+    }
+    assert!(world.admits(1, 2) && world.admits(1, 3));
+}
+
+#[test]
+fn every_member_has_its_turn_while_changes_keep_coming() {
+    let (mut replica, mut out) = (replica::Replica::new("home", hit(HUB)), Default::default());
+    for turn in 0..4 {
+        let now = Instant::ZERO + DELAY * turn;
+        (1..=1000).for_each(|member| replica.announce_change(now, hit(member), 1));
+        replica.handle_timeout(now, &mut out);
+    }
+    assert_eq!(out.0.iter().map(|(to, _)| to).collect::<HashSet<_>>().len(), 1000);
+}
+
+#[test]
 fn a_token_that_cannot_be_used_says_why() {
     let mut world = World::new(4, 0);
     let last = world.invite(HUB, None, 1);
@@ -364,7 +396,7 @@ fn a_member_that_cannot_store_a_removal_does_not_undo_it_by_restarting() {
     world.remove("stolen").unwrap();
     world.run_until(|world| !world.admits(1, 2));
     let outdated = path.with_extension("outdated");
-    std::fs::remove_dir(&outdated).and_then(|()| std::fs::write(&outdated, stored)).unwrap();
+    std::fs::remove_dir(&outdated).and_then(|()| std::fs::write(&outdated, &*stored)).unwrap();
     world.restart(1);
     assert!(!world.admits(1, 2));
     world.connect(1, HUB);
@@ -405,7 +437,7 @@ fn a_directory_that_is_forged_older_or_of_another_network_is_refused() {
     let (key, serial) = (world.key(), world.directory(1).serial);
     let stranger =
         Identity::generate(KeyAlgorithm::default(), &mut SystemRandom::new().unwrap()).unwrap();
-    let mut contents = world.directory(1).contents().clone();
+    let mut contents = world.directory(1).to_edit();
     contents.members.push(Member {
         hit: hit(2),
         name: "intruder".into(),
@@ -478,7 +510,7 @@ fn random_messages_change_nothing() {
 #[test]
 fn among_ten_thousand_members_a_change_costs_less_than_a_kibibyte() {
     let mut world = World::new(3, 0);
-    let mut contents = world.directory(HUB).contents().clone();
+    let mut contents = world.directory(HUB).to_edit();
     let member = |host| Member {
         hit: hit(host),
         name: format!("board-{host}"),
@@ -487,7 +519,7 @@ fn among_ten_thousand_members_a_change_costs_less_than_a_kibibyte() {
     };
     contents.members.extend((256..10_256).map(member));
     let crowd = Directory::sign(&world.key(), 2, START_DATE, &contents).unwrap();
-    std::fs::write(world.path(HUB).join("home.directory"), crowd.bytes()).unwrap();
+    std::fs::write(world.path(HUB).join("home.directory"), &**crowd.bytes()).unwrap();
     world.restart(HUB);
     world.connect(1, HUB);
     world.loss = 0.05;
