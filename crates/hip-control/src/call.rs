@@ -63,6 +63,11 @@ impl Reply {
         self.sender.send(to_line(&response)).ok();
     }
 
+    /// Answers with success, and a report that is JSON already.
+    pub fn send_json(self, report: &str) {
+        self.sender.send(format!("{{\"Ok\":{report}}}\n")).ok();
+    }
+
     pub fn send_metrics(self, metrics: Vec<Metric<Samples<'_>>>) {
         if self.is_for_scraper {
             self.sender.send(protocol::to_prometheus(metrics)).ok();

@@ -67,8 +67,11 @@ impl Routes {
 
     /// Whether an address that is leased to us would hide a host of the Internet, of our LAN or of another peer.
     fn displaces(&self, lessor: Hit, address: IpAddr, host: &HostNetworks) -> bool {
-        let others =
-            self.owners.iter().filter(|&(&to, &peer)| peer != lessor && !is_internet_route(to));
+        // Under a default route, the lease that we hold is among the addresses on our side.
+        let is_held = self.lease_from(lessor).iter().any(|held| held == address);
+        let others = self.owners.iter().filter(|&(&to, &peer)| {
+            peer != lessor && !is_internet_route(to) && !(is_held && to == address.into())
+        });
         let mut taken = others.map(|(network, _)| network).chain(&host.local);
         !is_private(address.into()) || taken.any(|network| network.contains(&address))
     }

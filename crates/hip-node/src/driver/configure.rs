@@ -36,8 +36,10 @@ impl<N: Network, D: Device> Driver<N, D> {
         let prepared = self.network.prepare(&mut new)?;
         let plan = Plan::new(&new, &self.config, self.own, &self.endpoint, &self.subscribers)?;
         let aliases = &aliases::stored(&new, self.store.state());
+        let blocks = self.blocks_for_reload(&new);
         if let Some(device) = &mut self.device {
-            let (routes, leases) = (self.networks.routes(), self.routes.leases());
+            let (routes, leases) =
+                (blocks.as_deref().unwrap_or(self.networks.routes()), self.routes.leases());
             device.reconfigure(&new, Assigned { aliases, routes, leases })?;
         }
 
@@ -54,6 +56,9 @@ impl<N: Network, D: Device> Driver<N, D> {
         let old = std::mem::replace(&mut self.config, new);
         self.apply_config(plan.leases);
         self.apply_members();
+        if blocks.is_some() {
+            self.reconcile();
+        }
         if old.uplinks != self.config.uplinks {
             self.rescan();
         }

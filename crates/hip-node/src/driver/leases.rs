@@ -30,8 +30,19 @@ impl<N: Network, D: Device> Driver<N, D> {
             self.routes.take_lease(peer, granted, is_member, &self.config, device.networks())
         {
             self.reconcile();
-            let message = format!("we have {} from it", describe::lease(lease));
-            self.reporter.publish(Severity::Info, "leased", peer, &self.peers, message);
+            let mut message = format!("we have {} from it", describe::lease(lease));
+            let mut severity = Severity::Info;
+            if lease != granted {
+                let refused = describe::lease(
+                    granted.iter().filter(|&it| lease.iter().all(|own| own != it)).collect(),
+                );
+                message += &format!(
+                    "; {refused} clashes with this host's networks, so it needs another pool"
+                );
+                self.peers.set_last_error(peer, Some(message.clone()));
+                severity = Severity::Warning;
+            }
+            self.reporter.publish(severity, "leased", peer, &self.peers, message);
         }
     }
 

@@ -114,8 +114,12 @@ impl<N: Network, D: Device> Driver<N, D> {
             reporter,
         };
         node.apply_peers(peers);
-        node.apply_config(leases);
+        node.apply_config(None);
         node.apply_members();
+        // Only now can the gateway tell whose stored leases still hold.
+        if leases.is_some() {
+            node.apply_config(leases);
+        }
         node.networks.warnings().iter().for_each(|warning| warn!("{warning}"));
         node.aliases.warning().iter().for_each(|warning| warn!("{warning}"));
         Ok((node, handle))

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use hip_config::member_routes::MemberRoute;
 use hip_config::{Config, Peer};
 use hip_control::call::Reply;
 use hip_control::clock::now;
@@ -83,6 +84,22 @@ impl<N: Network, D: Device> Driver<N, D> {
             .filter_map(|peer| self.store.state().hit_of(peer))
             .for_each(|hit| _ = wanted.remove(&hit));
         peers.extend(wanted.into_iter().filter_map(|hit| members.peer(hit)));
+    }
+
+    /// A member may take over a route that a peer loses in a reload. Until that is decided, these routes
+    /// keep it blocked. `None` if there is no such route.
+    pub(super) fn blocks_for_reload(&self, new: &Config) -> Option<Vec<MemberRoute>> {
+        if self.peers.members().is_empty() {
+            return None;
+        }
+        let kept: HashSet<_> = new.peers.iter().flat_map(|peer| &peer.routes).collect();
+        let tables = self.peers.named().filter(|(_, peer)| !peer.is_member);
+        let lost = tables.flat_map(|(_, peer)| &peer.routes).filter(|to| !kept.contains(to));
+        let block =
+            |&to| MemberRoute { network: String::new(), to, member: Hit::NULL, is_taken: true };
+        let routes: Vec<_> =
+            self.networks.routes().iter().cloned().chain(lost.map(block)).collect();
+        (routes.len() > self.networks.routes().len()).then_some(routes)
     }
 
     /// A member becomes a peer only when we call it, so that a large directory costs little.

@@ -1,5 +1,6 @@
 //! The driver's steps for networks, in a build that has none.
 
+use hip_config::member_routes::MemberRoute;
 use hip_config::{Config, Peer};
 use hip_control::clock::now;
 use hip_tunnel::Lookup;
@@ -24,6 +25,10 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn add_hub_services(&self, _: &mut Config) {}
 
     pub(super) fn add_members(&self, _: &mut Vec<Peer>) {}
+
+    pub(super) fn blocks_for_reload(&self, _: &Config) -> Option<Vec<MemberRoute>> {
+        None
+    }
 
     pub(super) fn prepare_to_dial(&mut self, _: Hit) {}
 

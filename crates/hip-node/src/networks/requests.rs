@@ -8,7 +8,6 @@ use hip_control::call::Reply;
 use hip_control::network::{Action, Removed, Secret};
 use hip_wire::{Hit, Instant};
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::authority::{Authority, normal_name};
 use super::directory::Directory;
@@ -61,20 +60,20 @@ impl Networks {
                     let waiting = Waiting::for_registration(now, signer, reply);
                     return self.waiting.push(Waiting { next_leave: Some(now), ..waiting });
                 }
-                other => other.map(|_| json!({ "hub_knows": true })),
+                other => other.and_then(|_| field("hub_knows", true)),
             },
             Action::Create { name, addresses, host } => self.create(now, &name, &addresses, host),
             Action::List => {
                 let all: Vec<_> =
                     self.networks.iter().map(|it| report::network(it, self.own)).collect();
-                Ok(json!({ "networks": all }))
+                field("networks", all)
             }
             action => self.index_of(network).and_then(|index| {
                 let (mut cx, networks) = self.parts(now);
                 act(&mut networks[index], &mut cx, action, silence)
             }),
         };
-        reply.send(outcome.map_err(|error| format!("{error:#}").into()));
+        send(reply, outcome);
     }
 
     fn index_of(&self, name: Option<&str>) -> Result<usize> {
@@ -105,7 +104,7 @@ impl Networks {
         name: &str,
         addresses: &[String],
         host: Option<String>,
-    ) -> Result<Value> {
+    ) -> Result<String> {
         let (name, date, own) = (normal_name(name)?, (self.clock)(), self.own);
         self.check_room(&name)?;
         ensure!(date >= EARLIEST_DATE, "the hub's clock is not set");
@@ -155,12 +154,12 @@ impl Networks {
                 }
                 (Some(_), _) => {
                     hub.into_iter().for_each(|_| network.end(&mut cx, Refusal::Left));
-                    waiting.reply.send(Ok(json!({ "hub_knows": hub.is_none() })));
+                    send(waiting.reply, field("hub_knows", hub.is_none()));
                 }
                 (None, Some(hub)) if !is_late && !is_registered(hub) => self.waiting.push(waiting),
                 (None, _) => {
                     let outcome = network.current().map(|_| report::network(network, cx.own));
-                    waiting.reply.send(outcome.map_err(|error| error.to_string().into()));
+                    send(waiting.reply, outcome.and_then(value));
                 }
             }
         }
@@ -172,18 +171,18 @@ fn act(
     cx: &mut Context<'_>,
     action: Action,
     silence: &dyn Fn(Hit) -> Option<Duration>,
-) -> Result<Value> {
+) -> Result<String> {
     let directory = network.current()?;
     let (date, find) = (directory.signing_date(cx.clock), |name: &str| member(&directory, name));
     match action {
         Action::Members => {
             let all = directory.by_name().map(|it| report::member(network, &it, cx, silence));
-            Ok(json!({ "members": all.collect::<Vec<_>>() }))
+            field("members", all.collect::<Vec<_>>())
         }
         Action::Rules => {
             let all =
                 directory.contents().settings.rules.iter().map(|it| report::rule(&directory, it));
-            Ok(json!({ "rules": all.collect::<Vec<_>>() }))
+            field("rules", all.collect::<Vec<_>>())
         }
         Action::TestRule { from, to, port } => {
             let ends = [from.as_deref().map_or(Ok(cx.own), find)?, find(&to)?];
@@ -204,12 +203,10 @@ fn act(
         }
         Action::Invitations => {
             let all = network.as_signer()?.0.ledger().invitations.iter();
-            Ok(
-                json!({ "invitations": all.map(|it| report::invitation(it, date)).collect::<Vec<_>>() }),
-            )
+            field("invitations", all.map(|it| report::invitation(it, date)).collect::<Vec<_>>())
         }
         Action::Revoke { id } => {
-            network.as_signer()?.0.revoke(&id).map(|()| json!({ "id": id.trim() }))
+            network.as_signer()?.0.revoke(&id).and_then(|()| field("id", id.trim()))
         }
         Action::SetHub { member, addresses } => {
             let hit = member.as_deref().map_or(Ok(cx.own), find)?;
@@ -247,7 +244,7 @@ fn act(
             )
         }
         Action::RemoveRule { id } => {
-            network.change(cx, |draft| draft.remove_rule(id)).map(|()| json!({ "id": id }))
+            network.change(cx, |draft| draft.remove_rule(id)).and_then(|()| field("id", id))
         }
         Action::Create { .. } | Action::List | Action::Join { .. } | Action::Leave => {
             bail!("that is about no one network")
@@ -266,6 +263,18 @@ fn member(directory: &Directory, text: &str) -> Result<Hit> {
     found.map(|member| member.hit).with_context(unknown)
 }
 
-fn value(report: impl Serialize) -> Result<Value> {
-    Ok(serde_json::to_value(report)?)
+fn value(report: impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string(&report)?)
+}
+
+/// An object with one field. A `Value` would cost a hub megabytes for a long list.
+fn field(name: &str, report: impl Serialize) -> Result<String> {
+    Ok(format!(r#"{{"{name}":{}}}"#, value(report)?))
+}
+
+fn send(reply: Reply, outcome: Result<String>) {
+    match outcome {
+        Ok(json) => reply.send_json(&json),
+        Err(error) => reply.refuse(format!("{error:#}")),
+    }
 }

@@ -143,7 +143,7 @@ impl<'a> Choice<'a> {
                 None if !is_private(to) => {
                     Some("it is public, and `accept_routes` does not have it")
                 }
-                _ => self.obstacle(to),
+                _ => self.obstacle(to, is_held),
             };
             let cause = match obstacle {
                 Some(cause) => cause,
@@ -173,13 +173,15 @@ impl<'a> Choice<'a> {
     }
 
     /// A peer's default route is to the Internet, and is in no LAN's way.
-    fn obstacle(&self, to: IpNet) -> Option<&'static str> {
+    fn obstacle(&self, to: IpNet, is_held: bool) -> Option<&'static str> {
         let Self { config, peers, .. } = self;
         let clashes = |other: IpNet| overlap(other, to) && !is_internet_route(other);
         let tables = peers.named().filter(|(_, peer)| !peer.is_member);
         let offers = config.memberships.iter().flat_map(|it| &it.offer).filter_map(|it| it.lan());
         let own = config.pool().iter().copied().chain(config.aliases.map(AliasRange::as_network));
-        if tables.flat_map(|(_, peer)| peer.routes.iter().copied()).any(clashes) {
+        // A peer that is given part of a route that we hold must not leave the rest in clear.
+        let mut routed = tables.flat_map(|(_, peer)| peer.routes.iter().copied());
+        if routed.any(|other| clashes(other) && (!is_held || other.contains(&to))) {
             Some("it overlaps a peer's `routes`")
         } else if own.chain(offers.flat_map(|lan| [lan.real, lan.shown])).any(clashes) {
             Some("it overlaps this host's pool, aliases or offers")

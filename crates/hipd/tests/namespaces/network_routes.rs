@@ -227,6 +227,17 @@ fn an_exit_carries_only_the_members_that_choose_it_and_that_a_rule_allows() {
     assert_eq!(seen_as(client, gateway, GATEWAY[0]), None);
     client.ping(hub);
 
+    // The exit remembers the lease, and the client takes it again.
+    let lease = site.net.client.status_of(&site.net.gateway)["leased_from"][0].clone();
+    site.net.client.ctl("close gateway").success();
+    site.net.gateway.stop();
+    site.net.gateway.reboot();
+    let stored = site.net.gateway.sh("cat identity.pem.leases");
+    assert!(stored.contains(lease.as_str().unwrap()), "{stored}");
+    let Internet { gateway, client, .. } = &site.net;
+    wait_for("the lease", || gateway.status_of(client)["leased_to"][0] == lease);
+    wait_for("the exit", || client.reaches_address(WEB[0]));
+
     site.net.client.stop();
     assert_eq!(site.leaks(&WEB), 0, "stopped");
     site.net.client.reboot();
@@ -237,6 +248,28 @@ fn an_exit_carries_only_the_members_that_choose_it_and_that_a_rule_allows() {
     wait_for("the exit", || site.net.client.reaches_address(WEB[0]));
     reload(&site.net.client, "");
     assert_eq!(seen_as(&site.net.client, &site.net.web, WEB[0]).unwrap(), CLIENT[0]);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn nothing_leaves_in_clear_as_routes_pass_between_peers_and_members() {
+    let site = Site::new("offer = ['192.168.7.0/24', 'internet']");
+    site.change("member set gateway --routes 192.168.7.0/24,internet");
+    let Site { net: Internet { client, router, .. }, camera, .. } = &site;
+    let peer = |routes| format!("{}routes = '{routes}'\npersistent = false\n", camera.as_peer(&[]));
+    reload(client, &peer("192.168.7.200/32"));
+    assert_eq!(site.leaks(&CAMERA[..1]), 0);
+
+    reload(client, &peer("0.0.0.0/0"));
+    let arrivals = router.count_arrivals("iifname client udp dport 7");
+    std::thread::scope(|scope| {
+        let reloading = scope.spawn(|| reload(client, &table("exit = 'gateway'")));
+        while !reloading.is_finished() {
+            send_datagram(client, None, WEB[0]);
+        }
+    });
+    wait_for("the router", || client.reaches_address("192.168.1.1"));
+    assert_eq!(arrivals(), 0);
 }
 
 #[test]
