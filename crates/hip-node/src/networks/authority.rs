@@ -78,7 +78,7 @@ impl Authority {
         let directory = Directory::sign(&key, 1, date, &contents)?;
         let mut ledger = Ledger::default();
         ledger.note_signed(directory.version());
-        files.write_json(LEDGER, &ledger)?;
+        files.write_record(LEDGER, &ledger)?;
         files.write(DIRECTORY, directory.bytes())?;
         Ok((Self { key, ledger, files }, directory))
     }
@@ -91,7 +91,7 @@ impl Authority {
         if key.hit() != signer {
             return Ok(None);
         }
-        Ok(Some(Self { key, ledger: files.read_json(LEDGER)?, files: files.clone() }))
+        Ok(Some(Self { key, ledger: files.read_record(LEDGER)?, files: files.clone() }))
     }
 
     pub(super) fn signer(&self) -> Hit {
@@ -116,7 +116,7 @@ impl Authority {
 
     fn change_ledger(&mut self, change: impl FnOnce(&mut Ledger) -> Result<()>) -> Result<()> {
         let mut ledger = self.ledger.clone();
-        change(&mut ledger).and_then(|()| self.files.write_json(LEDGER, &ledger))?;
+        change(&mut ledger).and_then(|()| self.files.write_record(LEDGER, &ledger))?;
         self.ledger = ledger;
         Ok(())
     }
@@ -256,7 +256,7 @@ impl Draft<'_> {
         let directory = Directory::sign_members(key, serial, date, &contents.settings, &mut all)?;
         let mut ledger = ledger.unwrap_or_else(|| authority.ledger.clone());
         ledger.note_signed(directory.version());
-        authority.files.write_json(LEDGER, &ledger)?;
+        authority.files.write_record(LEDGER, &ledger)?;
         authority.ledger = ledger;
         authority.files.write(DIRECTORY, directory.bytes()).map(|()| directory)
     }

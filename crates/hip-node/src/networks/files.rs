@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::message::Refusal;
 use super::serde_hit;
 
+/// A mark and a version. The fields follow in postcard, so any change to them needs the next version.
+const RECORD_START: &[u8] = b"HIP-NET\x01";
+
 pub(super) const MEMBERSHIP: &str = "membership";
 pub(super) const DIRECTORY: &str = "directory";
 /// A directory whose successor could not be stored.
@@ -51,12 +54,16 @@ impl Files {
         self.path(kind).map_or(Ok(()), |path| policy::store(&path, bytes))
     }
 
-    pub(super) fn read_json<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
-        serde_json::from_slice(&self.read(kind)?).with_context(|| format!("its {kind} is damaged"))
+    pub(super) fn read_record<T: DeserializeOwned>(&self, kind: &str) -> Result<T> {
+        let bytes = self.read(kind)?;
+        let fields = bytes.strip_prefix(RECORD_START);
+        let fields =
+            fields.with_context(|| format!("its {kind} is damaged, or from a later version"))?;
+        postcard::from_bytes(fields).with_context(|| format!("its {kind} is damaged"))
     }
 
-    pub(super) fn write_json(&self, kind: &str, value: &impl Serialize) -> Result<()> {
-        self.write(kind, &serde_json::to_vec(value)?)
+    pub(super) fn write_record(&self, kind: &str, value: &impl Serialize) -> Result<()> {
+        self.write(kind, &postcard::to_extend(value, RECORD_START.to_vec())?)
     }
 
     pub(super) fn exists(&self, kind: &str) -> bool {

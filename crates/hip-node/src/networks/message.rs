@@ -50,7 +50,6 @@ pub(super) enum Body {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub(super) enum Refusal {
     UnknownToken,
     TokenExpired,

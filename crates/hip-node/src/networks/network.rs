@@ -72,7 +72,7 @@ impl Effects {
 
 impl Network {
     pub(super) fn load(now: Instant, files: Files, name: &str) -> Result<Self> {
-        let membership: Membership = files.read_json(MEMBERSHIP)?;
+        let membership: Membership = files.read_record(MEMBERSHIP)?;
         let mut network = Self::new(now, Replica::new(name, membership.signer), membership, files);
         if membership.ended.is_none() {
             let is_outdated = !network.files.exists(DIRECTORY) && network.files.exists(OUTDATED);
@@ -99,7 +99,7 @@ impl Network {
     ) -> Result<Self> {
         let membership = Membership { signer: replica.signer, order, ended: None };
         files.write(DIRECTORY, directory.bytes())?;
-        files.write_json(MEMBERSHIP, &membership)?;
+        files.write_record(MEMBERSHIP, &membership)?;
         replica.replace(directory, false);
         let mut network = Self::new(cx.now, replica, membership, files);
         network.announce_to_all(cx, None);
@@ -356,7 +356,7 @@ impl Network {
     pub(super) fn end(&mut self, cx: &mut Context<'_>, reason: Refusal) {
         self.membership.ended = Some(reason);
         self.replica = Replica::new(self.name(), self.membership.signer);
-        let stored = self.files.write_json(MEMBERSHIP, &self.membership);
+        let stored = self.files.write_record(MEMBERSHIP, &self.membership);
         self.store_error =
             stored.and(self.files.remove(DIRECTORY)).err().map(|it| format!("{it:#}"));
         cx.effects.has_changed = true;

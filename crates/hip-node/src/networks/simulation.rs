@@ -35,9 +35,9 @@ impl Replicas {
         contents.members.extend(hits.iter().zip(1..).map(member));
         ordered::sort_by_key(&mut contents.members, |member| member.hit);
         let new = Arc::new(Directory::sign(&key, old.serial + 1, policy::date(), &contents)?);
-        let mut ledger: Ledger = files.read_json(LEDGER)?;
+        let mut ledger: Ledger = files.read_record(LEDGER)?;
         ledger.note_signed(new.version());
-        files.write_json(LEDGER, &ledger)?;
+        files.write_record(LEDGER, &ledger)?;
         files.write(DIRECTORY, new.bytes())?;
         let replica = |_| {
             let mut replica = Replica::new(network, key.hit());

@@ -295,11 +295,11 @@ fn a_token_that_cannot_be_used_says_why() {
     let earlier = world.invite(HUB, None, 9);
     world.ask(1, Action::Leave).unwrap();
     assert_fails(world.join(1, &earlier), "needs a new invitation");
-    assert!(
-        !std::fs::read_to_string(world.path(HUB).join("home.ledger"))
-            .unwrap()
-            .contains(&hex::encode(*Token::parse(&earlier).unwrap().secret))
+    let (stored, secret) = (
+        std::fs::read(world.path(HUB).join("home.ledger")).unwrap(),
+        Token::parse(&earlier).unwrap().secret,
     );
+    assert!(stored.windows(secret.len()).all(|bytes| bytes != *secret));
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! The inbound SPIs in use, and the peer that each belongs to.
 
 use crate::Hit;
-use crate::table::Table;
+use crate::table::SmallTable;
 
 /// SPIs below this are reserved (RFC 4303 §2.1).
 pub(crate) const MIN_SPI: u32 = 256;
 
 #[derive(Default)]
-pub(crate) struct SpiTable(Table<u32, Hit>);
+pub(crate) struct SpiTable(SmallTable<u32, Hit>);
 
 impl SpiTable {
     pub(crate) fn peer(&self, spi: u32) -> Option<Hit> {

@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use crate::codec::param::{RegInfo, RegLifetime};
 use crate::endpoint::Config;
-use crate::table::{SmallTable, Table};
+use crate::table::SmallTable;
 use crate::{Hit, Instant, RateLimiter, RegType};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
@@ -27,7 +27,7 @@ pub(crate) struct Registry {
     capacity: usize,
     quota: Option<u64>,
     /// Each with its relayed port.
-    clients: Table<Hit, Option<u16>>,
+    clients: SmallTable<Hit, Option<u16>>,
     port_users: SmallTable<u16, usize>,
     /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
     turn: usize,
