@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use hip_control::clock::millis;
-use hip_control::protocol::{Request, Status};
+use hip_control::protocol::{Connected, Request};
 use hip_linux::Routing;
 use ipnet::IpNet;
 use nix::net::if_::if_nametoindex;
@@ -56,9 +56,10 @@ pub(super) fn run([alice, bob]: [Host; 2]) -> Result<()> {
     let sender = alice.namespace.run(|| Ok(TcpStream::connect_timeout(&address, TIMEOUT)?))?;
     sender.set_write_timeout(Some(TIMEOUT))?;
     let done = traffic::transfer(Box::new(sender), &listener, &|| alice.move_to(NEW_ADDRESS))?;
-    let status: Status = bob.daemon.ask(&Request::Status)?;
+    // Reading a whole status would add 20 KB to the program.
+    let known: Connected = bob.daemon.ask(&Request::Connect { peer: alice.daemon.name.into() })?;
     let seen_at =
-        status.peers.into_iter().find_map(|peer| peer.remote).context("bob has lost alice")?;
+        known.peer.remote.filter(|_| known.already_connected).context("bob has lost alice")?;
     let gap = millis(done.gap);
     say!("  {done}");
     say!("  the longest gap from the move on was {gap:.1} ms, and bob now sends to {seen_at}");
