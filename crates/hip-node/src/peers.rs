@@ -135,6 +135,11 @@ impl Peers {
         self.by_name.values().filter_map(|&hit| Some((hit, self.config(hit)?)))
     }
 
+    /// Those that have a `[[peer]]` table.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = (Hit, &Peer)> {
+        self.named().filter(|(_, peer)| !peer.is_member)
+    }
+
     pub(crate) fn named_hits(&self) -> Vec<Hit> {
         self.by_name.values().copied().collect()
     }

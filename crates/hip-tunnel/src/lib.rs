@@ -102,12 +102,12 @@ pub use notices::Notice;
 #[doc(inline)]
 pub use offload::{Coalescing, MAX_FRAME_LEN, MAX_PARTS, VIRTIO_HEADER_LEN};
 pub use output::{Arrival, Egress, Output, Queues, SocketMatch};
-pub use policy::{Lookup, Policy, RuleSet, Rules, Zone};
+pub use policy::{Lookup, Policy, RuleSet, Rules};
 pub use prefix_map::PrefixMap;
 pub use probe::Probe;
 pub use rejection::Rejection;
 pub use routes::RouteChange;
-pub use rule::{AllowRule, Destination, Ports};
+pub use rule::{AllowRule, Destination, Ports, Zone};
 pub use shard::{Handoff, Shard};
 pub use tunnel::{Batch, Options, Tunnel};
 

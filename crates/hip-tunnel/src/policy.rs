@@ -10,7 +10,7 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 
 use crate::ip::{ICMP, ICMPV6, TCP, UDP};
-use crate::{AllowRule, Destination, Ports, PrefixMap};
+use crate::{AllowRule, Destination, Ports, PrefixMap, Zone};
 
 /// What one peer may open. `None` allows everything.
 pub type Rules = Option<Arc<RuleSet>>;
@@ -20,21 +20,6 @@ pub type Rules = Option<Arc<RuleSet>>;
 pub struct RuleSet {
     /// A flow needs one rule that permits it.
     pub list: Vec<AllowRule>,
-}
-
-/// Where an ordinary address lies, as seen from this host.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Zone {
-    /// On this host.
-    Host,
-    /// In a network on this host's side.
-    Lan,
-    /// Among the addresses that this host leases to peers.
-    Pool,
-    /// Behind a peer.
-    Routed,
-    /// Anywhere else.
-    Internet,
 }
 
 /// Gives a host's rules, where there are too many hosts to list.

@@ -9,7 +9,22 @@ use core::str::FromStr;
 
 use ipnet::IpNet;
 
-use crate::{Zone, parse_network};
+use crate::parse_network;
+
+/// Where an ordinary address lies, as seen from this host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Zone {
+    /// On this host.
+    Host,
+    /// In a network on this host's side.
+    Lan,
+    /// Among the addresses that this host leases to peers.
+    Pool,
+    /// Behind a peer.
+    Routed,
+    /// Anywhere else.
+    Internet,
+}
 
 const ALL_PORTS: RangeInclusive<u16> = 1..=u16::MAX;
 

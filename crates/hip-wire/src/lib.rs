@@ -70,6 +70,7 @@ pub mod crypto;
 
 #[cfg(feature = "compat")]
 mod compat;
+mod dialect;
 mod dns;
 mod endpoint;
 mod error;
@@ -85,11 +86,14 @@ mod secret;
 mod table;
 mod time;
 
+pub use codec::format::Compat;
 #[doc(inline)]
 pub use codec::packet::ParseError;
 #[doc(inline)]
 pub use codec::param::{InnerAddresses, ParamType};
 pub use crypto::identity::HostIdentity;
+#[doc(hidden)]
+pub use dialect::{Dialect, Updates};
 pub use dns::{DnsRecord, DnsRecordError};
 pub use endpoint::{
     Accept, AssociationStatus, Chacha20, CloseReason, Config, Difficulty, Endpoint, Event,
@@ -105,9 +109,8 @@ pub use keymat::Keymat;
 pub use keymat::SaKeys;
 pub use network::{Network, Source};
 pub use path::{Path, Transmit, Transport, UdpPayload};
-pub use profile::Compat;
 #[doc(hidden)]
-pub use profile::{Dialect, Profile, Updates};
+pub use profile::Profile;
 pub use rate_limit::RateLimiter;
 pub use relay::{DataRelay, RelayRules};
 pub use secret::Secret;

@@ -1,37 +1,11 @@
-//! Every point at which a peer may depart from RFC 7401. The state machine asks, and holds no
-//! knowledge of any departure: those are all in `compat`.
+//! Which dialect a peer speaks.
 
-use alloc::vec::Vec;
-use core::fmt;
 use core::ops::Deref;
-use core::time::Duration;
 
-use crate::codec::packet::{Packet, PacketType};
-use crate::codec::param::ParamType;
-use crate::crypto::{CryptoError, Hash, Provider, ends_in_zero_bits};
-use crate::{DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
-
-/// A peer that does not speak RFC 7401, and is weaker for it. Needs the feature `compat`.
-///
-/// `Display` gives it in lower case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Compat {
-    /// HIP version 1 (RFC 5201, 5202 and 5206), as OpenHIP 0.9 speaks it. The peer has a version 1
-    /// HIT, and we need one too, from `Endpoint::set_identity_v1`.
-    Hipv1,
-    /// Version 2 as cutehip speaks it.
-    Cutehip,
-}
-
-impl fmt::Display for Compat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Hipv1 => "hipv1",
-            Self::Cutehip => "cutehip",
-        })
-    }
-}
+use crate::codec::format::{Compat, Rfc7401, Syntax};
+use crate::codec::packet::{Builder, Packet};
+use crate::crypto::{Hash, Provider};
+use crate::{Dialect, Hit};
 
 /// The dialect of one peer. Without the feature `compat` there is only one, and this is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -76,171 +50,33 @@ impl Deref for Profile {
     }
 }
 
-struct Rfc7401;
-
-impl Dialect for Rfc7401 {}
-
-/// What a peer takes in UPDATE, beyond a bare SEQ or ACK.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Updates {
-    /// Several locators, moves without a rekey, and padded probes of the path MTU.
-    All,
-    /// Rekeys, and moves that carry one. Each ESP_INFO begins a rekey, so none may be repeated.
-    Rekeys,
-    /// Nothing, and ids of one byte. New keys or a new address take a new base exchange.
-    Bare,
-}
-
-/// The default of each method is RFC 7401.
-pub trait Dialect: Sync {
-    /// The number in the header.
-    fn version(&self) -> u8 {
-        2
-    }
-
-    /// Where the hashes and signature checks come from.
-    fn provider<'a>(&self, provider: &'a dyn Provider) -> Option<&'a dyn Provider> {
-        Some(provider)
-    }
-
-    /// The HIT of a key.
-    fn hit(&self, provider: &dyn Provider, identity: &HostIdentity) -> Result<Hit, CryptoError> {
-        identity.hit(provider)
-    }
-
-    /// A received packet in RFC 7401's form, for its parameters to be read. `None`: it has that form.
-    fn translate(&self, _: &Packet<'_>) -> Result<Option<Vec<u8>>, DropReason> {
-        Ok(None)
-    }
-
-    /// Likewise one parameter's contents. `None` if they are invalid.
-    fn incoming(&self, _: ParamType, contents: &[u8]) -> Option<Vec<u8>> {
-        Some(contents.to_vec())
-    }
-
-    /// What is sent for a whole parameter in RFC 7401's form, if anything.
-    fn outgoing(&self, _: PacketType, _: ParamType, tlv: Vec<u8>) -> Option<Vec<u8>> {
-        Some(tlv)
-    }
-
-    /// The parameter that holds a packet's signature.
-    fn signature_type(&self, packet: PacketType) -> ParamType {
-        standard_signature_type(packet)
-    }
-
-    /// Whether a packet's MAC is made with its receiver's key.
-    fn swaps_mac_keys(&self, _: PacketType) -> bool {
-        false
-    }
-
-    /// The groups that may be used, best first.
-    fn dh_groups<'a>(&self, configured: &'a [DhGroup]) -> &'a [DhGroup] {
-        configured
-    }
-
-    /// The DH_GROUP_LIST of an R1 that has a value of `chosen`.
-    fn groups_in_r1(&self, configured: &[DhGroup], _chosen: DhGroup) -> Vec<DhGroup> {
-        configured.to_vec()
-    }
-
-    /// The ciphers that may be used, best first.
-    fn hip_ciphers<'a>(&self, configured: &'a [HipCipher]) -> &'a [HipCipher] {
-        configured
-    }
-
-    /// The suites that may be used, best first.
-    fn esp_suites<'a>(&self, configured: &'a [EspSuite]) -> &'a [EspSuite] {
-        configured
-    }
-
-    /// Whether I2 may carry HOST_ID inside ENCRYPTED.
-    fn can_hide_identity(&self) -> bool {
-        true
-    }
-
-    /// Whether I2 must echo R1_COUNTER.
-    fn echoes_r1_counter(&self) -> bool {
-        true
-    }
-
-    /// The long, fixed retransmission timeout for a peer that restarts at each I1 or I2.
-    fn slow_timeout(&self) -> Option<Duration> {
-        None
-    }
-
-    /// The length of I and of J.
-    fn puzzle_len(&self, rhash: &dyn Hash) -> usize {
-        rhash.output_len()
-    }
-
-    /// Our I, from a digest that begins with eight bytes of serial number and four of nonce.
-    fn shorten_i(&self, whole: Vec<u8>) -> Vec<u8> {
-        whole
-    }
-
-    /// The serial number in an I of ours, which is not above `latest`.
-    fn serial_in(&self, i: &[u8], _latest: u64) -> Option<u64> {
-        i.first_chunk().copied().map(u64::from_be_bytes)
-    }
-
-    /// What is hashed before J.
-    fn puzzle_prefix(&self, i: &[u8], initiator: Hit, responder: Hit) -> Vec<u8> {
-        [i, &initiator.octets(), &responder.octets()].concat()
-    }
-
-    /// Whether a Responder takes this hash of a solution.
-    fn is_solved(&self, digest: &[u8], difficulty: u8) -> bool {
-        ends_in_zero_bits(digest, difficulty)
-    }
-
-    /// Whether an Initiator that has RFC 7401's solution can stop. Its work may reach 2^`most` hashes.
-    fn is_sure_solution(&self, _digest: &[u8], _difficulty: u8, _most: u8) -> bool {
-        true
-    }
-
-    /// The bytes of a full-width Kij that KEYMAT is made from, and others if peers differ on that.
-    fn kij_forms(&self, kij: Secret) -> (Secret, Option<Secret>) {
-        (kij, None)
-    }
-
-    /// Fills `stream` with the start of KEYMAT. `hits` are sorted, and `salt` is I and J.
-    fn expand(
-        &self,
-        rhash: &dyn Hash,
-        (kij, salt, hits): (&[u8], &[u8], &[u8]),
-        stream: &mut [u8],
-    ) -> Result<(), CryptoError> {
-        rhash.hkdf(salt, kij, hits, stream)
-    }
-
-    /// The highest KEYMAT index that the peer takes in a rekey.
-    fn last_keymat_index(&self) -> u16 {
-        u16::MAX
-    }
-
-    /// Whether the ACK of a probe must return its nonce.
-    fn echoes_probes(&self) -> bool {
-        true
-    }
-
-    /// Whether a NOTIFY without a NOTIFICATION is the peer's keepalive.
-    fn sends_empty_notify(&self) -> bool {
-        false
-    }
-
-    /// What the peer understands after the base exchange.
-    fn updates(&self) -> Updates {
-        Updates::All
-    }
-}
-
-pub(crate) fn standard_signature_type(packet: PacketType) -> ParamType {
-    if packet == PacketType::R1 { ParamType::HIP_SIGNATURE_2 } else { ParamType::HIP_SIGNATURE }
-}
-
 impl Profile {
     /// RHASH, or in general the hash that goes with a HIT.
     pub fn hash(self, provider: &dyn Provider, hit: Hit) -> Option<&'static dyn Hash> {
         self.provider(provider)?.hash(hit.suite())
+    }
+}
+
+impl From<Profile> for Syntax {
+    fn from(profile: Profile) -> Self {
+        match profile.compat() {
+            #[cfg(feature = "compat")]
+            Some(compat) => Self::new(compat, crate::compat::dialect(compat)),
+            _ => Self::default(),
+        }
+    }
+}
+
+impl Packet<'_> {
+    /// The profile by which it is read.
+    #[doc(hidden)]
+    pub fn profile(&self) -> Profile {
+        Profile::of(self.syntax.compat())
+    }
+}
+
+impl Builder {
+    pub(crate) fn profile(&self) -> Profile {
+        Profile::of(self.syntax.compat())
     }
 }

@@ -29,7 +29,7 @@ impl<N: Network, D: Device> Driver<N, D> {
     /// Tells whether the config admits a host, whatever the networks say.
     fn invited(&self) -> Box<dyn Fn(Hit) -> bool + Send + Sync> {
         let is_open = self.config.protocol.accept == Accept::Any || self.peers.members().is_empty();
-        let tables = self.peers.named().filter(|(_, peer)| !is_open && !peer.is_member);
+        let tables = self.peers.tables().filter(|_| !is_open);
         let tables: HashSet<Hit> = tables.map(|(hit, _)| hit).collect();
         let is_subscriber = self.subscribers.admission();
         Box::new(move |hit| is_open || tables.contains(&hit) || is_subscriber(hit))
@@ -93,8 +93,8 @@ impl<N: Network, D: Device> Driver<N, D> {
             return None;
         }
         let kept: HashSet<_> = new.peers.iter().flat_map(|peer| &peer.routes).collect();
-        let tables = self.peers.named().filter(|(_, peer)| !peer.is_member);
-        let lost = tables.flat_map(|(_, peer)| &peer.routes).filter(|to| !kept.contains(to));
+        let lost =
+            self.peers.tables().flat_map(|(_, peer)| &peer.routes).filter(|to| !kept.contains(to));
         let block =
             |&to| MemberRoute { network: String::new(), to, member: Hit::NULL, is_taken: true };
         let routes: Vec<_> =
@@ -202,7 +202,8 @@ impl<N: Network, D: Device> Driver<N, D> {
 
     pub(super) fn apply_members(&mut self) {
         let local = self.device.as_ref().map_or(&[][..], |device| &device.networks().local);
-        let has_new_routes = self.networks.choose_routes(&self.config, &self.peers, local);
+        let tables: Vec<_> = self.peers.tables().collect();
+        let has_new_routes = self.networks.choose_routes(&self.config, &tables, local);
         let old = self.peers.set_members(self.networks.members());
         let members = self.peers.members().clone();
         let has_table = |hit| self.peers.config(hit).is_some_and(|peer| !peer.is_member);

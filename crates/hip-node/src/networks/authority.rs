@@ -15,6 +15,8 @@ use super::directory::{
 use super::files::{DIRECTORY, Files, KEY, LEDGER};
 use super::ledger::{self, Invitation, Ledger};
 use super::message::Refusal;
+use super::name::normal_name;
+use super::routes::{Route, Target};
 use super::rules::{DEFAULT_GROUP, Rule, Selector, parse_ports};
 use super::token::{Secret, Token};
 
@@ -325,7 +327,12 @@ impl Draft<'_> {
     }
 
     pub(super) fn set_routes(&mut self, hit: Hit, routes: &[String]) -> Result<()> {
-        self.contents.set_routes(hit, routes)
+        let all = &mut self.contents.settings.routes;
+        all.retain(|route| route.member != hit);
+        for text in routes {
+            all.push(Route { member: hit, to: Target::parse(text)?.to_string() });
+        }
+        Ok(())
     }
 
     pub(super) fn set_hub(&mut self, hit: Hit, addresses: &[String]) -> Result<()> {
@@ -376,10 +383,6 @@ impl Draft<'_> {
         );
         Ok(())
     }
-}
-
-pub(super) fn normal_name(text: &str) -> Result<String> {
-    parse_name(text).map_err(|error| anyhow!(error))
 }
 
 fn normal_groups(directory: &Directory, texts: &[String]) -> Result<Vec<String>> {

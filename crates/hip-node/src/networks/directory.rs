@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hip_config::policy::{self, DIRECTORY_VERSION, Envelope, MemberEntry};
-use hip_config::{Address, ordered, parse_name};
+use hip_config::{Address, ordered};
 use hip_crypto::Identity;
 use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::routes::Route;
+use super::name::check_name;
+use super::routes::{self, Route, Target};
 use super::rules::Rule;
 use super::serde_hit;
 
@@ -283,6 +284,24 @@ impl Directory {
         self.member(hit).filter(|_| self.is_valid(hit, clock))
     }
 
+    /// The rules in force that lead from one host to another. Both must be members.
+    pub(super) fn rules_between(&self, from: Hit, to: Hit, clock: u64) -> Vec<&Rule> {
+        let ends = self.valid_member(from, clock).zip(self.valid_member(to, clock));
+        let Some((from, to)) = ends else { return Vec::new() };
+        let applies = |rule: &&Rule| {
+            rule.expires.is_none_or(|end| self.date(clock) < end)
+                && rule.from.matches(from.hit, &from.groups)
+                && rule.to.matches(to.hit, &to.groups)
+        };
+        self.contents.settings.rules.iter().filter(applies).collect()
+    }
+
+    /// What the operator has approved for a member.
+    pub(super) fn routes_of(&self, member: Hit) -> impl Iterator<Item = Target> {
+        let own = self.contents.settings.routes.iter().filter(move |it| it.member == member);
+        own.filter_map(|route| Target::parse(&route.to).ok())
+    }
+
     /// The next date at which something ends.
     pub(super) fn next_expiry(&self, clock: u64) -> Option<u64> {
         let members = self.ends.iter().map(|&(_, end)| Some(end));
@@ -327,14 +346,14 @@ impl Contents {
     }
 
     fn check(&self, names: &str) -> Result<()> {
-        let Settings { name, hubs, rules, .. } = &self.settings;
+        let Settings { name, hubs, rules, routes } = &self.settings;
         check_name(name)?;
         check_hubs(hubs)?;
         ensure!(hubs.iter().all(|hub| self.index_of(hub.hit).is_ok()), "a hub is no member");
         ensure!(rules.len() <= MAX_RULES, "a network has at most {MAX_RULES} rules");
         rules.iter().try_for_each(Rule::check)?;
         ensure!(self.members.is_sorted_by(|a, b| a.hit < b.hit), "its members are out of order");
-        self.check_routes(names)
+        routes::check(routes, |hit| Some(self.name(names, self.index_of(hit).ok()?)))
     }
 }
 
@@ -358,14 +377,6 @@ impl Hub {
     pub(super) fn addresses(&self) -> impl Iterator<Item = Address> {
         self.addresses.iter().filter_map(|text| text.parse().ok())
     }
-}
-
-pub(super) fn check_name(name: &str) -> Result<()> {
-    ensure!(
-        parse_name(name).map_err(|error| anyhow!(error))? == name,
-        "{name:?} is not in lower case"
-    );
-    Ok(())
 }
 
 pub(super) fn check_groups(groups: &[String]) -> Result<()> {

@@ -175,7 +175,7 @@ impl Members {
     pub(crate) fn allow(&self, hit: Hit, limit: Option<&[AllowRule]>) -> Option<Vec<AllowRule>> {
         let opened = self.shared(hit).flat_map(|directory| {
             let served = self.routing.served_in(directory.name());
-            let rules = rules::between(directory, hit, self.own, self.clock).into_iter();
+            let rules = directory.rules_between(hit, self.own, self.clock).into_iter();
             rules.flat_map(rules::Rule::allows).flat_map(move |rule| routes::opened(rule, &served))
         });
         let limit = limit.unwrap_or(&[AllowRule::EVERYTHING]);

@@ -10,6 +10,7 @@ mod join;
 mod ledger;
 mod members;
 mod message;
+mod name;
 mod network;
 mod patch;
 mod replica;
@@ -322,7 +323,7 @@ impl Networks {
     }
 
     fn join(&mut self, now: Instant, token: &str, name: Option<&str>, reply: Reply) {
-        let read = || Ok((Token::parse(token)?, name.map(authority::normal_name).transpose()?));
+        let read = || Ok((Token::parse(token)?, name.map(name::normal_name).transpose()?));
         let (token, name) = match read() {
             Ok(read) => read,
             Err::<_, anyhow::Error>(error) => return reply.refuse(format!("{error:#}")),

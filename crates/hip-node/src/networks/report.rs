@@ -57,7 +57,7 @@ pub(super) fn member(
     let version =
         seen.map(|(version, _)| version.as_str()).or(is_own.then_some(env!("CARGO_PKG_VERSION")));
     let absence = || seen.and_then(|&(_, at)| Some(cx.now - at?));
-    let routes = network.directory().into_iter().flat_map(|it| routes::approved(it, member.hit));
+    let routes = network.directory().into_iter().flat_map(|it| it.routes_of(member.hit));
     shown::Member {
         name: member.name.clone(),
         hit: member.hit.to_string(),
@@ -114,7 +114,7 @@ pub(super) fn verdict(
     clock: u64,
 ) -> Result<shown::Verdict> {
     let wanted = port.map(rules::parse_ports).transpose()?;
-    let approved: Vec<_> = routes::approved(directory, to).collect();
+    let approved: Vec<_> = directory.routes_of(to).collect();
     let holds = |granted: AllowRule, wanted: &AllowRule| {
         let anywhere = AllowRule { destination: Destination::Anywhere, ..granted };
         routes::covers(granted.destination, wanted.destination, &approved)
@@ -125,7 +125,8 @@ pub(super) fn verdict(
     };
     let is_routed =
         wanted.as_ref().is_none_or(|it| routes::covers(it.destination, it.destination, &approved));
-    let found = rules::between(directory, from, to, clock)
+    let found = directory
+        .rules_between(from, to, clock)
         .into_iter()
         .find(covers)
         .map(|it| rule(directory, it));

@@ -9,11 +9,12 @@ use hip_control::network::{Action, Removed, Secret};
 use hip_wire::{Hit, Instant};
 use serde::Serialize;
 
-use super::authority::{Authority, normal_name};
+use super::authority::Authority;
 use super::directory::Directory;
 use super::files::Files;
 use super::ledger::User;
 use super::message::{Body, Refusal};
+use super::name::normal_name;
 use super::network::{Context, Network};
 use super::replica::Replica;
 use super::{Networks, host_name, report};

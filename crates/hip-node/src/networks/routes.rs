@@ -1,6 +1,6 @@
 //! The routes that a directory approves, and what a rule opens among them.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hip_config::{
     AllowRule, DEFAULT_ROUTES, Destination, Offer, is_internet_route, is_private, overlap,
     parse_network,
@@ -10,7 +10,6 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Contents, Directory, Member};
 use super::serde_hit;
 
 const MAX_ROUTES: usize = 256;
@@ -89,11 +88,6 @@ fn common(a: IpNet, b: IpNet) -> Option<IpNet> {
     overlap(a, b).then_some(if a.contains(&b) { b } else { a })
 }
 
-pub(super) fn approved(directory: &Directory, member: Hit) -> impl Iterator<Item = Target> {
-    let own = directory.contents().settings.routes.iter().filter(move |it| it.member == member);
-    own.filter_map(|route| Target::parse(&route.to).ok())
-}
-
 /// What a rule opens on a member that forwards to `served`. Without a destination, that is its HIT alone.
 pub(super) fn opened(rule: AllowRule, served: &[Target]) -> Vec<AllowRule> {
     let mut places: Vec<_> = served.iter().flat_map(|it| it.within(rule.destination)).collect();
@@ -127,37 +121,23 @@ pub(super) fn covers(granted: Destination, wanted: Destination, served: &[Target
     }
 }
 
-impl Contents<Member> {
-    /// Replaces all those of the member.
-    pub(super) fn set_routes(&mut self, member: Hit, texts: &[String]) -> Result<()> {
-        self.settings.routes.retain(|route| route.member != member);
-        for text in texts {
-            self.settings.routes.push(Route { member, to: Target::parse(text)?.to_string() });
-        }
-        Ok(())
-    }
-}
-
-impl Contents {
-    pub(super) fn check_routes(&self, names: &str) -> Result<()> {
-        let routes = &self.settings.routes;
-        ensure!(routes.len() <= MAX_ROUTES, "a network has at most {MAX_ROUTES} routes");
-        let mut earlier: Vec<(Target, &str)> = Vec::new();
-        for Route { member, to } in routes {
-            let index = self.index_of(*member).map_err(|_| anyhow!("a route has no member"))?;
-            let (target, name) = (Target::parse(to)?, self.name(names, index));
-            ensure!(target.to_string() == *to, "{to:?} is not in its usual form");
-            let clashes = |&&(other, owner): &&(Target, &str)| {
-                other.intersect(target).is_some() && (owner == name || target != Target::Internet)
-            };
-            if let Some((other, owner)) = earlier.iter().find(clashes) {
-                bail!(
-                    "{to} overlaps the route {other} of {owner}; a second site with those addresses \
+pub(super) fn check<'a>(routes: &[Route], name_of: impl Fn(Hit) -> Option<&'a str>) -> Result<()> {
+    ensure!(routes.len() <= MAX_ROUTES, "a network has at most {MAX_ROUTES} routes");
+    let mut earlier: Vec<(Target, &str)> = Vec::new();
+    for Route { member, to } in routes {
+        let name = name_of(*member).context("a route has no member")?;
+        let target = Target::parse(to)?;
+        ensure!(target.to_string() == *to, "{to:?} is not in its usual form");
+        let clashes = |&&(other, owner): &&(Target, &str)| {
+            other.intersect(target).is_some() && (owner == name || target != Target::Internet)
+        };
+        if let Some((other, owner)) = earlier.iter().find(clashes) {
+            bail!(
+                "{to} overlaps the route {other} of {owner}; a second site with those addresses \
                      can offer them under a mapped prefix"
-                );
-            }
-            earlier.push((target, name));
+            );
         }
-        Ok(())
+        earlier.push((target, name));
     }
+    Ok(())
 }

@@ -11,9 +11,8 @@ use ipnet::IpNet;
 use super::Networks;
 use super::directory::Directory;
 use super::network::Network;
-use super::routes::{self, Target};
-use super::rules::{self, Rule};
-use crate::peers::Peers;
+use super::routes::Target;
+use super::rules::Rule;
 
 #[derive(Default)]
 pub(super) struct Routing {
@@ -28,7 +27,8 @@ struct Choice<'a> {
     own: Hit,
     clock: u64,
     config: &'a Config,
-    peers: &'a Peers,
+    /// The peers that the config has.
+    tables: &'a [(Hit, &'a Peer)],
     /// The networks that this host is on, or has other routes to.
     local: &'a [IpNet],
     old: &'a [MemberRoute],
@@ -65,11 +65,11 @@ impl Networks {
     pub(crate) fn choose_routes(
         &mut self,
         config: &Config,
-        peers: &Peers,
+        tables: &[(Hit, &Peer)],
         local: &[IpNet],
     ) -> bool {
         let (own, clock, old) = (self.own, (self.clock)(), self.routes());
-        let mut choice = Choice { own, clock, config, peers, local, old, new: Routing::default() };
+        let mut choice = Choice { own, clock, config, tables, local, old, new: Routing::default() };
         let directories = || self.networks.iter().filter_map(Network::directory);
         // A damaged file is no reason to let traffic out in clear.
         let is_damaged =
@@ -110,12 +110,12 @@ impl<'a> Choice<'a> {
     }
 
     fn has_table(&self, hit: Hit) -> bool {
-        self.peers.config(hit).is_some_and(|peer| !peer.is_member)
+        self.tables.iter().any(|&(peer, _)| peer == hit)
     }
 
     /// Whether a rule lets us open anything there. If not, the route only blocks.
     fn is_open(&self, directory: &Directory, member: Hit, target: Target) -> bool {
-        let rules = rules::between(directory, self.own, member, self.clock);
+        let rules = directory.rules_between(self.own, member, self.clock);
         let mut allowed = rules.into_iter().flat_map(Rule::allows);
         allowed.any(|rule| !target.within(rule.destination).is_empty())
     }
@@ -174,13 +174,12 @@ impl<'a> Choice<'a> {
 
     /// A peer's default route is to the Internet, and is in no LAN's way.
     fn obstacle(&self, to: IpNet, is_held: bool) -> Option<&'static str> {
-        let Self { config, peers, .. } = self;
+        let Self { config, tables, .. } = self;
         let clashes = |other: IpNet| overlap(other, to) && !is_internet_route(other);
-        let tables = peers.named().filter(|(_, peer)| !peer.is_member);
         let offers = config.memberships.iter().flat_map(|it| &it.offer).filter_map(|it| it.lan());
         let own = config.pool().iter().copied().chain(config.aliases.map(AliasRange::as_network));
         // A peer that is given part of a route that we hold must not leave the rest in clear.
-        let mut routed = tables.flat_map(|(_, peer)| peer.routes.iter().copied());
+        let mut routed = tables.iter().flat_map(|(_, peer)| peer.routes.iter().copied());
         if routed.any(|other| clashes(other) && (!is_held || other.contains(&to))) {
             Some("it overlaps a peer's `routes`")
         } else if own.chain(offers.flat_map(|lan| [lan.real, lan.shown])).any(clashes) {
@@ -199,7 +198,7 @@ impl<'a> Choice<'a> {
         let usable = match found.map(|member| member.hit).filter(|&hit| hit != self.own) {
             None => Err("no other member has that name"),
             Some(hit) if self.has_table(hit) => Err("it has a [[peer]] table"),
-            Some(hit) if routes::approved(directory, hit).all(|it| it != Target::Internet) => {
+            Some(hit) if directory.routes_of(hit).all(|it| it != Target::Internet) => {
                 Err("the operator has not given it the route `internet`")
             }
             Some(hit) if !self.is_open(directory, hit, Target::Internet) => {
@@ -219,7 +218,7 @@ impl<'a> Choice<'a> {
         let network = directory.name();
         let offers = self.membership(directory).into_iter().flat_map(|it| &it.offer);
         let offered: Vec<_> = offers.copied().map(Target::of).collect();
-        let approved: Vec<_> = routes::approved(directory, self.own).collect();
+        let approved: Vec<_> = directory.routes_of(self.own).collect();
         let Routing { served, warnings, .. } = &mut self.new;
         for &offer in &offered {
             let before = served.len();

@@ -5,7 +5,7 @@ use hip_config::{AllowRule, Destination, Ports};
 use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
 
-use super::directory::{Directory, Member, check_name};
+use super::name::check_name;
 use super::{routes, serde_hit};
 
 /// The group of an invitation that names none.
@@ -30,10 +30,10 @@ pub(super) enum Selector {
 }
 
 impl Selector {
-    fn matches(&self, member: &Member) -> bool {
+    pub(super) fn matches(&self, member: Hit, groups: &[String]) -> bool {
         match self {
-            Self::Member(hit) => *hit == member.hit,
-            Self::Group(group) => member.groups.contains(group),
+            Self::Member(hit) => *hit == member,
+            Self::Group(group) => groups.contains(group),
         }
     }
 }
@@ -67,18 +67,6 @@ pub(super) fn parse_ports(text: &str) -> Result<AllowRule> {
     let in_parts = "a network's rule names each part: `any`, \"any to lan\" or \"any to internet\"";
     ensure!(rule.destination != Destination::Anywhere, in_parts);
     Ok(rule)
-}
-
-/// The rules in force that lead from one host to another. Both must be members.
-pub(super) fn between(directory: &Directory, from: Hit, to: Hit, clock: u64) -> Vec<&Rule> {
-    let ends = directory.valid_member(from, clock).zip(directory.valid_member(to, clock));
-    let applies = |rule: &&Rule| {
-        rule.expires.is_none_or(|end| directory.date(clock) < end)
-            && ends
-                .as_ref()
-                .is_some_and(|(from, to)| rule.from.matches(from) && rule.to.matches(to))
-    };
-    directory.contents().settings.rules.iter().filter(applies).collect()
 }
 
 /// What both allow. `granted` is from [`routes::opened`].

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
-use super::directory::{Hub, check_hubs, check_name};
+use super::directory::{Hub, check_hubs};
+use super::name::check_name;
 use super::serde_hit;
 
 const PREFIX: &str = "hip";

@@ -22,6 +22,13 @@ pub struct Builder {
     peers: Vec<Peer>,
 }
 
+impl Node {
+    /// Begins with a new identity, any free port and no peers.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+}
+
 impl Builder {
     /// Keeps the private key in this file, which is made if it is absent. `hipctl keygen` makes such files
     /// too. The addresses to which peers have moved are kept beside it, in `FILE.state`.

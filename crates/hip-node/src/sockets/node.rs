@@ -22,8 +22,8 @@ use super::network::UdpNetwork;
 use super::stack::{Stack, stopped};
 use super::underlay::{self, Underlay};
 use super::{
-    Address, Builder, Dialer, Events, Peer, Shared, TcpListener, TcpStream, UdpSocket, io_error,
-    peer, wait_for,
+    Address, Dialer, Events, Peer, Shared, TcpListener, TcpStream, UdpSocket, io_error, peer,
+    wait_for,
 };
 use crate::{Driver, Handle, Reload, Setup, Stopped};
 
@@ -46,11 +46,6 @@ pub struct Node {
 }
 
 impl Node {
-    /// Begins with a new identity, any free port and no peers.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(super) fn spawn(
         setup: Setup,
         config: Config,
@@ -93,7 +88,7 @@ impl Node {
     /// or else the invitation's or the host's. From then on the members are its peers, within the network's
     /// rules, and removing one resets its streams.
     ///
-    /// A node with an [identity file](Builder::identity_file) stays a member, in `FILE.networks`. It may call
+    /// A node with an [identity file](super::Builder::identity_file) stays a member, in `FILE.networks`. It may call
     /// this at each start: that spends no use, and waits up to five seconds for the hub but does not need it.
     /// A node without one is a new member each time, and spends a use.
     ///

@@ -116,5 +116,6 @@
 //! so it does not grow, and you can write it as a literal. The enums, the errors and the lists of known
 //! numbers will grow.
 
+pub(crate) mod format;
 pub mod packet;
 pub mod param;

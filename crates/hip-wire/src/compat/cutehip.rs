@@ -9,14 +9,15 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::without_leading_zeros;
+use crate::codec::format::Format;
 use crate::codec::packet::PacketType;
 use crate::codec::param::ParamType;
-use crate::profile::{Dialect, Updates};
+use crate::dialect::{Dialect, Updates};
 use crate::{DhGroup, EspSuite, Hit, Secret};
 
 pub(super) struct Cutehip;
 
-impl Dialect for Cutehip {
+impl Format for Cutehip {
     /// It verifies a packet that it rebuilds from the parameters that it expects, so no other may come.
     fn outgoing(&self, packet: PacketType, kind: ParamType, mut tlv: Vec<u8>) -> Option<Vec<u8>> {
         use ParamType as P;
@@ -51,7 +52,9 @@ impl Dialect for Cutehip {
             _ => ParamType::HIP_SIGNATURE,
         }
     }
+}
 
+impl Dialect for Cutehip {
     fn swaps_mac_keys(&self, packet: PacketType) -> bool {
         [PacketType::I2, PacketType::R2].contains(&packet)
     }

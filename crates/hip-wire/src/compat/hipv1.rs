@@ -11,20 +11,20 @@ use zeroize::Zeroizing;
 
 use super::hipv1_format::GROUPS;
 use super::{hipv1_format, without_leading_zeros};
+use crate::codec::format::Format;
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::ParamType;
 use crate::crypto::identity::ORCHID_CONTEXT;
 use crate::crypto::{CryptoError, Hash, Provider, ends_in_zero_bits};
-use crate::profile::{Dialect, Updates};
+use crate::dialect::{Dialect, Updates};
 use crate::{DhGroup, DropReason, EspSuite, HipCipher, Hit, HostIdentity, Secret};
 
-/// I1 cannot say what it knows, so our R1 has the first, which all must. Groups 1 and 2 are broken.
 /// Of our I's eight bytes. The rest are its MAC. No puzzle lives through so many R1s.
 const SERIAL_BITS: u32 = 24;
 
 pub(super) struct Hipv1;
 
-impl Dialect for Hipv1 {
+impl Format for Hipv1 {
     fn version(&self) -> u8 {
         1
     }
@@ -44,16 +44,18 @@ impl Dialect for Hipv1 {
         Ok(Hit::from_octets((Hit::PREFIX_V1.to_bits() | middle).to_be_bytes()))
     }
 
+    fn outgoing(&self, packet: PacketType, kind: ParamType, tlv: Vec<u8>) -> Option<Vec<u8>> {
+        hipv1_format::outgoing(packet, kind, tlv)
+    }
+}
+
+impl Dialect for Hipv1 {
     fn translate(&self, packet: &Packet<'_>) -> Result<Option<Vec<u8>>, DropReason> {
         hipv1_format::translate(packet).map(Some)
     }
 
     fn incoming(&self, kind: ParamType, contents: &[u8]) -> Option<Vec<u8>> {
         hipv1_format::incoming(kind, contents)
-    }
-
-    fn outgoing(&self, packet: PacketType, kind: ParamType, tlv: Vec<u8>) -> Option<Vec<u8>> {
-        hipv1_format::outgoing(packet, kind, tlv)
     }
 
     fn dh_groups<'a>(&self, _: &'a [DhGroup]) -> &'a [DhGroup] {

@@ -10,6 +10,7 @@ use crate::codec::param::{
 };
 use crate::{DhGroup, DropReason, HipCipher, HitSuite};
 
+/// I1 cannot say what it knows, so our R1 has the first, which all must. Groups 1 and 2 are broken.
 pub(super) const GROUPS: [DhGroup; 2] = [DhGroup::MODP1536, DhGroup::MODP3072];
 
 const R1_COUNTER: ParamType = ParamType(128);

@@ -7,8 +7,7 @@ mod cutehip;
 mod hipv1;
 mod hipv1_format;
 
-use crate::Compat;
-use crate::profile::Dialect;
+use crate::{Compat, Dialect};
 
 pub(crate) fn dialect(compat: Compat) -> &'static dyn Dialect {
     match compat {

@@ -3,8 +3,9 @@
 use alloc::vec::Vec;
 
 use super::{HEADER_LEN, PacketType, TooLarge};
+use crate::Hit;
+use crate::codec::format::Syntax;
 use crate::codec::param::{self, ParamType, Parameter};
-use crate::{Hit, Profile};
 
 const NO_NEXT_HEADER: u8 = 59;
 
@@ -14,7 +15,7 @@ const NO_NEXT_HEADER: u8 = 59;
 /// then the signature, and call [`Builder::finish`].
 #[derive(Clone, Debug)]
 pub struct Builder {
-    pub(crate) profile: Profile,
+    pub(crate) syntax: Syntax,
     pub(crate) kind: PacketType,
     sender: Hit,
     receiver: Hit,
@@ -24,13 +25,18 @@ pub struct Builder {
 impl Builder {
     /// Starts a packet of version 2, with no parameters and no control bits.
     pub fn new(kind: PacketType, sender: Hit, receiver: Hit) -> Self {
-        Self::speaking(Profile::default(), kind, sender, receiver)
+        Self::speaking(Syntax::default(), kind, sender, receiver)
     }
 
     /// Starts a packet for a peer of this profile, which may change or leave out what is pushed.
     #[doc(hidden)]
-    pub fn speaking(profile: Profile, kind: PacketType, sender: Hit, receiver: Hit) -> Self {
-        Self { profile, kind, sender, receiver, tlvs: Vec::new() }
+    pub fn speaking(
+        profile: impl Into<Syntax>,
+        kind: PacketType,
+        sender: Hit,
+        receiver: Hit,
+    ) -> Self {
+        Self { syntax: profile.into(), kind, sender, receiver, tlvs: Vec::new() }
     }
 
     /// Adds a parameter, after any others of its type.
@@ -69,7 +75,7 @@ impl Builder {
             NO_NEXT_HEADER,
             words,
             self.kind.0 & 0x7f,
-            self.profile.version() << 4 | 1,
+            self.syntax.version() << 4 | 1,
             0,
             0,
             0,
@@ -82,7 +88,7 @@ impl Builder {
     }
 
     fn insert(&mut self, kind: ParamType, tlv: Vec<u8>) -> &mut Self {
-        let Some(tlv) = self.profile.outgoing(self.kind, kind, tlv) else { return self };
+        let Some(tlv) = self.syntax.outgoing(self.kind, kind, tlv) else { return self };
         let kind = ParamType(u16::from_be_bytes([tlv[0], tlv[1]]));
         let position = self.tlvs.partition_point(|(other, _)| *other <= kind);
         self.tlvs.insert(position, (kind, tlv));

@@ -9,10 +9,11 @@ use core::ops::Range;
 
 pub use builder::Builder;
 
+use crate::codec::format::Syntax;
 use crate::codec::param::{self, ParamType, Parameter, Tlv, Tlvs};
 pub use crate::error::{ParseError, TooLarge};
 pub use crate::ids::{MAX_LEN, PacketType};
-use crate::{HIP_PROTOCOL, Hit, Profile};
+use crate::{HIP_PROTOCOL, Hit};
 
 /// The length of the fixed header, in bytes (RFC 7401 §5.1).
 pub const HEADER_LEN: usize = 40;
@@ -31,7 +32,7 @@ pub struct Packet<'a> {
     bytes: &'a [u8],
     /// The same, unless the profile has translated them.
     wire: &'a [u8],
-    profile: Profile,
+    pub(crate) syntax: Syntax,
 }
 
 impl<'a> Packet<'a> {
@@ -48,24 +49,18 @@ impl<'a> Packet<'a> {
             }
             previous = kind;
         }
-        Ok(Self { bytes, wire: bytes, profile: Profile::default() })
+        Ok(Self { bytes, wire: bytes, syntax: Syntax::default() })
     }
 
     /// The packet as a peer of this profile means it. `translation` is what the profile made of it.
     #[doc(hidden)]
     pub fn speaking(
         self,
-        profile: Profile,
+        profile: impl Into<Syntax>,
         translation: Option<&'a [u8]>,
     ) -> Result<Self, ParseError> {
         let bytes = translation.map_or(Ok(self), Self::parse)?.bytes;
-        Ok(Self { bytes, profile, ..self })
-    }
-
-    /// The profile by which it is read.
-    #[doc(hidden)]
-    pub fn profile(&self) -> Profile {
-        self.profile
+        Ok(Self { bytes, syntax: profile.into(), ..self })
     }
 
     /// The packet with its parameters as they were received.

@@ -34,7 +34,7 @@ impl Packet<'_> {
         provider: &dyn Provider,
         signer: &HostIdentity,
     ) -> Result<(), DropReason> {
-        let (wire, kind) = (self.untranslated(), self.profile.signature_type(self.kind()));
+        let (wire, kind) = (self.untranslated(), self.syntax.signature_type(self.kind()));
         let (offset, _) = wire.require_tlv(kind)?;
         let Signature { algorithm, signature } =
             Signature::read(self.require_tlv(kind)?.1.contents())
@@ -43,7 +43,7 @@ impl Packet<'_> {
         if self.kind() == PacketType::R1 {
             blank_unsigned_r1_fields(&mut covered)?;
         }
-        let provider = self.profile.provider(provider).ok_or(DropReason::UnsupportedHitSuite)?;
+        let provider = self.syntax.provider(provider).ok_or(DropReason::UnsupportedHitSuite)?;
         if algorithm != signer.algorithm {
             return Err(DropReason::BadSignature);
         }
@@ -59,7 +59,7 @@ impl Packet<'_> {
         provider: &dyn Provider,
         identity: &HostIdentity,
     ) -> Result<(), DropReason> {
-        match self.profile.hit(provider, identity) {
+        match self.syntax.hit(provider, identity) {
             Ok(hit) if hit == self.sender() => Ok(()),
             Ok(_) => Err(DropReason::HitMismatch),
             Err(_) => Err(DropReason::UnsupportedHitSuite),

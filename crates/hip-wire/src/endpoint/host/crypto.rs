@@ -83,9 +83,9 @@ impl Crypto {
     }
 
     pub(crate) fn sign(&mut self, packet: &mut Builder) -> Result<Vec<u8>, Error> {
-        let signer = signer_in(packet.profile, &*self.signer, &self.v1);
+        let signer = signer_in(packet.profile(), &*self.signer, &self.v1);
         let bytes = packet.sign(signer, &mut *self.random)?.finish()?;
-        if packet.profile == Profile::default() {
+        if packet.profile() == Profile::default() {
             let signature =
                 Packet::parse(&bytes).and_then(|packet| packet.require::<Signature<'_>>());
             self.signature_len = signature.map_or(0, |signature| signature.signature.len());
@@ -94,7 +94,7 @@ impl Crypto {
     }
 
     pub(crate) fn presign(&mut self, r1: &mut Builder) -> Result<Vec<u8>, Error> {
-        let signer = signer_in(r1.profile, &*self.signer, &self.v1);
+        let signer = signer_in(r1.profile(), &*self.signer, &self.v1);
         Ok(r1.presign(signer, &mut *self.random)?.finish()?)
     }
 

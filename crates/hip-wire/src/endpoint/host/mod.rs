@@ -55,7 +55,7 @@ impl Host {
     /// Adds HOST_ID for those who lack our key, unless we hide it from observers.
     pub(super) fn add_host_id(&self, packet: &mut Builder) {
         if !self.config.encrypt_identity && !packet.has(ParamType::HOST_ID) {
-            packet.push(&self.crypto.host_id(packet.profile));
+            packet.push(&self.crypto.host_id(packet.profile()));
         }
     }
 
