@@ -9,6 +9,7 @@ mod import;
 mod input;
 mod kernel;
 mod keys;
+mod networks;
 mod packet;
 mod requests;
 mod stub;
@@ -24,6 +25,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("esp", esp::run),
     ("ip", dataplane::run),
     ("sockets", sockets),
+    ("networks", networks::run),
     ("config", config::run),
     ("keys", keys::run),
     ("capture", capture::run),

@@ -12,6 +12,7 @@ pub mod client;
 pub mod clock;
 pub mod exporter;
 pub mod journal;
+pub mod lazy;
 pub mod metrics;
 #[cfg(feature = "networks")]
 pub mod network;

@@ -1,27 +1,9 @@
 //! Making metrics.
 
-use std::cell::RefCell;
-
-use serde::{Serialize, Serializer};
-
+use crate::lazy::Lazy;
 use crate::protocol::{Metric, Sample};
 
-/// Made one by one as they are written, once. A list of them would be the peak of a router's memory.
-pub struct Samples<'a>(RefCell<Box<dyn Iterator<Item = Sample> + 'a>>);
-
-impl Iterator for Samples<'_> {
-    type Item = Sample;
-
-    fn next(&mut self) -> Option<Sample> {
-        self.0.get_mut().next()
-    }
-}
-
-impl Serialize for Samples<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(&mut *self.0.borrow_mut())
-    }
-}
+pub type Samples<'a> = Lazy<'a, Sample>;
 
 pub fn sample<const N: usize>(labels: [(&'static str, &str); N], value: u64) -> Sample {
     Sample {
@@ -41,6 +23,6 @@ pub fn metric<'a>(
         name: name.into(),
         kind: kind.into(),
         help: help.into(),
-        samples: Samples(RefCell::new(Box::new(samples.into_iter()))),
+        samples: Lazy::new(samples.into_iter()),
     }
 }

@@ -125,7 +125,7 @@ pub struct Member {
     /// Those that the operator has approved: networks, or `internet`.
     pub routes: Vec<String>,
     pub expires: Option<String>,
-    /// Null where this host cannot tell, since it is no hub.
+    /// Null where this host cannot tell, since no hub answers.
     pub online: Option<bool>,
     pub last_seen_seconds_ago: Option<u64>,
     pub version: Option<String>,
@@ -153,4 +153,6 @@ pub struct Verdict {
     /// The rule that allows it.
     pub rule: Option<Rule>,
     pub explanation: String,
+    /// All that the rules let the one open on the other.
+    pub ports: Vec<String>,
 }

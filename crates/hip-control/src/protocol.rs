@@ -198,10 +198,10 @@ pub struct PublicKey {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct Status<Peers = Vec<PeerStatus>> {
     #[serde(flatten)]
     pub host: Host,
-    pub peers: Vec<PeerStatus>,
+    pub peers: Peers,
     pub refused: Vec<RefusedHost>,
 }
 

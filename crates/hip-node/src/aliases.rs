@@ -29,14 +29,13 @@ pub(crate) fn stored(config: &Config, state: &State) -> Vec<Ipv4Addr> {
 impl Aliases {
     /// For whenever the peers or the configured range may have changed.
     pub(crate) fn assign(&mut self, range: Option<AliasRange>, peers: &Peers, store: &mut Store) {
-        let hits = if range.is_some() { peers.named_hits() } else { Vec::new() };
+        let hits = if range.is_some() { peers.named_and_members() } else { Vec::new() };
         let all = range.map_or_else(HashMap::new, |range| {
             store.update(|state| state.assign_aliases(range, &hits));
             store.state().aliases(range)
         });
         self.assigned = ordered::distinct(all.values().copied());
-        self.of_peers =
-            ordered::tree(all.into_iter().filter(|&(hit, _)| peers.config(hit).is_some()));
+        self.of_peers = ordered::tree(hits.iter().filter_map(|hit| Some((*hit, *all.get(hit)?))));
         self.missing = hits.len() - self.of_peers.len();
     }
 

@@ -182,7 +182,7 @@ pub(crate) fn notification(kind: NotifyType, own: Hit) -> String {
     match kind {
         NotifyType::BLOCKED_BY_POLICY => {
             format!(
-                "not allowed by the peer's policy; on the peer, run `hipctl peer add NAME {own}`"
+                "not allowed by the peer's policy; on the peer, run `hipctl peer add NAME {own}`, or join its network"
             )
         }
         NotifyType::NO_DH_PROPOSAL_CHOSEN | NotifyType::INVALID_DH_CHOSEN => {

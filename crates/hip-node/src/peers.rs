@@ -21,7 +21,7 @@ pub(crate) struct Peers {
 #[derive(Default)]
 struct Record {
     /// `None` for a guest: a host without a `[[peer]]` table, kept while it is connected.
-    config: Option<Peer>,
+    config: Option<Box<Peer>>,
     /// Where it was last verified, unless the config says so too.
     last_address: Option<SocketAddr>,
     /// Whether it has registered with us, and has not cancelled. A lapse does not end this.
@@ -38,7 +38,7 @@ pub(crate) struct Statistics {
 
 impl Peers {
     pub(crate) fn config(&self, hit: Hit) -> Option<&Peer> {
-        self.records.get(&hit)?.config.as_ref()
+        self.records.get(&hit)?.config.as_deref()
     }
 
     pub(crate) fn statistics(&self, hit: Hit) -> Option<&Statistics> {
@@ -144,6 +144,11 @@ impl Peers {
         self.by_name.values().copied().collect()
     }
 
+    pub(crate) fn named_and_members(&self) -> Vec<Hit> {
+        let members = self.members.hits().filter(|&hit| self.config(hit).is_none());
+        self.by_name.values().copied().chain(members).collect()
+    }
+
     pub(crate) fn hit_of(&self, name: &str) -> Option<Hit> {
         self.by_name.get(name).copied()
     }
@@ -167,7 +172,7 @@ impl Peers {
     pub(crate) fn configure(&mut self, hit: Hit, peer: Peer) {
         self.release_name(hit);
         self.by_name.insert(peer.name.clone(), hit);
-        self.records.entry(hit).or_default().config = Some(peer);
+        self.records.entry(hit).or_default().config = Some(Box::new(peer));
     }
 
     pub(crate) fn remove(&mut self, hit: Hit) {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hip_config::{Config, transport_name};
 use hip_control::clock::{self, millis};
+use hip_control::lazy::Lazy;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Presence, Registration, Status};
 use hip_feed::ListFeed;
 use hip_tunnel::{Counters, OwnHits};
@@ -69,18 +70,18 @@ impl View<'_> {
         host
     }
 
-    pub(crate) fn status(
-        &self,
+    pub(crate) fn status<'a>(
+        &'a self,
         network: &impl Network,
         device: &Option<impl Device>,
-        counters: &Counters,
-    ) -> Status {
+        counters: &'a Counters,
+    ) -> Status<Lazy<'a, PeerStatus>> {
         let status = |hit| PeerStatus {
             relayed_bytes: counters.relayed_by_client.get(&hit).copied().unwrap_or(0),
             relay_quota_left: counters.quotas_left.get(&hit).copied(),
             ..self.peer(hit)
         };
-        let peers = self.peers.hits_and_members().map(status).chain(self.pins.status()).collect();
+        let peers = Lazy::new(self.peers.hits_and_members().map(status).chain(self.pins.status()));
         Status { host: self.host(network, device), peers, refused: self.reporter.refused_hosts() }
     }
 

@@ -1,4 +1,4 @@
-//! Changing the peers in a config file, and nothing else in it.
+//! Changing the peers or a network's table in a config file, and nothing else in it.
 
 use std::path::Path;
 
@@ -109,6 +109,41 @@ impl Editor {
         let mut document: DocumentMut = self.file.text().parse()?;
         set(document.as_table_mut(), "identity_v1", Some(path.into()));
         self.replace(document.to_string())
+    }
+
+    /// A host that has no pool gets one, which follows from its HIT so that two gateways rarely share it.
+    pub fn set_offer(&mut self, network: &str, offer: &[String], own: Hit) -> Result<()> {
+        if self.config.gateway.is_none() && !offer.is_empty() {
+            let [.., a, b, c, d] = own.octets();
+            // Few LANs use 198.18.0.0/15 (RFC 2544), and a lease must not lie in the client's LAN.
+            let mut pool = vec![format!("198.18.{d}.0/24")];
+            let has_ipv6 = offer.iter().any(|it| it.contains(':'));
+            pool.extend(has_ipv6.then(|| format!("fd{a:02x}:{b:02x}{c:02x}:{d:x}::/64")));
+            let mut document: DocumentMut = self.file.text().parse()?;
+            let mut gateway = Table::new();
+            set(&mut gateway, "pool", list(&pool));
+            document.insert("gateway", gateway.into());
+            self.replace(document.to_string())?;
+        }
+        self.set_in_network(network, "offer", list(offer).filter(|_| !offer.is_empty()))
+    }
+
+    pub fn set_exit(&mut self, network: &str, member: Option<&str>) -> Result<()> {
+        self.set_in_network(network, "exit", member.and_then(text))
+    }
+
+    fn set_in_network(&mut self, network: &str, key: &str, value: Option<Value>) -> Result<()> {
+        self.file.select("network");
+        let changed = match self.config.memberships.iter().position(|it| it.name == network) {
+            Some(index) => self.file.with_changed(index, |table| set(table, key, value)),
+            None if value.is_none() => Ok(self.file.text().into()),
+            None => self.file.with_added(|table| {
+                set(table, "name", text(network));
+                set(table, key, value);
+            }),
+        };
+        self.file.select("peer");
+        self.replace(changed?)
     }
 
     pub fn save(&self) -> Result<()> {

@@ -48,6 +48,11 @@ impl TableFile {
         &self.text
     }
 
+    /// Chooses the list that the next edits change.
+    pub(super) fn select(&mut self, key: &'static str) {
+        self.key = key;
+    }
+
     pub(super) fn set_text(&mut self, text: String) {
         self.text = text;
     }

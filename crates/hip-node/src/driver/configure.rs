@@ -144,7 +144,7 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     /// Gives the tunnel the peers' rules, aliases and routes.
-    fn apply_peer_addresses(&mut self) {
+    pub(super) fn apply_peer_addresses(&mut self) {
         let range = self.config.aliases.filter(|_| self.device.is_some());
         self.aliases.assign(range, &self.peers, &mut self.store);
         self.apply_policy();

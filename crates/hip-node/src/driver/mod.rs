@@ -178,11 +178,11 @@ impl<N: Network, D: Device> Driver<N, D> {
         self.gateway.stop_storing();
         address_writes::store(self.address_writes.finish(), &self.peers, &mut self.store);
         self.store.retry();
+        self.stop_networks();
         let (shutdown, first) = Shutdown::begin(now(), self.peers.hits(), &self.endpoint);
         first.into_iter().for_each(|peer| self.disconnect(peer));
         (self.config.protocol.accept, self.subscribers) =
             (Accept::Known, Subscribers::none(self.own.hit));
-        self.peers.set_members(Default::default());
         self.apply_subscribers();
         self.endpoint.set_config(now(), self.protocol()).ok();
         shutdown

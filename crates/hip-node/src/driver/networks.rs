@@ -136,7 +136,12 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     pub(super) fn handle_message(&mut self, peer: Hit, message: &[u8]) {
-        self.networks.handle_message(now(), peer, message);
+        self.networks.handle_message(now(), peer, message, &self.endpoint);
+    }
+
+    pub(super) fn stop_networks(&mut self) {
+        self.networks.handle_shutdown(now(), &self.endpoint);
+        self.peers.set_members(Default::default());
     }
 
     pub(super) fn handle_network_request(
@@ -150,9 +155,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         {
             return reply.refuse(format!("{error:#}"));
         }
-        let endpoint = &self.endpoint;
-        let silence = |hit| endpoint.status(hit).and(endpoint.last_heard(hit)).map(|at| now() - at);
-        self.networks.handle_request(now(), network, action, &silence, reply);
+        self.networks.handle_request(now(), network, action, &self.endpoint, reply);
         self.run_networks();
     }
 
@@ -167,9 +170,7 @@ impl<N: Network, D: Device> Driver<N, D> {
 
     /// Runs the networks' timers, and carries out what they have decided.
     pub(super) fn run_networks(&mut self) {
-        let endpoint = &self.endpoint;
-        let is_registered = |hub| endpoint.registration(hub).is_some_and(|it| it.expires.is_some());
-        self.networks.handle_timeout(now(), &is_registered);
+        self.networks.handle_timeout(now(), &self.endpoint);
         let mut effects = self.networks.take_effects();
         let messages = effects.take_messages();
         if messages.is_empty()
@@ -230,7 +231,11 @@ impl<N: Network, D: Device> Driver<N, D> {
             self.reconcile();
         }
         self.apply_subscribers();
-        self.apply_policy();
+        if self.config.aliases.is_some() {
+            self.apply_peer_addresses();
+        } else {
+            self.apply_policy();
+        }
         self.network.flush();
     }
 

@@ -39,4 +39,6 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn apply_members(&mut self) {}
 
     pub(super) fn run_networks(&mut self) {}
+
+    pub(super) fn stop_networks(&mut self) {}
 }

@@ -22,6 +22,7 @@ pub(super) const DIRECTORY: &str = "directory";
 pub(super) const OUTDATED: &str = "outdated";
 pub(super) const KEY: &str = "pem";
 pub(super) const LEDGER: &str = "ledger";
+pub(super) const PRESENCE: &str = "presence";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Membership {

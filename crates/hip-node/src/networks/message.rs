@@ -27,11 +27,12 @@ pub(super) enum Body {
         is_answer: bool,
         program: String,
     },
-    /// Asks for what follows `have`, or for more of the directory `of`.
+    /// Asks for what follows `have`, or for more of the directory `of`, in at most `count` chunks.
     Get {
         have: Version,
         of: u64,
         offset: u32,
+        count: u8,
     },
     Chunk {
         of: u64,
@@ -47,6 +48,37 @@ pub(super) enum Body {
     },
     Leave,
     Refused(Refusal),
+    /// Asks a hub what it has seen of the members whose HITs are above `after`.
+    GetPresence {
+        #[serde(with = "serde_hit")]
+        after: Hit,
+    },
+    Presence {
+        #[serde(with = "serde_hit")]
+        after: Hit,
+        sightings: Vec<Sighting>,
+        sequel: Sequel,
+    },
+}
+
+/// What one host knows of another that it has heard.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Sighting {
+    #[serde(with = "serde_hit")]
+    pub(super) hit: Hit,
+    pub(super) is_online: bool,
+    /// The seconds since its last packet.
+    pub(super) age: u64,
+    /// Of its program, or empty.
+    pub(super) version: String,
+}
+
+/// Whether there are further sightings.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Sequel {
+    None,
+    Follows,
+    OnRequest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

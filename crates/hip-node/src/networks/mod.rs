@@ -13,6 +13,7 @@ mod message;
 mod name;
 mod network;
 mod patch;
+mod presence;
 mod replica;
 mod report;
 mod requests;
@@ -36,7 +37,7 @@ use hip_config::state::State;
 use hip_config::{Config, ordered, policy};
 use hip_control::call::Reply;
 use hip_control::journal::Severity;
-use hip_wire::{Hit, Instant};
+use hip_wire::{Endpoint, Hit, Instant};
 
 use self::directory::Directory;
 use self::files::Files;
@@ -53,6 +54,29 @@ const MAX_NETWORKS: usize = 8;
 const STRANGER_TIME: Duration = Duration::from_secs(30);
 const GUESS_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_TOKEN_FILE_LEN: u64 = 16 << 10;
+
+/// What the networks ask of the endpoint.
+pub(crate) trait Associations {
+    /// Whether its association works.
+    fn is_up(&self, peer: Hit) -> bool;
+    /// The time of its last authenticated packet.
+    fn last_heard(&self, peer: Hit) -> Option<Instant>;
+    fn is_registered_with(&self, hub: Hit) -> bool;
+}
+
+impl Associations for Endpoint {
+    fn is_up(&self, peer: Hit) -> bool {
+        self.status(peer).is_some()
+    }
+
+    fn last_heard(&self, peer: Hit) -> Option<Instant> {
+        Self::last_heard(self, peer)
+    }
+
+    fn is_registered_with(&self, hub: Hit) -> bool {
+        self.registration(hub).is_some_and(|it| it.expires.is_some())
+    }
+}
 
 pub(crate) struct Networks {
     own: Hit,
@@ -95,7 +119,7 @@ impl Networks {
     fn open(now: Instant, own: Hit, folder: Option<PathBuf>, clock: fn() -> u64) -> Result<Self> {
         let (mut networks, mut damaged) = (Vec::new(), Vec::new());
         for name in folder.as_deref().map_or(Ok(Vec::new()), files::stored_networks)? {
-            match Network::load(now, Files::new(folder.as_deref(), &name), &name) {
+            match Network::load(now, clock(), Files::new(folder.as_deref(), &name), &name) {
                 Ok(network) => networks.push(network),
                 Err(error) => damaged.push((name, format!("{error:#}"))),
             }
@@ -263,7 +287,13 @@ impl Networks {
         }
     }
 
-    pub(crate) fn handle_message(&mut self, now: Instant, peer: Hit, bytes: &[u8]) {
+    pub(crate) fn handle_message(
+        &mut self,
+        now: Instant,
+        peer: Hit,
+        bytes: &[u8],
+        links: &dyn Associations,
+    ) {
         let Ok(Message { signer, body }) = postcard::from_bytes(bytes) else { return };
         if let Some(at) =
             self.joins.iter().position(|it| (it.hub(), it.token.signer) == (peer, signer))
@@ -285,19 +315,19 @@ impl Networks {
         }
         let (mut cx, networks) = self.parts(now);
         if let Some(network) = networks.iter_mut().find(|it| it.membership.signer == signer) {
-            network.handle_message(&mut cx, peer, body);
+            network.handle_message(&mut cx, peer, body, links);
         }
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let deadlines = (self.networks.iter().filter_map(Network::deadline))
             .chain(self.joins.iter().filter_map(Join::deadline))
-            .chain(self.waiting.iter().map(Waiting::deadline));
+            .chain(self.waiting.iter().filter_map(Waiting::deadline));
         deadlines.chain(self.arrivals.front().map(|&(at, _)| at)).min()
     }
 
-    /// Call it after each input. `is_registered` tells whether we are registered with a hub.
-    pub(crate) fn handle_timeout(&mut self, now: Instant, is_registered: &dyn Fn(Hit) -> bool) {
+    /// Call it after each input.
+    pub(crate) fn handle_timeout(&mut self, now: Instant, links: &dyn Associations) {
         while let Some((_, stranger)) = self.arrivals.pop_front_if(|(at, _)| *at <= now) {
             self.effects.unwelcome.push(stranger);
         }
@@ -308,9 +338,15 @@ impl Networks {
         }
         if !self.networks.is_empty() {
             let (mut cx, networks) = self.parts(now);
-            networks.iter_mut().for_each(|network| network.handle_timeout(&mut cx));
+            networks.iter_mut().for_each(|network| network.handle_timeout(&mut cx, links));
         }
-        self.answer_waiting(now, is_registered);
+        self.answer_waiting(now, links);
+    }
+
+    /// Call it while the associations are still there.
+    pub(crate) fn handle_shutdown(&mut self, now: Instant, links: &dyn Associations) {
+        let (cx, networks) = self.parts(now);
+        networks.iter().for_each(|network| network.store_presence(&cx, links));
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {

@@ -1,20 +1,21 @@
 //! This host's part in one network: as a member, a hub, or the hub that signs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use hip_config::policy::format_date;
-use hip_config::text::Printable;
 use hip_control::journal::Severity;
 use hip_wire::{Hit, Instant};
 use tracing::warn;
 
+use super::Associations;
 use super::authority::{Authority, Draft, RENEWAL_AGE};
 use super::directory::Directory;
 use super::files::{DIRECTORY, Files, MEMBERSHIP, Membership, OUTDATED};
 use super::message::{Body, Outbox, Refusal};
+use super::presence::{self, Presence, Query};
 use super::replica::Replica;
 
 /// After a start, the clock gets this long to be set before the signer acts on it.
@@ -22,7 +23,6 @@ const SETTLING_TIME: Duration = Duration::from_secs(30);
 /// Bounds how late an end is noticed when the clock is set.
 const MAX_REVIEW_INTERVAL: u64 = 600;
 const EXPIRY_WARNING: u64 = 7 * 86_400;
-const MAX_VERSION_LEN: usize = 32;
 
 /// What a network needs of its host for one input, and what it has to tell it.
 pub(super) struct Context<'a> {
@@ -52,8 +52,9 @@ pub(super) struct Network {
     /// For the signer, fetches a directory that its files have lost.
     recovery: Replica,
     files: Files,
-    /// The version of each member that we have heard, and when its last association ended.
-    pub(super) seen: HashMap<Hit, (String, Option<Instant>)>,
+    pub(super) presence: Presence,
+    /// While `member list` waits for a hub.
+    pub(super) query: Option<Query>,
     /// When to look at the end dates again, and the next of them.
     review: (Instant, Option<u64>),
     renewable_from: Instant,
@@ -71,9 +72,10 @@ impl Effects {
 }
 
 impl Network {
-    pub(super) fn load(now: Instant, files: Files, name: &str) -> Result<Self> {
+    pub(super) fn load(now: Instant, clock: u64, files: Files, name: &str) -> Result<Self> {
         let membership: Membership = files.read_record(MEMBERSHIP)?;
-        let mut network = Self::new(now, Replica::new(name, membership.signer), membership, files);
+        let mut network =
+            Self::new(now, clock, Replica::new(name, membership.signer), membership, files);
         if membership.ended.is_none() {
             let is_outdated = !network.files.exists(DIRECTORY) && network.files.exists(OUTDATED);
             let bytes = network.files.read(if is_outdated { OUTDATED } else { DIRECTORY })?;
@@ -101,19 +103,26 @@ impl Network {
         files.write(DIRECTORY, directory.bytes())?;
         files.write_record(MEMBERSHIP, &membership)?;
         replica.replace(directory, false);
-        let mut network = Self::new(cx.now, replica, membership, files);
+        let mut network = Self::new(cx.now, cx.clock, replica, membership, files);
         network.announce_to_all(cx, None);
         Ok(network)
     }
 
-    fn new(now: Instant, replica: Replica, membership: Membership, files: Files) -> Self {
+    fn new(
+        now: Instant,
+        clock: u64,
+        replica: Replica,
+        membership: Membership,
+        files: Files,
+    ) -> Self {
         Self {
             membership,
             authority: None,
             recovery: Replica::new(replica.name(), replica.signer),
             replica,
+            presence: Presence::load(now, clock, &files),
+            query: None,
             files,
-            seen: HashMap::new(),
             review: (now, None),
             renewable_from: now + SETTLING_TIME,
             store_error: None,
@@ -149,7 +158,7 @@ impl Network {
     pub(super) fn handle_closed(&mut self, peer: Hit, last_heard: Instant) {
         self.replica.forget(peer);
         self.recovery.forget(peer);
-        self.seen.get_mut(&peer).into_iter().for_each(|seen| seen.1 = Some(last_heard));
+        self.presence.note_closed(peer, last_heard);
     }
 
     fn announce_to_all(&mut self, cx: &mut Context<'_>, old: Option<&Directory>) {
@@ -166,7 +175,13 @@ impl Network {
         }
     }
 
-    pub(super) fn handle_message(&mut self, cx: &mut Context<'_>, peer: Hit, body: Body) {
+    pub(super) fn handle_message(
+        &mut self,
+        cx: &mut Context<'_>,
+        peer: Hit,
+        body: Body,
+        links: &dyn Associations,
+    ) {
         let Some(directory) = self.directory().cloned() else { return };
         let (is_partner, out) = (self.syncs_with(cx.own, peer), &mut cx.effects.outbox);
         let ledger = self.authority.as_ref().map(Authority::ledger);
@@ -190,13 +205,22 @@ impl Network {
                 }
             }
             Body::Have { have, is_answer, program } if is_partner => {
-                let version =
-                    Printable(&program).to_string().chars().take(MAX_VERSION_LEN).collect();
-                self.seen.insert(peer, (version, None));
+                self.presence.note_version(cx.now, peer, &program);
                 self.replica.handle_have(cx.now, peer, have.serial, is_answer, out)
             }
-            Body::Get { have, of, offset } if is_partner => {
-                self.replica.handle_get(cx.now, peer, [have.serial, of], offset, out)
+            Body::Get { have, of, offset, count } if is_partner => {
+                self.replica.handle_get(cx.now, peer, [have.serial, of], offset, count, out)
+            }
+            Body::GetPresence { after } if is_partner && directory.is_hub(cx.own) => {
+                let sightings = self.presence.sightings(cx.now, cx.own, &directory, after, links);
+                for page in presence::pages(after, sightings) {
+                    out.send(peer, self.membership.signer, page);
+                }
+            }
+            Body::Presence { .. } => {
+                if let Some(query) = &mut self.query {
+                    query.handle_page(cx.now, peer, body, &directory);
+                }
             }
             Body::Chunk { .. } | Body::Patch(_) if is_partner && ledger.is_none() => {
                 match self.replica.handle_part(cx.now, peer, body, out) {
@@ -335,7 +359,7 @@ impl Network {
         let gone = old.contents().members.iter().filter(|it| !new.lists(it.hit));
         for member in gone.filter_map(|it| old.member(it.hit)) {
             self.replica.forget(member.hit);
-            self.seen.remove(&member.hit);
+            self.presence.forget(member.hit);
             cx.effects.unwelcome.push(member.hit);
             if let Some(authority) = &self.authority {
                 self.refuse(cx, member.hit, authority.ledger().reason(member.hit));
@@ -376,14 +400,33 @@ impl Network {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.directory().and(self.replica.deadline().into_iter().chain([self.review.0]).min())
+        let deadlines = [
+            self.replica.deadline(),
+            self.query.as_ref().map(Query::deadline),
+            Some(self.review.0),
+        ];
+        self.directory().and(deadlines.into_iter().flatten().min())
     }
 
-    pub(super) fn handle_timeout(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn handle_timeout(&mut self, cx: &mut Context<'_>, links: &dyn Associations) {
         if self.review.0 <= cx.now {
             self.review_dates(cx);
+            if self.presence.take_turn_to_store(cx.now) {
+                self.store_presence(cx, links);
+            }
+        }
+        if let Some((hub, question)) = self.query.as_mut().and_then(|it| it.poll_question(cx.now)) {
+            cx.effects.outbox.send(hub, self.membership.signer, question);
         }
         self.replica.handle_timeout(cx.now, &mut cx.effects.outbox);
+    }
+
+    /// Only a hub does, so that a board's flash is spared.
+    pub(super) fn store_presence(&self, cx: &Context<'_>, links: &dyn Associations) {
+        if let Some(directory) = self.directory().filter(|it| it.is_hub(cx.own)) {
+            let all = self.presence.sightings(cx.now, cx.own, directory, Hit::NULL, links);
+            presence::store(&self.files, cx.clock, all);
+        }
     }
 
     fn review_dates(&mut self, cx: &mut Context<'_>) {

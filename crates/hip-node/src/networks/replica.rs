@@ -17,8 +17,11 @@ use super::message::{Body, Outbox};
 use super::patch::Patch;
 
 const CHUNK_LEN: usize = 1000;
-/// The chunks that one request brings, and the most patches that come unasked.
-const WINDOW: usize = 8;
+/// The chunks that a download asks for at first and at most. The number doubles each round trip without
+/// a loss, and halves at a loss.
+const FIRST_WINDOW: u8 = 8;
+const MAX_WINDOW: u8 = 64;
+const MAX_UNASKED_PATCHES: usize = 8;
 const MAX_PATCHES: usize = 1024;
 /// Earlier directories, for the downloads that began before a change.
 const MAX_EARLIER: usize = 8;
@@ -59,6 +62,9 @@ struct Download {
     serial: u64,
     bytes: Vec<u8>,
     last_chunk: Instant,
+    /// How many chunks were last asked for, and where those end.
+    window: u8,
+    window_end: usize,
 }
 
 impl Replica {
@@ -137,7 +143,9 @@ impl Replica {
 
     /// Sends the patches that follow `held`, or else our serial number.
     fn offer(&self, peer: Hit, held: u64, out: &mut Outbox) {
-        let Some(first) = self.patches.iter().take(WINDOW).position(|it| it.from == held) else {
+        let Some(first) =
+            self.patches.iter().take(MAX_UNASKED_PATCHES).position(|it| it.from == held)
+        else {
             return out.send(peer, self.signer, have(self.version(), false));
         };
         for patch in self.patches.range(..=first).rev() {
@@ -220,12 +228,17 @@ impl Replica {
             return;
         }
         self.download.take_if(|download| download.from != peer);
-        out.send(peer, self.signer, self.get());
+        self.get(peer, |_| FIRST_WINDOW / 2, out);
     }
 
-    fn get(&self) -> Body {
-        let (of, offset) = self.download.as_ref().map_or((0, 0), |it| (it.serial, it.bytes.len()));
-        Body::Get { have: self.version(), of, offset: offset as u32 }
+    /// `resize` gives the next window of a download that is under way.
+    fn get(&mut self, peer: Hit, resize: fn(u8) -> u8, out: &mut Outbox) {
+        let (of, offset, count) = self.download.as_mut().map_or((0, 0, FIRST_WINDOW), |it| {
+            it.window = resize(it.window).clamp(2, MAX_WINDOW);
+            it.window_end = it.bytes.len() + usize::from(it.window) * CHUNK_LEN;
+            (it.serial, it.bytes.len() as u32, it.window)
+        });
+        out.send(peer, self.signer, Body::Get { have: self.version(), of, offset, count });
     }
 
     pub(super) fn handle_get(
@@ -234,6 +247,7 @@ impl Replica {
         peer: Hit,
         [have, of]: [u64; 2],
         offset: u32,
+        count: u8,
         out: &mut Outbox,
     ) {
         let Some(directory) = self.directory.clone().filter(|it| it.serial > have) else { return };
@@ -249,8 +263,8 @@ impl Replica {
             None => (directory.serial, directory.bytes(), 0),
         };
         let (total, rest) = (bytes.len() as u32, bytes.get(offset as usize..).unwrap_or_default());
-        // After a loss, this ends where the window would have.
-        let count = WINDOW - offset as usize / CHUNK_LEN % WINDOW;
+        let count =
+            usize::from(if offset == 0 { count.min(FIRST_WINDOW) } else { count.min(MAX_WINDOW) });
         for (offset, chunk) in
             (offset..total).step_by(CHUNK_LEN).zip(rest.chunks(CHUNK_LEN)).take(count)
         {
@@ -275,7 +289,12 @@ impl Replica {
                     out.send(
                         peer,
                         self.signer,
-                        Body::Get { have: self.version(), of: u64::MAX, offset: 0 },
+                        Body::Get {
+                            have: self.version(),
+                            of: u64::MAX,
+                            offset: 0,
+                            count: FIRST_WINDOW,
+                        },
                     );
                 }
                 new.map(Ok)
@@ -291,12 +310,20 @@ impl Replica {
                         serial: of,
                         bytes: Vec::new(),
                         last_chunk: now,
+                        window: FIRST_WINDOW,
+                        window_end: usize::from(FIRST_WINDOW) * CHUNK_LEN,
                     });
                 }
-                let is_next = |it: &&mut Download| {
-                    (it.from, it.serial, it.bytes.len()) == (peer, of, offset as usize)
-                };
-                let download = self.download.as_mut().filter(is_next)?;
+                let download =
+                    self.download.as_mut().filter(|it| (it.from, it.serial) == (peer, of))?;
+                let end = (offset as usize).saturating_add(bytes.len());
+                let ends_window = end == download.window_end.min(total as usize);
+                if download.bytes.len() != offset as usize {
+                    if ends_window {
+                        self.get(peer, |window| window / 2, out);
+                    }
+                    return None;
+                }
                 download.bytes.extend(bytes);
                 download.last_chunk = now;
                 if download.bytes.len() >= MAX_LEN.min(total as usize) {
@@ -304,8 +331,8 @@ impl Replica {
                     self.refused = outcome.is_err().then_some((peer, of));
                     return Some(outcome);
                 }
-                if download.bytes.len() % (WINDOW * CHUNK_LEN) == 0 {
-                    out.send(peer, self.signer, self.get());
+                if ends_window {
+                    self.get(peer, |window| window * 2, out);
                 }
                 None
             }

@@ -1,22 +1,21 @@
 //! Networks, members, invitations and rules, as the control socket shows them.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use hip_config::policy::format_date;
-use hip_config::{AllowRule, Destination};
+use hip_config::{AllowRule, Destination, ordered};
 use hip_control::metrics::sample;
 use hip_control::network as shown;
 use hip_control::protocol::Sample;
 use hip_wire::Hit;
 
-use super::Networks;
 use super::directory::{Directory, Member};
 use super::ledger::Invitation;
 use super::message::Refusal;
 use super::network::{Context, Network};
+use super::presence::Query;
 use super::routes;
 use super::rules::{self, Rule, Selector};
+use super::{Associations, Networks};
 
 pub(super) fn network(network: &Network, own: Hit) -> shown::Network {
     let directory = network.directory();
@@ -48,15 +47,16 @@ pub(super) fn member(
     network: &Network,
     member: &Member,
     cx: &Context<'_>,
-    silence: &dyn Fn(Hit) -> Option<Duration>,
+    links: &dyn Associations,
 ) -> shown::Member {
-    let is_own = member.hit == cx.own;
-    let silence = if is_own { Some(Duration::ZERO) } else { silence(member.hit) };
-    let can_tell = network.directory().is_some_and(|it| it.is_hub(cx.own) || it.is_hub(member.hit));
-    let seen = network.seen.get(&member.hit);
-    let version =
-        seen.map(|(version, _)| version.as_str()).or(is_own.then_some(env!("CARGO_PKG_VERSION")));
-    let absence = || seen.and_then(|&(_, at)| Some(cx.now - at?));
+    let ours = network.presence.sighting(cx.now, cx.own, member.hit, links);
+    let answer = network.query.as_ref().and_then(Query::answer);
+    let hubs =
+        answer.and_then(|all| all.get(all.binary_search_by_key(&member.hit, |it| it.hit).ok()?));
+    let both = || ours.iter().chain(hubs);
+    let is_online = both().any(|it| it.is_online);
+    let can_tell = answer.is_some()
+        || network.directory().is_some_and(|it| it.is_hub(cx.own) || it.is_hub(member.hit));
     let routes = network.directory().into_iter().flat_map(|it| it.routes_of(member.hit));
     shown::Member {
         name: member.name.clone(),
@@ -64,9 +64,9 @@ pub(super) fn member(
         groups: member.groups.clone(),
         routes: routes.map(|route| route.to_string()).collect(),
         expires: member.expires.map(format_date),
-        online: (can_tell || silence.is_some()).then_some(silence.is_some()),
-        last_seen_seconds_ago: silence.or_else(absence).map(|span| span.as_secs()),
-        version: version.map(str::to_owned),
+        online: (can_tell || is_online).then_some(is_online),
+        last_seen_seconds_ago: both().map(|it| it.age).min(),
+        version: both().map(|it| it.version.clone()).find(|version| !version.is_empty()),
     }
 }
 
@@ -147,7 +147,9 @@ pub(super) fn verdict(
             format!("no rule of {} lets {from_name} open {what} on {to_name}", directory.name())
         }
     };
-    Ok(shown::Verdict { allowed: found.is_some(), rule: found, explanation })
+    let granted = directory.rules_between(from, to, clock).into_iter().flat_map(|it| &it.ports);
+    let ports = ordered::distinct(granted.cloned());
+    Ok(shown::Verdict { allowed: found.is_some(), rule: found, explanation, ports })
 }
 
 impl Networks {

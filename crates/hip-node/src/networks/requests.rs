@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use hip_config::policy::EARLIEST_DATE;
 use hip_control::call::Reply;
 use hip_control::network::{Action, Removed, Secret};
@@ -16,40 +16,52 @@ use super::ledger::User;
 use super::message::{Body, Refusal};
 use super::name::normal_name;
 use super::network::{Context, Network};
+use super::presence::Query;
 use super::replica::Replica;
-use super::{Networks, host_name, report};
+use super::{Associations, Networks, host_name, report};
 
 /// How long an answer waits for the hub.
 const HUB_TIMEOUT: Duration = Duration::from_secs(5);
 const LEAVE_RETRY: Duration = Duration::from_millis(500);
 
-/// A client of `join` that waits until others can reach us, or one of `leave` until the hub knows.
+/// A client whose answer waits for the hub.
 pub(super) struct Waiting {
     signer: Hit,
     reply: Reply,
-    until: Instant,
-    /// When to tell the hub next that we are leaving.
-    next_leave: Option<Instant>,
+    goal: Goal,
+}
+
+#[derive(Clone, Copy)]
+enum Goal {
+    /// `join` waits until others can reach us.
+    Registered { until: Instant },
+    /// `leave` tells the hub until it knows.
+    Left { until: Instant, next_try: Instant },
+    /// `member list` waits for the network's query.
+    Presence,
 }
 
 impl Waiting {
     pub(super) fn for_registration(now: Instant, signer: Hit, reply: Reply) -> Self {
-        Self { signer, reply, until: now + HUB_TIMEOUT, next_leave: None }
+        Self { signer, reply, goal: Goal::Registered { until: now + HUB_TIMEOUT } }
     }
 
-    pub(super) fn deadline(&self) -> Instant {
-        self.next_leave.map_or(self.until, |at| at.min(self.until))
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        match self.goal {
+            Goal::Registered { until } => Some(until),
+            Goal::Left { until, next_try } => Some(until.min(next_try)),
+            Goal::Presence => None,
+        }
     }
 }
 
 impl Networks {
-    /// `silence` gives the time since a host with a working association was last heard.
     pub(crate) fn handle_request(
         &mut self,
         now: Instant,
         network: Option<&str>,
         action: Action,
-        silence: &dyn Fn(Hit) -> Option<Duration>,
+        links: &dyn Associations,
         reply: Reply,
     ) {
         let outcome = match action {
@@ -58,10 +70,16 @@ impl Networks {
             }
             Action::Leave => match self.begin_leaving(network) {
                 Ok(Some(signer)) => {
-                    let waiting = Waiting::for_registration(now, signer, reply);
-                    return self.waiting.push(Waiting { next_leave: Some(now), ..waiting });
+                    let goal = Goal::Left { until: now + HUB_TIMEOUT, next_try: now };
+                    return self.waiting.push(Waiting { signer, reply, goal });
                 }
                 other => other.and_then(|_| field("hub_knows", true)),
+            },
+            Action::Members => match self.begin_listing(now, network, links) {
+                Ok(signer) => {
+                    return self.waiting.push(Waiting { signer, reply, goal: Goal::Presence });
+                }
+                Err(error) => Err(error),
             },
             Action::Create { name, addresses, host } => self.create(now, &name, &addresses, host),
             Action::List => {
@@ -71,7 +89,7 @@ impl Networks {
             }
             action => self.index_of(network).and_then(|index| {
                 let (mut cx, networks) = self.parts(now);
-                act(&mut networks[index], &mut cx, action, silence)
+                act(&mut networks[index], &mut cx, action, links)
             }),
         };
         send(reply, outcome);
@@ -99,7 +117,7 @@ impl Networks {
         }
     }
 
-    fn create(
+    pub(super) fn create(
         &mut self,
         now: Instant,
         name: &str,
@@ -134,36 +152,76 @@ impl Networks {
         Ok(None)
     }
 
-    pub(super) fn answer_waiting(&mut self, now: Instant, is_registered: &dyn Fn(Hit) -> bool) {
-        for mut waiting in std::mem::take(&mut self.waiting) {
+    /// A host that is no hub asks one, if it has any at hand.
+    fn begin_listing(
+        &mut self,
+        now: Instant,
+        name: Option<&str>,
+        links: &dyn Associations,
+    ) -> Result<Hit> {
+        let index = self.index_of(name)?;
+        let network = &mut self.networks[index];
+        let directory = network.current()?;
+        let hub = directory.hubs().iter().map(|hub| hub.hit).find(|&hub| links.is_up(hub));
+        if network.query.is_none() && !directory.is_hub(self.own) {
+            network.query = hub.map(|hub| Query::new(now, hub));
+        }
+        Ok(network.membership.signer)
+    }
+
+    pub(super) fn answer_waiting(&mut self, now: Instant, links: &dyn Associations) {
+        for Waiting { signer, reply, mut goal } in std::mem::take(&mut self.waiting) {
             let (mut cx, networks) = self.parts(now);
-            let Some(network) =
-                networks.iter_mut().find(|it| it.membership.signer == waiting.signer)
-            else {
-                waiting.reply.refuse("this host is no longer in that network".to_owned());
-                continue;
+            let outcome = match networks.iter_mut().find(|it| it.membership.signer == signer) {
+                Some(network) => poll(network, &mut cx, &mut goal, links),
+                None => Some(Err(anyhow!("this host is no longer in that network"))),
             };
-            let (hub, is_late) =
-                (network.directory().map(|it| it.hubs()[0].hit), waiting.until <= now);
-            match (waiting.next_leave, hub) {
-                (Some(at), Some(hub)) if !is_late => {
-                    if at <= now {
-                        cx.effects.outbox.send(hub, waiting.signer, Body::Leave);
-                        waiting.next_leave = Some(now + LEAVE_RETRY);
-                    }
-                    self.waiting.push(waiting);
-                }
-                (Some(_), _) => {
-                    hub.into_iter().for_each(|_| network.end(&mut cx, Refusal::Left));
-                    send(waiting.reply, field("hub_knows", hub.is_none()));
-                }
-                (None, Some(hub)) if !is_late && !is_registered(hub) => self.waiting.push(waiting),
-                (None, _) => {
-                    let outcome = network.current().map(|_| report::network(network, cx.own));
-                    send(waiting.reply, outcome.and_then(value));
-                }
+            match outcome {
+                Some(outcome) => send(reply, outcome),
+                None => self.waiting.push(Waiting { signer, reply, goal }),
             }
         }
+        self.networks.iter_mut().for_each(|it| _ = it.query.take_if(|query| query.is_over(now)));
+    }
+}
+
+/// Gives the answer once there is one.
+fn poll(
+    network: &mut Network,
+    cx: &mut Context<'_>,
+    goal: &mut Goal,
+    links: &dyn Associations,
+) -> Option<Result<String>> {
+    let hubs = network.directory().map_or(&[][..], |it| it.hubs());
+    match (goal, hubs.first().map(|hub| hub.hit)) {
+        (Goal::Left { until, next_try }, Some(hub)) if cx.now < *until => {
+            if *next_try <= cx.now {
+                cx.effects.outbox.send(hub, network.membership.signer, Body::Leave);
+                *next_try = cx.now + LEAVE_RETRY;
+            }
+            None
+        }
+        (Goal::Left { .. }, hub) => {
+            hub.into_iter().for_each(|_| network.end(cx, Refusal::Left));
+            Some(field("hub_knows", hub.is_none()))
+        }
+        (Goal::Registered { until }, Some(hub))
+            if cx.now < *until && !links.is_registered_with(hub) =>
+        {
+            None
+        }
+        (Goal::Registered { .. }, _) => {
+            Some(network.current().and_then(|_| value(report::network(network, cx.own))))
+        }
+        (Goal::Presence, Some(_))
+            if network.query.as_ref().is_some_and(|it| !it.is_over(cx.now)) =>
+        {
+            None
+        }
+        (Goal::Presence, _) => Some(network.current().and_then(|directory| {
+            let all = directory.by_name().map(|it| report::member(network, &it, cx, links));
+            field("members", all.collect::<Vec<_>>())
+        })),
     }
 }
 
@@ -171,15 +229,11 @@ fn act(
     network: &mut Network,
     cx: &mut Context<'_>,
     action: Action,
-    silence: &dyn Fn(Hit) -> Option<Duration>,
+    links: &dyn Associations,
 ) -> Result<String> {
     let directory = network.current()?;
     let (date, find) = (directory.signing_date(cx.clock), |name: &str| member(&directory, name));
     match action {
-        Action::Members => {
-            let all = directory.by_name().map(|it| report::member(network, &it, cx, silence));
-            field("members", all.collect::<Vec<_>>())
-        }
         Action::Rules => {
             let all =
                 directory.contents().settings.rules.iter().map(|it| report::rule(&directory, it));
@@ -221,7 +275,7 @@ fn act(
                 draft.set_member(hit, name.as_deref(), groups.as_deref(), expires)
             })?;
             let new = network.current()?;
-            value(new.member(hit).map(|it| report::member(network, &it, cx, silence)))
+            value(new.member(hit).map(|it| report::member(network, &it, cx, links)))
         }
         Action::RemoveMember { member } => {
             let hit = find(&member)?;
@@ -247,8 +301,12 @@ fn act(
         Action::RemoveRule { id } => {
             network.change(cx, |draft| draft.remove_rule(id)).and_then(|()| field("id", id))
         }
-        Action::Create { .. } | Action::List | Action::Join { .. } | Action::Leave => {
-            bail!("that is about no one network")
+        Action::Create { .. }
+        | Action::List
+        | Action::Join { .. }
+        | Action::Leave
+        | Action::Members => {
+            bail!("that is no request to one network")
         }
     }
 }

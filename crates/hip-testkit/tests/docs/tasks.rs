@@ -201,9 +201,13 @@ fn replace_a_hub() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn use_an_exit_gateway() {
-    let mut net = connected_laptop_and_server();
-    net["www"].start_web_server(80, r"return 200 '$remote_addr\n';");
+    let with_website = |net: Network| {
+        net["www"].start_web_server(80, r"return 200 '$remote_addr\n';");
+        net
+    };
     let mut page = Page::open("docs/how-to/use-an-exit-gateway.md");
+    page.run_until("With hand-written peers", &mut with_website(laptop_and_board_as_members()));
+    let mut net = with_website(connected_laptop_and_server());
     page.run_until("If hipd stops", &mut net);
     net["laptop"].stop();
     page.run_until("Stop using the gateway", &mut net);

@@ -20,9 +20,19 @@ pub(super) fn check_rules(findings: &mut Findings, context: &Context, member: &P
     let action =
         Action::TestRule { from: None, to: member.hit.clone().unwrap_or_default(), port: None };
     match context.ask(&Request::Network { network: member.network.clone(), action }) {
-        Ok(network::Verdict { allowed: true, explanation, .. }) => {
-            findings.add("rules", Verdict::Ok, explanation)
-        }
+        Ok(network::Verdict { ports, .. }) if ports.iter().any(|it| it == "any") => findings.add(
+            "rules",
+            Verdict::Ok,
+            "the network's rules open all its ports to this host",
+        ),
+        Ok(network::Verdict { allowed: true, ports, .. }) => findings.add(
+            "rules",
+            Verdict::Warning,
+            format!(
+                "the network's rules refuse all but {}; `hipctl rule add` on the hub allows more",
+                ports.join(", ")
+            ),
+        ),
         Ok(network::Verdict { explanation, .. }) => findings.add(
             "rules",
             Verdict::Problem,

@@ -12,7 +12,7 @@ pub(crate) struct Choice {
 
 #[derive(Subcommand)]
 pub(crate) enum Verb {
-    /// Make a network, list this host's, or change its hubs
+    /// Make a network, list this host's, change its hubs, offer a LAN or choose an exit
     Network {
         #[command(flatten)]
         choice: Choice,
@@ -96,6 +96,17 @@ pub(crate) enum NetworkVerb {
         #[arg(long, required = true, num_args = 0.., value_delimiter = ',')]
         addresses: Vec<Address>,
     },
+    /// Say what this host would forward to for the members, if the operator approves it
+    Offer {
+        /// All its offers: 192.168.7.0/24, "192.168.1.0/24 as 10.201.1.0/24" or internet; with none, it offers nothing
+        #[arg(value_delimiter = ',')]
+        routes: Vec<String>,
+    },
+    /// Send this host's Internet traffic through a member
+    Exit {
+        /// Its name or HIT; without one, this host uses its own uplink again
+        member: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -111,7 +122,7 @@ pub(crate) enum InviteVerb {
 
 #[derive(Subcommand)]
 pub(crate) enum MemberVerb {
-    /// List the members; a hub also knows who is online
+    /// List the members, and who is online
     List,
     /// Change a member
     #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]

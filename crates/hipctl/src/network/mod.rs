@@ -1,6 +1,7 @@
 //! `network`, `invite`, `join`, `leave`, `member` and `rule`. The daemon does the work.
 
 mod arguments;
+mod choices;
 mod render;
 
 use std::io::{self, IsTerminal, Read, Write};
@@ -66,6 +67,8 @@ fn network(context: &Context, network: Option<String>, verb: NetworkVerb) -> Res
                 )
             })
         }
+        NetworkVerb::Offer { routes } => choices::offer(context, network, &routes),
+        NetworkVerb::Exit { member } => choices::exit(context, network, member.as_deref()),
         NetworkVerb::List => context.relay(&request(None, Action::List), render::networks),
         NetworkVerb::Set { hub, addresses } => {
             let action = Action::SetHub { member: hub, addresses: texts(addresses) };

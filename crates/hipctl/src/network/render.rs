@@ -7,7 +7,7 @@ use hip_control::network::{Invitation, Member, Network, Removed, Rule};
 use crate::table::{self, seconds};
 
 /// An object whose one field is a list.
-type List<T> = BTreeMap<String, Vec<T>>;
+pub(super) type List<T> = BTreeMap<String, Vec<T>>;
 
 pub(super) fn hubs(network: &Network) -> String {
     let hubs =

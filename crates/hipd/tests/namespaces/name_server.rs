@@ -61,6 +61,10 @@ impl NameServer {
         self.0.lock().unwrap().records.push((name.into(), A, ttl, data));
     }
 
+    pub(crate) fn remove(&self, name: &str) {
+        self.0.lock().unwrap().records.retain(|record| record.0 != name);
+    }
+
     /// The HIP record of `host`, which must have a config file.
     pub(crate) fn add_host(&self, name: &str, ttl: u32, host: &Host, options: &str) {
         let line = host.ctl(&format!("dns-record {name} --generic {options}")).success();

@@ -335,3 +335,30 @@ fn a_rootless_member_reaches_a_lan_and_an_exit_through_socks() {
         curl.wait_for_output("ready\n");
     }
 }
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn commands_make_an_offer_and_choose_an_exit_that_works() {
+    let site = Site::new("");
+    let Site { net: Internet { gateway, client, web, .. }, camera, .. } = &site;
+    reload(gateway, "# Mine.\n");
+    gateway.ctl("network offer 192.168.7.0/33").fails_with("192.168.7.0/33");
+    let offered = gateway.ctl("network offer '192.168.7.0/24 as 10.201.7.0/24' internet").success();
+    assert!(offered.contains("member set gateway --routes 10.201.7.0/24,internet"), "{offered}");
+    assert!(gateway.sh("cat hipd.toml").contains("# Mine."));
+
+    client.ctl("network exit gateway").fails_with("no approved route");
+    site.change("member set gateway --routes 10.201.7.0/24,internet");
+    client.ctl("network exit gateway").fails_with("no rule of home");
+    assert_eq!(seen_as(client, web, WEB[0]).unwrap(), CLIENT[0]);
+    site.change("rule add members gateway 'any to lan' 'any to internet'");
+    client.ctl("network exit gateway").success();
+    wait_for_lease(client, gateway);
+    assert_eq!(seen_as(client, web, WEB[0]).unwrap(), GATEWAY[0]);
+    assert_eq!(seen_as(client, camera, "10.201.7.2").unwrap(), "192.168.7.1");
+
+    client.ctl("network exit").success();
+    assert_eq!(seen_as(client, web, WEB[0]).unwrap(), CLIENT[0]);
+    gateway.ctl("network offer").success();
+    wait_for("the offer's end", || !client.reaches_address("10.201.7.2"));
+}

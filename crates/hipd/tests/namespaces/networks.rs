@@ -4,8 +4,12 @@ use std::io::ErrorKind;
 use std::net::{TcpListener, TcpStream};
 
 use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology, Site};
-use hip_testkit::lab::internet::converse;
+use hip_testkit::lab::internet::{connect_to, converse};
 use hip_testkit::lab::{Host, TIMEOUT, wait_for};
+use serde_json::{Value, json};
+
+use crate::name_server::NameServer;
+use crate::names::start_with_dns;
 
 fn invite(hub: &Host, flags: &str) -> String {
     hub.ctl(&format!("invite {flags}")).success().trim().into()
@@ -26,6 +30,32 @@ fn network(sites: [Site; 2], flags: &str) -> HubTopology {
     }
     wait_until_in_step(&net.hub, [&net.a, &net.b]);
     net
+}
+
+/// A host with a public address, and that address.
+fn public_host(net: &mut HubTopology, name: &str) -> (Host, String) {
+    let (site, host) = (net.add_site(Site::Open), Host::new(name));
+    net.attach(&host, site, 2);
+    let address = host.sh("ip -4 -brief address show eth0");
+    (host, address.split_whitespace().last().unwrap().split('/').next().unwrap().into())
+}
+
+fn add_second_hub(net: &mut HubTopology) -> Host {
+    let (mut spare, address) = public_host(net, "spare");
+    spare.start("");
+    spare.ctl(&format!("join {} --name spare", invite(&net.hub, ""))).success();
+    net.hub.ctl(&format!("network set --hub spare --addresses {address}")).success();
+    wait_for("the members", || spare.metric("hipd_clients") == 2);
+    spare
+}
+
+/// Ends the hub, and starts another machine with a copy of its folder. Gives that and its address.
+fn restore_hub_elsewhere(net: &mut HubTopology) -> (Host, String) {
+    let (mut new, address) = public_host(net, "restored");
+    net.hub.kill();
+    net.hub.sh(&format!("cp -a identity.pem* {}", new.path("").display()));
+    new.start("");
+    (new, address)
 }
 
 fn serial(host: &Host) -> u64 {
@@ -54,14 +84,11 @@ fn members_reach_each_other_through_nats_until_one_is_removed() {
     assert_eq!([&entry["name"], &entry["network"]], ["a", "home"]);
     assert!(a.ctl("hosts").success().contains(&format!("{} b.hip", b.hit)));
     a.ctl("doctor b.home").success();
-    let listed = hub.json("member list");
-    assert!(
-        listed["members"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|it| it["online"] == true && it["version"].is_string())
-    );
+    for host in [hub, a] {
+        let listed = host.json("member list");
+        let is_known = |it: &&Value| it["online"] == true && it["version"].is_string();
+        assert_eq!(listed["members"].as_array().unwrap().iter().filter(is_known).count(), 3);
+    }
     assert_eq!(hub.metric("hipd_network_members_online"), 3);
     a.ctl("invite").fails_with("only hub has the key of home");
 
@@ -111,6 +138,7 @@ fn rules_decide_what_a_group_may_open_and_a_hosts_own_allow_narrows_them() {
     let [near, far] = connect(b, a, 22).unwrap();
     converse([&near, &far]);
     assert_eq!(connect(b, a, 23).err(), Some(ErrorKind::PermissionDenied));
+    assert!(b.ctl("doctor a").success().contains("rules refuse all but tcp/22, tcp/80"));
 
     a.configure("allow = ['tcp/80', 'tcp/23']");
     a.ctl("reload").success();
@@ -138,13 +166,7 @@ fn a_hub_with_a_table_of_its_own_is_a_relay_only_while_we_are_in_its_network() {
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_second_hub_relays_while_the_first_is_down() {
     let mut net = network([Site::RandomisingNat, Site::RandomisingNat], "");
-    let (site, mut spare) = (net.add_site(Site::Open), Host::new("spare"));
-    net.attach(&spare, site, 2);
-    spare.start("");
-    spare.ctl(&format!("join {} --name spare", invite(&net.hub, ""))).success();
-    let address = spare.json("status")["addresses"][0].as_str().unwrap().to_owned();
-    net.hub.ctl(&format!("network set --hub spare --addresses {address}")).success();
-    wait_for("the members", || spare.metric("hipd_clients") == 2);
+    let spare = add_second_hub(&mut net);
     spare.ctl("invite").fails_with("only hub has the key");
 
     net.hub.kill();
@@ -153,7 +175,7 @@ fn a_second_hub_relays_while_the_first_is_down() {
 
     net.hub.reboot();
     net.hub.ctl("network set --hub spare --addresses").success();
-    wait_for("the end of the relay", || spare.json("status")["serve"] == serde_json::json!([]));
+    wait_for("the end of the relay", || spare.json("status")["serve"] == json!([]));
 }
 
 #[test]
@@ -184,5 +206,57 @@ fn images_join_by_themselves_once_the_hub_is_there() {
     net.a.ctl("leave home").success();
     assert_eq!(net.hub.json("network list")["networks"][0]["members"], 2);
     net.a.reboot();
-    assert_eq!(net.a.json("status")["peers"], serde_json::json!([]));
+    assert_eq!(net.a.json("status")["peers"], json!([]));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn members_find_a_restored_hub_through_the_second_one() {
+    let mut net = network([Site::PreservingNat; 2], "");
+    let _spare = add_second_hub(&mut net);
+    let (hub, address) = restore_hub_elsewhere(&mut net);
+    hub.ctl(&format!("network set --addresses {address}")).success();
+    wait_for("the members", || hub.metric("hipd_clients") == 2);
+    hub.ctl("member remove b").success();
+    wait_for("the cut", || net.a.status_of(&net.b).is_null());
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn members_follow_the_name_of_a_restored_hub() {
+    let mut net = HubTopology::new([Site::PreservingNat; 2]);
+    let server = NameServer::start(&net.internet, "203.0.113.1");
+    server.add_address("hub.example.org", 1, HUB_ADDRESS);
+    start_with_dns(&mut net.hub, "203.0.113.1", "");
+    net.hub.ctl("network create home hub.example.org").success();
+    start_with_dns(&mut net.a, "203.0.113.1", "");
+    net.a.ctl(&format!("join {}", invite(&net.hub, ""))).success();
+
+    let (hub, address) = restore_hub_elsewhere(&mut net);
+    server.remove("hub.example.org");
+    server.add_address("hub.example.org", 1, &address);
+    wait_for("the member", || net.a.reaches(&net.hub) && hub.metric("hipd_clients") == 1);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_member_has_an_alias_from_its_join_to_its_removal() {
+    let mut net = HubTopology::new([Site::PreservingNat; 2]);
+    net.hub.start("");
+    net.hub.ctl(&format!("network create home {HUB_ADDRESS}")).success();
+    for host in [&mut net.a, &mut net.b] {
+        host.start("aliases = '198.19.0.0/24'");
+        host.ctl(&format!("join {} --name {}", invite(&net.hub, ""), host.name)).success();
+    }
+    let HubTopology { a, b, hub, .. } = &net;
+    wait_until_in_step(hub, [a]);
+    let alias = a.status_of(b)["alias"].as_str().unwrap().to_owned();
+    assert!(a.ctl("hosts").success().contains(&format!("{alias} b.hip")));
+    let listener = b.enter(|| TcpListener::bind("0.0.0.0:0").unwrap());
+    let [near, far] = connect_to(a, &listener, &alias).unwrap();
+    converse([&near, &far]);
+
+    hub.ctl("member remove b").success();
+    wait_until_in_step(hub, [a]);
+    assert!(connect_to(a, &listener, &alias).is_none());
 }

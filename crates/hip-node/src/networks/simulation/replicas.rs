@@ -8,11 +8,11 @@ use anyhow::{Context, Result};
 use hip_config::{ordered, policy};
 use hip_wire::{Hit, Instant};
 
-use super::directory::{Directory, Member};
-use super::files::{DIRECTORY, Files, KEY, LEDGER};
-use super::ledger::Ledger;
-use super::message::{Body, Message, Outbox};
-use super::replica::Replica;
+use crate::networks::directory::{Directory, Member};
+use crate::networks::files::{DIRECTORY, Files, KEY, LEDGER};
+use crate::networks::ledger::Ledger;
+use crate::networks::message::{Body, Message, Outbox};
+use crate::networks::replica::Replica;
 
 /// The replicas of members that share their memory, and the work of checking a patch.
 pub struct Replicas {
