@@ -10,8 +10,9 @@ use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
 use crate::network::Network;
 use crate::root;
 
-/// These change nothing, so they are repeated until the hosts have caught up with the page.
-const QUERIES: [&str; 7] = [
+/// These do no harm twice, so they are repeated until the hosts have caught up with the page.
+const QUERIES: [&str; 8] = [
+    "hipctl network exit",
     "hipctl member list",
     "hipctl status",
     "hipctl doctor",

@@ -5,7 +5,7 @@
 use alloc::vec::Vec;
 
 use super::delivery::{Answer, Delivery, Destination, Paths};
-use super::round_trips::RoundTrips;
+use super::round_trips::{RoundTrips, release_if_empty};
 use super::schedule::{Retransmission, Step};
 use crate::endpoint::rtt::Rtt;
 use crate::{Instant, Path};
@@ -170,7 +170,9 @@ impl<P: Copy + PartialEq> Outbox<P> {
     pub(crate) fn acknowledge(&mut self, id: u32, now: Instant) -> Option<Request<P>> {
         let position = self.entries.iter().position(|entry| entry.request.id == id)?;
         self.round_trips.record_answer(now, id);
-        Some(self.entries.remove(position).request)
+        let request = self.entries.remove(position).request;
+        release_if_empty(&mut self.entries);
+        Some(request)
     }
 
     /// Times an ACK that no request awaits. Returns whether it is the first for its id.

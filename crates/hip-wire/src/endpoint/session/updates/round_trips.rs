@@ -30,6 +30,13 @@ struct Timed {
     first_answered: Option<Instant>,
 }
 
+/// Most of a server's associations await nothing, and spare capacity would be a fifth of its memory.
+pub(super) fn release_if_empty<T>(list: &mut Vec<T>) {
+    if list.is_empty() {
+        *list = Vec::new();
+    }
+}
+
 impl RoundTrips {
     pub(super) fn new(now: Instant, path: Path, rtt: Rtt) -> Self {
         Self { paths: alloc::vec![(path, rtt)], timed: Vec::new(), last_sent: now }
@@ -104,6 +111,7 @@ impl RoundTrips {
         let Timed { path, first_sent, last_sent, copies, answers, .. } = self.timed[position];
         if answers == copies {
             self.timed.remove(position);
+            release_if_empty(&mut self.timed);
         }
         // A further answer may be a replay, so it only narrows the bounds that the first has set.
         let at_most = first_answered - first_sent;
