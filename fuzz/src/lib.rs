@@ -12,7 +12,6 @@ mod keys;
 mod networks;
 mod packet;
 mod requests;
-mod stub;
 
 pub type Target = fn(&[u8]);
 

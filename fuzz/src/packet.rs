@@ -1,11 +1,11 @@
 //! HIP packets, their parameters and HIP records. What parses must be written back to the same.
 
+use hip_testkit::stub::Stub;
 use hip_wire::codec::packet::{Builder, HEADER_LEN, Packet};
 use hip_wire::codec::param::*;
 use hip_wire::{Compat, DnsRecord, DnsRecordError, HostIdentity, Profile, UdpPayload};
 
 use crate::input::Input;
-use crate::stub::Stub;
 
 pub(crate) fn run(bytes: &[u8]) {
     let input = &mut Input(bytes);

@@ -4,6 +4,7 @@ pub mod flood;
 pub mod lab;
 pub mod pcap;
 pub mod sim;
+pub mod stub;
 pub mod vectors;
 
 mod property;

@@ -9,6 +9,7 @@ use hip_config::Verification;
 use hip_config::policy::{self, List, Subscription};
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{Datagram, secs};
+use hip_testkit::stub::{Stub, StubSigner};
 use hip_wire::codec::packet::Packet;
 use hip_wire::codec::param::ParamType;
 use hip_wire::crypto::Signer;
@@ -17,7 +18,6 @@ use hipfw::{Change, Flow, Inspector, Side, Time};
 
 use super::edit::replace_packet;
 use crate::input::Input;
-use crate::stub::{Stub, StubSigner};
 
 const EXPIRY: u64 = 2000;
 /// Eight ways, each with three SPIs in each direction.

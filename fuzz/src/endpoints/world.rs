@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use hip_testkit::SeededRandom;
 use hip_testkit::sim::{self, Datagram, Faults, Sim, secs};
+use hip_testkit::stub::{Stub, StubSigner};
 use hip_wire::codec::packet::Packet;
 use hip_wire::crypto::Signer;
 use hip_wire::{Compat, Difficulty, Endpoint, Hit, Instant, PeerConfig, Profile, State};
 
 use super::wire::Wire;
 use crate::input::Input;
-use crate::stub::{Stub, StubSigner};
 
 const MAX_STEPS: usize = 100;
 /// Waits end once so many packets have been sent, which keeps each run short.

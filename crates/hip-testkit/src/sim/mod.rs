@@ -25,7 +25,7 @@ pub use self::link::{Link, Shape};
 pub use self::nat::Nat;
 pub use self::network::{Faults, Network};
 pub use self::node::Node;
-use self::uplinks::Uplinks;
+pub use self::uplinks::Uplinks;
 use crate::SeededRandom;
 
 /// The first two hosts.

@@ -57,7 +57,7 @@ impl Nat {
     }
 
     /// Returns whether the datagram passes.
-    pub(super) fn translate_outbound(&mut self, datagram: &mut Datagram) -> bool {
+    pub fn translate_outbound(&mut self, datagram: &mut Datagram) -> bool {
         if !self.inside.contains(&datagram.source.ip())
             || self.inside.contains(&datagram.destination.ip())
         {
@@ -91,7 +91,7 @@ impl Nat {
         datagram.transport == Transport::Udp
     }
 
-    pub(super) fn translate_inbound(&self, datagram: &mut Datagram, now: Instant) -> bool {
+    pub fn translate_inbound(&self, datagram: &mut Datagram, now: Instant) -> bool {
         if let Some(host) = self.forwarded_to(datagram.destination.port())
             && datagram.destination.ip() == self.outside
         {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use hip_wire::{Network, Source};
 
 #[derive(Clone)]
-pub(super) struct Uplinks(pub(super) Vec<Source>);
+pub struct Uplinks(pub Vec<Source>);
 
 impl Network for Uplinks {
     fn addresses(&self) -> Vec<IpAddr> {

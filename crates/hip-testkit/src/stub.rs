@@ -5,20 +5,21 @@
 
 use std::hash::{DefaultHasher, Hasher};
 
-use hip_testkit::SeededRandom;
 use hip_wire::crypto::{Cipher, CryptoError, DhKey, Group, Hash, Provider, Random, Signer};
 use hip_wire::{DhGroup, HiAlgorithm, HipCipher, HitSuite, HostIdentity, Secret};
+
+use crate::SeededRandom;
 
 const BLOCK_LEN: usize = 16;
 const PUBLIC_VALUE_LEN: usize = 16;
 /// A digest ends as its input does, so a J that ends in zeros solves any puzzle.
 const TAIL_LEN: usize = 4;
 
-pub(crate) struct Stub;
+pub struct Stub;
 struct StubV1;
 struct StubHash(usize);
 struct StubKey(Vec<u8>);
-pub(crate) struct StubSigner(HostIdentity);
+pub struct StubSigner(HostIdentity);
 
 fn expand(seed: &[&[&[u8]]], output: &mut [u8]) {
     let mut hasher = DefaultHasher::new();
@@ -157,7 +158,7 @@ impl DhKey for StubKey {
 
 impl StubSigner {
     /// The RSA key and its signatures have the lengths of RSA-4096, to fill packets.
-    pub(crate) fn new(name: u8, is_rsa: bool) -> Self {
+    pub fn new(name: u8, is_rsa: bool) -> Self {
         let (algorithm, len) =
             if is_rsa { (HiAlgorithm::RSA, 512) } else { (HiAlgorithm::ECDSA, 16) };
         Self(HostIdentity { algorithm, key: vec![name; len] })
