@@ -7,9 +7,12 @@ pub mod hotspot;
 pub mod hub;
 pub mod internet;
 mod manager;
+mod nat64;
 pub mod peer_pool;
+pub mod port_mapper;
 mod process;
 pub mod roaming;
+mod site;
 mod transfer;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -41,6 +44,9 @@ pub fn program(name: &str) -> PathBuf {
         own.ancestors().skip(1).take(2).map(|folder| folder.join(name)).find(|path| path.is_file());
     found.unwrap_or_else(|| panic!("{name} is not built; run cargo with --workspace"))
 }
+
+/// What joins two hosts, as [`cable`] does.
+pub type Link = fn((&Host, &str, &[&str]), (&Host, &str, &[&str]));
 
 /// Joins two hosts with a veth pair, and gives each end its addresses.
 pub fn cable(

@@ -7,7 +7,7 @@ const RANDOMISING: [Site; 2] = [Site::RandomisingNat; 2];
 
 /// The very first ping must be answered, and the relay must carry the data only where it has to.
 fn reach_each_site_from(own: Site) {
-    for other in Site::ALL {
+    for other in [Site::Open, Site::Firewall, Site::PreservingNat, Site::RandomisingNat] {
         let topology = HubTopology::running([own, other]);
         let HubTopology { a, b, hub, .. } = &topology;
         a.ping(b);
