@@ -11,7 +11,7 @@ use super::{Event, State};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{EchoRequestSigned, EchoResponseSigned};
 use crate::time::earliest;
-use crate::{DropReason, Instant, Path, RateLimiter};
+use crate::{DropReason, Hit, Instant, Path, RateLimiter};
 
 /// How long the keys are kept to answer a repeated CLOSE, at least.
 const CLOSED_LIFETIME: Duration = Duration::from_secs(10);
@@ -51,6 +51,14 @@ pub(super) fn acknowledge(
     Ok(channel.seal(host, &mut ack)?)
 }
 
+/// Sends our CLOSE, from another address if we have lost that of the path.
+fn send(host: &mut Host, peer: Hit, mut path: Path, close: &[u8]) {
+    if host.network.first_hop_mtu(path).is_none() {
+        path.local = host.network.source_for(path.remote).unwrap_or(path.local);
+    }
+    host.events.send(peer, path, close);
+}
+
 impl Closing {
     /// Sends CLOSE.
     pub(super) fn begin(host: &mut Host, channel: Channel, paths: Vec<Path>, rtt: Rtt) -> Self {
@@ -58,10 +66,7 @@ impl Closing {
         let mut close = channel.start(host, PacketType::CLOSE);
         let ours = match channel.seal(host, close.push(&EchoRequestSigned(&nonce))) {
             Ok(packet) => {
-                paths
-                    .iter()
-                    .take(1)
-                    .for_each(|&path| host.events.send(channel.peer, path, &packet));
+                paths.iter().take(1).for_each(|&path| send(host, channel.peer, path, &packet));
                 Some(SentClose {
                     nonce,
                     packet,
@@ -159,7 +164,7 @@ impl Closing {
             RetryStep::Resend => self
                 .paths
                 .iter()
-                .for_each(|&path| host.events.send(self.channel.peer, path, &ours.packet)),
+                .for_each(|&path| send(host, self.channel.peer, path, &ours.packet)),
             RetryStep::GiveUp => self.finish(host, false),
         }
     }

@@ -113,3 +113,21 @@ fn on_a_long_path_a_lost_close_ack_is_still_repeated() {
         1
     );
 }
+
+#[test]
+fn close_follows_a_move_of_its_sender() {
+    let mut sim = Sim::connected(10);
+    sim.network.lose_nth(0, |datagram| datagram.kind() == Some(PacketType::CLOSE));
+    sim.command(A, B, Endpoint::close).unwrap();
+    sim.set_addresses(A, &["203.0.113.7"]);
+    assert!(sim.run_until(secs(1), |sim| acknowledged(sim, A)));
+    assert_eq!(sim.state(B, A), State::Closed);
+}
+
+#[test]
+fn close_leaves_at_once_after_a_move_that_the_session_has_not_seen() {
+    let mut sim = Sim::connected(11);
+    sim.set_addresses(A, &["203.0.113.7"]);
+    sim.command(A, B, Endpoint::close).unwrap();
+    assert!(sim.run_until(millis(20), |sim| acknowledged(sim, A)));
+}
