@@ -141,3 +141,17 @@ fn replaced_inbound_keys_end_on_time_though_the_new_ones_carry_nothing() {
     assert_eq!(sim[A].count(|event| matches!(event, Event::Rekeyed { .. })), 2);
     assert_eq!(sim[A].inbound_sas(), 2);
 }
+
+#[test]
+fn the_keys_of_an_unanswered_i2_end_in_a_suspend() {
+    let mut sim = Sim::pair(1);
+    sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::I2));
+    sim.connect(A, B);
+    sim.run_for(millis(50));
+    assert_eq!(sim.network.sent(PacketType::I2).len(), 1);
+    sim.now = sim.now + secs(7200);
+    sim.network.filter = None;
+    sim.run_for(millis(1));
+    assert_eq!((sim.network.sent(PacketType::I2).len(), sim[A].inbound_sas()), (1, 0));
+    sim.establish(A, B);
+}

@@ -167,7 +167,10 @@ impl Dial {
     pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.phase {
             Phase::Idle => None,
-            Phase::AwaitingR1(retry) | Phase::AwaitingR2(_, retry) => Some(retry.deadline()),
+            Phase::AwaitingR1(retry) => Some(retry.deadline()),
+            Phase::AwaitingR2(sent, retry) => {
+                Some(retry.deadline().min(sent.agreement.keys.lifetime.expires()))
+            }
             Phase::Solving(_) => Some(now),
             Phase::BackingOff(until) | Phase::Postponed(until) => Some(*until),
         }
@@ -395,6 +398,10 @@ impl Dial {
                 // A hint about one address says nothing of the others.
                 let is_one_address = paths.iter().all(|path| path.remote == paths[0].remote);
                 (Stage::I1Sent, step, retry.timeouts() >= 2 && is_one_address && has_asked_all)
+            }
+            // The retries do not count a suspend, but the keys age in it.
+            Phase::AwaitingR2(sent, _) if sent.agreement.keys.lifetime.expires() <= host.now => {
+                return self.fail(host, Stage::I2Sent, Failure::Timeout);
             }
             Phase::AwaitingR2(_, retry) => {
                 (Stage::I2Sent, retry.step(host.now, longest, limit), retry.timeouts() >= 2)

@@ -75,7 +75,7 @@ impl Lifetime {
         self.bytes.min(config.rekey_bytes)
     }
 
-    pub(super) fn expires(&self) -> Instant {
+    pub(crate) fn expires(&self) -> Instant {
         self.expires
     }
 }
