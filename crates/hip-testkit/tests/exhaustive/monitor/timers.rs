@@ -1,0 +1,72 @@
+//! What one host is waiting for, and whether a timer will end that wait.
+
+use std::time::Duration;
+
+use hip_testkit::sim::secs;
+use hip_wire::codec::packet::{Packet, PacketType};
+use hip_wire::codec::param::EspInfo;
+use hip_wire::{Event, Hit, Instant, State};
+
+use super::{Verdict, ensure};
+
+/// Longer than any timeout on these paths, and far shorter than the timers of an idle association.
+const MAX_WAIT: Duration = secs(60);
+
+#[derive(Default)]
+pub(super) struct Timers {
+    /// So that a repeated offer counts as no new rekey.
+    offered_spis: Vec<u32>,
+    is_rekeying: bool,
+    is_path_unverified: bool,
+    wait: Option<&'static str>,
+}
+
+impl Timers {
+    pub(super) fn event(&mut self, own_peer: Hit, event: &Event) {
+        match *event {
+            Event::InstallOutbound { peer, .. } if peer == own_peer => self.is_rekeying = false,
+            Event::PathChanged { peer, path, is_verified, .. } if peer == own_peer => {
+                self.is_path_unverified = path.is_some() && !is_verified
+            }
+            Event::Closed { peer, .. } if peer == own_peer => {
+                (self.is_rekeying, self.is_path_unverified) = (false, false)
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn sent(&mut self, packet: &Packet<'_>) {
+        if packet.kind() == PacketType::UPDATE
+            && let Ok(Some(EspInfo { old_spi, new_spi, .. })) = packet.get()
+            && old_spi != new_spi
+            && !self.offered_spis.contains(&new_spi)
+        {
+            self.offered_spis.push(new_spi);
+            self.is_rekeying = true;
+        }
+    }
+
+    pub(super) fn idle(
+        &mut self,
+        now: Instant,
+        (state, deadline): (State, Option<Instant>),
+        has_queued_data: bool,
+    ) -> Verdict {
+        self.wait = match state {
+            State::I1Sent | State::I2Sent | State::R2Sent => Some("an exchange"),
+            State::Closing | State::Closed => Some("the end of a close"),
+            State::Failed => Some("a new attempt"),
+            _ if self.is_rekeying => Some("a rekey"),
+            _ if self.is_path_unverified => Some("the check of an address"),
+            _ => has_queued_data.then_some("a way to send its data"),
+        };
+        let Some(wait) = self.wait else { return Ok(()) };
+        let has_timer = deadline.is_some_and(|at| at <= now + MAX_WAIT);
+        ensure!(has_timer, Timers, "is {state}, and waits for {wait} with no timer");
+        Ok(())
+    }
+
+    pub(super) fn wait(&self) -> Option<&'static str> {
+        self.wait
+    }
+}

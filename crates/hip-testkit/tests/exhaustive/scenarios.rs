@@ -1,0 +1,131 @@
+//! The situations that are searched.
+
+use hip_testkit::sim::Site::{Open, PreservingNat, RandomisingNat};
+use hip_testkit::sim::{A, B, millis, secs};
+
+use crate::scenario::Scenario;
+use crate::step::Action::*;
+use crate::step::bound;
+
+macro_rules! scenarios {
+    ($($(#[$doc:meta])* $test:ident: $name:ident = $scenario:expr;)+) => {$(
+        $(#[$doc])*
+        pub(crate) const $name: Scenario = $scenario;
+
+        #[test]
+        fn $test() {
+            $name.check();
+        }
+    )+};
+}
+
+const RELAYED: Scenario = Scenario {
+    has_relay: true,
+    has_latency: true,
+    bounds: [bound(1, 0), bound(1, 1)],
+    roaming: &[A, B],
+    window: millis(400),
+    ..Scenario::CONNECTED
+};
+
+scenarios! {
+    crossing_exchanges: CROSSING_EXCHANGES = Scenario {
+        actions: &[Send(A, 8), Send(B, 8)],
+        reaches: &["crossing"],
+        ..Scenario::APART
+    };
+    crossing_rekeys: CROSSING_REKEYS = Scenario {
+        actions: &[Rekey(A, true), Rekey(B, false)],
+        reaches: &["rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    crossing_rekeys_with_dh: CROSSING_REKEYS_WITH_DH = Scenario {
+        actions: &[Rekey(A, true), Rekey(B, true)],
+        reaches: &["rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    /// Delayed packets may come after the old keys have gone.
+    data_in_rekey: DATA_IN_REKEY = Scenario {
+        actions: &[Rekey(A, false), Send(B, 8), Wait(3)],
+        reaches: &["rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    own_rekey_in_move: OWN_REKEY_IN_MOVE = Scenario {
+        actions: &[Move(A, Open), Rekey(A, true)],
+        reaches: &["moved", "rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    peers_rekey_in_move: PEERS_REKEY_IN_MOVE = Scenario {
+        actions: &[Move(A, RandomisingNat), Rekey(B, true)],
+        reaches: &["moved", "rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    /// The message is longer than all that B has had from A.
+    data_in_move: DATA_IN_MOVE = Scenario {
+        actions: &[Move(A, Open), Send(B, 1150)],
+        connected_by: Some(B),
+        reaches: &["moved", "credit"],
+        ..Scenario::CONNECTED
+    };
+    rekey_in_rebinding: REKEY_IN_REBINDING = Scenario {
+        sites: [RandomisingNat, Open],
+        actions: &[Rebind(A), Send(A, 8), Rekey(B, false)],
+        bounds: [bound(1, 0), bound(1, 1)],
+        reaches: &["moved", "rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    close_and_exchange: CLOSE_AND_EXCHANGE = Scenario {
+        actions: &[Connect(A), Close(A), Close(B)],
+        reaches: &["closed"],
+        ..Scenario::APART
+    };
+    close_and_new_data: CLOSE_AND_NEW_DATA = Scenario {
+        actions: &[Close(A), Send(A, 8), Send(B, 8)],
+        reaches: &["closed"],
+        ..Scenario::CONNECTED
+    };
+    close_and_rekey: CLOSE_AND_REKEY = Scenario {
+        actions: &[Close(A), Close(B), Rekey(A, true)],
+        reaches: &["closed", "rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    close_and_move: CLOSE_AND_MOVE = Scenario {
+        actions: &[Close(A), Close(B), Move(A, Open)],
+        reaches: &["closed", "moved"],
+        ..Scenario::CONNECTED
+    };
+    /// The hosts wake past the hard limit in time.
+    aged_keys: AGED_KEYS = Scenario {
+        configure: |config| config.rekey_interval = secs(200),
+        actions: &[Suspend(400), Send(A, 8)],
+        reaches: &["closed"],
+        bounds: [bound(1, 0), bound(1, 1)],
+        ..Scenario::CONNECTED
+    };
+    spent_keys: SPENT_KEYS = Scenario {
+        configure: |config| config.rekey_bytes = 4096,
+        actions: &[Burst(A)],
+        bounds: [bound(1, 0), bound(1, 1)],
+        reaches: &["rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    /// The outage is long enough for a new exchange to begin beside the association.
+    rekey_in_outage: REKEY_IN_OUTAGE = Scenario {
+        actions: &[Rekey(A, true), Outage(7)],
+        reaches: &["rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    ice_exchange: ICE_EXCHANGE = Scenario {
+        sites: [PreservingNat; 2],
+        connected_by: None,
+        actions: &[Send(A, 8)],
+        ..RELAYED
+    };
+    /// From a direct path to the relay.
+    ice_handover: ICE_HANDOVER = Scenario {
+        sites: [PreservingNat; 2],
+        actions: &[Move(A, RandomisingNat)],
+        reaches: &["moved"],
+        ..RELAYED
+    };
+}
