@@ -12,6 +12,7 @@ mod keys;
 mod networks;
 mod packet;
 mod requests;
+mod websocket;
 
 pub type Target = fn(&[u8]);
 
@@ -24,6 +25,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("esp", esp::run),
     ("ip", dataplane::run),
     ("sockets", sockets),
+    ("websocket", websocket::run),
     ("networks", networks::run),
     ("config", config::run),
     ("keys", keys::run),

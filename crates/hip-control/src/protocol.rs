@@ -46,6 +46,8 @@ pub enum Request {
         peer: String,
         question: crate::probe::Question,
     },
+    /// Opens and closes a connection to each WebSocket address.
+    CheckWebSockets,
     /// A TCP connection through a rootless daemon.
     Dial {
         host: String,
@@ -125,6 +127,15 @@ pub struct Host {
     pub serve: Vec<String>,
     /// How many hosts are registered with this one.
     pub clients: usize,
+    /// Where it listens for WebSockets.
+    #[serde(default)]
+    pub websocket: Vec<SocketAddr>,
+    /// How many are open there.
+    #[serde(default)]
+    pub websocket_clients: usize,
+    /// The addresses at which it may open one.
+    #[serde(default)]
+    pub websocket_servers: Vec<String>,
     /// Ours as a gateway.
     pub inner_addresses: Vec<IpAddr>,
     pub policy: Option<PolicyStatus>,
@@ -134,6 +145,14 @@ pub struct Host {
     /// What hipd could not set up in the kernel.
     #[serde(default)]
     pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct WebSocketCheck {
+    pub address: String,
+    pub proxy: Option<String>,
+    pub total_ms: f64,
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,8 +7,6 @@
 #![allow(missing_docs, reason = "only our own programs use it")]
 
 mod expiry;
-#[cfg(feature = "http")]
-mod proxy;
 #[cfg(feature = "https")]
 mod tls;
 #[cfg(feature = "http")]

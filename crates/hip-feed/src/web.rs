@@ -12,8 +12,6 @@ use ureq::http::{HeaderValue, Response, Uri, header};
 use ureq::{Agent, Body, Error, Proxy};
 use zeroize::Zeroizing;
 
-use super::proxy;
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TIMEOUT: Duration = Duration::from_secs(120);
 const BUFFER_LEN: usize = 16 * 1024;
@@ -83,11 +81,7 @@ pub(crate) fn get(url: &str, token: Option<&Token>) -> Result<impl Read + use<>>
         let authorizes =
             has_credentials && is_own_host && (address.is_https || address.is_loopback());
         // A proxy would read them.
-        let proxy = if authorizes && !address.is_https {
-            None
-        } else {
-            proxy::select(address.is_https, &address.host, |name| std::env::var(name).ok())?
-        };
+        let proxy = if authorizes && !address.is_https { None } else { proxy_for(&address)? };
         let url = address.with_userinfo(if authorizes { &source.userinfo } else { "" });
         let response = ask(&url, token.filter(|_| authorizes), proxy.clone(), deadline)
             .map_err(|error| through(proxy.as_ref(), error))?;
@@ -115,6 +109,15 @@ pub(crate) fn get(url: &str, token: Option<&Token>) -> Result<impl Read + use<>>
         return Err(through(proxy.as_ref(), refusal));
     }
     bail!("the server redirects more than {MAX_REDIRECTS} times")
+}
+
+fn proxy_for(Address { is_https, host, .. }: &Address) -> Result<Option<Proxy>> {
+    let proxy = hip_config::Proxy::select(*is_https, host, |name| std::env::var(name).ok())?;
+    let convert = |proxy: hip_config::Proxy| {
+        Proxy::new(&proxy.url())
+            .map_err(|_| anyhow!("the address of the proxy {proxy} is not valid"))
+    };
+    proxy.map(convert).transpose()
 }
 
 fn through(proxy: Option<&Proxy>, error: anyhow::Error) -> anyhow::Error {

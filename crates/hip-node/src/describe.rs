@@ -1,41 +1,59 @@
 //! The words for what happened, with the remedy where there is one.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use hip_config::{Address, transport_name};
 use hip_control::protocol::Move;
 use hip_wire::{
     AssociationStatus, DropReason, Failure, Hint, Hit, InnerAddresses, MoveCause, NotifyType, Path,
-    PathReason, RegFailure, Service, Stage, Transport,
+    PathReason, RegFailure, Service, Stage, Transport, placeholder,
 };
 
 use crate::names::Lookups;
 use crate::peers::Peers;
+use crate::websockets::WebSockets;
 use hip_control::clock::millis;
 
 const CLONE_REMEDY: &str =
     "if one is a cloned image, delete its identity file and restart its hipd";
 
-pub(crate) fn remote(path: &Path) -> String {
-    if path.transport == Transport::Raw {
-        path.remote.ip().to_string()
-    } else {
-        path.remote.to_string()
+/// The parts that know what a peer's addresses stand for, and why one has failed.
+#[derive(Clone, Copy)]
+pub(crate) struct Places<'a> {
+    pub(crate) lookups: &'a Lookups,
+    pub(crate) websockets: &'a WebSockets,
+}
+
+pub(crate) fn remote(path: &Path, websockets: &WebSockets) -> String {
+    match websockets.name(path.remote) {
+        Some(name) => name,
+        None if path.transport == Transport::Raw => path.remote.ip().to_string(),
+        None => path.remote.to_string(),
     }
+}
+
+/// A WebSocket has no address of ours that would tell the user anything.
+pub(crate) fn local(path: &Path) -> Option<IpAddr> {
+    path.local.filter(|&local| !placeholder::is_any(local))
+}
+
+pub(crate) fn transport(path: &Path) -> &'static str {
+    if placeholder::is_any(path.remote.ip()) { "websocket" } else { transport_name(path.transport) }
 }
 
 pub(crate) fn is_relayed(status: &AssociationStatus) -> bool {
     matches!(status.path_reason, PathReason::Relayed { .. })
 }
 
-pub(crate) fn association(status: Option<AssociationStatus>) -> String {
+pub(crate) fn association(status: Option<AssociationStatus>, websockets: &WebSockets) -> String {
     status.map_or_else(String::new, |status| {
         let preposition = if is_relayed(&status) { "through the relay at" } else { "at" };
         let AssociationStatus { path, esp_suite, dh_group, .. } = status;
         format!(
             "{preposition} {} over {}, with {esp_suite} and {dh_group}",
-            remote(&path),
-            transport_name(path.transport)
+            remote(&path, websockets),
+            transport(&path)
         )
     })
 }
@@ -54,6 +72,7 @@ pub(crate) fn movement(
     to: Path,
     cause: MoveCause,
     duration: Duration,
+    websockets: &WebSockets,
 ) -> (String, Move) {
     let (cause, why) = match cause {
         MoveCause::Network => ("network", "our addresses or routes changed"),
@@ -66,13 +85,21 @@ pub(crate) fn movement(
     let [old, new] = [from, to].map(|path| {
         format!(
             "{} -> {}",
-            path.local.map_or("any".into(), |local| local.to_string()),
-            remote(&path)
+            local(&path).map_or("any".into(), |local| local.to_string()),
+            remote(&path, websockets)
         )
     });
     let duration_ms = millis(duration);
     let message = format!("now {new}, was {old}, in {duration_ms:.3} ms: {why}");
-    (message, Move { cause: cause.into(), local: to.local, remote: remote(&to), duration_ms })
+    (
+        message,
+        Move {
+            cause: cause.into(),
+            local: local(&to),
+            remote: remote(&to, websockets),
+            duration_ms,
+        },
+    )
 }
 
 pub(crate) fn refusal(reason: DropReason) -> String {
@@ -106,7 +133,7 @@ pub(crate) fn failure(
     failure: Failure,
     own: Hit,
     peers: &Peers,
-    lookups: &Lookups,
+    Places { lookups, websockets }: Places<'_>,
 ) -> String {
     let (peer, record_error) = (peers.config(hit), lookups.record_error(hit));
     let name = peer.map_or("PEER", |peer| &peer.name);
@@ -170,8 +197,10 @@ pub(crate) fn failure(
         (Failure::Refused(kind), _) => notification(kind, own),
         _ => failure.to_string(),
     };
-    let record_error = record_error.filter(|&error| *error != cause);
-    let also = record_error.map_or_else(String::new, |error| format!("; also, {error}"));
+    let urls = addresses.iter().filter_map(Address::url).filter(|_| reached == Stage::I1Sent);
+    let others = record_error.into_iter().chain(urls.filter_map(|it| websockets.client.error(it)));
+    let also: String =
+        others.filter(|&error| *error != cause).map(|error| format!("; also, {error}")).collect();
     format!("at {}: {cause}{also}", stage(reached))
 }
 

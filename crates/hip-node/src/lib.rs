@@ -64,6 +64,7 @@ mod status;
 mod store;
 mod subscribers;
 mod waiters;
+mod websockets;
 #[cfg(not(feature = "networks"))]
 mod without_networks;
 

@@ -13,6 +13,7 @@ use hip_control::protocol::Host;
 use hip_tunnel::{
     AliasTable, Counters, Notice, Output, Policy, Probe, Rejection, Report, RouteChange, Tunnel,
 };
+use hip_websocket::{Executor, Links};
 use hip_wire::{Event, Hint, Hit, InnerAddresses, Instant, Path};
 use ipnet::IpNet;
 use socket2::Socket;
@@ -57,6 +58,11 @@ pub trait Network {
     /// Ends the streams with hosts that are no longer admitted, if they are the node's own and not the
     /// kernel's. Their associations are still there.
     fn reset_streams(&mut self, _is_out: &dyn Fn(Hit) -> bool) {}
+
+    /// Takes the packets for placeholder addresses, and brings those from them.
+    fn websockets(&self) -> Links {
+        Links::new(Executor::CurrentRuntime, 1, |_| {}).0
+    }
 
     /// Fills in its part of the status.
     fn describe(&self, host: &mut Host);

@@ -10,9 +10,8 @@ use hip_wire::{
 use tokio::sync::broadcast;
 use tracing::{debug, warn};
 
-use crate::describe;
+use crate::describe::{self, Places};
 use crate::keylog::{self, KeyLog};
-use crate::names::Lookups;
 use crate::peers::Peers;
 
 pub(crate) struct Reporter {
@@ -140,7 +139,7 @@ impl Reporter {
         event: &Event,
         own: OwnHits,
         endpoint: &Endpoint,
-        lookups: &Lookups,
+        places: Places<'_>,
         peers: &mut Peers,
     ) {
         let (peer, severity, kind, message) = match *event {
@@ -159,12 +158,17 @@ impl Reporter {
                 peers.set_last_error(peer, refusal);
                 // A clone is still there when its twin has connected.
                 self.journal.forget_refusals(peer, |reason| reason != DropReason::Cloned);
-                (peer, Info, "established", describe::association(endpoint.status(peer)))
+                (
+                    peer,
+                    Info,
+                    "established",
+                    describe::association(endpoint.status(peer), places.websockets),
+                )
             }
             Event::Failed { peer, stage, failure, .. } => {
                 self.totals.failed += 1;
                 let message =
-                    describe::failure(peer, stage, failure, own.facing(peer), peers, lookups);
+                    describe::failure(peer, stage, failure, own.facing(peer), peers, places);
                 let Some(record) = peers.statistics_mut(peer) else { return };
                 // A peer that stays down must not fill the log.
                 let error = Some(format!("failed {message}"));
@@ -182,7 +186,8 @@ impl Reporter {
             }
             Event::Moved { peer, from, to, cause, duration, .. } => {
                 self.totals.moved += 1;
-                let (message, details) = describe::movement(from, to, cause, duration);
+                let (message, details) =
+                    describe::movement(from, to, cause, duration, places.websockets);
                 let event =
                     journal::event("moved", Some((peer, peers.name(peer).as_deref())), message);
                 return self
@@ -204,13 +209,15 @@ impl Reporter {
             }
             Event::Closed { peer, reason, .. } => (peer, Info, "closed", reason.to_string()),
             Event::Refused { peer, path, reason, .. } => {
-                let is_new = self.journal.note_refusal(peer, path.remote, reason);
+                let mut source = path.remote;
+                source.set_ip(hip_wire::placeholder::source_of(source.ip()));
+                let is_new = self.journal.note_refusal(peer, source, reason);
                 let severity = if reason == DropReason::Cloned { Warning } else { Info };
                 (
                     peer,
                     if is_new { severity } else { Debug },
                     "refused",
-                    format!("from {}: {}", path.remote.ip(), describe::refusal(reason)),
+                    format!("from {}: {}", source.ip(), describe::refusal(reason)),
                 )
             }
             Event::Notified { peer, kind, .. } => {

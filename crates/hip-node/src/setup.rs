@@ -15,7 +15,7 @@ use hip_wire::crypto::Signer;
 use tracing::info;
 
 use crate::networks::Networks;
-use crate::{aliases, compat, names};
+use crate::{aliases, compat, names, websockets};
 
 /// A node's identity and stored state. Loading them starts no thread and changes nothing on the host,
 /// so it can come before a daemon sets up its device and gives up its privileges.
@@ -26,12 +26,14 @@ pub struct Setup {
     pub(crate) state: State,
     pub(crate) leases: Option<LeaseFile>,
     pub(crate) networks: Networks,
+    pub(crate) listener: websockets::Opened,
 }
 
 impl Setup {
     /// Makes the identity if there is none.
     pub fn load(config: &Config) -> Result<Self> {
         names::ensure_supported(config)?;
+        websockets::ensure_supported(config)?;
         compat::ensure_supported(config, config)?;
         Self::with_identity(config, load_or_make_identity(config)?)
     }
@@ -51,7 +53,8 @@ impl Setup {
         own.all().try_for_each(|hit| config.check_own_hit(hit))?;
         let leases = config.gateway.as_ref().map(|_| LeaseFile::load(config)).transpose()?;
         let networks = Networks::load(hip_control::clock::now(), hit, config)?;
-        Ok(Self { endpoint, own, public_key, state, leases, networks })
+        let listener = websockets::Opened::open(config)?;
+        Ok(Self { listener, endpoint, own, public_key, state, leases, networks })
     }
 
     /// This host's HITs.

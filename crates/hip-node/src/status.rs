@@ -1,14 +1,15 @@
 //! The answers to `hipctl id` and `hipctl status`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use hip_config::{Config, transport_name};
+use hip_config::Config;
 use hip_control::clock::{self, millis};
 use hip_control::lazy::Lazy;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Presence, Registration, Status};
 use hip_feed::ListFeed;
 use hip_tunnel::{Counters, OwnHits};
-use hip_wire::{AssociationStatus, Endpoint, Hit, Path, PathReason};
+use hip_wire::{AssociationStatus, Endpoint, Hit, Path, PathReason, placeholder};
 
 use crate::aliases::Aliases;
 use crate::describe;
@@ -21,6 +22,7 @@ use crate::reporter::Reporter;
 use crate::routes::Routes;
 use crate::store::Store;
 use crate::subscribers::Subscribers;
+use crate::websockets::WebSockets;
 
 /// A node's parts, for reading.
 pub(crate) struct View<'a> {
@@ -36,6 +38,7 @@ pub(crate) struct View<'a> {
     pub(crate) gateway: &'a Gateway,
     pub(crate) subscribers: &'a Subscribers,
     pub(crate) networks: &'a Networks,
+    pub(crate) websockets: &'a WebSockets,
     pub(crate) reporter: &'a Reporter,
 }
 
@@ -60,6 +63,8 @@ impl View<'_> {
             ..Host::default()
         };
         network.describe(&mut host);
+        self.websockets.client.describe(&mut host);
+        self.websockets.server.describe(&mut host);
         host.warnings.extend(self.reporter.warning());
         device.iter().for_each(|device| device.describe(&mut host));
         let of_parts = [self.aliases.warning(), self.store.problem(), self.gateway.problem()];
@@ -120,16 +125,16 @@ impl View<'_> {
             presence: self.presence(hit),
             last_heard_seconds_ago: self.silence(hit).map(|silence| silence.as_secs()),
             round_trip_ms: association.map(|a| millis(a.round_trip)),
-            remote: association.map(|a| describe::remote(&a.path)),
-            local: association.and_then(|a| a.path.local),
-            transport: association.map(|a| transport_name(a.path.transport).into()),
+            remote: association.map(|a| describe::remote(&a.path, self.websockets)),
+            local: association.and_then(|a| describe::local(&a.path)),
+            transport: association.map(|a| describe::transport(&a.path).into()),
             path: association
                 .map(|a| if describe::is_relayed(a) { "relayed" } else { "direct" }.into()),
             path_reason: association
                 .filter(|a| a.path_reason != PathReason::Unassisted)
                 .map(|a| a.path_reason.to_string()),
             path_mtu: association.map(|a| a.path_mtu),
-            locators: association.map(locators).unwrap_or_default(),
+            locators: association.map(|a| locators(a, self.websockets)).unwrap_or_default(),
             esp_suite: association.map(|a| a.esp_suite.to_string()),
             dh_group: association.map(|a| a.dh_group.to_string()),
             inbound_spi: association.map(|a| a.inbound_spi),
@@ -152,19 +157,23 @@ impl View<'_> {
 }
 
 fn registration(registration: hip_wire::Registration) -> Registration {
+    let is_real = |address: &SocketAddr| !placeholder::is_any(address.ip());
     Registration {
         service: registration.service.to_string(),
         registered: registration.expires.is_some(),
         expires_in_seconds: registration.expires.map(|at| (at - clock::now()).as_secs()),
         refusal: registration.refusal.map(|refusal| refusal.to_string()),
-        reflexive: registration.reflexive,
-        relayed: registration.relayed,
+        reflexive: registration.reflexive.filter(is_real),
+        relayed: registration.relayed.filter(is_real),
     }
 }
 
-fn locators(association: &AssociationStatus) -> Vec<LocatorStatus> {
+fn locators(association: &AssociationStatus, websockets: &WebSockets) -> Vec<LocatorStatus> {
     let describe = |locator: &hip_wire::LocatorStatus| LocatorStatus {
-        address: describe::remote(&Path::new(association.path.transport, None, locator.address)),
+        address: describe::remote(
+            &Path::new(association.path.transport, None, locator.address),
+            websockets,
+        ),
         state: locator.state.to_string(),
         in_use: locator.address == association.path.beyond.unwrap_or(association.path.remote),
     };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Result, ensure};
 use hip_config::member_routes::MemberRoute;
-use hip_config::{AllowRule, Config};
+use hip_config::{AllowRule, Config, WebSocketUrl};
 use hip_control::protocol::Sample;
 use hip_wire::{Hit, Instant};
 
@@ -55,6 +55,14 @@ impl Members {
 
     pub(crate) fn has_routes(&self) -> bool {
         false
+    }
+
+    pub(crate) fn hub_urls(&self) -> impl Iterator<Item = WebSocketUrl> {
+        None.into_iter()
+    }
+
+    pub(crate) fn own_websocket_port(&self) -> Option<u16> {
+        None
     }
 
     pub(crate) fn network_of(&self, _: Hit) -> Option<&str> {

@@ -67,6 +67,8 @@ extern crate alloc;
 
 pub mod codec;
 pub mod crypto;
+#[doc(hidden)]
+pub mod placeholder;
 
 #[cfg(feature = "compat")]
 mod compat;

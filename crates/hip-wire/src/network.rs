@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
-use crate::Hit;
+use crate::{Hit, placeholder};
 
 /// The host's addresses and routes, for [`Endpoint::set_network`](crate::Endpoint::set_network).
 ///
@@ -41,7 +41,9 @@ impl Source {
 pub(crate) fn is_locator(address: IpAddr) -> bool {
     let is_special = match address {
         IpAddr::V4(v4) => v4.is_link_local() || matches!(v4.octets()[0], 0 | 240..),
-        IpAddr::V6(v6) => v6.is_unicast_link_local() || v6.is_unspecified(),
+        IpAddr::V6(v6) => {
+            v6.is_unicast_link_local() || v6.is_unspecified() || placeholder::is_any(address)
+        }
     };
     !is_special && !address.is_multicast() && !address.is_loopback() && !Hit::is_hit(address)
 }
@@ -54,6 +56,11 @@ pub(crate) fn is_private(address: IpAddr) -> bool {
             let translated = matches!(v4.octets(), [192, 0, 0, 0..=7]);
             v4.is_private() || carrier_grade || translated
         }
-        IpAddr::V6(v6) => v6.is_unique_local(),
+        IpAddr::V6(v6) => v6.is_unique_local() || placeholder::is_any(address),
     }
+}
+
+/// Whether a host that reaches one of the addresses may well have no way to the other.
+pub(crate) fn differ_in_scope(a: IpAddr, b: IpAddr) -> bool {
+    (a.is_ipv4(), is_private(a)) != (b.is_ipv4(), is_private(b))
 }

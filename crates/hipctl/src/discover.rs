@@ -80,6 +80,9 @@ pub(crate) fn run(context: &Context, Discover { address, name, yes, v1 }: Discov
 pub(crate) fn resolve(address: &Address) -> Result<Vec<SocketAddr>> {
     match address {
         Address::Socket(socket) => Ok(vec![*socket]),
+        Address::WebSocket(_) => {
+            Err(anyhow!("a HIT is discovered over UDP only; `hipctl id` on that host prints it"))
+        }
         Address::Name(name, port) => {
             let found = (name.as_str(), *port).to_socket_addrs();
             Ok(found.with_context(|| format!("cannot resolve {name}"))?.take(4).collect())

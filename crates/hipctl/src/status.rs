@@ -111,13 +111,27 @@ fn render_host(host: &Host) -> String {
     });
     let services = (!host.serve.is_empty())
         .then(|| format!("Serves     {}; clients: {}\n", host.serve.join(" and "), host.clients));
+    let websocket = (!host.websocket.is_empty()).then(|| {
+        let addresses: Vec<_> = host.websocket.iter().map(ToString::to_string).collect();
+        format!("WebSocket  {}; connections: {}\n", addresses.join(", "), host.websocket_clients)
+    });
     let puzzle = (host.puzzle > 0).then(|| format!("Puzzle     K = {}\n", host.puzzle));
     let confinement = Some(render_confinement(&host.confinement));
-    let options: String =
-        [confinement, socks, exposed, puzzle, alias, resolver, services, gateway, policy]
-            .into_iter()
-            .flatten()
-            .collect();
+    let options: String = [
+        confinement,
+        socks,
+        exposed,
+        puzzle,
+        alias,
+        resolver,
+        services,
+        websocket,
+        gateway,
+        policy,
+    ]
+    .into_iter()
+    .flatten()
+    .collect();
     let v1 = host.hit_v1.as_ref().map(|hit| format!("HIT, v1    {hit}\n")).unwrap_or_default();
     format!(
         "HIT        {}\n{v1}Interface  {interface}\nAddresses  {addresses}\nUDP port   {}\n{options}{warnings}",

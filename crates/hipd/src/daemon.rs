@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hip_config::state::State;
-use hip_config::{Config, DEFAULT_PATH, UserFiles};
+use hip_config::{Config, DEFAULT_PATH, UserFiles, WebSocketListener};
 use hip_control::call::{Call, MAX_CLIENTS};
 use hip_control::clock::now;
 use hip_control::exporter::MetricsServer;
@@ -13,6 +13,7 @@ use hip_control::server::{self, ControlSocket};
 use hip_linux::confine::{self, Confined, Needs};
 use hip_linux::systemd::Supervisor;
 use hip_node::{Driver, Handle, Reload};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -100,6 +101,10 @@ impl Daemon {
         server::ensure_vacant(&config.socket)?;
         let needs = needs(&file.path, &config);
         confine::prepare(&config.confine, &needs)?;
+        // Each relay port, WebSocket and proxied connection takes a descriptor.
+        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
+        }
         let (call_sender, calls) = mpsc::channel(MAX_CLIENTS);
         let start_metrics = |address| MetricsServer::start(address, call_sender.clone());
         let metrics_server = config.metrics.map(start_metrics).transpose()?;
@@ -221,6 +226,11 @@ fn without_peers(config: &mut Config) -> Config {
 /// The files that are opened after the start.
 fn needs(config_path: &Path, config: &Config) -> Needs {
     let needs = Needs::new(config_path, &config.socket, config.policy.as_ref());
+    // A host may become a hub at any time, and then listens at port 443.
+    let may_become_hub = cfg!(all(feature = "networks", feature = "websocket-listener"))
+        && config.websocket == WebSocketListener::Auto
+        && !config.is_rootless;
+    let needs = needs.binding_low_ports(may_become_hub);
     config
         .keylog
         .iter()

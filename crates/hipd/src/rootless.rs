@@ -9,7 +9,6 @@ use hip_control::protocol::{Confinement, Host};
 use hip_linux::netlink::Monitor;
 use hip_linux::timer::ResumeWatch;
 use hip_node::{Handle, Node, Setup};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tracing::warn;
 
 /// For a sandbox that has no netlink.
@@ -21,10 +20,6 @@ pub(crate) fn start(
     config_path: PathBuf,
     confinement: Confinement,
 ) -> Result<Node> {
-    // Each proxied connection takes a descriptor.
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
-    }
     // Before the node's first look at the network, so that no change is missed.
     let monitor = Monitor::of_network()
         .inspect_err(|error| warn!("cannot watch the network, and will poll it: {error}"));

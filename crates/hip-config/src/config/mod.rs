@@ -2,6 +2,7 @@
 
 mod aliases;
 mod allow;
+mod authority;
 mod blocked;
 mod confine;
 mod edit;
@@ -12,6 +13,7 @@ mod memberships;
 mod networks;
 mod parse;
 mod peers;
+mod proxy;
 mod restart;
 mod rootless;
 mod section;
@@ -19,6 +21,7 @@ mod subscribers;
 mod table_file;
 mod uplinks;
 mod values;
+mod websocket;
 
 use std::fs::File;
 use std::io;
@@ -42,6 +45,7 @@ pub use self::firewall::{
 pub use self::gateway::Gateway;
 pub use self::memberships::{DEFAULT_ROUTES, Mapping, Membership, Offer};
 pub use self::networks::{PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
+pub use self::proxy::Proxy;
 pub use self::rootless::{Exposed, UserFiles};
 pub use self::section::ConfigError;
 pub use self::subscribers::{
@@ -52,6 +56,7 @@ pub use self::values::{
     Address, Target, keepalive_name, parse_compat, parse_hit, parse_host_name, parse_keepalive,
     parse_name, parse_peer_hit, parse_register, parse_transport, transport_name, weakness,
 };
+pub use self::websocket::{WEBSOCKET_PORT, WebSocketListener, WebSocketUrl};
 use crate::files;
 
 pub const DEFAULT_PATH: &str = "/etc/hipd/hipd.toml";
@@ -75,6 +80,9 @@ pub struct Config {
     pub port: u16,
     /// Empty means all addresses.
     pub listen: Vec<IpAddr>,
+    pub websocket: WebSocketListener,
+    /// For WebSocket addresses. `None` leaves it to the environment.
+    pub proxy: Option<Proxy>,
     pub uplinks: Uplinks,
     pub raw_ip: bool,
     pub mtu: Option<u16>,
@@ -156,6 +164,11 @@ impl Default for Peer {
 }
 
 impl Peer {
+    /// The WebSocket addresses among its own and its servers'.
+    pub fn urls(&self) -> impl Iterator<Item = &WebSocketUrl> {
+        self.addresses.iter().chain(&self.servers).filter_map(Address::url)
+    }
+
     /// Whether it may have an address from our pool, if we have one.
     pub fn gets_lease(&self) -> bool {
         self.lease && self.forward
@@ -177,6 +190,8 @@ impl Default for Config {
             expose: Vec::new(),
             port: UDP_PORT,
             listen: Vec::new(),
+            websocket: WebSocketListener::Auto,
+            proxy: None,
             uplinks: Uplinks::default(),
             raw_ip: true,
             mtu: None,

@@ -10,8 +10,9 @@ use super::section::{
 };
 use super::values::{self, Parsed, choose};
 use super::{
-    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Uplinks, UserFiles, allow,
-    chacha20_for_this_processor, feed, gateway, memberships, peers, rootless,
+    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Proxy, Uplinks, UserFiles,
+    WEBSOCKET_PORT, WebSocketListener, allow, chacha20_for_this_processor, feed, gateway,
+    memberships, peers, rootless,
 };
 
 const TOP_KEYS: &[&str] = &[
@@ -21,6 +22,8 @@ const TOP_KEYS: &[&str] = &[
     "interface",
     "port",
     "listen",
+    "websocket",
+    "proxy",
     "raw_ip",
     "mtu",
     "accept",
@@ -83,6 +86,15 @@ pub(super) fn config(
             .filter(|any| any.is_unspecified())
             .map_or_else(|| values::parse_locator(text), Ok)
     })?;
+    top.set("websocket", &mut config.websocket, |value| {
+        choose(
+            string(value)?,
+            &[("auto", WebSocketListener::Auto), ("off", WebSocketListener::Off)],
+        )
+        .or_else(|_| listener(value, WEBSOCKET_PORT).map(WebSocketListener::At))
+        .map_err(|error| error + "; or write auto or off")
+    })?;
+    config.proxy = top.get("proxy", parsed(Proxy::from_setting))?;
     top.set("raw_ip", &mut config.raw_ip, boolean)?;
     config.mtu = top.get("mtu", |value| integer(value, 1280..=MAX_MTU))?;
     config.keylog = top.get("keylog", |value| file_path(value, path))?;

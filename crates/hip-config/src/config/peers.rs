@@ -140,6 +140,11 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
             "hit",
             "this key is required, unless dns is given",
         ),
+        (
+            (is_raw || peer.compat.is_some()) && peer.addresses.iter().any(|it| it.url().is_some()),
+            "addresses",
+            "a WebSocket carries neither raw IP nor a compat profile",
+        ),
         (is_raw && !config.raw_ip, "transport", "raw is not a choice while raw_ip = false"),
         (
             is_raw && peer.register == Some(Service::Relay),

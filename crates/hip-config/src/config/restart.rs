@@ -21,6 +21,7 @@ impl Config {
             keep("join_token_file", &running.join_token_file, &mut self.join_token_file),
             keep("port", &running.port, &mut self.port),
             keep("listen", &running.listen, &mut self.listen),
+            keep("websocket", &running.websocket, &mut self.websocket),
             keep("raw_ip", &running.raw_ip, &mut self.raw_ip),
             keep("offload", &running.offload, &mut self.offload),
             keep("resolver", &running.resolver, &mut self.resolver),

@@ -9,6 +9,9 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
 
+use super::authority::{is_host_name, is_label};
+use super::websocket::WebSocketUrl;
+
 /// The error says what is wrong and what would be right.
 pub(super) type Parsed<T> = Result<T, String>;
 
@@ -18,6 +21,22 @@ pub enum Address {
     Socket(SocketAddr),
     /// For the system's resolver: a host name, or an IPv6 address with a zone.
     Name(String, u16),
+    WebSocket(Box<WebSocketUrl>),
+}
+
+impl Address {
+    pub fn url(&self) -> Option<&WebSocketUrl> {
+        if let Self::WebSocket(url) = self { Some(url) } else { None }
+    }
+
+    /// The `wss://` address of the same host.
+    pub fn with_websocket_port(&self, port: u16) -> Option<WebSocketUrl> {
+        match self {
+            Self::Socket(socket) => WebSocketUrl::at(&socket.ip().to_string(), port),
+            Self::Name(name, _) => WebSocketUrl::at(name, port),
+            Self::WebSocket(url) => WebSocketUrl::at(url.host(), port),
+        }
+    }
 }
 
 impl FromStr for Address {
@@ -25,6 +44,9 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Parsed<Self> {
         let text = text.trim();
+        if text.contains("://") {
+            return text.parse().map(|url| Self::WebSocket(Box::new(url)));
+        }
         let invalid = || {
             format!(
                 "{text:?} is not an address; write it like 192.0.2.1, [2001:db8::1]:10500 or gw.example.org"
@@ -63,21 +85,9 @@ impl fmt::Display for Address {
             Self::Name(name, UDP_PORT) => name.fmt(f),
             Self::Name(name, port) if name.contains(':') => write!(f, "[{name}]:{port}"),
             Self::Name(name, port) => write!(f, "{name}:{port}"),
+            Self::WebSocket(url) => url.fmt(f),
         }
     }
-}
-
-/// The last label must not be a number, so that a mistyped IPv4 address is not taken for a name.
-fn is_host_name(text: &str) -> bool {
-    let text = text.strip_suffix('.').unwrap_or(text);
-    let numeric =
-        text.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
-    text.len() <= 253 && !numeric && text.split('.').all(|label| is_label(&label.replace('_', "x")))
-}
-
-fn is_label(text: &str) -> bool {
-    let allowed = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    allowed && (1..=63).contains(&text.len()) && !text.starts_with('-') && !text.ends_with('-')
 }
 
 fn unbracket(text: &str) -> &str {

@@ -30,6 +30,7 @@ pub(super) enum Use {
 pub struct Needs {
     files: Vec<(PathBuf, Use)>,
     uses_tls: bool,
+    pub(super) binds_low_ports: bool,
 }
 
 impl Needs {
@@ -51,6 +52,10 @@ impl Needs {
     /// A file that is replaced as a whole.
     pub fn writing(self, file: &Path) -> Self {
         self.with(file, Use::Replace)
+    }
+
+    pub fn binding_low_ports(self, binds_low_ports: bool) -> Self {
+        Self { binds_low_ports, ..self }
     }
 
     /// A log, which may also be a device or a pipe.
@@ -88,7 +93,7 @@ impl Needs {
             *usage == Use::Append && file.is_file() && !is_denied(file, Access::WRITE_OK)
         };
         let files = files.filter(|need| !is_open_to_us(need)).collect();
-        Self { files, uses_tls: false }.denied().next()
+        Self { files, ..Self::default() }.denied().next()
     }
 
     /// The paths that file permissions keep from us.

@@ -48,6 +48,7 @@ pub fn enter(settings: &Confine, needs: &Needs, manages_network: bool) -> Result
     let for_lock = memory::lock();
     let mut wanted = for_lock.unwrap_or(CapabilitySet::empty());
     wanted.set(CapabilitySet::NET_ADMIN, manages_network);
+    wanted.set(CapabilitySet::NET_BIND_SERVICE, needs.binds_low_ports);
     let capabilities =
         privileges::reduce(account.as_ref(), needs, wanted).context("cannot give up privileges")?;
     // A change of user resets this.

@@ -49,6 +49,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 let counters = self.sync().await;
                 return metrics::send(reply, &self.view(), &counters);
             }
+            Request::CheckWebSockets => return self.websockets.client.check(reply),
             Request::Reload | Request::Events { .. } | Request::Dial { .. } => {
                 return reply.refuse("this request is for the program around the node".to_owned());
             }

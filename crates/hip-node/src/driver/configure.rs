@@ -98,6 +98,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             self.device.iter_mut().for_each(|device| device.forget_connections(&is_free));
         }
         self.apply_peer_addresses();
+        self.apply_websockets();
         // Before the endpoint's config, so that a guest who becomes a subscriber keeps its right to stay.
         self.apply_subscribers();
         self.endpoint.set_config(now(), self.protocol()).ok();
@@ -110,6 +111,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         for (hit, peer) in peers {
             let has_new_place =
                 self.peers.config(hit).and_then(configured_place) != configured_place(&peer);
+            peer.urls().for_each(|url| self.websockets.client.add(url));
             self.lookups.configure(hit, &peer);
             self.peers.configure(hit, peer);
             if has_new_place {
@@ -155,6 +157,16 @@ impl<N: Network, D: Device> Driver<N, D> {
         }
     }
 
+    /// Says to which addresses a WebSocket may be opened, and where a hub listens for them.
+    pub(super) fn apply_websockets(&mut self) {
+        let (peers, members) = (&self.peers, self.peers.members());
+        let has_routes = members.has_routes() || peers.named().any(|(_, it)| !it.routes.is_empty());
+        let of_peers = peers.named().flat_map(|(_, peer)| peer.urls().cloned());
+        let mut urls = of_peers.chain(members.hub_urls());
+        self.websockets.client.configure(&self.config, has_routes, &mut urls);
+        self.websockets.server.set_hub_port(&self.config, members.own_websocket_port());
+    }
+
     pub(super) fn apply_policy(&mut self) {
         let (zones, members) = (self.routes.zones(), self.member_rules());
         let policy = policy::compile(&self.config, &self.peers, &self.gateway, zones, members);
@@ -183,6 +195,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 return self.rescan.retry(now());
             }
         }
+        self.websockets.client.handle_network_change();
         // A move is on its way before the slower work on the device begins.
         self.endpoint.handle_timeout(now());
         self.drain_events();

@@ -14,13 +14,15 @@ use hip_control::clock::now;
 use hip_control::journal::Severity;
 use hip_control::protocol::PublicKey;
 use hip_tunnel::{Counters, OwnHits, Rejection, Report};
-use hip_wire::{Accept, DropReason, Endpoint, Error, Event, Hit, Path, Stage, State};
+use hip_wire::{
+    Accept, DropReason, Endpoint, Error, Event, Hint, Hit, Path, Stage, State, placeholder,
+};
 use tokio::sync::mpsc;
 use tracing::warn;
 
 use crate::address_writes::{self, AddressWrites};
 use crate::aliases::Aliases;
-use crate::describe;
+use crate::describe::{self, Places};
 use crate::gateway::Gateway;
 use crate::handle::{Command, Handle};
 use crate::keylog::KeyLog;
@@ -38,6 +40,7 @@ use crate::status::View;
 use crate::store::Store;
 use crate::subscribers::Subscribers;
 use crate::waiters::Waiters;
+use crate::websockets::WebSockets;
 
 const PACKETS_PER_TURN: usize = 32;
 
@@ -62,6 +65,7 @@ pub struct Driver<N, D> {
     gateway: Gateway,
     subscribers: Subscribers,
     networks: Networks,
+    websockets: WebSockets,
     reporter: Reporter,
     waiters: Waiters,
     probes: Probes,
@@ -79,15 +83,17 @@ impl<N: Network, D: Device> Driver<N, D> {
         mut network: N,
         device: Option<D>,
     ) -> Result<(Self, Handle)> {
-        let Setup { mut endpoint, own, public_key, state, leases, networks } = setup;
+        let Setup { listener, mut endpoint, own, public_key, state, leases, networks } = setup;
         endpoint.set_config(now(), config.protocol.clone())?;
         endpoint.set_network(now(), network.scan(&config)?);
         let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
         let (handle, commands) = Handle::new(reporter.subscriptions());
-        let limits = names::Limits::new(names::Bypass {
+        let bypass = names::Bypass {
             mark_socket: N::bypass_tunnel,
             routed_name_servers: N::routed_name_servers,
-        });
+        };
+        let limits = names::Limits::new(bypass);
+        let websockets = WebSockets::start(network.websockets(), &config, listener, bypass)?;
         let peers = std::mem::take(&mut config.peers);
         let mut node = Self {
             lookups: Lookups::new(limits.clone()),
@@ -104,6 +110,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             rescan: Rescan::default(),
             failure: None,
             networks,
+            websockets,
             network,
             device,
             commands,
@@ -160,6 +167,9 @@ impl<N: Network, D: Device> Driver<N, D> {
                     self.lookups.handle_answer(answer, &self.peers, &mut self.endpoint, journal);
                 }
                 Some(answer) = self.pins.next_answer(), if is_running => self.handle_pin(answer),
+                peers = self.websockets.client.changed(self.reporter.journal()) => {
+                    peers.into_iter().for_each(|it| self.endpoint.handle_hint(now(), it, Hint::StateLost));
+                }
                 () = self.subscribers.changed() => {
                     self.apply_subscribers();
                     self.apply_policy();
@@ -283,7 +293,9 @@ impl<N: Network, D: Device> Driver<N, D> {
 
     fn drain_events(&mut self) {
         while let Some(event) = self.endpoint.poll_event() {
-            self.reporter.record(&event, self.own, &self.endpoint, &self.lookups, &mut self.peers);
+            let places = Places { lookups: &self.lookups, websockets: &self.websockets };
+            self.reporter.record(&event, self.own, &self.endpoint, places, &mut self.peers);
+            self.websockets.handle_event(&event);
             let mut waiters = std::mem::take(&mut self.waiters);
             waiters.handle_event(&event, &self.peers, |peer| self.view().peer(peer));
             self.waiters = waiters;
@@ -334,6 +346,7 @@ impl<N: Network, D: Device> Driver<N, D> {
     fn note_verified_path(&mut self, hit: Hit, path: Path) {
         let is_direct = self.endpoint.status(hit).is_some_and(|it| !describe::is_relayed(&it));
         if is_direct
+            && !placeholder::is_any(path.remote.ip())
             && self.address_writes.note_path(now(), hit, path, &mut self.peers, &self.lookups)
         {
             for affected in self.peers.reached_via(hit).into_iter().chain([hit]) {
@@ -356,6 +369,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             gateway: &self.gateway,
             subscribers: &self.subscribers,
             networks: &self.networks,
+            websockets: &self.websockets,
             reporter: &self.reporter,
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hip_config::member_routes::MemberRoute;
-use hip_config::{Config, Peer};
+use hip_config::{Config, Peer, WEBSOCKET_PORT, WebSocketListener};
 use hip_control::call::Reply;
 use hip_control::clock::now;
 use hip_control::network::Action;
@@ -14,6 +14,7 @@ use hip_wire::{Accept, Event, Hit, Service};
 use tracing::warn;
 
 use super::Driver;
+use crate::networks;
 use crate::platform::{Device, Network, TunnelChange};
 
 impl<N: Network, D: Device> Driver<N, D> {
@@ -147,7 +148,7 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn handle_network_request(
         &mut self,
         network: Option<&str>,
-        action: Action,
+        mut action: Action,
         reply: Reply,
     ) {
         if matches!(action, Action::Create { .. })
@@ -155,8 +156,31 @@ impl<N: Network, D: Device> Driver<N, D> {
         {
             return reply.refuse(format!("{error:#}"));
         }
+        self.offer_websocket(&mut action);
         self.networks.handle_request(now(), network, action, &self.endpoint, reply);
         self.run_networks();
+    }
+
+    /// Adds `wss://` addresses to those of a hub, unless it has been given one.
+    fn offer_websocket(&self, action: &mut Action) {
+        let (is_own, addresses) = match action {
+            Action::Create { addresses, .. } => (true, addresses),
+            Action::SetHub { member, addresses } => {
+                let is_own = |name: &String| {
+                    let name = name.trim().to_ascii_lowercase();
+                    let name = name.strip_suffix(".hip").unwrap_or(&name);
+                    self.peers.members().hit_of(name).or(name.parse().ok()) == Some(self.own.hit)
+                };
+                (member.as_ref().is_none_or(is_own), addresses)
+            }
+            _ => return,
+        };
+        // Another hub tries the usual port, and warns if that is taken.
+        let port = match is_own {
+            true => self.websockets.server.port_to_offer(&self.config),
+            false => (self.config.websocket != WebSocketListener::Off).then_some(WEBSOCKET_PORT),
+        };
+        port.into_iter().for_each(|port| networks::add_websocket_addresses(addresses, port));
     }
 
     fn check_hub_services(&self) -> anyhow::Result<()> {
@@ -206,6 +230,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         let tables: Vec<_> = self.peers.tables().collect();
         let has_new_routes = self.networks.choose_routes(&self.config, &tables, local);
         let old = self.peers.set_members(self.networks.members());
+        self.apply_websockets();
         let members = self.peers.members().clone();
         let has_table = |hit| self.peers.config(hit).is_some_and(|peer| !peer.is_member);
         let (is_subscriber, is_open) =

@@ -67,8 +67,12 @@ impl Lookup {
     fn sockets(&self, addresses: &[Address]) -> Vec<SocketAddr> {
         let mut sockets = Vec::new();
         for address in addresses {
-            if let Address::Socket(socket) = address {
-                sockets.push(*socket);
+            match address {
+                Address::Socket(socket) => sockets.push(*socket),
+                Address::WebSocket(url) if cfg!(feature = "websocket") => {
+                    sockets.push(url.placeholder())
+                }
+                _ => {}
             }
             let answer = self.names.iter().find(|known| known.name == *address);
             sockets.extend(answer.into_iter().flat_map(|known| &known.sockets.value));

@@ -16,8 +16,7 @@ use hip_wire::Instant;
 
 pub(crate) use self::lookup::{BEFORE_EXCHANGE, Lookups, WHILE_IN_USE};
 pub(crate) use self::pins::{Answer as PinAnswer, Pins};
-use self::queries::Route;
-pub(crate) use self::queries::{Bypass, Limits};
+pub(crate) use self::queries::{Bypass, Limits, Route};
 #[cfg(not(feature = "dns"))]
 use self::without_dns as hip_record;
 
@@ -36,6 +35,16 @@ impl<T: Default> Expiring<T> {
             *self = Self::default();
         }
     }
+}
+
+/// For a name that is not a peer's own.
+#[cfg(feature = "websocket")]
+pub(crate) async fn resolve(
+    name: String,
+    port: u16,
+    route: Route,
+) -> std::io::Result<Vec<std::net::SocketAddr>> {
+    Ok(addresses::find(&name, port, route).await?.value)
 }
 
 pub(crate) fn ensure_supported(config: &Config) -> Result<()> {

@@ -23,7 +23,7 @@ pub(crate) struct Bypass {
 
 /// The way that a query's packets take.
 #[derive(Clone, Copy)]
-pub(super) enum Route {
+pub(crate) enum Route {
     /// As any program's, so into a tunnel if one has the name server's address.
     Ordinary,
     Bypass(Bypass),

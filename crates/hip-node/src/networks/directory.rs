@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use hip_config::policy::{self, DIRECTORY_VERSION, Envelope, MemberEntry};
-use hip_config::{Address, ordered};
+use hip_config::{Address, WebSocketUrl, ordered};
 use hip_crypto::Identity;
 use hip_wire::Hit;
 use serde::{Deserialize, Serialize};
@@ -19,7 +19,7 @@ use super::serde_hit;
 
 pub(super) const MAX_MEMBERS: usize = 50_000;
 pub(super) const MAX_HUBS: usize = 4;
-pub(super) const MAX_HUB_ADDRESSES: usize = 4;
+pub(super) const MAX_HUB_ADDRESSES: usize = 8;
 const MAX_GROUPS: usize = 16;
 const MAX_RULES: usize = 4096;
 const VALIDITY: u64 = 30 * 86_400;
@@ -377,11 +377,29 @@ impl Hub {
     pub(super) fn addresses(&self) -> impl Iterator<Item = Address> {
         self.addresses.iter().filter_map(|text| text.parse().ok())
     }
+
+    pub(super) fn urls(&self) -> impl Iterator<Item = WebSocketUrl> {
+        self.addresses().filter_map(|address| address.url().cloned())
+    }
 }
 
 pub(super) fn check_groups(groups: &[String]) -> Result<()> {
     ensure!(groups.len() <= MAX_GROUPS, "a member has at most {MAX_GROUPS} groups");
     groups.iter().try_for_each(|group| check_name(group))
+}
+
+/// Gives each of a hub's hosts a `wss://` address, unless there is a WebSocket address already.
+pub(crate) fn add_websocket_addresses(texts: &mut Vec<String>, port: u16) {
+    let given: Vec<Address> = texts.iter().filter_map(|text| text.parse().ok()).collect();
+    if given.iter().any(|address| address.url().is_some()) {
+        return;
+    }
+    for url in given.iter().filter_map(|address| address.with_websocket_port(port)) {
+        let text = url.to_string();
+        if texts.len() < MAX_HUB_ADDRESSES && !texts.contains(&text) {
+            texts.push(text);
+        }
+    }
 }
 
 pub(super) fn check_hubs(hubs: &[Hub]) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use hip_config::{Address, AllowRule, Destination, Peer, member_routes};
+use hip_config::{Address, AllowRule, Destination, Peer, WebSocketUrl, member_routes};
 use hip_wire::{Hit, PeerConfig, Service};
 
 use super::directory::{Directory, Hub};
@@ -98,9 +98,23 @@ impl Members {
 
     /// An expired directory still names them, since a new one can come from nowhere else.
     pub(crate) fn hubs(&self) -> impl Iterator<Item = Hit> {
+        self.all_hubs().map(|hub| hub.hit).filter(|&hit| hit != self.own)
+    }
+
+    fn all_hubs(&self) -> impl Iterator<Item = &Hub> {
         let listed = self.directories.iter().flat_map(|directory| directory.hubs());
-        let all = listed.chain(self.joining.iter().map(|(_, hub)| hub));
-        all.map(|hub| hub.hit).filter(|&hit| hit != self.own)
+        listed.chain(self.joining.iter().map(|(_, hub)| hub))
+    }
+
+    pub(crate) fn hub_urls(&self) -> impl Iterator<Item = WebSocketUrl> {
+        self.all_hubs().filter(|hub| hub.hit != self.own).flat_map(Hub::urls)
+    }
+
+    /// Where members expect us to accept WebSockets. An address with a path is a web server's.
+    pub(crate) fn own_websocket_port(&self) -> Option<u16> {
+        let hubs = self.directories.iter().flat_map(|directory| directory.hubs());
+        let mut urls = hubs.filter(|hub| hub.hit == self.own).flat_map(Hub::urls);
+        urls.find(|url| !url.has_path()).map(|url| url.port())
     }
 
     /// Whether any route is taken, if only to block.
@@ -156,12 +170,15 @@ impl Members {
             return;
         };
         (config.persistent, config.register) = (true, hub.register.or(config.register));
-        let sockets = hub.addresses.into_iter().filter_map(|address| match address {
+        let sockets = hub.addresses.iter().filter_map(|address| match *address {
             Address::Socket(socket) => Some(socket),
             _ => None,
         });
         if config.addresses.is_empty() && !config.await_addresses {
             config.addresses.extend(sockets);
+        }
+        if cfg!(feature = "websocket") {
+            config.addresses.extend(hub.urls().map(WebSocketUrl::placeholder));
         }
     }
 

@@ -40,6 +40,7 @@ use hip_control::journal::Severity;
 use hip_wire::{Endpoint, Hit, Instant};
 
 use self::directory::Directory;
+pub(crate) use self::directory::add_websocket_addresses;
 use self::files::Files;
 use self::join::Join;
 pub(crate) use self::members::Members;

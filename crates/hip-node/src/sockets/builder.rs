@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use hip_config::{Config, identity};
+use hip_config::{Config, Proxy, identity};
 use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::{Accept, Hit};
 
@@ -19,6 +19,7 @@ pub struct Builder {
     address: Option<IpAddr>,
     port: u16,
     accept: Accept,
+    proxy: Option<Result<Proxy, String>>,
     peers: Vec<Peer>,
 }
 
@@ -58,6 +59,13 @@ impl Builder {
         self
     }
 
+    /// Opens `ws://` and `wss://` addresses through this HTTP proxy, such as
+    /// `http://user:password@proxy.example.org:3128`. Without it, `HTTPS_PROXY` and `NO_PROXY` apply.
+    pub fn proxy(mut self, url: &str) -> Self {
+        self.proxy = Some(Proxy::from_setting(url));
+        self
+    }
+
     /// Adds a peer with one [address](Peer::address).
     pub fn peer(self, name: &str, hit: Hit, address: impl ToString) -> Self {
         self.add_peer(Peer::new(name, hit).address(address))
@@ -72,7 +80,10 @@ impl Builder {
     /// Starts the node as a task of the current tokio runtime, which needs I/O and time enabled.
     pub async fn start(self) -> io::Result<Node> {
         let identity = self.identity().map_err(io_error)?;
+        let invalid =
+            |cause| io::Error::new(io::ErrorKind::InvalidInput, format!("proxy: {cause}"));
         let mut base = Config {
+            proxy: self.proxy.transpose().map_err(invalid)?,
             identity: self.identity_file.unwrap_or_default(),
             port: underlay::free_port(self.address, self.port)?,
             listen: self.address.into_iter().filter(|it| !it.is_unspecified()).collect(),

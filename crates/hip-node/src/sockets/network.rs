@@ -12,11 +12,12 @@ use hip_config::Config;
 use hip_control::clock::now;
 use hip_control::protocol::Host;
 use hip_tunnel::{Counters, Options, Tunnel};
+use hip_websocket::{Executor, Links, Sender};
 use hip_wire::{Event, Failure, Hit, Instant, RateLimiter, UdpPayload};
 
 use super::Shared;
 use super::stack::Packets;
-use super::underlay::{Addresses, Batches, Reader, Underlay};
+use super::underlay::{Addresses, Batches, MessageReader, Reader, Underlay};
 use crate::{Datagram, Input, Network, Stopped, TunnelChange};
 
 const DATAGRAMS_PER_TURN: usize = 64;
@@ -27,6 +28,10 @@ pub(super) struct UdpNetwork {
     tunnel: Tunnel,
     batches: Batches,
     reader: Reader,
+    links: Links,
+    messages: MessageReader,
+    /// The two readers take turns at going first.
+    reads_messages_first: bool,
     /// The stack's last turn, kept for its memory.
     turn: Packets,
     peers: HashSet<Hit>,
@@ -38,10 +43,14 @@ impl UdpNetwork {
     pub(super) fn new(own: Hit, config: &Config, underlay: Underlay, shared: Arc<Shared>) -> Self {
         let mut options = Options::default();
         (options.port, options.report_delay) = (underlay.port(), REPORT_DELAY);
+        let (links, mut inboxes) = Links::new(Executor::CurrentRuntime, 1, |_| {});
         Self {
             shared,
             tunnel: Tunnel::new(own, options),
-            batches: Batches::new(underlay),
+            batches: Batches::new(underlay, Sender::new(links.clone())),
+            messages: MessageReader::new(inboxes.remove(0)),
+            reads_messages_first: false,
+            links,
             reader: Reader::new(),
             turn: Packets::default(),
             peers: hits(config),
@@ -64,8 +73,15 @@ impl UdpNetwork {
     /// behind it may need the keys that it brings.
     fn poll_datagrams(&mut self, cx: &mut Context<'_>) -> Poll<Option<Datagram>> {
         let now = now();
+        self.reads_messages_first ^= true;
         for count in 0..DATAGRAMS_PER_TURN {
-            let (path, payload) = match self.reader.poll_next(cx, &mut self.batches.underlay) {
+            let Self { reader, messages, batches, .. } = self;
+            let next = if self.reads_messages_first {
+                or_else(messages.poll_next(cx), || reader.poll_next(cx, &mut batches.underlay))
+            } else {
+                or_else(reader.poll_next(cx, &mut batches.underlay), || messages.poll_next(cx))
+            };
+            let (path, payload) = match next {
                 Poll::Ready(Some(arrival)) => arrival,
                 Poll::Pending if count == 0 => return Poll::Pending,
                 _ => break,
@@ -77,6 +93,10 @@ impl UdpNetwork {
         }
         Poll::Ready(None)
     }
+}
+
+fn or_else<T>(first: Poll<T>, second: impl FnOnce() -> Poll<T>) -> Poll<T> {
+    if first.is_ready() { first } else { second() }
 }
 
 fn hits(config: &Config) -> HashSet<Hit> {
@@ -167,6 +187,10 @@ impl Network for UdpNetwork {
     fn reset_streams(&mut self, is_out: &dyn Fn(Hit) -> bool) {
         self.shared.lock().reset(now(), is_out, "the peer is no longer in a network with us");
         self.transmit();
+    }
+
+    fn websockets(&self) -> Links {
+        self.links.clone()
     }
 
     fn describe(&self, host: &mut Host) {

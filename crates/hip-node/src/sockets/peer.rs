@@ -7,6 +7,8 @@ use std::path::Path;
 use hip_config::Config;
 use hip_wire::Hit;
 
+use crate::websockets;
+
 /// A host that may connect to a node, and how the node reaches it.
 ///
 /// ```
@@ -39,7 +41,7 @@ impl Peer {
     }
 
     /// Adds an address, such as `192.0.2.1`, `[2001:db8::1]:10500` or `gw.example.org`. The port
-    /// defaults to 10500.
+    /// defaults to 10500. One such as `wss://hub.example.org` is used while UDP does not get through.
     #[must_use]
     pub fn address(mut self, address: impl ToString) -> Self {
         self.addresses.push(address.to_string());
@@ -94,5 +96,7 @@ pub(super) fn config(base: &Config, own: Hit, peers: &[Peer]) -> io::Result<Conf
     }
     let text: String = peers.iter().map(Peer::table).collect();
     let parsed = Config::parse(&text, Path::new("")).map_err(|error| invalid(error.message))?;
-    Ok(Config { peers: parsed.peers, ..base.clone() })
+    let config = Config { peers: parsed.peers, ..base.clone() };
+    websockets::ensure_supported(&config).map_err(|error| invalid(error.to_string()))?;
+    Ok(config)
 }

@@ -4,6 +4,7 @@ pub use super::site::{Gateway, Site};
 use super::{Host, Link, cable, wait_for};
 
 pub const HUB_ADDRESS: &str = "203.0.113.2";
+pub const HUB_WEBSOCKET: &str = "wss://203.0.113.2";
 const WITHOUT_PRIVILEGES: &str =
     "exec setpriv --bounding-set -all --inh-caps -all hipd --config hipd.toml";
 
@@ -71,13 +72,21 @@ impl HubTopology {
         ["192.168.1.10".into(), self.gateways[site].public_address.clone()]
     }
 
-    /// The hosts know each other only by way of the hub.
+    /// The hosts know each other only by way of the hub. It takes WebSockets too if a site has no UDP.
     pub fn start(&mut self, service: &str, hub_settings: &str, settings: &str) {
-        self.start_hub(&format!("{hub_settings}\n{}{}", self.a.as_peer(&[]), self.b.as_peer(&[])));
-        let hub =
-            format!("{settings}\n{}register = '{service}'\n", self.hub.as_peer(&[HUB_ADDRESS]));
-        self.a.start(&format!("{hub}{}via = 'hub'", self.b.as_peer(&[])));
-        self.b.start(&format!("{hub}{}via = 'hub'", self.a.as_peer(&[])));
+        let (mut listener, mut addresses) = ("", vec![HUB_ADDRESS]);
+        if self.gateways.iter().any(|gateway| !gateway.site.has_udp()) {
+            self.hub.sysctl("ipv4/ip_unprivileged_port_start", "443");
+            listener = "websocket = '0.0.0.0:443'\n";
+            addresses.push(HUB_WEBSOCKET);
+        }
+        let peers = self.a.as_peer(&[]) + &self.b.as_peer(&[]);
+        self.start_hub(&format!("{listener}{hub_settings}\n{peers}"));
+        let hub = format!("{settings}\n{}register = '{service}'\n", self.hub.as_peer(&addresses));
+        let [of_a, of_b] =
+            [0, 1].map(|site| self.gateways.get(site).map(Gateway::settings).unwrap_or_default());
+        self.a.start(&format!("{of_a}{hub}{}via = 'hub'", self.b.as_peer(&[])));
+        self.b.start(&format!("{of_b}{hub}{}via = 'hub'", self.a.as_peer(&[])));
         self.wait_until_registered();
     }
 

@@ -14,6 +14,7 @@ mod process;
 pub mod roaming;
 mod site;
 mod transfer;
+pub mod without_udp;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;

@@ -2,7 +2,8 @@
 
 use super::nat64::Nat64;
 use super::port_mapper::PortMapper;
-use super::{Host, Link, cable, wait_for};
+use super::without_udp::{self, PROXY};
+use super::{Host, Link, Process, cable, wait_for};
 
 /// What lies between a host and the Internet.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +18,10 @@ pub enum Site {
     DoubleNat,
     /// IPv6 alone, with a translator whose prefix is in the router's advertisements.
     Nat64,
+    /// A NAT that passes TCP 443 alone.
+    HttpsOnly,
+    /// A router that forwards nothing, and runs a web proxy that wants a password.
+    ProxyOnly,
 }
 
 impl Site {
@@ -28,11 +33,20 @@ impl Site {
         Self::MappingNat,
         Self::DoubleNat,
         Self::Nat64,
+        Self::HttpsOnly,
+        Self::ProxyOnly,
     ];
+
+    pub fn has_udp(self) -> bool {
+        !matches!(self, Self::HttpsOnly | Self::ProxyOnly)
+    }
 
     /// A random port cannot be known in advance, so it gets in only where nothing filters.
     pub fn has_direct_path(self, other: Self) -> bool {
         let both = [self, other];
+        if !both.into_iter().all(Self::has_udp) {
+            return false;
+        }
         both.contains(&Self::Open)
             || both.contains(&Self::MappingNat)
             || !both.contains(&Self::RandomisingNat)
@@ -43,6 +57,7 @@ impl Site {
 /// hairpinning, and ignores what is sent to it from outside.
 pub struct Gateway {
     pub host: Host,
+    pub site: Site,
     /// The address at which the Internet sees a site with a NAT.
     pub public_address: String,
     pub port_mapper: Option<PortMapper>,
@@ -50,6 +65,7 @@ pub struct Gateway {
     /// Our address on `lan`, with its prefix length. It ends in a decimal number.
     lan: String,
     _carrier: Option<Host>,
+    _proxy: Option<Process>,
 }
 
 impl Gateway {
@@ -81,7 +97,12 @@ impl Gateway {
             _ => "192.168.1.1/24".into(),
         };
         host.sh(&format!("ip link add lan up type bridge; ip address add {lan} dev lan"));
+        if site == Site::HttpsOnly {
+            without_udp::pass_only_https(&host);
+        }
         Self {
+            site,
+            _proxy: (site == Site::ProxyOnly).then(|| without_udp::start_proxy(&host)),
             port_mapper: (site == Site::MappingNat).then(|| PortMapper::start(&host, "")),
             nat64: (site == Site::Nat64).then(|| Nat64::start(&host, number)),
             host,
@@ -94,6 +115,11 @@ impl Gateway {
     /// The address by which the site's hosts know it.
     pub fn address(&self) -> &str {
         self.lan.split_once('/').unwrap().0
+    }
+
+    /// What a host here needs at the top of its config.
+    pub fn settings(&self) -> String {
+        if self.site == Site::ProxyOnly { format!("proxy = '{PROXY}'\n") } else { String::new() }
     }
 
     /// Plugs a host in, in place of any other site.

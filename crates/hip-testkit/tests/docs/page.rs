@@ -79,7 +79,7 @@ impl Page {
                 file: file.into(),
                 text: body.into(),
             }),
-            ["text" | "toml" | "tinyproxy"] => {}
+            ["text" | "toml" | "tinyproxy" | "nginx"] => {}
             _ => panic!("a code block of an unknown kind: {info:?}"),
         }
     }

@@ -1,6 +1,7 @@
 //! Each test builds the network that a page assumes, and follows the page.
 
 use hip_testkit::lab::wait_for;
+use hip_testkit::lab::without_udp::pass_only_https;
 
 use crate::network::Network;
 use crate::page::{Page, Step};
@@ -114,6 +115,32 @@ fn make_and_run_a_network() {
     net["sensor"].start_hipd();
     wait_for("the sensor", || net["laptop"].sh("hipctl member list").contains("sensor"));
     page.run(&mut net);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn connect_without_udp() {
+    let mut net = Network::new();
+    net.add("hub", "203.0.113.2", "www").start_hipd();
+    net.sh("hub", "sudo hipctl network create home 203.0.113.2");
+    net.add_nat("factory", "203.0.113.102", "192.168.7.1");
+    pass_only_https(&net["factory"].host);
+    net.add("sensor", "192.168.7.2", "factory").start_hipd();
+    net.add_nat("office", "203.0.113.101", "192.168.1.1");
+    net["office"].host.sysctl("ipv4/ip_forward", "0");
+    net["office"].write("proxy.conf", "Port 3128\nConnectPort 443\nBasicAuth user sesame\n");
+    net["office"].start("tinyproxy -d -c proxy.conf").wait_for_output("Accepting connections");
+    net.add("kiosk", "192.168.1.2", "office").sh("sudo mkdir /etc/hipd");
+    net["kiosk"].start_hipd();
+
+    let text = include_str!("../../../../docs/how-to/connect-without-udp.md");
+    let location = text.split("```").find_map(|block| block.strip_prefix("nginx")).unwrap();
+    let web = net.add("web", "203.0.113.3", "www");
+    web.sh("sudo mkdir /etc/hipd; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+         -nodes -subj /CN=web -keyout tls.key -out tls.pem");
+    let tls = "listen 443 ssl; ssl_certificate tls.pem; ssl_certificate_key tls.key;";
+    web.start_web_server(80, &format!("{tls}{location}"));
+    Page::open("docs/how-to/connect-without-udp.md").run(&mut net);
 }
 
 #[test]

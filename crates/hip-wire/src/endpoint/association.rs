@@ -10,7 +10,7 @@ use super::channel::Channel;
 use super::close::{self, Closing};
 use super::gate::PermissionGate;
 use super::handshake::CloneDetector;
-use super::handshake::Dial;
+use super::handshake::{Dial, place_websockets};
 use super::host::Host;
 use super::notify;
 use super::peers::History;
@@ -481,7 +481,10 @@ impl Association {
                         || self.config.servers.contains(&path.remote))
             })
         };
-        ranked.into_iter().map(|(_, path)| path).filter(is_allowed).take(MAX_DIAL_PATHS).collect()
+        let mut paths = ranked.into_iter().map(|(_, path)| path).filter(is_allowed).collect();
+        place_websockets(host, &mut paths, &self.config.servers);
+        paths.truncate(MAX_DIAL_PATHS);
+        paths
     }
 
     /// The path in use, until it is suspect. So long, an exchange must not take the association off it.

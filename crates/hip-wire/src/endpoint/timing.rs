@@ -5,7 +5,7 @@ use core::net::IpAddr;
 use core::time::Duration;
 
 use super::rtt::Rtt;
-use crate::{Hit, Instant};
+use crate::{Hit, Instant, placeholder};
 
 /// When to send a packet again, with exponential back-off.
 ///
@@ -99,7 +99,7 @@ pub(crate) struct SourceKey(u64);
 
 impl From<IpAddr> for SourceKey {
     fn from(source: IpAddr) -> Self {
-        Self(match source {
+        Self(match placeholder::source_of(source) {
             IpAddr::V4(v4) => v4.to_bits().into(),
             IpAddr::V6(v6) => (v6.to_bits() >> 64) as u64,
         })

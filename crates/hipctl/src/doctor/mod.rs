@@ -10,6 +10,7 @@ mod probe;
 mod routes;
 mod servers;
 mod tunnel;
+mod websocket;
 
 use anyhow::{Result, anyhow, ensure};
 use hip_config::FirewallConfig;
@@ -76,6 +77,7 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
             host::check_running(&mut findings, &status.host);
             firewall::check(&mut findings, &config, &status.host);
             servers::check_own(&mut findings, &config, status, peer);
+            websocket::check(&mut findings, context, &status.host);
             hosts_file::check(&mut findings, &config, status);
             if peer.is_none() {
                 routes::check_all(&mut findings, context, &config, status);

@@ -20,10 +20,13 @@ pub(super) fn check(
     let Some(peer) = config.peer(name).or(member.as_ref()) else {
         return findings.add("peer", Verdict::Problem, hip_config::unknown_peer(name));
     };
-    let outcomes: Vec<_> = peer.addresses.iter().chain(&peer.servers).map(check_address).collect();
+    // The daemon has tried the WebSocket addresses.
+    let (urls, addresses): (Vec<_>, Vec<_>) =
+        peer.addresses.iter().chain(&peer.servers).partition(|address| address.url().is_some());
+    let outcomes: Vec<_> = addresses.into_iter().map(check_address).collect();
     let mut peers = status.into_iter().flat_map(|status| &status.peers);
     let is_connected = peers.any(|known| known.label() == peer.name && known.remote.is_some());
-    let has_way = is_connected || outcomes.iter().any(Result::is_ok);
+    let has_way = is_connected || !urls.is_empty() || outcomes.iter().any(Result::is_ok);
     let severity = if has_way { Verdict::Warning } else { Verdict::Problem };
     for outcome in outcomes {
         findings.add(
@@ -86,6 +89,7 @@ fn stage_of(error: &anyhow::Error) -> Option<&str> {
 fn check_address(address: &Address) -> Result<String, String> {
     let sockets: Vec<SocketAddr> = match address {
         Address::Socket(socket) => vec![*socket],
+        Address::WebSocket(_) => Vec::new(),
         Address::Name(name, port) => {
             let found = (name.as_str(), *port).to_socket_addrs();
             found

@@ -21,6 +21,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use hip_node::{Datagram, Input, TunnelChange};
 use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
+use hip_websocket::{Executor, Links};
 use hip_wire::Event;
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
@@ -47,6 +48,7 @@ pub(crate) struct DataPlane {
     shard: Shard,
     /// For each thread, with whether it has commands that it has not been woken for.
     commands: Vec<(mpsc::SyncSender<Command>, bool)>,
+    pub(crate) websockets: Links,
     pub(crate) notices: tokio_mpsc::Receiver<Input>,
     pub(crate) control_packets: tokio_mpsc::Receiver<Datagram>,
 }
@@ -57,9 +59,15 @@ impl DataPlane {
         let (notice_sender, notices) = tokio_mpsc::channel(MAX_NOTICES);
         let (packet_sender, control_packets) = tokio_mpsc::channel(MAX_CONTROL_PACKETS);
         let (pool, handoffs) = WorkerPool::new(sockets.len())?;
+        let waker = pool.clone();
+        let (websockets, messages) =
+            Links::new(Executor::OwnThread, sockets.len(), move |thread| _ = waker.wake(thread));
+        let inboxes = handoffs.into_iter().zip(messages);
         let (mut senders, mut queues, mut options) =
             (Vec::new(), queues.into_iter(), Options::default());
-        for ((shard, sockets), handoffs) in Shard::all(sockets.len()).zip(sockets).zip(handoffs) {
+        for ((shard, sockets), (handoffs, messages)) in
+            Shard::all(sockets.len()).zip(sockets).zip(inboxes)
+        {
             let (sender, commands) = mpsc::sync_channel(MAX_COMMANDS);
             senders.push((sender, false));
             let (tun, notices) = (queues.next(), notice_sender.clone());
@@ -68,11 +76,12 @@ impl DataPlane {
             options.coalescing = tun.as_ref().map_or(Coalescing::NONE, Tun::coalescing);
             let worker = Worker::new(
                 Tunnel::new(own, options),
-                KernelOutput::new(sockets, tun, pool.clone(), notices.clone()),
+                KernelOutput::new(sockets, websockets.clone(), tun, pool.clone(), notices.clone()),
                 SocketReader::new(packet_sender.clone()),
                 notices.clone(),
             );
-            let inbox = Inbox { commands, handoffs, pool: pool.clone(), thread: shard.index() };
+            let inbox =
+                Inbox { commands, handoffs, messages, pool: pool.clone(), thread: shard.index() };
             // The inbox is dropped first, so that the control plane never waits for room in it.
             let work = move || {
                 let outcome = worker.run(inbox).context("the data plane has stopped");
@@ -81,7 +90,14 @@ impl DataPlane {
             let builder = std::thread::Builder::new().name(format!("hipd-data-{}", shard.index()));
             builder.spawn(work).context("cannot start the data plane's thread")?;
         }
-        Ok(Self { pool, shard: options.shard, commands: senders, notices, control_packets })
+        Ok(Self {
+            pool,
+            shard: options.shard,
+            commands: senders,
+            websockets,
+            notices,
+            control_packets,
+        })
     }
 
     pub(crate) fn threads(&self) -> usize {

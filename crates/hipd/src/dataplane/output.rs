@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use hip_node::Input;
 use hip_tunnel::{Counters, Drops, Egress, Handoff, Output, SocketMatch};
+use hip_websocket::{Links, Sender as WebSocketSender};
 use hip_wire::{Hint, Path, Transmit};
 use tokio::sync::mpsc::Sender;
 
@@ -17,6 +18,7 @@ use crate::kernel::socket_table::SocketTable;
 pub(super) struct KernelOutput {
     sockets: Sockets,
     send_queue: SendQueue,
+    websockets: WebSocketSender,
     tun: Option<Tun>,
     socket_table: Option<SocketTable>,
     pool: WorkerPool,
@@ -29,12 +31,24 @@ pub(super) struct KernelOutput {
 impl KernelOutput {
     pub(super) fn new(
         sockets: Sockets,
+        links: Links,
         tun: Option<Tun>,
         pool: WorkerPool,
         notices: Sender<Input>,
     ) -> Self {
         let (send_queue, drops) = (SendQueue::new(), Drops::default());
-        Self { sockets, send_queue, tun, socket_table: None, pool, notices, drops, tun_error: None }
+        let websockets = WebSocketSender::new(links);
+        Self {
+            sockets,
+            send_queue,
+            websockets,
+            tun,
+            socket_table: None,
+            pool,
+            notices,
+            drops,
+            tun_error: None,
+        }
     }
 
     pub(super) fn sockets(&self) -> &Sockets {
@@ -75,6 +89,7 @@ impl KernelOutput {
 
     pub(super) fn flush(&mut self) {
         self.send_queue.flush(&mut self.sockets, &mut self.drops);
+        (0..self.websockets.flush()).for_each(|_| self.drops.count("websocket_queue"));
     }
 
     pub(super) fn add_counters(&self, counters: &mut Counters) {
@@ -85,6 +100,9 @@ impl KernelOutput {
 
 impl Output for KernelOutput {
     fn send_control(&mut self, transmit: Transmit, interface: u32) {
+        if WebSocketSender::carries(&transmit.path) {
+            return self.websockets.send_control(&transmit);
+        }
         self.flush();
         let peer = transmit.peer;
         let Err(error) = self.sockets.send_control(&transmit, interface) else { return };
@@ -105,6 +123,9 @@ impl Output for KernelOutput {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), hip_esp::Error>,
     ) -> Result<(), hip_esp::Error> {
+        if WebSocketSender::carries(&egress.path) {
+            return self.websockets.send_esp(&egress.path, len, write);
+        }
         if !self.send_queue.has_room(len) {
             self.flush();
         }
@@ -117,7 +138,9 @@ impl Output for KernelOutput {
     }
 
     fn send_icmp(&mut self, path: Path, message: &[u8]) {
-        self.sockets.send_one(Kind::Icmp, path.into(), message).ok();
+        if !WebSocketSender::carries(&path) {
+            self.sockets.send_one(Kind::Icmp, path.into(), message).ok();
+        }
     }
 
     fn hand_off(&mut self, shard: usize, handoff: Handoff) -> bool {

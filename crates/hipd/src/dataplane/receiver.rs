@@ -1,10 +1,11 @@
-//! Reads a socket in batches, and sorts the datagrams into HIP, ESP and ICMP.
+//! Reads a socket in batches, or a WebSocket's message, and sorts the datagrams into HIP, ESP and ICMP.
 
 use std::ops::Range;
 
 use hip_node::Datagram;
 use hip_syscalls::{Incoming, MAX_BATCH};
 use hip_tunnel::{Arrival, Drops, Tunnel};
+use hip_websocket::Message;
 use hip_wire::codec::packet;
 use hip_wire::{Instant, Path, Transport, UdpPayload};
 use tokio::sync::mpsc::Sender;
@@ -81,20 +82,40 @@ impl SocketReader {
                         _ = batch.receive(&arrival, range)
                     }
                     (Kind::Hip, _) | (Kind::Udp, UdpPayload::Control) => {
-                        let payload = bytes[..bytes.len().min(4 + packet::MAX_LEN)].to_vec();
-                        if self
-                            .control_packets
-                            .try_send(Datagram { path: arrival.path, payload })
-                            .is_err()
-                        {
-                            self.drops.count("busy");
-                        }
+                        pass_on(&self.control_packets, arrival.path, bytes, &mut self.drops)
                     }
                     _ => {}
                 }
             }
         }
         Some((packets, is_full))
+    }
+
+    /// Takes a WebSocket's message, whose packets are as they would be in UDP.
+    pub(super) fn read_message(
+        &mut self,
+        now: Instant,
+        mut message: Message,
+        tunnel: &mut Tunnel,
+        out: &mut KernelOutput,
+    ) {
+        let mut cursor = message.cursor();
+        let mut batch = tunnel.batch(now, &mut message.bytes, out);
+        while let Some((path, range)) = cursor.next(batch.buffer()) {
+            let bytes = &batch.buffer()[range.clone()];
+            match UdpPayload::classify(bytes) {
+                UdpPayload::Esp => _ = batch.receive(&path.into(), range),
+                UdpPayload::Control => pass_on(&self.control_packets, path, bytes, &mut self.drops),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn pass_on(control_packets: &Sender<Datagram>, path: Path, bytes: &[u8], drops: &mut Drops) {
+    let payload = bytes[..bytes.len().min(4 + packet::MAX_LEN)].to_vec();
+    if control_packets.try_send(Datagram { path, payload }).is_err() {
+        drops.count("busy");
     }
 }
 

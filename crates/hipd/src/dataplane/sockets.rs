@@ -12,7 +12,6 @@ use hip_syscalls::{Outgoing, set_option};
 use hip_tunnel::Egress;
 use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Path, Transmit, Transport};
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, SOL_UDP};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use socket2::{Domain, Protocol, Type};
 
 /// Holds a few milliseconds of traffic at several gigabits, while the thread is off the CPU.
@@ -50,9 +49,6 @@ pub(crate) struct RelaySockets(Vec<(u16, Vec<Socket>)>);
 impl RelaySockets {
     /// Does without the ports that are taken.
     pub(crate) fn open(config: &Config) -> Result<Self> {
-        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            setrlimit(Resource::RLIMIT_NOFILE, most, most).ok();
-        }
         let (mut opened, (first, last)) = (Vec::new(), config.relay_ports.clone().into_inner());
         for port in config.relay_ports.clone().filter(|&port| port != config.port) {
             let open = |address| Socket::open_udp(config, address, port, false).transpose();

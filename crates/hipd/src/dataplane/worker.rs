@@ -7,6 +7,7 @@ use std::time::Duration;
 use hip_control::clock;
 use hip_node::{Input, TunnelChange};
 use hip_tunnel::{Handoff, MAX_FRAME_LEN, Tunnel};
+use hip_websocket::Message;
 use hip_wire::Instant;
 use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
@@ -20,6 +21,7 @@ use super::pool::WorkerPool;
 use super::receiver::SocketReader;
 
 const COMMANDS_PER_TURN: usize = 64;
+const MESSAGES_PER_TURN: usize = 8;
 /// A turn of the TUN device ends after this many frames or bytes, so that the sockets get theirs.
 const FRAMES_PER_TURN: usize = 64;
 const BYTES_PER_TURN: usize = 48 * 1024;
@@ -33,6 +35,7 @@ const TUN: u64 = u64::MAX - 1;
 pub(super) struct Inbox {
     pub(super) commands: Receiver<Command>,
     pub(super) handoffs: Receiver<Handoff>,
+    pub(super) messages: tokio::sync::mpsc::Receiver<Message>,
     pub(super) pool: WorkerPool,
     pub(super) thread: usize,
 }
@@ -57,7 +60,7 @@ impl Worker {
     }
 
     /// Gives each ready source one bounded turn in each round, until the control plane goes.
-    pub(super) fn run(mut self, inbox: Inbox) -> io::Result<()> {
+    pub(super) fn run(mut self, mut inbox: Inbox) -> io::Result<()> {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         let readable = |token| EpollEvent::new(EpollFlags::EPOLLIN, token);
         epoll.add(inbox.pool.waker(inbox.thread), readable(WAKER))?;
@@ -81,7 +84,10 @@ impl Worker {
             for event in &ready[..count] {
                 match event.data() {
                     WAKER if !self.take_commands(now, &inbox) => return Ok(()),
-                    WAKER => self.take_handoffs(now, &inbox),
+                    WAKER => {
+                        self.take_handoffs(now, &inbox);
+                        self.take_messages(now, &mut inbox);
+                    }
                     TUN => _ = self.read_tun(now)?,
                     index => self.read_socket(now, index as usize),
                 }
@@ -157,6 +163,17 @@ impl Worker {
         for _ in 0..COMMANDS_PER_TURN {
             let Ok(handoff) = inbox.handoffs.try_recv() else { return };
             self.tunnel.handle_handoff(now, handoff, &mut self.out);
+        }
+        inbox.pool.wake(inbox.thread);
+    }
+
+    fn take_messages(&mut self, now: Instant, inbox: &mut Inbox) {
+        if !cfg!(feature = "websocket") {
+            return;
+        }
+        for _ in 0..MESSAGES_PER_TURN {
+            let Ok(message) = inbox.messages.try_recv() else { return };
+            self.reader.read_message(now, message, &mut self.tunnel, &mut self.out);
         }
         inbox.pool.wake(inbox.thread);
     }

@@ -12,6 +12,7 @@ use hip_linux::timer::{Alarm, ResumeWatch};
 use hip_linux::{BYPASS_MARK, KernelNetwork};
 use hip_node::{Datagram, Input, Network, TunnelChange};
 use hip_tunnel::Counters;
+use hip_websocket::{Links, Sender};
 use hip_wire::{Event, Instant, Network as _, Service};
 use socket2::Socket;
 
@@ -82,6 +83,7 @@ impl Network for LinuxNetwork {
             Event::PathChanged { path, .. } => *path,
             _ => None,
         };
+        let path = path.filter(|path| !Sender::carries(path));
         let interface = path.map_or(0, |path| self.snapshot.forced_interface(path));
         self.dataplane.handle_event(event, interface);
     }
@@ -108,6 +110,10 @@ impl Network for LinuxNetwork {
 
     fn commit(&mut self, relay: Option<RelaySockets>) {
         relay.into_iter().for_each(|sockets| self.dataplane.open_relay(sockets));
+    }
+
+    fn websockets(&self) -> Links {
+        self.dataplane.websockets.clone()
     }
 
     fn describe(&self, host: &mut Host) {

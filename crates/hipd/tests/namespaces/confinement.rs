@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use hip_testkit::lab::{Host, Manager, Transfer, program, two_hosts, two_peers, wait_for};
 
 const NET_ADMIN: u64 = 1 << 12;
+const BIND: u64 = 1 << 10;
 const DAC_OVERRIDE: u64 = 1 << 1;
 const IPC_LOCK: u64 = 1 << 14;
 const NOBODY: u64 = 65_534;
@@ -79,7 +80,7 @@ fn it_leaves_root_and_still_works_in_roots_private_folder() {
     a.configure("");
     a.sh("chmod 700 .; chmod 600 hipd.toml");
     a.start("threads = 2");
-    assert_eq!(privileges(&a), (SPARE, NET_ADMIN | DAC_OVERRIDE));
+    assert_eq!(privileges(&a), (SPARE, NET_ADMIN | BIND | DAC_OVERRIDE));
     let ids = ["Uid:", "Gid:", "Groups:"].map(|field| process_status(&a, field));
     assert_eq!(ids, ["65520 65520 65520 65520", "65520 65520 65520 65520", ""]);
     assert!(!is_dumpable(&a));
@@ -88,7 +89,7 @@ fn it_leaves_root_and_still_works_in_roots_private_folder() {
     assert_eq!(a.sh("stat -c '%u %a' . identity.pem hipd.toml"), "0 700\n0 600\n0 600\n");
     a.stop();
     assert!(!a.path("run/hipd.sock").exists());
-    a.start("interface = false");
+    a.start("interface = false\nwebsocket = '0.0.0.0:443'");
     assert_eq!(privileges(&a), (SPARE, DAC_OVERRIDE));
 }
 
@@ -104,7 +105,7 @@ fn with_the_default_paths_it_keeps_no_power_over_files() {
         host.launch(&with_mounts(&format!(
             "{accounts}; mount -t tmpfs tmpfs /var/lib; install -d -o {owner} /var/lib/hipd"
         )));
-        assert_eq!(privileges(&host), (user, NET_ADMIN));
+        assert_eq!(privileges(&host), (user, NET_ADMIN | BIND));
         host.ctl("peer add c 2001:22::c").success();
         let owners =
             beside_daemon(&host, "cd /var/lib/hipd; stat -c %u:%a identity.pem identity.pem.state");
@@ -122,7 +123,7 @@ fn where_root_cannot_be_left_it_runs_and_says_so() {
     for wrapper in ["setpriv --bounding-set -setuid", "unshare --map-root-user --net"] {
         host.launch(&format!("rm -rf run; exec {wrapper} hipd --config hipd.toml"));
         host.daemon().wait_for_output("stays root");
-        assert_eq!(privileges(&host), (0, NET_ADMIN));
+        assert_eq!(privileges(&host), (0, NET_ADMIN | BIND));
     }
 }
 
@@ -278,7 +279,7 @@ fn it_becomes_the_user_that_the_config_names() {
     }
     a.sh("chown nobody .");
     a.start("user = 'nobody'");
-    assert_eq!(privileges(&a), (NOBODY, NET_ADMIN));
+    assert_eq!(privileges(&a), (NOBODY, NET_ADMIN | BIND));
     reload_and_move(&a, &b, "user = 'nobody'");
     a.configure("");
     assert_eq!(a.json("reload")["needs_restart"], serde_json::json!(["user"]));
@@ -298,7 +299,7 @@ fn an_ordinary_user_with_capabilities_can_start_it() {
         "mknod -m 666 tun c 10 200; chown -R nobody .
          exec unshare --mount sh -c 'mount --bind tun /dev/net/tun; exec setpriv --reuid nobody --regid nogroup --clear-groups --inh-caps {caps} --ambient-caps {caps} ./hipd --config hipd.toml'"
     ));
-    assert_eq!(privileges(&a), (NOBODY, NET_ADMIN));
+    assert_eq!(privileges(&a), (NOBODY, NET_ADMIN | BIND));
     assert!(!is_dumpable(&a));
     reload_and_move(&a, &b, "");
 }
@@ -318,7 +319,7 @@ fn the_service_manager_hears_from_it_after_it_has_become_a_user() {
         ));
         assert_eq!(manager.next_state(), "READY=1");
         manager.expect_pings(2);
-        assert_eq!(privileges(&a), (NOBODY, NET_ADMIN));
+        assert_eq!(privileges(&a), (NOBODY, NET_ADMIN | BIND));
         assert_eq!(a.json("status")["confinement"]["landlock"], true);
         a.stop();
         assert_eq!(manager.next_state(), "STOPPING=1");
@@ -360,7 +361,7 @@ fn root_can_still_reload_from_another_users_private_folder() {
     let (mut a, b) = unconnected();
     a.sh("chown nobody .; chmod 700 .");
     a.start("");
-    assert_eq!(privileges(&a), (SPARE, NET_ADMIN | DAC_OVERRIDE));
+    assert_eq!(privileges(&a), (SPARE, NET_ADMIN | BIND | DAC_OVERRIDE));
     reload_and_move(&a, &b, "");
 }
 

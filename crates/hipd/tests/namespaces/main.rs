@@ -30,3 +30,4 @@ mod rootless;
 mod sockets;
 mod threads;
 mod traversal;
+mod websocket;

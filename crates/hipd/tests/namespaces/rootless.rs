@@ -19,7 +19,7 @@ fn as_nobody(arguments: &str) -> String {
     )
 }
 
-fn start_rootless(host: &mut Host, config: &str) {
+pub(crate) fn start_rootless(host: &mut Host, config: &str) {
     host.configure(config);
     host.launch(&as_nobody("--rootless --config hipd.toml"));
     assert_eq!(host.json("status")["confinement"]["uid"], 65534);

@@ -12,7 +12,7 @@ use tokio::net::{TcpSocket, UdpSocket};
 type Ends = (TcpStream, tokio::net::TcpStream);
 
 /// Runs a test on a node that takes the place of this host's daemon.
-fn with_node(host: &Host, builder: Builder, test: impl AsyncFnOnce(&Node) + Send) {
+pub(crate) fn with_node(host: &Host, builder: Builder, test: impl AsyncFnOnce(&Node) + Send) {
     host.enter(|| {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
@@ -34,7 +34,7 @@ async fn accept_from(node: &Node, kernel: &Host) -> Ends {
 }
 
 /// One stream that the kernel opens, and one that the node opens.
-async fn open_streams(node: &Node, kernel: &Host) -> [Ends; 2] {
+pub(crate) async fn open_streams(node: &Node, kernel: &Host) -> [Ends; 2] {
     let accepted = accept_from(node, kernel).await;
     let server = kernel.enter(|| TcpSocket::new_v6().unwrap());
     server.bind(kernel.at_hit(80)).unwrap();
@@ -51,7 +51,7 @@ async fn transfer(from: &mut (impl AsyncWrite + Unpin), to: &mut (impl AsyncRead
 }
 
 /// The kernel sends first, so the node has to be within reach.
-async fn converse(streams: &mut [Ends]) {
+pub(crate) async fn converse(streams: &mut [Ends]) {
     for (ours, theirs) in streams {
         transfer(theirs, ours).await;
         transfer(ours, theirs).await;

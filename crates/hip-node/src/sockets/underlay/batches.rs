@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 
 use hip_tunnel::{Egress, Output};
+use hip_websocket::Sender;
 use hip_wire::{Path, Transmit};
 
 use super::Underlay;
@@ -18,18 +19,20 @@ pub(crate) struct Batches {
     run: Vec<u8>,
     path_and_len: Option<(Path, usize)>,
     has_failed: bool,
+    websockets: Sender,
 }
 
 impl Batches {
-    pub(crate) fn new(underlay: Underlay) -> Self {
+    pub(crate) fn new(underlay: Underlay, websockets: Sender) -> Self {
         let (delivered, run) = Default::default();
-        Self { underlay, delivered, run, path_and_len: None, has_failed: false }
+        Self { underlay, delivered, run, path_and_len: None, has_failed: false, websockets }
     }
 
     /// Sends what is left. Returns whether any sending since the last call failed in a way that may
     /// mean a move.
     pub(crate) fn flush(&mut self) -> bool {
         self.send_run();
+        self.websockets.flush();
         std::mem::take(&mut self.has_failed)
     }
 
@@ -48,7 +51,11 @@ fn send(underlay: &Underlay, path: Path, contents: &[u8], segment_len: usize) ->
 }
 
 impl Output for Batches {
-    fn send_control(&mut self, Transmit { path, payload, .. }: Transmit, _: u32) {
+    fn send_control(&mut self, transmit: Transmit, _: u32) {
+        if Sender::carries(&transmit.path) {
+            return self.websockets.send_control(&transmit);
+        }
+        let Transmit { path, payload, .. } = transmit;
         self.send_run();
         self.has_failed |= !send(&self.underlay, path, &payload, payload.len());
     }
@@ -60,6 +67,9 @@ impl Output for Batches {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), hip_esp::Error>,
     ) -> Result<(), hip_esp::Error> {
+        if Sender::carries(&path) {
+            return self.websockets.send_esp(&path, len, write);
+        }
         let continues = self.path_and_len.is_some_and(|(run_path, segment_len)| {
             run_path == path
                 && len <= segment_len

@@ -4,6 +4,7 @@
 //! its source, without each system's control messages.
 
 mod batches;
+mod messages;
 mod offload;
 
 use std::io;
@@ -14,6 +15,7 @@ use std::task::{Context, Poll, ready};
 use hip_wire::{Hit, Path, Source, Transport};
 
 pub(super) use self::batches::Batches;
+pub(super) use self::messages::MessageReader;
 use self::offload::OffloadSocket;
 
 const MAX_SOCKETS: usize = 64;

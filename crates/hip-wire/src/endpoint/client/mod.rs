@@ -3,6 +3,7 @@
 mod requester;
 mod server;
 mod servers;
+mod ways;
 
 pub(super) use self::requester::Requester;
 pub(super) use self::servers::Servers;

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
 
+use super::ways::Ways;
 use crate::codec::packet::Packet;
 use crate::codec::param::{
     PeerPermission, Permission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest, RegResponse,
@@ -14,7 +15,7 @@ use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Registration, Service};
 use crate::network::is_private;
 use crate::table::SmallTable;
-use crate::{Hit, Instant, Path, RegFailure, RegType};
+use crate::{Hit, Instant, Path, RegFailure, RegType, placeholder};
 
 /// 128 seconds.
 const WANTED_LIFETIME: RegLifetime = RegLifetime(120);
@@ -38,6 +39,7 @@ pub(crate) struct Server {
     network_epoch: u64,
     /// By peer.
     permits: SmallTable<Hit, Permit>,
+    ways: Ways,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +74,7 @@ impl Server {
             rtt: Rtt::default(),
             network_epoch: 0,
             permits: SmallTable::new(),
+            ways: Ways::default(),
         }
     }
 
@@ -102,6 +105,11 @@ impl Server {
         })
     }
 
+    /// With the address in use, while we are registered.
+    pub(super) fn ways(&self) -> Option<(&Ways, SocketAddr)> {
+        Some((&self.ways, self.lease?.path.remote))
+    }
+
     pub(super) fn is_current(&self, network_epoch: u64) -> bool {
         self.lease.is_none() || self.network_epoch == network_epoch
     }
@@ -109,6 +117,11 @@ impl Server {
     /// Returns whether anything has changed.
     pub(super) fn set_path(&mut self, path: Path, network_epoch: u64) -> bool {
         let Some(lease) = &mut self.lease else { return false };
+        self.ways.record(path.remote);
+        lease.relayed = lease.relayed.map(|relayed| match placeholder::is_any(relayed.ip()) {
+            true => reachable(relayed, path),
+            false => relayed,
+        });
         let old = (lease.path, self.network_epoch);
         (lease.path, self.network_epoch) = (path, network_epoch);
         old != (path, network_epoch)

@@ -1,6 +1,7 @@
 //! All the servers that we register with, which every association may rely on.
 
 use alloc::vec::Vec;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::server::{Lease, Response, Server};
@@ -80,6 +81,19 @@ impl Servers {
     /// The same for one peer, to whom we send with `spi`.
     pub(crate) fn relay_leases_for(&self, peer: Hit, spi: u32) -> impl Iterator<Item = Lease> {
         self.offering(Service::Relay).filter_map(move |(_, server)| server.lease_for(peer, spi))
+    }
+
+    /// Our own ways to the relays that a peer has `named`, where either host is on a WebSocket.
+    pub(crate) fn websocket_aliases(&self, named: &[SocketAddr]) -> Vec<SocketAddr> {
+        let ways = self.offering(Service::Relay).filter_map(|(_, server)| server.ways());
+        ways.filter_map(|(ways, in_use)| ways.may_be_among(in_use, named).then_some(in_use))
+            .collect()
+    }
+
+    /// Whether it is a WebSocket to a relay that we now reach otherwise. No path should keep that open.
+    pub(crate) fn has_left(&self, address: IpAddr) -> bool {
+        let mut ways = self.offering(Service::Relay).filter_map(|(_, server)| server.ways());
+        ways.any(|(ways, in_use)| ways.has_left(in_use, address))
     }
 
     /// Whether each relay has heard of our latest move, and so has said where it now sees us.

@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use core::mem;
 use core::time::Duration;
 
+use super::dial_order::first_choices;
 use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
@@ -16,8 +17,6 @@ use crate::endpoint::timing::{Retry, RetryStep, exchange_timeouts};
 use crate::endpoint::{Event, Stage, State, notify};
 use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile};
 
-/// RFC 7401 §6.6.1: three addresses at first, then one at each timeout.
-const PARALLEL_I1S: usize = 3;
 const SLOW_TRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 /// Short enough that a peer which comes back is found within 15 s.
@@ -196,13 +195,8 @@ impl Dial {
     }
 
     fn search(&mut self, host: &mut Host) {
-        let paths = &self.tried;
-        // A second way to the same address waits for a timeout, so that the first choice wins.
-        let first_choices = paths.iter().enumerate().take_while(|&(at, path)| {
-            paths[..at].iter().all(|earlier| earlier.remote != path.remote)
-        });
-        let most = if self.profile.slow_timeout().is_some() { 1 } else { PARALLEL_I1S };
-        let parallel = first_choices.count().min(most);
+        let most = if self.profile.slow_timeout().is_some() { 1 } else { usize::MAX };
+        let parallel = first_choices(host, &self.tried).min(most);
         self.i1s_sent = 0;
         (0..parallel).for_each(|_| self.send_i1(host));
         // An I1 costs little, and each R1 tells which one it answers, so an old estimate need not delay it.

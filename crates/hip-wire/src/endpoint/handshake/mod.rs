@@ -2,6 +2,7 @@
 
 mod clones;
 mod dial;
+mod dial_order;
 mod initiator;
 mod r1_pool;
 mod r1_selector;
@@ -9,5 +10,6 @@ mod responder;
 
 pub(super) use self::clones::CloneDetector;
 pub(super) use self::dial::Dial;
+pub(super) use self::dial_order::place_websockets;
 pub(super) use self::r1_pool::{R1Pool, Solved, Variant};
 pub(super) use self::responder::{Proposal, fingerprint};

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
-use crate::{Network, Path, Source, Transport};
+use crate::{Network, Path, Source, Transport, placeholder};
 
 pub(crate) const ETHERNET_MTU: u16 = 1500;
 
@@ -45,6 +45,10 @@ impl LocalNetwork {
     }
 
     pub(crate) fn sources(&self, remote: SocketAddr) -> Vec<Source> {
+        if placeholder::is_any(remote.ip()) {
+            let source = Source::new(placeholder::LOCAL, i16::MIN);
+            return Vec::from_iter(placeholder::is_reachable(remote.ip()).then_some(source));
+        }
         self.network.as_ref().map_or_else(Vec::new, |network| network.sources(remote))
     }
 
@@ -63,6 +67,10 @@ impl LocalNetwork {
 
     /// `None` if nothing can be sent on the path.
     pub(crate) fn first_hop_mtu(&self, path: Path) -> Option<u16> {
+        if placeholder::is_any(path.remote.ip()) {
+            // A relay may send the packets on over UDP.
+            return placeholder::is_reachable(path.remote.ip()).then_some(ETHERNET_MTU);
+        }
         let Some(network) = &self.network else { return Some(ETHERNET_MTU) };
         network.first_hop_mtu(path.local.or_else(|| self.source_for(path.remote)?)?, path.remote)
     }

@@ -8,7 +8,7 @@ use core::time::Duration;
 use crate::codec::param::{RegInfo, RegLifetime};
 use crate::endpoint::Config;
 use crate::table::SmallTable;
-use crate::{Hit, Instant, RateLimiter, RegType};
+use crate::{Hit, Instant, RateLimiter, RegType, placeholder};
 
 /// 9.5 seconds and 68 minutes. RFC 8003 §5 asks for at least 10 to 120 seconds.
 const MIN_LIFETIME: RegLifetime = RegLifetime(90);
@@ -91,7 +91,7 @@ impl Registry {
     /// clients do not bound that, since there are thousands of them.
     pub(crate) fn allows_i1(&mut self, now: Instant, source: IpAddr) -> bool {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        let network = match source {
+        let network = match placeholder::source_of(source) {
             IpAddr::V4(v4) => u64::from(v4.to_bits() >> (32 - 24)),
             IpAddr::V6(v6) => (v6.to_bits() >> (128 - 48)) as u64,
         };

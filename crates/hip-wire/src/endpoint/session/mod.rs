@@ -42,7 +42,7 @@ use super::{
 };
 use crate::codec::packet::Packet;
 use crate::codec::param::InnerAddresses;
-use crate::{DropReason, Error, Hint, Instant, Path, SaKeys};
+use crate::{DropReason, Error, Hint, Instant, Path, SaKeys, placeholder};
 
 /// The result of a base exchange.
 pub(crate) struct Agreement {
@@ -276,7 +276,13 @@ impl Session {
                 let is_ipv6 = self.route().current().remote.is_ipv6();
                 self.path.route_mut().mtu_mut().too_big(host.now, mtu, is_ipv6);
             }
-            Hint::StateLost | Hint::PortClosed => self.probe_quickly(host),
+            Hint::StateLost | Hint::PortClosed => {
+                // Our WebSocket may be a new one, and the peer follows only ESP there.
+                if placeholder::is_server(self.route().current().remote.ip()) {
+                    self.keepalives.request_dummy();
+                }
+                self.probe_quickly(host)
+            }
             _ => {}
         }
     }

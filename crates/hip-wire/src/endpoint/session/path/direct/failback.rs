@@ -24,8 +24,10 @@ impl Failback {
     }
 
     /// Better paths are tried only under traffic, so that an idle association stays silent.
-    pub(super) fn deadline(&self, liveness: &Liveness) -> Option<Instant> {
-        liveness.carried_data_within(MAX_INTERVAL, self.next_try).then_some(self.next_try)
+    /// A WebSocket is left even without, since it costs the server a connection.
+    pub(super) fn deadline(&self, liveness: &Liveness, is_on_websocket: bool) -> Option<Instant> {
+        let has_traffic = liveness.carried_data_within(MAX_INTERVAL, self.next_try);
+        (has_traffic || is_on_websocket).then_some(self.next_try)
     }
 
     pub(super) fn record_try(&mut self, now: Instant) {

@@ -9,7 +9,7 @@ use crate::codec::param::{self, LocatorSet};
 use crate::endpoint::{LocatorState, LocatorStatus};
 use crate::network::is_locator;
 use crate::time::{earliest, is_due};
-use crate::{DropReason, Instant, Path, Transport, UDP_PORT};
+use crate::{DropReason, Instant, Path, Transport, UDP_PORT, placeholder};
 
 /// The most addresses that we announce, or take from one announcement.
 pub(super) const MAX_ANNOUNCED: usize = 8;
@@ -98,9 +98,9 @@ impl Locators {
 
     /// A NAT's old mapping is of no more use once the peer speaks through a new one.
     pub(super) fn abandon_unless_announced(&mut self, address: SocketAddr) {
-        for locator in
-            self.0.iter_mut().filter(|locator| locator.address == address && !locator.is_announced)
-        {
+        let is_mapping =
+            |it: &Locator| !it.is_announced && !placeholder::is_server(it.address.ip());
+        for locator in self.0.iter_mut().filter(|it| it.address == address && is_mapping(it)) {
             locator.state = LocatorState::Deprecated;
         }
     }
@@ -125,8 +125,11 @@ impl Locators {
             let is_listed = usable
                 .iter()
                 .any(|&(address, _)| SocketAddr::new(address, port) == locator.address);
+            // A server cannot list its WebSocket, and one that speaks there may not know its UDP address.
+            let is_unknown_to_peer = !locator.is_announced
+                && [locator.address, source].iter().any(|it| placeholder::is_server(it.ip()));
             (locator.is_announced, locator.expires) = (is_listed, None);
-            if !is_listed && locator.address != source {
+            if !is_listed && locator.address != source && !is_unknown_to_peer {
                 locator.state = LocatorState::Deprecated;
             }
         }

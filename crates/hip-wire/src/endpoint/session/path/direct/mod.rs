@@ -28,7 +28,7 @@ use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, LatestId, Outbox, Purpose, Request, Schedule,
 };
 use crate::endpoint::{LocatorState, MoveCause, PeerConfig, Role};
-use crate::{Error, Instant, Path, RateLimiter, Transport, Updates};
+use crate::{Error, Instant, Path, RateLimiter, Transport, Updates, placeholder};
 
 /// Raw IP does not pass a NAT, so a move into one should fail soon and go over to UDP.
 const RAW_TIMEOUT: Duration = Duration::from_secs(2);
@@ -132,9 +132,10 @@ impl Direct {
     pub(super) fn deadline(&self, timer: PathTimer, liveness: &Liveness) -> Option<Instant> {
         match timer {
             PathTimer::LocatorExpiry => self.locators.deadline(),
-            PathTimer::BetterPath => {
-                self.better_paths().next().and(self.failback.deadline(liveness))
-            }
+            PathTimer::BetterPath => self
+                .better_paths()
+                .next()
+                .and(self.failback.deadline(liveness, self.is_on_websocket())),
             _ => None,
         }
     }
@@ -395,7 +396,7 @@ impl Direct {
             Some(cause @ (MoveCause::Peer | MoveCause::Rebinding)) => {
                 self.route.begin_move(sent_at, cause);
                 self.switch_to(cx, path, cause);
-                if old.remote != path.remote {
+                if old.remote != path.remote && !self.is_on_websocket() {
                     self.locators.abandon_unless_announced(old.remote);
                 }
             }
@@ -412,6 +413,11 @@ impl Direct {
         }
     }
 
+    /// Whether we have opened a WebSocket for the path in use.
+    fn is_on_websocket(&self) -> bool {
+        placeholder::is_server(self.route.current().remote.ip())
+    }
+
     fn better_paths(&self) -> impl Iterator<Item = Path> {
         self.ranking.better_than(self.route.current())
     }
@@ -422,7 +428,7 @@ impl Direct {
         paths.retain(|&path| {
             cx.liveness.is_responsive()
                 && !cx.outbox.has(Purpose::Check(path, Some(MoveCause::Preference)))
-                && self.locators.allows_check(path.remote)
+                && (self.is_on_websocket() || self.locators.allows_check(path.remote))
         });
         paths.into_iter().try_for_each(|path| self.check(cx, path, Some(MoveCause::Preference)))
     }

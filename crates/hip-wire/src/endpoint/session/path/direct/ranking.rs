@@ -5,9 +5,9 @@ use core::cmp::Reverse;
 use core::net::SocketAddr;
 
 use super::locators::{Locators, MAX_ANNOUNCED};
-use crate::Path;
 use crate::endpoint::PeerConfig;
 use crate::endpoint::host::Host;
+use crate::{Path, placeholder};
 
 pub(super) const MAX_PATHS: usize = 10;
 const MAX_BETTER_PATHS: usize = 3;
@@ -30,8 +30,15 @@ impl Ranking {
         let transport = current.transport;
         let configured = peer.addresses.iter().filter(|_| peer.transport == transport);
         let configured = configured.map(|&address| Path::new(transport, None, address).remote);
+        // From a WebSocket, better paths are tried without end. So not at any address that the peer names.
+        let is_trusted = |remote: &SocketAddr| {
+            !placeholder::is_server(current.remote.ip())
+                || locators.is_active(*remote)
+                || peer.addresses.contains(remote)
+        };
         // If the peer says that an address is gone, that outweighs our config.
-        let remotes = locators.live().chain(configured.filter(|&it| locators.state(it).is_none()));
+        let unknown = configured.filter(|&it| locators.state(it).is_none());
+        let remotes = locators.live().filter(is_trusted).chain(unknown);
         let (own, mut sorted) = (host.network.addresses(), Vec::new());
         // Both hosts may have the same private address, as on a container bridge.
         for remote in remotes.filter(|remote| !own.contains(&remote.ip()) || *remote == home) {

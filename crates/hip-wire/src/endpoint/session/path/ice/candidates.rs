@@ -8,7 +8,8 @@ use crate::codec::packet::Packet;
 use crate::codec::param::{self, Candidate, Locator, LocatorSet, LocatorValue};
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
-use crate::network::{is_locator, is_private};
+use crate::network::{differ_in_scope, is_locator};
+use crate::placeholder::{self, PEERS_RELAY};
 use crate::{CandidateKind, DropReason, Hit, Path};
 
 const MAX_HOST_CANDIDATES: usize = 4;
@@ -155,10 +156,16 @@ impl Candidates {
         let LocatorSet(entries) = param::find(&plaintext)?.ok_or(DropReason::BadEncryption)?;
         let mut offered: Vec<(u8, Candidate)> = Vec::new();
         for Locator { traffic_type, value, .. } in entries {
-            if let LocatorValue::Transport(_, candidate @ Candidate { address, .. }) = value
-                && address.port() != 0
-                && (is_locator(address.ip()) || address.ip() == arrival.remote.ip())
-            {
+            let LocatorValue::Transport(_, mut candidate) = value else { continue };
+            let Candidate { address, kind, .. } = candidate;
+            let is_usable = if placeholder::is_any(address.ip()) {
+                // The peer's placeholders mean nothing here, but a relay's ports keep their numbers.
+                candidate.address.set_ip(PEERS_RELAY);
+                kind == CandidateKind::RELAYED
+            } else {
+                is_locator(address.ip()) || address.ip() == arrival.remote.ip()
+            };
+            if is_usable && address.port() != 0 {
                 let at = offered.partition_point(|(_, other)| {
                     Reverse(other.priority) <= Reverse(candidate.priority)
                 });
@@ -177,9 +184,4 @@ impl Candidates {
             control_relays: relays.map(|(_, relay)| relay.address).take(MAX_RELAYS).collect(),
         })
     }
-}
-
-/// Whether a host that reaches one of the addresses may well have no way to the other.
-fn differ_in_scope(a: IpAddr, b: IpAddr) -> bool {
-    (a.is_ipv4(), is_private(a)) != (b.is_ipv4(), is_private(b))
 }

@@ -109,7 +109,7 @@ impl Checks {
     ) {
         let Host { now, config, network, .. } = &*cx.host;
         let (own, mut pairs) = (network.addresses(), Vec::new());
-        for candidate in exchange.remote().for_data() {
+        for candidate in exchange.peer_candidates(cx.host) {
             let remote = candidate.address;
             // Two private networks may use the same addresses.
             if own.contains(&remote.ip()) && remote.port() == config.port {
@@ -126,6 +126,7 @@ impl Checks {
         }
         // A pair at our own relayed address would otherwise wait for the peer's check, and lose its place.
         let kept = in_use.filter(|path| path.beyond.is_some());
+        let kept = kept.filter(|path| !cx.host.servers.has_left(path.remote.ip()));
         self.checklist.restart(*now, cx.outbox.round_trips().latest(), kept, pairs);
         self.round = Some(Round {
             began: *now,
@@ -254,6 +255,9 @@ impl Checks {
         (check, arrival): (&Packet<'_>, Path),
         peer_priority: u32,
     ) -> Option<()> {
+        if self.is_controlling() && host.servers.has_left(arrival.remote.ip()) {
+            return None;
+        }
         let listed = exchange.remote().for_data().iter().find(|it| it.address == arrival.origin());
         let mut kind = listed.map_or(CandidateKind::PEER_REFLEXIVE, |candidate| candidate.kind);
         let mut own_kind = CandidateKind::HOST;

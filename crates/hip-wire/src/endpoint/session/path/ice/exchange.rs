@@ -8,12 +8,12 @@ use core::time::Duration;
 
 use super::candidates::Candidates;
 use crate::codec::packet::Packet;
-use crate::codec::param::{EspInfo, ParamType, TransactionPacing};
+use crate::codec::param::{Candidate, EspInfo, ParamType, TransactionPacing};
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
 use crate::endpoint::{LocatorState, LocatorStatus};
 use crate::network::is_private;
-use crate::{CandidateKind, DropReason, Hit, Path, Transport};
+use crate::{CandidateKind, DropReason, Hit, Path, Transport, placeholder};
 
 /// The Ta that we offer, in milliseconds.
 pub(crate) const PACING: TransactionPacing = TransactionPacing(20);
@@ -125,10 +125,12 @@ impl CandidateExchange {
         arrival: Path,
     ) {
         // A host without a relay does not know its address outside its NAT, but we have just seen it.
-        if !packet.has(ParamType::RELAY_TO) {
+        let is_on_websocket = arrival.beyond.is_some_and(|it| placeholder::is_any(it.ip()));
+        if !packet.has(ParamType::RELAY_TO) && !is_on_websocket {
             remote.add(arrival.origin(), CandidateKind::PEER_REFLEXIVE);
         }
         let own_relays = host.servers.relay_leases().map(|lease| lease.path.remote);
+        let own_relays = own_relays.filter(|relay| !placeholder::is_any(relay.ip()));
         remote.add_relay_aliases(self.first_relay.map(|path| path.remote), own_relays);
         (self.remote, self.signalling) = (remote, arrival);
     }
@@ -148,6 +150,30 @@ impl CandidateExchange {
     /// Whether a relay has registered us anew since our last offer.
     pub(super) fn has_new_registration(&self, host: &Host) -> bool {
         self.offered_generation != host.servers.generation()
+    }
+
+    /// The control ports of the peer's relays, as we may reach them now.
+    fn peer_relays(&self, host: &Host) -> Vec<SocketAddr> {
+        let named = self.remote.control_relays();
+        let mut relays = host.servers.websocket_aliases(named);
+        relays.retain(|alias| !named.contains(alias));
+        relays.extend(named.iter().filter(|relay| !host.servers.has_left(relay.ip())));
+        relays
+    }
+
+    /// The peer's candidates for data, as we may reach them now.
+    pub(super) fn peer_candidates(&self, host: &Host) -> Vec<Candidate> {
+        let mut all = self.remote.for_data().to_vec();
+        for alias in host.servers.websocket_aliases(self.remote.control_relays()) {
+            let relayed =
+                self.remote.for_data().iter().filter(|it| it.kind == CandidateKind::RELAYED);
+            all.extend(
+                relayed
+                    .map(|&it| Candidate { address: (alias.ip(), it.address.port()).into(), ..it }),
+            );
+        }
+        all.retain(|candidate| !host.servers.has_left(candidate.address.ip()));
+        all
     }
 
     pub(crate) fn has_peer_relay(&self) -> bool {
@@ -171,10 +197,10 @@ impl CandidateExchange {
             Some(_) => Some(path),
             None => Some(Path { beyond: path.beyond, ..path_to(path.remote)? }),
         };
-        let relays = self.remote.control_relays().iter().filter_map(|&relay| path_to(relay));
+        let relays = self.peer_relays(host).into_iter().filter_map(path_to);
         let mut paths = Vec::new();
         for path in [self.signalling, current].into_iter().filter_map(from_here).chain(relays) {
-            if !paths.contains(&path) {
+            if !paths.contains(&path) && !host.servers.has_left(path.remote.ip()) {
                 paths.push(path);
             }
         }
@@ -183,7 +209,7 @@ impl CandidateExchange {
 
     pub(crate) fn locators(&self, current: Path) -> Vec<LocatorStatus> {
         let others = self.remote.for_data().iter().map(|candidate| candidate.address);
-        let others = others.filter(|&address| address != current.origin());
+        let others = others.filter(|&it| it != current.origin() && !placeholder::is_any(it.ip()));
         let in_use = LocatorStatus { address: current.origin(), state: LocatorState::Active };
         let others =
             others.map(|address| LocatorStatus { address, state: LocatorState::Unverified });
