@@ -1,6 +1,6 @@
 //! Two hosts behind NATs.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hip_testkit::lab::hub::{HubTopology, Site};
 
 use crate::figure::Report;
@@ -12,7 +12,7 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
         "first-ping",
         "First ping through two NATs",
         "ms",
-        "With the base exchange and the connectivity checks.",
+        "With the base exchange. It passes the relay, and the row names the path that follows.",
     );
     report.figure(
         "relay",
@@ -23,9 +23,10 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     for (path, site) in (0..plan.rounds)
         .flat_map(|_| [("direct", Site::PreservingNat), ("relayed", Site::RandomisingNat)])
     {
-        let HubTopology { a, b, .. } = &HubTopology::running([site; 2]);
+        let topology = HubTopology::running([site; 2]);
+        let HubTopology { a, b, .. } = &topology;
         report.add("first-ping", path, HERE, measure::round_trips(a, &b.hit.to_string(), 64, 1)?);
-        ensure!(a.status_of(b)["path"] == path, "the first ping was not {path}");
+        topology.wait_for_path(path);
         report.add(
             "relay",
             path,

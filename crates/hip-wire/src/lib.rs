@@ -100,7 +100,7 @@ pub use dns::{DnsRecord, DnsRecordError};
 pub use endpoint::{
     Accept, AssociationStatus, Chacha20, CloseReason, Config, Difficulty, Endpoint, Event,
     Keepalive, LocatorState, LocatorStatus, MoveCause, PathReason, PeerConfig, Received,
-    Registration, Role, Sent, Service, Stage, State,
+    Registration, RelayCause, Role, Sent, Service, Stage, State,
 };
 pub use error::{DropReason, Error, Failure, Hint};
 pub use hit::{Hit, HitError};

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 
-use crate::codec::packet::{self, Packet};
+use crate::codec::packet::{self, Packet, PacketType};
 use crate::codec::param::{Parameter, RelayTo};
 use crate::{DropReason, Hit};
 
@@ -168,6 +168,11 @@ impl Transmit {
         if let Some(local) = self.path.local {
             self.set_source(local);
         }
+    }
+
+    pub(crate) fn is_r2(&self) -> bool {
+        let packet = Packet::parse(&self.payload[self.path.marker_len()..]);
+        packet.is_ok_and(|packet| packet.kind() == PacketType::R2)
     }
 
     /// Fixes the source address, which the checksum on raw IP covers.

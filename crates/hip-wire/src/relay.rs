@@ -24,6 +24,8 @@ pub(crate) struct Rule {
     pub(crate) spi: u32,
     pub(crate) from: Path,
     pub(crate) to: Path,
+    /// `from` is the client itself, which has proved that it is there.
+    pub(crate) is_outbound: bool,
 }
 
 /// Says where a relay sends each ESP packet. It can live on another thread than the endpoint.
@@ -56,11 +58,15 @@ impl DataRelay {
         let mut account = old.unwrap_or_default();
         account.refill(now);
         account.quota = quota;
-        account.keys.drain(..).for_each(|key| _ = self.routes.remove(&key));
-        for Rule { spi, from, to } in rules {
+        for key in account.keys.drain(..) {
+            if self.routes.get(&key).is_some_and(|&(owner, _)| owner == client) {
+                self.routes.remove(&key);
+            }
+        }
+        for Rule { spi, from, to, is_outbound } in rules {
             let key = (spi, from.relay_port, from.remote);
             // One client cannot take over the packets of another.
-            if self.routes.get(&key).is_none_or(|&(owner, _)| owner == client) {
+            if is_outbound || self.routes.get(&key).is_none_or(|&(owner, _)| owner == client) {
                 self.routes.insert(key, (client, to));
                 account.keys.push(key);
             }

@@ -8,7 +8,7 @@ use hip_wire::{Instant, Transport};
 
 use super::Datagram;
 
-/// As short as real NATs go.
+/// As short as most real NATs go.
 const FLOW_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Nat {
@@ -20,6 +20,8 @@ pub struct Nat {
     pub preserves_ports: bool,
     /// These ports of the outside address lead to this host.
     pub forward: Option<(RangeInclusive<u16>, IpAddr)>,
+    /// A flow is forgotten after this long without a packet from inside.
+    pub timeout: Duration,
     flows: Vec<Flow>,
     next_port: u16,
 }
@@ -38,6 +40,7 @@ impl Nat {
             preserves_ports: false,
             outside: outside.parse().unwrap(),
             forward: None,
+            timeout: FLOW_TIMEOUT,
             flows: Vec::new(),
             next_port: 40_000,
         }
@@ -86,7 +89,7 @@ impl Nat {
                     SocketAddr::new(self.outside, self.next_port)
                 }
             });
-        self.flows.push(Flow { inside, outside, remote, expires: now + FLOW_TIMEOUT });
+        self.flows.push(Flow { inside, outside, remote, expires: now + self.timeout });
         datagram.source = outside;
         datagram.transport == Transport::Udp
     }

@@ -71,6 +71,9 @@ pub struct Config {
     pub max_registrations: usize,
     /// The bytes of ESP that a relay forwards for one client in a day, both ways together.
     pub relay_quota: Option<u64>,
+    /// Whether data may take the path of the base exchange while connectivity checks run, if the peer
+    /// and its relay agree. Otherwise it waits for the checks, as in RFC 9028. On by default.
+    pub relay_first: bool,
     /// Each inbound SPI ends in so many of the last bits of its peer's HIT, at most eight. The caller
     /// can then give both directions of a peer to one of several threads, with no lookup.
     pub steering_bits: u8,
@@ -109,6 +112,7 @@ impl Default for Config {
             relay_ports: Vec::new(),
             max_registrations: 16_384,
             relay_quota: Some(64 << 30),
+            relay_first: true,
             steering_bits: 0,
         }
     }
@@ -309,6 +313,7 @@ impl PeerConfig {
 pub enum Keepalive {
     /// Every 25 seconds over UDP from the Initiator or a host that has moved, from a private address,
     /// to a persistent peer or on a path that connectivity checks found. Every 15 seconds to a relay.
+    /// More often, down to every 4 seconds, behind a NAT that gives each of them a new port.
     #[default]
     Auto,
     /// Never.

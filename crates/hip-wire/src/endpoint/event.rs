@@ -256,12 +256,36 @@ pub enum PathReason {
     OwnAddress,
     /// A check of the address that the peer's NAT gives it was answered.
     MappedAddress,
-    /// A relay carries the data, because no direct path answered.
+    /// A relay carries the data, because no direct path has answered.
     #[non_exhaustive]
     Relayed {
         /// How many direct paths were checked.
         tried: usize,
+        /// What is known of the reason.
+        cause: RelayCause,
     },
+}
+
+/// Why no direct path has answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RelayCause {
+    /// The first checks since the relay took over are still running.
+    Checking,
+    /// We reach the relay by a WebSocket, and a direct path needs UDP.
+    NoUdp,
+    /// The peer does.
+    PeerNoUdp,
+    /// We have no route to any of the peer's addresses, as when the hosts share no IP version.
+    NoRoute,
+    /// Our NAT changes ports, so the peer cannot know where our packets will come from.
+    OwnNat,
+    /// The peer's NAT does.
+    PeerNat,
+    /// Both do.
+    BothNats,
+    /// Neither NAT is known to be in the way.
+    NoAnswer,
 }
 
 impl fmt::Display for PathReason {
@@ -270,10 +294,28 @@ impl fmt::Display for PathReason {
             Self::Unassisted => f.write_str("the peer was reached without a relay"),
             Self::OwnAddress => f.write_str("the peer answers at its own address"),
             Self::MappedAddress => f.write_str("the peer answers through its NAT"),
-            Self::Relayed { tried } => {
+            Self::Relayed { cause: RelayCause::Checking, .. } => {
+                f.write_str("the checks for a direct path are still running")
+            }
+            Self::Relayed { cause: RelayCause::NoUdp, .. } => {
+                f.write_str("a direct path needs UDP, and we reach the relay only by WebSocket")
+            }
+            Self::Relayed { cause: RelayCause::PeerNoUdp, .. } => f.write_str(
+                "a direct path needs UDP, and the peer reaches the relay only by WebSocket",
+            ),
+            Self::Relayed { cause: RelayCause::NoRoute, .. } => {
+                f.write_str("there is no route to any of the peer's addresses")
+            }
+            Self::Relayed { tried, cause } => {
+                let why = match cause {
+                    RelayCause::OwnNat => ", and our NAT changes ports",
+                    RelayCause::PeerNat => ", and the peer's NAT changes ports",
+                    RelayCause::BothNats => ", and both NATs change ports",
+                    _ => "",
+                };
                 write!(
                     f,
-                    "no direct path answered ({tried} tried); the search goes on under traffic"
+                    "no direct path answered ({tried} tried){why}; the search goes on under traffic"
                 )
             }
         }

@@ -5,6 +5,7 @@
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::config::CAN_TRAVERSE;
 use super::event::Event;
 use super::queue::EventQueue;
 use crate::Instant;
@@ -29,13 +30,17 @@ impl PermissionGate {
         awaits_permission: bool,
     ) -> Option<Instant> {
         self.opens_at = awaits_permission.then(|| self.opens_at.unwrap_or(now + MAX_WAIT));
-        if !awaits_permission && self.held.is_empty() {
+        if !CAN_TRAVERSE || (!awaits_permission && self.held.is_empty()) {
             events.commit_batch();
             return None;
         }
         for event in events.take_batch() {
             match event {
                 Event::InstallInbound { .. } | Event::RemoveInbound { .. } => events.push(event),
+                // The relay holds this one itself, which saves a round trip to it.
+                Event::Transmit(ref transmit) if transmit.is_r2() => events.push(event),
+                // Data must not go on under the keys of a session that has been replaced.
+                Event::PathChanged { path: None, .. } if self.held.is_empty() => events.push(event),
                 _ => self.held.push(event),
             }
         }

@@ -33,7 +33,7 @@ use core::time::Duration;
 pub use config::{Accept, Chacha20, Config, Difficulty, Keepalive, PeerConfig, Service};
 pub use event::{
     AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, PathReason,
-    Received, Registration, Role, Sent, Stage, State,
+    Received, Registration, RelayCause, Role, Sent, Stage, State,
 };
 
 use self::association::Association;

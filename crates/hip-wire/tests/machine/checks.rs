@@ -10,9 +10,11 @@ use hip_wire::*;
 
 use crate::mobility::altered_r1;
 
-/// Only [`B`] has a relay, and [`A`] knows it by that alone. The log starts empty.
+/// Only [`B`] has a relay, and [`A`] knows it by that alone. [`B`] keeps to the RFC, so that its peers
+/// must too. The log starts empty.
 fn behind_relay(sites: [Site; 2]) -> Sim {
     let mut sim = Sim::with_hub(1);
+    sim.reconfigure(B, |config| config.relay_first = false);
     [A, B].into_iter().for_each(|host| sim.move_to_site(host, sites[host]));
     sim.register(B, HUB, Service::Relay);
     sim.introduce_via(A, B, &[HUB]);

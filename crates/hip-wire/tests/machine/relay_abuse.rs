@@ -5,8 +5,8 @@ use std::net::SocketAddr;
 use hip_testkit::sim::{A, B, Datagram, Forger, HUB, Sim, Site, millis, secs};
 use hip_wire::codec::packet::{Builder, PacketType};
 use hip_wire::codec::param::{
-    CandidatePriority, DhGroupList, Notification, ParamType, PeerPermission, Permission, RelayFrom,
-    RelayTo, RvsFrom, Seq,
+    CandidatePriority, DhGroupList, EspInfo, Notification, ParamType, PeerPermission, Permission,
+    RelayFrom, RelayTo, RvsFrom, Seq,
 };
 use hip_wire::{DhGroup, DropReason, Endpoint, Event, Hit, NotifyType, Service};
 
@@ -168,6 +168,86 @@ fn a_permission_opens_nothing_towards_an_address_that_never_wrote() {
     assert_dropped_silently(&mut sim, esp, DropReason::NoPermission);
 }
 
+/// A packet for [`A`] that asks for data at the control port.
+fn relay_first_check(sim: &Sim, source: SocketAddr) -> Datagram {
+    let mut check = Builder::new(PacketType::UPDATE, stranger(), sim[A].hit);
+    check.push(&CandidatePriority(1)).push_raw(ParamType::RELAY_FIRST, &[0; 4]);
+    datagram(sim, source, HUB, &check)
+}
+
+/// [`A`] permits ESP at the control port, and gets back ESP of its own for that peer.
+fn permit_at_control_port(sim: &mut Sim, peer: SocketAddr, inbound_spi: u32) -> Datagram {
+    let relayed = (sim[HUB].socket().ip(), 0).into();
+    let permission = Permission { relayed, peer, outbound_spi: 0x0707_0707, inbound_spi };
+    let update = Forger::new(sim, A, HUB).packet(PacketType::UPDATE, |update| {
+        update.push(&Seq(50)).push(&PeerPermission(vec![permission]));
+    });
+    sim.deliver(update.clone()).unwrap();
+    Datagram { is_control: false, payload: vec![7; 100], ..update }
+}
+
+#[test]
+fn the_control_port_sends_data_only_to_an_address_that_has_asked_for_it() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    sim.deliver(datagram(&sim, victim(), HUB, &i1(sim[A].hit))).unwrap();
+    let esp = permit_at_control_port(&mut sim, victim(), 999);
+    assert_dropped_silently(&mut sim, esp.clone(), DropReason::NoPermission);
+
+    sim.deliver(relay_first_check(&sim, victim())).unwrap();
+    sim.deliver(esp).unwrap();
+    let forwarded = sim.network.log.last().unwrap();
+    assert_eq!((forwarded.source, forwarded.destination), (sim[HUB].socket(), victim()));
+
+    sim.reconfigure(HUB, |config| config.relay_first = false);
+    let check = relay_first_check(&sim, victim());
+    assert_dropped_silently(&mut sim, check, DropReason::NoPermission);
+}
+
+#[test]
+fn a_client_cannot_divert_what_another_sends_to_the_relay_or_through_it() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let (b, spi) = (sim[B].socket(), sim.status(B, HUB).unwrap().outbound_spi);
+    sim.deliver(relay_first_check(&sim, b)).unwrap();
+    permit_at_control_port(&mut sim, b, spi);
+    assert!(sim.traffic_flows(B, HUB, millis(30)));
+
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let third = sim.add_host(hip_testkit::sim::config());
+    sim.introduce_via(third, B, &[HUB]);
+    sim.introduce_via(B, third, &[]);
+    sim.connect(third, B);
+    let sender = sim[third].socket();
+    let spi_in_i2 = |sim: &Sim| {
+        let i2 = sim.network.sent(PacketType::I2).into_iter().find(|it| it.source == sender)?;
+        Some(i2.packet().unwrap().require::<EspInfo>().unwrap().new_spi)
+    };
+    assert!(sim.run_until(secs(1), |sim| spi_in_i2(sim).is_some()));
+    let spi = spi_in_i2(&sim).unwrap();
+    sim.deliver(relay_first_check(&sim, b)).unwrap();
+    permit_at_control_port(&mut sim, b, spi);
+    sim.network.lose_all(move |it| (it.source, it.destination) == (b, sender));
+    assert!(sim.run_until(secs(1), |sim| sim.agree(third, B)));
+    assert!(sim.traffic_flows(third, B, millis(30)));
+}
+
+#[test]
+fn r2s_that_wait_for_a_permission_are_few_and_go_nowhere_without_it() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    let sent = sim.network.sent(PacketType::R2).len();
+    for new_spi in 1000..1033 {
+        sim.deliver(relay_first_check(&sim, victim())).unwrap();
+        let mut r2 = Builder::new(PacketType::R2, sim[A].hit, stranger());
+        r2.push(&EspInfo { keymat_index: 0, old_spi: 0, new_spi })
+            .push_raw(ParamType::RELAY_FIRST, &[0; 4])
+            .push(&RelayTo(victim()));
+        sim.deliver(datagram(&sim, sim[A].socket(), HUB, &r2)).unwrap();
+    }
+    // The oldest has made room.
+    permit_at_control_port(&mut sim, victim(), 1000);
+    sim.run_for(secs(10));
+    assert_eq!(sim.network.sent(PacketType::R2).len(), sent);
+}
+
 #[test]
 fn relayed_esp_passes_only_between_its_two_addresses_and_unchanged() {
     let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
@@ -176,6 +256,7 @@ fn relayed_esp_passes_only_between_its_two_addresses_and_unchanged() {
     sim.network.log.clear();
     sim.send(A, B);
     sim.run_for(millis(20));
+    sim.network.log.retain(|datagram| !datagram.is_control);
     let [sent, forwarded] = &sim.network.log[..] else { panic!("{:?}", sim.network.log) };
     assert_eq!(sent.payload, forwarded.payload);
     assert_eq!(sim[HUB].inbound_sas(), 2);
@@ -254,10 +335,11 @@ fn one_network_draws_a_bounded_number_of_r1s_from_all_clients_together() {
 }
 
 /// A relayed pair, and its ESP to the relayed address and from the client.
-fn relayed_esp() -> (Sim, [Datagram; 2]) {
+fn relayed_esp(relay_first: bool) -> (Sim, [Datagram; 2]) {
     let mut sim = quiet(Service::Relay, [Site::RandomisingNat; 2]);
+    sim.reconfigure(A, |config| config.relay_first = relay_first);
     sim.establish(A, B);
-    sim.run_for(secs(1));
+    sim.run_for(millis(900));
     let seen = std::rc::Rc::new(std::cell::RefCell::new(Vec::new()));
     let (hub, arrivals) = (sim[HUB].socket().ip(), seen.clone());
     sim.network.lose_all(move |datagram| {
@@ -273,7 +355,7 @@ fn relayed_esp() -> (Sim, [Datagram; 2]) {
 
 #[test]
 fn i1s_from_a_permitted_address_are_limited_like_any() {
-    let (mut sim, [from_peer, _]) = relayed_esp();
+    let (mut sim, [from_peer, _]) = relayed_esp(false);
     let client = [A, B].into_iter().find(|&host| {
         let registration = sim[host].endpoint.registration(sim[HUB].hit).unwrap();
         registration.relayed == Some(from_peer.destination)
@@ -295,8 +377,8 @@ fn relaying_ends_with_the_permission_the_registration_or_the_association() {
         |sim| [A, B].into_iter().for_each(|host| sim.introduce(host, HUB, |_| {})),
         |sim| [A, B].into_iter().for_each(|host| sim.command(host, HUB, Endpoint::remove_peer)),
     ];
-    for end in endings {
-        let (mut sim, esp) = relayed_esp();
+    for (end, relay_first) in endings.into_iter().flat_map(|end| [(end, false), (end, true)]) {
+        let (mut sim, esp) = relayed_esp(relay_first);
         assert_eq!(esp.clone().map(|esp| sim.deliver(esp)), [Ok(()); 2]);
         end(&mut sim);
         sim.run_for(secs(2));

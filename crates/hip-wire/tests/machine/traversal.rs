@@ -21,6 +21,14 @@ fn via_hub(seed: u64, sites: [Site; 2]) -> Sim {
 fn connected(sites: [Site; 2]) -> Sim {
     let mut sim = via_hub(1, sites);
     sim.establish(A, B);
+    sim.run_for(secs(3));
+    sim
+}
+
+/// [`A`] lacks our extension, so data waits for each nomination.
+fn by_the_rfc(sites: [Site; 2]) -> Sim {
+    let mut sim = via_hub(1, sites);
+    sim.reconfigure(A, |config| config.relay_first = false);
     sim
 }
 
@@ -55,9 +63,9 @@ fn exchanges(sim: &Sim) -> usize {
 }
 
 #[test]
-fn every_pair_of_sites_delivers_the_first_message_on_the_best_path() {
+fn by_the_rfc_every_pair_of_sites_delivers_the_first_message_on_the_best_path() {
     for sites @ [a, b] in pairs() {
-        let (mut sim, is_direct) = (via_hub(1, sites), a.has_direct_path(b));
+        let (mut sim, is_direct) = (by_the_rfc(sites), a.has_direct_path(b));
         assert!(
             first_message_arrives(&mut sim, millis(if is_direct { 250 } else { 850 })),
             "{sites:?}"
@@ -76,6 +84,7 @@ fn every_pair_of_sites_delivers_the_first_message_on_the_best_path() {
 fn every_pair_of_sites_ends_on_the_best_path_despite_loss() {
     for (sites @ [a, b], seed) in pairs().flat_map(|sites| (0..10).map(move |seed| (sites, seed))) {
         let mut sim = via_hub(seed, sites);
+        sim.reconfigure(A, |config| config.relay_first = seed % 3 != 0);
         sim.network.faults = Faults { loss: 0.15, duplication: 0.05, jitter: millis(30) };
         let is_done = (0..120).any(|_| {
             chat(&mut sim, 1);
@@ -92,9 +101,9 @@ fn an_initiator_without_a_relay_of_its_own_does_as_well() {
         sim.command(A, HUB, Endpoint::remove_peer);
         sim.run_for(secs(1));
         assert!(first_message_arrives(&mut sim, secs(1)), "{sites:?}");
+        sim.run_for(secs(300));
         assert_eq!(is_relayed(&sim), Some(!a.has_direct_path(b)), "{sites:?}");
 
-        sim.run_for(secs(300));
         sim.move_to_site(B, RandomisingNat);
         sim.run_for(secs(2));
         assert!(sim.traffic_flows(A, B, millis(30)) && exchanges(&sim) == 1, "{sites:?}");
@@ -108,6 +117,7 @@ fn two_hosts_behind_one_nat_without_hairpinning_meet_on_the_lan() {
     sim.set_addresses(B, &["192.168.1.3"]);
     sim.run_for(secs(1));
     sim.establish(A, B);
+    sim.run_for(secs(1));
     let status = sim.status(A, B).unwrap();
     assert_eq!((status.path_reason, status.path.remote), (PathReason::OwnAddress, sim[B].socket()));
 }
@@ -134,7 +144,7 @@ fn candidates_are_encrypted_and_checks_are_paced() {
 
 #[test]
 fn a_check_that_overtakes_r2_is_not_lost() {
-    let mut sim = via_hub(1, [Open, RandomisingNat]);
+    let mut sim = by_the_rfc([Open, RandomisingNat]);
     let b = sim[B].hit;
     sim.network.lose_nth(1, move |datagram| {
         datagram
@@ -285,6 +295,7 @@ fn close_takes_the_relay_when_the_direct_path_is_dead() {
 fn random_moves_rekeys_and_crashes_end_on_the_best_path() {
     for seed in 0..crate::seeds(150) {
         let mut sim = via_hub(seed, [RandomisingNat; 2]);
+        sim.reconfigure(A, |config| config.relay_first = seed % 3 != 0);
         let mut sites = [RandomisingNat; 2];
         let loss = sim.random.f64() * 0.3;
         sim.network.faults =
@@ -348,7 +359,7 @@ fn data_for_a_replaced_association_waits_for_its_new_path() {
 
 /// [`A`] has no relay, so its keepalives keep open the way from that of [`B`].
 fn idle_with_one_relay() -> Sim {
-    let mut sim = via_hub(1, [RandomisingNat, PreservingNat]);
+    let mut sim = by_the_rfc([RandomisingNat, PreservingNat]);
     sim.command(A, HUB, Endpoint::remove_peer);
     sim.run_for(secs(1));
     sim.establish(A, B);
@@ -404,6 +415,11 @@ fn a_keepalive_through_a_new_mapping_is_checked_once_and_then_leads_the_signalli
 fn each_host_gives_the_true_cause_of_a_move() {
     use MoveCause::{Network, Peer, Preference, Relay};
     let causes = |sim: &Sim| [A, B].map(|host| moves(sim, host));
+    let connected = |sites| {
+        let mut sim = by_the_rfc(sites);
+        sim.establish(A, B);
+        sim
+    };
 
     let mut sim = connected([RandomisingNat; 2]);
     sim.reconfigure(HUB, |config| config.relay_ports = (10601..10610).collect());
@@ -459,7 +475,7 @@ fn a_host_that_restarts_under_its_relayed_peers_traffic_is_soon_back() {
 
 #[test]
 fn a_valid_pair_is_kept_open_for_a_nomination_that_outlasts_a_nat_mapping() {
-    let mut sim = via_hub(1, [RandomisingNat; 2]);
+    let mut sim = by_the_rfc([RandomisingNat; 2]);
     let shape = Shape { round_trip: secs(10), ..Shape::default() };
     sim.network.links.push(Link::new(sim.network.nats[0].outside, shape));
     sim.connect(A, B);
@@ -474,7 +490,8 @@ fn a_valid_pair_is_kept_open_for_a_nomination_that_outlasts_a_nat_mapping() {
 
 #[test]
 fn a_lost_check_does_not_cost_a_relayed_pair_its_place() {
-    let mut sim = connected([RandomisingNat; 2]);
+    let mut sim = by_the_rfc([RandomisingNat; 2]);
+    sim.establish(A, B);
     chat(&mut sim, 1);
     let path = sim.status(A, B).unwrap().path;
     assert!(path.beyond.is_some());

@@ -107,6 +107,7 @@ fn a_relayed_association_with_its_locators_and_the_relays_macs() {
     report.assert_all_passed();
     assert_eq!(report.packets.len(), sim.network.log.len());
     assert!(report.checks("passed").iter().any(|check| check.contains("server_mac")));
+    assert_eq!(report.parameters("RELAY_FIRST")[0]["description"], "data may take this path");
     let locators = report.parameters("LOCATOR_SET");
     assert!(
         locators

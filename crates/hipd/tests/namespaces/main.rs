@@ -26,6 +26,7 @@ mod network_routes;
 mod networks;
 mod operations;
 mod paths;
+mod relay_first;
 mod rootless;
 mod sockets;
 mod threads;

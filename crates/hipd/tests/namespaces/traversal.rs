@@ -97,10 +97,15 @@ fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
     let HubTopology { a, b, .. } = &topology;
     assert!(a.ctl("connect b").success().contains("through the relay at 203.0.113.2:"));
     for host in [a, b] {
-        assert!(host.ctl("status").success().contains("relayed: no direct path answered"));
+        wait_for("the checks to end", || {
+            host.ctl("status").success().contains("tried), and both NATs change ports")
+        });
     }
     a.ctl("rekey b").success();
     a.sh(&format!("ping -c1 -W30 -p 736563726574 {}", b.hit));
+    wait_for("a search, which ends in a nomination", || {
+        a.reaches(b) && capture.file().windows(4).any(|bytes| bytes == [0x12, 0x66, 0, 4])
+    });
     assert!(a.ctl("doctor b").success().contains("a relay carries the data"));
     a.ctl("close b").success();
 
@@ -202,10 +207,11 @@ fn a_spent_quota_stops_the_data_and_is_counted_until_a_reload_raises_it() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
-fn a_closed_relay_port_and_an_absent_peer_are_explained() {
+fn closed_relay_ports_do_no_harm_and_an_absent_peer_is_explained() {
     let mut topology = HubTopology::running(RANDOMISING);
     topology.hub.nft("add table ip t; add chain ip t c { type filter hook input priority 0; }; add rule ip t c udp dport > 10500 drop");
-    topology.a.ctl("connect b").fails_with("must pass UDP on its `relay_ports`");
+    topology.a.ping(&topology.b);
+    topology.a.ctl("close b").success();
     topology.b.stop();
     wait_for("b to leave", || topology.hub.metric("hipd_clients") == 1);
     topology.a.ctl("connect b").fails_with(&format!("no answer to I1 through {HUB_ADDRESS}"));

@@ -122,6 +122,13 @@ fn either_host_may_call_when_one_has_udp_and_that_one_opens_no_connection() {
     for (from, to) in [(&net.a, &net.b), (&net.b, &net.a)] {
         from.ping(to);
         transfer_both_ways(from, to);
+        for (host, peer, words) in
+            [(&net.a, &net.b, "we reach"), (&net.b, &net.a, "the peer reaches")]
+        {
+            let reason =
+                format!("a direct path needs UDP, and {words} the relay only by WebSocket");
+            wait_for(&reason, || host.status_of(peer)["path_reason"] == reason);
+        }
         from.ctl(&format!("close {}", to.name)).success();
     }
     assert_eq!(net.b.status_of(&net.hub)["transport"], "udp");

@@ -106,8 +106,13 @@ fn a_client_of_a_relay_is_reached_through_the_firewall() {
         sim.register(host, HUB, Service::Relay);
         sim.introduce_via(host, peer, &[HUB]);
     }
-    sim.establish(B, A);
-    assert!(sim.traffic_flows(A, B, secs(1)));
+    // The base exchange alone opens the way through the relay, and the checks open the direct one.
+    let first = sim.send(B, A);
+    assert!(sim.run_until(millis(50), |sim| sim[A].delivered.contains(&first)));
+    for _ in 0..100 {
+        assert!(sim.traffic_flows(A, B, millis(10)));
+    }
+    assert_eq!(sim.status(B, A).unwrap().path.remote, sim[A].socket());
 }
 
 #[test]

@@ -89,6 +89,22 @@ impl Parameter<'_> for Nominate {
     }
 }
 
+/// RELAY_FIRST, of our own: ESP may take the path of this packet, even through a relay's control port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RelayFirst;
+
+impl Parameter<'_> for RelayFirst {
+    const TYPE: ParamType = ParamType::RELAY_FIRST;
+
+    fn read(_: &[u8]) -> Option<Self> {
+        Some(Self)
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend([0; 4]);
+    }
+}
+
 /// PEER_PERMISSION: the ESP that a client lets its data relay forward (RFC 9028 §5.13).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PeerPermission(pub Vec<Permission>);

@@ -2,14 +2,14 @@
 //! (RFC 8003 §3, RFC 9028 §4.1, §4.12.1).
 
 use alloc::vec::Vec;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::ways::Ways;
 use crate::codec::packet::Packet;
 use crate::codec::param::{
-    PeerPermission, Permission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest, RegResponse,
-    RelayedAddress,
+    ParamType, PeerPermission, Permission, RegFailed, RegFrom, RegInfo, RegLifetime, RegRequest,
+    RegResponse, RelayedAddress,
 };
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Registration, Service};
@@ -35,6 +35,8 @@ pub(crate) struct Server {
     /// The renewal is early, because a peer that we reach through this server has fallen silent.
     is_suspect: bool,
     rtt: Rtt,
+    /// The interval that our NAT has been found to need on the way there, if it is short.
+    keepalive_limit: Option<Duration>,
     /// The latest state of our network that the server has been told of.
     network_epoch: u64,
     /// By peer.
@@ -48,6 +50,18 @@ pub(crate) struct Lease {
     pub(crate) path: Path,
     pub(crate) reflexive: Option<SocketAddr>,
     pub(crate) relayed: Option<SocketAddr>,
+    /// The relay carries data at its control port too.
+    pub(crate) is_relay_first: bool,
+}
+
+/// The ESP of one peer that is to pass our relay.
+#[derive(Clone, Copy)]
+pub(crate) struct RelayedFlow {
+    pub(crate) path: Path,
+    /// Inbound and outbound.
+    pub(crate) spis: (u32, u32),
+    /// The peer sends to the control port of a relay that allows it.
+    pub(crate) is_relay_first: bool,
 }
 
 struct Permit {
@@ -72,6 +86,7 @@ impl Server {
             renew_at: Instant::ZERO,
             is_suspect: false,
             rtt: Rtt::default(),
+            keepalive_limit: None,
             network_epoch: 0,
             permits: SmallTable::new(),
             ways: Ways::default(),
@@ -173,6 +188,15 @@ impl Server {
         self.rtt = rtt;
     }
 
+    pub(crate) fn set_keepalive_limit(&mut self, limit: Option<Duration>) {
+        self.keepalive_limit = limit;
+    }
+
+    /// It holds for any path from the address by which we reach this server.
+    pub(super) fn keepalive_limit(&self, local: Option<IpAddr>) -> Option<Duration> {
+        self.keepalive_limit.filter(|_| self.lease.is_some_and(|lease| lease.path.local == local))
+    }
+
     pub(super) fn handle_response(
         &mut self,
         now: Instant,
@@ -203,7 +227,9 @@ impl Server {
                     packet.get().ok().flatten().map(|RelayedAddress(at)| reachable(at, path));
                 let Registration { reflexive, relayed, .. } = self.status();
                 let relayed = data_lifetime.and(named.or(relayed));
-                self.lease = Some(Lease { expires: now + lifetime, path, reflexive, relayed });
+                let (expires, is_relay_first) =
+                    (now + lifetime, packet.has(ParamType::RELAY_FIRST));
+                self.lease = Some(Lease { expires, path, reflexive, relayed, is_relay_first });
                 // The server may count from our first copy, and the next request may take as long.
                 let asked_at = asked_at.unwrap_or(now);
                 let margin = (self.rtt.response_time(now - asked_at) * 4)
@@ -235,9 +261,13 @@ impl Server {
     }
 
     /// Sets or removes the permission for `peer`. Returns whether there is a new one to send.
-    pub(super) fn permit(&mut self, peer: Hit, wanted: Option<(Path, u32, u32)>) -> bool {
-        let permission = wanted.and_then(|(path, inbound_spi, outbound_spi)| {
-            let relayed = self.lease.filter(|lease| lease.path.remote == path.remote)?.relayed?;
+    pub(super) fn permit(&mut self, peer: Hit, wanted: Option<RelayedFlow>) -> bool {
+        let permission = wanted.and_then(|RelayedFlow { path, spis, is_relay_first }| {
+            let lease = self.lease.filter(|lease| lease.path.remote == path.remote)?;
+            let (mut relayed, (inbound_spi, outbound_spi)) = (lease.relayed?, spis);
+            if is_relay_first && lease.is_relay_first {
+                relayed.set_port(0);
+            }
             Some(Permission { relayed, peer: path.beyond?, outbound_spi, inbound_spi })
         });
         if self.permits.get(&peer).map(|permit| permit.permission) == permission {

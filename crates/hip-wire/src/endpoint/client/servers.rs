@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
-use super::server::{Lease, Response, Server};
+use super::server::{Lease, RelayedFlow, Response, Server};
 use crate::codec::packet::Packet;
 use crate::codec::param::RegInfo;
 use crate::endpoint::config::CAN_TRAVERSE;
@@ -107,6 +107,11 @@ impl Servers {
         relays.map(|(_, server)| server.rtt().timeout()).fold(MIN_RELAY_TIMEOUT, Duration::max)
     }
 
+    /// The short intervals that keepalives from this address to our relays have needed.
+    pub(crate) fn keepalive_limits(&self, local: Option<IpAddr>) -> impl Iterator<Item = Duration> {
+        self.offering(Service::Relay).filter_map(move |(_, server)| server.keepalive_limit(local))
+    }
+
     pub(crate) fn set_offer(&mut self, hit: Hit, offer: Option<RegInfo>) {
         if let Some(server) = self.get_mut(hit) {
             server.set_offer(offer);
@@ -156,9 +161,8 @@ impl Servers {
         }
     }
 
-    /// Has the relay on the path, and no other, forward the ESP of `peer` with these inbound and
-    /// outbound SPIs.
-    pub(crate) fn permit(&mut self, peer: Hit, wanted: Option<(Path, u32, u32)>) {
+    /// Has the relay on the path, and no other, forward the ESP of `peer`.
+    pub(crate) fn permit(&mut self, peer: Hit, wanted: Option<RelayedFlow>) {
         for (&hit, server) in &mut self.table {
             if CAN_TRAVERSE && server.permit(peer, wanted) {
                 self.to_wake.push(hit);
@@ -167,7 +171,7 @@ impl Servers {
     }
 
     pub(crate) fn awaits_permission(&self, peer: Hit) -> bool {
-        self.table.values().any(|server| server.awaits_permission(peer))
+        CAN_TRAVERSE && self.table.values().any(|server| server.awaits_permission(peer))
     }
 
     pub(crate) fn permissions_acknowledged(&mut self, hit: Hit, now: Instant) {

@@ -219,7 +219,7 @@ impl Offer {
         }
         let mut hidden = Vec::new();
         if CAN_TRAVERSE && let Some(ice) = &mut self.ice {
-            i2.push(&ice.pacing_parameter());
+            ice.offer_relay_first(i2.push(&ice.pacing_parameter()));
             hidden = ice.offer(host, inbound_spi);
         }
         if host.config.encrypt_identity && profile.can_hide_identity() {

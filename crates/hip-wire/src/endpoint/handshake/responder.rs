@@ -115,6 +115,7 @@ impl<'a> Proposal<'a> {
         r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
         if CAN_TRAVERSE && let Some(ice) = &mut ice {
             ice.read_offer(host, &channel.keys, i2, path)?;
+            ice.offer_relay_first(&mut r2);
             let locators = ice.offer(host, inbound_spi);
             channel.keys.encrypt(host, locators, &mut r2)?;
         }

@@ -6,8 +6,8 @@ use core::net::SocketAddr;
 
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::{
-    EchoRequestSigned, EchoResponseSigned, FromPort, Notification, ParamType, RelayFrom, RelayTo,
-    RvsFrom,
+    EchoRequestSigned, EchoResponseSigned, EspInfo, FromPort, Notification, ParamType, RelayFrom,
+    RelayTo, RvsFrom,
 };
 use crate::endpoint::associations::Associations;
 use crate::endpoint::challenges::MAX_CHALLENGES;
@@ -37,7 +37,9 @@ pub(super) fn forward(
         return Err(DropReason::ForgedOrigin);
     }
     // At a relayed address, RELAY_TO is left over from the sender's own relay (RFC 9028 §4.12.2).
-    let mut transmit = match packet.get()?.filter(|_| arrival.relay_port.is_none()) {
+    let relay_to = packet.get()?.filter(|_| arrival.relay_port.is_none());
+    let is_from_client = relay_to.is_some();
+    let mut transmit = match relay_to {
         Some(RelayTo(address)) => {
             forward_from_client(host, associations, packet, arrival, address)?
         }
@@ -46,8 +48,24 @@ pub(super) fn forward(
     let request = packet.get().ok().flatten().map(|EchoRequestSigned(echo)| echo.len());
     let response = packet.get().ok().flatten().map(|EchoResponseSigned(echo)| echo.len());
     transmit.may_fragment = request.max(response).is_none_or(|len| len <= LONGEST_NONCE);
-    host.events.transmit(transmit);
+    if packet.kind() == PacketType::R2
+        && packet.has(ParamType::RELAY_FIRST)
+        && is_from_client
+        && let Some(EspInfo { new_spi, .. }) = packet.get()?
+        && let Some(grant) = grant_of(associations, packet.sender())
+    {
+        grant
+            .hold_r2(host.now, new_spi, transmit)
+            .into_iter()
+            .for_each(|r2| host.events.transmit(r2));
+    } else {
+        host.events.transmit(transmit);
+    }
     Ok(())
+}
+
+fn grant_of(associations: &mut Associations, client: Hit) -> Option<&mut Grant> {
+    associations.get_mut(client)?.session_mut()?.grant_mut()
 }
 
 fn forward_to_client(
@@ -66,19 +84,23 @@ fn forward_to_client(
         Some(_) => return Err(DropReason::NotRegistered),
         None => arrival.transport == Transport::Udp && grant.has(RegType::RELAY_UDP_HIP),
     };
+    let is_relay_first = packet.has(ParamType::RELAY_FIRST)
+        && host.registry.is_relay_first()
+        && grant.port().is_some();
     let mut admit = |grant: &mut Grant| {
         grant.admit(now, kind, Some(arrival.remote))?;
         let allowed = kind != PacketType::I1 || host.registry.allows_i1(now, arrival.remote.ip());
         allowed.then_some(()).ok_or(DropReason::RateLimited)
     };
 
+    let mut has_new_rules = false;
     let (stamped, mac_type) = if is_relayed {
         require_nat_mode(packet)?;
-        if is_check(packet) && arrival.relay_port.is_none() {
+        if is_check(packet) && arrival.relay_port.is_none() && !is_relay_first {
             return Err(DropReason::NoPermission);
         }
         admit(grant)?;
-        grant.note_contact(now, packet.sender(), arrival, kind);
+        has_new_rules = grant.note_contact(now, packet, arrival, is_relay_first);
         (packet.amend().with(&RelayFrom(arrival.remote)), ParamType::RELAY_HMAC)
     } else if !grant.has(RegType::RENDEZVOUS) {
         return Err(DropReason::NotRegistered);
@@ -95,7 +117,7 @@ fn forward_to_client(
     let keys = &session.channel().keys;
     let stamped = stamped.with_mac(mac_type, keys.hash, keys.send_mac.expose());
     let transmit = Transmit::new(client, path, &stamped.finish().map_err(Error::from)?);
-    if arrival.relay_port.is_some() {
+    if has_new_rules {
         session.publish_grant(host);
     }
     Ok(transmit)
@@ -116,7 +138,7 @@ fn forward_from_client(
         .ok_or(DropReason::NotRegistered)?;
     require_nat_mode(packet)?;
     grant.admit(host.now, packet.kind(), None)?;
-    let path = grant.reply_path(host.now, packet.receiver(), address, is_check(packet));
+    let path = grant.reply_path(host.now, packet, address, is_check(packet));
     Ok(Transmit::new(packet.receiver(), path.ok_or(DropReason::NoPermission)?, packet.bytes()))
 }
 

@@ -7,8 +7,8 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use super::registry::Registry;
-use crate::codec::packet::{Builder, PacketType};
-use crate::codec::param::{Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{ParamType, Permission, RegFailed, RegLifetime, RegRequest, RegResponse};
 use crate::endpoint::queue::EventQueue;
 use crate::endpoint::timing::SourceLimit;
 use crate::endpoint::{Event, Registration, Service};
@@ -16,7 +16,8 @@ use crate::relay::Rule;
 use crate::table::SmallTable;
 use crate::time::earliest;
 use crate::{
-    DropReason, Hit, Instant, Path, RateLimiter, RegFailure, RegType, RelayRules, Transport,
+    DropReason, Hit, Instant, Path, RateLimiter, RegFailure, RegType, RelayRules, Transmit,
+    Transport,
 };
 
 /// RFC 9028 §4.12.1.
@@ -27,6 +28,9 @@ const CONTACT_LIFETIME: Duration = Duration::from_secs(120);
 const MAX_CONTACTS: usize = 256;
 /// Enough for a check with its repeats, or for a handover.
 const REPLIES_PER_PACKET: u8 = 8;
+const MAX_HELD: usize = 32;
+/// By then the Initiator has asked for another R2.
+const HOLD_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Grant {
     /// RVS_HMAC and RELAY_HMAC share a key, so an association keeps to one of them (RFC 9028 §7.8).
@@ -38,6 +42,8 @@ pub(crate) struct Grant {
     permits: Vec<Permit>,
     /// The latest last.
     contacts: Vec<Contact>,
+    /// The latest last.
+    held: Vec<HeldR2>,
     i1_limit: RateLimiter,
     packet_limit: RateLimiter,
     i1_source_limit: SourceLimit,
@@ -60,6 +66,28 @@ struct Contact {
     path: Path,
     expires: Instant,
     replies_left: u8,
+    /// A packet with RELAY_FIRST has come this way.
+    is_relay_first: bool,
+}
+
+/// It invites ESP on this SPI, and so waits for the permission that the client sends along with it.
+struct HeldR2 {
+    inbound_spi: u32,
+    transmit: Transmit,
+    expires: Instant,
+}
+
+impl Permit {
+    fn is_relay_first(&self) -> bool {
+        self.permission.relayed.port() == 0
+    }
+}
+
+impl Contact {
+    /// Whether ESP may go this way, by our extension or else by the RFC.
+    fn takes_data(&self, is_relay_first: bool) -> bool {
+        if is_relay_first { self.is_relay_first } else { self.path.relay_port.is_some() }
+    }
 }
 
 impl Default for Grant {
@@ -71,6 +99,7 @@ impl Default for Grant {
             port: None,
             permits: Vec::new(),
             contacts: Vec::new(),
+            held: Vec::new(),
             i1_limit: RateLimiter::new(Duration::from_millis(50), 100),
             packet_limit: RateLimiter::new(Duration::from_millis(10), 1000),
             i1_source_limit: SourceLimit::new(Duration::from_millis(100), 50),
@@ -168,7 +197,8 @@ impl Grant {
     }
 
     pub(crate) fn permit(&mut self, now: Instant, permission: Permission) {
-        let path = self.data_path_to(now, permission.peer);
+        let mut permit = Permit { permission, path: None, expires: now + PERMISSION_LIFETIME };
+        permit.path = self.data_path_for(now, &permit);
         self.permits.retain(|old| old.permission.outbound_spi != permission.outbound_spi);
         // A peer that rekeys without end must not push the others out.
         let mut same_peer = self
@@ -180,7 +210,7 @@ impl Grant {
         if let Some(at) = surplus.or((self.permits.len() == MAX_PERMITS).then_some(0)) {
             self.permits.remove(at);
         }
-        self.permits.push(Permit { permission, path, expires: now + PERMISSION_LIFETIME });
+        self.permits.push(permit);
     }
 
     /// Applies the client's rate limits to a control packet. `source` is `None` for the client's own.
@@ -202,40 +232,78 @@ impl Grant {
         allowed.then_some(()).ok_or(DropReason::RateLimited)
     }
 
-    /// Lets the client answer a packet that we relay to it.
-    pub(crate) fn note_contact(&mut self, now: Instant, peer: Hit, path: Path, kind: PacketType) {
-        // After a restart of ours, a permission comes before its peer does.
-        for permit in self.permits.iter_mut().filter(|permit| permit.permission.peer == path.remote)
-        {
-            permit.path = permit.path.or(path.relay_port.map(|_| path));
-        }
+    /// Lets the client answer a packet that we relay to it. Returns whether that changes the rules.
+    pub(crate) fn note_contact(
+        &mut self,
+        now: Instant,
+        packet: &Packet<'_>,
+        path: Path,
+        is_relay_first: bool,
+    ) -> bool {
+        let peer = packet.sender();
         let known = self.contacts.iter().position(|old| (old.peer, old.path) == (peer, path));
-        let left = known.map_or(0, |at| self.contacts.remove(at).replies_left);
+        let old = known.map(|at| self.contacts.remove(at));
         self.contacts.retain(|old| old.expires > now);
         if self.contacts.len() == MAX_CONTACTS {
             self.contacts.remove(0);
         }
-        let replies_left = left.max(if kind == PacketType::I1 { 1 } else { REPLIES_PER_PACKET });
-        self.contacts.push(Contact { peer, path, expires: now + CONTACT_LIFETIME, replies_left });
+        let replies = if packet.kind() == PacketType::I1 { 1 } else { REPLIES_PER_PACKET };
+        let contact = Contact {
+            peer,
+            path,
+            expires: now + CONTACT_LIFETIME,
+            replies_left: old.as_ref().map_or(replies, |old| old.replies_left.max(replies)),
+            is_relay_first: is_relay_first || old.is_some_and(|old| old.is_relay_first),
+        };
+        // After a restart of ours, a permission comes before its peer does.
+        let mut has_changed = false;
+        for permit in &mut self.permits {
+            if (permit.path, permit.permission.peer) == (None, path.remote)
+                && contact.takes_data(permit.is_relay_first())
+            {
+                (permit.path, has_changed) = (Some(path), true);
+            }
+        }
+        self.contacts.push(contact);
+        has_changed
     }
 
     /// The path for the client's packet to `address`. A check must take the path that data would.
     pub(crate) fn reply_path(
         &mut self,
         now: Instant,
-        peer: Hit,
+        packet: &Packet<'_>,
         address: SocketAddr,
         is_check: bool,
     ) -> Option<Path> {
+        let is_relay_first = packet.has(ParamType::RELAY_FIRST);
         let contact = self.contacts.iter_mut().rev().find(|contact| {
-            (contact.peer, contact.path.remote) == (peer, address)
+            (contact.peer, contact.path.remote) == (packet.receiver(), address)
                 && contact.expires > now
                 && contact.replies_left > 0
-                && (!is_check || contact.path.relay_port.is_some())
+                && (!(is_check || is_relay_first) || contact.takes_data(is_relay_first))
         });
         let Some(contact) = contact else { return self.permitted_path(address) };
         contact.replies_left -= 1;
         Some(contact.path)
+    }
+
+    /// Gives an R2 back if the ESP that it invites may pass, and otherwise keeps it until then.
+    pub(crate) fn hold_r2(
+        &mut self,
+        now: Instant,
+        inbound_spi: u32,
+        transmit: Transmit,
+    ) -> Option<Transmit> {
+        if self.is_permitted(inbound_spi) {
+            return Some(transmit);
+        }
+        self.held.retain(|old| old.inbound_spi != inbound_spi);
+        if self.held.len() == MAX_HELD {
+            self.held.remove(0);
+        }
+        self.held.push(HeldR2 { inbound_spi, transmit, expires: now + HOLD_LIMIT });
+        None
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
@@ -249,8 +317,8 @@ impl Grant {
         now: Instant,
         registry: &mut Registry,
         events: &mut EventQueue,
-        client: Hit,
-        path: Path,
+        (client, path): (Hit, Path),
+        is_own_spi: &dyn Fn(u32) -> bool,
     ) {
         if self.services.extract_if(.., |(_, expires)| *expires <= now).count() > 0 {
             self.lapsed_at = Some(now);
@@ -268,9 +336,10 @@ impl Grant {
         let rules = self.permits.iter().filter_map(|permit| {
             let (Permission { inbound_spi, outbound_spi, .. }, far) =
                 (permit.permission, permit.path?);
-            Some([
-                Rule { spi: inbound_spi, from: far, to: path },
-                Rule { spi: outbound_spi, from: path, to: far },
+            // The control port also gets the ESP that is for this host.
+            (far.relay_port.is_some() || !is_own_spi(inbound_spi)).then_some([
+                Rule { spi: inbound_spi, from: far, to: path, is_outbound: false },
+                Rule { spi: outbound_spi, from: path, to: far, is_outbound: true },
             ])
         });
         let rules: Vec<Rule> = rules.flatten().collect();
@@ -278,6 +347,13 @@ impl Grant {
         if rules != self.published.0 || (!rules.is_empty() && quota != self.published.1) {
             self.published = (rules.clone(), quota);
             events.push(Event::Relay(RelayRules { client, quota, rules }));
+        }
+        for held in core::mem::take(&mut self.held) {
+            if self.is_permitted(held.inbound_spi) {
+                events.transmit(held.transmit);
+            } else if held.expires > now {
+                self.held.push(held);
+            }
         }
     }
 
@@ -289,10 +365,16 @@ impl Grant {
         self.permits.iter().filter_map(|permit| permit.path).find(|path| path.remote == address)
     }
 
-    fn data_path_to(&self, now: Instant, address: SocketAddr) -> Option<Path> {
-        let live = self.contacts.iter().rev().filter(|contact| contact.expires > now);
-        live.map(|contact| contact.path)
-            .find(|path| path.remote == address && path.relay_port.is_some())
-            .or_else(|| self.permitted_path(address))
+    fn is_permitted(&self, inbound_spi: u32) -> bool {
+        self.permits.iter().any(|permit| permit.permission.inbound_spi == inbound_spi)
+    }
+
+    fn data_path_for(&self, now: Instant, permit: &Permit) -> Option<Path> {
+        let (address, is_relay_first) = (permit.permission.peer, permit.is_relay_first());
+        let contacts = self.contacts.iter().rev();
+        let contacts = contacts.filter(|it| it.expires > now && it.takes_data(is_relay_first));
+        let earlier = self.permits.iter().filter(|old| old.is_relay_first() == is_relay_first);
+        let mut paths = contacts.map(|it| it.path).chain(earlier.filter_map(|old| old.path));
+        paths.find(|path| path.remote == address)
     }
 }

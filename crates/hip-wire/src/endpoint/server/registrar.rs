@@ -7,7 +7,7 @@ use super::grant::Grant;
 use super::registry::Registry;
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{
-    PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayedAddress,
+    PeerPermission, RegFrom, RegLifetime, RegRequest, RegResponse, RelayFirst, RelayedAddress,
 };
 use crate::endpoint::Registration;
 use crate::endpoint::config::CAN_SERVE;
@@ -102,10 +102,11 @@ impl Registrar {
         registry: &mut Registry,
         events: &mut EventQueue,
         path: Path,
+        is_own_spi: &dyn Fn(u32) -> bool,
     ) {
         let client = self.client;
         if let Some(grant) = self.grant_mut() {
-            grant.publish(now, registry, events, client, path);
+            grant.publish(now, registry, events, (client, path), is_own_spi);
         }
     }
 
@@ -117,7 +118,7 @@ impl Registrar {
         path: Path,
     ) {
         self.grant_mut().into_iter().for_each(Grant::cancel_all);
-        self.publish(now, registry, events, path);
+        self.publish(now, registry, events, path, &|_| false);
     }
 }
 
@@ -166,6 +167,9 @@ impl RegistrationRequest {
                 responses.into_iter().flat_map(|response| response.1).collect();
             if let Some(port) = grant.port().filter(|_| types.contains(&RegType::RELAY_UDP_ESP)) {
                 reply.push(&RelayedAddress((arrival.local.unwrap_or([0; 4].into()), port).into()));
+                if registry.is_relay_first() {
+                    reply.push(&RelayFirst);
+                }
             }
             reply.push(&RegResponse(lifetime, types));
         }

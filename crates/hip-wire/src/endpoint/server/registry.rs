@@ -26,6 +26,7 @@ pub(crate) struct Registry {
     ports: Vec<u16>,
     capacity: usize,
     quota: Option<u64>,
+    is_relay_first: bool,
     /// Each with its relayed port.
     clients: SmallTable<Hit, Option<u16>>,
     port_users: SmallTable<u16, usize>,
@@ -48,6 +49,7 @@ impl Registry {
         self.offer_epoch += u64::from(offered != self.offered);
         (self.offered, self.ports) = (offered, config.relay_ports.clone());
         (self.capacity, self.quota) = (config.max_registrations, config.relay_quota);
+        self.is_relay_first = config.relay_first;
     }
 
     pub(crate) fn restrict(&mut self, may_register: Box<dyn Fn(Hit) -> bool + Send>) {
@@ -73,6 +75,11 @@ impl Registry {
 
     pub(super) fn quota(&self) -> Option<u64> {
         self.quota
+    }
+
+    /// Whether we relay ESP at the control port too.
+    pub(crate) fn is_relay_first(&self) -> bool {
+        self.is_relay_first
     }
 
     pub(super) fn has_room_for(&self, client: Hit) -> bool {

@@ -9,7 +9,7 @@ use super::{Outcome, keepalive, probe, registration};
 use crate::codec::packet::PacketType;
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::rtt::RESPONSE_TIMEOUT;
-use crate::endpoint::{CloseReason, PeerConfig};
+use crate::endpoint::{CloseReason, Keepalive, PeerConfig};
 use crate::time::{earliest, is_due};
 use crate::{Error, Instant, Updates};
 
@@ -85,7 +85,8 @@ fn handle_timeout(timer: Timer, parts: &mut Parts<'_>, peer: &PeerConfig) -> Res
         Timer::Probe => probe::send_urgent(cx, path)?,
         Timer::IdleProbe => probe::send_idle(cx, path.route(), peer.persistent)?,
         Timer::MtuRound => path.route_mut().mtu_mut().handle_timeout(),
-        Timer::DataAck | Timer::Keepalive => keepalives.request_dummy(),
+        Timer::DataAck => keepalives.request_dummy(),
+        Timer::Keepalive => keepalives.request_keepalive(cx.host),
         Timer::RelayKeepalive | Timer::Registration | Timer::Permissions if !CAN_TRAVERSE => {}
         Timer::RelayKeepalive => {
             let path = path.relay_keepalive_path(cx.host);
@@ -173,9 +174,17 @@ fn retransmit(Parts { cx, path, .. }: &mut Parts<'_>, peer: &PeerConfig) -> Resu
 }
 
 /// A relay and its client may use NOTIFY alone.
-fn keepalive_interval(Parts { cx, path, .. }: &Parts<'_>, peer: &PeerConfig) -> Option<Duration> {
+fn keepalive_interval(parts: &Parts<'_>, peer: &PeerConfig) -> Option<Duration> {
+    let Parts { cx, path, keepalives, .. } = parts;
     let is_relay = cx.requester.is_relay_client() || cx.registrar.relays();
-    peer.keepalive.interval(peer.persistent || path.needs_keepalive()).filter(|_| !is_relay)
+    let interval =
+        peer.keepalive.interval(peer.persistent || path.needs_keepalive()).filter(|_| !is_relay)?;
+    Some(match peer.keepalive {
+        Keepalive::Auto if CAN_TRAVERSE => {
+            keepalives.shorten(cx.host, path.route().current(), interval)
+        }
+        _ => interval,
+    })
 }
 
 fn idle_probe_deadline(parts: &Parts<'_>, peer: &PeerConfig) -> Option<Instant> {

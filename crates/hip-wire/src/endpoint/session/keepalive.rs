@@ -6,6 +6,7 @@ use core::ops::Range;
 use core::time::Duration;
 
 use super::liveness::Liveness;
+use super::nat_timeout::NatTimeout;
 use crate::codec::packet::PacketType;
 use crate::codec::param::Notification;
 use crate::endpoint::Keepalive;
@@ -14,7 +15,7 @@ use crate::endpoint::host::Host;
 use crate::endpoint::rtt::Rtt;
 use crate::{Error, Instant, NotifyType, Path};
 
-/// Tr, which is also the least that may be used.
+/// Tr. The RFC allows no less, but a NAT that is seen to forget sooner leaves no choice.
 const RELAY_INTERVAL: Duration = Duration::from_secs(15);
 /// Data that we do not reply to gets a dummy after this long, which spares its sender a probe. It also
 /// gets through while that probe waits behind the data in a full queue.
@@ -47,6 +48,9 @@ pub(super) struct Keepalives {
     /// It never changes, so it is signed once.
     notify: Option<Vec<u8>>,
     notified_at: Instant,
+    /// Dummies and NOTIFYs may keep different flows open.
+    dummy_timeout: NatTimeout,
+    notify_timeout: NatTimeout,
 }
 
 /// How often a peer answers keepalives that go out at this interval.
@@ -66,11 +70,35 @@ impl Keepalives {
             is_peer_watching: false,
             notify: None,
             notified_at: now,
+            dummy_timeout: NatTimeout::default(),
+            notify_timeout: NatTimeout::default(),
         }
     }
 
     pub(super) fn request_dummy(&mut self) {
         self.is_dummy_pending = true;
+    }
+
+    /// For a dummy that ends a silence.
+    pub(super) fn request_keepalive(&mut self, host: &Host) {
+        self.dummy_timeout.record_keepalive(host);
+        self.request_dummy();
+    }
+
+    /// The default interval of dummies on `path`, less what we have learned of its NAT.
+    pub(super) fn shorten(&self, host: &Host, path: Path, default: Duration) -> Duration {
+        let limits = host.servers.keepalive_limits(path.local).chain(self.notify_limit());
+        limits.fold(self.dummy_timeout.shorten(default), Duration::min)
+    }
+
+    /// The peer has asked for a nonce back, or for new connectivity checks.
+    pub(super) fn record_verification(&mut self, host: &Host, rtt: Rtt) {
+        self.dummy_timeout.record_verification(host, rtt);
+        self.notify_timeout.record_verification(host, rtt);
+    }
+
+    fn notify_limit(&self) -> Option<Duration> {
+        Some(self.notify_timeout.shorten(RELAY_INTERVAL)).filter(|&it| it < RELAY_INTERVAL)
     }
 
     pub(super) fn take_dummy(&mut self) -> bool {
@@ -122,7 +150,7 @@ impl Keepalives {
 
     pub(super) fn notify_deadline(&self, setting: Keepalive) -> Option<Instant> {
         match setting {
-            Keepalive::Auto => Some(self.notified_at + RELAY_INTERVAL),
+            Keepalive::Auto => Some(self.notified_at + self.notify_timeout.shorten(RELAY_INTERVAL)),
             Keepalive::Every(interval) => Some(self.notified_at + interval.max(RELAY_INTERVAL)),
             Keepalive::Off => None,
         }
@@ -135,6 +163,10 @@ impl Keepalives {
         path: Option<Path>,
     ) -> Result<(), Error> {
         self.notified_at = host.now;
+        self.notify_timeout.record_keepalive(host);
+        if let Some(server) = host.servers.get_mut(channel.peer) {
+            server.set_keepalive_limit(self.notify_limit());
+        }
         if self.notify.is_none() {
             let mut notify = channel.start(host, PacketType::NOTIFY);
             notify.push(&Notification { kind: NotifyType::NAT_KEEPALIVE, data: &[] });

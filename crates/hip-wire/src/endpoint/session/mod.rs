@@ -8,6 +8,7 @@ mod inner;
 mod keepalive;
 mod keys;
 mod liveness;
+mod nat_timeout;
 mod parts;
 mod path;
 mod probe;
@@ -302,10 +303,10 @@ impl Session {
 
     /// For a keepalive whose signature is right.
     pub(super) fn handle_keepalive(&mut self, host: &mut Host, arrival: Path) {
-        if let Some(latest_id) = self.inbox.latest_id() {
-            let Parts { mut cx, path, .. } = self.lend(host);
-            path.handle_keepalive(&mut cx, arrival, latest_id);
-        }
+        // A peer that has kept to the path of the base exchange may never have sent an UPDATE.
+        let latest_id = self.inbox.latest_id().unwrap_or(u32::MAX);
+        let Parts { mut cx, path, .. } = self.lend(host);
+        path.handle_keepalive(&mut cx, arrival, latest_id);
     }
 
     pub(super) fn publish_grant(&mut self, host: &mut Host) {

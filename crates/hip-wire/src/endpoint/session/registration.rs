@@ -82,6 +82,6 @@ pub(super) fn publish_lease(cx: &mut Context<'_>, route: &Route) {
 
 /// Ends what has expired of the peer's registration with us, and tells the caller what has changed.
 pub(super) fn publish_grant(cx: &mut Context<'_>, route: &Route) {
-    let Host { now, registry, events, .. } = cx.host;
-    cx.registrar.publish(*now, registry, events, route.verified());
+    let Host { now, registry, events, spis, .. } = cx.host;
+    cx.registrar.publish(*now, registry, events, route.verified(), &|spi| spis.peer(spi).is_some());
 }

@@ -4,12 +4,13 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::parts::Parts;
-use super::path::{PathAnswer, PathUpdate};
+use super::path::{PathAnswer, PathUpdate, answer_check};
 use super::updates::{Delivery, Destination, Purpose, Schedule};
 use crate::codec::packet::Packet;
-use crate::codec::param::{Ack, MappedAddress, ParamType, RegFrom};
+use crate::codec::param::{Ack, ParamType, RegFrom};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::server::RegistrationRequest;
 use crate::{Error, Path};
 
@@ -42,6 +43,9 @@ pub(super) fn answer(
     if echoes.is_nonce() {
         keepalives.probed(now, cx.liveness);
         cx.liveness.probed(now);
+    }
+    if CAN_TRAVERSE && (echoes.is_nonce() || update.has(ParamType::ENCRYPTED)) {
+        keepalives.record_verification(cx.host, cx.outbox.round_trips().latest());
     }
     if path.allows_registration() {
         cx.registrar.answer(now, &cx.host.registry, request.registration, arrival, &mut reply);
@@ -98,7 +102,7 @@ pub(super) fn repeat_ack(
             reply.push(&RegFrom(arrival.remote));
         }
         if update.has(ParamType::CANDIDATE_PRIORITY) {
-            reply.push(&MappedAddress(arrival.origin()));
+            answer_check(update, arrival, &mut reply);
         }
         cx.channel.seal(cx.host, reply.push(&Ack(vec![id]))).ok()
     });

@@ -128,6 +128,7 @@ fn private(kind: ParamType, contents: &[u8]) -> Option<String> {
         (ParamType::ESP_CHACHA20, [_, _, _, flags]) => {
             Some(if flags & 1 == 1 { "preferred" } else { "accepted" }.into())
         }
+        (ParamType::RELAY_FIRST, [0, 0, 0, 0]) => Some("data may take this path".into()),
         (ParamType::INNER_REQUEST | ParamType::INNER_GRANT, _) => {
             let (addresses, []) = contents.as_chunks::<16>() else { return None };
             Some(list(addresses.iter().map(|&octets| Ipv6Addr::from(octets).to_canonical())))

@@ -14,6 +14,7 @@ use core::net::SocketAddr;
 
 use self::direct::Direct;
 pub(crate) use self::direct::read_locators;
+pub(super) use self::ice::answer_check;
 pub(crate) use self::ice::{CandidateExchange, PACING};
 use self::ice::{Ice, IceUpdate};
 pub(super) use self::route::Route;
@@ -83,7 +84,7 @@ impl PathManager {
     pub(crate) fn start(&mut self, cx: &mut Context<'_>, last: &Packet<'_>) {
         match self {
             Self::Direct(direct) => direct.start(cx, last),
-            Self::Ice(ice, _) => ice.begin_round(cx),
+            Self::Ice(ice, _) => ice.start(cx),
         }
     }
 

@@ -39,8 +39,14 @@ pub(super) fn priority(kind: CandidateKind, rank: usize) -> u32 {
 }
 
 impl Candidates {
-    /// For `peer`, which receives on `spi` and reaches us by `signalling`.
-    pub(super) fn gather(host: &Host, (peer, spi): (Hit, u32), signalling: Path) -> Self {
+    /// For `peer`, which receives on `spi` and reaches us by `signalling`. With `is_relay_first`, it
+    /// needs no relayed address where a relay's control port carries data.
+    pub(super) fn gather(
+        host: &Host,
+        (peer, spi): (Hit, u32),
+        signalling: Path,
+        is_relay_first: bool,
+    ) -> Self {
         let mut own = Self::default();
         let mut leases: Vec<_> = host.servers.relay_leases_for(peer, spi).collect();
         // The relay in use must be among them (§4.5).
@@ -65,7 +71,8 @@ impl Candidates {
                 .reflexive
                 .into_iter()
                 .for_each(|address| own.add(address, CandidateKind::SERVER_REFLEXIVE));
-            lease.relayed.into_iter().for_each(|address| own.add(address, CandidateKind::RELAYED));
+            let relayed = lease.relayed.filter(|_| !(is_relay_first && lease.is_relay_first));
+            relayed.into_iter().for_each(|address| own.add(address, CandidateKind::RELAYED));
         }
         own
     }
@@ -123,6 +130,19 @@ impl Candidates {
 
     pub(super) fn has(&self, address: SocketAddr) -> bool {
         self.for_data.iter().any(|candidate| candidate.address == address)
+    }
+
+    /// Whether the host has been seen at other ports than its own, and at none of its own.
+    pub(super) fn has_changed_ports(&self) -> bool {
+        let ports = |is_host: bool| {
+            let direct = self.for_data.iter().filter(|it| {
+                it.kind != CandidateKind::RELAYED && !placeholder::is_any(it.address.ip())
+            });
+            direct
+                .filter(move |it| (it.kind == CandidateKind::HOST) == is_host)
+                .map(|it| it.address.port())
+        };
+        ports(false).next().is_some() && ports(false).all(|seen| ports(true).all(|own| own != seen))
     }
 
     /// What the peer would rank an address at that it learns from a check from `local` (§4.6.2).

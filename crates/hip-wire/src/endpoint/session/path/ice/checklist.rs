@@ -19,6 +19,8 @@ pub(super) struct Pair {
     pub(super) path: Path,
     /// `RELAYED` if either end is, and otherwise the kind of the peer's end.
     pub(super) kind: CandidateKind,
+    /// It passes a relay's control port, which takes only checks that have RELAY_FIRST.
+    pub(super) is_relay_first: bool,
     priority: u64,
     pub(super) state: PairState,
     heard_at: Option<Instant>,
@@ -29,7 +31,7 @@ pub(super) struct Pair {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum PairState {
     Waiting,
-    /// The peer's check came this way, so ours goes ahead of the others.
+    /// The peer's check came this way, or data may soon need it, so it goes ahead of the others.
     Triggered,
     InProgress,
     Valid,
@@ -45,11 +47,18 @@ impl Pair {
         Self {
             path,
             kind,
+            is_relay_first: false,
             priority,
             state: PairState::Waiting,
             heard_at: None,
             needs_refresh: false,
         }
+    }
+
+    /// It ranks below the direct pairs, and above those with a relayed address.
+    pub(super) fn at_control_port(path: Path, state: PairState) -> Self {
+        let pair = Self::new(path, CandidateKind::RELAYED, Role::Initiator, u32::MAX, u32::MAX);
+        Self { is_relay_first: true, state, ..pair }
     }
 
     /// Whether a check of the peer's has come this way since then, and ours may yet be answered.
@@ -69,6 +78,15 @@ impl Checklist {
         self.0.retain(|pair| Some(pair.path) == kept || pair.heard_at.is_some_and(is_recent));
         self.0.iter_mut().for_each(|pair| pair.state = PairState::Triggered);
         pairs.into_iter().for_each(|pair| _ = self.entry(pair));
+    }
+
+    pub(super) fn retain(&mut self, is_usable: impl Fn(Path) -> bool) {
+        self.0.retain(|pair| is_usable(pair.path));
+    }
+
+    /// The base exchange has verified this pair.
+    pub(super) fn add_valid(&mut self, pair: Pair) {
+        self.entry(pair).state = PairState::Valid;
     }
 
     /// A check of the peer's has arrived on this pair.

@@ -6,8 +6,8 @@ use core::time::Duration;
 use super::candidates::priority;
 use super::checklist::{Checklist, Pair, PairState};
 use super::exchange::CandidateExchange;
-use crate::codec::packet::Packet;
-use crate::codec::param::{CandidatePriority, Nominate, ParamType};
+use crate::codec::packet::{Builder, Packet};
+use crate::codec::param::{CandidatePriority, MappedAddress, Nominate, ParamType, RelayFirst};
 use crate::endpoint::host::Host;
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::session::updates::{
@@ -54,6 +54,10 @@ struct Round {
     refreshed: Instant,
     checks_left: u8,
     first_direct_answer: Option<Instant>,
+    /// When a pair last had its first check.
+    last_begun: Instant,
+    /// Both hosts have taken a relayed pair in this round, so only a direct one is worth a nomination.
+    has_fallback: bool,
 }
 
 /// What may go out once Ta has passed.
@@ -67,6 +71,14 @@ enum Check {
 pub(super) fn delivery(path: Path, schedule: Schedule) -> Delivery {
     let (to, answer) = (Destination::Path(path), Answer::NonceOnPath);
     Delivery { to, schedule, answer, is_paced: true, ..Delivery::NORMAL }
+}
+
+/// Adds what the answer to a check needs, beside the echo.
+pub(crate) fn answer_check(check: &Packet<'_>, arrival: Path, reply: &mut Builder) {
+    reply.push(&MappedAddress(arrival.origin()));
+    if check.has(ParamType::RELAY_FIRST) {
+        reply.push(&RelayFirst);
+    }
 }
 
 impl Checks {
@@ -106,6 +118,7 @@ impl Checks {
         cx: &mut Context<'_>,
         exchange: &CandidateExchange,
         in_use: Option<Path>,
+        is_search: bool,
     ) {
         let Host { now, config, network, .. } = &*cx.host;
         let (own, mut pairs) = (network.addresses(), Vec::new());
@@ -113,6 +126,11 @@ impl Checks {
             let remote = candidate.address;
             // Two private networks may use the same addresses.
             if own.contains(&remote.ip()) && remote.port() == config.port {
+                continue;
+            }
+            if candidate.kind == CandidateKind::RELAYED
+                && exchange.has_control_port_at(cx.host, remote.ip())
+            {
                 continue;
             }
             let sources = network.sources(remote).into_iter().map(|source| Some(source.address));
@@ -124,15 +142,19 @@ impl Checks {
                 pairs.push(Pair::new(path, candidate.kind, self.role, own, candidate.priority));
             }
         }
-        // A pair at our own relayed address would otherwise wait for the peer's check, and lose its place.
-        let kept = in_use.filter(|path| path.beyond.is_some());
-        let kept = kept.filter(|path| !cx.host.servers.has_left(path.remote.ip()));
+        let fallbacks = exchange.control_port_paths(cx.host).filter(|_| !is_search);
+        pairs.extend(fallbacks.map(|path| Pair::at_control_port(path, PairState::Triggered)));
+        // The pair in use must be checked first, or it would lose its place to one that answers sooner.
+        let kept = in_use.filter(|path| path.beyond.is_some() || exchange.is_relay_first());
         self.checklist.restart(*now, cx.outbox.round_trips().latest(), kept, pairs);
+        self.checklist.retain(|path| !cx.host.servers.has_left(path.remote.ip()));
         self.round = Some(Round {
             began: *now,
             refreshed: *now,
             checks_left: CHECKS_PER_ROUND,
             first_direct_answer: None,
+            last_begun: *now,
+            has_fallback: false,
         });
         cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
         if self.is_controlling() {
@@ -144,6 +166,33 @@ impl Checks {
     pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
         (self.round, self.nominee) = (None, None);
         outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
+    }
+
+    /// The base exchange has come through a relay on this path, which now carries the data.
+    pub(super) fn add_first_path(&mut self, path: Path) {
+        self.checklist.add_valid(Pair::at_control_port(path, PairState::Valid));
+        self.fall_back();
+    }
+
+    /// The nominee is relayed and now carries the data. The round goes on for a direct pair.
+    pub(super) fn fall_back(&mut self) {
+        self.nominee = None;
+        self.round.iter_mut().for_each(|round| round.has_fallback = true);
+    }
+
+    pub(super) fn has_fallback(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| round.has_fallback)
+    }
+
+    /// When the direct pairs have had their time, if the relayed one `in_use` works and is the best.
+    pub(super) fn search_deadline(&self, rtt: Rtt, in_use: Path) -> Option<Instant> {
+        let (best, _) = self.checklist.best_valid()?;
+        let is_waiting = best.is_relayed()
+            && self.is_valid(in_use)
+            && self.nominee.is_none()
+            && self.checklist.next_to_check().is_none();
+        let round = self.round.as_ref().filter(|_| is_waiting)?;
+        Some(round.last_begun + IDLE_FALLBACK.max(rtt.smoothed() * 2))
     }
 
     pub(super) fn set_awaits_permission(&mut self, now: Instant, is_waiting: bool) {
@@ -176,7 +225,13 @@ impl Checks {
         self.next_check_at = now + self.pacing;
         let mut update = cx.new_update();
         let priority = |path: Path| CandidatePriority(exchange.local().check_priority(path.local));
-        match self.next_check(cx.outbox) {
+        let check = self.next_check(cx.outbox);
+        if let Some(Check::Nomination(path) | Check::First(path)) = check
+            && self.checklist.get(path).is_some_and(|pair| pair.is_relay_first)
+        {
+            update.push(&RelayFirst);
+        }
+        match check {
             None => {}
             Some(Check::Repeat(purpose)) => {
                 if let Some(request) = cx.outbox.take_turn(purpose) {
@@ -194,7 +249,9 @@ impl Checks {
                 )?;
             }
             Some(Check::First(path)) => {
-                self.round.iter_mut().for_each(|round| round.checks_left -= 1);
+                if let Some(round) = &mut self.round {
+                    (round.checks_left, round.last_begun) = (round.checks_left - 1, now);
+                }
                 self.checklist.begin_check(path);
                 if let Some(request) = cx.outbox.take_turn(Purpose::Pair(path)) {
                     cx.retransmit(paths, &request);
@@ -217,6 +274,7 @@ impl Checks {
         rtt: Rtt,
         in_use: Option<Path>,
         is_search: bool,
+        is_relay_first: bool,
     ) -> Option<(Instant, Path)> {
         let round =
             self.round.as_ref().filter(|_| self.is_controlling() && self.nominee.is_none())?;
@@ -229,11 +287,16 @@ impl Checks {
         if is_believed && best.is_relayed() && kept.is_none() {
             return None;
         }
+        // Even the pair in use is nominated, since the peer may see it come from a new address.
+        let falls_back = is_relay_first && best.is_relayed();
+        if falls_back && round.has_fallback {
+            return None;
+        }
         // The first check to a NAT may only open it, so a direct answer can take half as long again.
         let fallback = |least: Duration| round.began + least.max(rtt.smoothed() * 3 / 2);
         let two_checks_each = self.pacing * 2 * self.checklist.direct_pairs() as u32;
         let at = match round.first_direct_answer.filter(|_| !best.is_relayed()) {
-            _ if !may_improve => round.began,
+            _ if !may_improve || falls_back => round.began,
             Some(answered) => answered + self.pacing * 3,
             None if in_use.is_none() => fallback(FIRST_FALLBACK),
             None if is_search => fallback(IDLE_FALLBACK),
@@ -262,6 +325,7 @@ impl Checks {
         let mut kind = listed.map_or(CandidateKind::PEER_REFLEXIVE, |candidate| candidate.kind);
         let mut own_kind = CandidateKind::HOST;
         if arrival.beyond.is_some() {
+            (!exchange.is_left_to_peer(host, arrival.remote)).then_some(())?;
             let mut leases = host.servers.relay_leases();
             leases.find(|lease| lease.path.remote == arrival.remote)?.relayed?;
             (kind, own_kind) = (CandidateKind::RELAYED, CandidateKind::RELAYED);
@@ -272,7 +336,11 @@ impl Checks {
         let rank = sources.iter().position(|source| Some(source.address) == arrival.local);
         let own = priority(own_kind, rank.unwrap_or(SOURCES_PER_CANDIDATE));
         let peer = listed.map_or(peer_priority, |candidate| candidate.priority);
-        self.checklist.heard(host.now, Pair::new(arrival, kind, self.role, own, peer));
+        let pair = match check.has(ParamType::RELAY_FIRST) {
+            true => Pair::at_control_port(arrival, PairState::Waiting),
+            false => Pair::new(arrival, kind, self.role, own, peer),
+        };
+        self.checklist.heard(host.now, pair);
         Some(())
     }
 
@@ -300,8 +368,9 @@ impl Checks {
         self.nominee.take_if(|nominee| *nominee == path);
     }
 
-    pub(super) fn reason_for(&self, path: Path) -> PathReason {
-        let relayed = PathReason::Relayed { tried: self.checklist.direct_pairs() };
+    pub(super) fn reason_for(&self, exchange: &CandidateExchange, path: Path) -> PathReason {
+        let tried = self.checklist.direct_pairs();
+        let relayed = PathReason::Relayed { tried, cause: exchange.relay_cause(path, tried) };
         match self.checklist.get(path).map(|pair| pair.kind) {
             Some(CandidateKind::HOST) => PathReason::OwnAddress,
             Some(CandidateKind::RELAYED) => relayed,

@@ -3,15 +3,15 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use core::net::SocketAddr;
+use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::candidates::Candidates;
-use crate::codec::packet::Packet;
-use crate::codec::param::{Candidate, EspInfo, ParamType, TransactionPacing};
+use crate::codec::packet::{Builder, Packet, PacketType};
+use crate::codec::param::{Candidate, EspInfo, ParamType, RelayFirst, TransactionPacing};
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
-use crate::endpoint::{LocatorState, LocatorStatus};
+use crate::endpoint::{LocatorState, LocatorStatus, RelayCause};
 use crate::network::is_private;
 use crate::{CandidateKind, DropReason, Hit, Path, Transport, placeholder};
 
@@ -25,6 +25,9 @@ pub(crate) struct CandidateExchange {
     /// The SPI that the peer receives on. Zero stands for one that we have yet to learn.
     outbound_spi: u32,
     pacing_millis: u32,
+    is_responder: bool,
+    /// Data takes the path of the base exchange at once, and the control port of the Responder's relays.
+    is_relay_first: bool,
     /// The path of the base exchange.
     first_path: Path,
     /// Our path to the peer's relay, if R1 came through that.
@@ -47,9 +50,17 @@ impl CandidateExchange {
         path: Path,
     ) -> Result<Box<Self>, DropReason> {
         let offered = packet.get()?.map_or(DEFAULT_PACING, |TransactionPacing(millis)| millis);
+        let (peer, outbound_spi) =
+            (packet.sender(), packet.get()?.map_or(0, |info: EspInfo| info.new_spi));
+        let takes_data = path.beyond.is_none()
+            || host.servers.relay_leases_for(peer, outbound_spi).any(|lease| {
+                lease.path.remote == path.remote && lease.is_relay_first && lease.relayed.is_some()
+            });
         Ok(Box::new(Self {
-            peer: packet.sender(),
-            outbound_spi: packet.get()?.map_or(0, |info: EspInfo| info.new_spi),
+            peer,
+            outbound_spi,
+            is_responder: packet.kind() == PacketType::I2,
+            is_relay_first: host.config.relay_first && takes_data,
             pacing_millis: offered.max(PACING.0),
             first_path: path,
             first_relay: (packet.has(ParamType::RELAY_TO) && path.beyond.is_none()).then_some(path),
@@ -64,6 +75,56 @@ impl CandidateExchange {
 
     pub(crate) fn pacing_parameter(&self) -> TransactionPacing {
         TransactionPacing(self.pacing_millis)
+    }
+
+    /// Makes the offer in I2, or takes it in R2.
+    pub(crate) fn offer_relay_first(&self, packet: &mut Builder) {
+        if self.is_relay_first {
+            packet.push(&RelayFirst);
+        }
+    }
+
+    pub(super) fn is_relay_first(&self) -> bool {
+        self.is_relay_first
+    }
+
+    /// Whether the peer's data comes to the control port of our relays. Only the Responder's does: a
+    /// relay that both hosts use could not tell the permissions of one from those of the other.
+    pub(super) fn receives_at_control_port(&self) -> bool {
+        self.is_relay_first && self.is_responder
+    }
+
+    /// Whether such a relay of ours is at this address, so that the peer's relayed address there is of no use.
+    pub(super) fn has_control_port_at(&self, host: &Host, relay: IpAddr) -> bool {
+        let mut leases = host.servers.relay_leases().filter(|lease| lease.is_relay_first);
+        self.receives_at_control_port() && leases.any(|lease| lease.path.remote.ip() == relay)
+    }
+
+    /// The Initiator's paths to the control ports that may carry data.
+    pub(super) fn control_port_paths(&self, host: &Host) -> impl Iterator<Item = Path> {
+        let relays = self.peer_relays(host).into_iter();
+        let relays = relays.filter(|_| self.is_relay_first && !self.is_responder);
+        relays.filter_map(|relay| host.network.path_to(Transport::Udp, relay))
+    }
+
+    /// Whether we must leave the permissions at this relay of ours to the Responder.
+    pub(super) fn is_left_to_peer(&self, host: &Host, relay: SocketAddr) -> bool {
+        self.is_relay_first && !self.is_responder && self.peer_relays(host).contains(&relay)
+    }
+
+    /// What the relayed `path` and the candidates say of why `tried` direct pairs have given no answer.
+    pub(super) fn relay_cause(&self, path: Path, tried: usize) -> RelayCause {
+        let mut peers_ends = self.remote.control_relays().iter().chain(&path.beyond);
+        let is_peer_on_websocket = peers_ends.any(|it| placeholder::is_any(it.ip()));
+        match (self.local.has_changed_ports(), self.remote.has_changed_ports()) {
+            _ if placeholder::is_any(path.remote.ip()) => RelayCause::NoUdp,
+            _ if is_peer_on_websocket => RelayCause::PeerNoUdp,
+            _ if tried == 0 => RelayCause::NoRoute,
+            (true, true) => RelayCause::BothNats,
+            (true, false) => RelayCause::OwnNat,
+            (false, true) => RelayCause::PeerNat,
+            (false, false) => RelayCause::NoAnswer,
+        }
     }
 
     pub(super) fn pacing(&self) -> Duration {
@@ -114,6 +175,7 @@ impl CandidateExchange {
         arrival: Path,
     ) -> Result<(), DropReason> {
         self.set_remote(host, Candidates::decrypt(keys, packet, arrival)?, packet, arrival);
+        self.is_relay_first &= packet.has(ParamType::RELAY_FIRST);
         Ok(())
     }
 
@@ -217,6 +279,11 @@ impl CandidateExchange {
     }
 
     fn gather(&self, host: &Host) -> Candidates {
-        Candidates::gather(host, (self.peer, self.outbound_spi), self.signalling)
+        Candidates::gather(
+            host,
+            (self.peer, self.outbound_spi),
+            self.signalling,
+            self.receives_at_control_port(),
+        )
     }
 }

@@ -26,10 +26,11 @@ pub(super) struct Handover {
 }
 
 impl Handover {
-    pub(super) fn new(now: Instant) -> Self {
+    /// With `has_path`, the first round only searches for a better one.
+    pub(super) fn new(now: Instant, has_path: bool) -> Self {
         Self {
             deadline: None,
-            cause: MoveCause::Peer,
+            cause: if has_path { MoveCause::Preference } else { MoveCause::Peer },
             last_change: now,
             search_interval: FIRST_SEARCH,
             latest_set: LatestId::default(),
@@ -91,7 +92,7 @@ impl Handover {
         self.cause = MoveCause::Peer;
     }
 
-    /// A pair has been nominated. Returns what led to that.
+    /// A pair has been nominated, or has kept its place. Returns what led to that.
     pub(super) fn finish(&mut self, now: Instant) -> MoveCause {
         self.last_change = now;
         if !self.is_search() {

@@ -1,6 +1,8 @@
 //! The path manager for ICE-HIP-UDP (RFC 9028 §4.6, §4.9).
 //!
-//! Until the first nomination, the session has no route for data.
+//! By the RFC, the session has no route for data until the first nomination. With RELAY_FIRST, data
+//! takes the path of the base exchange at once, and a relayed pair is nominated as soon as it works
+//! while the round goes on for a direct one.
 
 mod candidates;
 mod checklist;
@@ -15,12 +17,14 @@ use core::time::Duration;
 
 use self::candidates::Candidates;
 use self::checks::Checks;
+pub(crate) use self::checks::answer_check;
 pub(crate) use self::exchange::{CandidateExchange, PACING};
 use self::handover::Handover;
 use super::route::Route;
 use crate::codec::packet::{Builder, Packet};
-use crate::codec::param::{Ack, CandidatePriority, MappedAddress, Nominate, ParamType};
+use crate::codec::param::{Ack, CandidatePriority, Nominate, ParamType};
 use crate::endpoint::channel::Channel;
+use crate::endpoint::client::RelayedFlow;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::keys::Keys;
 use crate::endpoint::session::liveness::Liveness;
@@ -28,7 +32,7 @@ use crate::endpoint::session::timers::PathTimer;
 use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, Outbox, Purpose, Schedule,
 };
-use crate::endpoint::{MoveCause, PathReason, Role};
+use crate::endpoint::{MoveCause, PathReason, RelayCause, Role};
 use crate::{DropReason, Error, Instant, Path, RateLimiter};
 
 /// A round of checks that ends in no nomination is given up after this long.
@@ -45,8 +49,10 @@ pub(crate) struct Ice {
     checks: Checks,
     handover: Handover,
     started_at: Instant,
-    /// `None` until the first nomination.
+    /// `None` until there is a path for data.
     reason: Option<PathReason>,
+    /// The round in which a relay has taken over is still running.
+    is_checking: bool,
     /// Limits the checks that replayed keepalives can have us send.
     signalling_checks: RateLimiter,
 }
@@ -77,14 +83,19 @@ impl Ice {
         mut route: Route,
         exchange: Box<CandidateExchange>,
     ) -> Self {
-        route.lose_route(now);
+        let has_path = exchange.is_relay_first();
+        if !has_path {
+            route.lose_route(now);
+        }
         Self {
             route,
             checks: Checks::new(role, exchange.pacing()),
             exchange,
-            handover: Handover::new(now),
+            handover: Handover::new(now, has_path),
             started_at: now,
-            reason: None,
+            // It becomes exact when the first round begins.
+            reason: has_path.then_some(PathReason::MappedAddress),
+            is_checking: false,
             signalling_checks: RateLimiter::new(Duration::from_secs(1), 4),
         }
     }
@@ -102,16 +113,32 @@ impl Ice {
     }
 
     pub(super) fn reason(&self) -> Option<PathReason> {
-        self.reason
+        match self.reason? {
+            PathReason::Relayed { tried, .. } if self.is_checking => {
+                Some(PathReason::Relayed { tried, cause: RelayCause::Checking })
+            }
+            reason => Some(reason),
+        }
     }
 
-    pub(super) fn begin_round(&mut self, cx: &mut Context<'_>) {
+    pub(super) fn start(&mut self, cx: &mut Context<'_>) {
+        self.begin_round(cx);
+        let Some(path) = self.selected() else { return };
+        self.is_checking = path.beyond.is_some() || self.exchange.began_at_relay();
+        if self.is_checking {
+            self.checks.add_first_path(path);
+        }
+        self.reason = Some(self.checks.reason_for(&self.exchange, path));
+    }
+
+    fn begin_round(&mut self, cx: &mut Context<'_>) {
         let in_use = self.route.has_route().then(|| self.route.current());
-        self.checks.begin_round(cx, &self.exchange, in_use);
+        self.checks.begin_round(cx, &self.exchange, in_use, self.handover.is_search());
     }
 
     pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
         self.checks.end_round(outbox);
+        self.is_checking = false;
     }
 
     pub(super) fn deadline(
@@ -126,12 +153,15 @@ impl Ice {
         match timer {
             PathTimer::FirstPath => self.reason.is_none().then(|| self.started_at + round_limit()),
             PathTimer::BetterPath => {
-                let is_relayed = matches!(self.reason, Some(PathReason::Relayed { .. }));
-                let may_search = is_relayed && self.checks.is_controlling() && self.is_idle(outbox);
+                let may_search =
+                    is_relayed(self.reason) && self.checks.is_controlling() && self.is_idle(outbox);
                 self.handover.search_deadline(liveness, rtt).filter(|_| may_search)
             }
             PathTimer::Handover => self.handover.deadline(),
-            PathTimer::Round => Some(self.checks.round_began()? + round_limit()),
+            PathTimer::Round => {
+                let limit = self.checks.round_began()? + round_limit();
+                Some(self.search_deadline(outbox).map_or(limit, |at| at.min(limit)))
+            }
             PathTimer::Nomination => self.planned_nomination(outbox).map(|(at, _)| at),
             PathTimer::ValidPairs => self.checks.refresh_deadline(),
             // While we wait for a turn, it is the pacer that wakes us.
@@ -157,6 +187,11 @@ impl Ice {
                 self.signal(cx, &mut update, Purpose::Handover, Answer::Ack)?;
             }
             PathTimer::Round => {
+                if self.search_deadline(cx.outbox).is_some() {
+                    self.handover.finish(cx.host.now);
+                    self.reason =
+                        Some(self.checks.reason_for(&self.exchange, self.route.current()));
+                }
                 self.end_round(cx.outbox);
                 self.route.abandon_move();
             }
@@ -225,8 +260,9 @@ impl Ice {
     pub(super) fn request_permission(&mut self, host: &mut Host, keys: &Keys) {
         let paths = [self.checks.nominee(), self.selected()];
         let path = paths.into_iter().flatten().find(|path| path.beyond.is_some());
-        let (peer, (inbound, outbound)) = (self.exchange.peer(), keys.newest_agreed_spis());
-        host.servers.permit(peer, path.map(|path| (path, inbound, outbound)));
+        let (peer, spis) = (self.exchange.peer(), keys.newest_agreed_spis());
+        let is_relay_first = self.exchange.receives_at_control_port();
+        host.servers.permit(peer, path.map(|path| RelayedFlow { path, spis, is_relay_first }));
         self.checks.set_awaits_permission(host.now, host.servers.awaits_permission(peer));
     }
 
@@ -237,7 +273,10 @@ impl Ice {
     /// A packet from another address means that a NAT has a new mapping, or that the hosts disagree.
     pub(super) fn suspect_rebinding(&mut self, cx: &Context<'_>) {
         let is_stable = cx.host.now - self.handover.last_change() >= hold_down(cx.outbox);
-        if self.reason.is_some() && is_stable && self.is_idle(cx.outbox) {
+        // A round that has chosen a relayed pair will not choose another.
+        let has_chosen = self.checks.round_began().is_none()
+            || (self.checks.has_fallback() && self.checks.nominee().is_none());
+        if self.reason.is_some() && is_stable && has_chosen && !self.is_handing_over(cx.outbox) {
             self.handover.schedule(cx.host.now, MoveCause::Rebinding);
         }
     }
@@ -277,7 +316,8 @@ impl Ice {
             Some(IceUpdate::Handover(candidates)) if self.handover.admit(cx.host.now, id) => {
                 self.exchange.set_remote(cx.host, candidates, packet, arrival);
                 // A search waits long before it settles for a relay, which a peer that has moved cannot.
-                if self.is_idle(cx.outbox) || self.handover.is_search() {
+                let is_search = self.handover.is_search() || self.checks.has_fallback();
+                if self.is_idle(cx.outbox) || is_search {
                     self.handover.attribute_to_peer();
                     self.route.begin_move(cx.host.now, MoveCause::Peer);
                 }
@@ -285,7 +325,7 @@ impl Ice {
                 self.signal(cx, reply, Purpose::HandoverEcho, Answer::Nonce).map(Some)
             }
             Some(IceUpdate::Check { priority, nominates }) => {
-                reply.push(&MappedAddress(arrival.origin()));
+                answer_check(packet, arrival, reply);
                 let usable =
                     self.checks.handle_check(cx.host, &self.exchange, (packet, arrival), priority);
                 if usable.is_none()
@@ -319,7 +359,15 @@ impl Ice {
             {
                 self.select(cx, path)
             }
-            Purpose::Signalling(path) => self.exchange.set_signalling(path),
+            Purpose::Signalling(path) => {
+                self.exchange.set_signalling(path);
+                // The data shares that mapping, so our permission is for one that is gone.
+                if self.exchange.receives_at_control_port()
+                    && self.route.current().beyond.is_some_and(|old| Some(old) != path.beyond)
+                {
+                    self.suspect_rebinding(cx);
+                }
+            }
             Purpose::Handover | Purpose::HandoverEcho => self.begin_round(cx),
             _ => {}
         }
@@ -354,10 +402,16 @@ impl Ice {
     }
 
     fn select(&mut self, cx: &mut Context<'_>, path: Path) {
-        self.end_round(cx.outbox);
+        let reason = self.checks.reason_for(&self.exchange, path);
+        if self.exchange.is_relay_first() && is_relayed(Some(reason)) {
+            self.checks.fall_back();
+            self.is_checking |= self.checks.round_began().is_some() && path != self.route.current();
+        } else {
+            self.end_round(cx.outbox);
+        }
         let trigger = self.handover.finish(cx.host.now);
-        let cause = self.cause_of_move(trigger, path);
-        if self.reason.replace(self.checks.reason_for(path)).is_none() {
+        let cause = self.cause_of_move(trigger, path, reason);
+        if self.reason.replace(reason).is_none() {
             self.route.set(cx.host, path);
         } else if path != self.route.current() {
             self.route.switch_to(cx, path, cause);
@@ -370,16 +424,16 @@ impl Ice {
     }
 
     /// `trigger` began the last round. The peer's candidates do not say why it has sent them.
-    fn cause_of_move(&self, trigger: MoveCause, to: Path) -> MoveCause {
+    fn cause_of_move(&self, trigger: MoveCause, to: Path, reason: PathReason) -> MoveCause {
         let from = self.route.current();
-        let [was_relayed, is_relayed] = [self.reason, Some(self.checks.reason_for(to))]
-            .map(|reason| matches!(reason, Some(PathReason::Relayed { .. })));
         let is_same_relay =
             from.remote.ip() == to.remote.ip() && from.beyond.or(to.beyond).is_none();
-        match (was_relayed, is_relayed) {
+        match (is_relayed(self.reason), is_relayed(Some(reason))) {
             _ if !self.route.has_route() => MoveCause::Network,
             (true, true) if is_same_relay && from.remote != to.remote => MoveCause::Relay,
-            (true, false) if trigger == MoveCause::Peer => MoveCause::Preference,
+            (true, false) if trigger == MoveCause::Peer || self.exchange.is_relay_first() => {
+                MoveCause::Preference
+            }
             _ => trigger,
         }
     }
@@ -390,16 +444,31 @@ impl Ice {
 
     fn planned_nomination(&self, outbox: &Outbox) -> Option<(Instant, Path)> {
         let rtt = outbox.round_trips().latest();
-        self.checks.planned_nomination(rtt, self.selected(), self.handover.is_search())
+        let (is_search, is_relay_first) =
+            (self.handover.is_search(), self.exchange.is_relay_first());
+        self.checks.planned_nomination(rtt, self.selected(), is_search, is_relay_first)
+    }
+
+    /// With RELAY_FIRST, a round that finds nothing better ends without a further nomination.
+    fn search_deadline(&self, outbox: &Outbox) -> Option<Instant> {
+        let at = self.checks.search_deadline(outbox.round_trips().latest(), self.selected()?)?;
+        (self.exchange.is_relay_first() && self.planned_nomination(outbox).is_none()).then_some(at)
     }
 
     /// Whether neither a round nor a handover is under way.
     fn is_idle(&self, outbox: &Outbox) -> bool {
-        self.checks.round_began().is_none()
-            && self.handover.deadline().is_none()
-            && !outbox
+        self.checks.round_began().is_none() && !self.is_handing_over(outbox)
+    }
+
+    fn is_handing_over(&self, outbox: &Outbox) -> bool {
+        self.handover.deadline().is_some()
+            || outbox
                 .has_any(|purpose| matches!(purpose, Purpose::Handover | Purpose::HandoverEcho))
     }
+}
+
+fn is_relayed(reason: Option<PathReason>) -> bool {
+    matches!(reason, Some(PathReason::Relayed { .. }))
 }
 
 fn hold_down(outbox: &Outbox) -> Duration {
