@@ -14,8 +14,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     hosts[1].set_peer(now, alice, PeerConfig::default())?;
     hosts[0].connect(now, bob)?;
 
-    // I1, R1, I2 and R2: the hosts take turns, and nothing is lost, so no time need pass.
-    for (from, to) in [(0, 1), (1, 0), (0, 1), (1, 0)] {
+    // I1, R1, I2 and R2, and then the UPDATEs that add post-quantum keys. The hosts take turns, and
+    // nothing is lost, so no time need pass.
+    for (from, to) in [(0, 1), (1, 0)].repeat(4) {
         // A puzzle is solved in slices, each a timeout that is due at once.
         while hosts[from].poll_timeout().is_some_and(|at| at <= now) {
             hosts[from].handle_timeout(now);

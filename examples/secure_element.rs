@@ -61,7 +61,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let chip = SecureElement { bus, public: HostIdentity::ecdsa_p256(&point) };
     let mut board = Endpoint::new(Config::default(), DefaultProvider, chip, SystemRandom::new()?)?;
 
-    // An ordinary host connects to it, and so checks the chip's signatures on R1 and R2.
+    // An ordinary host connects to it, and so checks the chip's signatures on R1, R2 and UPDATE.
     let mut random = SystemRandom::new()?;
     let identity = Identity::generate(KeyAlgorithm::EcdsaP256, &mut random)?;
     let mut laptop = Endpoint::new(Config::default(), DefaultProvider, identity, random)?;
@@ -69,7 +69,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     laptop.set_peer(now, board.hit(), PeerConfig::at("192.0.2.1:10500".parse()?))?;
     board.set_peer(now, laptop.hit(), PeerConfig::default())?;
     laptop.connect(now, board.hit())?;
-    for _ in 0..2 {
+    for _ in 0..4 {
         deliver(&mut laptop, "192.0.2.2:10500", &mut board)?;
         deliver(&mut board, "192.0.2.1:10500", &mut laptop)?;
     }

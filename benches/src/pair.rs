@@ -7,7 +7,7 @@ use hip_crypto::DefaultProvider;
 use hip_tunnel::{Options, Queues, Tunnel};
 use hip_wire::{
     Accept, Compat, Config, Difficulty, Endpoint, Hit, Instant, Network, Path, PeerConfig,
-    Received, Source, State, Transport, UDP_PORT, UdpPayload,
+    PostQuantum, Received, Source, State, Transport, UDP_PORT, UdpPayload,
 };
 
 use crate::algorithms::{self, DEFAULT_SUITE, Key, MeasuringProvider, Suite, random};
@@ -97,6 +97,39 @@ impl Pair {
             .each_mut()
             .map(|end| end.set_identity_v1(rsa::key_of_version_1()).expect("it has none"));
         Self::join(ends, hits, Some(Compat::Hipv1))
+    }
+
+    /// The defaults, with K = 0. The other pairs are classical, as in the papers.
+    pub fn with_post_quantum(setting: PostQuantum) -> Self {
+        let mut config = Config::default();
+        (config.post_quantum, config.accept) = (setting, Accept::Any);
+        config.puzzle_difficulty = Difficulty::Fixed(0);
+        let ends = Key::pair(DEFAULT_SUITE.0).clone().map(|key| {
+            Endpoint::new(config.clone(), DefaultProvider, key, random())
+                .expect("the config is valid")
+        });
+        let hits = ends.each_ref().map(Endpoint::hit);
+        Self::join(ends, hits, None)
+    }
+
+    /// The Initiator's and the Responder's time until both can send, however many packets that takes.
+    pub fn whole_exchange(&mut self) -> [Duration; 2] {
+        self.now = self.now + Duration::from_millis(1);
+        let (now, responder) = (self.now, self.hits[RESPONDER]);
+        let (mut times, mut in_flight) = ([Duration::ZERO; 2], Vec::new());
+        self.ends[INITIATOR].connect(now, responder).expect("the peer is known");
+        for host in [INITIATOR, RESPONDER].into_iter().cycle() {
+            let start = Clock::now();
+            in_flight = self.turn(host, &in_flight);
+            times[host] += start.elapsed();
+            if in_flight.is_empty() {
+                break;
+            }
+        }
+        assert!((0..2).all(|host| self.ends[host].status(self.hits[1 - host]).is_some()));
+        self.ends[INITIATOR].close(now, responder).expect("it is connected");
+        self.take_turns::<3>();
+        times
     }
 
     fn join(mut ends: [Endpoint; 2], hits: [Hit; 2], compat: Option<Compat>) -> Self {

@@ -72,6 +72,7 @@ fn parameter(contents: &[u8]) {
         EchoResponseUnsigned,
         Encrypted
     );
+    check!(KemList, KemRound, KemShare);
     check!(EspInfo, EspTransform, HipCipherList, HitSuiteList, HostId, LocatorSet, Mac, Mac2);
     check!(
         MappedAddress,

@@ -8,6 +8,7 @@ mod energy;
 mod figure;
 mod firewall;
 mod handover;
+mod hybrid;
 mod in_memory;
 mod link;
 mod load;
@@ -43,7 +44,7 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 23] = [
+const STEPS: [(&str, u64, Step); 24] = [
     ("tunnels", 45, contest::run),
     ("node", 30, node::run),
     ("stages", 1, in_memory::stages),
@@ -52,6 +53,7 @@ const STEPS: [(&str, u64, Step); 23] = [
     ("groups", 1, in_memory::groups),
     ("signatures", 4, in_memory::signatures),
     ("connections", 1, in_memory::connections),
+    ("hybrid", 8, hybrid::run),
     ("handshakes", 2, link::handshakes),
     ("link", 6, link::in_namespaces),
     ("handovers", 5, handover::run),

@@ -4,6 +4,7 @@ use crate::HERE;
 use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREGUARD};
 use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
+use crate::hybrid::{CLASSICAL, DIRECT, HYBRID, RELAYED, RESPONDER, TCP};
 use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
 use crate::networks::{CUTS, DIRECTORY, HUB, JOINS, MEAN, RESTARTS};
 use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
@@ -36,6 +37,13 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
                 - report.median("cycles", FIRST_CYCLES, column)?,
         )
     };
+    let hybrid_delay = |row| {
+        Some(
+            report.median("hybrid-delay", row, HYBRID)?
+                - report.median("hybrid-delay", row, CLASSICAL)?,
+        )
+    };
+    let to_classical = |id, row| of_columns(id, row, [HYBRID, CLASSICAL]);
     let targets = [
         ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.6)),
         ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
@@ -43,6 +51,14 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         ("CPU time per GB, to wireguard-go", to_wireguard("cpu", HIPD), AtMost(0.45)),
         ("64-byte packets, to wireguard-go", to_wireguard("small", HIPD), AtLeast(2.0)),
         ("round trip, to wireguard-go", to_wireguard("ping", HIPD), AtMost(0.6)),
+        ("round trips more with hybrid keys", hybrid_delay(DIRECT), AtMost(1.5)),
+        ("the same through a relay", hybrid_delay(RELAYED), AtMost(1.5)),
+        (
+            "the Responder's CPU with them, to classical",
+            to_classical("hybrid-cpu", RESPONDER),
+            AtMost(2.0),
+        ),
+        ("TCP with them, to classical", to_classical("hybrid-tcp", TCP), AtLeast(0.95)),
         ("MiB when idle", report.median("memory", HIPD, "idle"), AtMost(8.0)),
         ("MiB at the peak", report.median("memory", HIPD, "peak"), AtMost(16.0)),
         (

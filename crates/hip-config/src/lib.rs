@@ -8,6 +8,7 @@
 
 pub mod hosts_file;
 pub mod identity;
+pub mod kem_pins;
 pub mod leases;
 pub mod member_routes;
 pub mod ordered;

@@ -41,6 +41,11 @@ pub enum Request {
         peer: String,
         new_dh: bool,
     },
+    /// Lifts a peer's post-quantum pin, or with no peer all pins.
+    #[cfg(feature = "post-quantum")]
+    Unpin {
+        peer: Option<String>,
+    },
     Reload,
     Probe {
         peer: String,
@@ -250,6 +255,9 @@ pub struct PeerStatus {
     pub locators: Vec<LocatorStatus>,
     pub esp_suite: Option<String>,
     pub dh_group: Option<String>,
+    /// Whether its ESP keys depend on ML-KEM.
+    #[serde(default)]
+    pub post_quantum: bool,
     pub inbound_spi: Option<u32>,
     pub outbound_spi: Option<u32>,
     pub age_seconds: Option<u64>,
@@ -354,7 +362,9 @@ impl fmt::Display for Connected {
         let [remote, suite, group] =
             [remote, esp_suite, dh_group].map(|text| text.as_deref().unwrap_or("-"));
         let way = if path.as_deref() == Some("relayed") { "through the relay at" } else { "at" };
-        let association = format!("{} {way} {remote}, with {suite} and {group}", self.peer.label());
+        let (label, kem) =
+            (self.peer.label(), if self.peer.post_quantum { "+ml-kem-768" } else { "" });
+        let association = format!("{label} {way} {remote}, with {suite} and {group}{kem}");
         if self.already_connected {
             write!(f, "Already connected to {association}.")
         } else {
@@ -379,6 +389,11 @@ pub struct Rekeyed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Closed {
     pub was_connected: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unpinned {
+    pub count: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -30,6 +30,7 @@
 //! | `p521` | yes | Group 9. |
 //! | `modp` | yes | Groups 3, 4 and 11. |
 //! | `pem` | yes | `Identity::from_pem` and `Identity::to_pem`. |
+//! | `post-quantum` | yes | ML-KEM-768, and with it hybrid keys. |
 //! | `std` | yes | `SystemRandom`. |
 //! | `fast` | yes | Tables for P-256, and vector instructions for puzzles. It turns `std` on. |
 //! | `ring` | yes | Faster signatures, from C and assembly. |
@@ -49,6 +50,8 @@ mod cipher;
 mod ecdh;
 mod hash;
 mod identity;
+#[cfg(feature = "post-quantum")]
+mod kem;
 #[cfg(feature = "modp")]
 mod modp;
 #[cfg(feature = "fast")]
@@ -69,7 +72,7 @@ pub use random::{RandomError, SystemRandom};
 /// SEC 1's mark of an uncompressed point, which DIFFIE_HELLMAN leaves out.
 const UNCOMPRESSED: u8 = 4;
 
-/// HIT suites 1 and 2; RSA and ECDSA; groups 3, 4, 7, 8, 9 and 11; AES-CBC.
+/// HIT suites 1 and 2; RSA and ECDSA; groups 3, 4, 7, 8, 9 and 11; ML-KEM-768; AES-CBC.
 ///
 /// It lacks what the [features](crate#features) leave out.
 #[derive(Clone, Copy, Debug, Default)]
@@ -108,6 +111,11 @@ impl Provider for DefaultProvider {
             DhGroup::P521 => Some(&ecdh::P521),
             _ => None,
         }
+    }
+
+    #[cfg(feature = "post-quantum")]
+    fn kem(&self, id: hip_wire::KemId) -> Option<&'static dyn hip_wire::crypto::Kem> {
+        (id == hip_wire::KemId::ML_KEM_768).then_some(&kem::MlKem768)
     }
 
     fn verify(

@@ -1,13 +1,19 @@
-//! What peers with a profile need of a node: the feature, and perhaps a second identity.
+//! What peers with settings of their own need of a node: a feature, and perhaps a second identity.
 
 use std::path::Path;
 
 use anyhow::{Result, bail};
 use hip_config::Config;
-use hip_wire::{Compat, Endpoint, Hit};
+use hip_wire::{Compat, Endpoint, Hit, PostQuantum};
 
 /// `running` is the config in force, or at the start the same.
 pub(crate) fn ensure_supported(config: &Config, running: &Config) -> Result<()> {
+    // The endpoint checks the same key under [crypto].
+    if !cfg!(feature = "post-quantum")
+        && config.peers.iter().any(|peer| peer.post_quantum == Some(PostQuantum::Require))
+    {
+        bail!("post_quantum needs the feature `post-quantum`");
+    }
     for (name, compat) in config.peers.iter().filter_map(|peer| Some((&peer.name, peer.compat?))) {
         if !cfg!(feature = "compat") {
             bail!("peer {name}: compat needs a build with the cargo feature `compat`");

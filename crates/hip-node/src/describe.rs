@@ -18,6 +18,9 @@ use hip_control::clock::millis;
 const CLONE_REMEDY: &str =
     "if one is a cloned image, delete its identity file and restart its hipd";
 
+/// Without the feature, the compiler leaves out the words that only it needs.
+const HAS_KEM: bool = cfg!(feature = "post-quantum");
+
 /// The parts that know what a peer's addresses stand for, and why one has failed.
 #[derive(Clone, Copy)]
 pub(crate) struct Places<'a> {
@@ -50,8 +53,9 @@ pub(crate) fn association(status: Option<AssociationStatus>, websockets: &WebSoc
     status.map_or_else(String::new, |status| {
         let preposition = if is_relayed(&status) { "through the relay at" } else { "at" };
         let AssociationStatus { path, esp_suite, dh_group, .. } = status;
+        let kem = if status.post_quantum { "+ml-kem-768" } else { "" };
         format!(
-            "{preposition} {} over {}, with {esp_suite} and {dh_group}",
+            "{preposition} {} over {}, with {esp_suite} and {dh_group}{kem}",
             remote(&path, websockets),
             transport(&path)
         )
@@ -105,6 +109,12 @@ pub(crate) fn movement(
 pub(crate) fn refusal(reason: DropReason) -> String {
     match reason {
         DropReason::Cloned => format!("{reason}; {CLONE_REMEDY}"),
+        DropReason::NoCommonKem if HAS_KEM => {
+            format!("{reason}; upgrade it, or give its table post_quantum = \"prefer\"")
+        }
+        DropReason::KemWithdrawn if HAS_KEM => {
+            format!("{reason}; if you took them away, run `hipctl unpin PEER` on this host")
+        }
         DropReason::NotRegistered => {
             "it asks for a HIT that is neither ours nor registered here".into()
         }
@@ -192,7 +202,7 @@ pub(crate) fn failure(
         }
         (Failure::Rejected(reason), _) => match setting_behind(reason) {
             Some(key) => format!("{reason}; compare `{key}` under [crypto] on both hosts"),
-            None => reason.to_string(),
+            None => refusal(reason),
         },
         (Failure::Refused(kind), _) => notification(kind, own),
         _ => failure.to_string(),
@@ -223,6 +233,9 @@ pub(crate) fn notification(kind: NotifyType, own: Hit) -> String {
         NotifyType::NO_ESP_PROPOSAL_CHOSEN | NotifyType::INVALID_ESP_TRANSFORM_CHOSEN => {
             lacks("ESP suite", "esp_suites")
         }
+        NotifyType::POST_QUANTUM_REQUIRED => format!(
+            "the peer insists on post-quantum keys; turn `post_quantum` on, or there relax it or run `hipctl unpin {own}`"
+        ),
         NotifyType::IDENTITY_IN_USE => {
             format!("another host with this identity is connected to the peer; {CLONE_REMEDY}")
         }

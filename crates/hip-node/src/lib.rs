@@ -43,6 +43,8 @@ mod describe;
 mod driver;
 mod gateway;
 mod handle;
+#[cfg_attr(not(feature = "post-quantum"), path = "without_kem_pins.rs")]
+mod kem_pins;
 mod keylog;
 mod metrics;
 mod names;
@@ -68,7 +70,7 @@ mod websockets;
 #[cfg(not(feature = "networks"))]
 mod without_networks;
 
-pub use hip_wire::Hit;
+pub use hip_wire::{Hit, PostQuantum};
 
 #[cfg(feature = "networks")]
 #[doc(hidden)]

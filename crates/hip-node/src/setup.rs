@@ -14,6 +14,7 @@ use hip_wire::Endpoint;
 use hip_wire::crypto::Signer;
 use tracing::info;
 
+use crate::kem_pins::KemPins;
 use crate::networks::Networks;
 use crate::{aliases, compat, names, websockets};
 
@@ -24,6 +25,7 @@ pub struct Setup {
     pub(crate) own: OwnHits,
     pub(crate) public_key: PublicKey,
     pub(crate) state: State,
+    pub(crate) kem_pins: KemPins,
     pub(crate) leases: Option<LeaseFile>,
     pub(crate) networks: Networks,
     pub(crate) listener: websockets::Opened,
@@ -53,8 +55,9 @@ impl Setup {
         own.all().try_for_each(|hit| config.check_own_hit(hit))?;
         let leases = config.gateway.as_ref().map(|_| LeaseFile::load(config)).transpose()?;
         let networks = Networks::load(hip_control::clock::now(), hit, config)?;
+        let kem_pins = KemPins::load(config, &mut endpoint)?;
         let listener = websockets::Opened::open(config)?;
-        Ok(Self { listener, endpoint, own, public_key, state, leases, networks })
+        Ok(Self { listener, endpoint, own, public_key, state, kem_pins, leases, networks })
     }
 
     /// This host's HITs.

@@ -137,6 +137,7 @@ impl View<'_> {
             locators: association.map(|a| locators(a, self.websockets)).unwrap_or_default(),
             esp_suite: association.map(|a| a.esp_suite.to_string()),
             dh_group: association.map(|a| a.dh_group.to_string()),
+            post_quantum: association.is_some_and(|a| a.post_quantum),
             inbound_spi: association.map(|a| a.inbound_spi),
             outbound_spi: association.map(|a| a.outbound_spi),
             age_seconds: association.map(|a| (now - a.established_at).as_secs()),

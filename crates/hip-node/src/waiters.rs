@@ -101,9 +101,10 @@ impl Waiter {
             }
             (Goal::Connect, &Event::Established { peer, role, .. }) if peer == hit => {
                 let stages = match (self.times, role) {
-                    ([Some(r1), Some(i2), checks], Role::Initiator) => {
-                        stage_times(&[&[self.since, r1, i2], checks.as_slice(), &[now]].concat())
-                    }
+                    ([Some(r1), Some(i2), checks], Role::Initiator) => stage_times(
+                        &[&[self.since, r1, i2], checks.as_slice(), &[now]].concat(),
+                        status(hit).post_quantum,
+                    ),
                     _ => Vec::new(),
                 };
                 self.reply.send(Ok(Connected {
@@ -161,11 +162,18 @@ pub(crate) fn not_connected(name: &str) -> String {
     format!("not connected to {name}; run `hipctl connect {name}` first")
 }
 
-fn stage_times(moments: &[Instant]) -> Vec<StageTime> {
+fn stage_times(moments: &[Instant], has_kem: bool) -> Vec<StageTime> {
     let stages = [
         (Stage::I1Sent, "I1 sent, R1 received and verified"),
         (Stage::Solving, "puzzle solved, keys agreed, I2 signed"),
-        (Stage::I2Sent, "I2 sent, R2 received and verified"),
+        (
+            Stage::I2Sent,
+            if has_kem && moments.len() == 4 {
+                "I2 sent, R2 received, ML-KEM exchanged"
+            } else {
+                "I2 sent, R2 received and verified"
+            },
+        ),
         (Stage::Checking, "paths checked, and one chosen"),
     ];
     let timed = stages.into_iter().zip(moments.windows(2));

@@ -35,6 +35,11 @@ pub fn conformant() -> Vec<Vector> {
     load(&["ref-", "cutehipfixed-"])
 }
 
+/// A file of values under `testdata/vectors`.
+pub fn json(name: &str) -> Value {
+    serde_json::from_slice(&fs::read(crate::testdata("vectors").join(name)).unwrap()).unwrap()
+}
+
 pub fn bytes(value: &Value) -> Vec<u8> {
     hex::decode(value.as_str().unwrap()).unwrap()
 }

@@ -45,6 +45,10 @@ impl Notices {
         self.0.pop_front()
     }
 
+    pub(crate) fn is_message_next(&self) -> bool {
+        matches!(self.0.front(), Some(Notice::Message(..)))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -101,6 +101,9 @@ pub enum DropReason {
     /// Invalid Diffie-Hellman value.
     #[error("invalid Diffie-Hellman value")]
     BadDhValue,
+    /// A KEM's key or ciphertext is invalid, or is missing where it is due.
+    #[error("invalid or missing KEM share")]
+    BadKemShare,
     /// The ENCRYPTED parameter does not decrypt.
     #[error("the ENCRYPTED parameter does not decrypt")]
     BadEncryption,
@@ -128,6 +131,12 @@ pub enum DropReason {
     /// No ESP suite in common.
     #[error("no ESP suite in common")]
     NoCommonEspSuite,
+    /// [`PostQuantum::Require`](crate::PostQuantum::Require) holds for the peer, and it has no KEM of ours.
+    #[error("post-quantum keys are required, and the peer offers none")]
+    NoCommonKem,
+    /// The peer is [pinned](crate::Endpoint::set_pinned), and has no KEM of ours.
+    #[error("the peer is pinned to post-quantum keys, and now offers none")]
+    KemWithdrawn,
     /// No NAT traversal mode in common.
     #[error("no NAT traversal mode in common")]
     NoCommonNatMode,
@@ -182,6 +191,7 @@ impl DropReason {
             Self::BadMac => "bad_mac",
             Self::BadSignature => "bad_signature",
             Self::BadDhValue => "bad_dh_value",
+            Self::BadKemShare => "bad_kem_share",
             Self::BadEncryption => "bad_encryption",
             Self::BadEspInfo => "bad_esp_info",
             Self::BadEcho => "bad_echo",
@@ -191,6 +201,8 @@ impl DropReason {
             Self::NoCommonDhGroup => "no_common_dh_group",
             Self::NoCommonCipher => "no_common_cipher",
             Self::NoCommonEspSuite => "no_common_esp_suite",
+            Self::NoCommonKem => "no_common_kem",
+            Self::KemWithdrawn => "kem_withdrawn",
             Self::NoCommonNatMode => "no_common_nat_mode",
             Self::Downgrade => "downgrade",
             Self::NotRegistered => "not_registered",
@@ -291,6 +303,9 @@ pub enum Failure {
     /// The exchange went through a relay, but every connectivity check failed.
     #[error("no direct path works, and no data relay could be used")]
     NoPath,
+    /// The base exchange ended, but the KEM that follows it did not.
+    #[error("the post-quantum exchange stalled")]
+    KemStalled,
     /// No answer came, and this may be why.
     #[error("{0}")]
     Unreachable(Hint),

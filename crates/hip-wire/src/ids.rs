@@ -106,7 +106,10 @@ registry! {
         INNER_REQUEST = 32774, "INNER_REQUEST";
         INNER_GRANT = 32776, "INNER_GRANT";
         I1_NONCE = 32778, "I1_NONCE";
+        KEM_LIST = 32780, "KEM_LIST";
+        KEM_SHARE = 32782, "KEM_SHARE";
         RELAY_FIRST = 32784, "RELAY_FIRST";
+        KEM_ROUND = 32790, "KEM_ROUND";
         HIP_MAC = 61505, "HIP_MAC";
         HIP_MAC_2 = 61569, "HIP_MAC_2";
         HIP_SIGNATURE_2 = 61633, "HIP_SIGNATURE_2";
@@ -158,6 +161,13 @@ registry! {
         P384 = 8, "p384";
         P521 = 9, "p521";
         MODP2048 = 11, "modp2048";
+    }
+}
+
+registry! {
+    /// A key encapsulation mechanism. HIP has no registry of these, so the numbers are IKEv2's.
+    KemId(u16) {
+        ML_KEM_768 = 36, "ml-kem-768";
     }
 }
 
@@ -225,7 +235,7 @@ registry! {
 registry! {
     /// What a NOTIFICATION reports (RFC 7401 §5.2.19, RFC 7402 §5.1.3, RFC 9028 §5.10).
     ///
-    /// `IDENTITY_IN_USE` is ours, from the private range.
+    /// `IDENTITY_IN_USE` and `POST_QUANTUM_REQUIRED` are ours, from the private range.
     NotifyType(u16) {
         UNSUPPORTED_CRITICAL_PARAMETER_TYPE = 1, "UNSUPPORTED_CRITICAL_PARAMETER_TYPE";
         INVALID_SYNTAX = 7, "INVALID_SYNTAX";
@@ -250,6 +260,7 @@ registry! {
         MESSAGE_NOT_RELAYED = 62, "MESSAGE_NOT_RELAYED";
         RVS_HMAC_PROHIBITED_WITH_RELAY = 64, "RVS_HMAC_PROHIBITED_WITH_RELAY";
         IDENTITY_IN_USE = 8192, "IDENTITY_IN_USE";
+        POST_QUANTUM_REQUIRED = 8193, "POST_QUANTUM_REQUIRED";
         I2_ACKNOWLEDGEMENT = 16384, "I2_ACKNOWLEDGEMENT";
         NAT_KEEPALIVE = 16385, "NAT_KEEPALIVE";
     }

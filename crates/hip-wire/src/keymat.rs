@@ -74,6 +74,11 @@ impl Keymat {
         Self { kij, salt: self.salt.clone(), ..*self }
     }
 
+    /// The stream whose Kij is HKDF-Extract of `inputs`, salted with this one's (after RFC 9370 §2.2.2).
+    pub(crate) fn chained(&self, inputs: &[&[u8]]) -> Self {
+        self.renewed(Secret::new(&Zeroizing::new(self.hash.hmac(self.kij.expose(), inputs))))
+    }
+
     /// The encryption and integrity keys of what `sender` sends.
     ///
     /// Both hosts' keys lie at `index`, the greater HIT's first, whatever their roles.
@@ -123,6 +128,10 @@ impl Keymat {
 
     pub(crate) fn profile(&self) -> Profile {
         self.profile
+    }
+
+    pub(crate) fn hash(&self) -> &'static dyn Hash {
+        self.hash
     }
 
     pub(crate) fn kij(&self) -> &Secret {

@@ -43,6 +43,7 @@
 //!
 //! | Feature | Default | Does |
 //! |---|---|---|
+//! | `post-quantum` | yes | Adds a KEM to the key exchange, if the provider has one: see [`PostQuantum`]. |
 //! | `server` | yes | Lets the host be a rendezvous or relay server. |
 //! | `traversal` | yes | Lets it register with such servers, and reach peers through a relay. |
 //! | `compat` | no | Lets it talk to HIPv1 and cutehip: see [`Compat`]. |
@@ -99,13 +100,13 @@ pub use dialect::{Dialect, Updates};
 pub use dns::{DnsRecord, DnsRecordError};
 pub use endpoint::{
     Accept, AssociationStatus, Chacha20, CloseReason, Config, Difficulty, Endpoint, Event,
-    Keepalive, LocatorState, LocatorStatus, MoveCause, PathReason, PeerConfig, Received,
-    Registration, RelayCause, Role, Sent, Service, Stage, State,
+    Keepalive, LocatorState, LocatorStatus, MoveCause, PathReason, PeerConfig, PostQuantum,
+    Received, Registration, RelayCause, Role, Sent, Service, Stage, State,
 };
 pub use error::{DropReason, Error, Failure, Hint};
 pub use hit::{Hit, HitError};
 pub use ids::{CandidateKind, ESP_PROTOCOL, HIP_PROTOCOL, NatMode, RegType, UDP_PORT};
-pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, NotifyType, RegFailure};
+pub use ids::{DhGroup, EspSuite, HiAlgorithm, HipCipher, HitSuite, KemId, NotifyType, RegFailure};
 #[doc(hidden)]
 pub use keymat::Keymat;
 pub use keymat::SaKeys;

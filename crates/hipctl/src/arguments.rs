@@ -85,6 +85,15 @@ pub(crate) enum Verb {
         #[arg(long)]
         no_dh: bool,
     },
+    /// Let a peer that has used post-quantum keys connect without them again
+    Unpin {
+        /// A peer's name or HIT
+        #[arg(required_unless_present = "all")]
+        peer: Option<String>,
+        /// Lift the pins of all peers
+        #[arg(long, conflicts_with = "peer")]
+        all: bool,
+    },
     /// Open a TCP connection to a peer on standard input and output, as for ssh's ProxyCommand
     Nc {
         /// A peer's name or HIT, or an address among its routes

@@ -124,7 +124,8 @@ fn longest_own_packet(config: &Config, group: DhGroup, own: Identity) -> Result<
         let responder = hosts[1 - initiator].hit();
         hosts[initiator].set_peer(now, responder, peer.clone())?;
         hosts[initiator].connect(now, responder)?;
-        for sender in [initiator, 1 - initiator].repeat(2) {
+        // The KEM takes the third and fourth round.
+        for sender in [initiator, 1 - initiator].repeat(4) {
             hosts[sender].handle_timeout(now);
             while let Some(event) = hosts[sender].poll_event() {
                 if let Event::Transmit(transmit) = event {

@@ -32,6 +32,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use hip_control::protocol::{
     self, Closed, Connected, FirewallStatus, Metric, Refusal, Rekeyed, Reloaded, Request, Status,
+    Unpinned,
 };
 use serde::{Deserialize, Serialize};
 
@@ -90,6 +91,13 @@ fn dispatch(context: &Context, verb: Verb) -> Result<()> {
                     "Rekeyed {source} a new Diffie-Hellman exchange, in {:.3} ms.",
                     done.total_ms
                 )
+            })
+        }
+        Verb::Unpin { peer, .. } => {
+            context.relay(&Request::Unpin { peer }, |done: &Unpinned| match done.count {
+                0 => "There was no pin to lift.".into(),
+                1 => "Lifted 1 pin.".into(),
+                count => format!("Lifted {count} pins."),
             })
         }
         Verb::Nc { peer, port } => nc::run(context, &peer, port),

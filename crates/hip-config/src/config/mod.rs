@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 pub use hip_tunnel::{AllowRule, Destination, Ports, is_ordinary, parse_network};
-use hip_wire::{Chacha20, Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Chacha20, Compat, Hit, Keepalive, PostQuantum, Service, Transport, UDP_PORT};
 use ipnet::IpNet;
 use zeroize::Zeroizing;
 
@@ -122,6 +122,8 @@ pub struct Peer {
     pub keepalive: Keepalive,
     pub transport: Transport,
     pub compat: Option<Compat>,
+    /// `None` follows `[crypto]`.
+    pub post_quantum: Option<PostQuantum>,
     /// What it may open towards us. `None` allows everything, or the Internet once it has our lease.
     pub allow: Option<Vec<AllowRule>>,
     pub register: Option<Service>,
@@ -150,6 +152,7 @@ impl Default for Peer {
             keepalive: Keepalive::Auto,
             transport: Transport::Udp,
             compat: None,
+            post_quantum: None,
             allow: None,
             register: None,
             via: Vec::new(),

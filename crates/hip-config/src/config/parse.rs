@@ -59,6 +59,7 @@ const CRYPTO_KEYS: &[&str] = &[
     "esp_suites",
     "hip_ciphers",
     "chacha20",
+    "post_quantum",
     "puzzle",
     "max_puzzle",
     "encrypt_identity",
@@ -198,6 +199,7 @@ fn crypto(section: &Section<'_>, protocol: &mut hip_wire::Config) -> Result<(), 
             ],
         )
     })?;
+    section.set("post_quantum", &mut protocol.post_quantum, parsed(values::parse_post_quantum))?;
     section.set("puzzle", &mut protocol.puzzle_difficulty, |value| {
         choose(value.as_str().unwrap_or_default(), &[("auto", Difficulty::Auto)])
             .or_else(|_| integer(value, 0..=u8::MAX).map(Difficulty::Fixed))

@@ -25,6 +25,7 @@ pub(super) const KEYS: &[&str] = &[
     "lease",
     "forward",
     "compat",
+    "post_quantum",
 ];
 const MAX_ROUTES: usize = 256;
 const MAX_SERVERS: usize = 8;
@@ -97,6 +98,7 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
         dns: section.get("dns", parsed(values::parse_host_name))?,
         transport: if compat == Some(Compat::Cutehip) { Transport::Raw } else { Transport::Udp },
         compat,
+        post_quantum: section.get("post_quantum", parsed(values::parse_post_quantum))?,
         allow: allow::rules(section)?,
         ..Peer::default()
     };

@@ -155,6 +155,11 @@ pub fn parse_compat(text: &str) -> Parsed<Option<Compat>> {
     )
 }
 
+pub(super) fn parse_post_quantum(text: &str) -> Parsed<hip_wire::PostQuantum> {
+    use hip_wire::PostQuantum::{Off, Prefer, Require};
+    choose(text, &[("prefer", Prefer), ("require", Require), ("off", Off)])
+}
+
 /// Says why a compatibility profile is less secure.
 pub fn weakness(compat: Compat) -> &'static str {
     match compat {

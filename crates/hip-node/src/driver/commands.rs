@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 
 use hip_control::call::{Call, Reply};
+#[cfg(feature = "post-quantum")]
+use hip_control::protocol;
 use hip_control::protocol::{Closed, Request};
 use hip_wire::Hit;
 
@@ -68,6 +70,8 @@ impl<N: Network, D: Device> Driver<N, D> {
             Request::Network { network, action } => {
                 return self.handle_network_request(network.as_deref(), action, reply);
             }
+            #[cfg(feature = "post-quantum")]
+            Request::Unpin { peer } => return reply.send(self.unpin(peer.as_deref())),
             Request::Connect { peer } => (peer, Goal::Connect),
             Request::Rekey { peer, new_dh } => (peer, Goal::Rekey { new_dh }),
             Request::Close { peer } => (peer, Goal::Close),
@@ -82,6 +86,16 @@ impl<N: Network, D: Device> Driver<N, D> {
             (_, true, Goal::Close) => reply.send(Ok(Closed { was_connected: false })),
             (_, true, Goal::Rekey { .. }) => reply.refuse(waiters::not_connected(&name)),
         }
+    }
+
+    #[cfg(feature = "post-quantum")]
+    fn unpin(&mut self, peer: Option<&str>) -> protocol::Response<protocol::Unpinned> {
+        // A pin outlasts its peer's table, and a subscriber has none.
+        let find = |peer| hip_config::parse_peer_hit(peer).or_else(|_| self.peers.find(peer));
+        let peer = peer.map(find).transpose()?;
+        let count =
+            self.kem_pins.unpin(&mut self.endpoint, peer).map_err(|it| format!("{it:#}"))?;
+        Ok(protocol::Unpinned { count })
     }
 
     /// The host with this HIT or alias.

@@ -25,6 +25,7 @@ use crate::aliases::Aliases;
 use crate::describe::{self, Places};
 use crate::gateway::Gateway;
 use crate::handle::{Command, Handle};
+use crate::kem_pins::KemPins;
 use crate::keylog::KeyLog;
 use crate::names::{self, Lookups, Pins};
 use crate::networks::Networks;
@@ -59,6 +60,7 @@ pub struct Driver<N, D> {
     lookups: Lookups,
     pins: Pins,
     store: Store,
+    kem_pins: KemPins,
     address_writes: AddressWrites,
     aliases: Aliases,
     routes: Routes,
@@ -83,7 +85,8 @@ impl<N: Network, D: Device> Driver<N, D> {
         mut network: N,
         device: Option<D>,
     ) -> Result<(Self, Handle)> {
-        let Setup { listener, mut endpoint, own, public_key, state, leases, networks } = setup;
+        let Setup { listener, mut endpoint, own, public_key, state, kem_pins, leases, networks } =
+            setup;
         endpoint.set_config(now(), config.protocol.clone())?;
         endpoint.set_network(now(), network.scan(&config)?);
         let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
@@ -109,6 +112,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             probes: Probes::default(),
             rescan: Rescan::default(),
             failure: None,
+            kem_pins,
             networks,
             websockets,
             network,
@@ -154,6 +158,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 self.rescan.deadline(),
                 self.lookups.deadline(),
                 self.address_writes.deadline(),
+                self.kem_pins.deadline(),
                 exit_by.or_else(|| self.networks.deadline()),
             ];
             let is_running = shutdown.is_none();
@@ -188,6 +193,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         self.gateway.stop_storing();
         address_writes::store(self.address_writes.finish(), &self.peers, &mut self.store);
         self.store.retry();
+        self.kem_pins.store(None, &self.endpoint);
         self.stop_networks();
         let (shutdown, first) = Shutdown::begin(now(), self.peers.hits(), &self.endpoint);
         first.into_iter().for_each(|peer| self.disconnect(peer));
@@ -225,6 +231,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         }
         self.drain_events();
         address_writes::store(self.address_writes.take_due(now()), &self.peers, &mut self.store);
+        self.kem_pins.store(Some(now()), &self.endpoint);
     }
 
     fn handle_input(&mut self, input: Input) {
@@ -311,7 +318,14 @@ impl<N: Network, D: Device> Driver<N, D> {
                 Event::Refused { reason: DropReason::NotAllowed, .. } => {
                     self.subscribers.refresh_soon()
                 }
-                Event::Established { peer, .. } => self.request_lease(peer),
+                Event::Established { peer, .. } => {
+                    self.kem_pins.note_keys(now(), &mut self.endpoint, peer);
+                    self.request_lease(peer)
+                }
+                // A host that came as a stranger may have joined a network since.
+                Event::Rekeyed { peer, .. } => {
+                    self.kem_pins.note_keys(now(), &mut self.endpoint, peer)
+                }
                 Event::ClientChanged { peer, is_registered, .. } => {
                     let has_cancelled = !is_registered && self.view().is_being_heard(peer);
                     self.peers.set_client(peer, !has_cancelled);

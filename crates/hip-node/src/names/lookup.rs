@@ -61,6 +61,7 @@ impl Lookup {
         (config.await_addresses, config.register) = (has_names(peer), peer.register);
         (config.transport, config.persistent) = (peer.transport, peer.persistent);
         (config.keepalive, config.compat) = (peer.keepalive, peer.compat);
+        config.post_quantum = peer.post_quantum;
         config
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use hip_config::{Config, Proxy, identity};
 use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
-use hip_wire::{Accept, Hit};
+use hip_wire::{Accept, Hit, PostQuantum};
 
 use super::{Node, Peer, io_error, peer, underlay};
 use crate::Setup;
@@ -20,6 +20,7 @@ pub struct Builder {
     port: u16,
     accept: Accept,
     proxy: Option<Result<Proxy, String>>,
+    post_quantum: PostQuantum,
     peers: Vec<Peer>,
 }
 
@@ -32,7 +33,8 @@ impl Node {
 
 impl Builder {
     /// Keeps the private key in this file, which is made if it is absent. `hipctl keygen` makes such files
-    /// too. The addresses to which peers have moved are kept beside it, in `FILE.state`.
+    /// too. The addresses to which peers have moved are kept beside it in `FILE.state`, and the peers that
+    /// have used post-quantum keys in `FILE.post-quantum`.
     ///
     /// Without it, the node has a new HIT at each start, and writes no file.
     pub fn identity_file(mut self, path: impl Into<PathBuf>) -> Self {
@@ -66,6 +68,13 @@ impl Builder {
         self
     }
 
+    /// Whether to use ML-KEM beside Diffie-Hellman. By default it is used with each peer that has it, and
+    /// such a peer is refused without it from then on, unless this is [`PostQuantum::Off`].
+    pub fn post_quantum(mut self, setting: PostQuantum) -> Self {
+        self.post_quantum = setting;
+        self
+    }
+
     /// Adds a peer with one [address](Peer::address).
     pub fn peer(self, name: &str, hit: Hit, address: impl ToString) -> Self {
         self.add_peer(Peer::new(name, hit).address(address))
@@ -92,6 +101,7 @@ impl Builder {
             ..Config::default()
         };
         base.protocol.accept = self.accept;
+        base.protocol.post_quantum = self.post_quantum;
         let setup = Setup::with_identity(&base, identity).map_err(io_error)?;
         let config = peer::config(&base, setup.own().hit, &self.peers)?;
         Node::spawn(setup, config, self.peers, Box::new(|_| {}))

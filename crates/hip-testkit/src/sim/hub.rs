@@ -68,7 +68,10 @@ impl Sim {
     #[track_caller]
     pub fn register(&mut self, host: usize, server: usize, service: Service) {
         self.introduce(host, server, |peer| peer.register = Some(service));
-        assert!(self.run_until(secs(5), |sim| sim.is_registered(host, server)));
+        assert!(
+            self.run_until(secs(5), |sim| sim.is_registered(host, server)
+                && sim.agree(host, server))
+        );
     }
 
     pub fn introduce_via(&mut self, host: usize, peer: usize, servers: &[usize]) {

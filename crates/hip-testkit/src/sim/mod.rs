@@ -91,6 +91,21 @@ impl Sim {
         sim
     }
 
+    /// The same with [`Sim::classical`].
+    pub fn connected_classically(seed: u64) -> Self {
+        let mut sim = Self::pair(seed).classical();
+        sim.establish(A, B);
+        sim
+    }
+
+    /// Turns the KEM off for the hosts so far, so that they send only the RFCs' packets.
+    pub fn classical(mut self) -> Self {
+        for host in 0..self.nodes.len() {
+            self.reconfigure(host, |config| config.post_quantum = hip_wire::PostQuantum::Off);
+        }
+        self
+    }
+
     /// Gives the hosts so far hipd's whole data path in place of the ideal one: its MTU, its queues and
     /// its delayed reports. Call it before any of them connects.
     pub fn with_full_data_path(mut self) -> Self {

@@ -215,7 +215,12 @@ impl Tunnel {
     /// The next message for the endpoint. Traffic that is not fetched in time just adds up.
     pub fn poll_notice(&mut self, now: Instant) -> Option<Notice> {
         self.poll_timeout(now).filter(|&at| at <= now)?;
-        self.shared.notices.pop().or_else(|| {
+        // The first packet under new keys can be what establishes the association that a message needs.
+        let is_report_first = cfg!(feature = "messages")
+            && self.shared.notices.is_message_next()
+            && self.shared.sas.is_report_urgent();
+        let notice = if is_report_first { None } else { self.shared.notices.pop() };
+        notice.or_else(|| {
             let is_early = self.report_at.take_if(|at| *at <= now).is_none();
             Some(Notice::Traffic(self.shared.sas.take_reports(is_early)))
         })

@@ -5,7 +5,7 @@ pub(crate) mod identity;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use crate::{DhGroup, HipCipher, HitSuite, HostIdentity, Secret};
+use crate::{DhGroup, HipCipher, HitSuite, HostIdentity, KemId, Secret};
 
 /// The algorithms that a host can use, by their ids on the wire.
 pub trait Provider: Send + Sync {
@@ -17,6 +17,11 @@ pub trait Provider: Send + Sync {
 
     /// A Diffie-Hellman group.
     fn group(&self, id: DhGroup) -> Option<&'static dyn Group>;
+
+    /// A key encapsulation mechanism. With none, all keys are classical.
+    fn kem(&self, _id: KemId) -> Option<&'static dyn Kem> {
+        None
+    }
 
     /// Checks a signature in its wire format (RFC 7401 §5.2.14).
     fn verify(
@@ -89,6 +94,31 @@ pub trait DhKey: Send + Sync {
 
     /// Validates the peer's public value and computes Kij, at the group's full width.
     fn agree(&self, peer_value: &[u8]) -> Result<Secret, CryptoError>;
+}
+
+/// A key encapsulation mechanism. Its keys and ciphertexts have from 1 to 2048 bytes.
+pub trait Kem: Send + Sync {
+    /// The length of an encapsulation key.
+    fn key_len(&self) -> usize;
+
+    /// The length of a ciphertext.
+    fn ciphertext_len(&self) -> usize;
+
+    /// Makes an encapsulation key, and the private key that goes with it.
+    fn generate(&self, random: &mut dyn Random) -> Result<(Vec<u8>, Box<dyn KemKey>), CryptoError>;
+
+    /// Validates the peer's encapsulation key, and returns a ciphertext with the secret in it.
+    fn encapsulate(
+        &self,
+        key: &[u8],
+        random: &mut dyn Random,
+    ) -> Result<(Vec<u8>, Secret), CryptoError>;
+}
+
+/// The private key of a KEM. It serves one ciphertext.
+pub trait KemKey: Send + Sync {
+    /// The secret in a ciphertext. One that was made for another key gives an unrelated secret.
+    fn decapsulate(&self, ciphertext: &[u8]) -> Result<Secret, CryptoError>;
 }
 
 /// The holder of a host's private key, which may be a secure element.

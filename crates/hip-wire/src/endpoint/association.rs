@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use super::channel::Channel;
 use super::close::{self, Closing};
+use super::config::KEM_SUPPORT;
 use super::gate::PermissionGate;
 use super::handshake::CloneDetector;
 use super::handshake::{Dial, place_websockets};
@@ -16,7 +17,7 @@ use super::notify;
 use super::peers::History;
 use super::session::{Outcome, Session};
 use super::timing::SourceKey;
-use super::{CloseReason, Event, PeerConfig, Stage, State};
+use super::{CloseReason, Event, PeerConfig, PostQuantum, Stage, State};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::Notification;
 use crate::network::is_private;
@@ -58,6 +59,8 @@ pub(super) struct Association {
     network_epoch: u64,
     /// Whether the latest exchange was confined to the path in use.
     is_dial_confined: bool,
+    /// Whether the session replaced one that never finished its first KEM.
+    follows_stalled_kem: bool,
     forget_at: Option<Instant>,
 }
 
@@ -78,6 +81,7 @@ impl Association {
             gate: PermissionGate::default(),
             network_epoch: 0,
             is_dial_confined: false,
+            follows_stalled_kem: false,
             forget_at: None,
         }
     }
@@ -153,7 +157,8 @@ impl Association {
 
     /// Begins an exchange, unless one is under way or not needed.
     pub(super) fn connect(&mut self, host: &mut Host, despite_backoff: bool) -> Result<(), Error> {
-        if self.working_session().is_some() {
+        if let Some(session) = self.session_mut().filter(|session| session.is_responsive()) {
+            session.note_demand(host.now);
             return Ok(());
         }
         if self.dial.is_backing_off() && !despite_backoff {
@@ -219,11 +224,12 @@ impl Association {
     pub(super) fn establish(
         &mut self,
         host: &mut Host,
-        session: (Box<Session>, SaKeys),
+        session: (Box<Session>, Option<SaKeys>),
         last: &Packet<'_>,
     ) {
         let (mut session, outbound) = session;
         self.dial.stop(host);
+        self.follows_stalled_kem = self.session().is_some_and(Session::awaits_first_kem);
         if let Some(old) = self.session.take() {
             if !old.path().began_at_relay() && !session.path().began_at_relay() {
                 self.clones.note_takeover(host.now, old.path().origin(), session.path().origin());
@@ -264,7 +270,10 @@ impl Association {
         path: Path,
     ) -> Result<(), DropReason> {
         match packet.kind() {
-            PacketType::R1 => self.dial.handle_r1(host, packet, path),
+            PacketType::R1 => {
+                let policy = host.kem_policy(self.peer, packet.profile(), self.config.post_quantum);
+                self.dial.handle_r1(host, packet, path, policy)
+            }
             PacketType::R2 => {
                 let (sent, peer_spi) = self.dial.handle_r2(host, packet)?;
                 let session = Session::open(host, sent.agreement, peer_spi, None)?;
@@ -314,6 +323,7 @@ impl Association {
 
     /// Follows up a change, ends the batch of its events, and returns the next deadline.
     pub(super) fn advance(&mut self, host: &mut Host) -> Option<Instant> {
+        self.check_kem(host);
         self.advance_session(host);
         self.closing.take_if(|closing| closing.state().is_none());
         let network_changed = core::mem::replace(&mut self.network_epoch, host.network.epoch())
@@ -323,7 +333,11 @@ impl Association {
             if !self.dial.awaits_r2() {
                 self.dial.stop(host);
             }
-            if self.session.as_ref().is_some_and(|session| !session.seeks_first_path()) {
+            if self
+                .session
+                .as_ref()
+                .is_some_and(|session| !session.seeks_first_path() && !session.awaits_first_kem())
+            {
                 self.dial.forget_failures();
             }
         } else {
@@ -371,6 +385,17 @@ impl Association {
             || self.config.await_addresses;
         (self.config.persistent && (has_address || self.history.last_path.is_some()))
             || (self.session.is_some() && has_address)
+    }
+
+    /// Closes a session that lacks a required KEM, or whose KEM stalls as that of the last one did.
+    fn check_kem(&mut self, host: &mut Host) {
+        let Some(session) = self.session().filter(|_| KEM_SUPPORT.is_some()) else { return };
+        let setting = self.config.post_quantum.unwrap_or(host.config.post_quantum);
+        if setting == PostQuantum::Require && !session.is_post_quantum() {
+            self.close(host, CloseReason::Reconfigured);
+        } else if self.follows_stalled_kem && session.awaits_first_kem() && session.is_overdue() {
+            self.close(host, CloseReason::KemStalled);
+        }
     }
 
     fn advance_session(&mut self, host: &mut Host) {
@@ -511,6 +536,11 @@ impl Association {
                 Stage::Checking,
                 if has_failed { Failure::NoPath } else { Failure::Cancelled },
             );
+        } else if session.awaits_first_kem() && reason == CloseReason::KemStalled {
+            self.dial.fail(host, Stage::I2Sent, Failure::KemStalled);
+        } else if session.awaits_first_kem() && (self.dial.is_idle() || self.dial.is_tentative()) {
+            // Whoever waits for the exchange has not had `Event::Established`.
+            self.dial.fail(host, Stage::I2Sent, Failure::Cancelled);
         }
         self.closed_at_address = Some(session.path().origin().ip());
         self.history = History { last_path: Some(path), last_heard: Some(session.last_heard()) };

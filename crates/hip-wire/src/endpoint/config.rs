@@ -6,7 +6,9 @@ use core::time::Duration;
 
 use crate::codec::param::EspChacha20;
 use crate::crypto::Provider;
-use crate::{Compat, DhGroup, Error, EspSuite, HipCipher, Hit, RegType, Transport, UDP_PORT};
+use crate::{
+    Compat, DhGroup, Error, EspSuite, HipCipher, Hit, KemId, RegType, Transport, UDP_PORT,
+};
 
 /// HIP_CIPHER, ESP_TRANSFORM and NAT_TRAVERSAL_MODE hold no more (RFC 7401 §5.2.8).
 pub(super) const MAX_OFFERS: usize = 6;
@@ -17,6 +19,16 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const CAN_SERVE: bool = cfg!(feature = "server");
 /// Likewise for the code of a server's client, and for connectivity checks.
 pub(super) const CAN_TRAVERSE: bool = cfg!(feature = "traversal");
+
+/// Without the feature `post-quantum` this type has no value, so the compiler leaves out whatever holds one.
+#[cfg(feature = "post-quantum")]
+pub(super) type KemSupport = ();
+#[cfg(not(feature = "post-quantum"))]
+pub(super) type KemSupport = core::convert::Infallible;
+#[cfg(feature = "post-quantum")]
+pub(super) const KEM_SUPPORT: Option<KemSupport> = Some(());
+#[cfg(not(feature = "post-quantum"))]
+pub(super) const KEM_SUPPORT: Option<KemSupport> = None;
 
 /// The settings of an [`Endpoint`](crate::Endpoint). Start from the default and change fields.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +42,8 @@ pub struct Config {
     pub esp_suites: Vec<EspSuite>,
     /// When ChaCha20-Poly1305 takes the place of the suite that `esp_suites` gives.
     pub chacha20: Chacha20,
+    /// Whether ESP keys also depend on ML-KEM-768.
+    pub post_quantum: PostQuantum,
     /// Ciphers for the ENCRYPTED parameter, best first. The Responder's order decides.
     pub hip_ciphers: Vec<HipCipher>,
     /// How hard our puzzles are.
@@ -95,6 +109,7 @@ impl Default for Config {
                 EspSuite::AES256_CBC_SHA256,
             ],
             chacha20: Chacha20::Off,
+            post_quantum: PostQuantum::Prefer,
             hip_ciphers: vec![HipCipher::AES128_CBC, HipCipher::AES256_CBC],
             puzzle_difficulty: Difficulty::Auto,
             max_puzzle_difficulty: 22,
@@ -126,6 +141,7 @@ impl Config {
     /// The settings that hold with this provider, so that the default suits a small one too.
     pub(super) fn fitted_to(mut self, provider: &dyn Provider) -> Result<Self, Error> {
         self.validate()?;
+        self.post_quantum.validate(provider)?;
         self.dh_groups.retain(|&id| provider.group(id).is_some());
         self.hip_ciphers.retain(|&id| provider.cipher(id).is_some());
         require(!self.dh_groups.is_empty(), "the provider has none of dh_groups")?;
@@ -170,6 +186,7 @@ impl Config {
         self.dh_groups == other.dh_groups
             && self.esp_suites == other.esp_suites
             && self.chacha20 == other.chacha20
+            && self.post_quantum == other.post_quantum
             && self.hip_ciphers == other.hip_ciphers
             && self.puzzle_difficulty == other.puzzle_difficulty
             && self.offered_types() == other.offered_types()
@@ -215,6 +232,29 @@ pub enum Chacha20 {
 impl Chacha20 {
     pub(super) fn parameter(self) -> Option<EspChacha20> {
         (self != Self::Off).then_some(EspChacha20 { is_preferred: self == Self::Prefer })
+    }
+}
+
+/// Whether a host adds ML-KEM-768 to Diffie-Hellman, which protects recorded traffic from a quantum computer.
+///
+/// If both hosts offer it, data waits one more round trip, and never travels under classical keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PostQuantum {
+    /// Neither offer nor take it.
+    Off,
+    /// Use it if the peer can, and insist on it if the peer is [pinned](crate::Endpoint::set_pinned).
+    /// This is like `Off` without the feature `post-quantum`, or if the provider has no KEM.
+    #[default]
+    Prefer,
+    /// Refuse a peer that cannot, and close its association if it has one.
+    Require,
+}
+
+impl PostQuantum {
+    pub(super) fn validate(self, provider: &dyn Provider) -> Result<(), Error> {
+        let has_kem = KEM_SUPPORT.is_some() && provider.kem(KemId::ML_KEM_768).is_some();
+        require(has_kem || self != Self::Require, "post_quantum needs the feature `post-quantum`")
     }
 }
 
@@ -281,6 +321,8 @@ pub struct PeerConfig {
     /// How it departs from RFC 7401. Nothing but this turns a departure on. It then has no servers,
     /// and its profile decides over the algorithms in [`Config`].
     pub compat: Option<Compat>,
+    /// Takes the place of [`Config::post_quantum`] for this peer.
+    pub post_quantum: Option<PostQuantum>,
 }
 
 impl PeerConfig {

@@ -88,7 +88,8 @@ pub enum Event {
     InnerAddressesGranted { peer: Hit, addresses: InnerAddresses },
     /// Give this to the [`DataRelay`](crate::DataRelay).
     Relay(RelayRules),
-    /// A new Diffie-Hellman secret, for a key log. The roles are those of the base exchange.
+    /// A new Kij, for a key log. With hybrid keys, the base exchange gives two: one for the HIP keys, and
+    /// then one for ESP. The roles are those of the base exchange.
     #[non_exhaustive]
     SharedSecret { initiator: Hit, responder: Hit, kij: Secret },
 }
@@ -190,6 +191,8 @@ pub enum CloseReason {
     Reconfigured,
     /// The peer acknowledged a rekey and left it unfinished. A new exchange begins.
     RekeyStalled,
+    /// The KEM that follows the base exchange was not finished, so there never were ESP keys.
+    KemStalled,
 }
 
 impl fmt::Display for CloseReason {
@@ -205,6 +208,7 @@ impl fmt::Display for CloseReason {
             Self::KeysExpired => "its keys reached their limit before they could be replaced",
             Self::Reconfigured => "its new settings need a new exchange",
             Self::RekeyStalled => "the peer left a rekey unfinished",
+            Self::KemStalled => "the post-quantum exchange stalled",
         })
     }
 }
@@ -217,7 +221,7 @@ pub enum State {
     Unassociated,
     /// We wait for R1, or solve its puzzle.
     I1Sent,
-    /// We wait for R2, or for a first path.
+    /// We wait for R2, or for a first path or the KEM.
     I2Sent,
     /// We have sent R2, and wait for a sign that it arrived.
     R2Sent,
@@ -358,6 +362,8 @@ pub struct AssociationStatus {
     pub esp_suite: EspSuite,
     /// Its Diffie-Hellman group.
     pub dh_group: DhGroup,
+    /// Whether its ESP keys also depend on ML-KEM.
+    pub post_quantum: bool,
     /// The SPI on which we receive.
     pub inbound_spi: u32,
     /// The SPI on which we send.

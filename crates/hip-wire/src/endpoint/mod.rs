@@ -30,7 +30,9 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
-pub use config::{Accept, Chacha20, Config, Difficulty, Keepalive, PeerConfig, Service};
+pub use config::{
+    Accept, Chacha20, Config, Difficulty, Keepalive, PeerConfig, PostQuantum, Service,
+};
 pub use event::{
     AssociationStatus, CloseReason, Event, LocatorState, LocatorStatus, MoveCause, PathReason,
     Received, Registration, RelayCause, Role, Sent, Stage, State,
@@ -139,8 +141,8 @@ impl Endpoint {
         self.associations.wake_all(self.host.now);
     }
 
-    /// Adds a peer, or changes it. Only a change of transport or profile, or from one service to the
-    /// other, ends its association.
+    /// Adds a peer, or changes it. Only a change of transport or profile, from one service to the
+    /// other, or to post-quantum keys that it lacks, ends its association.
     pub fn set_peer(
         &mut self,
         now: Instant,
@@ -152,6 +154,7 @@ impl Endpoint {
             return Err(Error::InvalidConfig("a host cannot be its own peer"));
         }
         config.validate(peer, self.host.crypto.has_identity_v1())?;
+        config.post_quantum.unwrap_or_default().validate(self.host.crypto.provider())?;
         self.set_server(peer, config.register)?;
         config.persistent |= config.register.is_some();
         self.associations.peers_mut().insert(peer, config.clone());
@@ -169,6 +172,25 @@ impl Endpoint {
         if self.associations.peers_mut().remove(peer) {
             self.update(peer, Association::remove);
         }
+    }
+
+    /// Sets whether [`PostQuantum::Prefer`] refuses `peer` without post-quantum keys, from its next
+    /// exchange on. Returns whether that is a change.
+    ///
+    /// Pin a peer once its [status](AssociationStatus::post_quantum) shows them, and store the pins. Then
+    /// even an attacker who can forge signatures cannot take the KEM out. The caller bounds their number.
+    #[cfg(feature = "post-quantum")]
+    pub fn set_pinned(&mut self, peer: Hit, is_pinned: bool) -> bool {
+        match is_pinned {
+            true => self.host.pinned.insert(peer, ()).is_none(),
+            false => self.host.pinned.remove(&peer).is_some(),
+        }
+    }
+
+    /// The pinned peers, in ascending order.
+    #[cfg(feature = "post-quantum")]
+    pub fn pinned(&self) -> impl ExactSizeIterator<Item = Hit> {
+        self.host.pinned.as_slice().iter().map(|&(peer, ())| peer)
     }
 
     /// Begins a base exchange now, whatever the back-off. Does nothing if connected.
@@ -376,6 +398,12 @@ impl Endpoint {
         }
         self.associations
             .insert_and_update(&mut self.host, peer, |it, host| it.connect(host, despite_backoff))
+    }
+
+    /// Whether `peer` is a peer or a listed guest, as opposed to a stranger.
+    #[doc(hidden)]
+    pub fn is_known(&self, peer: Hit) -> bool {
+        self.associations.peers().is_known(peer)
     }
 
     fn is_admitted(&self, peer: Hit) -> bool {

@@ -1,5 +1,6 @@
 //! Sending NOTIFY, at a limited rate (RFC 7401 §5.3.6).
 
+use super::config::KEM_SUPPORT;
 use super::host::Host;
 use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::{Notification, ParamType};
@@ -59,6 +60,10 @@ fn send_in(
 ) {
     let mut packet = host.crypto.start(profile, PacketType::NOTIFY, peer);
     packet.push(&notification);
+    if KEM_SUPPORT.is_some() && notification.kind == NotifyType::POST_QUANTUM_REQUIRED {
+        // A host without the KEM may not know our number for it either.
+        packet.push(&Notification { kind: NotifyType::NO_DH_PROPOSAL_CHOSEN, data: &[] });
+    }
     if with_key {
         host.add_host_id(&mut packet);
     }
@@ -77,13 +82,14 @@ fn notify_type(cause: PacketType, reason: DropReason) -> Option<NotifyType> {
         DropReason::NoCommonCipher => NotifyType::INVALID_HIP_CIPHER_CHOSEN,
         DropReason::NoCommonEspSuite if in_offer => NotifyType::NO_ESP_PROPOSAL_CHOSEN,
         DropReason::NoCommonEspSuite => NotifyType::INVALID_ESP_TRANSFORM_CHOSEN,
+        DropReason::NoCommonKem | DropReason::KemWithdrawn => NotifyType::POST_QUANTUM_REQUIRED,
         DropReason::NoCommonNatMode => NotifyType::NO_VALID_NAT_TRAVERSAL_MODE_PARAMETER,
         DropReason::UnsupportedHitSuite => NotifyType::UNSUPPORTED_HIT_SUITE,
         DropReason::BadSignature => NotifyType::AUTHENTICATION_FAILED,
         DropReason::BadMac => NotifyType::HIP_MAC_FAILED,
         DropReason::BadEncryption => NotifyType::ENCRYPTION_FAILED,
         DropReason::HitMismatch => NotifyType::INVALID_HIT,
-        DropReason::BadEspInfo => NotifyType::INVALID_SYNTAX,
+        DropReason::BadEspInfo | DropReason::BadKemShare => NotifyType::INVALID_SYNTAX,
         // An I2 has these faults found before its MAC, and an R1 must get no answer (§6.8.1).
         DropReason::Malformed(_) | DropReason::BadDhValue | DropReason::BadLocator
             if cause == PacketType::UPDATE =>

@@ -2,7 +2,7 @@
 
 use alloc::boxed::Box;
 
-use super::config::{Accept, Config, PeerConfig};
+use super::config::{Accept, Config, PeerConfig, PostQuantum};
 use crate::table::Table;
 use crate::{Hit, Instant, Path, Profile};
 
@@ -53,6 +53,10 @@ impl Peers {
 
     pub(super) fn profile(&self, peer: Hit) -> Profile {
         Profile::of(self.table.get(&peer).and_then(|(config, _)| config.compat))
+    }
+
+    pub(super) fn post_quantum(&self, peer: Hit) -> Option<PostQuantum> {
+        self.table.get(&peer)?.0.post_quantum
     }
 
     pub(super) fn len(&self) -> usize {

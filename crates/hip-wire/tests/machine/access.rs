@@ -44,7 +44,7 @@ fn challenges_are_answered_in_order_with_host_id_but_not_puzzles_or_long_ones() 
 
 #[test]
 fn a_middlebox_that_challenges_every_update_gets_one_extra_and_no_more() {
-    let mut sim = Sim::connected(2);
+    let mut sim = Sim::connected_classically(2);
     challenge_all(&mut sim, &[(0, b"nonce")]);
     sim.rekey(A, B, false);
     sim.run_for(secs(10));
@@ -91,7 +91,7 @@ fn a_guest_stays_as_long_as_it_is_one() {
 fn inner_addresses_survive_loss_and_a_late_grant_does_not_undo_a_newer_one() {
     let addresses =
         |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect::<InnerAddresses>();
-    let mut sim = Sim::connected(5);
+    let mut sim = Sim::connected_classically(5);
     sim.network.lose_nth(0, |datagram| datagram.is_control);
     let wish = addresses(&["10.139.0.7"]);
     sim.command(A, B, |endpoint, now, hit| endpoint.request_inner_addresses(now, hit, wish))

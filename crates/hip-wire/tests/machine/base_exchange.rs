@@ -6,7 +6,7 @@ use hip_wire::*;
 
 #[test]
 fn the_first_message_waits_for_four_packets_and_arrives() {
-    let mut sim = Sim::pair(1);
+    let mut sim = Sim::pair(1).classical();
     let message = sim.send(A, B);
     assert!(sim.run_until(millis(25), |sim| sim[B].delivered == [message]));
     let kinds: Vec<_> = sim.network.log.iter().filter_map(|datagram| datagram.kind()).collect();
@@ -134,7 +134,7 @@ fn a_host_whose_own_i1_never_arrives_still_answers() {
 
 #[test]
 fn r2_sent_ends_by_itself() {
-    let mut sim = Sim::pair(5);
+    let mut sim = Sim::pair(5).classical();
     sim.network.lose_all(|datagram| !datagram.is_control);
     sim.connect(A, B);
     sim.run_for(secs(1));
@@ -216,5 +216,5 @@ fn an_exchange_can_wait_for_a_name_to_resolve() {
     let message = sim.send(A, B);
     sim.run_for(secs(2));
     sim.introduce(A, B, |_| {});
-    assert!(sim.run_until(millis(30), |sim| sim[B].delivered == [message]));
+    assert!(sim.run_until(millis(40), |sim| sim[B].delivered == [message]));
 }

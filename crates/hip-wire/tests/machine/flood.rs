@@ -57,7 +57,10 @@ fn visit(sim: &mut Sim, seed: u64, source: SocketAddr) -> Result<(), DropReason>
 fn connected_guest(sim: &mut Sim, seed: u64, source: SocketAddr) -> Result<Endpoint, DropReason> {
     let mut random = SeededRandom::new(seed + (1 << 40));
     let identity = Identity::generate(KeyAlgorithm::EcdsaP256, &mut random).unwrap();
-    let mut guest = Endpoint::new(config(), DefaultProvider, identity, random).unwrap();
+    // `converse` takes one answer to each packet.
+    let mut classical = config();
+    classical.post_quantum = PostQuantum::Off;
+    let mut guest = Endpoint::new(classical, DefaultProvider, identity, random).unwrap();
     let (mut peer, now) = (PeerConfig::default(), sim.now);
     (peer.addresses, peer.persistent) = (vec![sim[B].socket()], true);
     guest.set_peer(now, sim[B].hit, peer).unwrap();
@@ -314,7 +317,7 @@ fn one_source_gets_only_its_share_of_the_time() {
 #[test]
 fn a_guests_updates_count_against_its_source_and_a_peers_do_not() {
     for is_guest in [true, false] {
-        let mut sim = open_host(15);
+        let mut sim = open_host(15).classical();
         if is_guest {
             sim.command(B, A, Endpoint::remove_peer);
         }
@@ -457,7 +460,7 @@ fn without_the_nonce_the_asked_address_and_then_the_counter_decide() {
 
 #[test]
 fn forged_r1s_get_few_signature_checks_and_hold_up_nothing() {
-    let mut sim = open_host(20);
+    let mut sim = open_host(20).classical();
     let source = sim[B].socket();
     let mut forged = stolen_r1(&mut sim, source);
     let length = Packet::parse(&forged.payload[4..]).unwrap().bytes().len();

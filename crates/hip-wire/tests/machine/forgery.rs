@@ -50,7 +50,7 @@ fn a_change_to_any_protected_byte_of_any_packet_is_refused() {
     let relay = |sim: &mut Sim, kind| alter_and_relay(sim, kind, 0..usize::MAX);
     // Two bytes to an exchange, since a puzzle is good for three tries.
     let exchange = |first: usize| {
-        let mut sim = Sim::pair(1);
+        let mut sim = Sim::pair(1).classical();
         sim.network.lose_all(|_| true);
         sim.connect(A, B);
         alter_and_relay(&mut sim, PacketType::I1, 0..0);
@@ -171,7 +171,7 @@ fn an_i2_with_a_right_mac_needs_the_key_of_its_hit() {
 
 #[test]
 fn unknown_parameters_are_skipped_unless_critical() {
-    let mut sim = Sim::connected(6);
+    let mut sim = Sim::connected_classically(6);
     let forger = Forger::new(&sim, A, B);
     let update = |id, kind| {
         forger.packet(PacketType::UPDATE, |update| {
@@ -193,7 +193,7 @@ fn unknown_parameters_are_skipped_unless_critical() {
 
 #[test]
 fn both_kinds_of_echo_are_answered() {
-    let mut sim = Sim::connected(7);
+    let mut sim = Sim::connected_classically(7);
     let probe = Forger::new(&sim, A, B).packet(PacketType::UPDATE, |update| {
         update.push(&Seq(0)).push(&EchoRequestSigned(b"one")).push(&EchoRequestUnsigned(b"two"));
     });

@@ -58,7 +58,7 @@ fn a_host_behind_a_nat_that_forgets_after_ten_seconds_is_reached_at_once_at_any_
         let mut sim = registered([RandomisingNat; 2], secs(10));
         sim.run_for(secs(idle));
         let message = sim.send(B, A);
-        assert!(sim.run_until(millis(60), |sim| sim[A].delivered.contains(&message)), "{idle}");
+        assert!(sim.run_until(millis(80), |sim| sim[A].delivered.contains(&message)), "{idle}");
     }
 }
 

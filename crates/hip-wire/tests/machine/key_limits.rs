@@ -66,9 +66,10 @@ fn a_new_exchange_takes_over_from_a_rekey_that_is_lost() {
     let by_age = connected(|config| config.rekey_interval = secs(5));
     let by_volume = connected(|config| config.rekey_bytes = 400);
     for mut sim in [by_age, by_volume] {
-        // ESP arrives more often than an exchange takes.
+        // ESP arrives more often than an exchange takes, and the new one needs no UPDATE.
         sim.network.latency = millis(200);
         sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::UPDATE));
+        sim = sim.classical();
         chat(&mut sim, secs(21));
         assert_eq!((sim.agree(A, B), sim.network.sent(PacketType::R2).len()), (true, 2));
     }

@@ -59,7 +59,7 @@ fn a_silent_peer_is_sought_on_every_path_long_before_it_is_given_up() {
 
 #[test]
 fn a_rebooted_peer_that_speaks_first_replaces_the_association_at_once() {
-    let mut sim = Sim::connected(2);
+    let mut sim = Sim::connected_classically(2);
     sim.rekey(A, B, false);
     sim.run_for(secs(1));
     sim.reboot(B);
@@ -97,7 +97,7 @@ fn a_one_way_stream_is_acknowledged_with_dummies() {
 
 #[test]
 fn a_one_way_stream_is_probed_and_is_no_failure() {
-    let mut sim = Sim::connected(3);
+    let mut sim = Sim::connected_classically(3);
     // As from a stack that acknowledges no data.
     let from_b = sim[B].socket();
     sim.network.lose_all(move |datagram| !datagram.is_control && datagram.source == from_b);
@@ -138,7 +138,7 @@ fn a_hidden_identity_stays_out_of_probes() {
 
 #[test]
 fn a_peer_that_was_only_out_of_reach_keeps_its_keys() {
-    let mut sim = Sim::pair(5);
+    let mut sim = Sim::pair(5).classical();
     sim.introduce(B, A, |peer| peer.addresses.clear());
     sim.establish(A, B);
     sim.network.lose_all(|_| true);
@@ -153,7 +153,7 @@ fn a_peer_that_was_only_out_of_reach_keeps_its_keys() {
 
 #[test]
 fn word_of_lost_state_speeds_recovery_and_false_word_does_no_harm() {
-    let mut sim = Sim::connected(6);
+    let mut sim = Sim::connected_classically(6);
     for _ in 0..100 {
         sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::StateLost));
         sim.run_for(millis(100));

@@ -18,6 +18,7 @@ mod mobility;
 mod multihoming;
 mod musts;
 mod path_mtu;
+mod post_quantum;
 mod refusal;
 mod registration;
 mod rekey;

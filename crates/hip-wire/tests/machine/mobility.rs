@@ -46,7 +46,7 @@ fn behind_nat(seed: u64) -> Sim {
 #[test]
 fn a_move_is_three_updates_and_data_flows_after_the_first() {
     for (mobile, fixed) in [(A, B), (B, A)] {
-        let mut sim = Sim::connected(1);
+        let mut sim = Sim::connected_classically(1);
         sim.set_addresses(mobile, &["203.0.113.7"]);
         sim.run_for(millis(6));
         assert_eq!(locators(&sim, fixed, mobile)[1], "203.0.113.7 unverified");
@@ -301,7 +301,7 @@ fn a_replayed_or_outdated_announcement_moves_nothing() {
 
 #[test]
 fn an_address_that_no_host_can_have_is_refused() {
-    let mut sim = Sim::connected(13);
+    let mut sim = Sim::connected_classically(13);
     for address in [
         "224.0.0.1",
         "ff02::1",
@@ -396,7 +396,7 @@ fn an_address_that_never_answers_gets_only_what_the_peer_has_earned() {
 
 #[test]
 fn a_short_repeat_does_not_draw_a_long_reply_to_a_stranger() {
-    let mut sim = Sim::connected(17);
+    let mut sim = Sim::connected_classically(17);
     let (forger, victim) = (Forger::new(&sim, A, B), "203.0.113.66:10500".parse().unwrap());
     let update = |echo: &[u8]| {
         let genuine = forger.packet(PacketType::UPDATE, |update| {
@@ -446,7 +446,7 @@ fn locators_in_r1_redirect_i2() {
     let address: std::net::SocketAddr = "203.0.113.2:10500".parse().unwrap();
     let candidate = Candidate { address, kind: CandidateKind::HOST, priority: 1 };
     for value in [LocatorValue::Address(address.ip()), LocatorValue::Transport(0, candidate)] {
-        let mut sim = Sim::pair(18);
+        let mut sim = Sim::pair(18).classical();
         let set =
             LocatorSet(vec![Locator { traffic_type: 0, preferred: true, lifetime: 60, value }]);
         let redirecting = altered_r1(&mut sim, &[], |r1| _ = r1.push(&set));
@@ -479,7 +479,7 @@ fn an_announcement_has_the_spi_of_its_esp_info_a_lifetime_and_no_group_address()
 
 #[test]
 fn an_update_with_another_key_or_for_another_sa_is_refused() {
-    let mut sim = Sim::connected(20);
+    let mut sim = Sim::connected_classically(20);
     let forger = Forger::new(&sim, A, B);
     let r1 = sim.network.sent(PacketType::R1).remove(0);
     let other: HostId<'_> = r1.packet().unwrap().require().unwrap();
@@ -511,7 +511,7 @@ fn a_deprecated_address_must_answer_again() {
 
 #[test]
 fn locators_are_bounded_and_expire() {
-    let mut sim = Sim::connected(15);
+    let mut sim = Sim::connected_classically(15);
     sim[A].up = false;
     for id in 0..20 {
         let many: Vec<_> = (1..50).map(|host| format!("203.0.{id}.{host}")).collect();

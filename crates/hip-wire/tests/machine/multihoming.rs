@@ -149,7 +149,7 @@ fn an_exchange_waits_for_a_route_and_begins_when_it_comes() {
         )) > 0
     );
     sim.set_addresses(A, &["203.0.113.1"]);
-    assert!(sim.run_until(millis(30), |sim| sim.agree(A, B)));
+    assert!(sim.run_until(millis(40), |sim| sim.agree(A, B)));
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn the_mtu_follows_a_path_that_narrows_and_widens_under_traffic() {
 
 #[test]
 fn small_packets_cause_no_probe_and_an_outage_is_no_narrow_path() {
-    let mut sim = Sim::connected(3);
+    let mut sim = Sim::connected_classically(3);
     assert!(sim.traffic_flows(A, B, secs(1)));
     assert!(sim.network.sent(PacketType::UPDATE).is_empty());
     narrow(&mut sim, 400);

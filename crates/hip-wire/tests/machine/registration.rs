@@ -13,7 +13,7 @@ fn registration(sim: &Sim, host: usize) -> Registration {
 }
 
 fn registered(service: Service, site: Site) -> Sim {
-    let mut sim = Sim::with_hub(1);
+    let mut sim = Sim::with_hub(1).classical();
     sim.move_to_site(A, site);
     sim.register(A, HUB, service);
     sim

@@ -27,7 +27,7 @@ fn stream(sim: &mut Sim, rounds: usize) {
 #[test]
 fn a_rekey_takes_three_updates_and_retires_the_old_keys() {
     for new_dh in [false, true] {
-        let mut sim = Sim::connected(1);
+        let mut sim = Sim::connected_classically(1);
         let old = sim.status(A, B).unwrap();
         sim.rekey(A, B, new_dh);
         stream(&mut sim, 10);
@@ -47,15 +47,19 @@ fn a_rekey_takes_three_updates_and_retires_the_old_keys() {
 
 #[test]
 fn both_ends_rekey_at_once_with_loss_and_reordering_and_no_data_is_lost() {
-    for seed in 0..48 {
-        let mut sim = Sim::connected(seed);
+    for (seed, is_hybrid) in (0..48).flat_map(|seed| [(seed, false), (seed, true)]) {
+        let mut sim =
+            if is_hybrid { Sim::connected(seed) } else { Sim::connected_classically(seed) };
         sim.network.faults = Faults { jitter: millis(40), duplication: 0.2, ..Faults::default() };
         sim.network.lose_nth(seed as usize / 4 % 6, |datagram| datagram.is_control);
         sim.rekey(A, B, seed & 1 == 0);
         sim.rekey(B, A, seed & 2 == 0);
         stream(&mut sim, 150);
         assert!(sim.agree(A, B), "seed {seed}");
-        assert_eq!([rekeys(&sim, A), rekeys(&sim, B)], [[seed & 3 != 3], [seed & 3 != 3]]);
+        // A rekey without Diffie-Hellman may end during the KEM of one with it.
+        let is_apart = is_hybrid && matches!(seed & 3, 1 | 2) && rekeys(&sim, A).len() == 2;
+        let expected = if is_apart { vec![false, true] } else { vec![seed & 3 != 3] };
+        assert_eq!([rekeys(&sim, A), rekeys(&sim, B)], [expected.clone(), expected]);
         assert_eq!([sim[A].unreadable, sim[B].unreadable], [0, 0]);
     }
 }
@@ -104,7 +108,7 @@ fn a_used_up_keymat_brings_diffie_hellman() {
 
 #[test]
 fn a_peer_may_acknowledge_apart_from_its_half_and_send_no_new_value() {
-    let mut sim = Sim::connected(5);
+    let mut sim = Sim::connected_classically(5);
     let old_spi = sim.status(B, A).unwrap().inbound_spi;
     let forger = Forger::new(&sim, B, A);
     sim[B].up = false;
@@ -120,7 +124,7 @@ fn a_peer_may_acknowledge_apart_from_its_half_and_send_no_new_value() {
 
 #[test]
 fn a_rekey_that_is_acknowledged_and_never_finished_does_not_hang() {
-    let mut sim = Sim::connected(6);
+    let mut sim = Sim::connected_classically(6);
     sim.network.lose_nth(0, |datagram| datagram.is_control);
     sim.rekey(A, B, true);
     sim.deliver(
@@ -138,7 +142,7 @@ fn a_rekey_that_is_acknowledged_and_never_finished_does_not_hang() {
 
 #[test]
 fn a_value_that_gives_the_old_secret_again_is_refused() {
-    let mut sim = Sim::connected(8);
+    let mut sim = Sim::connected_classically(8);
     let old_spi = sim.status(B, A).unwrap().inbound_spi;
     let r1 = sim.network.sent(PacketType::R1).remove(0);
     let old: DiffieHellman<'_> = r1.packet().unwrap().require().unwrap();
@@ -165,7 +169,7 @@ fn a_value_that_gives_the_old_secret_again_is_refused() {
 
 #[test]
 fn an_invalid_offer_changes_nothing() {
-    let mut sim = Sim::connected(7);
+    let mut sim = Sim::connected_classically(7);
     let old_spi = sim.status(A, B).unwrap().inbound_spi;
     let forger = Forger::new(&sim, A, B);
     let i2 = sim.network.sent(PacketType::I2).remove(0);

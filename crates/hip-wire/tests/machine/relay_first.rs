@@ -81,14 +81,18 @@ fn stream(sim: &mut Sim, span: Duration, interval: Duration) -> usize {
 }
 
 #[test]
-fn the_first_ping_takes_three_round_trips_between_any_sites() {
-    for sites @ [a, b] in pairs() {
+fn the_first_ping_takes_three_round_trips_between_any_sites_and_at_most_four_with_the_kem() {
+    for (sites @ [a, b], is_hybrid) in pairs().flat_map(|sites| [(sites, false), (sites, true)]) {
         for is_initiator_registered in [true, false] {
             let mut sim = registered(1, sites);
+            if !is_hybrid {
+                sim = sim.classical();
+            }
             if !is_initiator_registered {
                 sim.command(A, HUB, Endpoint::remove_peer);
             }
-            assert_eq!(ping(&mut sim, A, B), ROUND_TRIP * 3, "{sites:?}");
+            let (time, most) = (ping(&mut sim, A, B), ROUND_TRIP * (3 + u32::from(is_hybrid)));
+            assert!((ROUND_TRIP * 3..=most).contains(&time), "{sites:?}: {time:?}");
             sim.run_for(secs(1));
             assert_eq!(are_relayed(&sim), [!a.has_direct_path(b); 2], "{sites:?}");
         }
@@ -102,7 +106,7 @@ fn so_it_does_for_hosts_that_reach_only_the_relay() {
     {
         let mut sim = registered(1, sites);
         confine(&mut sim, confined);
-        assert_eq!(ping(&mut sim, A, B), ROUND_TRIP * 3, "{confined:?}");
+        assert_eq!(ping(&mut sim, A, B), ROUND_TRIP * 4, "{confined:?}");
         // Longer than a permission lasts.
         let sent = stream(&mut sim, secs(400), secs(2));
         assert_eq!([A, B].map(|host| sim[host].delivered.len()), [1 + sent; 2]);
@@ -120,7 +124,7 @@ fn so_it_does_between_the_clients_of_two_relays() {
         sim.register(host, relay, Service::Relay);
         sim.introduce_via(1 - host, host, &[relay]);
     }
-    assert_eq!(ping(&mut sim, A, B), ROUND_TRIP * 3);
+    assert_eq!(ping(&mut sim, A, B), ROUND_TRIP * 4);
 
     // The Initiator's relay can take over.
     let gap = sim.longest_gap(A, B, secs(8), |sim| sim[second].up = false);
@@ -133,7 +137,7 @@ fn data_waits_for_no_checks_where_the_exchange_was_direct_or_the_peer_is_the_rel
     let direct_round_trip = ROUND_TRIP / 2;
     let mut sim = registered(1, [RandomisingNat, Open]);
     sim.introduce(A, B, |_| {});
-    assert_eq!(ping(&mut sim, A, B), direct_round_trip * 3);
+    assert_eq!(ping(&mut sim, A, B), direct_round_trip * 4);
     assert_eq!(sim.status(A, B).unwrap().path_reason, PathReason::OwnAddress);
     assert_eq!(ping(&mut sim, A, HUB), direct_round_trip);
     sim.run_for(secs(10));
@@ -142,7 +146,7 @@ fn data_waits_for_no_checks_where_the_exchange_was_direct_or_the_peer_is_the_rel
 
 #[test]
 fn a_rekey_straight_after_r2_passes_the_relay_and_its_keys_carry_data() {
-    let mut sim = registered(1, [Open; 2]);
+    let mut sim = registered(1, [Open; 2]).classical();
     confine(&mut sim, &[A, B]);
     let start = sim.now;
     sim.connect(A, B);
@@ -182,7 +186,7 @@ fn if_either_host_or_the_relay_lacks_the_extension_no_esp_goes_before_the_nomina
 fn a_lost_permission_delays_r2_and_loses_no_data() {
     let mut sim = registered(1, [RandomisingNat; 2]);
     sim.network.lose_nth(0, |it| has(it, ParamType::PEER_PERMISSION));
-    assert!((ROUND_TRIP * 4..ROUND_TRIP * 6).contains(&ping(&mut sim, A, B)));
+    assert!((ROUND_TRIP * 5..ROUND_TRIP * 7).contains(&ping(&mut sim, A, B)));
     assert_eq!(sim[HUB].drops, []);
 }
 
@@ -207,7 +211,7 @@ fn no_message_is_lost_on_the_way_to_the_direct_path_despite_reordering_and_lost_
 
 #[test]
 fn thousands_of_packets_that_the_direct_path_overtakes_still_arrive() {
-    let mut sim = registered(1, [Open; 2]);
+    let mut sim = registered(1, [Open; 2]).classical();
     let far = Shape { round_trip: millis(300), ..Shape::default() };
     sim.network.links.push(Link::new(sim[HUB].socket().ip(), far));
     sim.connect(A, B);
@@ -326,7 +330,7 @@ fn hosts_that_share_no_ip_version_are_relayed_and_say_so() {
     sim.register(B, HUB, Service::Relay);
     sim.introduce_via(B, A, &[HUB]);
     sim.run_for(secs(1));
-    assert_eq!(ping(&mut sim, A, B), sim.network.latency * 4 * 3);
+    assert_eq!(ping(&mut sim, A, B), sim.network.latency * 4 * 4);
     sim.run_for(secs(4));
     assert_eq!(causes(&sim), [Some(RelayCause::NoRoute); 2]);
 }

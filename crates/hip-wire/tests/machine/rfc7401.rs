@@ -319,7 +319,7 @@ fn only_a_known_error_shortens_an_unanswered_exchange() {
 
 #[test]
 fn a_faulty_update_gets_invalid_syntax_only_if_it_is_authentic() {
-    let mut sim = Sim::connected(3);
+    let mut sim = Sim::connected_classically(3);
     let forger = Forger::new(&sim, A, B);
     let old_spi = sim.status(A, B).unwrap().inbound_spi;
     let rekey = contents(&EspInfo { keymat_index: 0, old_spi, new_spi: 0x1234 });
@@ -347,7 +347,7 @@ fn a_faulty_update_gets_invalid_syntax_only_if_it_is_authentic() {
 
 #[test]
 fn one_ack_may_name_several_updates_and_is_not_acknowledged() {
-    let mut sim = Sim::connected(4);
+    let mut sim = Sim::connected_classically(4);
     sim[B].up = false;
     sim.command(A, B, |endpoint, now, hit| {
         endpoint.request_inner_addresses(now, hit, InnerAddresses::default()).unwrap();
@@ -365,7 +365,7 @@ fn one_ack_may_name_several_updates_and_is_not_acknowledged() {
 
 #[test]
 fn a_repeated_update_is_acknowledged_again_and_not_processed() {
-    let mut sim = Sim::connected(5);
+    let mut sim = Sim::connected_classically(5);
     sim[A].up = false;
     let forger = Forger::new(&sim, A, B);
     let old_spi = sim.status(A, B).unwrap().inbound_spi;
@@ -398,7 +398,7 @@ fn a_rekey_is_answered_in_kind_and_never_with_used_keymat() {
     let fresh = DiffieHellman { group: DhGroup::P256, public_value: key.public_value() };
     // The HIP keys take 128 bytes, and the first GCM keys 40.
     for (asked, dh, expected) in [(0, Some(fresh), 0), (128, None, 168), (500, None, 500)] {
-        let mut sim = Sim::connected(6);
+        let mut sim = Sim::connected_classically(6);
         let (own, peer) = (sim.status(B, A).unwrap(), sim.status(A, B).unwrap());
         let info = EspInfo { keymat_index: asked, old_spi: peer.inbound_spi, new_spi: 0x1234 };
         let request = Forger::new(&sim, A, B).packet(PacketType::UPDATE, |update| {

@@ -57,7 +57,10 @@ fn chat(sim: &mut Sim, seconds: u64) {
 fn exchanges(sim: &Sim) -> usize {
     let b = sim[B].hit;
     sim[A].count(|event| match *event {
-        Event::SharedSecret { initiator, responder, .. } => [initiator, responder].contains(&b),
+        // The KEM's secret is longer.
+        Event::SharedSecret { initiator, responder, ref kij, .. } => {
+            [initiator, responder].contains(&b) && kij.expose().len() == 32
+        }
         _ => false,
     })
 }

@@ -47,12 +47,15 @@ fn connect_rekey_and_close_return_when_they_have_happened() {
 
     let keylog = fs::read_to_string(b.path("keys.jsonl")).unwrap();
     assert_eq!(keylog, fs::read_to_string(a.path("keys.jsonl")).unwrap());
-    assert_eq!(keylog.lines().count(), 2);
-    for entry in keylog.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+    // Of Diffie-Hellman, and then of SHA-384 for the KEM and for the rekey.
+    assert_eq!(keylog.lines().count(), 3);
+    let entries = keylog.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    for (entry, len) in entries.zip([32, 48, 48]) {
         assert_eq!(
             (vectors::hit(&entry["initiator"]), vectors::hit(&entry["responder"])),
             (a.hit, b.hit)
         );
+        assert_eq!(vectors::bytes(&entry["kij"]).len(), len);
         assert!(!b.daemon().output().contains(entry["kij"].as_str().unwrap()));
     }
     assert!(

@@ -3,6 +3,7 @@
 mod control;
 mod discovery;
 mod joining;
+mod post_quantum;
 mod serving;
 mod startup;
 mod state;

@@ -11,15 +11,26 @@ struct Case {
     transport: &'static str,
     encrypt_identity: bool,
     chacha20: &'static str,
+    post_quantum: &'static str,
 }
 
 /// Runs an exchange, data, each kind of rekey and CLOSE, and checks that the oracle saw `expected`.
 fn judge(case: Case, expected: &[&str]) {
-    let Case { keys, group, suite, cipher, address, transport, encrypt_identity, chacha20 } = case;
+    let Case {
+        keys,
+        group,
+        suite,
+        cipher,
+        address,
+        transport,
+        encrypt_identity,
+        chacha20,
+        post_quantum,
+    } = case;
     let (mut a, mut b) = two_hosts();
     let settings = format!(
         "keylog = 'keys.jsonl'\n[crypto]\ndh_groups = ['{group}']\nesp_suites = ['{suite}']\nhip_ciphers = ['{cipher}']\n\
-         encrypt_identity = {encrypt_identity}\nchacha20 = '{chacha20}'\n"
+         encrypt_identity = {encrypt_identity}\nchacha20 = '{chacha20}'\npost_quantum = '{post_quantum}'\n"
     );
     for (host, key) in [&mut a, &mut b].into_iter().zip(keys) {
         host.set_identity(&hip_testkit::key(key));
@@ -62,12 +73,21 @@ const DEFAULT: Case = Case {
     transport: "udp",
     encrypt_identity: false,
     chacha20: "off",
+    post_quantum: "prefer",
 };
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn ecdsa_p256_gcm_udp4() {
-    judge(DEFAULT, &["secp256r1", "secp384r1", "group 7", "ID 13", "UDP encapsulation", "mode 1"]);
+    let hybrid = ["KEM_LIST choice", "KEM key", "KEM order", "KEM_ROUND"];
+    let expected = ["secp256r1", "secp384r1", "group 7", "ID 13", "UDP encapsulation", "mode 1"];
+    judge(DEFAULT, &[&hybrid[..], &expected].concat());
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn classical_keys() {
+    judge(Case { post_quantum: "off", ..DEFAULT }, &["group 7"]);
 }
 
 #[test]

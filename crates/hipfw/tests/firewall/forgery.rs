@@ -53,6 +53,7 @@ fn a_recording_opens_nothing_again_here_or_elsewhere_and_that_is_the_challenges_
 #[test]
 fn a_live_peer_gives_a_stranger_no_answer_for_an_update_played_again() {
     let (mut sim, wall) = admitted(2);
+    sim.network.log.clear();
     sim.set_addresses(A, &["192.168.1.7"]);
     sim.run_for(secs(1));
     let (open, source) = (wall.state().open.clone(), "192.168.1.66:10500".parse().unwrap());

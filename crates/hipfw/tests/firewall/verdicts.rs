@@ -28,7 +28,8 @@ fn an_exchange_in_either_role_opens_two_flows_with_no_extra_packet_and_close_end
         let wall = Wall::erect(&mut sim);
         sim.establish(initiator, responder);
         assert!(sim.traffic_flows(A, B, millis(20)));
-        assert_eq!(sim.network.log.iter().filter(|datagram| datagram.is_control).count(), 4);
+        // The base exchange has four, and the KEM five.
+        assert_eq!(sim.network.log.iter().filter(|datagram| datagram.is_control).count(), 9);
         let status = sim.status(A, B).unwrap();
         let (a, b) = (sim[A].socket().ip(), sim[B].socket().ip());
         assert_eq!(

@@ -4,6 +4,7 @@
 mod access;
 mod exchange;
 mod identity;
+mod kem;
 mod lists;
 mod locator;
 mod reader;
@@ -17,6 +18,7 @@ use core::net::IpAddr;
 pub use access::*;
 pub use exchange::*;
 pub use identity::*;
+pub use kem::*;
 pub use lists::*;
 pub use locator::*;
 pub use service::*;

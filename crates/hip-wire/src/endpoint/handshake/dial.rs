@@ -10,7 +10,7 @@ use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::DhGroupList;
-use crate::endpoint::host::Host;
+use crate::endpoint::host::{Host, KemPolicy};
 use crate::endpoint::rtt::{MAX_QUEUE_DELAY, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::Agreement;
 use crate::endpoint::timing::{Retry, RetryStep, exchange_timeouts};
@@ -287,6 +287,7 @@ impl Dial {
         host: &mut Host,
         r1: &Packet<'_>,
         path: Path,
+        kem_policy: KemPolicy,
     ) -> Result<(), DropReason> {
         let is_under_way =
             matches!(self.phase, Phase::AwaitingR1(_) | Phase::Solving(_) | Phase::AwaitingR2(..));
@@ -312,7 +313,7 @@ impl Dial {
             return Err(DropReason::Unexpected);
         }
         host.defence.admit_work(host.now, rank.account(self.peer))?;
-        self.take_r1(host, r1, path, rank)
+        self.take_r1(host, r1, path, rank, kem_policy)
             .inspect_err(|_| host.defence.note_failure(&host.config, host.now))
     }
 
@@ -322,9 +323,10 @@ impl Dial {
         r1: &Packet<'_>,
         path: Path,
         rank: R1Rank,
+        kem_policy: KemPolicy,
     ) -> Result<(), DropReason> {
         let identity = authenticate_r1(host, r1)?;
-        let offer = Offer::new(host, r1, identity, path).inspect_err(|&reason| {
+        let offer = Offer::new(host, r1, identity, path, kem_policy).inspect_err(|&reason| {
             if self.awaits_r1() {
                 self.set_likely_failure(Failure::Rejected(reason));
                 notify::report_refusal(host, r1, path, reason);
@@ -357,7 +359,12 @@ impl Dial {
         let Phase::AwaitingR2(sent, retry) = &mut self.phase else {
             return Err(DropReason::Unexpected);
         };
-        let peer_spi = sent.accept_r2(host, r2)?;
+        let peer_spi = sent.accept_r2(host, r2).inspect_err(|&reason| {
+            if matches!(reason, DropReason::NoCommonKem | DropReason::KemWithdrawn) {
+                self.likely_failure = Some(Failure::Rejected(reason));
+                notify::report_refusal(host, r2, sent.agreement.path, reason);
+            }
+        })?;
         if retry.timeouts() == 0 {
             self.rtt.sample(retry.age(host.now));
         }

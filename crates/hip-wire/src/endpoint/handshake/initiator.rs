@@ -16,7 +16,7 @@ use crate::endpoint::Role;
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 use crate::endpoint::config::{CAN_TRAVERSE, MAX_OFFERS};
-use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::host::{Host, KemPolicy, MIN_SPI};
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::session::{
     Agreement, CandidateExchange, InitialKeys, Lifetime, read_locators,
@@ -42,6 +42,9 @@ pub(crate) struct Offer {
     path: Path,
     hash: &'static dyn Hash,
     choices: Choices,
+    kem_policy: KemPolicy,
+    /// What R1 says. R2 has the last word.
+    expects_kem: bool,
     ice: Option<Box<CandidateExchange>>,
     services: Option<RegInfo>,
     peer_dh_value: Vec<u8>,
@@ -67,6 +70,9 @@ struct Choices {
 pub(crate) struct SentI2 {
     pub(crate) agreement: Agreement,
     host_id_tlv: Vec<u8>,
+    kem_policy: KemPolicy,
+    /// If so, the inbound SPI is only reserved.
+    expects_kem: bool,
     pub(crate) packet: Vec<u8>,
     /// Connectivity checks that came directly, ahead of a relayed R2.
     pub(crate) early_checks: Vec<(Path, Vec<u8>)>,
@@ -108,6 +114,7 @@ impl Offer {
         r1: &Packet<'_>,
         identity: HostIdentity,
         path: Path,
+        kem_policy: KemPolicy,
     ) -> Result<Self, DropReason> {
         let (peer, profile) = (r1.sender(), r1.profile());
         let hash =
@@ -136,6 +143,8 @@ impl Offer {
             services: r1.get()?,
             hash,
             choices,
+            kem_policy,
+            expects_kem: kem_policy.choose(r1, Role::Initiator)?.is_some(),
             peer_dh_value: r1.require::<DiffieHellman<'_>>()?.public_value.to_vec(),
             r1_counter: r1.locate(ParamType::R1_COUNTER)?.map(|(_, tlv)| tlv.contents().to_vec()),
             echoes: Echoes::requested_in(r1)?,
@@ -183,7 +192,7 @@ impl Offer {
         is_sure
     }
 
-    /// Makes the I2 for a solved puzzle, and installs the inbound keys: data may overtake R2.
+    /// Makes the I2 for a solved puzzle, and installs classical inbound keys: data may overtake R2.
     pub(crate) fn into_i2(mut self, host: &mut Host) -> Result<SentI2, DropReason> {
         let Self { peer, profile, hash, .. } = self;
         let own = host.crypto.hit_in(profile);
@@ -211,6 +220,8 @@ impl Offer {
         if let Some(choice) = chacha20 {
             i2.push(&choice);
         }
+        // Whatever R1 says, since that may be an old one.
+        self.kem_policy.offer_in(&mut i2);
         if let Some(counter) = &self.r1_counter {
             i2.push_raw(ParamType::R1_COUNTER, counter);
         }
@@ -246,11 +257,15 @@ impl Offer {
         let channel = Channel { peer, identity: self.identity, keys };
         let packet = channel.seal(host, &mut i2)?;
 
-        let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
         host.export_secret(own, peer, keymat.kij());
 
         let lifetime = Lifetime::new(host);
-        host.install_inbound(peer, lifetime.limit(keys));
+        if self.expects_kem {
+            host.spis.insert(inbound_spi, peer);
+        } else {
+            let keys = keymat.draw_esp(keymat_index, esp_suite, peer, inbound_spi)?;
+            host.install_inbound(peer, lifetime.limit(keys));
+        }
         let agreement = Agreement {
             role: Role::Initiator,
             channel,
@@ -264,12 +279,20 @@ impl Offer {
                 suite: esp_suite,
                 lifetime,
                 inbound_spi,
+                kem: None,
             },
             ice: self.ice,
             grant: None,
             rtt: Rtt::default(),
         };
-        Ok(SentI2 { agreement, host_id_tlv: self.host_id_tlv, packet, early_checks: Vec::new() })
+        Ok(SentI2 {
+            agreement,
+            host_id_tlv: self.host_id_tlv,
+            kem_policy: self.kem_policy,
+            expects_kem: self.expects_kem,
+            packet,
+            early_checks: Vec::new(),
+        })
     }
 }
 
@@ -373,16 +396,22 @@ impl SentI2 {
         {
             return Err(DropReason::BadEspInfo);
         }
+        let kem = self.kem_policy.choose(r2, Role::Initiator)?;
         if CAN_TRAVERSE && let Some(ice) = ice {
             ice.read_offer(host, keys, r2, *path)?;
         }
-        if index != esp.index {
+        if kem.is_some() {
+            if !self.expects_kem {
+                host.remove_inbound(esp.inbound_spi);
+                host.spis.insert(esp.inbound_spi, *peer);
+            }
+        } else if index != esp.index || self.expects_kem {
             let keys = esp.keymat.draw_esp(index, esp.suite, *peer, esp.inbound_spi)?;
             let keys = esp.lifetime.limit(keys);
             host.remove_inbound(esp.inbound_spi);
             host.install_inbound(*peer, keys);
-            esp.index = index;
         }
+        (esp.index, esp.kem) = (index, kem);
         Ok(info.new_spi)
     }
 }

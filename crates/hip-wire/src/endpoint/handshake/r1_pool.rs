@@ -15,8 +15,8 @@ use crate::codec::param::{
     NatTraversalMode, ParamType, Puzzle, R1Counter, Solution, TransportFormatList, as_ipv6,
 };
 use crate::crypto::DhKey;
-use crate::endpoint::host::Host;
-
+use crate::endpoint::config::KEM_SUPPORT;
+use crate::endpoint::host::{Host, push_kem_list};
 use crate::endpoint::session::PACING;
 use crate::table::SmallTable;
 use crate::time::earliest;
@@ -65,6 +65,7 @@ pub(crate) struct Variant {
     pub(crate) group: DhGroup,
     pub(crate) transport: Transport,
     pub(crate) difficulty: u8,
+    pub(crate) offers_kem: bool,
 }
 
 struct Template {
@@ -250,11 +251,10 @@ impl Generation {
     fn presign_preferred(&mut self, host: &mut Host) -> Result<(), Error> {
         let (group, difficulty) =
             (host.config.dh_groups[0], host.defence.difficulty(&host.config, host.now));
+        let profile = Profile::default();
+        let offers_kem = host.kem_policy(Hit::NULL, profile, None).offers();
         for transport in [Transport::Udp, Transport::Raw] {
-            self.template(
-                host,
-                Variant { profile: Profile::default(), group, transport, difficulty },
-            )?;
+            self.template(host, Variant { profile, group, transport, difficulty, offers_kem })?;
         }
         Ok(())
     }
@@ -272,7 +272,7 @@ impl Generation {
     }
 
     fn presign(&mut self, host: &mut Host, variant: Variant) -> Result<Template, Error> {
-        let Variant { profile, group, transport, difficulty } = variant;
+        let Variant { profile, group, transport, difficulty, offers_kem } = variant;
         let key = match key_of(&self.keys, group) {
             Some(key) => key.clone(),
             None => {
@@ -307,6 +307,9 @@ impl Generation {
         }
         if let Some(offer) = host.config.chacha20.parameter() {
             r1.push(&offer);
+        }
+        if KEM_SUPPORT.is_some() && offers_kem {
+            push_kem_list(&mut r1);
         }
         if host.config.serves() {
             r1.push(&host.registry.offer());

@@ -16,7 +16,7 @@ use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 
 use crate::endpoint::Role;
 use crate::endpoint::config::CAN_TRAVERSE;
-use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::host::{Host, KemChoice, KemPolicy, MIN_SPI, push_kem_list};
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::server::RegistrationRequest;
 use crate::endpoint::session::{Agreement, CachedR2, CandidateExchange, InitialKeys, Lifetime};
@@ -31,6 +31,7 @@ pub(crate) struct Proposal<'a> {
     registration: RegistrationRequest,
     dh: DiffieHellman<'a>,
     dh_key: Arc<dyn DhKey>,
+    kem: Option<KemChoice>,
     rtt: Rtt,
 }
 
@@ -40,6 +41,7 @@ impl<'a> Proposal<'a> {
         i2: &Packet<'a>,
         path: Path,
         solved: &Solved,
+        kem_policy: KemPolicy,
     ) -> Result<Self, DropReason> {
         if let Some(kind) = i2.unknown_critical() {
             return Err(DropReason::UnknownCritical(kind));
@@ -66,6 +68,7 @@ impl<'a> Proposal<'a> {
             esp_info,
             dh,
             dh_key: dh_key.ok_or(DropReason::NoCommonDhGroup)?.clone(),
+            kem: kem_policy.choose(i2, Role::Responder)?,
             ice: (uses_ice(host, i2, path)? && CAN_TRAVERSE)
                 .then(|| CandidateExchange::new(host, i2, path))
                 .transpose()?,
@@ -81,7 +84,8 @@ impl<'a> Proposal<'a> {
         i2: &Packet<'_>,
         path: Path,
     ) -> Result<(Agreement, u32, CachedR2), DropReason> {
-        let Self { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key, rtt } = self;
+        let Self { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key, kem, rtt } =
+            self;
         let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
         let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
         let (kij, other_form) = profile.kij_forms(kij);
@@ -113,6 +117,10 @@ impl<'a> Proposal<'a> {
         let inbound_spi = host.free_spi(peer);
         let mut r2 = channel.start(host, PacketType::R2);
         r2.push(&EspInfo { keymat_index: index, old_spi: 0, new_spi: inbound_spi });
+        // R1 may be a replay, so it is R2, under this exchange's MAC, that settles the KEM.
+        if kem.is_some() {
+            push_kem_list(&mut r2);
+        }
         if CAN_TRAVERSE && let Some(ice) = &mut ice {
             ice.read_offer(host, &channel.keys, i2, path)?;
             ice.offer_relay_first(&mut r2);
@@ -147,6 +155,7 @@ impl<'a> Proposal<'a> {
                 suite: esp_suite,
                 lifetime: Lifetime::new(host),
                 inbound_spi,
+                kem,
             },
             ice,
             grant,

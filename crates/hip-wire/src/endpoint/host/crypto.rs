@@ -129,6 +129,10 @@ impl Crypto {
         Err(DropReason::BadDhValue)
     }
 
+    pub(crate) fn random(&mut self) -> &mut dyn Random {
+        &mut *self.random
+    }
+
     pub(crate) fn random_array<const N: usize>(&mut self) -> [u8; N] {
         let mut bytes = [0; N];
         self.random.fill(&mut bytes);

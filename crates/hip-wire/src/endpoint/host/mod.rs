@@ -1,25 +1,27 @@
 //! The parts that all associations of an endpoint share.
 
 mod crypto;
+mod kem_policy;
 mod network;
 mod pacer;
 mod spis;
 
 pub(super) use self::crypto::Crypto;
+pub(super) use self::kem_policy::{KemChoice, KemPolicy, push_kem_list};
 pub(super) use self::network::ETHERNET_MTU;
 use self::network::LocalNetwork;
 use self::pacer::CheckPacer;
 pub(super) use self::spis::MIN_SPI;
 use self::spis::SpiTable;
 use super::client::Servers;
-use super::config::Config;
+use super::config::{Config, PostQuantum};
 use super::defence::Defence;
 use super::event::Event;
 use super::queue::EventQueue;
 use super::server::Registry;
 use crate::codec::packet::Builder;
 use crate::codec::param::ParamType;
-use crate::{Hit, Instant, SaKeys, Secret};
+use crate::{Hit, Instant, Profile, SaKeys, Secret};
 
 /// A bundle of arguments. Beyond the time and the settings, each field is a part with private state.
 pub(crate) struct Host {
@@ -34,6 +36,9 @@ pub(crate) struct Host {
     pub(super) defence: Defence,
     pub(super) servers: Servers,
     pub(super) registry: Registry,
+    /// The peers that must not come without the KEM.
+    #[cfg(feature = "post-quantum")]
+    pub(super) pinned: crate::table::SmallTable<Hit, ()>,
 }
 
 impl Host {
@@ -49,6 +54,8 @@ impl Host {
             spis: SpiTable::default(),
             check_pacer: CheckPacer::default(),
             servers: Servers::default(),
+            #[cfg(feature = "post-quantum")]
+            pinned: Default::default(),
         }
     }
 
@@ -57,6 +64,27 @@ impl Host {
         if !self.config.encrypt_identity && !packet.has(ParamType::HOST_ID) {
             packet.push(&self.crypto.host_id(packet.profile()));
         }
+    }
+
+    /// `setting` is the peer's own, if it has one.
+    pub(super) fn kem_policy(
+        &self,
+        peer: Hit,
+        profile: Profile,
+        setting: Option<PostQuantum>,
+    ) -> KemPolicy {
+        let setting = setting.unwrap_or(self.config.post_quantum);
+        KemPolicy::new(self.crypto.provider(), profile, setting, || self.is_pinned(peer))
+    }
+
+    #[cfg(feature = "post-quantum")]
+    fn is_pinned(&self, peer: Hit) -> bool {
+        self.pinned.contains_key(&peer)
+    }
+
+    #[cfg(not(feature = "post-quantum"))]
+    fn is_pinned(&self, _: Hit) -> bool {
+        false
     }
 
     pub(super) fn export_secret(&mut self, initiator: Hit, responder: Hit, kij: &Secret) {

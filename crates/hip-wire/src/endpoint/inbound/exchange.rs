@@ -7,7 +7,7 @@ use crate::codec::param::DhGroupList;
 use crate::endpoint::associations::Associations;
 use crate::endpoint::defence::{Account, HostClass, RemoteHost};
 use crate::endpoint::handshake::{Proposal, R1Pool, Solved, Variant, fingerprint};
-use crate::endpoint::host::Host;
+use crate::endpoint::host::{Host, KemPolicy};
 use crate::endpoint::session::{Agreement, CachedR2, Session};
 use crate::endpoint::{Accept, Event, notify};
 use crate::{DropReason, Hit, Path};
@@ -33,7 +33,8 @@ pub(super) fn handle_i1(
     let groups = profile.dh_groups(&host.config.dh_groups);
     let group = groups.iter().copied().find(|group| offered.contains(group)).unwrap_or(groups[0]);
     let difficulty = difficulty_for(host, associations, sender);
-    let variant = Variant { profile, group, transport: path.transport, difficulty };
+    let offers_kem = kem_policy(host, associations, i1).offers();
+    let variant = Variant { profile, group, transport: path.transport, difficulty, offers_kem };
     let r1 =
         r1_pool.issue(host, (initiator, sender.address), i1.get()?.unwrap_or_default(), variant)?;
     host.events.send(initiator, path, &r1);
@@ -100,7 +101,8 @@ fn validate_i2(
     let (now, peer, address) = (host.now, i2.sender(), path.origin().ip());
     admit(host, associations, peer, path)?;
     associations.update(host, peer, |it, host| it.admit_takeover(host, path)).transpose()?;
-    let proposal = Proposal::read(host, i2, path, solved)
+    let kem_policy = kem_policy(host, associations, i2);
+    let proposal = Proposal::read(host, i2, path, solved, kem_policy)
         .inspect_err(|_| associations.revoke_trust(now, peer, address))?;
 
     let is_known = associations.peers().is_known(peer);
@@ -132,6 +134,11 @@ fn admit(
         return Err(DropReason::Busy);
     }
     Ok(())
+}
+
+fn kem_policy(host: &Host, associations: &Associations, packet: &Packet<'_>) -> KemPolicy {
+    let peer = packet.sender();
+    host.kem_policy(peer, packet.profile(), associations.peers().post_quantum(peer))
 }
 
 fn classify(host: &Host, associations: &Associations, hit: Hit, path: Path) -> RemoteHost {

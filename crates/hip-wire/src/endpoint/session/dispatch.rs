@@ -5,7 +5,7 @@ use core::time::Duration;
 use super::parts::Parts;
 use super::timers::{self, PathTimer, Step, Task, Timer};
 use super::updates::{Delivery, Purpose, Request, Timeout};
-use super::{Outcome, keepalive, probe, registration};
+use super::{Outcome, keepalive, pieces, probe, registration};
 use crate::codec::packet::PacketType;
 use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::rtt::RESPONSE_TIMEOUT;
@@ -42,6 +42,7 @@ fn deadline(timer: Timer, parts: &Parts<'_>, peer: &PeerConfig) -> Option<Instan
         Timer::KeyExpiry => Some(cx.keys.expiry(cx.host, cx.liveness.is_responsive())),
         Timer::Rekey => cx.keys.rekey_deadline(cx.host),
         Timer::RekeyStall => cx.keys.stall_deadline(),
+        Timer::KemStall => cx.keys.kem()?.stall_deadline(parts.rtt()),
         Timer::RetiredKeys => cx.keys.retired_deadline(),
         Timer::R2Sent => parts.r2_sent.deadline(),
         Timer::NoRoute if path.reason().is_none() || !cx.liveness.is_responsive() => None,
@@ -76,8 +77,13 @@ fn handle_timeout(timer: Timer, parts: &mut Parts<'_>, peer: &PeerConfig) -> Res
     match timer {
         Timer::Inactivity => return Err(Outcome::Expired(cx.liveness.expiry_reason())),
         Timer::KeyExpiry => return Err(Outcome::KeysExpired),
-        Timer::Rekey => cx.keys.rekey(cx.host, true)?,
-        Timer::RekeyStall => return Err(Outcome::Replace(CloseReason::RekeyStalled)),
+        Timer::Rekey => cx.keys.handle_rekey_timeout(cx.host)?,
+        Timer::KemStall if cx.keys.awaits_first_kem() => {
+            return Err(Outcome::Expired(CloseReason::KemStalled));
+        }
+        Timer::RekeyStall | Timer::KemStall => {
+            return Err(Outcome::Replace(CloseReason::RekeyStalled));
+        }
         Timer::RetiredKeys => cx.keys.remove_retired(cx.host),
         Timer::R2Sent => parts.r2_sent.handle_timeout(),
         Timer::NoRoute | Timer::Unverified => return Err(Outcome::Unresponsive),
@@ -122,6 +128,7 @@ fn poll(
         }
         Task::SendPathUpdates => path.send_pending(cx, r2_sent.is_over())?,
         Task::RequestPermission => path.request_permission(cx.host, cx.keys),
+        Task::SendPieces => pieces::send_pending(parts, &mut None)?,
         Task::SendRekey => {
             let is_on_its_way = match updates {
                 Updates::All => cx.outbox.has(Purpose::Rekey),
@@ -139,7 +146,9 @@ fn poll(
                 probe::send_quick(cx, path);
             }
         }
-        Task::SendOtherUpdates if r2_sent.is_over() => send_other_updates(parts)?,
+        Task::SendOtherUpdates if r2_sent.is_over() && !cx.keys.awaits_first_kem() => {
+            send_other_updates(parts)?
+        }
         Task::SendOtherUpdates => {}
     }
     Ok(())

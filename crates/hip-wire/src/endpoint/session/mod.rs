@@ -11,6 +11,7 @@ mod liveness;
 mod nat_timeout;
 mod parts;
 mod path;
+mod pieces;
 mod probe;
 mod r2_sent;
 mod receive;
@@ -96,12 +97,13 @@ impl From<Error> for Outcome {
 
 impl Session {
     /// Makes the session and its outbound keys. A Responder's inbound keys are installed here.
+    /// With a KEM, both come later.
     pub(super) fn open(
         host: &mut Host,
         agreement: Agreement,
         outbound_spi: u32,
         cached_r2: Option<CachedR2>,
-    ) -> Result<(Box<Self>, SaKeys), DropReason> {
+    ) -> Result<(Box<Self>, Option<SaKeys>), DropReason> {
         let Agreement { role, channel, path, keys, ice, grant, rtt } = agreement;
         let (keys, outbound) = Keys::new(host, role, channel.peer, keys, outbound_spi)?;
         if role == Role::Responder {
@@ -128,7 +130,7 @@ impl Session {
     }
 
     /// Ends the base exchange, and lets data flow if there is a path. `last` is the peer's I2 or R2.
-    pub(super) fn start(&mut self, host: &mut Host, outbound: SaKeys, last: &Packet<'_>) {
+    pub(super) fn start(&mut self, host: &mut Host, outbound: Option<SaKeys>, last: &Packet<'_>) {
         let (peer, path) = (self.channel.peer, self.verified_path());
         let (role, mut parts) = (self.role, self.lend(host));
         let cx = &mut parts.cx;
@@ -141,7 +143,9 @@ impl Session {
                 Some(cx.host.now),
             ),
         }
-        cx.host.events.push(Event::InstallOutbound { peer, keys: outbound });
+        if let Some(keys) = outbound {
+            cx.host.events.push(Event::InstallOutbound { peer, keys });
+        }
         cx.liveness.defer_established();
         traffic::publish(&mut parts, role);
         if parts.path.reason().is_none() && role == Role::Initiator {
@@ -209,21 +213,30 @@ impl Session {
         self.path.reason().is_none()
     }
 
+    pub(super) fn is_post_quantum(&self) -> bool {
+        self.keys.kem().is_some()
+    }
+
+    pub(super) fn awaits_first_kem(&self) -> bool {
+        self.keys.awaits_first_kem()
+    }
+
     pub(super) fn can_register(&self, service: Service) -> bool {
         self.path.allows_registration() && self.requester.can_request(service)
     }
 
     pub(super) fn state(&self) -> State {
+        let is_starting = self.seeks_first_path() || self.awaits_first_kem();
         match self.role {
-            Role::Initiator if self.seeks_first_path() => State::I2Sent,
-            _ if self.seeks_first_path() || !self.r2_sent.is_over() => State::R2Sent,
+            Role::Initiator if is_starting => State::I2Sent,
+            _ if is_starting || !self.r2_sent.is_over() => State::R2Sent,
             _ => State::Established,
         }
     }
 
     pub(super) fn status(&self) -> Option<AssociationStatus> {
         Some(AssociationStatus {
-            path_reason: self.path.reason()?,
+            path_reason: self.path.reason().filter(|_| !self.awaits_first_kem())?,
             role: self.role,
             path: self.route().current(),
             path_mtu: self.route().mtu(),
@@ -231,6 +244,7 @@ impl Session {
             locators: self.path.locators(),
             esp_suite: self.keys.suite(),
             dh_group: self.keys.dh_group(),
+            post_quantum: self.is_post_quantum(),
             inbound_spi: self.keys.inbound_spi(),
             outbound_spi: self.keys.outbound_spi(),
             established_at: self.established_at,
@@ -252,6 +266,13 @@ impl Session {
 
     pub(super) fn grant_inner_addresses(&mut self, addresses: InnerAddresses) {
         self.inner.grant(&mut self.outbox, addresses);
+    }
+
+    /// Data that waits for the first KEM counts as unanswered, so a peer that has rebooted is soon probed.
+    pub(super) fn note_demand(&mut self, now: Instant) {
+        if self.awaits_first_kem() {
+            self.liveness.sent_data(now, 0);
+        }
     }
 
     pub(super) fn record_sent(&mut self, host: &mut Host, sent: Sent) {

@@ -1,9 +1,9 @@
 //! Checks a received UPDATE, and hands its ACKs and its parameters to the parts (RFC 7401 §6.12).
 
 use super::parts::Parts;
-use super::registration;
 use super::reply::{self, PeerRequest};
 use super::updates::{Purpose, Request, Sequencing};
+use super::{pieces, registration};
 use crate::codec::packet::Packet;
 use crate::codec::param::{Ack, HostId, ParamType};
 use crate::endpoint::challenges::Challenges;
@@ -29,7 +29,9 @@ pub(super) fn handle_update(
         let is_new = id.is_none() && handle_late_acks(parts, update, arrival)?;
         return if is_new { Ok(()) } else { Err(DropReason::Replayed) };
     }
-    update.verify_signature(parts.cx.host.crypto.provider(), &parts.cx.channel.identity)?;
+    if !pieces::needs_only_mac(parts, update) {
+        update.verify_signature(parts.cx.host.crypto.provider(), &parts.cx.channel.identity)?;
+    }
     sequencing
         .and_then(|sequencing| process(parts, update, sequencing, arrival))
         .inspect_err(|&reason| notify::report_refusal(parts.cx.host, update, arrival, reason))
@@ -72,7 +74,8 @@ fn process(
     let path = parts.path.read_update(channel, update, arrival)?;
     let echoes = Echoes::requested_in(update)?;
     let registration = parts.cx.registrar.read_request(update)?;
-    // The last thing that can refuse the packet, so that a refused one is no sign of life.
+    // The last things that can refuse the packet, so that a refused one is no sign of life.
+    let piece_acks = new_id.map_or(Ok(None), |id| pieces::receive(parts, update, id))?;
     let begins_rekey =
         new_id.is_some() && parts.change_keys(|keys, host| keys.handle_esp_info(host, update))?;
 
@@ -98,6 +101,11 @@ fn process(
         }
         return Ok(());
     };
+    if let Some(ids) = piece_acks {
+        // The answer may hold a ciphertext, which is not worth keeping for a repeat.
+        parts.inbox.record(id, None);
+        return Ok(pieces::answer(parts, ids, arrival)?);
+    }
     parts.inner.handle_update(&mut parts.cx.host.events, update, id);
     let request = PeerRequest { id, arrival, echoes, challenges, path, registration, begins_rekey };
     let reply = reply::answer(parts, update, request);
@@ -113,6 +121,7 @@ fn handle_ack(parts: &mut Parts<'_>, request: &Request<Purpose>) {
     inner.handle_ack(request.purpose);
     match request.purpose {
         Purpose::Permit => cx.host.servers.permissions_acknowledged(cx.channel.peer, now),
+        Purpose::Piece(id) => cx.keys.handle_piece_ack(cx.host, id),
         Purpose::Probe | Purpose::IdleProbe | Purpose::Register => {
             cx.liveness.probed(now);
             keepalives.forget_peers_keepalives();

@@ -18,6 +18,8 @@ pub(super) enum Timer {
     Rekey,
     /// The peer has acknowledged our half of a rekey, and has not sent its own.
     RekeyStall,
+    /// The peer has not taken its next step in a round of the KEM.
+    KemStall,
     /// Replaced inbound keys are removed.
     RetiredKeys,
     /// R2-SENT ends.
@@ -79,6 +81,7 @@ pub(super) enum Task {
     Renew,
     SendPathUpdates,
     RequestPermission,
+    SendPieces,
     SendRekey,
     CancelRegistration,
     ProbeAfterResume,
@@ -106,6 +109,7 @@ const TABLE: &[(Step, When)] = &[
     (Timeout(Timer::Path(PathTimer::LocatorExpiry)), Always),
     (Poll(Task::RefreshPath), Always),
     (Timeout(Timer::RekeyStall), Working),
+    (Timeout(Timer::KemStall), Working),
     (Poll(Task::Renew), Always),
     (Timeout(Timer::R2Sent), Always),
     (Timeout(Timer::RetiredKeys), Always),
@@ -121,6 +125,7 @@ const TABLE: &[(Step, When)] = &[
     (Poll(Task::RequestPermission), Always),
     (Timeout(Timer::Path(PathTimer::Check)), Always),
     (Timeout(Timer::Rekey), Working),
+    (Poll(Task::SendPieces), Always),
     (Poll(Task::SendRekey), Working),
     (Poll(Task::CancelRegistration), Working),
     (Timeout(Timer::Registration), Working),

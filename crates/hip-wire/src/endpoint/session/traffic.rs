@@ -39,6 +39,9 @@ pub(super) fn record_received(parts: &mut Parts<'_>, received: Received) {
 
 /// Tells the caller how to send ESP, whether to send a dummy, and that data can flow.
 pub(super) fn publish(parts: &mut Parts<'_>, role: Role) {
+    if parts.cx.keys.awaits_first_kem() {
+        return;
+    }
     let (peer, is_working) = (parts.cx.channel.peer, parts.is_working());
     let Parts { cx, path, keepalives, .. } = parts;
     path.route_mut().publish(cx.host, peer, is_working);

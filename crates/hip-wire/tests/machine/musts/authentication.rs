@@ -36,7 +36,7 @@ fn a_right_signature_does_not_make_up_for_a_wrong_mac_nor_the_reverse() {
             "{kind}"
         );
     };
-    let mut sim = Sim::pair(1);
+    let mut sim = Sim::pair(1).classical();
     hold(&mut sim, PacketType::I2);
     sim.network.lose_all(|_| true);
     relay(&mut sim, PacketType::I2, A);

@@ -60,7 +60,7 @@ fn a_certificate_is_ignored() {
 
 #[test]
 fn no_packet_has_a_control_bit() {
-    let mut sim = Sim::connected(5);
+    let mut sim = Sim::connected_classically(5);
     sim.rekey(A, B, true);
     sim.run_for(secs(1));
     sim.command(A, B, Endpoint::close).unwrap();
@@ -144,7 +144,7 @@ fn an_update_may_come_up_to_64_ids_late_also_across_the_wrap() {
 
 #[test]
 fn repeats_of_an_update_get_eight_acks_at_once_and_then_ten_a_second() {
-    let mut sim = Sim::connected(11);
+    let mut sim = Sim::connected_classically(11);
     sim[A].up = false;
     let update =
         Forger::new(&sim, A, B).packet(PacketType::UPDATE, |update| _ = update.push(&Seq(0)));

@@ -13,7 +13,7 @@ use super::{copy, has, hold, outcome, r1_with};
 
 /// Only [`B`] has a relay. It is behind a NAT, and has these further addresses. [`A`] keeps to the RFC.
 fn behind_relay(addresses: &[&str]) -> Sim {
-    let mut sim = Sim::with_hub(1);
+    let mut sim = Sim::with_hub(1).classical();
     sim.reconfigure(A, |config| config.relay_first = false);
     sim.move_to_site(B, Site::PreservingNat);
     sim.set_addresses(B, &[&["192.168.1.2"], addresses].concat());

@@ -37,7 +37,12 @@ fn copy(from: &Packet<'_>, left_out: &[ParamType], to: &mut Builder) {
 }
 
 /// The R1 with other contents for one parameter, signed anew. What follows the signature stays.
-fn r1_with(genuine: &Datagram, signer: &Identity, kind: ParamType, contents: &[u8]) -> Datagram {
+pub(crate) fn r1_with(
+    genuine: &Datagram,
+    signer: &Identity,
+    kind: ParamType,
+    contents: &[u8],
+) -> Datagram {
     let r1 = genuine.packet().unwrap();
     let puzzle: Puzzle<'_> = r1.require().unwrap();
     let build = |receiver, puzzle: Puzzle<'_>| {

@@ -42,6 +42,8 @@ pub(super) struct Exchange {
     cipher: &'static dyn Cipher,
     /// The control packets' keys come from this secret, also after a rekey.
     kij: Kij,
+    /// That of the first ESP keys. If I2 offers a KEM, it may be another, which only an ICV can show.
+    esp_kij: Kij,
     rekeys: RefCell<RekeyTracker>,
     is_answered: Cell<bool>,
 }
@@ -64,11 +66,13 @@ impl Exchange {
             esp_suite,
             esp_info: i2.require().ok(),
         };
+        let kij = Kij::default();
         Some(Self {
             negotiated,
             hash: i2.profile().hash(&DefaultProvider, i2.receiver())?,
             cipher: DefaultProvider.cipher(cipher)?,
-            kij: Kij::default(),
+            esp_kij: if i2.has(ParamType::KEM_LIST) { Kij::default() } else { kij.clone() },
+            kij,
             rekeys: RefCell::default(),
             is_answered: Cell::new(false),
         })
@@ -88,7 +92,7 @@ impl Exchange {
         match packet.kind() {
             PacketType::I2 | PacketType::R2 => {
                 let index = self.negotiated.esp_info.unwrap_or(info).keymat_index;
-                rekeys.base_exchange(self.kij.clone(), index)
+                rekeys.base_exchange(self.esp_kij.clone(), index)
             }
             _ => rekeys.update(packet, info),
         }

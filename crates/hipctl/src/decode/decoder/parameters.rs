@@ -123,12 +123,22 @@ fn describe(kind: ParamType, contents: &[u8]) -> Option<String> {
 
 /// Another stack may use these types for other things, so no contents are invalid.
 fn private(kind: ParamType, contents: &[u8]) -> Option<String> {
+    use param::Parameter as _;
+
     match (kind, contents) {
         (ParamType::FROM_PORT, &[high, low]) => Some(u16::from_be_bytes([high, low]).to_string()),
         (ParamType::ESP_CHACHA20, [_, _, _, flags]) => {
             Some(if flags & 1 == 1 { "preferred" } else { "accepted" }.into())
         }
         (ParamType::RELAY_FIRST, [0, 0, 0, 0]) => Some("data may take this path".into()),
+        (ParamType::KEM_LIST, _) => Some(list(param::KemList::read(contents)?.0)),
+        (ParamType::KEM_ROUND, _) => Some(param::KemRound::read(contents)?.0.to_string()),
+        (ParamType::KEM_SHARE, _) => Some(match param::KemShare::read(contents)? {
+            param::KemShare { round, data: [], .. } => format!("round {round}, a request"),
+            param::KemShare { round, offset, data } => {
+                format!("round {round}, {} from offset {offset}", bytes(data))
+            }
+        }),
         (ParamType::INNER_REQUEST | ParamType::INNER_GRANT, _) => {
             let (addresses, []) = contents.as_chunks::<16>() else { return None };
             Some(list(addresses.iter().map(|&octets| Ipv6Addr::from(octets).to_canonical())))

@@ -1,5 +1,7 @@
 //! The ESP keys of a session, and their replacement (RFC 7402 §6.8 to §6.10).
 
+mod hybrid;
+mod kem;
 mod lifetime;
 
 use alloc::boxed::Box;
@@ -9,11 +11,14 @@ use core::time::Duration;
 
 use subtle::ConstantTimeEq;
 
+use self::hybrid::KemResult;
+use self::kem::KemRounds;
+pub(crate) use self::kem::{MAX_DEFERRED_ACKS, PieceId, SMALL_PIECE_LEN};
 pub(crate) use self::lifetime::Lifetime;
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{DiffieHellman, EspInfo};
 use crate::crypto::DhKey;
-use crate::endpoint::host::{Host, MIN_SPI};
+use crate::endpoint::host::{Host, KemChoice, MIN_SPI};
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Config, Event, Received, Role};
 use crate::{DhGroup, DropReason, Error, EspSuite, Hit, Instant, Keymat, Profile, SaKeys, Updates};
@@ -35,6 +40,7 @@ pub(crate) struct InitialKeys {
     pub(crate) suite: EspSuite,
     pub(crate) lifetime: Lifetime,
     pub(crate) inbound_spi: u32,
+    pub(crate) kem: Option<KemChoice>,
 }
 
 /// Where new keys come from.
@@ -66,6 +72,10 @@ pub(crate) struct Keys {
     role: Role,
     peer: Hit,
     source: KeySource,
+    /// `None` if the keys are classical.
+    kem: Option<KemRounds>,
+    /// Where in KEYMAT the first ESP keys begin.
+    first_index: u16,
     suite: EspSuite,
     inbound_spi: u32,
     outbound_spi: u32,
@@ -88,6 +98,8 @@ pub(crate) struct Keys {
 struct Rekey {
     offer: EspInfo,
     dh_key: Option<Box<dyn DhKey>>,
+    /// The Initiator's, from the round of the KEM that came before.
+    kem_result: Option<KemResult>,
     /// Once our UPDATE is acknowledged: until when we wait for the peer's ESP_INFO.
     acknowledged: Option<Instant>,
     /// Present once both ESP_INFOs are known.
@@ -103,14 +115,14 @@ struct Agreed {
 }
 
 impl Keys {
-    /// Also returns the outbound SA. A Responder's inbound SA is installed here.
+    /// Also returns the outbound SA. A Responder's inbound SA is installed here. With a KEM, both come later.
     pub(crate) fn new(
         host: &mut Host,
         role: Role,
         peer: Hit,
         initial: InitialKeys,
         outbound_spi: u32,
-    ) -> Result<(Self, SaKeys), DropReason> {
+    ) -> Result<(Self, Option<SaKeys>), DropReason> {
         let InitialKeys {
             keymat,
             index,
@@ -120,19 +132,29 @@ impl Keys {
             suite,
             lifetime,
             inbound_spi,
+            kem,
         } = initial;
         let next_index = keymat.index_after_esp(index, suite).ok_or(DropReason::BadEspInfo)?;
         let own = host.crypto.hit_in(keymat.profile());
-        let outbound = lifetime.limit(keymat.draw_esp(index, suite, own, outbound_spi)?);
-        if role == Role::Responder {
-            let inbound = lifetime.limit(keymat.draw_esp(index, suite, peer, inbound_spi)?);
-            host.install_inbound(peer, inbound);
+        let kem = kem.map(|choice| KemRounds::new(host, role, choice)).transpose();
+        let kem = kem.inspect_err(|_| host.remove_inbound(inbound_spi))?;
+        let mut outbound = None;
+        if kem.is_some() {
+            host.spis.insert(inbound_spi, peer);
+        } else {
+            outbound = Some(lifetime.limit(keymat.draw_esp(index, suite, own, outbound_spi)?));
+            if role == Role::Responder {
+                let inbound = lifetime.limit(keymat.draw_esp(index, suite, peer, inbound_spi)?);
+                host.install_inbound(peer, inbound);
+            }
         }
         let [earliness] = host.crypto.random_array();
         let keys = Self {
             role,
             peer,
             source: KeySource { keymat, next_index, dh_group, dh_key, peer_dh_value },
+            kem,
+            first_index: index,
             suite,
             inbound_spi,
             outbound_spi,
@@ -147,6 +169,10 @@ impl Keys {
             dh_key_is_spent: false,
         };
         Ok((keys, outbound))
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.role
     }
 
     pub(crate) fn suite(&self) -> EspSuite {
@@ -219,6 +245,9 @@ impl Keys {
     }
 
     pub(crate) fn rekey_deadline(&self, host: &Host) -> Option<Instant> {
+        if self.kem().is_some_and(KemRounds::is_under_way) {
+            return (self.rekey.is_none() && self.has_kem_for_rekey()).then_some(host.now);
+        }
         let overdue = self.dh_wanted || self.has_reached_rekey_bytes(&host.config);
         self.rekey.is_none().then(|| if overdue { host.now } else { self.rekey_at() })
     }
@@ -238,17 +267,22 @@ impl Keys {
         index: u16,
     ) -> Result<Rekey, Error> {
         let index = index.max(self.source.next_index);
-        let keymat = &self.source.keymat;
-        let is_used_up = keymat.index_after_esp(index, self.suite).is_none()
-            || index > keymat.profile().last_keymat_index();
-        let new_dh = new_dh || is_used_up || self.dh_key_is_spent;
+        let new_dh = new_dh || self.needs_dh(index);
         let dh_key = new_dh.then(|| self.source.new_key(host, peer_value)).transpose()?;
         let offer = EspInfo {
             keymat_index: if new_dh { 0 } else { index },
             old_spi: self.inbound_spi,
             new_spi: host.free_spi(self.peer),
         };
-        Ok(Rekey { offer, dh_key, acknowledged: None, agreed: None })
+        Ok(Rekey { offer, dh_key, kem_result: None, acknowledged: None, agreed: None })
+    }
+
+    /// Whether no keys may be drawn at this index of KEYMAT.
+    fn needs_dh(&self, index: u16) -> bool {
+        let keymat = &self.source.keymat;
+        keymat.index_after_esp(index, self.suite).is_none()
+            || index > keymat.profile().last_keymat_index()
+            || self.dh_key_is_spent
     }
 
     /// Adds our half of a rekey that is under way, and returns its new SPI.
@@ -260,6 +294,9 @@ impl Keys {
                 group: self.source.dh_group,
                 public_value: key.public_value(),
             });
+        }
+        if let Some((round, ..)) = &rekey.kem_result {
+            update.push(round);
         }
         Some(rekey.offer.new_spi)
     }
@@ -279,6 +316,11 @@ impl Keys {
 
     /// Starts a rekey, or lets the one under way serve.
     pub(crate) fn rekey(&mut self, host: &mut Host, new_dh: bool) -> Result<(), Error> {
+        self.begin_rekey(host, new_dh, true)
+    }
+
+    /// `with_kem` counts only for hybrid keys, and only with Diffie-Hellman.
+    fn begin_rekey(&mut self, host: &mut Host, new_dh: bool, with_kem: bool) -> Result<(), Error> {
         if self.source.keymat.profile().updates() == Updates::Bare {
             return Err(Error::NotInProfile);
         }
@@ -286,7 +328,16 @@ impl Keys {
             self.dh_wanted |= new_dh && running.dh_key.is_none();
             return Ok(());
         }
-        let rekey = self.offer(host, new_dh, None, 0)?;
+        let new_dh = new_dh || self.needs_dh(self.source.next_index);
+        let with_kem = with_kem && new_dh;
+        if self.awaits_first_kem() || (with_kem && self.waits_for_kem(host)?) {
+            return Ok(());
+        }
+        let mut rekey = self.offer(host, new_dh, None, 0)?;
+        if with_kem {
+            rekey.kem_result = self.kem_result();
+            self.kem.iter_mut().for_each(KemRounds::finish);
+        }
         host.spis.insert(rekey.offer.new_spi, self.peer);
         self.rekey = Some(Box::new(rekey));
         Ok(())
@@ -308,6 +359,11 @@ impl Keys {
             return Ok(false);
         };
         let dh = update.get::<DiffieHellman<'_>>()?;
+        // Only a peer that has its first keys can replace them.
+        self.finish_first_kem(host);
+        if self.awaits_first_kem() {
+            return Err(DropReason::BadKemShare);
+        }
         if let Some(agreed) = self.rekey.as_ref().and_then(|rekey| rekey.agreed.as_ref()) {
             if theirs.new_spi == agreed.outbound.spi {
                 return Ok(false);
@@ -336,25 +392,26 @@ impl Keys {
             }
         }
 
-        let peer_value = dh.map(|dh| dh.public_value);
+        let (peer_value, named) = (dh.map(|dh| dh.public_value), self.kem_result_in(update)?);
         if let Some(mut rekey) = self.rekey.take() {
-            let agreed = self.agree(host, &mut rekey, theirs, peer_value);
+            let agreed = self.agree(host, &mut rekey, theirs, peer_value, named);
             self.rekey = Some(rekey);
             return agreed.map(|()| false);
         }
         let mut rekey = self.offer(host, dh.is_some(), peer_value, theirs.keymat_index)?;
-        self.agree(host, &mut rekey, theirs, peer_value)?;
+        self.agree(host, &mut rekey, theirs, peer_value, named)?;
         self.rekey = Some(Box::new(rekey));
         Ok(true)
     }
 
-    /// Derives both new SAs, and installs the inbound one.
+    /// Derives both new SAs, and installs the inbound one. `named` is what the peer's half names.
     fn agree(
-        &self,
+        &mut self,
         host: &mut Host,
         rekey: &mut Rekey,
         theirs: EspInfo,
         peer_value: Option<&[u8]>,
+        named: Option<KemResult>,
     ) -> Result<(), DropReason> {
         let (peer, source, suite) = (self.peer, &self.source, self.suite);
         let (own, mut renewed) = (host.crypto.hit_in(source.keymat.profile()), None);
@@ -366,7 +423,8 @@ impl Keys {
             if kij.expose().ct_eq(source.keymat.kij().expose()).into() {
                 return Err(DropReason::BadDhValue);
             }
-            renewed = Some(source.keymat.renewed(kij));
+            let result = named.as_ref().or(rekey.kem_result.as_ref());
+            renewed = Some(self.renewed_keymat(rekey, kij, peer_value, result));
         }
         let (keymat, index, lifetime) = match &renewed {
             Some(keymat) => (keymat, 0, Lifetime::new(host)),
@@ -381,10 +439,10 @@ impl Keys {
         let outbound = lifetime.limit(keymat.draw_esp(index, suite, own, theirs.new_spi)?);
 
         if let Some(keymat) = &renewed {
-            match self.role {
-                Role::Initiator => host.export_secret(own, peer, keymat.kij()),
-                Role::Responder => host.export_secret(peer, own, keymat.kij()),
-            }
+            self.export_secret(host, keymat);
+        }
+        if named.is_some() {
+            self.kem.iter_mut().for_each(KemRounds::finish);
         }
         host.install_inbound(peer, inbound);
         rekey.agreed = Some(Agreed {
@@ -395,6 +453,14 @@ impl Keys {
             peer_dh_value: peer_value.map(<[u8]>::to_vec),
         });
         Ok(())
+    }
+
+    fn export_secret(&self, host: &mut Host, keymat: &Keymat) {
+        let own = host.crypto.hit_in(keymat.profile());
+        match self.role {
+            Role::Initiator => host.export_secret(own, self.peer, keymat.kij()),
+            Role::Responder => host.export_secret(self.peer, own, keymat.kij()),
+        }
     }
 
     /// Returns whether the acknowledged UPDATE carried our half of the rekey that is under way.
@@ -421,7 +487,8 @@ impl Keys {
             // Crossing rekeys can give a Kij that the peer may read otherwise.
             self.dh_wanted = keymat.profile().kij_forms(keymat.kij().clone()).1.is_some();
             self.source.keymat = keymat;
-            self.dh_key_is_spent = dh_key.is_none();
+            // A Kij that is chained to the last one cannot come back.
+            self.dh_key_is_spent = dh_key.is_none() && self.kem.is_none();
         }
         if let Some(key) = dh_key {
             self.source.dh_key = key.into();
@@ -458,6 +525,7 @@ impl Keys {
         if received.spi != self.inbound_spi {
             return self.retired.iter().any(|&(spi, _)| spi == received.spi);
         }
+        self.finish_first_kem(host);
         self.received = self.received.saturating_add(received.bytes);
         for (_, removal) in &mut self.retired {
             *removal = (*removal).min(host.now + rtt.wait(OVERLAP, 1));

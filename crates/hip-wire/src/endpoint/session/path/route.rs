@@ -216,7 +216,10 @@ impl Route {
     pub(super) fn confirm(&mut self, cx: &mut Context<'_>) {
         (self.verified, self.unverified_since) = (self.current, None);
         cx.outbox.restart(cx.host.now, self.current, |purpose| {
-            matches!(purpose, Purpose::Rekey | Purpose::Register | Purpose::Permit)
+            matches!(
+                purpose,
+                Purpose::Rekey | Purpose::Piece(_) | Purpose::Register | Purpose::Permit
+            )
         });
     }
 

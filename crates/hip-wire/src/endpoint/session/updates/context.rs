@@ -44,8 +44,9 @@ impl Context<'_> {
             update.push(&EchoRequestSigned(nonce));
         }
         // No other UPDATE may begin during a rekey (RFC 7402 §6.8), so each one restarts it.
-        let offered_spi = self.keys.describe_rekey(update);
-        if !delivery.has_exact_length {
+        let offered_spi =
+            if delivery.stands_alone { None } else { self.keys.describe_rekey(update) };
+        if !delivery.has_exact_length && !delivery.stands_alone {
             self.host.add_host_id(update);
             if offered_spi.is_none() {
                 update.push(&self.keys.unchanged_info());

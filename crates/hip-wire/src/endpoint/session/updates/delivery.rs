@@ -21,6 +21,8 @@ pub(crate) struct Delivery {
     pub(crate) is_paced: bool,
     /// It must be neither fragmented nor lengthened by optional parameters.
     pub(crate) has_exact_length: bool,
+    /// It is too long to take HOST_ID, ESP_INFO or our half of a rekey along, or to time the path by.
+    pub(crate) stands_alone: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,6 +91,7 @@ impl Delivery {
         is_expendable: false,
         is_paced: false,
         has_exact_length: false,
+        stands_alone: false,
     };
     /// The queue that holds it up may be full of other traffic, of which its path has shown no sign.
     pub(crate) const VITAL: Self =

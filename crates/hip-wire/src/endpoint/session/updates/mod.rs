@@ -15,6 +15,7 @@ pub(super) use self::outbox::{Request, Timeout};
 pub(super) use self::sequencing::Sequencing;
 use crate::Path;
 use crate::endpoint::MoveCause;
+use crate::endpoint::session::keys::PieceId;
 
 pub(super) type Outbox = outbox::Outbox<Purpose>;
 
@@ -26,6 +27,8 @@ pub(crate) enum Purpose {
     Probe,
     IdleProbe,
     Rekey,
+    /// Carries a piece of a KEM's key or ciphertext.
+    Piece(PieceId),
     /// Carries LOCATOR_SET.
     Announce {
         is_move: bool,

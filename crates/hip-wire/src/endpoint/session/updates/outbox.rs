@@ -71,7 +71,7 @@ impl<P: Copy + PartialEq> Outbox<P> {
         let Request { id, delivery, sent_at, .. } = request;
         self.next_id = id.wrapping_add(1);
         if let Some(path) = delivery.path(paths) {
-            self.round_trips.record_first_copy(sent_at, id, path);
+            self.round_trips.record_first_copy(sent_at, id, path, !delivery.stands_alone);
         }
         let rtt = self.round_trips.get(delivery.path(paths).unwrap_or(paths.current));
         let retransmission = Retransmission::new(sent_at, delivery.schedule, rtt);

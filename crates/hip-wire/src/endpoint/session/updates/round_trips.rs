@@ -23,6 +23,7 @@ pub(crate) struct RoundTrips {
 struct Timed {
     id: u32,
     path: Path,
+    is_sample: bool,
     first_sent: Instant,
     last_sent: Instant,
     copies: u32,
@@ -79,7 +80,7 @@ impl RoundTrips {
         self.paths.insert(0, (path, rtt));
     }
 
-    pub(super) fn record_first_copy(&mut self, now: Instant, id: u32, path: Path) {
+    pub(super) fn record_first_copy(&mut self, now: Instant, id: u32, path: Path, is_sample: bool) {
         self.last_sent = now;
         self.timed.retain(|timed| now - timed.last_sent < MAX_RTT);
         if self.timed.len() == MAX_TIMED {
@@ -88,6 +89,7 @@ impl RoundTrips {
         self.timed.push(Timed {
             id,
             path,
+            is_sample,
             first_sent: now,
             last_sent: now,
             copies: 1,
@@ -108,14 +110,15 @@ impl RoundTrips {
         let Some(position) = self.timed.iter().position(is_timed) else { return false };
         self.timed[position].answers += 1;
         let first_answered = *self.timed[position].first_answered.get_or_insert(now);
-        let Timed { path, first_sent, last_sent, copies, answers, .. } = self.timed[position];
+        let Timed { path, is_sample, first_sent, last_sent, copies, answers, .. } =
+            self.timed[position];
         if answers == copies {
             self.timed.remove(position);
             release_if_empty(&mut self.timed);
         }
         // A further answer may be a replay, so it only narrows the bounds that the first has set.
         let at_most = first_answered - first_sent;
-        if now - last_sent <= at_most * 2 {
+        if is_sample && now - last_sent <= at_most * 2 {
             self.update(path, (now - last_sent).min(at_most), at_most);
         }
         answers == 1
