@@ -34,7 +34,7 @@
 //! [`Tunnel::handle_event`] and [`Tunnel::poll_notice`] in place of [`Tunnel::poll_event`].
 //!
 //! Sealing and opening happen in place, with no allocation, lock or dynamic dispatch. Only packets
-//! that wait, are translated, fragmented, rejected or handed to another shard are copied to the heap.
+//! that wait, follow a pause, are translated, fragmented, rejected or handed to another shard are copied to the heap.
 //!
 //! # Features
 //!
@@ -50,6 +50,7 @@
 //! | `offload` | Segmentation and coalescing, for a TUN device with virtio headers. |
 //! | `rebinding` | A reply goes to a peer's new address too, before that is verified. |
 //! | `relay` | A data relay's forwarding. |
+//! | `resend` | TCP's last retransmission goes out again when a dead path has been replaced. |
 //! | `routes` | Ordinary IP packets in tunnel mode. |
 //! | `shards` | Several tunnels that share the peers, one for each thread. |
 //! | `std` | Hash tables in place of sorted vectors, which are slow with thousands of peers. |

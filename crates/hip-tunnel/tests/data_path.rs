@@ -193,3 +193,24 @@ fn a_probe_passes_the_rules_and_opens_nothing() {
     assert_eq!(probes.count(), 100, "the rate is bounded");
     assert!(received.packets.is_empty() && received.datagrams.is_empty());
 }
+
+#[test]
+fn tcps_last_retransmission_is_repeated_when_a_dead_path_has_been_replaced() {
+    let mut sim = Sim::pair(1).with_full_data_path();
+    sim.set_sources(A, &[("198.18.0.1", 1), ("203.0.113.1", 0)]);
+    sim.set_addresses(B, &["198.18.0.2"]);
+    sim.establish(A, B);
+    sim.run_for(secs(1));
+    let dead = std::net::IpAddr::from([198, 18, 0, 1]);
+    sim.network.lose_all(move |it| [it.source.ip(), it.destination.ip()].contains(&dead));
+
+    let mut last = Vec::new();
+    for (sequence, pause) in [(1, 200), (2, 400), (3, 3000)] {
+        last.clear();
+        let ip = PacketBuilder::ipv6(sim[A].hit.octets(), sim[B].hit.octets(), 64);
+        ip.tcp(9000, 22, sequence, 1000).write(&mut last, b"data").unwrap();
+        sim.send_packet(A, &last);
+        sim.run_for(millis(pause));
+    }
+    assert_eq!(sim[B].packets, [last]);
+}

@@ -42,8 +42,12 @@ pub(crate) struct Ends {
 
 impl Settings {
     pub fn proxy_for(&self, url: &WebSocketUrl) -> Result<Option<Proxy>> {
-        // RFC 6455 §4.1 takes the proxy for HTTPS with either scheme.
-        let from_environment = || Proxy::select(true, url.host(), |name| std::env::var(name).ok());
+        // RFC 6455 §4.1 takes the proxy for HTTPS with either scheme. That would take a loopback address
+        // for its own.
+        let host = url.host();
+        let is_own = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        let variable = |name: &str| std::env::var(name).ok().filter(|_| !is_own);
+        let from_environment = || Proxy::select(true, host, variable);
         let proxy = self.proxy.clone().map_or_else(from_environment, |it| Ok(Some(it)))?;
         ensure!(
             !proxy.as_ref().is_some_and(Proxy::is_https),

@@ -97,7 +97,7 @@ fn assert_closes(mut stream: TcpStream) {
 fn packets_pass_both_ways_with_tls_and_without() {
     for scheme in ["ws", "wss"] {
         let ((mut server, _listener, address), mut client) = (End::listening(), End::new());
-        let url: WebSocketUrl = format!("{scheme}://hub.test:{}", address.port()).parse().unwrap();
+        let url: WebSocketUrl = format!("{scheme}://localhost:{}", address.port()).parse().unwrap();
         // The first address refuses, since the listener has no IPv6.
         let found = vec![(std::net::Ipv6Addr::LOCALHOST, address.port()).into(), address];
         let resolve = Arc::new(move |_, _| Box::pin(std::future::ready(Ok(found.clone()))) as _);

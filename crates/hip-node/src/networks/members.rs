@@ -177,8 +177,10 @@ impl Members {
         if config.addresses.is_empty() && !config.await_addresses {
             config.addresses.extend(sockets);
         }
-        if cfg!(feature = "websocket") {
-            config.addresses.extend(hub.urls().map(WebSocketUrl::placeholder));
+        for address in hub.urls().map(WebSocketUrl::placeholder) {
+            if cfg!(feature = "websocket") && !config.addresses.contains(&address) {
+                config.addresses.push(address);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 mod inbound;
 mod key_usage;
 mod outbound;
+mod resend;
 
 use alloc::vec::Vec;
 use core::mem;
@@ -168,6 +169,11 @@ impl SaTable {
         }
         self.receivers.retain(|spi| {
             let Some(sa) = self.inbound.get_mut(spi) else { return false };
+            if cfg!(feature = "resend")
+                && let Some((outbound, source)) = self.outbound.get_mut(&sa.peer()).zip(sa.source())
+            {
+                outbound.note_received(source);
+            }
             reports.extend(sa.take_report(*spi, is_early));
             is_early
         });

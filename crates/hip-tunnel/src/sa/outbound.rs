@@ -3,10 +3,11 @@
 use core::net::{IpAddr, SocketAddr};
 
 use hip_esp::{DUMMY, Error, Sealer, beet};
-use hip_wire::{Hit, Instant, SaKeys, Sent};
+use hip_wire::{Hit, Instant, Path, SaKeys, Sent};
 
 use super::key_usage::KeyUsage;
-use crate::ip::{MIN_IPV6_MTU, fragment};
+use super::resend::Resend;
+use crate::ip::{MIN_IPV6_MTU, TCP, fragment};
 use crate::offload::{Frame, InnerHeader, MAX_FRAME_LEN, Segment, Segments};
 use crate::{Drops, Egress, Output, Report, RuleSet, Rules, Traffic};
 
@@ -90,6 +91,7 @@ pub(crate) struct OutboundSa {
     /// A NAT may have replaced the mapping that `egress` leads to. The reply comes sooner than any
     /// check, so it goes to both addresses if it is no longer; the replay window drops the second.
     rebinding: Option<(SocketAddr, usize)>,
+    resend: Resend,
     /// The traffic since the last report, and the length of its longest outer IP packet.
     sent: Option<(Traffic, u16)>,
 }
@@ -105,6 +107,7 @@ impl OutboundSa {
             mtu: 0,
             credit: None,
             rebinding: None,
+            resend: Resend::default(),
             sent: None,
         })
     }
@@ -139,6 +142,20 @@ impl OutboundSa {
 
     pub(crate) fn add_credit(&mut self, bytes: u64) {
         self.credit = self.credit.map(|credit| credit.saturating_add(bytes));
+    }
+
+    pub(super) fn note_received(&mut self, source: Path) {
+        self.resend.note_received(source);
+    }
+
+    /// Repeats what may have been lost on the path before this one.
+    pub(crate) fn resend(&mut self, now: Instant, out: &mut impl Output) {
+        let Some(egress) = self.egress.filter(|_| self.credit.is_none()) else { return };
+        for packet in self.resend.take(now, egress.path) {
+            if egress.path.overhead() + packet.len() <= self.mtu.into() {
+                out.copy_esp(egress, 0, &packet).ok();
+            }
+        }
     }
 
     pub(super) fn note_rebinding(&mut self, remote: SocketAddr, packet_len: usize) {
@@ -188,6 +205,11 @@ impl OutboundSa {
                 && layout.sealed_len(segment.len()) <= max_len
             {
                 writer.seal_for_both(remote, packet.next_header, &segment);
+            } else if cfg!(feature = "resend")
+                && (packet.next_header == TCP || packet.stripped_len == 0)
+                && self.resend.wants(now, egress.path)
+            {
+                writer.seal_and_copy(packet.next_header, &segment, &mut self.resend);
             } else {
                 writer.seal(packet.next_header, segment.len(), |payload| segment.write(payload));
             }
@@ -276,6 +298,16 @@ impl<O: Output> Writer<'_, O> {
             self.out.copy_esp(egress, self.traffic_class, &packet)?;
             egress.path.remote = other;
             self.out.copy_esp(egress, self.traffic_class, &packet)
+        });
+        sent.unwrap_or_else(|error| self.drops.count(error.label()));
+    }
+
+    #[cold]
+    fn seal_and_copy(&mut self, next_header: u8, segment: &Segment<'_>, resend: &mut Resend) {
+        let sent = self.sealer.seal_to_vec(&segment.to_vec(), next_header).and_then(|packet| {
+            self.out
+                .copy_esp(self.egress, self.traffic_class, &packet)
+                .map(|()| resend.keep(packet))
         });
         sent.unwrap_or_else(|error| self.drops.count(error.label()));
     }

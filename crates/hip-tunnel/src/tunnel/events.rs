@@ -70,6 +70,9 @@ fn update_path(
 ) {
     let Some(sa) = cx.shared.sas.outbound(peer) else { return };
     change(sa);
+    if cfg!(feature = "resend") {
+        sa.resend(cx.now, cx.out);
+    }
     if sa.has_path() {
         sender.retry_path(cx, peer);
     }

@@ -343,7 +343,8 @@ impl Association {
         } else {
             let may_widen = self.is_dial_confined && self.unsuspected_path().is_none();
             self.is_dial_confined &= !may_widen;
-            let is_outdated = (network_changed || may_widen)
+            let has_new_way = self.dial.misses_websocket(host, &self.config.servers);
+            let is_outdated = (network_changed || may_widen || has_new_way)
                 && !self.dial.fits_network(host, &self.dial_paths(host));
             if is_outdated && self.dial.is_backing_off() {
                 self.dial.stop(host);

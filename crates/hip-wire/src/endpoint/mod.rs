@@ -156,6 +156,7 @@ impl Endpoint {
         config.validate(peer, self.host.crypto.has_identity_v1())?;
         config.post_quantum.unwrap_or_default().validate(self.host.crypto.provider())?;
         self.set_server(peer, config.register)?;
+        self.host.servers.set_addresses(peer, &config.addresses);
         config.persistent |= config.register.is_some();
         self.associations.peers_mut().insert(peer, config.clone());
         if config.persistent || self.associations.get(peer).is_some() {

@@ -135,11 +135,23 @@ fn either_host_may_call_when_one_has_udp_and_that_one_opens_no_connection() {
     wait_for("one connection", || clients(&net.hub) == 1);
 }
 
-/// `a` is the Initiator. UDP is blocked at these sites.
-fn survives_blocking(sites: &[usize]) {
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_first_call_after_udp_has_been_blocked_gets_through() {
     let mut net = relay_at("0.0.0.0:443", Site::PreservingNat);
     start_both(&mut net, [&[HUB_ADDRESS, WSS]; 2]);
-    net.wait_for_path("direct");
+    wait_for("UDP", || net.a.status_of(&net.hub)["transport"] == "udp");
+    block_udp(router(&net, 0));
+    net.a.ctl("connect b").success();
+    assert_eq!(net.a.status_of(&net.b)["transport"], "websocket");
+}
+
+/// `a` is the Initiator. UDP is blocked at these sites.
+fn survives_blocking(site_of_a: Site, sites: &[usize]) {
+    let mut net = relay_at("0.0.0.0:443", site_of_a);
+    let best = if site_of_a.has_direct_path(Site::PreservingNat) { "direct" } else { "relayed" };
+    start_both(&mut net, [&[HUB_ADDRESS, WSS]; 2]);
+    net.wait_for_path(best);
     let transfer = Transfer::start(&net.a, &net.b);
     transfer.advance();
 
@@ -152,7 +164,10 @@ fn survives_blocking(sites: &[usize]) {
     }
 
     sites.iter().for_each(|&site| unblock_udp(router(&net, site)));
-    net.wait_for_path("direct");
+    net.wait_for_path(best);
+    for (host, peer) in [(&net.a, &net.b), (&net.b, &net.a)] {
+        wait_for("UDP", || host.status_of(peer)["transport"] == "udp");
+    }
     transfer.advance();
     transfer.finish();
     wait_for("the connections to close", || clients(&net.hub) == 0);
@@ -161,19 +176,19 @@ fn survives_blocking(sites: &[usize]) {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_transfer_survives_blocked_udp_at_the_initiator() {
-    survives_blocking(&[0]);
+    survives_blocking(Site::PreservingNat, &[0]);
 }
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn a_transfer_survives_blocked_udp_at_the_responder() {
-    survives_blocking(&[1]);
+    survives_blocking(Site::PreservingNat, &[1]);
 }
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
-fn a_transfer_survives_blocked_udp_at_both_hosts() {
-    survives_blocking(&[0, 1]);
+fn a_relayed_transfer_survives_blocked_udp_at_both_hosts() {
+    survives_blocking(Site::RandomisingNat, &[0, 1]);
 }
 
 #[test]

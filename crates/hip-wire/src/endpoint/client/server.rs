@@ -125,6 +125,10 @@ impl Server {
         Some((&self.ways, self.lease?.path.remote))
     }
 
+    pub(super) fn ways_mut(&mut self) -> &mut Ways {
+        &mut self.ways
+    }
+
     pub(super) fn is_current(&self, network_epoch: u64) -> bool {
         self.lease.is_none() || self.network_epoch == network_epoch
     }

@@ -154,6 +154,25 @@ impl Servers {
         }
     }
 
+    /// The same at the first sign of silence, for the relays that have a WebSocket. If UDP has been
+    /// blocked, they are then reached there by the time that a peer needs them.
+    pub(crate) fn check_udp(&mut self, now: Instant) {
+        for (&hit, server) in self.table.iter_mut().filter(|_| CAN_TRAVERSE) {
+            if let Some(lease) = server.lease()
+                && server.ways_mut().allows_check(now, lease.path.remote)
+            {
+                server.suspect(now);
+                self.to_wake.push(hit);
+            }
+        }
+    }
+
+    pub(crate) fn set_addresses(&mut self, hit: Hit, addresses: &[SocketAddr]) {
+        if let Some(server) = self.get_mut(hit) {
+            server.ways_mut().configure(addresses);
+        }
+    }
+
     pub(crate) fn end_lease(&mut self, events: &mut EventQueue, hit: Hit) {
         if self.get_mut(hit).is_some_and(Server::end_lease) {
             self.epoch += 1;

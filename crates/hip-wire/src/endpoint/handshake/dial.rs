@@ -3,9 +3,10 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem;
+use core::net::SocketAddr;
 use core::time::Duration;
 
-use super::dial_order::first_choices;
+use super::dial_order::{first_choices, has_lease_on};
 use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
@@ -15,7 +16,7 @@ use crate::endpoint::rtt::{MAX_QUEUE_DELAY, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::Agreement;
 use crate::endpoint::timing::{Retry, RetryStep, exchange_timeouts};
 use crate::endpoint::{Event, Stage, State, notify};
-use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile};
+use crate::{DropReason, Failure, Hit, HostIdentity, Instant, Path, Profile, placeholder};
 
 const SLOW_TRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
@@ -123,6 +124,15 @@ impl Dial {
             Phase::AwaitingR2(sent, _) => host.network.first_hop_mtu(sent.agreement.path).is_some(),
             Phase::AwaitingR1(_) | Phase::BackingOff(_) => self.tried == paths,
         }
+    }
+
+    /// Whether we have come to reach one of the peer's `servers` by a WebSocket that is not being tried.
+    pub(crate) fn misses_websocket(&self, host: &Host, servers: &[SocketAddr]) -> bool {
+        host.servers.relay_leases().map(|lease| lease.path.remote).any(|remote| {
+            placeholder::is_server(remote.ip())
+                && servers.contains(&remote)
+                && self.tried.iter().all(|path| path.remote != remote)
+        })
     }
 
     pub(crate) fn postpone(&mut self, host: &mut Host, wait: Duration) {
@@ -420,7 +430,13 @@ impl Dial {
                 }
             }
             (RetryStep::Resend, Some(cause), _) if conclusive => self.fail(host, stage, cause),
-            (RetryStep::Resend, _, Phase::AwaitingR1(_)) => self.send_i1(host),
+            (RetryStep::Resend, _, Phase::AwaitingR1(_)) => {
+                // It may be our way to the relay that is silent, and not the peer.
+                if self.failures == 0 && self.tried.iter().any(|path| has_lease_on(host, path)) {
+                    host.servers.check_udp(host.now);
+                }
+                self.send_i1(host)
+            }
             (RetryStep::Resend, _, Phase::AwaitingR2(sent, _)) => {
                 host.events.send(self.peer, sent.agreement.path, &sent.packet);
                 // Its R1 may have been a replay, or the last that the Responder made before a restart.

@@ -41,6 +41,6 @@ fn is_websocket(path: &Path) -> bool {
     placeholder::is_any(path.remote.ip())
 }
 
-fn has_lease_on(host: &Host, path: &Path) -> bool {
+pub(super) fn has_lease_on(host: &Host, path: &Path) -> bool {
     host.servers.relay_leases().any(|lease| lease.path.remote == path.remote)
 }
