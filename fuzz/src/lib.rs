@@ -1,5 +1,6 @@
 //! The fuzz targets. Each takes any bytes, and panics if a property fails. See fuzz/README.md.
 
+mod advertisement;
 mod capture;
 mod config;
 mod dataplane;
@@ -30,6 +31,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("config", config::run),
     ("keys", keys::run),
     ("capture", capture::run),
+    ("advertisement", advertisement::run),
 ];
 
 fn sockets(bytes: &[u8]) {

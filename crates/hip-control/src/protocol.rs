@@ -122,6 +122,10 @@ pub struct Host {
     #[serde(default)]
     pub puzzle: u8,
     pub addresses: Vec<IpAddr>,
+    /// Null in a build without it.
+    pub port_mapping: Option<PortMapping>,
+    /// Null unless IPv4 is reached through one.
+    pub nat64: Option<Nat64>,
     /// Whether nftables keeps HITs off the other interfaces.
     pub guard: bool,
     pub alias: Option<Ipv4Addr>,
@@ -158,6 +162,36 @@ pub struct WebSocketCheck {
     pub proxy: Option<String>,
     pub total_ms: f64,
     pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PortMapping {
+    pub state: MappingState,
+    pub gateway: Option<Ipv4Addr>,
+    /// `PCP`, `NAT-PMP` or `UPnP`.
+    pub protocol: Option<String>,
+    pub external: Option<SocketAddr>,
+    /// How each protocol has failed.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MappingState {
+    Off,
+    /// There is no gateway to ask, or no reason to.
+    #[default]
+    Unused,
+    Asking,
+    Mapped,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Nat64 {
+    pub prefix: String,
+    /// `router` or `dns`.
+    pub source: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -323,6 +357,8 @@ pub struct Registration {
     pub refusal: Option<String>,
     /// Our address as a relay sees it.
     pub reflexive: Option<SocketAddr>,
+    /// The same as a peer saw it in a connectivity check.
+    pub checked: Option<SocketAddr>,
     /// Where a relay receives data for us.
     pub relayed: Option<SocketAddr>,
 }

@@ -59,6 +59,11 @@ impl KernelNetwork {
         &self.0.inventory
     }
 
+    /// The index of the running link that has this address.
+    pub fn interface_of(&self, address: IpAddr) -> Option<u32> {
+        self.inventory().owner(address).map(|link| link.index)
+    }
+
     /// The interface that packets on a path must name, or zero.
     pub fn forced_interface(&self, path: Path) -> u32 {
         let exit = path.local.and_then(|local| self.exit(local, path.remote));
@@ -121,7 +126,7 @@ impl KernelNetwork {
     }
 
     fn exit(&self, local: IpAddr, remote: SocketAddr) -> Option<Exit> {
-        let owner = self.inventory().owner(local).map(|link| link.index);
+        let owner = self.interface_of(local);
         if local.is_ipv4() != remote.is_ipv4()
             || Hit::is_hit(local)
             || (owner.is_none() && !local.is_loopback())
@@ -159,11 +164,10 @@ impl Network for KernelNetwork {
 
     fn sources(&self, remote: SocketAddr) -> Vec<Source> {
         let routed = self.lookup(remote, None, None).and_then(|route| route.source);
-        let interface_of = |address| self.inventory().owner(address).map(|link| link.index);
         let leaves_by_own_link = |source: &Source| {
             let exit = self.exit(source.address, remote);
             exit.is_some_and(|exit| {
-                Some(exit.route.interface) == interface_of(source.address)
+                Some(exit.route.interface) == self.interface_of(source.address)
                     || Some(source.address) == routed
             })
         };

@@ -48,11 +48,16 @@ mod kem_pins;
 mod keylog;
 mod metrics;
 mod names;
+#[cfg(feature = "nat64")]
+mod nat64;
+mod nat64_prefix;
 #[cfg(feature = "networks")]
 mod networks;
 mod peers;
 mod platform;
 mod policy;
+#[cfg(feature = "port-mapping")]
+mod port_mapping;
 mod probes;
 mod reload;
 mod reporter;
@@ -67,11 +72,18 @@ mod store;
 mod subscribers;
 mod waiters;
 mod websockets;
+#[cfg(not(feature = "nat64"))]
+mod without_nat64;
 #[cfg(not(feature = "networks"))]
 mod without_networks;
+#[cfg(not(feature = "port-mapping"))]
+mod without_port_mapping;
 
 pub use hip_wire::{Hit, PostQuantum};
 
+#[cfg(feature = "nat64")]
+#[doc(hidden)]
+pub use self::nat64::advertised_prefixes;
 #[cfg(feature = "networks")]
 #[doc(hidden)]
 pub use self::networks::simulation;
@@ -82,14 +94,19 @@ pub use self::sockets::Dialer;
 pub use self::sockets::{
     Address, Builder, Event, Events, Node, Peer, TcpListener, TcpStream, UdpSocket,
 };
+#[cfg(not(feature = "nat64"))]
+use self::without_nat64 as nat64;
 #[cfg(not(feature = "networks"))]
 use self::without_networks as networks;
+#[cfg(not(feature = "port-mapping"))]
+use self::without_port_mapping as port_mapping;
 // A `Driver` owns the endpoint, the peers, their names and the leases. It sees the world through two
 // traits: the `Network` underneath and the `Device` above. Other tasks talk to it through a `Handle`.
 #[doc(hidden)]
 pub use self::{
     driver::Driver,
     handle::{Handle, Stopped},
+    nat64_prefix::Nat64Prefix,
     platform::{Assigned, Datagram, Device, HostNetworks, Input, Network, TunnelChange},
     reload::Reload,
     setup::Setup,

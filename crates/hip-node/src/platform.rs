@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -17,6 +17,8 @@ use hip_websocket::{Executor, Links};
 use hip_wire::{Event, Hint, Hit, InnerAddresses, Instant, Path};
 use ipnet::IpNet;
 use socket2::Socket;
+
+use crate::nat64_prefix::Nat64Prefix;
 
 /// The network underneath: the host's addresses, its sockets, and the tunnel that runs on them.
 ///
@@ -63,6 +65,13 @@ pub trait Network {
     fn websockets(&self) -> Links {
         Links::new(Executor::CurrentRuntime, 1, |_| {}).0
     }
+
+    /// Has the sockets translate the paths that lead from an IPv6 address to an IPv4 one.
+    fn set_nat64_prefix(&mut self, _prefix: Option<Nat64Prefix>) {}
+
+    /// Asks the routers on the link of this address for an [`Input::RouterAdvertisement`], if the host
+    /// may. From then on it passes on theirs alone, or with `None` no router's.
+    fn solicit_routers(&mut self, _source: Option<Ipv6Addr>) {}
 
     /// Fills in its part of the status.
     fn describe(&self, host: &mut Host);
@@ -118,6 +127,8 @@ pub enum Input {
     Message(Hit, Vec<u8>),
     /// The host's addresses or routes have changed.
     Changed,
+    /// An ICMPv6 message from a router.
+    RouterAdvertisement(Vec<u8>),
     /// The host has woken from a suspend.
     Resumed,
     /// The network cannot go on.

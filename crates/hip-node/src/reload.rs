@@ -13,7 +13,7 @@ use hip_wire::{Endpoint, Hit};
 use crate::keylog::KeyLog;
 use crate::peers::Peers;
 use crate::subscribers::Subscribers;
-use crate::{compat, names, websockets};
+use crate::{compat, names, port_mapping, websockets};
 
 /// A new config for a running node.
 pub struct Reload {
@@ -42,6 +42,7 @@ impl Plan {
         own.all().try_for_each(|hit| new.check_own_hit(hit))?;
         names::ensure_supported(new)?;
         websockets::ensure_supported(new)?;
+        port_mapping::ensure_supported(new)?;
         compat::ensure_supported(new, old)?;
         endpoint.check_config(&new.protocol)?;
         State::load(new)?;

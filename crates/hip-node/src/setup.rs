@@ -16,7 +16,7 @@ use tracing::info;
 
 use crate::kem_pins::KemPins;
 use crate::networks::Networks;
-use crate::{aliases, compat, names, websockets};
+use crate::{aliases, compat, names, port_mapping, websockets};
 
 /// A node's identity and stored state. Loading them starts no thread and changes nothing on the host,
 /// so it can come before a daemon sets up its device and gives up its privileges.
@@ -36,6 +36,7 @@ impl Setup {
     pub fn load(config: &Config) -> Result<Self> {
         names::ensure_supported(config)?;
         websockets::ensure_supported(config)?;
+        port_mapping::ensure_supported(config)?;
         compat::ensure_supported(config, config)?;
         Self::with_identity(config, load_or_make_identity(config)?)
     }

@@ -15,9 +15,11 @@ use crate::aliases::Aliases;
 use crate::describe;
 use crate::gateway::Gateway;
 use crate::names::{Lookups, Pins};
+use crate::nat64::Nat64;
 use crate::networks::Networks;
 use crate::peers::{self, Peers};
 use crate::platform::{Device, Network};
+use crate::port_mapping::PortMapper;
 use crate::reporter::Reporter;
 use crate::routes::Routes;
 use crate::store::Store;
@@ -39,6 +41,8 @@ pub(crate) struct View<'a> {
     pub(crate) subscribers: &'a Subscribers,
     pub(crate) networks: &'a Networks,
     pub(crate) websockets: &'a WebSockets,
+    pub(crate) nat64: &'a Nat64,
+    pub(crate) port_mapper: &'a PortMapper,
     pub(crate) reporter: &'a Reporter,
 }
 
@@ -55,6 +59,8 @@ impl View<'_> {
             expose: config.expose.iter().map(ToString::to_string).collect(),
             port: config.port,
             puzzle: self.endpoint.puzzle_difficulty(clock::now()),
+            port_mapping: self.port_mapper.status(config),
+            nat64: self.nat64.status(),
             alias: self.aliases.own(),
             serve: config.protocol.serve.iter().map(ToString::to_string).collect(),
             clients: self.endpoint.client_count(),
@@ -145,7 +151,10 @@ impl View<'_> {
             tx_bytes: record.map_or(0, |record| record.sent.bytes),
             rx_bytes: record.map_or(0, |record| record.received.bytes),
             last_error: record.and_then(|record| record.last_error.clone()),
-            registration: self.endpoint.registration(hit).map(registration),
+            registration: self.endpoint.registration(hit).map(|it| Registration {
+                checked: self.endpoint.checked_address(hit).filter(is_real),
+                ..registration(it)
+            }),
             is_client: self.endpoint.is_client(hit),
             client_registration: self.endpoint.client_registration(hit).map(registration),
             relayed_bytes: 0,
@@ -157,14 +166,18 @@ impl View<'_> {
     }
 }
 
+fn is_real(address: &SocketAddr) -> bool {
+    !placeholder::is_any(address.ip())
+}
+
 fn registration(registration: hip_wire::Registration) -> Registration {
-    let is_real = |address: &SocketAddr| !placeholder::is_any(address.ip());
     Registration {
         service: registration.service.to_string(),
         registered: registration.expires.is_some(),
         expires_in_seconds: registration.expires.map(|at| (at - clock::now()).as_secs()),
         refusal: registration.refusal.map(|refusal| refusal.to_string()),
         reflexive: registration.reflexive.filter(is_real),
+        checked: None,
         relayed: registration.relayed.filter(is_real),
     }
 }

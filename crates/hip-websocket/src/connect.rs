@@ -30,6 +30,8 @@ pub struct Settings {
     /// `None` leaves it to the environment.
     pub proxy: Option<Proxy>,
     pub resolve: Resolve,
+    /// Gives the address at which a NAT64 leads to an IPv4 one, if there is any.
+    pub synthesize: Arc<dyn Fn(SocketAddr) -> Option<SocketAddr> + Send + Sync>,
     pub mark_socket: Option<MarkSocket>,
 }
 
@@ -85,7 +87,9 @@ impl Settings {
                 .await
                 .with_context(|| format!("cannot resolve {host}"))?,
         };
-        let stream = self.race(addresses).await?;
+        let translated = addresses.iter().filter_map(|&address| (self.synthesize)(address));
+        let translated = translated.filter(|address| !addresses.contains(address));
+        let stream = self.race(addresses.iter().copied().chain(translated).collect()).await?;
         let ends = Ends { local: stream.local_addr()?.ip(), remote: stream.peer_addr()? };
         Ok((connection::prepare(stream)?, ends))
     }

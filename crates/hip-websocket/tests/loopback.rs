@@ -101,7 +101,8 @@ fn packets_pass_both_ways_with_tls_and_without() {
         // The first address refuses, since the listener has no IPv6.
         let found = vec![(std::net::Ipv6Addr::LOCALHOST, address.port()).into(), address];
         let resolve = Arc::new(move |_, _| Box::pin(std::future::ready(Ok(found.clone()))) as _);
-        let settings = Settings { proxy: None, resolve, mark_socket: None };
+        let synthesize = std::sync::Arc::new(|_| None);
+        let settings = Settings { proxy: None, resolve, synthesize, mark_socket: None };
         let mut dialer = Dialer::new(client.links.clone(), settings);
         dialer.add(&url).unwrap();
 

@@ -85,6 +85,7 @@ pub struct Config {
     pub proxy: Option<Proxy>,
     pub uplinks: Uplinks,
     pub raw_ip: bool,
+    pub port_mapping: PortMapping,
     pub mtu: Option<u16>,
     pub keylog: Option<PathBuf>,
     pub join_token_file: Option<PathBuf>,
@@ -103,6 +104,15 @@ pub struct Config {
     pub protocol: hip_wire::Config,
     pub peers: Vec<Peer>,
     pub memberships: Vec<Membership>,
+}
+
+/// When the default gateway is asked to forward a port to us.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum PortMapping {
+    /// While a relay beyond it shows that it is a NAT.
+    Auto,
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -197,6 +207,7 @@ impl Default for Config {
             proxy: None,
             uplinks: Uplinks::default(),
             raw_ip: true,
+            port_mapping: PortMapping::Auto,
             mtu: None,
             keylog: None,
             join_token_file: None,

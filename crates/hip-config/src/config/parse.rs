@@ -10,7 +10,7 @@ use super::section::{
 };
 use super::values::{self, Parsed, choose};
 use super::{
-    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, Proxy, Uplinks, UserFiles,
+    Config, Confine, Feed, Gateway, MAX_ADDRESSES, MAX_MTU, PortMapping, Proxy, Uplinks, UserFiles,
     WEBSOCKET_PORT, WebSocketListener, allow, chacha20_for_this_processor, feed, gateway,
     memberships, peers, rootless,
 };
@@ -25,6 +25,7 @@ const TOP_KEYS: &[&str] = &[
     "websocket",
     "proxy",
     "raw_ip",
+    "port_mapping",
     "mtu",
     "accept",
     "opportunistic",
@@ -97,6 +98,10 @@ pub(super) fn config(
     })?;
     config.proxy = top.get("proxy", parsed(Proxy::from_setting))?;
     top.set("raw_ip", &mut config.raw_ip, boolean)?;
+    top.set("port_mapping", &mut config.port_mapping, |value| {
+        use PortMapping::{Auto, Off, On};
+        choose(string(value)?, &[("auto", Auto), ("on", On), ("off", Off)])
+    })?;
     config.mtu = top.get("mtu", |value| integer(value, 1280..=MAX_MTU))?;
     config.keylog = top.get("keylog", |value| file_path(value, path))?;
     config.join_token_file = top.get("join_token_file", |value| file_path(value, path))?;

@@ -6,7 +6,7 @@ use hip_config::leases::LeaseFile;
 use hip_config::state::configured_place;
 use hip_control::clock::now;
 use hip_control::protocol::{Reloaded, Response};
-use hip_wire::Hit;
+use hip_wire::{Hit, Transport};
 use tracing::warn;
 
 use super::Driver;
@@ -130,7 +130,11 @@ impl<N: Network, D: Device> Driver<N, D> {
         let Some(peer) = self.peers.config(hit) else { return };
         let mut config = self.lookups.endpoint_config(hit, peer);
         self.peers.members().add_hub_role(hit, &mut config);
-        let config = self.peers.add_last_addresses(hit, config);
+        let mut config = self.peers.add_last_addresses(hit, config);
+        if let Some(prefix) = self.nat64.in_use().filter(|_| config.transport == Transport::Udp) {
+            let addresses = config.addresses.iter_mut().chain(&mut config.servers);
+            addresses.for_each(|address| *address = prefix.original(*address));
+        }
         // The config's rules and our callers leave no cause for an error.
         self.endpoint.set_peer(now(), hit, config).ok();
     }
@@ -163,7 +167,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         let has_routes = members.has_routes() || peers.named().any(|(_, it)| !it.routes.is_empty());
         let of_peers = peers.named().flat_map(|(_, peer)| peer.urls().cloned());
         let mut urls = of_peers.chain(members.hub_urls());
-        self.websockets.client.configure(&self.config, has_routes, &mut urls);
+        self.websockets.client.configure(&self.config, has_routes, self.nat64.in_use(), &mut urls);
         self.websockets.server.set_hub_port(&self.config, members.own_websocket_port());
     }
 
@@ -188,12 +192,17 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     fn rescan(&mut self) {
-        match self.network.scan(&self.config) {
+        let old_prefix = self.nat64.in_use();
+        match self.nat64.scan(&mut self.network, &self.config) {
             Ok(snapshot) => self.endpoint.set_network(now(), snapshot),
             Err(error) => {
                 warn!("cannot read the addresses and routes: {error}");
                 return self.rescan.retry(now());
             }
+        }
+        if self.nat64.in_use() != old_prefix {
+            self.peers.hits().into_iter().for_each(|hit| self.update_endpoint_peer(hit));
+            self.apply_websockets();
         }
         self.websockets.client.handle_network_change();
         // A move is on its way before the slower work on the device begins.
@@ -213,6 +222,7 @@ impl<N: Network, D: Device> Driver<N, D> {
 
     /// Tells the tunnel where each ordinary address lies, as the device has it now.
     fn apply_host_networks(&mut self) {
+        self.port_mapper.note_change();
         let Some(host) = self.device.as_ref().map(D::networks) else { return };
         let table = self.aliases.update_table(host.aliases);
         let (has_new_zones, changes) =

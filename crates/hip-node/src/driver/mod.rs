@@ -28,9 +28,11 @@ use crate::handle::{Command, Handle};
 use crate::kem_pins::KemPins;
 use crate::keylog::KeyLog;
 use crate::names::{self, Lookups, Pins};
+use crate::nat64::Nat64;
 use crate::networks::Networks;
 use crate::peers::Peers;
 use crate::platform::{Datagram, Device, Input, Network, TunnelChange};
+use crate::port_mapping::PortMapper;
 use crate::probes::{self, Probes};
 use crate::reporter::Reporter;
 use crate::rescan::Rescan;
@@ -68,6 +70,8 @@ pub struct Driver<N, D> {
     subscribers: Subscribers,
     networks: Networks,
     websockets: WebSockets,
+    nat64: Nat64,
+    port_mapper: PortMapper,
     reporter: Reporter,
     waiters: Waiters,
     probes: Probes,
@@ -88,13 +92,14 @@ impl<N: Network, D: Device> Driver<N, D> {
         let Setup { listener, mut endpoint, own, public_key, state, kem_pins, leases, networks } =
             setup;
         endpoint.set_config(now(), config.protocol.clone())?;
-        endpoint.set_network(now(), network.scan(&config)?);
-        let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
-        let (handle, commands) = Handle::new(reporter.subscriptions());
         let bypass = names::Bypass {
             mark_socket: N::bypass_tunnel,
             routed_name_servers: N::routed_name_servers,
         };
+        let mut nat64 = Nat64::new(bypass);
+        endpoint.set_network(now(), nat64.scan(&mut network, &config)?);
+        let reporter = Reporter::new(config.keylog.as_deref().map(KeyLog::open).transpose()?);
+        let (handle, commands) = Handle::new(reporter.subscriptions());
         let limits = names::Limits::new(bypass);
         let websockets = WebSockets::start(network.websockets(), &config, listener, bypass)?;
         let peers = std::mem::take(&mut config.peers);
@@ -111,8 +116,10 @@ impl<N: Network, D: Device> Driver<N, D> {
             waiters: Waiters::default(),
             probes: Probes::default(),
             rescan: Rescan::default(),
+            port_mapper: PortMapper::default(),
             failure: None,
             kem_pins,
+            nat64,
             networks,
             websockets,
             network,
@@ -147,15 +154,18 @@ impl<N: Network, D: Device> Driver<N, D> {
             self.handle_timeouts();
             if shutdown.is_none() {
                 self.run_networks();
+                self.port_mapper.update(&self.config, &self.routes, &mut self.endpoint);
             }
             if shutdown.as_mut().is_some_and(|shutdown| self.advance_shutdown(shutdown)) {
                 self.network.sync().await;
+                self.port_mapper.close().await;
                 return Ok(());
             }
             let exit_by = shutdown.as_ref().map(Shutdown::deadline);
             let deadlines = [
                 self.endpoint.poll_timeout(),
                 self.rescan.deadline(),
+                self.nat64.deadline(),
                 self.lookups.deadline(),
                 self.address_writes.deadline(),
                 self.kem_pins.deadline(),
@@ -175,6 +185,8 @@ impl<N: Network, D: Device> Driver<N, D> {
                 peers = self.websockets.client.changed(self.reporter.journal()) => {
                     peers.into_iter().for_each(|it| self.endpoint.handle_hint(now(), it, Hint::StateLost));
                 }
+                () = self.nat64.changed() => {}
+                () = self.port_mapper.changed() => {}
                 () = self.subscribers.changed() => {
                     self.apply_subscribers();
                     self.apply_policy();
@@ -224,6 +236,9 @@ impl<N: Network, D: Device> Driver<N, D> {
 /// Inputs from the network, and the endpoint's events.
 impl<N: Network, D: Device> Driver<N, D> {
     fn handle_timeouts(&mut self) {
+        if self.nat64.poll(&mut self.network) {
+            self.rescan.request();
+        }
         self.rescan_if_due();
         self.lookups.expire_if_due(&self.peers, &mut self.endpoint);
         if self.endpoint.poll_timeout().is_some_and(|at| at <= now()) {
@@ -264,6 +279,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 }
             }
             Input::Changed => self.rescan.request(),
+            Input::RouterAdvertisement(message) => self.nat64.handle_advertisement(&message),
             Input::Resumed => {
                 let message = "checking each association".into();
                 self.reporter.journal().publish(Severity::Info, "resumed", None, message);
@@ -326,6 +342,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 Event::Rekeyed { peer, .. } => {
                     self.kem_pins.note_keys(now(), &mut self.endpoint, peer)
                 }
+                Event::RegistrationChanged { server, .. } => self.port_mapper.add_server(server),
                 Event::ClientChanged { peer, is_registered, .. } => {
                     let has_cancelled = !is_registered && self.view().is_being_heard(peer);
                     self.peers.set_client(peer, !has_cancelled);
@@ -384,6 +401,8 @@ impl<N: Network, D: Device> Driver<N, D> {
             subscribers: &self.subscribers,
             networks: &self.networks,
             websockets: &self.websockets,
+            nat64: &self.nat64,
+            port_mapper: &self.port_mapper,
             reporter: &self.reporter,
         }
     }

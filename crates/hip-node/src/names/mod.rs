@@ -14,6 +14,8 @@ use anyhow::{Result, bail};
 use hip_config::Config;
 use hip_wire::Instant;
 
+#[cfg(feature = "nat64")]
+pub(crate) use self::client::ipv6_addresses;
 pub(crate) use self::lookup::{BEFORE_EXCHANGE, Lookups, WHILE_IN_USE};
 pub(crate) use self::pins::{Answer as PinAnswer, Pins};
 pub(crate) use self::queries::{Bypass, Limits, Route};

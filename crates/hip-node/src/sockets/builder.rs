@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use hip_config::{Config, Proxy, identity};
+use hip_config::{Config, PortMapping, Proxy, identity};
 use hip_crypto::{Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::{Accept, Hit, PostQuantum};
 
@@ -21,6 +21,7 @@ pub struct Builder {
     accept: Accept,
     proxy: Option<Result<Proxy, String>>,
     post_quantum: PostQuantum,
+    is_port_mapping_off: bool,
     peers: Vec<Peer>,
 }
 
@@ -75,6 +76,13 @@ impl Builder {
         self
     }
 
+    /// Never asks the router to forward a port. By default a node on Linux does so while a relay shows
+    /// that it is behind a NAT.
+    pub fn without_port_mapping(mut self) -> Self {
+        self.is_port_mapping_off = true;
+        self
+    }
+
     /// Adds a peer with one [address](Peer::address).
     pub fn peer(self, name: &str, hit: Hit, address: impl ToString) -> Self {
         self.add_peer(Peer::new(name, hit).address(address))
@@ -97,6 +105,11 @@ impl Builder {
             port: underlay::free_port(self.address, self.port)?,
             listen: self.address.into_iter().filter(|it| !it.is_unspecified()).collect(),
             raw_ip: false,
+            port_mapping: if self.is_port_mapping_off {
+                PortMapping::Off
+            } else {
+                PortMapping::Auto
+            },
             is_rootless: true,
             ..Config::default()
         };

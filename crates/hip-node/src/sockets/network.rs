@@ -18,7 +18,7 @@ use hip_wire::{Event, Failure, Hit, Instant, RateLimiter, UdpPayload};
 use super::Shared;
 use super::stack::Packets;
 use super::underlay::{Addresses, Batches, MessageReader, Reader, Underlay};
-use crate::{Datagram, Input, Network, Stopped, TunnelChange};
+use crate::{Datagram, Input, Nat64Prefix, Network, Stopped, TunnelChange};
 
 const DATAGRAMS_PER_TURN: usize = 64;
 const REPORT_DELAY: Duration = Duration::from_millis(200);
@@ -191,6 +191,10 @@ impl Network for UdpNetwork {
 
     fn websockets(&self) -> Links {
         self.links.clone()
+    }
+
+    fn set_nat64_prefix(&mut self, prefix: Option<Nat64Prefix>) {
+        self.batches.underlay.set_nat64_prefix(prefix);
     }
 
     fn describe(&self, host: &mut Host) {

@@ -13,6 +13,7 @@ use hip_wire::{DropReason, Hit};
 use tracing::warn;
 
 use crate::names::{self, Bypass, Route};
+use crate::nat64_prefix::Nat64Prefix;
 
 pub(crate) struct Client {
     dialer: Dialer,
@@ -24,7 +25,7 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) fn new(links: Links, config: &Config, bypass: Bypass) -> Self {
         let has_routes = config.peers.iter().any(|peer| !peer.routes.is_empty());
-        let dialer = Dialer::new(links, settings(config, bypass, has_routes));
+        let dialer = Dialer::new(links, settings(config, bypass, has_routes, None));
         Self { dialer, bypass, errors: HashMap::new() }
     }
 
@@ -33,10 +34,11 @@ impl Client {
         &mut self,
         config: &Config,
         has_routes: bool,
+        nat64: Option<Nat64Prefix>,
         wanted: &mut dyn Iterator<Item = WebSocketUrl>,
     ) {
         let wanted: HashSet<_> = wanted.collect();
-        self.dialer.configure(settings(config, self.bypass, has_routes));
+        self.dialer.configure(settings(config, self.bypass, has_routes, nat64));
         self.dialer.retain(|url| wanted.contains(url));
         self.errors.retain(|url, _| wanted.contains(url));
         wanted.iter().for_each(|url| self.add(url));
@@ -105,11 +107,17 @@ impl Client {
 }
 
 /// A tunnel cannot carry the connection that carries it, or the lookup before that.
-fn settings(config: &Config, bypass: Bypass, has_routes: bool) -> Settings {
+fn settings(
+    config: &Config,
+    bypass: Bypass,
+    has_routes: bool,
+    nat64: Option<Nat64Prefix>,
+) -> Settings {
     let route = if has_routes { Route::Bypass(bypass) } else { Route::Ordinary };
     Settings {
         proxy: config.proxy.clone(),
         resolve: Arc::new(move |name, port| Box::pin(names::resolve(name, port, route))),
+        synthesize: Arc::new(move |address| nat64?.synthesize(address)),
         mark_socket: config.interface.is_some().then_some(bypass.mark_socket),
     }
 }

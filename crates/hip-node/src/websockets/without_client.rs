@@ -8,6 +8,7 @@ use hip_websocket::Links;
 use hip_wire::{DropReason, Hit};
 
 use crate::names::Bypass;
+use crate::nat64_prefix::Nat64Prefix;
 
 pub(crate) struct Client;
 
@@ -20,6 +21,7 @@ impl Client {
         &mut self,
         _: &Config,
         _: bool,
+        _: Option<Nat64Prefix>,
         _: &mut dyn Iterator<Item = WebSocketUrl>,
     ) {
     }

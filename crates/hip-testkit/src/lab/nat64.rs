@@ -63,7 +63,8 @@ impl Nat64 {
     pub fn serve_dns64(&self, router: &Host) -> Process {
         let config = format!(
             "options {{
-                pid-file none; session-keyfile none; dnssec-validation no; allow-query {{ any; }};
+                pid-file none; session-keyfile none; dnssec-validation no; empty-zones-enable no;
+                allow-query {{ any; }};
                 listen-on {{ none; }}; listen-on-v6 {{ any; }}; dns64 {} {{ }};
             }};
             controls {{ }};",

@@ -28,6 +28,7 @@ mod timing;
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::fmt;
+use core::net::SocketAddr;
 use core::time::Duration;
 
 pub use config::{
@@ -131,6 +132,14 @@ impl Endpoint {
     pub fn set_network(&mut self, now: Instant, network: impl Network + 'static) {
         self.advance(now);
         self.host.network.set(Box::new(network));
+        self.associations.wake_all(self.host.now);
+    }
+
+    /// Takes the address that a NAT forwards to our port, as PCP or UPnP can arrange. Peers get it as a
+    /// candidate for connectivity checks.
+    pub fn set_mapped_address(&mut self, now: Instant, address: Option<SocketAddr>) {
+        self.advance(now);
+        self.host.servers.set_mapped_address(address);
         self.associations.wake_all(self.host.now);
     }
 
@@ -354,6 +363,12 @@ impl Endpoint {
     /// Our registration with a peer whose [`PeerConfig::register`] is set.
     pub fn registration(&self, server: Hit) -> Option<Registration> {
         Some(self.host.servers.get(server)?.status())
+    }
+
+    /// Where a peer saw our latest connectivity check come from, through the NAT that `relay` sees. If
+    /// that is not [`Registration::reflexive`], the NAT takes a new port for each destination.
+    pub fn checked_address(&self, relay: Hit) -> Option<SocketAddr> {
+        self.host.servers.checked_address(relay)
     }
 
     /// Whether `peer` is registered with us.

@@ -5,6 +5,8 @@ mod host;
 mod hosts_file;
 mod identity;
 mod members;
+mod nat;
+mod network;
 mod peer;
 mod probe;
 mod routes;
@@ -71,11 +73,13 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
     }
     let config = config.unwrap_or_default();
 
+    let mut network = None;
     let status = context.ask::<Status>(&Request::Status);
     match &status {
         Ok(status) => {
             host::check_running(&mut findings, &status.host);
             firewall::check(&mut findings, &config, &status.host);
+            network = Some(network::check(&mut findings, status));
             servers::check_own(&mut findings, &config, status, peer);
             websocket::check(&mut findings, context, &status.host);
             hosts_file::check(&mut findings, &config, status);
@@ -95,9 +99,10 @@ pub(crate) fn run(context: &Context, peer: Option<&str>) -> Result<()> {
     }
 
     let problems = findings.0.iter().filter(|finding| finding.verdict == Verdict::Problem).count();
-    context.report(&json!({ "healthy": problems == 0, "findings": findings.0 }), |_| {
-        findings.0.iter().map(render).collect()
-    })?;
+    context.report(
+        &json!({ "healthy": problems == 0, "findings": findings.0, "network": network }),
+        |_| findings.0.iter().map(render).collect(),
+    )?;
     match findings.0.iter().find(|finding| finding.verdict == Verdict::Problem) {
         Some(first) => Err(anyhow!(Reported(format!(
             "problems found: {problems}; the first: {}",

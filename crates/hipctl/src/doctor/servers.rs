@@ -20,7 +20,11 @@ pub(super) fn check_own(
         let (name, Some(registration)) = (server.label(), &server.registration) else { continue };
         let service = &registration.service;
         if registration.registered {
-            findings.add("server", Verdict::Ok, format!("registered with {name} for {service}"));
+            let round_trip =
+                server.round_trip_ms.map(|ms| format!("; the round trip is {ms:.1} ms"));
+            let message =
+                format!("registered with {name} for {service}{}", round_trip.unwrap_or_default());
+            findings.add("server", Verdict::Ok, message);
             continue;
         }
         let wrong_hit =

@@ -1,6 +1,6 @@
 //! What the control plane and the data plane's threads send each other.
 
-use hip_node::TunnelChange;
+use hip_node::{Nat64Prefix, TunnelChange};
 use hip_tunnel::{Counters, Report};
 use hip_wire::Event;
 use tokio::sync::oneshot;
@@ -14,6 +14,7 @@ pub(super) enum Command {
     Change(TunnelChange, u32),
     OpenRelay(RelaySockets),
     ExpectRelaying,
+    Nat64(Option<Nat64Prefix>),
     /// Answered once every earlier command has taken effect.
     Sync(oneshot::Sender<Snapshot>),
 }

@@ -19,7 +19,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_node::{Datagram, Input, TunnelChange};
+use hip_node::{Datagram, Input, Nat64Prefix, TunnelChange};
 use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
 use hip_websocket::{Executor, Links};
 use hip_wire::Event;
@@ -127,6 +127,10 @@ impl DataPlane {
     pub(crate) fn open_relay(&mut self, sockets: RelaySockets) {
         self.broadcast(|| Command::ExpectRelaying);
         self.send(Shard::FIRST, Command::OpenRelay(sockets));
+    }
+
+    pub(crate) fn set_nat64_prefix(&mut self, prefix: Option<Nat64Prefix>) {
+        self.broadcast(|| Command::Nat64(prefix));
     }
 
     fn broadcast(&mut self, command: impl Fn() -> Command) {

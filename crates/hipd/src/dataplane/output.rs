@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
-use hip_node::Input;
+use hip_node::{Input, Nat64Prefix};
 use hip_tunnel::{Counters, Drops, Egress, Handoff, Output, SocketMatch};
 use hip_websocket::{Links, Sender as WebSocketSender};
 use hip_wire::{Hint, Path, Transmit};
@@ -21,6 +21,7 @@ pub(super) struct KernelOutput {
     websockets: WebSocketSender,
     tun: Option<Tun>,
     socket_table: Option<SocketTable>,
+    nat64: Option<Nat64Prefix>,
     pool: WorkerPool,
     notices: Sender<Input>,
     drops: Drops,
@@ -44,6 +45,7 @@ impl KernelOutput {
             websockets,
             tun,
             socket_table: None,
+            nat64: None,
             pool,
             notices,
             drops,
@@ -57,6 +59,16 @@ impl KernelOutput {
 
     pub(super) fn add_relay(&mut self, sockets: RelaySockets) {
         self.sockets.add_relay(sockets);
+    }
+
+    /// It is known at compile time that a build without the feature has none.
+    #[inline]
+    pub(super) fn nat64(&self) -> Option<Nat64Prefix> {
+        self.nat64.filter(|_| cfg!(feature = "nat64"))
+    }
+
+    pub(super) fn set_nat64_prefix(&mut self, prefix: Option<Nat64Prefix>) {
+        self.nat64 = prefix;
     }
 
     pub(super) fn tun(&self) -> Option<&Tun> {
@@ -99,11 +111,14 @@ impl KernelOutput {
 }
 
 impl Output for KernelOutput {
-    fn send_control(&mut self, transmit: Transmit, interface: u32) {
+    fn send_control(&mut self, mut transmit: Transmit, interface: u32) {
         if WebSocketSender::carries(&transmit.path) {
             return self.websockets.send_control(&transmit);
         }
         self.flush();
+        if let Some(prefix) = self.nat64() {
+            transmit.path = prefix.outgoing(transmit.path);
+        }
         let peer = transmit.peer;
         let Err(error) = self.sockets.send_control(&transmit, interface) else { return };
         tracing::debug!(%peer, "cannot send a HIP packet: {error}");
@@ -118,7 +133,7 @@ impl Output for KernelOutput {
     #[inline]
     fn send_esp(
         &mut self,
-        egress: Egress,
+        mut egress: Egress,
         traffic_class: u8,
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), hip_esp::Error>,
@@ -128,6 +143,9 @@ impl Output for KernelOutput {
         }
         if !self.send_queue.has_room(len) {
             self.flush();
+        }
+        if let Some(prefix) = self.nat64() {
+            egress.path = prefix.outgoing(egress.path);
         }
         self.send_queue.push(egress, traffic_class, len, self.sockets.has_gso(), write)
     }

@@ -45,7 +45,7 @@ impl SocketReader {
         out: &mut KernelOutput,
     ) -> Option<(usize, bool)> {
         let socket = &out.sockets().all()[index];
-        let (kind, relay_port) = (socket.kind(), socket.relay_port());
+        let (kind, relay_port, nat64) = (socket.kind(), socket.relay_port(), out.nat64());
         let (transport, slot_len) = if kind == Kind::Udp {
             (Transport::Udp, UDP_SLOT_LEN)
         } else {
@@ -56,7 +56,7 @@ impl SocketReader {
         let path_of = |message: &Incoming| {
             let mut path = Path::new(transport, message.destination, message.source);
             path.relay_port = relay_port;
-            path
+            nat64.map_or(path, |prefix| prefix.incoming(path))
         };
         if kind == Kind::Icmp {
             for message in &self.messages {

@@ -194,6 +194,7 @@ impl Worker {
             }
             Command::OpenRelay(sockets) => out.add_relay(sockets),
             Command::ExpectRelaying => tunnel.expect_relaying(),
+            Command::Nat64(prefix) => out.set_nat64_prefix(prefix),
             Command::Sync(reply) => {
                 let mut counters = tunnel.counters(now);
                 counters.inbound_drops += self.reader.drops();

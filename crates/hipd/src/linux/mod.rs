@@ -4,6 +4,8 @@ pub(crate) mod block;
 mod device;
 mod forwarding;
 mod network;
+#[cfg(feature = "nat64")]
+mod routers;
 mod start;
 
 pub(crate) use self::device::TunDevice;

@@ -10,12 +10,14 @@ use hip_control::protocol::{Confinement, Host};
 use hip_linux::netlink::Monitor;
 use hip_linux::timer::{Alarm, ResumeWatch};
 use hip_linux::{BYPASS_MARK, KernelNetwork};
-use hip_node::{Datagram, Input, Network, TunnelChange};
+use hip_node::{Datagram, Input, Nat64Prefix, Network, TunnelChange};
 use hip_tunnel::Counters;
 use hip_websocket::{Links, Sender};
 use hip_wire::{Event, Instant, Network as _, Service};
 use socket2::Socket;
 
+#[cfg(feature = "nat64")]
+use super::routers::Routers;
 use crate::dataplane::{DataPlane, RelaySockets};
 
 pub(crate) struct LinuxNetwork {
@@ -25,6 +27,7 @@ pub(crate) struct LinuxNetwork {
     monitor: Monitor,
     alarm: Alarm,
     resume_watch: ResumeWatch,
+    nat64: Option<Nat64Prefix>,
     process: Process,
 }
 
@@ -35,6 +38,19 @@ pub(crate) struct Process {
     /// The index of hip0, or zero.
     pub(crate) interface: u32,
     pub(crate) warnings: Vec<String>,
+    /// `None` without CAP_NET_RAW, or without IPv6.
+    #[cfg(feature = "nat64")]
+    pub(crate) routers: Option<Routers>,
+}
+
+impl Process {
+    async fn router_advertisement(&self) -> Option<Vec<u8>> {
+        #[cfg(feature = "nat64")]
+        if let Some(routers) = &self.routers {
+            return routers.receive().await;
+        }
+        std::future::pending().await
+    }
 }
 
 impl LinuxNetwork {
@@ -48,7 +64,7 @@ impl LinuxNetwork {
         let snapshot =
             KernelNetwork::read(config).context("cannot read the addresses and routes")?;
         let (alarm, resume_watch) = (Alarm::new()?, ResumeWatch::new()?);
-        Ok(Self { dataplane, snapshot, monitor, alarm, resume_watch, process })
+        Ok(Self { dataplane, snapshot, monitor, alarm, resume_watch, nat64: None, process })
     }
 }
 
@@ -67,6 +83,7 @@ impl Network for LinuxNetwork {
             Some(packet) = self.dataplane.control_packets.recv() => Some(Input::Datagram(packet)),
             Some(notice) = self.dataplane.notices.recv() => Some(notice),
             _ = self.monitor.changed() => Some(Input::Changed),
+            message = self.process.router_advertisement() => message.map(Input::RouterAdvertisement),
             () = self.resume_watch.resumed() => Some(Input::Resumed),
         }
     }
@@ -84,6 +101,7 @@ impl Network for LinuxNetwork {
             _ => None,
         };
         let path = path.filter(|path| !Sender::carries(path));
+        let path = path.map(|path| self.nat64.map_or(path, |prefix| prefix.outgoing(path)));
         let interface = path.map_or(0, |path| self.snapshot.forced_interface(path));
         self.dataplane.handle_event(event, interface);
     }
@@ -114,6 +132,19 @@ impl Network for LinuxNetwork {
 
     fn websockets(&self) -> Links {
         self.dataplane.websockets.clone()
+    }
+
+    fn set_nat64_prefix(&mut self, prefix: Option<Nat64Prefix>) {
+        self.nat64 = prefix;
+        self.dataplane.set_nat64_prefix(prefix);
+    }
+
+    #[cfg(feature = "nat64")]
+    fn solicit_routers(&mut self, source: Option<std::net::Ipv6Addr>) {
+        let interface = source.and_then(|source| self.snapshot.interface_of(source.into()));
+        if let Some(Err(error)) = self.process.routers.as_mut().map(|it| it.solicit(interface)) {
+            tracing::debug!("cannot send a router solicitation: {error}");
+        }
     }
 
     fn describe(&self, host: &mut Host) {

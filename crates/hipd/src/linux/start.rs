@@ -27,6 +27,8 @@ pub(crate) struct Opened {
     sockets: Vec<Sockets>,
     #[cfg(feature = "dns")]
     dns: Option<crate::dns::Server>,
+    #[cfg(feature = "nat64")]
+    routers: Option<super::routers::Routers>,
     warnings: Vec<String>,
 }
 
@@ -69,6 +71,8 @@ impl Opened {
             sockets,
             #[cfg(feature = "dns")]
             dns,
+            #[cfg(feature = "nat64")]
+            routers: super::routers::Routers::open().ok(),
             warnings,
         })
     }
@@ -85,8 +89,14 @@ impl Opened {
     ) -> Result<(Driver<LinuxNetwork, TunDevice>, Handle)> {
         self.device.iter_mut().for_each(|device| device.publish(&config));
         self.warnings.iter().for_each(|warning| warn!("{warning}"));
-        let process =
-            Process { config_path, confinement, interface: self.index, warnings: self.warnings };
+        let process = Process {
+            config_path,
+            confinement,
+            interface: self.index,
+            warnings: self.warnings,
+            #[cfg(feature = "nat64")]
+            routers: self.routers,
+        };
         let queues = self.queues.into_iter().map(Tun::new).collect();
         let dataplane = DataPlane::start(self.setup.own(), self.sockets, queues)?;
         let mut network = LinuxNetwork::new(&config, dataplane, self.monitor, process)?;

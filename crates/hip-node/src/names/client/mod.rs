@@ -66,6 +66,25 @@ pub(super) async fn addresses(name: &str, route: Route) -> Result<Expiring<Vec<I
     .await
 }
 
+/// The AAAA records of an absolute name, asked round the tunnels, and the end of their TTL.
+#[cfg(feature = "nat64")]
+pub(crate) async fn ipv6_addresses(
+    name: &'static str,
+    bypass: super::Bypass,
+) -> Result<(Vec<std::net::Ipv6Addr>, Option<hip_wire::Instant>)> {
+    // It has no resolv.conf.
+    if cfg!(windows) {
+        let found = tokio::net::lookup_host((name, 0)).await?.map(|socket| socket.ip());
+        let found = found.filter_map(|ip| if let IpAddr::V6(v6) = ip { Some(v6) } else { None });
+        return Ok((found.collect(), None));
+    }
+    let parse = |data: &[u8]| <[u8; 16]>::try_from(data).ok().map(Into::into);
+    let found = look_up(Route::Bypass(bypass), |settings| async move {
+        Ok(extract(&query(&settings, name, AAAA).await?, parse))
+    });
+    found.await.map(|Expiring { value, expires }| (value, expires))
+}
+
 /// A forwarder on this host, such as dnsmasq, sends our query into the tunnel that waits for its answer.
 /// We then ask the forwarder's servers ourselves, so that only our own names are asked in clear, and no
 /// answer from the plain network enters its cache.

@@ -17,6 +17,7 @@ use hip_wire::{Hit, Path, Source, Transport};
 pub(super) use self::batches::Batches;
 pub(super) use self::messages::MessageReader;
 use self::offload::OffloadSocket;
+use crate::nat64_prefix::Nat64Prefix;
 
 const MAX_SOCKETS: usize = 64;
 const MAX_READ_LEN: usize = 65_535;
@@ -28,6 +29,7 @@ pub(crate) struct Underlay {
     listen: Vec<IpAddr>,
     port: u16,
     sockets: Vec<(IpAddr, OffloadSocket)>,
+    nat64: Option<Nat64Prefix>,
 }
 
 /// Hands out the datagrams that arrive, one at a time.
@@ -57,7 +59,7 @@ pub(super) fn free_port(address: Option<IpAddr>, port: u16) -> io::Result<u16> {
 
 impl Underlay {
     pub(super) fn bind(listen: Vec<IpAddr>, port: u16) -> io::Result<Self> {
-        let mut underlay = Self { listen, port, sockets: Vec::new() };
+        let mut underlay = Self { listen, port, sockets: Vec::new(), nat64: None };
         underlay.scan().map(|_| underlay)
     }
 
@@ -67,6 +69,10 @@ impl Underlay {
 
     pub(super) fn port(&self) -> u16 {
         self.port
+    }
+
+    pub(super) fn set_nat64_prefix(&mut self, prefix: Option<Nat64Prefix>) {
+        self.nat64 = prefix;
     }
 
     /// Opens and closes sockets to match the host's addresses.
@@ -101,6 +107,7 @@ impl Underlay {
     }
 
     fn send(&self, path: Path, contents: &[u8], segment_len: usize) -> io::Result<()> {
+        let path = self.nat64.map_or(path, |prefix| prefix.outgoing(path));
         let local = path.local.or_else(|| Addresses(self.addresses()).source(path.remote));
         let socket = local.and_then(|local| self.socket_at(local));
         let socket = socket.ok_or(io::ErrorKind::AddrNotAvailable)?;
@@ -112,10 +119,13 @@ impl Underlay {
         for (index, &(local, ref socket)) in self.sockets.iter().enumerate() {
             if let Poll::Ready(outcome) = socket.poll_receive(cx, buffer) {
                 self.sockets.rotate_left(index + 1);
-                return Poll::Ready(outcome.ok().map(|meta| Unread {
-                    path: Path::new(Transport::Udp, Some(local), meta.addr),
-                    range: 0..meta.len,
-                    segment_len: meta.stride.max(1),
+                return Poll::Ready(outcome.ok().map(|meta| {
+                    let path = Path::new(Transport::Udp, Some(local), meta.addr);
+                    Unread {
+                        path: self.nat64.map_or(path, |prefix| prefix.incoming(path)),
+                        range: 0..meta.len,
+                        segment_len: meta.stride.max(1),
+                    }
                 }));
             }
         }

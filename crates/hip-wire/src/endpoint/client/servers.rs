@@ -22,6 +22,10 @@ pub(crate) struct Servers {
     epoch: u64,
     generation: u64,
     to_wake: Vec<Hit>,
+    /// What a NAT forwards to our port.
+    mapped: Option<SocketAddr>,
+    /// Our address as a relay saw it, and at the same time as a peer's check did.
+    last_check: Option<[SocketAddr; 2]>,
 }
 
 impl Servers {
@@ -58,6 +62,34 @@ impl Servers {
     /// Counts the registrations with relays. A relay that grants a new one has forgotten our peers.
     pub(crate) fn generation(&self) -> u64 {
         self.generation
+    }
+
+    pub(crate) fn mapped_address(&self) -> Option<SocketAddr> {
+        self.mapped
+    }
+
+    pub(crate) fn set_mapped_address(&mut self, address: Option<SocketAddr>) {
+        self.mapped = address;
+        self.epoch += 1;
+    }
+
+    /// The answer to a check on `path` says where it came from. That counts if it has passed the same
+    /// NAT as our packets to a relay, and not by the mapped port.
+    pub(crate) fn record_check(&mut self, path: Path, seen: SocketAddr) {
+        let is_beside =
+            |lease: &Lease| lease.path.local == path.local && lease.path.remote != path.remote;
+        let reflexive = self.relay_leases().filter(is_beside).find_map(|lease| lease.reflexive);
+        if let Some(reflexive) = reflexive.filter(|it| it.ip() == seen.ip())
+            && path.beyond.is_none()
+            && self.mapped != Some(seen)
+        {
+            self.last_check = Some([reflexive, seen]);
+        }
+    }
+
+    pub(crate) fn checked_address(&self, relay: Hit) -> Option<SocketAddr> {
+        let [reflexive, seen] = self.last_check?;
+        (self.get(relay)?.lease()?.reflexive == Some(reflexive)).then_some(seen)
     }
 
     /// The associations that have work to do because of another.

@@ -5,7 +5,7 @@ use super::reply::{self, PeerRequest};
 use super::updates::{Purpose, Request, Sequencing};
 use super::{pieces, registration};
 use crate::codec::packet::Packet;
-use crate::codec::param::{Ack, HostId, ParamType};
+use crate::codec::param::{Ack, HostId, MappedAddress, ParamType};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::notify;
@@ -85,6 +85,11 @@ fn process(
         if let Some(request) = parts.cx.outbox.acknowledge(id, parts.cx.host.now) {
             if request.purpose == Purpose::Register {
                 asked_at = Some(request.sent_at);
+            }
+            if let Purpose::Pair(path) = request.purpose
+                && let Ok(Some(MappedAddress(seen))) = update.get()
+            {
+                parts.cx.host.servers.record_check(path, seen);
             }
             acks_response |= matches!(request.purpose, Purpose::ChallengeResponse(_));
             handle_ack(parts, &request);

@@ -81,7 +81,9 @@ impl Route {
     }
 
     pub(crate) fn is_behind_nat(&self) -> bool {
-        self.current.local.is_some_and(is_private)
+        // From IPv6 to IPv4, the path leads through a NAT64.
+        let Path { local, remote, .. } = self.current;
+        local.is_some_and(|local| is_private(local) || local.is_ipv4() != remote.is_ipv4())
     }
 
     pub(crate) fn has_route(&self) -> bool {

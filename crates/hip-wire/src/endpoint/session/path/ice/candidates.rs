@@ -65,6 +65,9 @@ impl Candidates {
         for address in addresses.into_iter().take(MAX_HOST_CANDIDATES) {
             own.add(SocketAddr::new(address, host.config.port), CandidateKind::HOST);
         }
+        if let Some(address) = host.servers.mapped_address().filter(|it| is_locator(it.ip())) {
+            own.add(address, CandidateKind::SERVER_REFLEXIVE);
+        }
         for lease in leases {
             own.control_relays.push(lease.path.remote);
             lease
