@@ -58,6 +58,8 @@ fn deadline(timer: Timer, parts: &Parts<'_>, peer: &PeerConfig) -> Option<Instan
         Timer::IdleProbe if !probe::is_useful(path.route(), cx.outbox, false) => None,
         Timer::IdleProbe => idle_probe_deadline(parts, peer),
         Timer::MtuRound => path.route().mtu_deadline(),
+        // With no key for the dummy, these would stay due.
+        Timer::DataAck | Timer::Keepalive if cx.keys.awaits_first_kem() => None,
         Timer::DataAck => keepalives.ack_deadline(parts.rtt(), path.has_spare()),
         Timer::Keepalive => Some(cx.liveness.last_sent() + keepalive_interval(parts, peer)?),
         Timer::RelayKeepalive | Timer::Registration | Timer::Permissions if !CAN_TRAVERSE => None,

@@ -2,7 +2,7 @@
 
 use hip_testkit::sim::{A, B, Faults, Sim, millis, secs};
 use hip_wire::codec::packet::PacketType;
-use hip_wire::{CloseReason, Endpoint, Event, Failure, State};
+use hip_wire::{CloseReason, Endpoint, Event, Failure, Keepalive, State};
 
 use super::{classical_esp, is_hybrid, piece, secrets};
 
@@ -128,4 +128,17 @@ fn a_close_in_the_middle_tells_whoever_waits() {
         sim.command(host, 1 - host, Endpoint::close).unwrap();
         assert!(sim.run_until(secs(1), |sim| sim[A].unreachable == [number]));
     }
+}
+
+#[test]
+fn a_keepalive_that_is_due_before_the_first_keys_does_not_spin() {
+    let mut sim = Sim::pair(1);
+    sim.introduce(B, A, |peer| peer.keepalive = Keepalive::Every(secs(2)));
+    sim.network.lose_all(|datagram| piece(datagram).is_some());
+    sim.connect(A, B);
+    sim.run_for(secs(3));
+    assert_eq!(sim.state(B, A), State::R2Sent);
+    assert!(sim[B].endpoint.poll_timeout() > Some(sim.now));
+    sim.network.filter = None;
+    assert!(sim.traffic_flows(A, B, secs(5)) && is_hybrid(&sim));
 }
