@@ -131,3 +131,12 @@ fn close_leaves_at_once_after_a_move_that_the_session_has_not_seen() {
     sim.command(A, B, Endpoint::close).unwrap();
     assert!(sim.run_until(millis(20), |sim| acknowledged(sim, A)));
 }
+
+#[test]
+fn close_reaches_a_peer_whose_new_address_is_not_verified_yet() {
+    let mut sim = Sim::connected(12);
+    sim.set_addresses(A, &["203.0.113.7"]);
+    assert!(sim.run_until(secs(1), |sim| sim.status(B, A).unwrap().path.remote == sim[A].socket()));
+    sim.command(B, A, Endpoint::close).unwrap();
+    assert!(sim.run_until(secs(1), |sim| acknowledged(sim, B)));
+}

@@ -9,6 +9,7 @@ mod mtu;
 mod route;
 
 use alloc::boxed::Box;
+use alloc::vec;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
@@ -164,7 +165,8 @@ impl PathManager {
     /// Further paths for CLOSE (RFC 9028 §4.11).
     pub(crate) fn close_paths(&self, host: &Host) -> Vec<Path> {
         match self {
-            Self::Direct(_) => Vec::new(),
+            // During the peer's move, it may be only at the address that has yet to answer.
+            Self::Direct(direct) => vec![direct.route().current()],
             Self::Ice(ice, _) => ice.exchange().signalling_paths(host, ice.route().current()),
         }
     }
