@@ -9,18 +9,17 @@ use crate::monitor::{Verdict, ensure};
 use crate::step::{Action, NAMES, Step};
 use crate::world::World;
 
-/// Enough to give up on a silent peer, and then to make a new association.
-const LIMIT: Duration = secs(60);
 /// With no timer due this soon, nothing is being retransmitted.
 const CALM: Duration = secs(2);
 
 impl World<'_> {
     pub(crate) fn converge(&mut self) -> Verdict {
         self.release_delayed()?;
+        let limit = self.monitors.max_wait();
 
         // First with no traffic, which would repair what the protocol has left undone.
         let is_settled = |it: &Self| it.is_at_rest() && (it.agree() || it.are_closed());
-        self.run_until(LIMIT, |it| is_settled(it) || (it.may_be_half_open && it.is_at_rest()))?;
+        self.run_until(limit, |it| is_settled(it) || (it.may_be_half_open && it.is_at_rest()))?;
         // A host that is left alone with an association learns of it from its own traffic.
         if !self.may_be_half_open {
             self.check_waits()?;
@@ -28,7 +27,7 @@ impl World<'_> {
         }
 
         // Between hosts that agree, the first message must get through with no retransmission.
-        let tries = if self.agree() && !self.may_be_half_open { 1 } else { LIMIT.as_secs() };
+        let tries = if self.agree() && !self.may_be_half_open { 1 } else { limit.as_secs() };
         let flows =
             |it: &Self| [A, B].iter().all(|&by| it.monitors.delivery.has_latest_arrived(by));
         for _ in 0..tries {
@@ -43,7 +42,7 @@ impl World<'_> {
         ensure!(flows(self), Agreement, "data does not flow both ways: {}", self.views());
 
         let has_spare_keys = |it: &Self| [A, B].iter().any(|&host| it.hosts[host].has_spare_keys());
-        self.run_until(LIMIT, |it| it.is_at_rest() && it.agree() && !has_spare_keys(it))?;
+        self.run_until(limit, |it| it.is_at_rest() && it.agree() && !has_spare_keys(it))?;
         self.check_waits()?;
         ensure!(self.agree(), Agreement, "data flows, but the hosts differ: {}", self.views());
         ensure!(!has_spare_keys(self), KeyLimits, "old keys stay after the new have carried data");

@@ -12,6 +12,7 @@ use hip_wire::{
     Source, State, Transport, UDP_PORT, UdpPayload,
 };
 
+use crate::kem::Traced;
 use crate::monitor::Monitors;
 use crate::network::{private_address, public_address};
 use crate::planted::Planted;
@@ -256,7 +257,7 @@ impl Host {
 /// Each host has its own random numbers, so that no host's steps affect another's.
 fn boot(index: usize, config: &Config, boots: u64) -> (Endpoint, Tunnel) {
     let random = SeededRandom::new(boots << 8 | index as u64);
-    let endpoint = Endpoint::new(config.clone(), Stub, signer(index), random).unwrap();
+    let endpoint = Endpoint::new(config.clone(), Traced, signer(index), random).unwrap();
     let tunnel = Tunnel::new(endpoint.hit(), Options::default());
     (endpoint, tunnel)
 }

@@ -2,6 +2,7 @@
 
 mod convergence;
 mod host;
+mod kem;
 mod monitor;
 mod network;
 mod planted;

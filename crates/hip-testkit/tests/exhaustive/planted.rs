@@ -2,12 +2,14 @@
 
 use hip_testkit::sim::{A, B, HUB, Site};
 use hip_wire::codec::packet::{Packet, PacketType};
-use hip_wire::{Event, SaKeys, State};
+use hip_wire::{Event, SaKeys, Secret, State};
 
 use crate::host::hit;
 use crate::monitor::Property;
 use crate::scenario::Scenario;
-use crate::scenarios::{AGED_KEYS, CLOSE_AND_REKEY, CROSSING_REKEYS, DATA_IN_MOVE, SPENT_KEYS};
+use crate::scenarios::{
+    AGED_KEYS, CLOSE_AND_REKEY, CROSSING_REKEYS, DATA_IN_MOVE, KEM_CROSSING_REKEYS, SPENT_KEYS,
+};
 use crate::search::replay;
 use crate::step::{Action, bound};
 
@@ -15,6 +17,8 @@ use crate::step::{Action, bound};
 pub(crate) enum Bug {
     /// Once A has retransmitted, its next outbound key is the old one again.
     RedrawsKeyAfterLoss,
+    /// The keys of a rekey owe nothing to the KEM.
+    RekeysWithoutKem,
     IgnoresAgeLimit,
     IgnoresByteLimit,
     KeepsOldKeys,
@@ -44,6 +48,12 @@ impl Planted {
 
     /// Changes an event before the monitors see it.
     pub(crate) fn in_endpoint(&mut self, event: &mut Event) {
+        if let Event::InstallInbound { keys, .. } | Event::InstallOutbound { keys, .. } = event
+            && self.bug == Some(Bug::RekeysWithoutKem)
+            && self.outbound.is_some()
+        {
+            keys.encryption = Secret::new(&keys.spi.to_be_bytes().repeat(5));
+        }
         if let (Some(_), Event::InstallOutbound { keys, .. }) = (self.bug, event) {
             let old = self.outbound.take().filter(|_| self.has_retransmitted);
             if let (Some(Bug::RedrawsKeyAfterLoss), Some(old)) = (self.bug, old) {
@@ -109,6 +119,11 @@ fn keys_that_outlive_their_limits() {
     assert_found(Bug::IgnoresAgeLimit, AGED_KEYS, 0, Property::KeyLimits);
     assert_found(Bug::IgnoresByteLimit, SPENT_KEYS, 0, Property::KeyLimits);
     assert_found(Bug::KeepsOldKeys, CROSSING_REKEYS, 0, Property::KeyLimits);
+}
+
+#[test]
+fn data_under_classical_keys() {
+    assert_found(Bug::RekeysWithoutKem, KEM_CROSSING_REKEYS, 0, Property::HybridKeys);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::env;
 use std::time::Duration;
 
 use hip_testkit::sim::{self, A, Site, millis};
-use hip_wire::{Config, DhGroup, Difficulty};
+use hip_wire::{Config, DhGroup, Difficulty, PostQuantum};
 
 use crate::planted::Bug;
 use crate::search::{CounterExample, Coverage, Search, replay};
@@ -21,8 +21,10 @@ pub(crate) struct Scenario {
     pub(crate) has_latency: bool,
     /// The Initiator of the association that they have at first, if any.
     pub(crate) connected_by: Option<usize>,
+    /// All hosts offer the KEM.
+    pub(crate) has_kem: bool,
     pub(crate) configure: fn(&mut Config),
-    /// Each happens once, in any order and between any two steps.
+    /// Each happens at most once, in any order and between any two steps.
     pub(crate) actions: &'static [Action],
     /// The hosts that may move, as a fault. Without a relay, the other must stay where it can be found.
     pub(crate) roaming: &'static [usize],
@@ -41,6 +43,7 @@ impl Scenario {
         has_relay: false,
         has_latency: false,
         connected_by: Some(A),
+        has_kem: false,
         configure: |_| {},
         actions: &[],
         roaming: &[A],
@@ -54,6 +57,7 @@ impl Scenario {
     pub(crate) fn config(&self) -> Config {
         let mut config = sim::config();
         (config.dh_groups, config.puzzle_difficulty) = (vec![DhGroup::P256], Difficulty::Fixed(0));
+        config.post_quantum = if self.has_kem { PostQuantum::Prefer } else { PostQuantum::Off };
         (self.configure)(&mut config);
         config
     }

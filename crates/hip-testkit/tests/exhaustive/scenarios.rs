@@ -21,6 +21,7 @@ macro_rules! scenarios {
 
 const RELAYED: Scenario = Scenario {
     has_relay: true,
+    has_kem: true,
     has_latency: true,
     bounds: [bound(1, 0), bound(1, 1)],
     roaming: &[A, B],
@@ -29,11 +30,14 @@ const RELAYED: Scenario = Scenario {
 };
 
 scenarios! {
+    /// With no data, whose loss would begin a repair.
     crossing_exchanges: CROSSING_EXCHANGES = Scenario {
-        actions: &[Send(A, 8), Send(B, 8)],
+        actions: &[Connect(A), Connect(B)],
         reaches: &["crossing"],
         ..Scenario::APART
     };
+    crossing_data: CROSSING_DATA =
+        Scenario { actions: &[Send(A, 8), Send(B, 8)], ..CROSSING_EXCHANGES };
     crossing_rekeys: CROSSING_REKEYS = Scenario {
         actions: &[Rekey(A, true), Rekey(B, false)],
         reaches: &["rekeyed"],
@@ -41,6 +45,11 @@ scenarios! {
     };
     crossing_rekeys_with_dh: CROSSING_REKEYS_WITH_DH = Scenario {
         actions: &[Rekey(A, true), Rekey(B, true)],
+        reaches: &["rekeyed"],
+        ..Scenario::CONNECTED
+    };
+    crossing_rekeys_without_dh: CROSSING_REKEYS_WITHOUT_DH = Scenario {
+        actions: &[Rekey(A, false), Rekey(B, false)],
         reaches: &["rekeyed"],
         ..Scenario::CONNECTED
     };
@@ -115,6 +124,23 @@ scenarios! {
         reaches: &["rekeyed"],
         ..Scenario::CONNECTED
     };
+    kem_pieces: KEM_PIECES = Scenario {
+        has_kem: true,
+        bounds: [bound(2, 2), bound(3, 1)],
+        actions: &[Send(A, 8)],
+        ..Scenario::APART
+    };
+    kem_crossing_exchanges: KEM_CROSSING_EXCHANGES = Scenario { has_kem: true, ..CROSSING_EXCHANGES };
+    kem_crossing_data: KEM_CROSSING_DATA = Scenario { has_kem: true, ..CROSSING_DATA };
+    kem_crossing_rekeys: KEM_CROSSING_REKEYS = Scenario { has_kem: true, ..CROSSING_REKEYS_WITH_DH };
+    kem_and_plain_rekey: KEM_AND_PLAIN_REKEY = Scenario { has_kem: true, ..CROSSING_REKEYS };
+    kem_rekey_in_move: KEM_REKEY_IN_MOVE = Scenario { has_kem: true, ..PEERS_REKEY_IN_MOVE };
+    kem_and_close: KEM_AND_CLOSE = Scenario { has_kem: true, ..CLOSE_AND_EXCHANGE };
+    kem_in_outage: KEM_IN_OUTAGE = Scenario {
+        has_kem: true,
+        actions: &[Send(A, 8), Outage(7)],
+        ..Scenario::APART
+    };
     ice_exchange: ICE_EXCHANGE = Scenario {
         sites: [PreservingNat; 2],
         connected_by: None,
@@ -127,5 +153,25 @@ scenarios! {
         actions: &[Move(A, RandomisingNat)],
         reaches: &["moved"],
         ..RELAYED
+    };
+    /// From the relay to a direct path, by the controlled host.
+    ice_handover_from_relay: ICE_HANDOVER_FROM_RELAY = Scenario {
+        sites: [RandomisingNat; 2],
+        actions: &[Move(B, Open)],
+        reaches: &["moved"],
+        ..RELAYED
+    };
+    /// The relay forwards by SPI, and so must follow the rekey.
+    ice_rekey_in_handover: ICE_REKEY_IN_HANDOVER = Scenario {
+        sites: [RandomisingNat; 2],
+        actions: &[Move(A, RandomisingNat), Rekey(B, true)],
+        bounds: [bound(0, 0), bound(1, 0)],
+        reaches: &["rekeyed"],
+        ..RELAYED
+    };
+    ice_close_in_handover: ICE_CLOSE_IN_HANDOVER = Scenario {
+        actions: &[Move(A, RandomisingNat), Close(B)],
+        reaches: &["closed"],
+        ..ICE_REKEY_IN_HANDOVER
     };
 }

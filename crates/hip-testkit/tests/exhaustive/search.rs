@@ -1,4 +1,4 @@
-//! A depth-first search with sleep sets (Godefroid, "Partial-Order Methods for the Verification of
+//! A depth-first search with sleep sets and persistent sets (Godefroid, "Partial-Order Methods for the Verification of
 //! Concurrent Systems"). Endpoints cannot be copied, so it goes back by replaying from the start.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use crate::world::World;
 
 #[derive(Default)]
 pub(crate) struct Coverage {
-    /// Sequences of steps that differ in more than the order of commuting steps.
+    /// The sequences of steps that were taken. No two differ only in the order of commuting steps.
     pub(crate) states: u64,
     /// Those of them from which the hosts had to converge.
     pub(crate) runs: u64,
@@ -29,8 +29,8 @@ pub(crate) struct CounterExample {
 pub(crate) struct Search<'a> {
     scenario: &'a Scenario,
     bound: Bound,
-    /// Says which steps need not be tried in both orders.
-    commute: fn(Step, Step) -> bool,
+    /// Whether steps that commute are tried in one order only.
+    reduces: bool,
     /// If present, it gets the steps of each run.
     runs: Option<&'a mut Vec<String>>,
     path: Vec<Step>,
@@ -42,7 +42,7 @@ impl<'a> Search<'a> {
         Self {
             scenario,
             bound,
-            commute: Step::commutes_with,
+            reduces: true,
             runs: None,
             path: Vec::new(),
             coverage: Coverage::default(),
@@ -60,6 +60,9 @@ impl<'a> Search<'a> {
     fn visit(&mut self, world: Box<World<'a>>, mut asleep: Vec<Step>) -> Verdict {
         self.coverage.states += 1;
         let mut steps = world.possible_steps();
+        if let Some(step) = world.inevitable(&steps).filter(|_| self.reduces) {
+            steps = vec![step];
+        }
         steps.retain(|step| !asleep.contains(step));
         let mut unused = Some(world);
         for step in steps {
@@ -72,11 +75,11 @@ impl<'a> Search<'a> {
                 world.take(step)?;
             } else {
                 world.take(step)?;
-                let still = asleep.iter().copied().filter(|&other| (self.commute)(other, step));
+                let still = asleep.iter().copied().filter(|&other| other.commutes_with(step));
                 self.visit(world, still.collect())?;
             }
             self.path.pop();
-            asleep.push(step);
+            asleep.extend(self.reduces.then_some(step));
         }
         Ok(())
     }
@@ -137,14 +140,14 @@ impl fmt::Display for CounterExample {
 
 /// Compares all that each host does, in a search that tries every order of steps and in ours.
 #[test]
-fn sleep_sets_leave_out_no_behaviour() {
+fn the_reduction_leaves_out_no_behaviour() {
     use crate::step::Action::Close;
 
     let scenario = Scenario { actions: &[Close(0), Close(1)], ..Scenario::CONNECTED };
-    let behaviours = |commute| {
+    let behaviours = |reduces| {
         let mut runs = Vec::new();
         let search =
-            Search { commute, runs: Some(&mut runs), ..Search::new(&scenario, bound(1, 1)) };
+            Search { reduces, runs: Some(&mut runs), ..Search::new(&scenario, bound(1, 1)) };
         search.run().unwrap_or_else(|found| panic!("\n{found}"));
         let by_host = runs.iter().map(|steps| {
             let story = replay(&scenario, steps).ok().unwrap();
@@ -153,8 +156,8 @@ fn sleep_sets_leave_out_no_behaviour() {
         });
         (by_host.collect::<BTreeSet<_>>(), runs.len())
     };
-    let (all, all_runs) = behaviours(|_, _| false);
-    let (reduced, reduced_runs) = behaviours(Step::commutes_with);
+    let (all, all_runs) = behaviours(false);
+    let (reduced, reduced_runs) = behaviours(true);
     assert!(all == reduced && all.len() > 50, "{} against {}", reduced.len(), all.len());
     assert!(reduced_runs < all_runs / 2, "{reduced_runs} of {all_runs}");
 }

@@ -24,7 +24,7 @@ impl Link {
     }
 }
 
-/// Something that a scenario makes happen once, at any moment.
+/// Something that a scenario lets happen at any moment.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Action {
     Connect(usize),

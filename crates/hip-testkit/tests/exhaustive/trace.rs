@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use hip_testkit::sim::Datagram;
-use hip_wire::codec::param::{Ack, EspInfo, ParamType, Seq};
+use hip_wire::codec::param::{Ack, EspInfo, KemShare, ParamType, Seq};
 use hip_wire::{Event, Instant};
 
 use crate::step::{NAMES, Step};
@@ -97,6 +97,9 @@ fn describe(datagram: &Datagram) -> String {
         && old_spi != new_spi
     {
         write!(words, " offering {new_spi:08x}").unwrap();
+    }
+    if let Ok(Some(KemShare { round, offset, data })) = packet.get() {
+        write!(words, " KEM round {round}, {} bytes at {offset}", data.len()).unwrap();
     }
     for kind in [
         ParamType::DIFFIE_HELLMAN,

@@ -79,9 +79,9 @@ impl<'a> World<'a> {
             }
             steps.extend((may_tick && !is_quiet).then_some(Step::Timeout));
         }
-        let optional = steps.len();
         steps
             .extend(self.actions_left.iter().copied().filter(|&it| self.allows(it)).map(Step::Act));
+        let optional = steps.len();
         steps.extend(self.network.releases());
         let mut served = [false; HOSTS];
         steps.extend(self.due_steps().filter_map(|(host, step)| {
@@ -93,6 +93,24 @@ impl<'a> World<'a> {
             steps.push(Step::End);
         }
         steps
+    }
+
+    /// One of the possible steps with which nothing can interfere before it is taken, if there is any.
+    /// It may as well come first.
+    pub(crate) fn inevitable(&self, possible: &[Step]) -> Option<Step> {
+        let Scenario { has_latency, has_relay, .. } = *self.scenario;
+        // With no latency, a packet that is yet to be sent could get to the host first.
+        let has_no_race = |step: &Step| match step {
+            Step::Deliver(_) => has_latency || !has_relay,
+            Step::Timer(_) => has_latency,
+            _ => false,
+        };
+        let actions = self.actions_left.iter().map(|&action| Step::Act(action));
+        let others = possible.iter().copied().chain(actions);
+        let mut candidates = possible.iter().copied().filter(has_no_race);
+        candidates.find(|&step| {
+            self.left.faults == 0 && others.clone().all(|it| it == step || it.commutes_with(step))
+        })
     }
 
     pub(crate) fn take(&mut self, step: Step) -> Verdict {
@@ -176,6 +194,7 @@ impl<'a> World<'a> {
                 self.command(host, Endpoint::close)
             }
             Action::Rekey(host, new_dh) => {
+                self.monitors.expect_rekey(host);
                 self.command(host, |it, now, peer| it.rekey(now, peer, new_dh))
             }
             Action::Send(host, len) => self.at(host, |it, cx| it.send(cx, len)),
@@ -246,6 +265,7 @@ impl<'a> World<'a> {
 
     fn receive(&mut self, host: usize, train: Train) -> Verdict {
         self.trace.packets(&train);
+        self.monitors.record_delay(self.now - train[0].sent_at);
         self.at(host, |it, cx| train.into_iter().for_each(|datagram| it.receive(cx, datagram)))
     }
 

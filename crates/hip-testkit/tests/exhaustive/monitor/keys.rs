@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use hip_esp::{DUMMY, Opener};
 use hip_testkit::sim::{Datagram, secs};
-use hip_wire::{Config, Event, Hit, Instant, SaKeys, Secret};
+use hip_wire::{Config, Event, Hit, Instant, PostQuantum, SaKeys, Secret};
 
 use super::{Property, Verdict, Violation, ensure};
+use crate::kem::depends_on_kem;
 
 /// An AES-GCM key with its salt.
 pub(super) type Key = [u8; 20];
@@ -17,6 +18,7 @@ pub(super) type Key = [u8; 20];
 pub(super) struct Keys {
     max_age: Duration,
     max_bytes: u64,
+    has_kem: bool,
     hosts: [Installed; 2],
     /// The ICV of each packet by its key and sequence number, over all hosts and reboots.
     nonces: BTreeMap<(Key, u32), [u8; 16]>,
@@ -50,6 +52,7 @@ impl Keys {
         Self {
             max_age: config.rekey_interval + config.rekey_interval.clamp(secs(8), secs(300)),
             max_bytes: config.rekey_bytes + config.rekey_bytes.clamp(256 << 10, 16 << 30),
+            has_kem: config.post_quantum != PostQuantum::Off,
             hosts: Default::default(),
             nonces: BTreeMap::new(),
         }
@@ -59,7 +62,7 @@ impl Keys {
         self.hosts[host] = Installed::default();
     }
 
-    pub(super) fn event(&mut self, host: usize, now: Instant, event: &Event) {
+    pub(super) fn event(&mut self, host: usize, now: Instant, event: &Event) -> Verdict {
         let Installed { inbound, outbound, keyed_at } = &mut self.hosts[host];
         let sa = |peer, keys: &SaKeys| Sa {
             peer,
@@ -75,7 +78,11 @@ impl Keys {
             }
             Event::InstallOutbound { peer, ref keys, .. } => {
                 outbound.retain(|sa| sa.peer != peer);
-                outbound.push(sa(peer, keys));
+                let sa = sa(peer, keys);
+                // Each installation counts from one, whether or not this run sends with both.
+                let is_new = self.nonces.insert((sa.key, 0), [0; 16]).is_none();
+                ensure!(is_new, UniqueNonces, "installs a used key for SPI {:08x}", sa.spi);
+                outbound.push(sa);
             }
             Event::RemoveInbound { spi, .. } => inbound.retain(|sa| sa.spi != spi),
             Event::Closed { peer, .. } => outbound.retain(|sa| sa.peer != peer),
@@ -84,6 +91,7 @@ impl Keys {
             }
             _ => {}
         }
+        Ok(())
     }
 
     /// Opens an ESP packet that the host has sent, with the key that it should have used.
@@ -109,6 +117,7 @@ impl Keys {
         sa.bytes += if earlier.is_none() { opened.payload.len() as u64 } else { 0 };
         ensure!(sa.bytes <= self.max_bytes, KeyLimits, "seals {} bytes with one key", sa.bytes);
         ensure!(esp.sent_at < sa.expires, KeyLimits, "seals with an expired key, SPI {spi:08x}");
+        ensure!(!self.has_kem || depends_on_kem(&sa.key), HybridKeys, "seals with a classical key");
         let message = (opened.next_header != DUMMY).then(|| packet[opened.payload].to_vec());
         Ok(Sealed { peer: sa.peer, key: sa.key, message })
     }

@@ -5,8 +5,10 @@ mod delivery;
 mod keys;
 mod timers;
 
-use hip_testkit::sim::{A, B, Datagram, HUB};
-use hip_wire::{Config, Event, Hit, Instant, State};
+use std::time::Duration;
+
+use hip_testkit::sim::{A, B, Datagram, HUB, secs};
+use hip_wire::{Config, Event, Hit, Instant, PostQuantum, State};
 
 use self::addresses::Addresses;
 use self::delivery::Delivery;
@@ -21,6 +23,8 @@ pub(crate) enum Property {
     UniqueNonces,
     /// No key outlives its hard limit.
     KeyLimits,
+    /// Once both hosts have offered the KEM, no data travels under classical keys.
+    HybridKeys,
     /// Data is delivered once, and only under keys of that peer.
     Delivery,
     /// Data goes only to verified addresses, or within credit.
@@ -58,6 +62,8 @@ pub(crate) struct Monitors {
     pub(crate) delivery: Delivery,
     addresses: [Addresses; 2],
     timers: [Timers; 2],
+    has_kem: bool,
+    longest_delay: Duration,
     violation: Option<Violation>,
 }
 
@@ -69,6 +75,8 @@ impl Monitors {
             delivery: Delivery::default(),
             addresses: Default::default(),
             timers: Default::default(),
+            has_kem: config.post_quantum != PostQuantum::Off,
+            longest_delay: Duration::ZERO,
             violation: None,
         }
     }
@@ -76,6 +84,21 @@ impl Monitors {
     /// The first violation since the last call.
     pub(crate) fn verdict(&mut self) -> Verdict {
         self.violation.take().map_or(Ok(()), Err)
+    }
+
+    /// The longest that any wait may take. It is enough to give up on a silent peer and then to make a
+    /// new association, with timeouts that have grown with the slowest packet.
+    pub(crate) fn max_wait(&self) -> Duration {
+        // The KEM of a rekey gives its peer five minutes.
+        secs(if self.has_kem { 360 } else { 60 }) + self.longest_delay * 30
+    }
+
+    pub(crate) fn record_delay(&mut self, delay: Duration) {
+        self.longest_delay = self.longest_delay.max(delay);
+    }
+
+    pub(crate) fn expect_rekey(&mut self, host: usize) {
+        self.timers[host].expect_rekey();
     }
 
     pub(crate) fn reboot(&mut self, host: usize) {
@@ -89,9 +112,8 @@ impl Monitors {
 
     pub(crate) fn event(&mut self, host: usize, now: Instant, event: &Event) {
         self.watch(host, |this, peer| {
-            this.keys.event(host, now, event);
             this.timers[host].event(peer, event);
-            Ok(())
+            this.keys.event(host, now, event)
         });
     }
 
@@ -146,7 +168,8 @@ impl Monitors {
     ) {
         self.watch(host, |this, _| {
             this.keys.idle(host, now, deadline, inbound_sas)?;
-            this.timers[host].idle(now, (state, deadline), this.delivery.is_queued_at(host))
+            let latest = now + this.max_wait();
+            this.timers[host].idle(latest, (state, deadline), this.delivery.is_queued_at(host))
         });
     }
 

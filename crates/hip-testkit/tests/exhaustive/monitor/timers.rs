@@ -1,16 +1,10 @@
 //! What one host is waiting for, and whether a timer will end that wait.
 
-use std::time::Duration;
-
-use hip_testkit::sim::secs;
 use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::codec::param::EspInfo;
 use hip_wire::{Event, Hit, Instant, State};
 
 use super::{Verdict, ensure};
-
-/// Longer than any timeout on these paths, and far shorter than the timers of an idle association.
-const MAX_WAIT: Duration = secs(60);
 
 #[derive(Default)]
 pub(super) struct Timers {
@@ -46,9 +40,14 @@ impl Timers {
         }
     }
 
+    pub(super) fn expect_rekey(&mut self) {
+        self.is_rekeying = true;
+    }
+
+    /// A timer after `latest`, such as the idle timeout, counts as none.
     pub(super) fn idle(
         &mut self,
-        now: Instant,
+        latest: Instant,
         (state, deadline): (State, Option<Instant>),
         has_queued_data: bool,
     ) -> Verdict {
@@ -61,7 +60,7 @@ impl Timers {
             _ => has_queued_data.then_some("a way to send its data"),
         };
         let Some(wait) = self.wait else { return Ok(()) };
-        let has_timer = deadline.is_some_and(|at| at <= now + MAX_WAIT);
+        let has_timer = deadline.is_some_and(|at| at <= latest);
         ensure!(has_timer, Timers, "is {state}, and waits for {wait} with no timer");
         Ok(())
     }
