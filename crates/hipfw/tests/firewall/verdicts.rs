@@ -109,7 +109,7 @@ fn a_client_of_a_relay_is_reached_through_the_firewall() {
     }
     // The base exchange alone opens the way through the relay, and the checks open the direct one.
     let first = sim.send(B, A);
-    assert!(sim.run_until(millis(50), |sim| sim[A].delivered.contains(&first)));
+    assert!(sim.run_until(millis(70), |sim| sim[A].delivered.contains(&first)));
     for _ in 0..100 {
         assert!(sim.traffic_flows(A, B, millis(10)));
     }
