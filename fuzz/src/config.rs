@@ -44,6 +44,7 @@ fn subscribers(bytes: &[u8]) {
 
 /// A new peer gets an alias of its own, and the others keep theirs.
 fn state(bytes: &[u8]) {
+    hip_config::kem_pins::parse(&String::from_utf8_lossy(bytes)).ok();
     let Ok(mut state) = State::parse(&String::from_utf8_lossy(bytes)) else { return };
     assert_eq!(State::parse(&serde_json::to_string(&state).unwrap()).unwrap(), state);
     let range = Config::parse("aliases = \"198.19.0.0/29\"", Path::new("file.toml"))
