@@ -89,6 +89,7 @@ fn parameter(contents: &[u8]) {
         RegInfo,
         RegRequest,
         RegResponse,
+        DummyAfter,
         RelayFrom,
         RelayTo,
         RelayedAddress

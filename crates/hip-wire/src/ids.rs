@@ -109,6 +109,7 @@ registry! {
         KEM_LIST = 32780, "KEM_LIST";
         KEM_SHARE = 32782, "KEM_SHARE";
         RELAY_FIRST = 32784, "RELAY_FIRST";
+        DUMMY_AFTER = 32786, "DUMMY_AFTER";
         KEM_ROUND = 32790, "KEM_ROUND";
         HIP_MAC = 61505, "HIP_MAC";
         HIP_MAC_2 = 61569, "HIP_MAC_2";

@@ -59,6 +59,10 @@ fn a_registration_is_renewed_for_a_day_without_a_gap_or_a_new_mapping() {
 fn a_renewal_whose_answer_was_slow_is_followed_by_an_early_one() {
     let mut sim = registered(Service::Relay, Site::Open);
     let hub = sim[HUB].socket();
+    // The dummy of a keepalive's test would space out the copies of the request.
+    sim.introduce(A, HUB, |hub| {
+        (hub.register, hub.keepalive) = (Some(Service::Relay), hip_wire::Keepalive::Off)
+    });
     // The first renewal arrives at once and is answered after 20 s. The second takes as long to arrive.
     for is_to_hub in [false, true] {
         let before = requests(&sim).len();

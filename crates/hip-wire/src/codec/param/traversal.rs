@@ -105,6 +105,11 @@ impl Parameter<'_> for RelayFirst {
     }
 }
 
+number_parameter! {
+    /// DUMMY_AFTER, of our own: asks a relay for one ESP dummy after so many milliseconds.
+    DummyAfter = DUMMY_AFTER
+}
+
 /// PEER_PERMISSION: the ESP that a client lets its data relay forward (RFC 9028 §5.13).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PeerPermission(pub Vec<Permission>);

@@ -176,6 +176,10 @@ impl Server {
         (!self.lacks_service()).then_some(self.renew_at)
     }
 
+    pub(crate) fn renew(&mut self, now: Instant) {
+        self.renew_at = now;
+    }
+
     pub(super) fn suspect(&mut self, now: Instant) {
         (self.renew_at, self.is_suspect) = (now, true);
     }

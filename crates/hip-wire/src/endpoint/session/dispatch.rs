@@ -7,7 +7,7 @@ use super::timers::{self, PathTimer, Step, Task, Timer};
 use super::updates::{Delivery, Purpose, Request, Timeout};
 use super::{Outcome, keepalive, pieces, probe, registration};
 use crate::codec::packet::PacketType;
-use crate::endpoint::config::CAN_TRAVERSE;
+use crate::endpoint::config::{CAN_SERVE, CAN_TRAVERSE};
 use crate::endpoint::rtt::RESPONSE_TIMEOUT;
 use crate::endpoint::{CloseReason, Keepalive, PeerConfig};
 use crate::time::{earliest, is_due};
@@ -67,6 +67,7 @@ fn deadline(timer: Timer, parts: &Parts<'_>, peer: &PeerConfig) -> Option<Instan
             let is_needed = path.needs_relay_keepalive(cx.host, cx.requester.is_relay_client());
             keepalives.notify_deadline(peer.keepalive).filter(|_| is_needed)
         }
+        Timer::DelayedDummy => keepalives.delayed_dummy_deadline().filter(|_| CAN_SERVE),
         Timer::Registration => registration::request_deadline(cx),
         Timer::Permissions => registration::permissions_deadline(cx),
         Timer::Grant => cx.registrar.deadline(),
@@ -98,9 +99,15 @@ fn handle_timeout(timer: Timer, parts: &mut Parts<'_>, peer: &PeerConfig) -> Res
         Timer::RelayKeepalive | Timer::Registration | Timer::Permissions if !CAN_TRAVERSE => {}
         Timer::RelayKeepalive => {
             let path = path.relay_keepalive_path(cx.host);
+            keepalives.learn_timeout(cx.host, cx.channel.peer, cx.liveness);
             keepalives.send_notify(cx.host, cx.channel, path)?;
         }
-        Timer::Registration => registration::send_request(cx, path)?,
+        Timer::DelayedDummy => keepalives.release_delayed_dummy(),
+        Timer::Registration => {
+            let is_learning = peer.keepalive == Keepalive::Auto;
+            let test = is_learning.then(|| keepalives.request_idle_test(cx.host, cx.channel.peer));
+            registration::send_request(cx, path, test.flatten())?
+        }
         Timer::Permissions => registration::send_permissions(cx, path.route())?,
         Timer::Grant => registration::publish_grant(cx, path.route()),
         Timer::Path(PathTimer::FirstPath) => return Err(Outcome::NoPath),

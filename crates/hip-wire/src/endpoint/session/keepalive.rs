@@ -5,15 +5,16 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::time::Duration;
 
+use super::idle_test::IdleTest;
 use super::liveness::Liveness;
-use super::nat_timeout::NatTimeout;
+use super::nat_timeout::{MIN_INTERVAL, NatTimeout};
 use crate::codec::packet::PacketType;
-use crate::codec::param::Notification;
+use crate::codec::param::{DummyAfter, Notification};
 use crate::endpoint::Keepalive;
 use crate::endpoint::channel::Channel;
 use crate::endpoint::host::Host;
 use crate::endpoint::rtt::Rtt;
-use crate::{Error, Instant, NotifyType, Path};
+use crate::{Error, Hit, Instant, NotifyType, Path};
 
 /// Tr. The RFC allows no less, but a NAT that is seen to forget sooner leaves no choice.
 const RELAY_INTERVAL: Duration = Duration::from_secs(15);
@@ -51,6 +52,9 @@ pub(super) struct Keepalives {
     /// Dummies and NOTIFYs may keep different flows open.
     dummy_timeout: NatTimeout,
     notify_timeout: NatTimeout,
+    idle_test: IdleTest,
+    /// When our client wants a dummy, for such a test of its own.
+    delayed_dummy: Option<Instant>,
 }
 
 /// How often a peer answers keepalives that go out at this interval.
@@ -72,6 +76,8 @@ impl Keepalives {
             notified_at: now,
             dummy_timeout: NatTimeout::default(),
             notify_timeout: NatTimeout::default(),
+            idle_test: IdleTest::Due(now),
+            delayed_dummy: None,
         }
     }
 
@@ -95,6 +101,49 @@ impl Keepalives {
     pub(super) fn record_verification(&mut self, host: &Host, rtt: Rtt) {
         self.dummy_timeout.record_verification(host, rtt);
         self.notify_timeout.record_verification(host, rtt);
+    }
+
+    /// What to add to a renewal with `relay`. A NAT that changes the port needs no test.
+    pub(super) fn request_idle_test(&mut self, host: &Host, relay: Hit) -> Option<DummyAfter> {
+        let lease = host.servers.get(relay)?.lease()?;
+        (lease.is_relay_first && lease.reflexive?.port() == host.config.port).then_some(())?;
+        self.idle_test.request(host.now, self.notify_timeout.shorten(RELAY_INTERVAL))
+    }
+
+    /// An acknowledged renewal has done the work of a NOTIFY.
+    pub(super) fn handle_renewal(&mut self, now: Instant) {
+        self.notified_at = now;
+        self.idle_test.handle_ack(now);
+    }
+
+    pub(super) fn schedule_dummy(&mut self, now: Instant, DummyAfter(millis): DummyAfter) {
+        self.delayed_dummy = Some(now + Duration::from_millis(millis.into()).min(RELAY_INTERVAL));
+    }
+
+    pub(super) fn delayed_dummy_deadline(&self) -> Option<Instant> {
+        self.delayed_dummy
+    }
+
+    pub(super) fn release_delayed_dummy(&mut self) {
+        (self.delayed_dummy, self.is_dummy_pending) = (None, true);
+    }
+
+    /// Draws conclusions from the silence that a NOTIFY to `peer` now ends.
+    pub(super) fn learn_timeout(&mut self, host: &mut Host, peer: Hit, liveness: &Liveness) {
+        let (now, old_limit) = (host.now, self.notify_limit());
+        let has_failed = self.idle_test.finish(now, liveness.last_heard());
+        if has_failed {
+            self.notify_timeout.record_forgotten_flow(host);
+        }
+        self.notify_timeout.record_keepalive(host);
+        let limit = self.notify_limit();
+        let Some(server) = host.servers.get_mut(peer) else { return };
+        server.set_keepalive_limit(limit);
+        // An interval that is in doubt is tested at once, unless it cannot get any shorter.
+        if (has_failed && limit != Some(MIN_INTERVAL)) || (old_limit.is_some() && limit.is_none()) {
+            self.idle_test = IdleTest::Due(now);
+            server.renew(now);
+        }
     }
 
     fn notify_limit(&self) -> Option<Duration> {
@@ -163,10 +212,6 @@ impl Keepalives {
         path: Option<Path>,
     ) -> Result<(), Error> {
         self.notified_at = host.now;
-        self.notify_timeout.record_keepalive(host);
-        if let Some(server) = host.servers.get_mut(channel.peer) {
-            server.set_keepalive_limit(self.notify_limit());
-        }
         if self.notify.is_none() {
             let mut notify = channel.start(host, PacketType::NOTIFY);
             notify.push(&Notification { kind: NotifyType::NAT_KEEPALIVE, data: &[] });

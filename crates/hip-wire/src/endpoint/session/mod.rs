@@ -4,6 +4,7 @@
 //! kind of input: `dispatch` for timers, `receive` for UPDATEs, and `traffic` for reports of ESP.
 
 mod dispatch;
+mod idle_test;
 mod inner;
 mod keepalive;
 mod keys;

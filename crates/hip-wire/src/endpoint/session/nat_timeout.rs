@@ -10,7 +10,7 @@ use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::host::Host;
 use crate::endpoint::rtt::Rtt;
 
-const MIN_INTERVAL: Duration = Duration::from_secs(4);
+pub(super) const MIN_INTERVAL: Duration = Duration::from_secs(4);
 /// Enough to bring any default interval down to the least.
 const MAX_HALVINGS: u8 = 3;
 /// Then the default interval is tried again.
@@ -58,10 +58,13 @@ impl NatTimeout {
     /// The peer has asked for a nonce back, or for new connectivity checks.
     pub(super) fn record_verification(&mut self, host: &Host, rtt: Rtt) {
         let is_answer = |at: &mut Instant| host.now - *at < rtt.wait(VERIFIED_WITHIN, ROUND_TRIPS);
-        if CAN_TRAVERSE
-            && self.sent_at.take_if(is_answer).is_some()
-            && core::mem::replace(&mut self.suspicion, SUSPECT_KEEPALIVES) > 0
-        {
+        if CAN_TRAVERSE && self.sent_at.take_if(is_answer).is_some() {
+            self.record_forgotten_flow(host);
+        }
+    }
+
+    pub(super) fn record_forgotten_flow(&mut self, host: &Host) {
+        if core::mem::replace(&mut self.suspicion, SUSPECT_KEEPALIVES) > 0 {
             self.halvings = (self.halvings + 1).min(MAX_HALVINGS);
             self.learned = (host.now, host.network.epoch());
         }

@@ -8,6 +8,7 @@ use crate::codec::packet::Packet;
 use crate::codec::param::{Ack, HostId, MappedAddress, ParamType};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
+use crate::endpoint::config::CAN_TRAVERSE;
 use crate::endpoint::notify;
 use crate::{DropReason, HostIdentity, Path};
 
@@ -130,6 +131,9 @@ fn handle_ack(parts: &mut Parts<'_>, request: &Request<Purpose>) {
         Purpose::Probe | Purpose::IdleProbe | Purpose::Register => {
             cx.liveness.probed(now);
             keepalives.forget_peers_keepalives();
+            if CAN_TRAVERSE && request.purpose == Purpose::Register {
+                keepalives.handle_renewal(now);
+            }
             // If a NAT has changed our address, it is ESP that makes the peer follow.
             keepalives.request_dummy();
         }

@@ -5,6 +5,7 @@ use super::path::{PathManager, Route};
 use super::probe;
 use super::updates::{Answer, Context, Delivery, Purpose};
 use crate::codec::packet::Packet;
+use crate::codec::param::DummyAfter;
 use crate::endpoint::host::Host;
 use crate::{Error, Instant, Path};
 
@@ -18,7 +19,11 @@ pub(super) fn permissions_deadline(cx: &Context<'_>) -> Option<Instant> {
     server.permissions_deadline().filter(|_| !cx.outbox.has(Purpose::Permit))
 }
 
-pub(super) fn send_request(cx: &mut Context<'_>, path: &PathManager) -> Result<(), Error> {
+pub(super) fn send_request(
+    cx: &mut Context<'_>,
+    path: &PathManager,
+    test: Option<DummyAfter>,
+) -> Result<(), Error> {
     let Some(request) = cx.requester.request(&cx.host.servers) else { return Ok(()) };
     if cx.host.servers.get_mut(cx.channel.peer).is_some_and(|server| server.take_suspicion())
         && probe::is_useful(path.route(), cx.outbox, true)
@@ -26,8 +31,11 @@ pub(super) fn send_request(cx: &mut Context<'_>, path: &PathManager) -> Result<(
         probe::send_urgent(cx, path)?;
     }
     let delivery = Delivery { answer: Answer::Nonce, ..Delivery::VITAL };
-    cx.send(path.route().paths(), cx.new_update().push(&request), Purpose::Register, delivery)
-        .map(drop)
+    let mut update = cx.new_update();
+    if let Some(test) = test {
+        update.push(&test);
+    }
+    cx.send(path.route().paths(), update.push(&request), Purpose::Register, delivery).map(drop)
 }
 
 pub(super) fn send_permissions(cx: &mut Context<'_>, route: &Route) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use crate::codec::packet::Packet;
 use crate::codec::param::{Ack, ParamType, RegFrom};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
-use crate::endpoint::config::CAN_TRAVERSE;
+use crate::endpoint::config::{CAN_SERVE, CAN_TRAVERSE};
 use crate::endpoint::server::RegistrationRequest;
 use crate::{Error, Path};
 
@@ -49,6 +49,12 @@ pub(super) fn answer(
     }
     if path.allows_registration() {
         cx.registrar.answer(now, &cx.host.registry, request.registration, arrival, &mut reply);
+    }
+    if CAN_SERVE
+        && cx.registrar.relays()
+        && let Ok(Some(delay)) = update.get()
+    {
+        keepalives.schedule_dummy(now, delay);
     }
     let has_locators = request.path.has_locators();
     match path.answer(cx, (id, update, arrival), request.path, &mut reply)? {

@@ -42,6 +42,8 @@ pub(super) enum Timer {
     Keepalive,
     /// A NOTIFY does the same on the way to a relay.
     RelayKeepalive,
+    /// We send the dummy that our client has asked for, to test its NAT.
+    DelayedDummy,
     /// We register with the peer, or renew the registration.
     Registration,
     /// We send or refresh permissions at the peer, which is our relay.
@@ -138,6 +140,7 @@ const TABLE: &[(Step, When)] = &[
     (Timeout(Timer::DataAck), Working),
     (Timeout(Timer::Keepalive), Working),
     (Timeout(Timer::RelayKeepalive), Working),
+    (Timeout(Timer::DelayedDummy), Working),
     (Timeout(Timer::Grant), Always),
 ];
 

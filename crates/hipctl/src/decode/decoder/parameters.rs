@@ -130,6 +130,9 @@ fn private(kind: ParamType, contents: &[u8]) -> Option<String> {
         (ParamType::ESP_CHACHA20, [_, _, _, flags]) => {
             Some(if flags & 1 == 1 { "preferred" } else { "accepted" }.into())
         }
+        (ParamType::DUMMY_AFTER, _) => {
+            Some(format!("{} ms", u32::from_be_bytes(contents.try_into().ok()?)))
+        }
         (ParamType::RELAY_FIRST, [0, 0, 0, 0]) => Some("data may take this path".into()),
         (ParamType::KEM_LIST, _) => Some(list(param::KemList::read(contents)?.0)),
         (ParamType::KEM_ROUND, _) => Some(param::KemRound::read(contents)?.0.to_string()),
