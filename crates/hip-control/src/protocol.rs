@@ -285,6 +285,9 @@ pub struct PeerStatus {
     pub transport: Option<String>,
     pub path: Option<String>,
     pub path_reason: Option<String>,
+    /// A relay has just taken over, and the checks for a direct path are still running.
+    #[serde(default)]
+    pub is_checking_paths: bool,
     pub path_mtu: Option<u16>,
     pub locators: Vec<LocatorStatus>,
     pub esp_suite: Option<String>,

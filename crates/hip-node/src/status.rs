@@ -9,7 +9,7 @@ use hip_control::lazy::Lazy;
 use hip_control::protocol::{Host, LocatorStatus, PeerStatus, Presence, Registration, Status};
 use hip_feed::ListFeed;
 use hip_tunnel::{Counters, OwnHits};
-use hip_wire::{AssociationStatus, Endpoint, Hit, Path, PathReason, placeholder};
+use hip_wire::{AssociationStatus, Endpoint, Hit, Path, PathReason, RelayCause, placeholder};
 
 use crate::aliases::Aliases;
 use crate::describe;
@@ -139,6 +139,9 @@ impl View<'_> {
             path_reason: association
                 .filter(|a| a.path_reason != PathReason::Unassisted)
                 .map(|a| a.path_reason.to_string()),
+            is_checking_paths: association.is_some_and(|a| {
+                matches!(a.path_reason, PathReason::Relayed { cause: RelayCause::Checking, .. })
+            }),
             path_mtu: association.map(|a| a.path_mtu),
             locators: association.map(|a| locators(a, self.websockets)).unwrap_or_default(),
             esp_suite: association.map(|a| a.esp_suite.to_string()),

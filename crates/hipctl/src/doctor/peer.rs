@@ -1,6 +1,7 @@
 //! The checks of one peer: its addresses, the exchange, and data through the tunnel.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::time::{Duration, Instant};
 
 use hip_config::{Address, Config};
 use hip_control::protocol::{Connected, PeerStatus, Refusal, Request, Status};
@@ -8,6 +9,9 @@ use hip_wire::Hit;
 
 use super::{Findings, Verdict, hosts_file, identity, members, routes, servers, tunnel};
 use crate::context::Context;
+
+const CHECKS_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) fn check(
     findings: &mut Findings,
@@ -50,9 +54,8 @@ pub(super) fn check(
     if peer.is_member {
         members::check_rules(findings, context, known);
     }
-    let association = match context.ask::<Connected>(&Request::Connect { peer: peer.name.clone() })
-    {
-        Ok(connected) => connected.peer,
+    let association = match connect(context, &peer.name) {
+        Ok(association) => association,
         Err(_) if known.remote.is_some() => known.clone(),
         Err(error) if stage_of(&error).is_some() => {
             let cause = (stage_of(&error) == Some("i1-sent")).then(|| {
@@ -78,6 +81,18 @@ pub(super) fn check(
         routes::check(findings, context, peer);
     } else if !peer.routes.is_empty() {
         routes::note_unanswered(findings, &peer.name);
+    }
+}
+
+/// Also waits for the connectivity checks, since until they end every path is relayed.
+fn connect(context: &Context, name: &str) -> anyhow::Result<PeerStatus> {
+    let start = Instant::now();
+    loop {
+        let peer = context.ask::<Connected>(&Request::Connect { peer: name.into() })?.peer;
+        if !peer.is_checking_paths || start.elapsed() >= CHECKS_TIMEOUT {
+            return Ok(peer);
+        }
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

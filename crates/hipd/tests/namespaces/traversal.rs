@@ -96,6 +96,8 @@ fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
     topology.start("relay", "", "");
     let HubTopology { a, b, .. } = &topology;
     assert!(a.ctl("connect b").success().contains("through the relay at 203.0.113.2:"));
+    let findings = a.ctl("doctor b").success();
+    assert!(findings.contains("a relay carries the data: no direct path answered"), "{findings}");
     for host in [a, b] {
         wait_for("the checks to end", || {
             host.ctl("status").success().contains("tried), and both NATs change ports")
@@ -106,7 +108,6 @@ fn a_relayed_pair_says_so_and_why_and_tshark_reads_all_that_the_relay_sees() {
     wait_for("a search, which ends in a nomination", || {
         a.reaches(b) && capture.file().windows(4).any(|bytes| bytes == [0x12, 0x66, 0, 4])
     });
-    assert!(a.ctl("doctor b").success().contains("a relay carries the data"));
     a.ctl("close b").success();
 
     let seen = capture.dissect(10500..=10999);
