@@ -281,6 +281,17 @@ fn a_new_mapping_at_the_relay_is_mended_at_any_point_of_a_search() {
 }
 
 #[test]
+fn a_silence_stays_the_cause_of_a_move_when_it_reveals_a_new_mapping() {
+    let mut sim = settled([RandomisingNat, Open]);
+    sim[A].events.clear();
+    sim.longest_gap(A, B, secs(5), |sim| {
+        sim.network.nats[0].rebind();
+        confine(sim, &[B]);
+    });
+    assert_eq!(moves(&sim, A), [MoveCause::Silence]);
+}
+
+#[test]
 fn each_host_says_why_its_data_is_relayed() {
     use RelayCause::{BothNats, Checking, NoAnswer, OwnNat, PeerNat};
     for (sites, expected) in [

@@ -434,6 +434,8 @@ impl Ice {
             (true, false) if trigger == MoveCause::Peer || self.exchange.is_relay_first() => {
                 MoveCause::Preference
             }
+            // The silence has made us find that our relay sees us at a new address.
+            _ if trigger == MoveCause::Network && self.route.is_suspect() => MoveCause::Silence,
             _ => trigger,
         }
     }
