@@ -43,9 +43,16 @@ pub(super) struct Client {
 }
 
 impl Client {
-    pub(super) fn start(request: Request) -> Self {
+    /// It first removes the mapping of `previous`, which the gateway would otherwise keep for our port.
+    pub(super) fn start(request: Request, previous: Option<Self>) -> Self {
         let ((sender, state), renew) = (watch::channel(State::Asking), Arc::new(Notify::new()));
-        let task = tokio::spawn(Mapping { request, method: None }.run(sender, renew.clone()));
+        let run = Mapping { request, method: None }.run(sender, renew.clone());
+        let task = tokio::spawn(async move {
+            if let Some(previous) = previous {
+                previous.close().await;
+            }
+            run.await
+        });
         Self { gateway: request.gateway, state, renew, task }
     }
 

@@ -40,6 +40,8 @@ pub(crate) struct PortMapper {
     relays: Vec<(Hit, Option<SocketAddr>)>,
     /// Whether to look again which gateway is to be asked.
     is_stale: bool,
+    /// The setting for which `client` was chosen.
+    setting: Option<PortMapping>,
     client: Option<Client>,
     /// What the endpoint has been given.
     offered: Option<SocketAddr>,
@@ -64,7 +66,11 @@ impl PortMapper {
         self.relays.retain_mut(|(hit, seen_at)| {
             let Some(registration) = endpoint.registration(*hit) else { return false };
             let new = registration.reflexive;
-            has_new_view |= std::mem::replace(seen_at, new) != new && new.is_some();
+            // A registration can come before the association has a path to judge.
+            if new != *seen_at && (new.is_none() || endpoint.status(*hit).is_some()) {
+                *seen_at = new;
+                has_new_view |= new.is_some();
+            }
             registration.service == Service::Relay
         });
         // A router that has restarted has forgotten our flows as well.
@@ -123,22 +129,26 @@ impl PortMapper {
         let find = |remote| Gateway::find(remote).filter(|&it| may_ask(it, config, routes));
         let old = self.client.as_ref().map(Client::gateway);
         let is_still_ours = old.is_some() && find(None) == old;
+        let is_same_setting =
+            self.setting.replace(config.port_mapping) == Some(config.port_mapping);
         let new = match config.port_mapping {
             PortMapping::Off => None,
             PortMapping::On => find(None),
             // It stays while a relay is out of reach, when direct paths matter most.
-            PortMapping::Auto if is_still_ours && !self.relays.is_empty() => old,
+            PortMapping::Auto if is_still_ours && is_same_setting && !self.relays.is_empty() => old,
             PortMapping::Auto => self.relays.iter().find_map(|&(relay, seen_at)| {
                 let (local, remote) =
                     through_nat(endpoint.status(relay)?.path, seen_at?, config.port)?;
                 find(Some(remote)).filter(|gateway| gateway.local == local)
             }),
         };
-        if new != old {
+        if new != old || !is_same_setting {
             if let Some(client) = self.client.take_if(|_| !is_still_ours) {
                 client.abandon();
             }
-            self.client = new.and_then(|it| request(it, config, endpoint.hit())).map(Client::start);
+            let request = new.and_then(|gateway| request(gateway, config, endpoint.hit()));
+            let previous = self.client.take();
+            self.client = request.map(|request| Client::start(request, previous));
         }
     }
 }

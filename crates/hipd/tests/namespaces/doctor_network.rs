@@ -13,6 +13,7 @@ fn reports(expected: [(Site, &str, &[&str]); 2]) {
     let topology = HubTopology::running(expected.map(|it| it.0));
     let hosts = [&topology.a, &topology.b].into_iter().zip(expected);
     for (host, (site, ..)) in hosts.clone() {
+        wait_for("the path", || host.status_of(&topology.hub)["remote"].is_string());
         wait_for("the router", || network(host)["port_mapping"]["state"] != "asking");
         let network = network(host);
         assert_eq!(network["nat"], if site == Site::Open { "none" } else { "present" });
@@ -66,7 +67,8 @@ fn a_check_that_takes_the_mapped_port_says_nothing_of_the_others() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn without_udp_nothing_is_claimed_about_the_nat() {
-    let HubTopology { a, .. } = &HubTopology::running([Site::ProxyOnly, Site::Open]);
+    let HubTopology { a, hub, .. } = &HubTopology::running([Site::ProxyOnly, Site::Open]);
+    wait_for("the path", || a.status_of(hub)["remote"].is_string());
     let (network, text) = (network(a), a.ctl("doctor").success());
     assert_eq!(
         [&network["udp"], &network["nat"], &network["relays"][0]["transport"]],

@@ -99,6 +99,7 @@ fn only_a_default_gateway_that_is_a_nat_and_outside_the_tunnels_is_asked() {
     let relay = format!("{}register = 'relay'\n", hub.as_peer(&[HUB_ADDRESS]));
     let settles_as = |host: &mut Host, config: &str, state: &str| {
         host.start(config);
+        wait_for("the path", || host.status_of(hub)["remote"].is_string());
         wait_for("the relay", || host.status_of(hub)["registration"]["reflexive"].is_string());
         assert_eq!(mapping(host)["state"], state);
         host.stop();
@@ -118,4 +119,8 @@ fn only_a_default_gateway_that_is_a_nat_and_outside_the_tunnels_is_asked() {
     a.start(&format!("{relay}{}", routed.replace("192.168.1.1/32", "0.0.0.0/0")));
     wait_for_state(a, "mapped");
     assert!(requests() > 0);
+    a.sh("sed -i \"1i port_mapping = 'on'\" hipd.toml");
+    a.ctl("reload").success();
+    wait_for("our own port", || mapping(a)["external"] == "198.51.101.2:10500");
+    assert_eq!(mappings(&gateways[0].host).len(), 1);
 }
