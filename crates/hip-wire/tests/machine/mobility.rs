@@ -560,3 +560,17 @@ fn clones_stop_taking_the_association_from_each_other_and_are_told() {
     sim[holder].up = false;
     assert!((0..30).any(|_| sim.traffic_flows(other, B, secs(1))));
 }
+
+#[test]
+fn a_late_i2_from_before_a_move_does_not_fail_the_exchange_after_it() {
+    let mut sim = Sim::pair(1);
+    sim.network.lose_all(|datagram| datagram.kind() == Some(PacketType::I2));
+    sim.connect(A, B);
+    sim.run_for(millis(50));
+    sim.set_addresses(A, &["203.0.113.7"]);
+    assert!(sim.run_until(millis(50), |sim| sim.network.sent(PacketType::I2).len() == 2));
+    sim.network.filter = None;
+    sim.deliver(sim.network.sent(PacketType::I2).remove(0)).unwrap();
+    assert!(sim.run_until(secs(2), |sim| sim.agree(A, B)));
+    assert!(sim[B].drops.contains(&DropReason::Replayed));
+}

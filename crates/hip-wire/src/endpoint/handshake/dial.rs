@@ -39,6 +39,8 @@ pub(crate) struct Dial {
     /// The round trip to the peer, from the latest R1 or session.
     rtt: Rtt,
     unanswered: Unanswered,
+    /// An I2 that we have given up may still arrive, and spend the puzzle of a later one.
+    has_abandoned_i2: bool,
 }
 
 /// What becomes of I1s that get no answer in time.
@@ -75,6 +77,7 @@ impl Dial {
             likely_failure: None,
             rtt: Rtt::default(),
             unanswered: Unanswered::Fail,
+            has_abandoned_i2: false,
         }
     }
 
@@ -249,6 +252,7 @@ impl Dial {
         let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
             return None;
         };
+        self.has_abandoned_i2 = true;
         host.remove_inbound(sent.agreement.keys.inbound_spi);
         Some(sent.agreement)
     }
@@ -310,9 +314,11 @@ impl Dial {
         let is_wanted = match &self.phase {
             Phase::Solving(offer) if rank == self.selector.best() => offer.is_harder_than(r1),
             Phase::AwaitingR1(_) => rank >= self.selector.best(),
-            // The Responder has restarted since, and so takes no solution to its old puzzle.
+            // The Responder takes no solution to its old puzzle if it has restarted, or if that is spent.
             Phase::AwaitingR2(sent, retry)
-                if !sent.answers_r1_like(r1) && rank <= self.selector.best() =>
+                if (!sent.answers_r1_like(r1)
+                    || (self.has_abandoned_i2 && retry.timeouts() >= 2))
+                    && rank <= self.selector.best() =>
             {
                 self.selector.follows_i2(r1, host.now.before(retry.age(host.now)))?
             }
@@ -378,7 +384,7 @@ impl Dial {
         if retry.timeouts() == 0 {
             self.rtt.sample(retry.age(host.now));
         }
-        sent.agreement.rtt = self.rtt;
+        (sent.agreement.rtt, self.has_abandoned_i2) = (self.rtt, false);
         match mem::replace(&mut self.phase, Phase::Idle) {
             Phase::AwaitingR2(sent, _) => Ok((sent, peer_spi)),
             _ => Err(DropReason::Unexpected),
