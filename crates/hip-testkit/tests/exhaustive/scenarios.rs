@@ -33,6 +33,7 @@ scenarios! {
     /// With no data, whose loss would begin a repair.
     crossing_exchanges: CROSSING_EXCHANGES = Scenario {
         actions: &[Connect(A), Connect(B)],
+        bounds: [bound(1, 1), bound(2, 1)],
         reaches: &["crossing"],
         ..Scenario::APART
     };
@@ -85,6 +86,7 @@ scenarios! {
     };
     close_and_exchange: CLOSE_AND_EXCHANGE = Scenario {
         actions: &[Connect(A), Close(A), Close(B)],
+        bounds: [bound(1, 1), bound(2, 1)],
         reaches: &["closed"],
         ..Scenario::APART
     };
@@ -126,7 +128,7 @@ scenarios! {
     };
     kem_pieces: KEM_PIECES = Scenario {
         has_kem: true,
-        bounds: [bound(2, 2), bound(3, 1)],
+        bounds: [bound(2, 2), bound(3, 0)],
         actions: &[Send(A, 8)],
         ..Scenario::APART
     };

@@ -189,8 +189,12 @@ impl<'a> World<'a> {
         match action {
             Action::Connect(host) => self.command(host, Endpoint::connect),
             Action::Close(host) => {
-                // It has no keys for a CLOSE, but an I2 that it has given up may still arrive.
-                self.may_be_half_open |= self.hosts[host].state() == State::I1Sent;
+                // An I2 that it has given up may still arrive, and it has no keys to close that.
+                self.may_be_half_open |= match self.hosts[host].state() {
+                    State::I1Sent => self.monitors.i2s_of(host) > 0,
+                    State::I2Sent => self.monitors.i2s_of(host) > 1,
+                    _ => false,
+                };
                 self.command(host, Endpoint::close)
             }
             Action::Rekey(host, new_dh) => {

@@ -173,6 +173,11 @@ impl Monitors {
         });
     }
 
+    /// How many different I2s the host has sent.
+    pub(crate) fn i2s_of(&self, host: usize) -> usize {
+        self.timers[host].i2s()
+    }
+
     /// What the host is waiting for, if anything.
     pub(crate) fn wait_of(&self, host: usize) -> Option<&'static str> {
         self.timers[host].wait()

@@ -8,8 +8,9 @@ use super::{Verdict, ensure};
 
 #[derive(Default)]
 pub(super) struct Timers {
-    /// So that a repeated offer counts as no new rekey.
+    /// So that a repeated offer counts as no new exchange or rekey.
     offered_spis: Vec<u32>,
+    i2s: usize,
     is_rekeying: bool,
     is_path_unverified: bool,
     wait: Option<&'static str>,
@@ -30,13 +31,13 @@ impl Timers {
     }
 
     pub(super) fn sent(&mut self, packet: &Packet<'_>) {
-        if packet.kind() == PacketType::UPDATE
-            && let Ok(Some(EspInfo { old_spi, new_spi, .. })) = packet.get()
+        if let Ok(Some(EspInfo { old_spi, new_spi, .. })) = packet.get()
             && old_spi != new_spi
             && !self.offered_spis.contains(&new_spi)
         {
             self.offered_spis.push(new_spi);
-            self.is_rekeying = true;
+            self.i2s += usize::from(packet.kind() == PacketType::I2);
+            self.is_rekeying |= packet.kind() == PacketType::UPDATE;
         }
     }
 
@@ -63,6 +64,10 @@ impl Timers {
         let has_timer = deadline.is_some_and(|at| at <= latest);
         ensure!(has_timer, Timers, "is {state}, and waits for {wait} with no timer");
         Ok(())
+    }
+
+    pub(super) fn i2s(&self) -> usize {
+        self.i2s
     }
 
     pub(super) fn wait(&self) -> Option<&'static str> {
