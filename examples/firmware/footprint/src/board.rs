@@ -10,7 +10,7 @@ use semihosting::experimental::{env, random};
 use semihosting::sys::arm_compat::sys_clock;
 use semihosting::{eprintln, println, process};
 
-const HEAP_SIZE: usize = 15 * 1024;
+const HEAP_SIZE: usize = if cfg!(feature = "post-quantum") { 30 } else { 15 } * 1024;
 
 #[global_allocator]
 static HEAP: emballoc::Allocator<HEAP_SIZE> = emballoc::Allocator::new();
