@@ -30,6 +30,8 @@ pub(crate) struct Series {
     /// A paper's figure has one.
     pub(crate) samples: Vec<f64>,
     pub(crate) is_published: bool,
+    /// A word that the table shows beside the number.
+    pub(crate) note: Option<String>,
 }
 
 impl Report {
@@ -72,9 +74,15 @@ impl Figure {
                 column: column.into(),
                 samples: samples.into_iter().collect(),
                 is_published: false,
+                note: None,
             }),
         }
         self.series.retain(|series| !series.samples.is_empty());
+    }
+
+    pub(crate) fn set_note(&mut self, row: &str, column: &str, note: String) {
+        let cell = self.series.iter_mut().find(|it| it.row == row && it.column == column);
+        cell.expect("the cell has samples").note = Some(note);
     }
 
     pub(crate) fn cell(&self, row: &str, column: &str) -> Option<&Series> {

@@ -23,6 +23,7 @@ mod plot;
 mod programs;
 mod published;
 mod scale;
+mod sites;
 mod targets;
 mod traversal;
 mod tunnel;
@@ -44,7 +45,7 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 24] = [
+const STEPS: [(&str, u64, Step); 26] = [
     ("tunnels", 45, contest::run),
     ("node", 30, node::run),
     ("stages", 1, in_memory::stages),
@@ -58,6 +59,8 @@ const STEPS: [(&str, u64, Step); 24] = [
     ("link", 6, link::in_namespaces),
     ("handovers", 5, handover::run),
     ("traversal", 6, traversal::run),
+    ("sites", 30, sites::matrix),
+    ("websockets", 15, sites::without_udp),
     ("crowd", 9, scale::idle_associations),
     ("registrations", 3, scale::registrations),
     ("networks", 12, networks::run),
@@ -73,7 +76,8 @@ const STEPS: [(&str, u64, Step); 24] = [
 
 /// Repeats the HIP papers' measurements on this machine, and measures hipd beside other tunnels.
 ///
-/// Needs root or user namespaces, and iperf3, ping, iproute2, ethtool, nftables and conntrack.
+/// Needs root or user namespaces, and iperf3, ping, iproute2, ethtool, nftables, conntrack, miniupnpd, tayga
+/// and tinyproxy.
 #[derive(Parser)]
 struct Arguments {
     /// Take few samples: two or three minutes, after the builds

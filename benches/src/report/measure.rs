@@ -10,6 +10,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 
 pub(crate) const IPERF_PORT: u16 = 5201;
+pub(crate) const PING_TIMEOUT_MS: f64 = 30_000.0;
 
 fn run(host: &Host, command: &str) -> Result<String> {
     let outcome = host.try_sh(command);
@@ -29,7 +30,9 @@ pub(crate) fn round_trips(
     count: usize,
 ) -> Result<Vec<f64>> {
     // Below 10 ms, ping spins between packets and takes a core from the tunnel.
-    let output = run(client, &format!("ping -n -W30 -c{count} -i0.02 -s{} {target}", len - 8))?;
+    let seconds = PING_TIMEOUT_MS / 1e3;
+    let output =
+        run(client, &format!("ping -n -W{seconds} -c{count} -i0.02 -s{} {target}", len - 8))?;
     Ok(output
         .split("time=")
         .skip(1)

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Result, anyhow, ensure};
-use hip_testkit::lab::{self, TIMEOUT};
+use hip_testkit::lab::{self, Host, TIMEOUT};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::contest::{HIPD, WIREGUARD};
@@ -99,7 +99,9 @@ fn long_link(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 fn over_long_link(sender: Sender, seed: u64, seconds: u32) -> Result<f64> {
-    let LongLink { client, server } = &mut LongLink::new(seed)?;
+    let (client, server) = (&mut Host::new("a"), &mut Host::new("b"));
+    let link = LongLink { delay: Duration::from_millis(25), loss: 0.01, seed };
+    link.join((client, "eth0", &["192.0.2.1/24"]), (server, "eth0", &["192.0.2.2/24"]));
     server.start(&client.as_peer(&[]));
     let tcp = match sender {
         Sender::Node => node_iperf::tcp(client, (server, SERVER), Direction::FromNode, seconds)?,

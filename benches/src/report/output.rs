@@ -15,7 +15,7 @@ const STYLE: &str = "body{font:16px/1.5 sans-serif;max-width:880px;margin:2em au
 type Table = Vec<Vec<String>>;
 
 fn table_of(figure: &Figure) -> Table {
-    let cell = |series: &Series| match series.samples.len() {
+    let numbers = |series: &Series| match series.samples.len() {
         1 => number(series.median()),
         _ => format!(
             "{} ({} to {})",
@@ -23,6 +23,10 @@ fn table_of(figure: &Figure) -> Table {
             number(series.quantile(0.1)),
             number(series.quantile(0.9))
         ),
+    };
+    let cell = |series: &Series| match &series.note {
+        Some(note) => format!("{}, {note}", numbers(series)),
+        None => numbers(series),
     };
     let line = |first: &str, rest: Vec<String>| [vec![first.to_owned()], rest].concat();
     let columns = figure.columns();

@@ -58,6 +58,7 @@ pub(crate) fn add_to(report: &mut Report) {
                 column: column.into(),
                 samples: vec![value],
                 is_published: true,
+                note: None,
             };
             figure.series.extend(rows.iter().map(series));
         }

@@ -9,6 +9,7 @@ use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
 use crate::networks::{CUTS, DIRECTORY, HUB, JOINS, MEAN, RESTARTS};
 use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
 use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
+use crate::sites::{GAPS, ONE_WEBSOCKET, REGISTRATION, RELAYED_ROUND_TRIP_MS, UNREACHED};
 
 enum Goal {
     AtLeast(f64),
@@ -44,6 +45,9 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         )
     };
     let to_classical = |id, row| of_columns(id, row, [HYBRID, CLASSICAL]);
+    let sites =
+        report.figures.iter().find(|figure| figure.id == "sites").map(|it| it.series.iter());
+    let is_unreached = |series: &&Series| series.note.as_deref() == Some(UNREACHED);
     let targets = [
         ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.6)),
         ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
@@ -103,6 +107,32 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
             "relayed TCP, to direct",
             of_rows("relay", ["relayed", "direct"], HERE),
             AtLeast(1.0 / 3.0),
+        ),
+        (
+            "pairs of sites that do not connect",
+            sites.clone().map(|all| all.filter(is_unreached).count() as f64),
+            AtMost(0.0),
+        ),
+        (
+            "the slowest first ping between them, in relayed round trips",
+            sites
+                .and_then(|all| all.map(|it| it.median() / RELAYED_ROUND_TRIP_MS).reduce(f64::max)),
+            AtMost(5.0),
+        ),
+        (
+            "ms to a registration without UDP",
+            report.median("without-udp", REGISTRATION, HERE),
+            AtMost(1500.0),
+        ),
+        (
+            "ms of gap when UDP is blocked",
+            extreme("without-udp", &GAPS, Series::median, f64::max),
+            AtMost(3000.0),
+        ),
+        (
+            "TCP through the WebSocket relay, to wireguard-go's direct TCP",
+            of_rows("websocket", [ONE_WEBSOCKET, WIREGUARD], HERE),
+            AtLeast(0.4),
         ),
         (
             "from `join` to a ping, ms",

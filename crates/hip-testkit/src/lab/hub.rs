@@ -74,15 +74,27 @@ impl HubTopology {
 
     /// The hosts know each other only by way of the hub. It takes WebSockets too if a site has no UDP.
     pub fn start(&mut self, service: &str, hub_settings: &str, settings: &str) {
-        let (mut listener, mut addresses) = ("", vec![HUB_ADDRESS]);
-        if self.gateways.iter().any(|gateway| !gateway.site.has_udp()) {
+        let has_udp = self.gateways.iter().all(|gateway| gateway.site.has_udp());
+        let addresses = if has_udp { &[HUB_ADDRESS][..] } else { &[HUB_ADDRESS, HUB_WEBSOCKET] };
+        self.start_at(addresses, service, hub_settings, settings);
+    }
+
+    /// Like [`HubTopology::start`], where the hosts know the hub at these addresses.
+    pub fn start_at(
+        &mut self,
+        addresses: &[&str],
+        service: &str,
+        hub_settings: &str,
+        settings: &str,
+    ) {
+        let mut listener = "";
+        if addresses.contains(&HUB_WEBSOCKET) {
             self.hub.sysctl("ipv4/ip_unprivileged_port_start", "443");
             listener = "websocket = '0.0.0.0:443'\n";
-            addresses.push(HUB_WEBSOCKET);
         }
         let peers = self.a.as_peer(&[]) + &self.b.as_peer(&[]);
         self.start_hub(&format!("{listener}{hub_settings}\n{peers}"));
-        let hub = format!("{settings}\n{}register = '{service}'\n", self.hub.as_peer(&addresses));
+        let hub = format!("{settings}\n{}register = '{service}'\n", self.hub.as_peer(addresses));
         let [of_a, of_b] =
             [0, 1].map(|site| self.gateways.get(site).map(Gateway::settings).unwrap_or_default());
         self.a.start(&format!("{of_a}{hub}{}via = 'hub'", self.b.as_peer(&[])));
