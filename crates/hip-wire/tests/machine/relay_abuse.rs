@@ -204,6 +204,20 @@ fn the_control_port_sends_data_only_to_an_address_that_has_asked_for_it() {
 }
 
 #[test]
+fn a_peer_cannot_divert_what_a_client_sends_to_the_relay_by_choosing_that_spi() {
+    let mut sim = quiet(Service::Relay, [Site::Open; 2]);
+    sim.deliver(relay_first_check(&sim, victim())).unwrap();
+    let (relayed, outbound_spi) =
+        ((sim[HUB].socket().ip(), 0).into(), sim.status(A, HUB).unwrap().outbound_spi);
+    let permission = Permission { relayed, peer: victim(), outbound_spi, inbound_spi: 999 };
+    let update = Forger::new(&sim, A, HUB).packet(PacketType::UPDATE, |update| {
+        update.push(&Seq(50)).push(&PeerPermission(vec![permission]));
+    });
+    sim.deliver(update).unwrap();
+    assert!(sim.traffic_flows(A, HUB, millis(30)));
+}
+
+#[test]
 fn a_client_cannot_divert_what_another_sends_to_the_relay_or_through_it() {
     let mut sim = quiet(Service::Relay, [Site::Open; 2]);
     let (b, spi) = (sim[B].socket(), sim.status(B, HUB).unwrap().outbound_spi);

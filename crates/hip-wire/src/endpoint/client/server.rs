@@ -39,6 +39,8 @@ pub(crate) struct Server {
     keepalive_limit: Option<Duration>,
     /// The latest state of our network that the server has been told of.
     network_epoch: u64,
+    /// Of all that we send to its control port, also where the permission is the peer's.
+    outbound_spis: SmallTable<Hit, u32>,
     /// By peer.
     permits: SmallTable<Hit, Permit>,
     ways: Ways,
@@ -89,6 +91,7 @@ impl Server {
             keepalive_limit: None,
             network_epoch: 0,
             permits: SmallTable::new(),
+            outbound_spis: SmallTable::new(),
             ways: Ways::default(),
         }
     }
@@ -270,8 +273,14 @@ impl Server {
 
     /// Sets or removes the permission for `peer`. Returns whether there is a new one to send.
     pub(super) fn permit(&mut self, peer: Hit, wanted: Option<RelayedFlow>) -> bool {
-        let permission = wanted.and_then(|RelayedFlow { path, spis, is_relay_first }| {
-            let lease = self.lease.filter(|lease| lease.path.remote == path.remote)?;
+        let wanted = wanted.zip(self.lease).filter(|(flow, lease)| {
+            lease.path.remote == flow.path.remote && !self.is_taken(peer, flow.spis.1)
+        });
+        match wanted {
+            Some((flow, _)) => _ = self.outbound_spis.insert(peer, flow.spis.1),
+            None => _ = self.outbound_spis.remove(&peer),
+        }
+        let permission = wanted.and_then(|(RelayedFlow { path, spis, is_relay_first }, lease)| {
             let (mut relayed, (inbound_spi, outbound_spi)) = (lease.relayed?, spis);
             if is_relay_first && lease.is_relay_first {
                 relayed.set_port(0);
@@ -282,7 +291,6 @@ impl Server {
             return false;
         }
         self.permits.remove(&peer);
-        let permission = permission.filter(|new| !self.is_taken(peer, new.outbound_spi));
         if let Some(permission) = permission {
             self.permits.insert(peer, Permit { permission, is_sent: false, refresh_at: None });
         }
@@ -322,8 +330,7 @@ impl Server {
 
     /// A relay tells our peers apart by their SPIs alone (RFC 9028 §4.12.3).
     fn is_taken(&self, peer: Hit, outbound_spi: u32) -> bool {
-        let mut others = self.permits.iter().filter(|&(&other, _)| other != peer);
-        others.any(|(_, permit)| permit.permission.outbound_spi == outbound_spi)
+        self.outbound_spis.iter().any(|(&other, &spi)| other != peer && spi == outbound_spi)
     }
 }
 
@@ -331,4 +338,32 @@ impl Server {
 fn reachable(relayed: SocketAddr, path: Path) -> SocketAddr {
     let is_local = relayed.ip().is_unspecified() || is_private(relayed.ip());
     if is_local { SocketAddr::new(path.remote.ip(), relayed.port()) } else { relayed }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Transport;
+
+    #[test]
+    fn a_peer_gets_no_permission_for_an_spi_that_we_send_under_anothers_permission() {
+        let [callee, caller] = ["2001:22::1", "2001:22::2"].map(|hit| hit.parse().unwrap());
+        let [relay, beyond] = ["192.0.2.1:1", "192.0.2.2:2"].map(|text| text.parse().unwrap());
+        let (path, relayed) = (Path::new(Transport::Udp, None, relay), Some(relay));
+        let mut server = Server::new(Service::Relay);
+        let expires = Instant::ZERO;
+        server.lease =
+            Some(Lease { expires, path, reflexive: None, relayed, is_relay_first: true });
+        let flow = |beyond| {
+            Some(RelayedFlow {
+                path: Path { beyond, ..path },
+                spis: (1, 999),
+                is_relay_first: true,
+            })
+        };
+        assert!(!server.permit(callee, flow(None)));
+        assert!(!server.permit(caller, flow(Some(beyond))));
+        server.permit(callee, None);
+        assert!(server.permit(caller, flow(Some(beyond))));
+    }
 }

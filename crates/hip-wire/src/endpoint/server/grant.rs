@@ -337,7 +337,9 @@ impl Grant {
             let (Permission { inbound_spi, outbound_spi, .. }, far) =
                 (permit.permission, permit.path?);
             // The control port also gets the ESP that is for this host.
-            (far.relay_port.is_some() || !is_own_spi(inbound_spi)).then_some([
+            let is_ours =
+                is_own_spi(outbound_spi) || (far.relay_port.is_none() && is_own_spi(inbound_spi));
+            (!is_ours).then_some([
                 Rule { spi: inbound_spi, from: far, to: path, is_outbound: false },
                 Rule { spi: outbound_spi, from: path, to: far, is_outbound: true },
             ])

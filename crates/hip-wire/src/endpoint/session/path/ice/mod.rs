@@ -259,7 +259,8 @@ impl Ice {
     /// Asks our relay for what the nominee, or else the path in use, needs of it.
     pub(super) fn request_permission(&mut self, host: &mut Host, keys: &Keys) {
         let paths = [self.checks.nominee(), self.selected()];
-        let path = paths.into_iter().flatten().find(|path| path.beyond.is_some());
+        let path =
+            paths.into_iter().flatten().find(|path| path.beyond.is_some()).or(self.selected());
         let (peer, spis) = (self.exchange.peer(), keys.newest_agreed_spis());
         let is_relay_first = self.exchange.receives_at_control_port();
         host.servers.permit(peer, path.map(|path| RelayedFlow { path, spis, is_relay_first }));
