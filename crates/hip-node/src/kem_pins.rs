@@ -28,7 +28,7 @@ impl KemPins {
     }
 
     /// For an association with new keys. Strangers are not pinned, since anyone can make any number of HITs.
-    /// A pinned peer has classical keys only under `off`, and that lifts its pin.
+    /// A pinned peer has classical keys only under `off` or `compat`, and that lifts its pin.
     pub(crate) fn note_keys(&mut self, now: Instant, endpoint: &mut Endpoint, peer: Hit) {
         let Some(status) = endpoint.status(peer).filter(|_| endpoint.is_known(peer)) else {
             return;

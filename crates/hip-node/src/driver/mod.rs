@@ -148,6 +148,7 @@ impl<N: Network, D: Device> Driver<N, D> {
         let mut shutdown: Option<Shutdown> = None;
         loop {
             if let Some(error) = self.failure.take() {
+                self.port_mapper.close().await;
                 return Err(error);
             }
             // Here and not in a branch below, which a busy source could starve.
@@ -338,12 +339,13 @@ impl<N: Network, D: Device> Driver<N, D> {
                     self.kem_pins.note_keys(now(), &mut self.endpoint, peer);
                     self.request_lease(peer)
                 }
-                // A host that came as a stranger may have joined a network since.
                 Event::Rekeyed { peer, .. } => {
                     self.kem_pins.note_keys(now(), &mut self.endpoint, peer)
                 }
                 Event::RegistrationChanged { server, .. } => self.port_mapper.add_server(server),
                 Event::ClientChanged { peer, is_registered, .. } => {
+                    // It may have come as a stranger, and joined our network since.
+                    self.kem_pins.note_keys(now(), &mut self.endpoint, peer);
                     let has_cancelled = !is_registered && self.view().is_being_heard(peer);
                     self.peers.set_client(peer, !has_cancelled);
                 }

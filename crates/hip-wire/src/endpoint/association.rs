@@ -275,7 +275,8 @@ impl Association {
                 self.dial.handle_r1(host, packet, path, policy)
             }
             PacketType::R2 => {
-                let (sent, peer_spi) = self.dial.handle_r2(host, packet)?;
+                let policy = host.kem_policy(self.peer, packet.profile(), self.config.post_quantum);
+                let (sent, peer_spi) = self.dial.handle_r2(host, packet, policy)?;
                 let session = Session::open(host, sent.agreement, peer_spi, None)?;
                 self.establish(host, session, packet);
                 for (path, bytes) in sent.early_checks {

@@ -371,11 +371,12 @@ impl Dial {
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,
+        kem_policy: KemPolicy,
     ) -> Result<(Box<SentI2>, u32), DropReason> {
         let Phase::AwaitingR2(sent, retry) = &mut self.phase else {
             return Err(DropReason::Unexpected);
         };
-        let peer_spi = sent.accept_r2(host, r2).inspect_err(|&reason| {
+        let peer_spi = sent.accept_r2(host, r2, kem_policy).inspect_err(|&reason| {
             if matches!(reason, DropReason::NoCommonKem | DropReason::KemWithdrawn) {
                 self.likely_failure = Some(Failure::Rejected(reason));
                 notify::report_refusal(host, r2, sent.agreement.path, reason);

@@ -383,6 +383,7 @@ impl SentI2 {
         &mut self,
         host: &mut Host,
         r2: &Packet<'_>,
+        present_policy: KemPolicy,
     ) -> Result<u32, DropReason> {
         let Agreement { channel: Channel { peer, identity, keys }, keys: esp, ice, path, .. } =
             &mut self.agreement;
@@ -397,6 +398,8 @@ impl SentI2 {
             return Err(DropReason::BadEspInfo);
         }
         let kem = self.kem_policy.choose(r2, Role::Initiator)?;
+        // The settings may have become stricter since I2.
+        present_policy.choose(r2, Role::Initiator)?;
         if CAN_TRAVERSE && let Some(ice) = ice {
             ice.read_offer(host, keys, r2, *path)?;
         }

@@ -16,7 +16,7 @@ use crate::endpoint::channel::{Channel, Echoes, HipKeys};
 
 use crate::endpoint::Role;
 use crate::endpoint::config::CAN_TRAVERSE;
-use crate::endpoint::host::{Host, KemChoice, KemPolicy, MIN_SPI, push_kem_list};
+use crate::endpoint::host::{Host, KemPolicy, MIN_SPI, push_kem_list};
 use crate::endpoint::rtt::Rtt;
 use crate::endpoint::server::RegistrationRequest;
 use crate::endpoint::session::{Agreement, CachedR2, CandidateExchange, InitialKeys, Lifetime};
@@ -31,7 +31,7 @@ pub(crate) struct Proposal<'a> {
     registration: RegistrationRequest,
     dh: DiffieHellman<'a>,
     dh_key: Arc<dyn DhKey>,
-    kem: Option<KemChoice>,
+    kem_policy: KemPolicy,
     rtt: Rtt,
 }
 
@@ -68,7 +68,7 @@ impl<'a> Proposal<'a> {
             esp_info,
             dh,
             dh_key: dh_key.ok_or(DropReason::NoCommonDhGroup)?.clone(),
-            kem: kem_policy.choose(i2, Role::Responder)?,
+            kem_policy,
             ice: (uses_ice(host, i2, path)? && CAN_TRAVERSE)
                 .then(|| CandidateExchange::new(host, i2, path))
                 .transpose()?,
@@ -84,8 +84,17 @@ impl<'a> Proposal<'a> {
         i2: &Packet<'_>,
         path: Path,
     ) -> Result<(Agreement, u32, CachedR2), DropReason> {
-        let Self { cipher, esp_suite, esp_info, mut ice, registration, dh, dh_key, kem, rtt } =
-            self;
+        let Self {
+            cipher,
+            esp_suite,
+            esp_info,
+            mut ice,
+            registration,
+            dh,
+            dh_key,
+            kem_policy,
+            rtt,
+        } = self;
         let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
         let kij = dh_key.agree(dh.public_value).map_err(|_| DropReason::BadDhValue)?;
         let (kij, other_form) = profile.kij_forms(kij);
@@ -107,6 +116,8 @@ impl<'a> Proposal<'a> {
             }
         };
         i2.verify_signature(host.crypto.provider(), &identity)?;
+        // Only now, since a forged I2 must not lead the operator to lift a pin.
+        let kem = kem_policy.choose(i2, Role::Responder)?;
 
         let index = esp_info.keymat_index;
         if index < keys.end_index() || keymat.index_after_esp(index, esp_suite).is_none() {

@@ -108,7 +108,11 @@ fn validate_i2(
     let is_known = associations.peers().is_known(peer);
     host.defence.admit_work(now, Account::Source { source: address.into(), is_known })?;
     host.defence.note_i2(now);
-    proposal.accept(host, i2, path).inspect_err(|_| {
+    proposal.accept(host, i2, path).inspect_err(|reason| {
+        // An honest peer that lacks the KEM is no attack on our processor.
+        if is_known && matches!(reason, DropReason::NoCommonKem | DropReason::KemWithdrawn) {
+            return;
+        }
         host.defence.note_failure(&host.config, now);
         r1_pool.note_failure(host, solved);
         associations.revoke_trust(now, peer, address);

@@ -9,7 +9,7 @@ use crate::codec::param::{Ack, HostId, MappedAddress, ParamType};
 use crate::endpoint::challenges::Challenges;
 use crate::endpoint::channel::Echoes;
 use crate::endpoint::config::CAN_TRAVERSE;
-use crate::endpoint::notify;
+use crate::endpoint::{PathReason, notify};
 use crate::{DropReason, HostIdentity, Path};
 
 pub(super) fn handle_update(
@@ -18,6 +18,14 @@ pub(super) fn handle_update(
     arrival: Path,
 ) -> Result<(), DropReason> {
     parts.cx.channel.verify_mac(update)?;
+    // Before the first keys there is no ESP that could show a NAT's new mapping.
+    if parts.cx.keys.awaits_first_kem()
+        && parts.path.reason() == Some(PathReason::Unassisted)
+        && arrival != parts.route().current()
+        && update.has(ParamType::KEM_SHARE)
+    {
+        parts.path.handle_off_path_esp(&mut parts.cx, arrival);
+    }
     let sequencing = Sequencing::read(update, arrival, parts.inbox, parts.cx.outbox);
     if let Ok(Sequencing { id, new_id: None, acks }) = &sequencing
         && acks.is_empty()

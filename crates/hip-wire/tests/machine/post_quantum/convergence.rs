@@ -1,6 +1,6 @@
 //! Faults at each step of a round. `chaos` and `links` add random ones.
 
-use hip_testkit::sim::{A, B, Faults, Sim, millis, secs};
+use hip_testkit::sim::{A, B, Faults, Nat, Sim, millis, secs};
 use hip_wire::codec::packet::PacketType;
 use hip_wire::{CloseReason, Endpoint, Event, Failure, Keepalive, State};
 
@@ -141,4 +141,17 @@ fn a_keepalive_that_is_due_before_the_first_keys_does_not_spin() {
     assert!(sim[B].endpoint.poll_timeout() > Some(sim.now));
     sim.network.filter = None;
     assert!(sim.traffic_flows(A, B, secs(5)) && is_hybrid(&sim));
+}
+
+#[test]
+fn a_nat_may_change_its_port_at_any_point_of_the_first_round() {
+    for delay in 10..40 {
+        let mut sim = Sim::pair(delay);
+        sim.set_addresses(A, &["192.168.1.2"]);
+        sim.network.nats.push(Nat::new("192.168.1.2", "203.0.113.1"));
+        sim.connect(A, B);
+        sim.run_for(millis(delay));
+        sim.network.nats[0].rebind();
+        assert!(sim.traffic_flows(A, B, secs(5)) && is_hybrid(&sim), "after {delay} ms");
+    }
 }

@@ -174,3 +174,29 @@ fn an_old_r1_with_the_list_gives_way_to_an_r2_without() {
     forge_r1s(&mut sim, &[0, 36]);
     assert_eq!(failure(&mut sim), Failure::Rejected(DropReason::NoCommonKem));
 }
+
+#[test]
+fn a_change_to_require_holds_for_an_exchange_that_awaits_r2() {
+    let mut sim = pair(8, [Prefer, Off]).with_full_data_path();
+    sim.send(A, B);
+    assert!(sim.run_until(secs(1), |sim| !sim.network.sent(PacketType::I2).is_empty()));
+    sim.reconfigure(A, |config| config.post_quantum = Require);
+    sim.run_for(secs(5));
+    assert_eq!(sim[A].count(|it| matches!(it, Event::InstallOutbound { .. })), 0);
+    assert!(sim[B].delivered.is_empty());
+}
+
+#[test]
+fn only_a_signed_i2_shows_that_a_pinned_peer_lacks_the_kem() {
+    let mut sim = Sim::pair(9);
+    sim.command(B, A, |endpoint, _, hit| endpoint.set_pinned(hit, true));
+    sim.network
+        .lose_all(|datagram| datagram.packet().is_some_and(|it| it.kind() == PacketType::I2));
+    sim.connect(A, B);
+    sim.run_for(millis(100));
+    let i2 = sim.network.sent(PacketType::I2).remove(0);
+    assert_eq!(
+        sim.deliver(with_parameter(&i2, ParamType::KEM_LIST, None)),
+        Err(DropReason::BadMac)
+    );
+}
