@@ -14,7 +14,8 @@
 //! let listener = server.listen(8080)?;
 //!
 //! let address = format!("127.0.0.1:{}", server.port());
-//! let client = Node::builder().peer("board", server.hit(), address).start().await?;
+//! let client = Node::builder().address([127, 0, 0, 1].into());
+//! let client = client.peer("board", server.hit(), address).start().await?;
 //! let mut stream = client.connect("board", 8080).await?;
 //! stream.write_all(b"hello").await?;
 //! stream.shutdown().await?;

@@ -211,13 +211,15 @@ impl Reporter {
             Event::Refused { peer, path, reason, .. } => {
                 let mut source = path.remote;
                 source.set_ip(hip_wire::placeholder::source_of(source.ip()));
+                let shown =
+                    places.websockets.name(path.remote).unwrap_or_else(|| source.ip().to_string());
                 let is_new = self.journal.note_refusal(peer, source, reason);
                 let severity = if reason == DropReason::Cloned { Warning } else { Info };
                 (
                     peer,
                     if is_new { severity } else { Debug },
                     "refused",
-                    format!("from {}: {}", source.ip(), describe::refusal(reason)),
+                    format!("from {shown}: {}", describe::refusal(reason)),
                 )
             }
             Event::Notified { peer, kind, .. } => {

@@ -17,8 +17,9 @@ const MAX_PENDING: usize = 512;
 const MAX_PER_SOURCE: usize = 512;
 const MAX_PENDING_PER_SOURCE: usize = 64;
 
-#[derive(Default)]
 pub(crate) struct Admission {
+    /// Fewer than `MAX_CONNECTIONS` where the process has few descriptors.
+    max_connections: usize,
     /// The oldest first.
     connections: Vec<Connection>,
     next_serial: u32,
@@ -42,6 +43,11 @@ pub(crate) struct Admitted {
 }
 
 impl Admission {
+    pub(crate) fn new(descriptors: usize) -> Self {
+        let (connections, next_serial, hasher) = Default::default();
+        Self { max_connections: descriptors.min(MAX_CONNECTIONS), connections, next_serial, hasher }
+    }
+
     /// What counts as one source: an IPv4 address, or a hash of an IPv6 /64 in the unused 240.0.0.0/4.
     pub(crate) fn source(&self, address: IpAddr) -> Ipv4Addr {
         match address.to_canonical() {
@@ -56,7 +62,7 @@ impl Admission {
             return None;
         }
         let pending = self.connections.iter().filter(|it| it.is_pending()).count();
-        if pending >= MAX_PENDING || self.connections.len() >= MAX_CONNECTIONS {
+        if pending >= MAX_PENDING || self.connections.len() >= self.max_connections {
             self.connections.remove(self.connections.iter().position(Connection::is_pending)?);
         }
         let (serial, (keep, evicted)) = (self.take_serial(), oneshot::channel());
@@ -125,7 +131,7 @@ mod tests {
 
     #[test]
     fn strangers_displace_only_each_other() {
-        let mut admission = Admission::default();
+        let mut admission = Admission::new(usize::MAX);
         let mut client = authenticated(&mut admission, 0).unwrap();
         let mut strangers: Vec<_> =
             (0..2000).filter_map(|n| admission.admit(Some((n / 100).into()))).collect();
@@ -137,7 +143,7 @@ mod tests {
 
     #[test]
     fn clients_are_bounded_for_each_source_and_in_all() {
-        let mut admission = Admission::default();
+        let mut admission = Admission::new(usize::MAX);
         let mut clients: Vec<_> =
             (0..600).filter_map(|_| authenticated(&mut admission, 0)).collect();
         assert_eq!(clients.len(), 512);
@@ -148,8 +154,15 @@ mod tests {
     }
 
     #[test]
+    fn the_connections_keep_within_their_share_of_descriptors() {
+        let mut admission = Admission::new(10);
+        let clients: Vec<_> = (0..20).filter_map(|n| authenticated(&mut admission, n)).collect();
+        assert_eq!(clients.len(), 10);
+    }
+
+    #[test]
     fn a_web_servers_clients_count_as_their_own_sources() {
-        let mut admission = Admission::default();
+        let mut admission = Admission::new(usize::MAX);
         let all: Vec<_> = (0..200).filter_map(|_| admission.admit(None)).collect();
         let sources = (0..200).map(|n| if n < 100 { 0 } else { n });
         let confirmed = all.iter().zip(sources).filter(|(admitted, source)| {
@@ -160,7 +173,7 @@ mod tests {
 
     #[test]
     fn an_ipv6_network_is_one_source() {
-        let admission = Admission::default();
+        let admission = Admission::new(usize::MAX);
         let [a, b, v4] = ["2001:db8::1", "2001:db8::2:3", "::ffff:192.0.2.1"]
             .map(|text| admission.source(text.parse().unwrap()));
         assert_eq!((a, v4), (b, [192, 0, 2, 1].into()));

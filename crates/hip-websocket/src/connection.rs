@@ -11,7 +11,7 @@ use hip_wire::placeholder;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message as Frame;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -27,6 +27,9 @@ pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 const MAX_SERVER_SILENCE: Duration = Duration::from_secs(30);
 const MAX_CLIENT_SILENCE: Duration = Duration::from_secs(60);
+/// The pace at which one connection's HIP packets are read, after a burst of 128.
+const CONTROL_INTERVAL: Duration = Duration::from_millis(1);
+const CONTROL_BURST: Duration = Duration::from_millis(128);
 /// A TLS record. rustls would read it in four system calls.
 const READ_BUFFER_LEN: usize = 17 * 1024;
 /// What the kernel may hold beside the data in flight. The rest waits where it can be dropped.
@@ -74,6 +77,7 @@ async fn receive(
     Registration { links, address, .. }: &Registration,
     max_silence: Duration,
 ) -> Result<Infallible> {
+    let mut paced_until = Instant::now();
     loop {
         let frame = timeout(max_silence, stream.next()).await;
         // tungstenite's errors repeat their causes in their own text.
@@ -81,7 +85,13 @@ async fn receive(
         match frame.map_err(|error| anyhow!("{error}"))? {
             Some(Frame::Binary(bytes)) => {
                 let message = Message::parse(*address, bytes.to_vec());
-                links.deliver(message.context("a message is malformed")?).await;
+                let message = message.context("a message is malformed")?;
+                let cost = CONTROL_INTERVAL * message.control_packets as u32;
+                links.deliver(message).await;
+                paced_until = paced_until.max(Instant::now()) + cost;
+                if paced_until > Instant::now() + CONTROL_BURST {
+                    sleep_until(paced_until - CONTROL_BURST).await;
+                }
             }
             Some(Frame::Ping(_) | Frame::Pong(_)) => {}
             Some(Frame::Close(_)) | None => bail!("the other end has closed the connection"),

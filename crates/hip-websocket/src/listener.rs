@@ -53,10 +53,11 @@ struct Server {
 }
 
 impl Bound {
-    pub fn new(address: SocketAddr) -> io::Result<Self> {
+    /// With `takes_ipv4`, an unspecified IPv6 address stands for those of both versions.
+    pub fn new(address: SocketAddr, takes_ipv4: bool) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if address.is_ipv6() {
-            socket.set_only_v6(true)?;
+            socket.set_only_v6(!takes_ipv4)?;
         }
         #[cfg(unix)]
         socket.set_reuse_address(true)?;
@@ -73,8 +74,10 @@ impl Bound {
 }
 
 impl Listener {
-    pub fn new(links: Links, mark_socket: Option<MarkSocket>) -> Self {
-        Self { links, admission: Arc::default(), sockets: Vec::new(), mark_socket }
+    /// Its connections take at most so many `descriptors`.
+    pub fn new(links: Links, mark_socket: Option<MarkSocket>, descriptors: usize) -> Self {
+        let admission = Arc::new(Mutex::new(Admission::new(descriptors)));
+        Self { links, admission, sockets: Vec::new(), mark_socket }
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -116,6 +119,7 @@ impl Server {
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             };
+            let from = SocketAddr::new(from.ip().to_canonical(), from.port());
             let may_forward = may_be_web_server(from.ip(), &stream);
             let mut admission = lock(&self.admission);
             let source = (!may_forward).then(|| admission.source(from.ip()));
@@ -169,7 +173,7 @@ impl Server {
 
 /// One runs on this host, or beside it in a container or on the LAN.
 fn may_be_web_server(from: IpAddr, stream: &TcpStream) -> bool {
-    let is_own = stream.local_addr().is_ok_and(|own| own.ip() == from);
+    let is_own = stream.local_addr().is_ok_and(|own| own.ip().to_canonical() == from);
     is_own || from.is_loopback() || hip_config::is_private(from.into())
 }
 

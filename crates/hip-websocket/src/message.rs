@@ -6,6 +6,8 @@ use std::ops::Range;
 use hip_wire::{Path, Transport, UdpPayload, placeholder};
 
 pub const MAX_MESSAGE_LEN: usize = 64 * 1024;
+/// Each takes a place in the control thread's queue, which all peers share.
+pub(crate) const MAX_CONTROL_PACKETS: usize = 16;
 pub(crate) const HEADER_LEN: usize = 4;
 /// Stands for the server's own HIP port, whatever its number.
 const OWN_PORT: u16 = 0;
@@ -14,6 +16,7 @@ const OWN_PORT: u16 = 0;
 pub struct Message {
     remote: IpAddr,
     pub bytes: Vec<u8>,
+    pub(crate) control_packets: usize,
 }
 
 /// A place in a [`Message`]. It is apart from the bytes, so that they can be decrypted meanwhile.
@@ -25,10 +28,13 @@ pub struct Cursor {
 impl Message {
     /// `remote` is the placeholder of the other end.
     pub fn parse(remote: IpAddr, bytes: Vec<u8>) -> Option<Self> {
-        let message = Self { remote, bytes };
-        let mut cursor = message.cursor();
-        while cursor.next(&message.bytes).is_some() {}
-        (cursor.at > 0 && cursor.at == message.bytes.len()).then_some(message)
+        let (mut cursor, mut control_packets) = (Cursor { remote, at: 0 }, 0);
+        while let Some((_, range)) = cursor.next(&bytes) {
+            control_packets +=
+                usize::from(UdpPayload::classify(&bytes[range]) == UdpPayload::Control);
+        }
+        (cursor.at > 0 && cursor.at == bytes.len() && control_packets <= MAX_CONTROL_PACKETS)
+            .then_some(Self { remote, bytes, control_packets })
     }
 
     pub fn cursor(&self) -> Cursor {
@@ -105,5 +111,7 @@ mod tests {
         let whole: Vec<_> = (0..=BYTES.len()).filter(|&len| parses(&BYTES[..len])).collect();
         assert_eq!(whole, [5, 11]);
         assert!(!parses(&[0; 4]));
+        let control = [0, 0, 0, 5, 0, 0, 0, 0, 1];
+        assert_eq!([16, 17].map(|count| parses(&control.repeat(count))), [true, false]);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crate::message::MAX_MESSAGE_LEN;
+use crate::message::{MAX_CONTROL_PACKETS, MAX_MESSAGE_LEN};
 
 const MAX_DELAY: Duration = Duration::from_millis(200);
 /// A few milliseconds at gigabits, while the connection's thread is off the CPU.
@@ -25,6 +25,15 @@ pub(crate) struct Batch {
     pub(crate) bytes: Vec<u8>,
     pub(crate) packets: usize,
     pub(crate) is_control: bool,
+}
+
+impl Batch {
+    /// Whether it would still make one message with these packets added.
+    pub(crate) fn has_room(&self, is_control: bool, packets: usize, len: usize) -> bool {
+        self.is_control == is_control
+            && self.bytes.len() + len <= MAX_MESSAGE_LEN
+            && (!is_control || self.packets + packets <= MAX_CONTROL_PACKETS)
+    }
 }
 
 pub(crate) struct Queue {
@@ -61,9 +70,8 @@ impl Queue {
         self.total.fetch_add(batch.bytes.len(), Relaxed);
         match self.messages.back_mut() {
             Some((since, last))
-                if last.is_control == batch.is_control
-                    && now - *since < COALESCING_TIME
-                    && last.bytes.len() + batch.bytes.len() <= MAX_MESSAGE_LEN =>
+                if now - *since < COALESCING_TIME
+                    && last.has_room(batch.is_control, batch.packets, batch.bytes.len()) =>
             {
                 last.bytes.extend_from_slice(&batch.bytes);
                 last.packets += batch.packets;

@@ -59,8 +59,8 @@ impl Sender {
             self.dropped += 1;
             return None;
         }
-        let continues = (self.to, self.batch.is_control) == (path.remote.ip(), is_control)
-            && self.batch.bytes.len() + HEADER_LEN + len <= MAX_MESSAGE_LEN;
+        let continues =
+            self.to == path.remote.ip() && self.batch.has_room(is_control, 1, HEADER_LEN + len);
         if !continues && self.batch.packets > 0 {
             self.send_batch();
         }

@@ -27,8 +27,8 @@ impl End {
 
     fn listening() -> (Self, Listener, SocketAddr) {
         let this = Self::new();
-        let mut listener = Listener::new(this.links.clone(), None);
-        listener.add(Bound::new(([127, 0, 0, 1], 0).into()).unwrap()).unwrap();
+        let mut listener = Listener::new(this.links.clone(), None, usize::MAX);
+        listener.add(Bound::new(([127, 0, 0, 1], 0).into(), false).unwrap()).unwrap();
         let address = listener.addresses()[0];
         (this, listener, address)
     }

@@ -1,5 +1,6 @@
 //! The process around the node: its start, its signals, its config file and its control socket.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -53,7 +54,14 @@ impl ConfigFile {
     }
 
     fn load(&self) -> Result<Config> {
-        Config::load_as(&self.path, self.user.as_ref())
+        let config = Config::load_as(&self.path, self.user.as_ref())?;
+        if cfg!(feature = "websocket")
+            && config.proxy.as_ref().is_some_and(|proxy| proxy.userinfo().is_some())
+            && self.path.metadata().is_ok_and(|file| file.mode() & 0o004 != 0)
+        {
+            warn!("any user can read the proxy's password in {}", self.path.display());
+        }
+        Ok(config)
     }
 }
 

@@ -29,7 +29,10 @@ pub(super) async fn follow(bypass: Bypass, found: watch::Sender<Option<Nat64Pref
             match names::ipv6_addresses(NAME, bypass).await {
                 Ok((addresses, expires)) => {
                     let prefix = prefix_of(&addresses);
-                    found.send_if_modified(|old| std::mem::replace(old, prefix) != prefix);
+                    // A "no" may come from beyond our own tunnel, which needs the prefix. A move starts afresh.
+                    found.send_if_modified(|old| {
+                        prefix.is_some() && std::mem::replace(old, prefix) != prefix
+                    });
                     retry = (retry * 8).min(MAX_RETRY);
                     if prefix.is_some() {
                         let ttl = expires.map_or(MAX_RETRY, |at| at - now());

@@ -61,7 +61,12 @@ impl Nat64 {
         let source = ipv6_only_source(&native);
         let subnet = |address: Ipv6Addr| address.to_bits() >> 64;
         match (source, &mut self.discovery) {
-            (Some(new), Some(old)) if subnet(new) == subnet(old.source) => old.source = new,
+            (Some(new), Some(old)) if subnet(new) == subnet(old.source) => {
+                // It may be on another link of the same network, where we must listen from now on.
+                if std::mem::replace(&mut old.source, new) != new {
+                    (old.solicitations_left, old.solicit_at) = (MAX_SOLICITATIONS, now());
+                }
+            }
             (None, None) => {}
             _ => {
                 network.solicit_routers(None);
@@ -80,7 +85,7 @@ impl Nat64 {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let discovery = self.discovery.as_ref()?;
         let solicitation = (discovery.solicitations_left > 0).then_some(discovery.solicit_at);
-        discovery.advertised.map(|(_, expires)| expires).or(solicitation)
+        discovery.advertised.map(|(_, expires)| expires).into_iter().chain(solicitation).min()
     }
 
     /// Returns when DNS has given another prefix. It loses nothing if it is cancelled.
@@ -152,9 +157,18 @@ fn choose(
     renewed.filter(is_valid).or_else(|| offers.find(is_valid))
 }
 
+/// Without DHCP, a host may give itself a link-local IPv4 address and a default route, which leads nowhere.
+fn native_sources(network: &impl hip_wire::Network, remote: SocketAddr) -> Vec<Source> {
+    let is_link_local = |address| matches!(address, IpAddr::V4(v4) if v4.is_link_local());
+    let mut sources = network.sources(remote);
+    sources.retain(|source| !is_link_local(source.address) || is_link_local(remote.ip()));
+    sources
+}
+
 /// Our address towards the Internet, if only IPv6 leads there.
 fn ipv6_only_source(network: &impl hip_wire::Network) -> Option<Ipv6Addr> {
-    let source = |remote: IpAddr| network.sources((remote, UDP_PORT).into()).first().copied();
+    let source =
+        |remote: IpAddr| native_sources(network, (remote, UDP_PORT).into()).first().copied();
     if source(dns64::ADDRESSES[0].into()).is_some() {
         return None;
     }
@@ -192,11 +206,8 @@ impl<N: hip_wire::Network> hip_wire::Network for Translated<N> {
         if self.is_synthesized(remote) {
             return Vec::new();
         }
-        let sources = self.native.sources(remote);
-        match self.synthesize(remote) {
-            Some(translated) if sources.is_empty() => self.native.sources(translated),
-            _ => sources,
-        }
+        let is_needed = |_: &_| native_sources(&self.native, remote).is_empty();
+        self.native.sources(self.synthesize(remote).filter(is_needed).unwrap_or(remote))
     }
 
     fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16> {

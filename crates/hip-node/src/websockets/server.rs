@@ -22,7 +22,7 @@ pub(crate) struct Server {
 impl Opened {
     pub(crate) fn open(config: &Config) -> Result<Self> {
         let WebSocketListener::At(address) = config.websocket else { return Ok(Self(None)) };
-        let bound = Bound::new(address).map_err(|error| anyhow!(explain(address, &error)))?;
+        let bound = Bound::new(address, true).map_err(|error| anyhow!(explain(address, &error)))?;
         Ok(Self(Some(bound)))
     }
 }
@@ -33,13 +33,18 @@ impl Server {
         opened: Opened,
         mark_socket: Option<MarkSocket>,
     ) -> Result<Self> {
-        let mut listener = Listener::new(links, mark_socket);
+        let mut listener = Listener::new(links, mark_socket, descriptor_share());
         opened.0.into_iter().try_for_each(|bound| listener.add(bound))?;
         Ok(Self { listener, hub_port: None, problem: None })
     }
 
     /// `port` is where a directory says that we listen. After a failure, each call tries again.
     pub(crate) fn set_hub_port(&mut self, config: &Config, port: Option<u16>) {
+        if config.websocket == WebSocketListener::Off {
+            self.problem = port.map(|_| {
+                "members without UDP cannot connect: the directory has a wss:// address for this hub, but `websocket` is off".into()
+            });
+        }
         if config.websocket != WebSocketListener::Auto
             || (port == self.hub_port && self.problem.is_none())
         {
@@ -82,16 +87,30 @@ impl Server {
     }
 }
 
+/// A third of the process's, since the relay's ports, the files and the control socket need theirs.
+fn descriptor_share() -> usize {
+    #[cfg(unix)]
+    if let Ok((limit, _)) =
+        nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)
+    {
+        return usize::try_from(limit / 3).unwrap_or(usize::MAX);
+    }
+    usize::MAX
+}
+
 /// At the addresses at which we listen for UDP.
 fn bind_as_hub(config: &Config, port: u16) -> Result<Vec<Bound>, String> {
     let everywhere = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
     let mut all = Vec::new();
     for &ip in if config.listen.is_empty() { &everywhere[..] } else { &config.listen } {
         let address = SocketAddr::new(ip, port);
-        match Bound::new(address) {
+        match Bound::new(address, false) {
             Ok(bound) => all.push(bound),
             // The kernel has no IPv6.
-            Err(error) if ip == everywhere[1] && error.kind() != ErrorKind::AddrInUse => {}
+            Err(error)
+                if config.listen.is_empty()
+                    && ip.is_ipv6()
+                    && error.kind() != ErrorKind::AddrInUse => {}
             Err(error) => return Err(explain(address, &error)),
         }
     }

@@ -7,6 +7,8 @@ mod shared;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+#[cfg(feature = "icmp")]
+use core::net::IpAddr;
 use core::time::Duration;
 
 use hip_esp::Error;
@@ -270,12 +272,15 @@ impl Tunnel {
     }
 
     /// Takes an ICMP message from the network. Anyone can forge one, so it only ever becomes a hint.
+    ///
+    /// `before_nat64` gives the IPv4 address for which an address stands, and any other as it is.
     #[cfg(feature = "icmp")]
     pub fn receive_icmp(
         &mut self,
         now: Instant,
         path: Path,
         message: &[u8],
+        before_nat64: impl FnOnce(IpAddr) -> IpAddr,
         out: &mut impl Output,
     ) {
         match self.shared.icmp.receive(now, path, message) {
@@ -284,7 +289,15 @@ impl Tunnel {
             {
                 self.shared.notices.push(Notice::Hint(receiver, hint));
             }
-            Some((hint, Quoted::Esp { spi, remote })) => {
+            Some((hint, Quoted::Esp { spi, remote: quoted })) => {
+                // The association knows the IPv4 address, and reckons with the shorter header.
+                let remote = before_nat64(quoted);
+                let hint = match hint {
+                    hip_wire::Hint::TooBig(mtu) if remote != quoted => {
+                        hip_wire::Hint::TooBig(mtu.saturating_sub(20))
+                    }
+                    hint => hint,
+                };
                 for index in 0..self.shared.shard.count() {
                     let work = Work::Hint { spi, remote, hint };
                     if self.shared.shard.is_other(index) {

@@ -56,20 +56,34 @@ fn heard_over<'a>(
     with(true).chain(with(false)).filter_map(|peer| Some((peer.label(), peer.remote.as_deref()?)))
 }
 
+/// A server says more than another peer, which may be on the LAN.
 fn check_udp(findings: &mut Findings, status: &Status) -> Option<bool> {
-    if let Some((name, remote)) = heard_over(status, "udp").next() {
-        findings.add("udp", Verdict::Ok, format!("it passes: {name} has answered from {remote}"));
-        return Some(true);
+    let is_dialled = |(_, remote): &(&str, &str)| remote.starts_with("ws");
+    let by_websocket = heard_over(status, "websocket").find(is_dialled);
+    let is_server =
+        |name| status.peers.iter().any(|it| it.label() == name && it.registration.is_some());
+    let by_udp = heard_over(status, "udp").next();
+    match (by_udp.filter(|&(name, _)| by_websocket.is_none() || is_server(name)), by_websocket) {
+        (Some((name, remote)), _) => {
+            findings.add(
+                "udp",
+                Verdict::Ok,
+                format!("it passes: {name} has answered from {remote}"),
+            );
+            Some(true)
+        }
+        (None, Some((name, _))) => {
+            let message = format!(
+                "{name} is reached only by a WebSocket, which is slower; if it has a UDP address too, let UDP out"
+            );
+            findings.add("udp", Verdict::Warning, message);
+            Some(false)
+        }
+        (None, None) => {
+            findings.add("udp", Verdict::Ok, "not known, since no peer is connected over it");
+            None
+        }
     }
-    if let Some((name, _)) = heard_over(status, "websocket").next() {
-        let message = format!(
-            "nobody answers over it, and {name} is reached by a WebSocket, which is slower; let UDP out"
-        );
-        findings.add("udp", Verdict::Warning, message);
-        return Some(false);
-    }
-    findings.add("udp", Verdict::Ok, "not known, since no peer is connected over it");
-    None
 }
 
 /// The relay that shows another NAT beyond the router which has mapped `external`.
@@ -96,7 +110,7 @@ fn describe_mapping(mapping: Option<&PortMapping>, outside: Option<&View<'_>>) -
         (MappingState::Failed, _) => format!("{router} forwards no port ({error})"),
         (MappingState::Asking, _) => format!("{router} has yet to answer"),
         (MappingState::Off, _) => "`port_mapping` is off".into(),
-        _ if outside.is_none() => "not asked for, since no relay shows a NAT".into(),
+        _ if outside.is_none() => "not asked for; no relay shows a NAT".into(),
         _ => "not asked for, since no default gateway that may be asked leads to the relay by IPv4"
             .into(),
     }

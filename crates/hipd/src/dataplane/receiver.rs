@@ -7,7 +7,7 @@ use hip_syscalls::{Incoming, MAX_BATCH};
 use hip_tunnel::{Arrival, Drops, Tunnel};
 use hip_websocket::Message;
 use hip_wire::codec::packet;
-use hip_wire::{Instant, Path, Transport, UdpPayload};
+use hip_wire::{Instant, Path, Transport, UdpPayload, placeholder};
 use tokio::sync::mpsc::Sender;
 
 use super::output::KernelOutput;
@@ -61,13 +61,19 @@ impl SocketReader {
         if kind == Kind::Icmp {
             for message in &self.messages {
                 let range = payload(kind, message, &self.buffer);
-                tunnel.receive_icmp(now, path_of(message), &self.buffer[range], out);
+                let before_nat64 = |ip| nat64.map_or(ip, |it| it.original((ip, 0).into()).ip());
+                tunnel.receive_icmp(now, path_of(message), &self.buffer[range], before_nat64, out);
             }
             return Some((self.messages.len(), is_full));
         }
 
         let (mut batch, mut packets) = (tunnel.batch(now, &mut self.buffer, out), 0);
         for message in &self.messages {
+            // It would pass for a packet of one of our WebSockets.
+            if placeholder::is_any(message.source.ip()) {
+                self.drops.count("malformed");
+                continue;
+            }
             let arrival = Arrival { path: path_of(message), traffic_class: message.traffic_class };
             let Range { mut start, end } = payload(kind, message, batch.buffer());
             if start == end {

@@ -35,7 +35,7 @@ fn reports(expected: [(Site, &str, &[&str]); 2]) {
 fn a_peers_check_beside_one_relay_shows_the_kind_of_nat() {
     reports([
         (Site::RandomisingNat, "endpoint_dependent", &["warning  nat", "no public IPv6 address"]),
-        (Site::Open, "none", &["not asked for, since no relay shows a NAT"]),
+        (Site::Open, "none", &["not asked for; no relay shows a NAT"]),
     ]);
     reports([
         (

@@ -119,7 +119,10 @@ impl Underlay {
         for (index, &(local, ref socket)) in self.sockets.iter().enumerate() {
             if let Poll::Ready(outcome) = socket.poll_receive(cx, buffer) {
                 self.sockets.rotate_left(index + 1);
-                return Poll::Ready(outcome.ok().map(|meta| {
+                // Such a source would pass for one of our WebSockets.
+                let meta =
+                    outcome.ok().filter(|meta| !hip_wire::placeholder::is_any(meta.addr.ip()));
+                return Poll::Ready(meta.map(|meta| {
                     let path = Path::new(Transport::Udp, Some(local), meta.addr);
                     Unread {
                         path: self.nat64.map_or(path, |prefix| prefix.incoming(path)),
