@@ -43,6 +43,7 @@ pub(crate) struct PortMapper {
     /// The setting for which `client` was chosen.
     setting: Option<PortMapping>,
     client: Option<Client>,
+    last_request: Option<Request>,
     /// What the endpoint has been given.
     offered: Option<SocketAddr>,
 }
@@ -146,7 +147,14 @@ impl PortMapper {
             if let Some(client) = self.client.take_if(|_| !is_still_ours) {
                 client.abandon();
             }
-            let request = new.and_then(|gateway| request(gateway, config, endpoint.hit()));
+            let mut request = new.and_then(|gateway| request(gateway, config, endpoint.hit()));
+            // An abandoned mapping may still be there, and PCP refuses another nonce for it (RFC 6887 §11.3).
+            if let (Some(new), Some(last)) = (&mut request, self.last_request)
+                && new.gateway == last.gateway
+            {
+                new.nonce = last.nonce;
+            }
+            self.last_request = request.or(self.last_request);
             let previous = self.client.take();
             self.client = request.map(|request| Client::start(request, previous));
         }
