@@ -94,6 +94,7 @@ impl Peers {
     }
 
     /// Returns the former ones.
+    #[cfg(feature = "networks")]
     pub(crate) fn set_members(&mut self, members: Members) -> Members {
         std::mem::replace(&mut self.members, members)
     }
@@ -136,6 +137,7 @@ impl Peers {
     }
 
     /// Those that have a `[[peer]]` table.
+    #[cfg(feature = "networks")]
     pub(crate) fn tables(&self) -> impl Iterator<Item = (Hit, &Peer)> {
         self.named().filter(|(_, peer)| !peer.is_member)
     }

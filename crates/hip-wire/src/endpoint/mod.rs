@@ -96,7 +96,7 @@ impl Endpoint {
         if old == self.host.config {
             return Ok(());
         }
-        self.host.registry.configure(&self.host.config);
+        self.host.registry.configure(now, &self.host.config);
         if !old.makes_same_r1(&self.host.config) {
             self.r1_pool.rotate(&mut self.host, now);
         }

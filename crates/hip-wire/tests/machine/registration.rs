@@ -234,6 +234,16 @@ fn a_service_that_is_not_on_offer_is_never_asked_for() {
 }
 
 #[test]
+fn a_service_that_begins_between_r1_and_i2_is_offered_afterwards() {
+    let mut sim = Sim::with_hub(1);
+    sim.reconfigure(HUB, |config| config.serve.clear());
+    sim.introduce(A, HUB, |peer| peer.register = Some(Service::Relay));
+    assert!(sim.run_until(secs(1), |sim| !sim.network.sent(PacketType::I2).is_empty()));
+    sim.reconfigure(HUB, |config| config.serve = vec![Service::Relay]);
+    assert!(sim.run_until(secs(1), |sim| sim[HUB].endpoint.client_count() == 1));
+}
+
+#[test]
 fn a_cancellation_names_only_what_was_on_offer() {
     let mut sim = Sim::with_hub(1);
     sim.reconfigure(HUB, |config| config.relay_ports.clear());

@@ -283,6 +283,7 @@ impl Offer {
             },
             ice: self.ice,
             grant: None,
+            has_old_offer: false,
             rtt: Rtt::default(),
         };
         Ok(SentI2 {

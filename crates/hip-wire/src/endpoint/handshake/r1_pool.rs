@@ -91,7 +91,7 @@ pub(crate) struct Solved {
     /// Counts up with each R1, so it tells an old I2 from a new one.
     pub(crate) serial: u64,
     pub(crate) difficulty: u8,
-    issued_at: Instant,
+    pub(crate) issued_at: Instant,
     keys: Vec<(DhGroup, Arc<dyn DhKey>)>,
 }
 

@@ -32,6 +32,7 @@ pub(crate) struct Proposal<'a> {
     dh: DiffieHellman<'a>,
     dh_key: Arc<dyn DhKey>,
     kem_policy: KemPolicy,
+    has_old_offer: bool,
     rtt: Rtt,
 }
 
@@ -73,6 +74,7 @@ impl<'a> Proposal<'a> {
                 .then(|| CandidateExchange::new(host, i2, path))
                 .transpose()?,
             registration: RegistrationRequest::read(i2)?,
+            has_old_offer: host.registry.has_changed_offer_since(solved.issued_at),
             rtt: Rtt::seed(solved.age(host.now)),
         })
     }
@@ -93,6 +95,7 @@ impl<'a> Proposal<'a> {
             dh,
             dh_key,
             kem_policy,
+            has_old_offer,
             rtt,
         } = self;
         let (peer, own, profile) = (i2.sender(), i2.receiver(), i2.profile());
@@ -170,6 +173,7 @@ impl<'a> Proposal<'a> {
             },
             ice,
             grant,
+            has_old_offer,
             rtt,
         };
         Ok((agreement, esp_info.new_spi, cached))

@@ -26,8 +26,17 @@ pub(crate) struct Registrar {
 }
 
 impl Registrar {
-    pub(crate) fn new(registry: &Registry, client: Hit, grant: Option<Box<Grant>>) -> Self {
-        Self { client, grant, offer_epoch: registry.offer_epoch() }
+    pub(crate) fn new(
+        registry: &Registry,
+        client: Hit,
+        grant: Option<Box<Grant>>,
+        has_old_offer: bool,
+    ) -> Self {
+        Self {
+            client,
+            grant,
+            offer_epoch: registry.offer_epoch().wrapping_sub(has_old_offer.into()),
+        }
     }
 
     pub(crate) fn grant_mut(&mut self) -> Option<&mut Grant> {
@@ -42,7 +51,6 @@ impl Registrar {
         self.grant.as_ref()?.status(path)
     }
 
-    /// Whether the peer is our client.
     /// Whether the peer is a client, or was one when it fell silent.
     pub(crate) fn expects_client(&self, registry: &Registry, last_heard: Instant) -> bool {
         let grant = self.grant.as_ref().filter(|_| CAN_SERVE);

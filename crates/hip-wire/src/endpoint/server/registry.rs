@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use crate::codec::param::{RegInfo, RegLifetime};
 use crate::endpoint::Config;
+use crate::endpoint::config::CAN_SERVE;
 use crate::table::SmallTable;
 use crate::{Hit, Instant, RateLimiter, RegType, placeholder};
 
@@ -33,6 +34,7 @@ pub(crate) struct Registry {
     /// Ports go out in turn, so that one is not reused at once (RFC 9028 §7.5).
     turn: usize,
     offer_epoch: u64,
+    offered_since: Instant,
     /// By a hash of the source network, so that no flood can push an entry out.
     i1_limits: SmallTable<u64, RateLimiter>,
 }
@@ -40,13 +42,15 @@ pub(crate) struct Registry {
 impl Registry {
     pub(crate) fn new(config: &Config) -> Self {
         let mut registry = Self::default();
-        registry.configure(config);
+        registry.configure(Instant::ZERO, config);
         registry
     }
 
-    pub(crate) fn configure(&mut self, config: &Config) {
+    pub(crate) fn configure(&mut self, now: Instant, config: &Config) {
         let offered = config.offered_types();
-        self.offer_epoch += u64::from(offered != self.offered);
+        if CAN_SERVE && offered != self.offered {
+            (self.offer_epoch, self.offered_since) = (self.offer_epoch + 1, now);
+        }
         (self.offered, self.ports) = (offered, config.relay_ports.clone());
         (self.capacity, self.quota) = (config.max_registrations, config.relay_quota);
         self.is_relay_first = config.relay_first;
@@ -66,6 +70,10 @@ impl Registry {
             max_lifetime: MAX_LIFETIME,
             types: self.offered.clone(),
         }
+    }
+
+    pub(crate) fn has_changed_offer_since(&self, time: Instant) -> bool {
+        CAN_SERVE && self.offered_since > time
     }
 
     /// Counts the changes of what we offer.

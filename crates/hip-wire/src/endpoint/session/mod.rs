@@ -55,6 +55,8 @@ pub(crate) struct Agreement {
     pub(super) keys: InitialKeys,
     pub(super) ice: Option<Box<CandidateExchange>>,
     pub(super) grant: Option<Box<Grant>>,
+    /// Our services have changed since the R1 that the peer has answered.
+    pub(super) has_old_offer: bool,
     pub(super) rtt: Rtt,
 }
 
@@ -105,7 +107,7 @@ impl Session {
         outbound_spi: u32,
         cached_r2: Option<CachedR2>,
     ) -> Result<(Box<Self>, Option<SaKeys>), DropReason> {
-        let Agreement { role, channel, path, keys, ice, grant, rtt } = agreement;
+        let Agreement { role, channel, path, keys, ice, grant, has_old_offer, rtt } = agreement;
         let (keys, outbound) = Keys::new(host, role, channel.peer, keys, outbound_spi)?;
         if role == Role::Responder {
             // No R1 has said what the peer offers now.
@@ -123,7 +125,7 @@ impl Session {
             // A dummy takes the Responder out of R2-SENT even if we have no data.
             keepalives: Keepalives::new(host.now, role == Role::Initiator),
             inner: InnerAddressing::default(),
-            registrar: Registrar::new(&host.registry, channel.peer, grant),
+            registrar: Registrar::new(&host.registry, channel.peer, grant, has_old_offer),
             requester: Requester::new(channel.peer),
             channel,
         };

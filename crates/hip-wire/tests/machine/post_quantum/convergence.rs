@@ -152,6 +152,8 @@ fn a_nat_may_change_its_port_at_any_point_of_the_first_round() {
         sim.connect(A, B);
         sim.run_for(millis(delay));
         sim.network.nats[0].rebind();
-        assert!(sim.traffic_flows(A, B, secs(5)) && is_hybrid(&sim), "after {delay} ms");
+        sim.send(A, B);
+        sim.run_for(secs(5));
+        assert!(sim.traffic_flows(A, B, millis(20)) && is_hybrid(&sim), "after {delay} ms");
     }
 }
