@@ -19,7 +19,12 @@ pub(super) type KemResult = (KemRound, Secret, KemSupport);
 
 impl Keys {
     pub(crate) fn kem(&self) -> Option<&KemRounds> {
-        self.kem.as_ref()
+        // The constant tells the optimiser what the empty type alone does not.
+        KEM_SUPPORT.and(self.kem.as_ref())
+    }
+
+    pub(super) fn kem_mut(&mut self) -> Option<&mut KemRounds> {
+        KEM_SUPPORT.and(self.kem.as_mut())
     }
 
     /// Whether there are no ESP keys to send with yet.
@@ -37,7 +42,7 @@ impl Keys {
         if piece.round == 1 {
             self.finish_first_kem(host);
         }
-        let kem = self.kem.as_mut().ok_or(DropReason::Unexpected)?;
+        let kem = KEM_SUPPORT.and(self.kem.as_mut()).ok_or(DropReason::Unexpected)?;
         let is_first = kem.number() == 0 && kem.result().is_none();
         let acks = kem.handle_piece(host, (self.source.keymat.hash(), self.peer), id, piece)?;
         if let Some(result) = kem.result().filter(|_| is_first) {
@@ -56,14 +61,16 @@ impl Keys {
     }
 
     pub(crate) fn handle_piece_ack(&mut self, host: &mut Host, id: PieceId) {
-        if self.kem.as_mut().is_some_and(|kem| kem.handle_ack(host.now, id)) {
+        if KEM_SUPPORT.and(self.kem.as_mut()).is_some_and(|kem| kem.handle_ack(host.now, id)) {
             self.finish_first_kem(host);
         }
     }
 
     /// Installs the first outbound keys, if we have them. For when the peer is known to have its own.
     pub(super) fn finish_first_kem(&mut self, host: &mut Host) {
-        let Some(kem) = self.kem.as_mut().filter(|kem| kem.number() == 0 && kem.result().is_some())
+        let Some(kem) = KEM_SUPPORT
+            .and(self.kem.as_mut())
+            .filter(|kem| kem.number() == 0 && kem.result().is_some())
         else {
             return;
         };
@@ -85,7 +92,7 @@ impl Keys {
 
     /// Begins a round, and returns whether the rekey has to wait for it. The Initiator then begins that.
     pub(super) fn waits_for_kem(&mut self, host: &mut Host) -> Result<bool, Error> {
-        let Some(kem) = &mut self.kem else { return Ok(false) };
+        let Some(kem) = KEM_SUPPORT.and(self.kem.as_mut()) else { return Ok(false) };
         kem.begin(host)?;
         Ok(!self.has_kem_for_rekey())
     }
@@ -105,7 +112,7 @@ impl Keys {
         &self,
         update: &Packet<'_>,
     ) -> Result<Option<KemResult>, DropReason> {
-        if self.kem.is_none() || self.role == Role::Initiator {
+        if self.kem().is_none() || self.role == Role::Initiator {
             return Ok(None);
         }
         let Some(named) = update.get::<KemRound>()? else { return Ok(None) };
@@ -123,7 +130,7 @@ impl Keys {
         result: Option<&KemResult>,
     ) -> Keymat {
         let source = &self.source;
-        if self.kem.is_none() {
+        if self.kem().is_none() {
             return source.keymat.renewed(kij);
         }
         let ours = rekey.dh_key.as_deref().unwrap_or(&*source.dh_key).public_value();

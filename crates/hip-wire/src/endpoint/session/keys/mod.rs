@@ -336,7 +336,7 @@ impl Keys {
         let mut rekey = self.offer(host, new_dh, None, 0)?;
         if with_kem {
             rekey.kem_result = self.kem_result();
-            self.kem.iter_mut().for_each(KemRounds::finish);
+            self.kem_mut().into_iter().for_each(KemRounds::finish);
         }
         host.spis.insert(rekey.offer.new_spi, self.peer);
         self.rekey = Some(Box::new(rekey));
@@ -442,7 +442,7 @@ impl Keys {
             self.export_secret(host, keymat);
         }
         if named.is_some() {
-            self.kem.iter_mut().for_each(KemRounds::finish);
+            self.kem_mut().into_iter().for_each(KemRounds::finish);
         }
         host.install_inbound(peer, inbound);
         rekey.agreed = Some(Agreed {
@@ -488,7 +488,7 @@ impl Keys {
             self.dh_wanted = keymat.profile().kij_forms(keymat.kij().clone()).1.is_some();
             self.source.keymat = keymat;
             // A Kij that is chained to the last one cannot come back.
-            self.dh_key_is_spent = dh_key.is_none() && self.kem.is_none();
+            self.dh_key_is_spent = dh_key.is_none() && self.kem().is_none();
         }
         if let Some(key) = dh_key {
             self.source.dh_key = key.into();
