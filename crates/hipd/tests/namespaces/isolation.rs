@@ -106,8 +106,8 @@ fn only_packets_from_our_hit_go_out() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn replayed_packets_are_counted_and_change_nothing() {
-    // With one address each, there is nothing to announce.
-    let (a, b) = two_peers("listen = '0.0.0.0'");
+    // With one address each and no KEM, there is no UPDATE.
+    let (a, b) = two_peers("listen = '0.0.0.0'\ncrypto.post_quantum = 'off'");
     Capture::unbatch(&a, "eth0");
     let capture = Capture::start(&a, "eth0");
     a.ping(&b);
