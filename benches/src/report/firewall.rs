@@ -30,7 +30,7 @@ pub(crate) const REPORTING: &str = "at the peak, reporting on all";
 const METRICS: &str = "127.0.0.1:9000";
 const SUBSCRIBERS: u64 = 1000;
 /// So many connect from one address, which hipfw's rate limit allows.
-const BATCH: u64 = 40;
+const BATCH: u64 = 10;
 
 /// A client that reaches the web server through a router and a gateway.
 struct Way {
