@@ -57,7 +57,10 @@ pub(crate) fn prepare(stream: TcpStream) -> io::Result<Box<dyn Stream>> {
     socket.set_tcp_nodelay(true)?;
     #[cfg(any(target_os = "linux", target_os = "android"))]
     socket.set_tcp_notsent_lowat(MAX_UNSENT_LEN)?;
-    Ok(Box::new(BufReader::with_capacity(READ_BUFFER_LEN, stream)))
+    let (reader, writer) = stream.into_split();
+    #[cfg(target_os = "linux")]
+    let reader = crate::quick_ack::QuickAck(reader);
+    Ok(Box::new(tokio::io::join(BufReader::with_capacity(READ_BUFFER_LEN, reader), writer)))
 }
 
 /// Returns why the connection has ended.

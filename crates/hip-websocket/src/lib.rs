@@ -26,6 +26,8 @@ mod message;
 #[cfg(feature = "client")]
 mod proxy;
 mod queue;
+#[cfg(all(feature = "client", target_os = "linux"))]
+mod quick_ack;
 mod sender;
 #[cfg(feature = "client")]
 mod tls;
