@@ -20,6 +20,17 @@ pub use readable::Readable;
 pub use steering::{TunSteering, keep_spis, steer_by_spi};
 pub use tun::create_persistent_tun;
 
+/// Has the allocator give each large block back to the kernel when it is freed.
+///
+/// glibc otherwise raises its threshold at the first such block, and keeps the later ones resident.
+pub fn release_large_blocks() {
+    // SAFETY: it takes two integers, and locks the allocator itself.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
+    };
+}
+
 /// Sets a socket option whose value is an `int`.
 pub fn set_option(socket: impl AsFd, level: i32, name: i32, value: i32) -> io::Result<()> {
     set_option_words(socket, level, name, &[value as u32])

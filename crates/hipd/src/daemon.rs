@@ -74,6 +74,8 @@ struct Signals {
 }
 
 pub(crate) fn run(config_path: Option<PathBuf>, is_rootless: bool) -> Result<()> {
+    // Each change of a large network replaces its directory.
+    hip_syscalls::release_large_blocks();
     let file = ConfigFile::find(config_path, is_rootless)?;
     // Before signals are caught, so that SIGTERM ends the wait.
     hip_config::random::wait_until_ready(|reason| warn!("{reason}"))?;
