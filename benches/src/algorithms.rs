@@ -23,6 +23,9 @@ pub const IDENTITIES: [&str; 10] = [
     "ECDSA-384",
 ];
 
+/// With the identities, these are the thesis's Table 7.3. They are only made, and never used.
+pub const OTHER_KEYS: [&str; 3] = ["RSA-512", "DSA-512", "DSA-2048"];
+
 /// The ids from 201 on are ours, and never leave this process.
 pub const GROUPS: [(&str, DhGroup); 12] = [
     ("MODP-384", DhGroup(1)),
@@ -61,6 +64,16 @@ pub fn random() -> SystemRandom {
 
 pub fn group(name: &str) -> DhGroup {
     GROUPS.iter().find(|(known, _)| *known == name).expect("the name is in GROUPS").1
+}
+
+/// Makes one of [`IDENTITIES`] or [`OTHER_KEYS`], and drops it.
+pub fn make_key(name: &str) {
+    match name {
+        "RSA-512" => drop(rsa::key_of_512_bits()),
+        "DSA-512" => drop(dsa::generate(512)),
+        "DSA-2048" => drop(dsa::generate(2048)),
+        _ => drop(Key::generate(name)),
+    }
 }
 
 /// A private key that many endpoints can use in turn.

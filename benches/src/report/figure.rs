@@ -19,7 +19,21 @@ pub(crate) struct Figure {
     pub(crate) title: String,
     pub(crate) unit: String,
     pub(crate) method: String,
+    #[serde(default)]
+    pub(crate) shape: Shape,
     pub(crate) series: Vec<Series>,
+}
+
+/// How a figure is drawn.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) enum Shape {
+    /// Each cell's median among its samples, or a line through the medians if the rows are numbers.
+    #[default]
+    Medians,
+    /// The cumulative distribution of each row. There is one column.
+    Distribution,
+    /// A line for each column. The rows are phases, whose samples follow each other at this interval.
+    Timeline { seconds: f64 },
 }
 
 /// One cell of a figure's table.
@@ -44,7 +58,14 @@ impl Report {
         method: &str,
     ) -> &mut Figure {
         let [id, title, unit, method] = [id, title, unit, method].map(String::from);
-        self.figures.push(Figure { id, title, unit, method, series: Vec::new() });
+        self.figures.push(Figure {
+            id,
+            title,
+            unit,
+            method,
+            shape: Shape::Medians,
+            series: Vec::new(),
+        });
         self.figures.last_mut().expect("one was just added")
     }
 
@@ -58,6 +79,20 @@ impl Report {
     ) {
         let figure = self.figures.iter_mut().find(|figure| figure.id == id);
         figure.expect("the figure has been started").add(row, column, samples);
+    }
+
+    /// Takes in another step's results, which may continue a figure of ours.
+    pub(crate) fn merge(&mut self, other: Self) {
+        for figure in other.figures {
+            match self.figures.iter_mut().find(|known| known.id == figure.id) {
+                Some(known) => known.series.extend(figure.series),
+                None => self.figures.push(figure),
+            }
+        }
+        let news: Vec<_> =
+            other.left_out.into_iter().filter(|it| !self.left_out.contains(it)).collect();
+        self.left_out.extend(news);
+        self.has_failed |= other.has_failed;
     }
 
     pub(crate) fn median(&self, id: &str, row: &str, column: &str) -> Option<f64> {
@@ -109,6 +144,10 @@ impl Series {
         self.quantile(0.5)
     }
 
+    pub(crate) fn mean(&self) -> f64 {
+        self.samples.iter().sum::<f64>() / self.samples.len() as f64
+    }
+
     pub(crate) fn quantile(&self, share: f64) -> f64 {
         let mut sorted = self.samples.clone();
         sorted.sort_by(f64::total_cmp);
@@ -127,6 +166,22 @@ pub(crate) fn number(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_later_step_continues_a_figure_and_its_failure_is_kept() {
+        let [mut report, mut step] = [("first", 1.0), ("second", 2.0)].map(|(column, sample)| {
+            let mut report = Report { left_out: vec!["energy".into()], ..Report::default() };
+            report.figure("f", "", "", "").add("r", column, [sample]);
+            report
+        });
+        step.has_failed = true;
+        report.merge(step);
+        assert_eq!(
+            ["first", "second"].map(|it| report.median("f", "r", it)),
+            [Some(1.0), Some(2.0)]
+        );
+        assert_eq!((report.figures.len(), report.left_out.len(), report.has_failed), (1, 1, true));
+    }
 
     #[test]
     fn a_median_lies_between_the_middle_samples_and_is_shown_to_three_digits() {

@@ -32,7 +32,9 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> anyhow::Result<()> {
             lab.wait_until_seen_at(CELL.address);
         })
     };
-    figure.add("silent path failure", HERE, (0..plan.rounds).map(fail_over));
+    // The step `moves` has it too.
+    let rounds = if plan.is_quick { 0 } else { plan.rounds };
+    figure.add("silent path failure", HERE, (0..rounds).map(fail_over));
     Ok(())
 }
 

@@ -48,9 +48,8 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
         "Mbit/s",
         "In turns, on a veth pair.",
     );
-    let tunnels = KINDS.map(|(column, _, settings)| {
-        (column, Tunnel::up(&Kind::Hip { settings, transport: "udp" }, true))
-    });
+    let tunnels =
+        KINDS.map(|(column, _, settings)| (column, Tunnel::up(&Kind::hip(settings), true)));
     for (column, Tunnel { client, server, target, .. }) in (0..plan.rounds).flat_map(|_| &tunnels) {
         figure.add(
             TCP,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use hip_bench::algorithms::{
-    DEFAULT_SUITE, ECC_PAPER_SUITES, GROUPS, IDENTITIES, Key, Suite, TABLET_SUITE,
+    self, DEFAULT_SUITE, ECC_PAPER_SUITES, GROUPS, IDENTITIES, Key, OTHER_KEYS, Suite, TABLET_SUITE,
 };
 use hip_bench::pair::{self, Pair, Stages};
 use hip_bench::primitives;
@@ -154,14 +154,27 @@ pub(crate) fn signatures(plan: &Plan, report: &mut Report) -> Result<()> {
     let method = "RSA from 2048 bits and the check of ECDSA-256 are in assembly, and the rest in portable Rust.";
     report.figure("sign", "Signing", "ms", method);
     report.figure("verify", "Verifying", "ms", method);
-    report.figure("keygen", "Making an identity", "ms", "DSA includes its parameters.");
-    let is_slow = |identity: &&str| ["RSA-3072", "RSA-4096"].contains(identity);
-    for identity in IDENTITIES.into_iter().filter(|identity| !plan.is_quick || !is_slow(identity)) {
+    for identity in IDENTITIES.into_iter().filter(|identity| has_time_for(plan, identity)) {
         report.add("sign", identity, HERE, times(plan.runs(50), primitives::sign(identity)));
         report.add("verify", identity, HERE, times(plan.runs(50), primitives::verify(identity)));
-        report.add("keygen", identity, HERE, times(plan.runs(10), || _ = Key::generate(identity)));
     }
     Ok(())
+}
+
+pub(crate) fn key_generation(plan: &Plan, report: &mut Report) -> Result<()> {
+    let method = "DSA includes its parameters, with a q of 160 bits, or 256 beside a p of 2048.";
+    let figure = report.figure("keygen", "Making an identity", "ms", method);
+    let mut keys = [&IDENTITIES[..], &OTHER_KEYS].concat();
+    keys.sort_by_key(|key| (&key[..3], key.len(), *key));
+    for key in keys.into_iter().filter(|key| has_time_for(plan, key)) {
+        figure.add(key, HERE, times(plan.runs(10), || algorithms::make_key(key)));
+    }
+    Ok(())
+}
+
+/// These keys take seconds to make.
+fn has_time_for(plan: &Plan, key: &str) -> bool {
+    !plan.is_quick || !["RSA-3072", "RSA-4096", "DSA-2048"].contains(&key)
 }
 
 pub(crate) fn connections(plan: &Plan, report: &mut Report) -> Result<()> {

@@ -14,13 +14,14 @@ use crate::{HERE, Plan, measure, programs};
 
 const HIPCTL: &str = "hipctl --config hipd.toml";
 const ROUND_TRIP_METHOD: &str =
-    "100 pings of each kind. ESP's size is that of the 64-byte ping once it is sealed and in UDP.";
+    "ESP's size is that of the 64-byte ping once it is sealed and in UDP.";
 
 fn add_round_trips(
     report: &mut Report,
     column: &str,
     client: &Host,
     [plain, hit]: [&str; 2],
+    count: usize,
 ) -> Result<()> {
     let sealed_len = Layout::of(EspSuite::AES128_GCM).context("no such suite")?.sealed_len(64) + 8;
     for (row, target, len) in
@@ -31,7 +32,7 @@ fn add_round_trips(
             "round-trip",
             row,
             column,
-            measure::round_trips(client, target, len, 101)?.into_iter().skip(1),
+            measure::round_trips(client, target, len, count + 1)?.into_iter().skip(1),
         );
     }
     Ok(())
@@ -43,7 +44,7 @@ pub(crate) fn in_namespaces(plan: &Plan, report: &mut Report) -> Result<()> {
     b.start(&a.as_peer(&[]));
     let targets = ["2001:db8::2", &b.hit.to_string()];
     report.figure("round-trip", "Round trip, plain and over HIP", "ms", ROUND_TRIP_METHOD);
-    add_round_trips(report, HERE, &a, targets)?;
+    add_round_trips(report, HERE, &a, targets, plan.runs(100))?;
 
     let method = "IPv6 on a link shaped to 22 Mbit/s with its headers, for the paper's 802.11g.";
     report.figure("shaped", "TCP on a slow link", "Mbit/s", method);
@@ -125,7 +126,7 @@ pub(crate) fn to_machine(
     );
     figure.add("two machines", &column, measure::handshakes(&here, &hipctl, peer, plan.runs(50))?);
     report.figure("round-trip", "Round trip, plain and over HIP", "ms", ROUND_TRIP_METHOD);
-    add_round_trips(report, &column, &here, [&plain, hit])?;
+    add_round_trips(report, &column, &here, [&plain, hit], 100)?;
     let figure =
         report.figure("shaped", "TCP, plain and over HIP", "Mbit/s", "On the link as it is.");
     for (row, target) in (0..plan.rounds).flat_map(|_| [("plain", plain.as_str()), ("HIP", hit)]) {

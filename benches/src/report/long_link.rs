@@ -22,6 +22,11 @@ pub(crate) struct LongLink {
     pub(crate) seed: u64,
 }
 
+/// A [`hip_testkit::lab::Link`] with this round trip, and without loss.
+pub(crate) fn with_round_trip<const MILLIS: u64>(a: End<'_>, b: End<'_>) {
+    LongLink { delay: Duration::from_millis(MILLIS) / 2, loss: 0.0, seed: 0 }.join(a, b);
+}
+
 impl LongLink {
     /// The threads end with the hosts.
     pub(crate) fn join(self, a: End<'_>, b: End<'_>) {

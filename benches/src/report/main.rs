@@ -2,19 +2,25 @@
 
 #![forbid(unsafe_code)]
 
+mod beside;
+mod contenders;
 mod contest;
 mod cpu_cap;
+mod echo;
 mod energy;
 mod figure;
 mod firewall;
+mod floods;
 mod handover;
 mod hybrid;
+mod idle;
 mod in_memory;
 mod link;
 mod load;
 mod long_link;
 mod measure;
 mod members;
+mod moves;
 mod networks;
 mod node;
 mod node_iperf;
@@ -22,16 +28,20 @@ mod output;
 mod plot;
 mod programs;
 mod published;
+mod restarts;
 mod scale;
 mod sites;
+mod slow_links;
 mod targets;
+mod timeline;
 mod traversal;
 mod tunnel;
+mod weak_move;
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -39,34 +49,45 @@ use clap::builder::PossibleValuesParser;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::figure::Report;
+use self::programs::Build;
 
 const HERE: &str = "this machine";
 
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 26] = [
-    ("tunnels", 45, contest::run),
+const STEPS: [(&str, u64, Step); 36] = [
+    ("tunnels", 30, contest::with_offloads),
+    ("no-offloads", 18, contest::without_offloads),
+    ("beside", 6, beside::run),
+    ("slow-links", 16, slow_links::run),
+    ("timeline", 1, timeline::run),
+    ("idle", 16, idle::run),
     ("node", 30, node::run),
     ("stages", 1, in_memory::stages),
     ("hipv1", 1, in_memory::version_1),
     ("puzzles", 1, in_memory::puzzles),
     ("groups", 1, in_memory::groups),
-    ("signatures", 4, in_memory::signatures),
+    ("signatures", 1, in_memory::signatures),
+    ("keygen", 6, in_memory::key_generation),
     ("connections", 1, in_memory::connections),
     ("hybrid", 8, hybrid::run),
     ("handshakes", 2, link::handshakes),
     ("link", 6, link::in_namespaces),
     ("handovers", 5, handover::run),
+    ("moves", 4, moves::run),
+    ("weak-move", 8, weak_move::run),
+    ("restarts", 7, restarts::run),
     ("traversal", 6, traversal::run),
     ("sites", 30, sites::matrix),
     ("websockets", 15, sites::without_udp),
     ("crowd", 9, scale::idle_associations),
     ("registrations", 3, scale::registrations),
     ("networks", 12, networks::run),
-    ("backends", 2, scale::backends),
+    ("backends", 5, scale::backends),
     ("threads", 6, scale::threads),
-    ("floods", 14, load::floods),
+    ("floods", 14, floods::of_each_kind),
+    ("newcomers", 6, floods::newcomers),
     ("cycles", 20, load::cycles),
     ("allow", 8, load::allow),
     ("router", 14, firewall::modes),
@@ -95,6 +116,18 @@ struct Arguments {
     /// [default: `boringtun-cli` on the path]
     #[arg(long, value_name = "PROGRAM")]
     boringtun: Option<PathBuf>,
+    /// With nebula-cert beside it [default: `nebula` on the path]
+    #[arg(long, value_name = "PROGRAM")]
+    nebula: Option<PathBuf>,
+    /// An older release's hipd and hipctl, to run in the same rounds
+    #[arg(long, value_name = "FOLDER")]
+    baseline: Option<PathBuf>,
+    /// A hipd of the `small` profile, for its idle memory
+    #[arg(long, value_name = "FOLDER")]
+    small: Option<PathBuf>,
+    /// How often each measurement takes its turn [default: 5, or 1 if quick]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=100))]
+    rounds: Option<u32>,
     /// The hardest puzzle; the paper went up to 25
     #[arg(long, value_name = "K", default_value_t = 20, value_parser = clap::value_parser!(u8).range(0..=25))]
     max_puzzle: u8,
@@ -125,6 +158,10 @@ struct Plan {
     max_puzzle: u8,
     wireguard: Option<PathBuf>,
     boringtun: Option<PathBuf>,
+    nebula: Option<PathBuf>,
+    /// Ours, and then any baseline.
+    builds: Vec<Build>,
+    small: Option<Build>,
 }
 
 impl Plan {
@@ -147,16 +184,17 @@ fn main() -> Result<()> {
     let folder = &arguments.out;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let report = if arguments.redraw {
-        serde_json::from_slice(
-            &std::fs::read(folder.join("report.json")).context("cannot read report.json")?,
-        )?
+        let json = std::fs::read(folder.join("report.json")).context("cannot read report.json")?;
+        let report = serde_json::from_slice(&json)?;
+        print!("{}", output::figures(&report));
+        report
     } else {
         measure(&arguments)?
     };
     output::write(&report, folder)?;
     println!(
         "{}\nThe plots are in {}.",
-        output::markdown(&report),
+        output::summary(&report),
         folder.join("report.html").display()
     );
     ensure!(!report.has_failed, "a step failed; see above");
@@ -165,14 +203,23 @@ fn main() -> Result<()> {
 
 fn measure(arguments: &Arguments) -> Result<Report> {
     let is_quick = arguments.quick;
+    let build = |name, folder: &Option<PathBuf>| {
+        folder.as_ref().map(|folder| Build::in_folder(name, folder)).transpose()
+    };
     let plan = Plan {
         is_quick,
-        rounds: if is_quick { 1 } else { 5 },
+        rounds: arguments.rounds.unwrap_or(if is_quick { 1 } else { 5 }),
         seconds: arguments.seconds.unwrap_or(if is_quick { 2 } else { 5 }),
         crowd: arguments.crowd.unwrap_or(if is_quick { 1000 } else { 10_000 }),
         max_puzzle: arguments.max_puzzle,
         wireguard: programs::find(arguments.wireguard.clone(), "wireguard")?,
         boringtun: programs::find(arguments.boringtun.clone(), "boringtun-cli")?,
+        nebula: programs::find(arguments.nebula.clone(), "nebula")?,
+        builds: [Build::OURS]
+            .into_iter()
+            .chain(build(programs::BASELINE, &arguments.baseline)?)
+            .collect(),
+        small: build(contenders::SMALL, &arguments.small)?,
     };
     let is_wanted =
         |name: &str| arguments.only.is_empty() || arguments.only.iter().any(|only| only == name);
@@ -180,25 +227,33 @@ fn measure(arguments: &Arguments) -> Result<Report> {
     if let Some(peer) = &arguments.peer {
         programs::build(false)?;
         link::to_machine(&plan, &mut report, peer, &arguments.config)?;
+        print!("{}", complete(&mut report));
     } else if arguments.isolated {
         run_steps(
             &plan,
             &mut report,
             STEPS.into_iter().filter(|(name, ..)| is_wanted(name)).collect(),
+            &arguments.out,
         )?;
     } else {
         programs::build(is_wanted("handshakes") || is_wanted("backends"))?;
         return Err(isolate());
     }
-    report.figures.retain(|figure| !figure.series.is_empty());
-    published::add_to(&mut report);
     Ok(report)
+}
+
+/// Adds the papers' numbers to what was measured, and returns the tables.
+fn complete(report: &mut Report) -> String {
+    report.figures.retain(|figure| !figure.series.is_empty());
+    published::add_to(report);
+    output::figures(report)
 }
 
 fn run_steps(
     plan: &Plan,
     report: &mut Report,
     steps: Vec<(&'static str, u64, Step)>,
+    folder: &Path,
 ) -> Result<()> {
     let bar = ProgressBar::new(steps.iter().map(|(_, share, _)| share).sum());
     bar.set_style(ProgressStyle::with_template(
@@ -210,11 +265,18 @@ fn run_steps(
         if bar.is_hidden() {
             eprintln!("measuring: {name}");
         }
+        let (mut part, start) = (Report::default(), Instant::now());
         // The other steps' figures are worth keeping.
-        if let Err(error) = step(plan, report) {
-            report.left_out.push(format!("the step {name}, which failed: {error:#}"));
-            report.has_failed = true;
+        if let Err(error) = step(plan, &mut part) {
+            part.left_out.push(format!("the step {name}, which failed: {error:#}"));
+            part.has_failed = true;
         }
+        let (tables, seconds) = (complete(&mut part), start.elapsed().as_secs_f64());
+        let outcome = if part.has_failed { "failed after" } else { "took" };
+        bar.suspend(|| println!("{tables}The step {name} {outcome} {seconds:.1} s.\n"));
+        report.merge(part);
+        // So that `--redraw` has what an interrupted run has measured.
+        output::save(report, folder)?;
         bar.inc(share);
     }
     bar.finish_and_clear();

@@ -1,15 +1,17 @@
 //! Running ping, iperf3 and hipctl, and reading what a process has used.
 
-use std::fs;
 use std::time::Duration;
+use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use hip_testkit::lab::{Host, Process};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::Value;
 
 pub(crate) const IPERF_PORT: u16 = 5201;
+/// Below 10 ms, ping spins between packets and takes a core from the tunnel.
+pub(crate) const PING_INTERVAL: Duration = Duration::from_millis(20);
 pub(crate) const PING_TIMEOUT_MS: f64 = 30_000.0;
 
 fn run(host: &Host, command: &str) -> Result<String> {
@@ -22,6 +24,18 @@ pub(crate) fn json(host: &Host, command: &str) -> Result<Value> {
     Ok(serde_json::from_str(&run(host, &format!("{command} --json"))?)?)
 }
 
+/// Runs a job for each item, all at once. That suits jobs that mostly wait.
+pub(crate) fn at_once<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    job: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    thread::scope(|scope| {
+        let running: Vec<_> = items.into_iter().map(|item| scope.spawn(|| job(item))).collect();
+        let ended: Vec<_> = running.into_iter().map(|thread| thread.join()).collect();
+        ended.into_iter().map(|it| it.map_err(|_| anyhow!("a measurement has panicked"))?).collect()
+    })
+}
+
 /// In milliseconds. `len` counts the ICMP header.
 pub(crate) fn round_trips(
     client: &Host,
@@ -29,10 +43,9 @@ pub(crate) fn round_trips(
     len: usize,
     count: usize,
 ) -> Result<Vec<f64>> {
-    // Below 10 ms, ping spins between packets and takes a core from the tunnel.
-    let seconds = PING_TIMEOUT_MS / 1e3;
+    let (seconds, interval) = (PING_TIMEOUT_MS / 1e3, PING_INTERVAL.as_secs_f64());
     let output =
-        run(client, &format!("ping -n -W{seconds} -c{count} -i0.02 -s{} {target}", len - 8))?;
+        run(client, &format!("ping -n -W{seconds} -c{count} -i{interval} -s{} {target}", len - 8))?;
     Ok(output
         .split("time=")
         .skip(1)
@@ -128,4 +141,9 @@ pub(crate) fn cpu_time(process: u32) -> Result<Duration> {
 
 pub(crate) fn cpu_seconds(processes: &[u32]) -> Result<f64> {
     processes.iter().map(|&id| Ok(cpu_time(id)?.as_secs_f64())).sum()
+}
+
+pub(crate) fn has_congestion_control(algorithm: &str) -> Result<bool> {
+    let available = fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control")?;
+    Ok(available.split_whitespace().any(|name| name == algorithm))
 }

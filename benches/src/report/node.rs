@@ -2,17 +2,18 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use hip_testkit::lab::{self, Host, TIMEOUT};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::contest::{HIPD, WIREGUARD};
+use crate::contenders;
 use crate::figure::Report;
 use crate::long_link::LongLink;
 use crate::node_iperf::{self, Direction};
+use crate::programs::HIPD;
 use crate::tunnel::{Kind, Tunnel};
 use crate::{HERE, Plan, measure};
 
@@ -39,14 +40,9 @@ fn short_link(plan: &Plan, report: &mut Report) -> Result<()> {
     report.figure("node-tcp", "TCP of a node", "Mbit/s", method);
     let (client, mut server) = lab::two_hosts();
     server.start(&client.as_peer(&[]));
-    let mut tunnels = vec![(HIPD, Tunnel::up(&Kind::Hip { settings: "", transport: "udp" }, true))];
-    match &plan.wireguard {
-        Some(program) => {
-            let kind = Kind::Wireguard(program.clone(), "--foreground");
-            tunnels.push((WIREGUARD, Tunnel::up(&kind, true)));
-        }
-        None => report.left_out.push(format!("{WIREGUARD} beside a node: it is not installed")),
-    }
+    let mut tunnels = vec![(HIPD, Tunnel::up(&Kind::hip(""), true))];
+    let wireguard = contenders::wireguard(plan, report);
+    tunnels.extend(wireguard.map(|(row, kind)| (row, Tunnel::up(&kind, true))));
     for _ in 0..plan.rounds {
         for (row, direction) in [(FROM_NODE, Direction::FromNode), (TO_NODE, Direction::ToNode)] {
             let tcp = node_iperf::tcp(&client, (&server, SERVER), direction, plan.seconds)?;
@@ -74,26 +70,19 @@ fn long_link(plan: &Plan, report: &mut Report) -> Result<()> {
          take {seconds} s, and run at the same time on a link each. A node has CUBIC, which takes a loss for congestion; BBR does not."
     );
     report.figure("node-loss", "TCP of a node on a long, lossy link", "Mbit/s", &method);
-    let available = fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control")?;
     let mut senders = vec![(FROM_NODE, Sender::Node)];
     for (row, algorithm) in [(CUBIC, "cubic"), (BBR, "bbr")] {
-        if available.split_whitespace().any(|name| name == algorithm) {
+        if measure::has_congestion_control(algorithm)? {
             senders.push((row, Sender::Kernel(algorithm)));
         } else {
             report.left_out.push(format!("{row}: the kernel has not loaded tcp_{algorithm}"));
         }
     }
     for round in 0..plan.rounds {
-        thread::scope(|scope| {
-            let start = |&(row, sender)| {
-                (row, scope.spawn(move || over_long_link(sender, round.into(), seconds)))
-            };
-            for (row, transfer) in senders.iter().map(start).collect::<Vec<_>>() {
-                let rate = transfer.join().map_err(|_| anyhow!("{row} has panicked"))??;
-                report.add("node-loss", row, HERE, [rate]);
-            }
-            anyhow::Ok(())
-        })?;
+        let transfer = |&(row, sender)| Ok((row, over_long_link(sender, round.into(), seconds)?));
+        for (row, rate) in measure::at_once(&senders, transfer)? {
+            report.add("node-loss", row, HERE, [rate]);
+        }
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::figure::{Figure, Report, Series, number};
+use crate::figure::{Figure, Report, Series, Shape, number};
 use crate::{plot, targets};
 
 const STYLE: &str = "body{font:16px/1.5 sans-serif;max-width:880px;margin:2em auto;padding:0 1em}svg{max-width:100%;height:auto;margin-top:2em}\
@@ -15,8 +15,11 @@ const STYLE: &str = "body{font:16px/1.5 sans-serif;max-width:880px;margin:2em au
 type Table = Vec<Vec<String>>;
 
 fn table_of(figure: &Figure) -> Table {
-    let numbers = |series: &Series| match series.samples.len() {
-        1 => number(series.median()),
+    let numbers = |series: &Series| match (figure.shape, series.samples.len()) {
+        (Shape::Timeline { .. }, _) => {
+            format!("mean {}, peak {}", number(series.mean()), number(series.quantile(1.0)))
+        }
+        (_, 1) => number(series.median()),
         _ => format!(
             "{} ({} to {})",
             number(series.median()),
@@ -63,20 +66,26 @@ fn preface(report: &Report) -> Vec<String> {
         .collect()
 }
 
-pub(crate) fn markdown(report: &Report) -> String {
-    let table = |table: Table| {
-        let mut lines: Vec<String> =
-            table.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
-        lines.insert(1, format!("|{}\n", "---|".repeat(table[0].len())));
-        lines.concat()
-    };
-    let figures = report
-        .figures
-        .iter()
-        .map(|figure| format!("{}\n\n{}", figure.title, table(table_of(figure))));
-    let parts =
-        figures.chain(table_of_targets(report).map(table)).chain([preface(report).join("\n")]);
-    parts.collect::<Vec<_>>().join("\n")
+fn markdown(table: Table) -> String {
+    let mut lines: Vec<String> =
+        table.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
+    lines.insert(1, format!("|{}\n", "---|".repeat(table[0].len())));
+    lines.concat()
+}
+
+pub(crate) fn figures(report: &Report) -> String {
+    let one = |figure: &Figure| format!("{}\n\n{}\n", figure.title, markdown(table_of(figure)));
+    report.figures.iter().map(one).collect()
+}
+
+/// The targets, and what was left out.
+pub(crate) fn summary(report: &Report) -> String {
+    let targets = table_of_targets(report).map(|table| markdown(table) + "\n");
+    targets.unwrap_or_default() + &preface(report).join("\n")
+}
+
+pub(crate) fn save(report: &Report, folder: &Path) -> Result<()> {
+    Ok(fs::write(folder.join("report.json"), serde_json::to_string(report)?)?)
 }
 
 pub(crate) fn write(report: &Report, folder: &Path) -> Result<()> {
@@ -107,6 +116,6 @@ pub(crate) fn write(report: &Report, folder: &Path) -> Result<()> {
             table(table_of(figure))
         );
     }
-    fs::write(folder.join("report.json"), serde_json::to_string(report)?)?;
+    save(report, folder)?;
     Ok(fs::write(folder.join("report.html"), page)?)
 }

@@ -1,22 +1,25 @@
-//! Figures as SVG: a row for each series with all its samples, or lines where the rows are numbers.
+//! Figures as SVG, each in its [`Shape`].
 
 use anyhow::Result;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use crate::figure::{Figure, Series, number};
+use crate::figure::{Figure, Series, Shape, number};
 
 const WIDTH: u32 = 860;
 const ROW_HEIGHT: u32 = 17;
 const LEGEND_HEIGHT: u32 = 56;
-/// Okabe and Ito's, which most readers can tell apart.
-const COLOURS: [RGBColor; 5] = [
+/// Okabe and Ito's, which most readers can tell apart, with grey for their yellow.
+const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(0, 158, 115),
     RGBColor(213, 94, 0),
     RGBColor(204, 121, 167),
     RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+    RGBColor(0, 0, 0),
+    RGBColor(150, 150, 150),
 ];
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -66,7 +69,8 @@ fn text(size: u32, horizontal: HPos) -> TextStyle<'static> {
 }
 
 pub(crate) fn draw(figure: &Figure) -> Result<String> {
-    let has_lines = figure.rows().iter().all(|row| row.parse::<f64>().is_ok());
+    let has_lines = !matches!(figure.shape, Shape::Medians)
+        || figure.rows().iter().all(|row| row.parse::<f64>().is_ok());
     let slots = (figure.series.len() + figure.rows().len()) as u32;
     let (mut svg, height) = (String::new(), if has_lines { 380 } else { slots * ROW_HEIGHT + 50 });
     {
@@ -75,16 +79,20 @@ pub(crate) fn draw(figure: &Figure) -> Result<String> {
         root.fill(&WHITE)?;
         root.draw_text(&figure.title, &text(20, HPos::Left), (10, 16))?;
         let mut x = 16;
-        for (column, colour) in figure.columns().into_iter().zip(COLOURS.iter().cycle()) {
+        // A distribution has its legend beside the curves.
+        let columns =
+            figure.columns().into_iter().filter(|_| !matches!(figure.shape, Shape::Distribution));
+        for (column, colour) in columns.zip(COLOURS.iter().cycle()) {
             root.draw(&Circle::new((x, 42), 5, colour.filled()))?;
             root.draw_text(column, &text(15, HPos::Left), (x + 10, 42))?;
             x += 34 + 7 * column.len() as i32;
         }
         let area = root.split_vertically(LEGEND_HEIGHT).1;
-        if has_lines {
-            draw_lines(&area, figure)?
-        } else {
-            draw_rows(&root, &area, figure, slots.into())?
+        match figure.shape {
+            Shape::Medians if has_lines => draw_lines(&area, figure)?,
+            Shape::Medians => draw_rows(&root, &area, figure, slots.into())?,
+            Shape::Distribution => draw_distribution(&root, &area, figure)?,
+            Shape::Timeline { seconds } => draw_timeline(&root, &area, figure, seconds)?,
         }
         root.present()?;
     }
@@ -153,6 +161,72 @@ fn draw_lines(area: &Area<'_>, figure: &Figure) -> Result<()> {
         let points = line.map(|series| (x_of(series), axis.place(series.median())));
         chart.draw_series(LineSeries::new(points.clone(), colour.stroke_width(2)))?;
         chart.draw_series(points.map(|point| Circle::new(point, 3, colour.filled())))?;
+    }
+    Ok(())
+}
+
+/// On a logarithmic axis, which has room for the tails.
+fn draw_distribution(root: &Area<'_>, area: &Area<'_>, figure: &Figure) -> Result<()> {
+    let samples = || figure.series.iter().flat_map(|series| &series.samples).copied();
+    let least = samples().filter(|&sample| sample > 0.0).fold(f64::MAX, f64::min);
+    let most = samples().fold(least, f64::max);
+    let mut builder = ChartBuilder::on(area);
+    builder.margin(10).margin_right(210).x_label_area_size(44).y_label_area_size(60);
+    let mut chart =
+        builder.build_cartesian_2d((least / 1.5..most * 1.5).log_scale(), 0.0..100.0)?;
+    let mut mesh = chart.configure_mesh();
+    mesh.max_light_lines(0)
+        .label_style(("sans-serif", 14))
+        .x_desc(&figure.unit)
+        .y_desc("% of the samples");
+    let label = |value: &f64| format!("{}", (value * 1e6).round() / 1e6);
+    mesh.x_labels(24).x_label_formatter(&label).y_label_formatter(&label).draw()?;
+    let (left, top) = chart.backend_coord(&(most * 1.5, 100.0));
+    for ((series, colour), line) in figure.series.iter().zip(COLOURS.iter().cycle()).zip(0..) {
+        let mut sorted = series.samples.clone();
+        sorted.sort_by(f64::total_cmp);
+        let percent = |count: usize| 100.0 * count as f64 / sorted.len() as f64;
+        let step = |(below, sample): (usize, &f64)| {
+            [below, below + 1].map(|count| (sample.max(least), percent(count)))
+        };
+        chart.draw_series(LineSeries::new(
+            sorted.iter().enumerate().flat_map(step),
+            colour.stroke_width(2),
+        ))?;
+        let (name, y) =
+            (format!("{}: {}", series.row, number(series.median())), top + 8 + 22 * line);
+        root.draw(&Circle::new((left + 20, y), 5, colour.filled()))?;
+        root.draw_text(&name, &text(15, HPos::Left), (left + 30, y))?;
+    }
+    Ok(())
+}
+
+fn draw_timeline(root: &Area<'_>, area: &Area<'_>, figure: &Figure, seconds: f64) -> Result<()> {
+    let phases_of = |column| figure.series.iter().filter(move |series| series.column == column);
+    let duration = |phase: &Series| phase.samples.len() as f64 * seconds;
+    let (columns, peaks) =
+        (figure.columns(), figure.series.iter().map(|series| series.quantile(1.0)));
+    let top = 1.15 * peaks.fold(f64::MIN_POSITIVE, f64::max);
+    let mut builder = ChartBuilder::on(area);
+    builder.margin(10).margin_right(30).x_label_area_size(44).y_label_area_size(60);
+    let end: f64 = phases_of(columns[0]).map(duration).sum();
+    let mut chart = builder.build_cartesian_2d(0.0..end, 0.0..top)?;
+    let mut mesh = chart.configure_mesh();
+    mesh.disable_x_mesh().max_light_lines(0).y_labels(8).label_style(("sans-serif", 14));
+    mesh.x_desc("s").y_desc(&figure.unit).draw()?;
+    let mut start = 0.0;
+    for phase in phases_of(columns[0]) {
+        chart.draw_series(LineSeries::new([(start, 0.0), (start, top)], BLACK.mix(0.4)))?;
+        let (x, y) = chart.backend_coord(&(start, top));
+        root.draw_text(&phase.row, &text(14, HPos::Left), (x + 5, y + 10))?;
+        start += duration(phase);
+    }
+    for (column, colour) in columns.into_iter().zip(COLOURS.iter().cycle()) {
+        let samples = phases_of(column).flat_map(|phase| &phase.samples).zip(0..);
+        let step = |(&sample, index): (&f64, u32)| {
+            [index, index + 1].map(|at| (f64::from(at) * seconds, sample))
+        };
+        chart.draw_series(LineSeries::new(samples.flat_map(step), colour.stroke_width(2)))?;
     }
     Ok(())
 }

@@ -9,6 +9,29 @@ use hip_testkit::lab::{self, Host};
 pub(crate) const PORTABLE: &str = "portable";
 pub(crate) const AWS_LC: &str = "aws-lc";
 
+pub(crate) const HIPD: &str = "hipd";
+pub(crate) const BASELINE: &str = "baseline";
+
+/// The programs of this source, or those in another folder.
+#[derive(Clone)]
+pub(crate) struct Build {
+    pub(crate) name: &'static str,
+    pub(crate) folder: Option<PathBuf>,
+}
+
+impl Build {
+    pub(crate) const OURS: Self = Self { name: HIPD, folder: None };
+
+    pub(crate) fn in_folder(name: &'static str, folder: &Path) -> Result<Self> {
+        ensure!(folder.join("hipd").is_file(), "there is no hipd in {}", folder.display());
+        Ok(Self { name, folder: Some(folder.canonicalize()?) })
+    }
+
+    pub(crate) fn install<'a>(&self, hosts: impl IntoIterator<Item = &'a mut Host>) {
+        hosts.into_iter().for_each(|host| host.programs.clone_from(&self.folder));
+    }
+}
+
 /// Under `cargo run`, makes sure that what is measured is the source at hand.
 pub(crate) fn build(with_variants: bool) -> Result<()> {
     let Some(cargo) = std::env::var_os("CARGO") else { return Ok(()) };

@@ -31,7 +31,10 @@ const COLUMNS: &[Column] = &[
     ("verify", N810, &[("RSA-1024", 1.373), ("RSA-2048", 5.008), ("ECDSA-160", 9.407), ("ECDSA-192", 18.710), ("ECDSA-224", 26.981), ("ECDSA-256", 33.322)]),
     ("agree", XEON, &[("MODP-768", 0.750), ("MODP-1536", 5.147), ("MODP-2048", 11.836), ("MODP-3072", 38.449), ("ECDH-160", 0.296), ("ECDH-192", 0.384), ("ECDH-224", 0.634), ("ECDH-256", 0.646)]),
     ("agree", N810, &[("MODP-768", 33.854), ("MODP-1536", 248.372), ("MODP-2048", 576.563), ("ECDH-160", 7.670), ("ECDH-192", 11.833), ("ECDH-224", 16.252)]),
-    ("keygen", PHONE, &[("RSA-1024", 3700.0), ("RSA-2048", 27_100.0), ("DSA-1024", 25_400.0)]),
+    ("keygen", PHONE, &[
+        ("RSA-512", 520.0), ("RSA-1024", 3700.0), ("RSA-2048", 27_100.0),
+        ("DSA-512", 4900.0), ("DSA-1024", 25_400.0), ("DSA-2048", 232_100.0),
+    ]),
     ("connections", XEON, &[
         ("RSA-1024 + MODP-1536", 145.0), ("RSA-1024 + ECDH-192", 425.0), ("ECDSA-160 + ECDH-192", 639.0),
         ("RSA-2048 + MODP-2048", 45.0), ("RSA-2048 + ECDH-224", 89.0), ("ECDSA-224 + ECDH-224", 374.0),
@@ -42,6 +45,7 @@ const COLUMNS: &[Column] = &[
     ]),
     ("mobility", TABLET, &[("first UPDATE", 20.0), ("all three", 287.0)]),
     ("mobility", LAPTOP, &[("all three", 100.0)]),
+    ("weak-move", TABLET, &[("1 association", 287.0)]),
     ("handshake", TABLET, &[("weak to strong", 1400.0), ("weak to weak", 2600.0)]),
     ("round-trip", TABLET, &[("plain, 64 B", 2.223), ("plain, ESP's size", 2.358), ("HIP", 2.936)]),
     ("round-trip", LAPTOP, &[("plain, 64 B", 1.026), ("plain, ESP's size", 1.049), ("HIP", 1.177)]),

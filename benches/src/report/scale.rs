@@ -1,15 +1,15 @@
 //! Many peers at once: what each costs, how fast they are let in, and how the threads share them.
 
 use std::net::{SocketAddr, UdpSocket};
-use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use hip_testkit::lab::hub::{HUB_ADDRESS, HubTopology};
 use hip_testkit::lab::peer_pool::PeerPool;
 use hip_testkit::lab::{self, Host};
-use hip_wire::{Event, Instant, PeerConfig, Service, UDP_PORT};
+use hip_wire::{Event, Instant, PeerConfig, PostQuantum, Service, UDP_PORT};
 
 use crate::figure::Report;
+use crate::programs::Build;
 use crate::tunnel::{Kind, Tunnel};
 use crate::{HERE, Plan, measure, programs};
 
@@ -19,6 +19,7 @@ const PAIR: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
 /// One thread solves the puzzles of a whole crowd, so they must not follow the load.
 const OPEN: &str = "accept = 'any'\ncrypto.puzzle = 10";
 const BUSY_PEERS: usize = 4;
+pub(crate) const CLASSICAL_KEYS: &str = "classical keys";
 pub(crate) const ALONE: &str = "with none";
 pub(crate) const CROWDED: &str = "with the idle associations";
 pub(crate) const EACH_ASSOCIATION: &str = "each idle association";
@@ -31,11 +32,9 @@ fn admit_crowd(
     server: &Host,
     [gateway, address]: [&str; 2],
     count: u64,
-    register: Option<Service>,
+    mut peer: PeerConfig,
 ) -> Result<Vec<UdpSocket>> {
-    let mut peer = PeerConfig::default();
-    (peer.addresses, peer.persistent, peer.register) =
-        (vec![SocketAddr::new(address.parse()?, UDP_PORT)], true, register);
+    (peer.addresses, peer.persistent) = (vec![SocketAddr::new(address.parse()?, UDP_PORT)], true);
     let mut sockets = Vec::new();
     lab::host_many_addresses(site, server, gateway);
     for first in (0..count).step_by(BATCH as usize) {
@@ -46,17 +45,19 @@ fn admit_crowd(
         crowd.for_each(|endpoint| _ = endpoint.set_peer(Instant::ZERO, server.hit, peer.clone()));
         crowd.serve_until(|event| matches!(event, Event::Established { .. }));
     }
-    let held = server.metric(if register.is_some() { "hipd_clients" } else { "hipd_associations" });
+    let held =
+        server.metric(if peer.register.is_some() { "hipd_clients" } else { "hipd_associations" });
     ensure!(held >= count, "only {held} of {count} hosts were held at once; try a smaller --crowd");
     Ok(sockets)
 }
 
 pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> {
-    let kind = Kind::Hip { settings: OPEN, transport: "udp" };
+    let kind = Kind::hip(OPEN);
     let [alone, crowded] = [(); 2].map(|()| Tunnel::up(&kind, true));
     let (count, daemon) = (plan.crowd, crowded.server.daemon().id());
     let before = measure::memory_mib(daemon, "VmRSS:")?;
-    let _sockets = admit_crowd(&crowded.client, &crowded.server, PAIR, count, None)?;
+    let _sockets =
+        admit_crowd(&crowded.client, &crowded.server, PAIR, count, PeerConfig::default())?;
     let each = (measure::memory_mib(daemon, "VmRSS:")? - before) * 1024.0 / count as f64;
     let figure = report.figure(
         "crowd-memory",
@@ -88,12 +89,14 @@ pub(crate) fn idle_associations(plan: &Plan, report: &mut Report) -> Result<()> 
 pub(crate) fn registrations(plan: &Plan, report: &mut Report) -> Result<()> {
     let mut topology = HubTopology::empty();
     topology.start_hub(OPEN);
+    let mut client = PeerConfig::default();
+    client.register = Some(Service::Relay);
     admit_crowd(
         &topology.internet,
         &topology.hub,
         ["203.0.113.1", HUB_ADDRESS],
         plan.crowd,
-        Some(Service::Relay),
+        client,
     )?;
     let figure =
         report.figure("server", "A relay's memory", "MiB", "The peak of its resident size.");
@@ -106,26 +109,34 @@ pub(crate) fn registrations(plan: &Plan, report: &mut Report) -> Result<()> {
 }
 
 pub(crate) fn backends(plan: &Plan, report: &mut Report) -> Result<()> {
-    let method = "Base exchanges with the default algorithms for each second of a real daemon's CPU time, with its system calls and its log.";
+    let method = "Base exchanges with P-256 for each second of a real daemon's CPU time, with its system calls and its log. The builds take turns.";
     report.figure("backends", "Connections with each backend", "a second", method);
-    let default = ("default", Ok(PathBuf::from("hipd")));
-    for (row, program) in [default]
-        .into_iter()
-        .chain([programs::AWS_LC, programs::PORTABLE].map(|name| (name, programs::variant(name))))
-    {
-        let Ok(program) = program.map_err(|error| report.left_out.push(error.to_string())) else {
-            continue;
-        };
-        let ((site, mut server), count) = (lab::two_hosts(), plan.crowd.min(2000));
+    let in_build =
+        |build: &Build| (build.name, build.folder.clone().unwrap_or_default().join("hipd"));
+    let mut daemons: Vec<_> = plan.builds.iter().map(in_build).collect();
+    for name in [programs::AWS_LC, programs::PORTABLE] {
+        match programs::variant(name) {
+            Ok(program) => daemons.push((name, program)),
+            Err(error) => report.left_out.push(error.to_string()),
+        }
+    }
+    // Each build is measured with classical keys, since a baseline may have no others.
+    let classical = daemons.iter().map(|daemon| (daemon, CLASSICAL_KEYS, PostQuantum::Off));
+    let hybrid = (!plan.is_quick).then_some((&daemons[0], "hybrid keys", PostQuantum::Require));
+    let turns: Vec<_> = classical.chain(hybrid).collect();
+    for &((row, program), column, keys) in (0..plan.rounds).flat_map(|_| &turns) {
+        let ((site, mut server), count) = (lab::two_hosts(), plan.crowd.min(1000));
         server.configure(OPEN);
-        programs::launch(&mut server, &program);
-        let before = measure::cpu_seconds(&[server.daemon().id()])?;
-        admit_crowd(&site, &server, PAIR, count, None)?;
+        programs::launch(&mut server, program);
+        let (mut peer, daemon) = (PeerConfig::default(), [server.daemon().id()]);
+        peer.post_quantum = Some(keys);
+        let before = measure::cpu_seconds(&daemon)?;
+        admit_crowd(&site, &server, PAIR, count, peer)?;
         report.add(
             "backends",
             row,
-            HERE,
-            [count as f64 / (measure::cpu_seconds(&[server.daemon().id()])? - before)],
+            column,
+            [count as f64 / (measure::cpu_seconds(&daemon)? - before)],
         );
     }
     Ok(())

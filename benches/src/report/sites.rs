@@ -10,10 +10,10 @@ use hip_testkit::lab::hub::{HUB_ADDRESS, HUB_WEBSOCKET, HubTopology, Site};
 use hip_testkit::lab::without_udp::block_udp;
 use hip_testkit::lab::{self, Host, TIMEOUT};
 
-use crate::contest::WIREGUARD;
+use crate::contenders::{self, WIREGUARD};
 use crate::figure::Report;
 use crate::long_link::{End, LongLink};
-use crate::tunnel::{Kind, Tunnel};
+use crate::tunnel::Tunnel;
 use crate::{HERE, Plan, measure};
 
 /// Each way, on each site's link and on the hub's.
@@ -85,11 +85,10 @@ pub(crate) fn without_udp(plan: &Plan, report: &mut Report) -> Result<()> {
 
 fn throughput(plan: &Plan, report: &mut Report) -> Result<()> {
     let method = "The relay, the routers and iperf3 share the cores with both hosts. wireguard-go has a direct link. They take turns.";
+    let wireguard = contenders::wireguard(plan, report).map(|(_, kind)| Tunnel::up(&kind, true));
     let figure = report.figure("websocket", "TCP through a WebSocket relay", "Mbit/s", method);
     let relays = [(ONE_WEBSOCKET, Site::PreservingNat), (TWO_WEBSOCKETS, Site::HttpsOnly)]
         .map(|(row, other)| (row, running(HubTopology::empty(), [Site::HttpsOnly, other])));
-    let wireguard = plan.wireguard.clone().map(|program| Kind::Wireguard(program, "--foreground"));
-    let wireguard = wireguard.map(|kind| Tunnel::up(&kind, true));
     let ours = relays.iter().map(|(row, net)| (*row, &net.a, &net.b, net.b.hit.to_string()));
     let theirs = wireguard.iter().map(|it| (WIREGUARD, &it.client, &it.server, it.target.clone()));
     let all: Vec<_> = ours.chain(theirs).collect();

@@ -1,15 +1,22 @@
 //! The project's targets, judged on the medians of one run.
 
 use crate::HERE;
-use crate::contest::{HIPD, HIPD_CHACHA20, HIPD_RAW, NO_OFFLOADS, OFFLOADS, WIREGUARD};
+use crate::beside::{OTHER_FLOW, OTHER_PEER};
+use crate::contenders::{BORINGTUN, HIPD_CHACHA20, HIPD_RAW, SMALL, WIREGUARD};
+use crate::contest::{NO_OFFLOADS, OFFLOADS};
 use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
+use crate::floods::{FLOODS, STEADY, UTMOST};
 use crate::hybrid::{CLASSICAL, DIRECT, HYBRID, RELAYED, RESPONDER, TCP};
-use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES, FLOODS};
+use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES};
+use crate::moves::{SILENT_FAILURE, SOFT_MOVES};
 use crate::networks::{CUTS, DIRECTORY, HUB, JOINS, MEAN, RESTARTS};
 use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
-use crate::scale::{ALONE, CROWDED, EACH_ASSOCIATION};
+use crate::programs::{BASELINE, HIPD};
+use crate::restarts::{OF_HOSTS, OF_RELAYS};
+use crate::scale::{ALONE, CLASSICAL_KEYS, CROWDED, EACH_ASSOCIATION};
 use crate::sites::{GAPS, ONE_WEBSOCKET, REGISTRATION, RELAYED_ROUND_TRIP_MS, UNREACHED};
+use crate::slow_links::{LOSSY, SHORT_QUEUE};
 
 enum Goal {
     AtLeast(f64),
@@ -32,6 +39,17 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         let figure = report.figures.iter().find(|figure| figure.id == id)?;
         rows.iter().filter_map(|row| figure.cell(row, HERE)).map(sample).reduce(worse)
     };
+    let worst = |id, rows: &[&str], share| {
+        let figure = report.figures.iter().find(|figure| figure.id == id)?;
+        rows.iter()
+            .filter_map(|row| figure.cell(row, HIPD))
+            .map(|it| it.quantile(share))
+            .reduce(f64::max)
+    };
+    let on_link = |rows: [&'static str; 2]| {
+        let ratio = |row| of_columns("slow-links", row, [HIPD, WIREGUARD]);
+        rows.into_iter().filter_map(ratio).reduce(f64::min)
+    };
     let growth = |column| {
         Some(
             report.median("cycles", ALL_CYCLES, column)?
@@ -49,12 +67,52 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         report.figures.iter().find(|figure| figure.id == "sites").map(|it| it.series.iter());
     let is_unreached = |series: &&Series| series.note.as_deref() == Some(UNREACHED);
     let targets = [
-        ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(2.6)),
-        ("the same with ChaCha20", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(1.3)),
+        ("TCP, to wireguard-go", to_wireguard("tcp", HIPD), AtLeast(3.2)),
+        ("TCP, to the baseline", of_rows("tcp", [HIPD, BASELINE], OFFLOADS), AtLeast(1.3)),
+        ("TCP with ChaCha20, to wireguard-go", to_wireguard("tcp", HIPD_CHACHA20), AtLeast(2.4)),
         ("the same over raw IP", to_wireguard("tcp", HIPD_RAW), AtLeast(0.75)),
-        ("CPU time per GB, to wireguard-go", to_wireguard("cpu", HIPD), AtMost(0.45)),
+        ("CPU time per GB, to wireguard-go", to_wireguard("cpu", HIPD), AtMost(0.24)),
         ("64-byte packets, to wireguard-go", to_wireguard("small", HIPD), AtLeast(2.0)),
-        ("round trip, to wireguard-go", to_wireguard("ping", HIPD), AtMost(0.6)),
+        ("round trip, to boringtun", of_rows("ping", [HIPD, BORINGTUN], OFFLOADS), AtMost(1.0)),
+        (
+            "a ping on another flow beside a transfer, to wireguard-go",
+            of_rows(OTHER_FLOW, [HIPD, WIREGUARD], HERE),
+            AtMost(0.5),
+        ),
+        ("the same to another peer", of_rows(OTHER_PEER, [HIPD, WIREGUARD], HERE), AtMost(0.5)),
+        (
+            "TCP on a long, lossy link, to wireguard-go: the worse of CUBIC and BBR",
+            on_link(LOSSY),
+            AtLeast(1.0),
+        ),
+        ("the same on a slow link with a short queue", on_link(SHORT_QUEUE), AtLeast(1.0)),
+        (
+            "classical exchanges for each second of CPU, to the baseline",
+            of_rows("backends", [HIPD, BASELINE], CLASSICAL_KEYS),
+            AtLeast(1.8),
+        ),
+        (
+            "ms of a newcomer's exchange under 20,000 I1s a second",
+            worst("newcomer", &[STEADY], 0.5),
+            AtMost(50.0),
+        ),
+        (
+            "ms of the longest one under the most I1s",
+            worst("newcomer", &[UTMOST], 1.0),
+            AtMost(1000.0),
+        ),
+        (
+            "the most datagrams lost in a move whose old address works",
+            worst("move-loss", &SOFT_MOVES, 1.0),
+            AtMost(0.0),
+        ),
+        (
+            "ms of gap when an uplink fails silently",
+            worst("failover", &[SILENT_FAILURE], 0.5),
+            AtMost(400.0),
+        ),
+        ("ms of gap in the worst kind of restart", worst("restart", &OF_HOSTS, 0.5), AtMost(500.0)),
+        ("the same of a relay", worst("restart", &OF_RELAYS, 0.5), AtMost(1000.0)),
         ("round trips more with hybrid keys", hybrid_delay(DIRECT), AtMost(1.5)),
         ("the same through a relay", hybrid_delay(RELAYED), AtMost(1.5)),
         (
@@ -63,7 +121,8 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
             AtMost(2.0),
         ),
         ("TCP with them, to classical", to_classical("hybrid-tcp", TCP), AtLeast(0.95)),
-        ("MiB when idle", report.median("memory", HIPD, "idle"), AtMost(8.0)),
+        ("MiB when idle", report.median("memory", HIPD, "idle"), AtMost(6.0)),
+        ("the same in the `small` build", report.median("memory", SMALL, "idle"), AtMost(4.0)),
         ("MiB at the peak", report.median("memory", HIPD, "peak"), AtMost(16.0)),
         (
             "a node's TCP, to wireguard-go",

@@ -24,6 +24,8 @@ pub struct Host {
     pub hit: Hit,
     /// Where a host without a namespace listens.
     pub loopback: Option<SocketAddr>,
+    /// A folder with another build, whose programs this host runs in place of ours.
+    pub programs: Option<PathBuf>,
     daemon: Option<Process>,
     namespace: Option<File>,
     processes: AtomicUsize,
@@ -66,6 +68,7 @@ impl Host {
             name: name.into(),
             hit: Hit::NULL,
             loopback,
+            programs: None,
             daemon: None,
             namespace,
             processes: 0.into(),
@@ -140,7 +143,8 @@ impl Host {
 
     fn shell(&self, script: &str) -> Command {
         let path = format!(
-            "{}:{}:/usr/sbin:/sbin",
+            "{}{}:{}:/usr/sbin:/sbin",
+            self.programs.iter().map(|folder| format!("{}:", folder.display())).collect::<String>(),
             program("hipd").parent().unwrap().display(),
             std::env::var("PATH").unwrap()
         );
@@ -226,7 +230,9 @@ impl Host {
     }
 
     pub fn ctl(&self, arguments: &str) -> Outcome {
-        self.try_sh(&format!("exec {} --config hipd.toml {arguments}", program("hipctl").display()))
+        let other = self.programs.as_ref().map(|folder| folder.join("hipctl"));
+        let hipctl = other.filter(|path| path.is_file()).unwrap_or_else(|| program("hipctl"));
+        self.try_sh(&format!("exec '{}' --config hipd.toml {arguments}", hipctl.display()))
     }
 
     #[track_caller]

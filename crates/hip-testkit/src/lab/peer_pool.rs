@@ -12,10 +12,15 @@ use nix::sys::socket::{setsockopt, sockopt};
 use super::TIMEOUT;
 use crate::SeededRandom;
 
+/// How often [`PeerPool::serve_in_real_time`] looks at the timers.
+const TICK: Duration = Duration::from_millis(10);
+
 /// Their clocks stand still, so nothing of theirs is ever sent again: the daemon must do that.
+/// Only [`PeerPool::serve_in_real_time`] advances them.
 pub struct PeerPool {
     socket: UdpSocket,
     endpoints: HashMap<Hit, Endpoint>,
+    now: Instant,
 }
 
 impl PeerPool {
@@ -32,8 +37,8 @@ impl PeerPool {
             )
         };
         setsockopt(&socket, sockopt::RcvBufForce, &(16 << 20)).ok();
-        socket.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
-        Self { socket, endpoints: seeds.map(endpoint).collect() }
+        socket.set_read_timeout(Some(TICK)).unwrap();
+        Self { socket, endpoints: seeds.map(endpoint).collect(), now: Instant::ZERO }
     }
 
     pub fn hits(&self) -> impl Iterator<Item = Hit> {
@@ -44,34 +49,65 @@ impl PeerPool {
     pub fn for_each(&mut self, action: impl Fn(&mut Endpoint)) {
         for endpoint in self.endpoints.values_mut() {
             action(endpoint);
-            drain(&self.socket, endpoint, |_| false);
+            drain(self.now, &self.socket, endpoint, |_| false);
         }
     }
 
     /// Answers until `is_done` has held for every host.
     pub fn serve_until(&mut self, is_done: impl Fn(&Event) -> bool) {
-        let (mut done, mut datagram, start) =
-            (HashSet::new(), [0; 2100], std::time::Instant::now());
+        let (mut done, start) = (HashSet::new(), std::time::Instant::now());
         while done.len() < self.endpoints.len() {
             assert!(start.elapsed() < TIMEOUT, "only {} are done", done.len());
-            let Ok((len, source)) = self.socket.recv_from(&mut datagram) else { continue };
-            if UdpPayload::classify(&datagram[..len]) != UdpPayload::Control {
-                continue;
-            }
-            let hit = Packet::parse(&datagram[4..len]).unwrap().receiver();
-            let Some(endpoint) = self.endpoints.get_mut(&hit) else { continue };
-            let path = Path::new(Transport::Udp, None, source);
-            endpoint.handle_datagram(Instant::ZERO, path, &datagram[..len]).ok();
-            done.extend(drain(&self.socket, endpoint, &is_done).then_some(hit));
+            done.extend(self.answer(&is_done));
         }
+    }
+
+    /// Like [`PeerPool::serve_until`], with running timers and for `limit` at most. Returns how many are done.
+    pub fn serve_in_real_time(
+        &mut self,
+        limit: Duration,
+        is_done: impl Fn(&Event) -> bool,
+    ) -> usize {
+        let (mut done, start, first) = (HashSet::new(), std::time::Instant::now(), self.now);
+        let mut next_tick = first;
+        while done.len() < self.endpoints.len() && start.elapsed() < limit {
+            self.now = first + start.elapsed();
+            if self.now >= next_tick {
+                next_tick = self.now + TICK;
+                for (&hit, endpoint) in &mut self.endpoints {
+                    done.extend(drain(self.now, &self.socket, endpoint, &is_done).then_some(hit));
+                }
+            }
+            done.extend(self.answer(&is_done));
+        }
+        done.len()
+    }
+
+    /// Waits a tick for one datagram. Returns its receiver if `is_done` then holds for that host.
+    fn answer(&mut self, is_done: impl Fn(&Event) -> bool) -> Option<Hit> {
+        let mut datagram = [0; 2100];
+        let (len, source) = self.socket.recv_from(&mut datagram).ok()?;
+        if UdpPayload::classify(&datagram[..len]) != UdpPayload::Control {
+            return None;
+        }
+        let hit = Packet::parse(&datagram[4..len]).unwrap().receiver();
+        let endpoint = self.endpoints.get_mut(&hit)?;
+        let path = Path::new(Transport::Udp, None, source);
+        endpoint.handle_datagram(self.now, path, &datagram[..len]).ok();
+        drain(self.now, &self.socket, endpoint, is_done).then_some(hit)
     }
 }
 
 /// Returns whether `is_done` held for any event.
-fn drain(socket: &UdpSocket, endpoint: &mut Endpoint, is_done: impl Fn(&Event) -> bool) -> bool {
+fn drain(
+    now: Instant,
+    socket: &UdpSocket,
+    endpoint: &mut Endpoint,
+    is_done: impl Fn(&Event) -> bool,
+) -> bool {
     // A puzzle is solved in timers that are due at once.
-    while endpoint.poll_timeout() == Some(Instant::ZERO) {
-        endpoint.handle_timeout(Instant::ZERO);
+    while endpoint.poll_timeout().is_some_and(|at| at <= now) {
+        endpoint.handle_timeout(now);
     }
     let mut has_held = false;
     while let Some(event) = endpoint.poll_event() {

@@ -1,6 +1,6 @@
 //! A client with three networks to choose from, a router, and a dual-stack server.
 
-use super::{Host, cable};
+use super::{Host, Link, cable};
 
 pub const SERVER_V4: &str = "203.0.113.2";
 pub const SERVER_V6: &str = "2001:db8:f::2";
@@ -57,6 +57,11 @@ pub struct Roaming {
 impl Roaming {
     /// The client begins with these attachments, in the order of its routes. No daemon runs yet.
     pub fn new(attachments: &[Attachment]) -> Self {
+        Self::linked_by(cable, attachments)
+    }
+
+    /// [`Roaming::new`], where `link` joins the server to the router.
+    pub fn linked_by(link: Link, attachments: &[Attachment]) -> Self {
         let (client, router, server) =
             (Host::new("client"), Host::new("router"), Host::new("server"));
         cable((&client, "eth0", &[]), (&router, "eth0", &["192.0.2.1/24", "2001:db8:1::1/64"]));
@@ -65,7 +70,7 @@ impl Roaming {
             (&router, "wwan0", &["198.51.100.1/24", "2001:db8:2::1/64"]),
         );
         cable((&client, "wlan0", &[]), (&router, "wlan0", &["192.168.1.1/24"]));
-        cable(
+        link(
             (&server, "eth0", &["203.0.113.2/24", "2001:db8:f::2/64"]),
             (&router, "wan", &["203.0.113.1/24", "203.0.113.3/24", "2001:db8:f::1/64"]),
         );
