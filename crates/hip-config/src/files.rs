@@ -129,6 +129,18 @@ pub(crate) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     install(&target, contents, stage(&target, contents, 0o644))
 }
 
+/// Replaces a private file in one step. It need not outlast a power cut.
+pub(crate) fn replace_unsynced(
+    path: &Path,
+    write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    remove_abandoned(parent(path));
+    let mut out = io::BufWriter::new(create_locked(parent(path))?);
+    write(&mut out)?;
+    out.into_inner()?.persist(path)?;
+    Ok(())
+}
+
 /// Replaces a file in one step, with its mode and owner. A new one gets `mode`.
 pub(crate) fn update(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
     let old = path.metadata().ok();

@@ -15,6 +15,7 @@ pub mod ordered;
 pub mod policy;
 #[cfg(target_os = "linux")]
 pub mod random;
+pub mod restart;
 pub mod state;
 pub mod text;
 

@@ -9,9 +9,9 @@ use hip_wire::Hit;
 use ipnet::IpNet;
 use netlink_packet_route::route::RouteProtocol;
 
-use crate::SINK;
 use crate::netlink::LinkMessage;
 use crate::rtnetlink::{Address, MAIN_TABLE, OWN_TABLE, Route, Routing, Rule, Target};
+use crate::{SINK, interface};
 
 /// Beyond these, other programs' routes are not kept, and their networks do not bypass the tunnel.
 const MAX_FOREIGN_ROUTES: usize = 4096;
@@ -35,6 +35,8 @@ pub(crate) struct Link {
     pub(crate) max_segments: u32,
     pub(crate) is_up: bool,
     pub(crate) is_running: bool,
+    /// It is the interface of a hipd that has ended.
+    pub(crate) is_left: bool,
     pub(crate) kind: LinkKind,
     /// It leads to the Internet, or its network hands out addresses or routes. Whoever runs that
     /// network can then choose them, so they are not trusted.
@@ -149,6 +151,10 @@ impl Inventory {
         self.links().find(|link| link.name == name)
     }
 
+    pub(crate) fn left_interface(&self) -> Option<&Link> {
+        self.links().find(|link| link.is_left)
+    }
+
     /// The running link that has this address.
     pub(crate) fn owner(&self, ip: IpAddr) -> Option<&Link> {
         let owners = self.addresses.iter().filter(|own| own.ip() == ip && !own.is_tentative);
@@ -219,6 +225,7 @@ impl Link {
             _ if has(libc::IFF_LOOPBACK) || name == SINK || Some(&*name) == interface => {
                 LinkKind::Own
             }
+            _ if message.alias() == interface::ALIAS => LinkKind::Own,
             // A TAP device, which is of this kind too, is a virtual Ethernet and can broadcast.
             "tun" if !has(libc::IFF_BROADCAST) => LinkKind::Vpn,
             "wireguard" | "ovpn" | "ovpn-dco" | "xfrm" | "vti" | "vti6" => LinkKind::Vpn,
@@ -233,6 +240,7 @@ impl Link {
             max_segments: message.number(libc::IFLA_GSO_MAX_SEGS).unwrap_or(0),
             is_up: has(libc::IFF_UP),
             is_running: has(libc::IFF_UP) && has(libc::IFF_LOWER_UP),
+            is_left: interface::is_left(message),
             name,
             kind,
             is_uplink: false,

@@ -17,6 +17,7 @@ pub mod sysctl;
 pub mod systemd;
 pub mod timer;
 
+mod interface;
 mod inventory;
 mod network;
 mod plan;
@@ -24,12 +25,13 @@ mod reconciler;
 mod rtnetlink;
 mod settings;
 
+pub use self::interface::{is_hipd_running, is_left_interface, remove_left_interfaces};
 pub use self::inventory::Inventory;
 pub use self::network::KernelNetwork;
 pub use self::plan::{
     Coverage, is_forwarding, known_networks, local_networks, routed_name_servers,
 };
-pub use self::reconciler::{Reconciler, Report, is_hipd_running};
+pub use self::reconciler::{Reconciler, Report};
 pub use self::rtnetlink::Routing;
 pub use self::settings::{Settings, Tunnel};
 
@@ -40,6 +42,6 @@ pub const BYPASS_MARK: u32 = 0x0400_0000;
 pub const TABLE_NAME: &str = "hipd";
 
 /// A TUN device that nobody reads and that outlives hipd. Routed networks lead here when hip0 is
-/// gone. An `unreachable` route would also cut the connections that came in clear, since Linux needs
+/// down or gone. An `unreachable` route would also cut the connections that came in clear, since Linux needs
 /// some route before nftables can mark their replies.
 const SINK: &str = "hipd-block";

@@ -8,13 +8,12 @@ use std::net::{IpAddr, UdpSocket};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use hip_wire::Hit;
 use ipnet::IpNet;
 
 use crate::nftables::{Change, Nftables};
 use crate::plan::{Features, Forwarding, Inputs, Plan, TABLES, is_own_rule};
 use crate::rtnetlink::{Address, OWN_TABLE, Route, Routing, Target};
-use crate::{Coverage, Inventory, SINK, Settings, Tunnel, conntrack, sysctl};
+use crate::{Coverage, Inventory, SINK, Settings, Tunnel, conntrack, interface, sysctl};
 
 /// How many routes are looked up in the kernel, to see that no other program's rule takes them.
 const MAX_CHECKED_ROUTES: usize = 16;
@@ -43,12 +42,6 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// A change failed. No traffic leaks because of it.
     pub problems: Vec<String>,
-}
-
-/// Whether some hipd has the HITs of this network namespace. Two would undo each other's state.
-pub fn is_hipd_running() -> io::Result<bool> {
-    let route = Routing::open()?.lookup(Hit::PREFIX.into(), None, None);
-    Ok(route.is_some_and(|route| route.prefix_len == Hit::PREFIX_LEN))
 }
 
 impl Reconciler {
@@ -85,8 +78,18 @@ impl Reconciler {
         &self.coverage
     }
 
+    /// Marks hip0 as ours and brings it up. Our routes tell which of its addresses a former process gave it.
+    pub fn claim(&mut self, index: u32) -> io::Result<()> {
+        let inventory = Inventory::read(None)?;
+        let is_source =
+            |own: &&Address| inventory.own_routes().iter().any(|it| it.source == Some(own.ip()));
+        self.addresses = inventory.addresses_on(index).filter(is_source).cloned().collect();
+        self.routing.set_link_alias(index, interface::ALIAS)?;
+        self.activate(index)
+    }
+
     /// Brings up a link that we have made. If someone sets it down later, it stays down.
-    pub fn activate(&mut self, index: u32) -> io::Result<()> {
+    fn activate(&mut self, index: u32) -> io::Result<()> {
         // This fails on a link without IPv6, which must come up all the same.
         self.routing.disable_link_local_address(index).ok();
         self.routing.set_link_up(index)
@@ -155,11 +158,13 @@ impl Reconciler {
         let was_blocked = TABLES.iter().any(|&table| self.nftables.has(table))
             || !inventory.own_routes().is_empty()
             || inventory.rules().iter().any(is_own_rule)
+            || inventory.left_interface().is_some()
             || inventory.link_named(SINK).is_some();
         let mut problems = Problems::default();
         self.forwarding.learn(&inventory);
         self.set_all(&plan, None, &inventory, &mut problems);
         problems.note("remove the device hipd-block", self.remove_sink(&inventory));
+        problems.note("remove the interface", interface::remove_left_interfaces(&|_| true));
         problems.note("remove the nftables tables", self.set_tables(&plan));
         problems.0.into_iter().next().map_or(Ok(was_blocked), |problem| Err(anyhow!(problem)))
     }

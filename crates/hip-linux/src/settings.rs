@@ -10,7 +10,7 @@ use ipnet::IpNet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    /// `None` while hipd does not run. Only the state that blocks traffic is then wanted.
+    /// `None` while hipd does not run. Only the state that blocks traffic is then added.
     pub tunnel: Option<Tunnel>,
     pub(crate) interface: String,
     pub(crate) aliases: Option<Aliases>,

@@ -63,6 +63,7 @@ mod probes;
 mod reload;
 mod reporter;
 mod rescan;
+mod restart;
 mod routes;
 mod setup;
 mod shutdown;

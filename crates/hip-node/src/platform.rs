@@ -10,6 +10,7 @@ use hip_config::member_routes::MemberRoute;
 use hip_config::{AliasRange, Config};
 use hip_control::probe::Answer;
 use hip_control::protocol::Host;
+use hip_tunnel::filter::Flow;
 use hip_tunnel::{
     AliasTable, Counters, Notice, Output, Policy, Probe, Rejection, Report, RouteChange, Tunnel,
 };
@@ -50,6 +51,11 @@ pub trait Network {
 
     /// Returns once the tunnel has done so, with its counters and the inputs that were still to come.
     fn sync(&mut self) -> impl Future<Output = (Counters, Vec<Input>)>;
+
+    /// The tunnel's [flows](Tunnel::flows), if the applications' connections can outlast the node.
+    fn flows(&mut self) -> impl Future<Output = Vec<Flow>> {
+        std::future::ready(Vec::new())
+    }
 
     /// Opens what a new config needs, and enters the relay's ports in it.
     fn prepare(&mut self, config: &mut Config) -> Result<Self::Prepared>;
@@ -125,6 +131,8 @@ pub enum Input {
     Probe(Hit, Probe),
     /// This peer's daemon has sent a message through the tunnel.
     Message(Hit, Vec<u8>),
+    /// [`Network::flows`] has a new one.
+    NewFlow,
     /// The host's addresses or routes have changed.
     Changed,
     /// An ICMPv6 message from a router.
@@ -143,6 +151,7 @@ impl From<Notice> for Input {
             Notice::Hint(peer, hint) => Self::Hint(peer, hint),
             Notice::Probe(peer, probe) => Self::Probe(peer, probe),
             Notice::Message(peer, message) => Self::Message(peer, message),
+            Notice::NewFlow => Self::NewFlow,
         }
     }
 }
@@ -163,6 +172,8 @@ pub enum TunnelChange {
     Route(RouteChange),
     /// The `allow` rules.
     Policy(Arc<Policy>),
+    /// The flows that the former process had opened.
+    Flows(Vec<Flow>),
     /// The IPv4 aliases, unless they are off.
     Aliases(Option<AliasTable>),
     /// Turns down the packets that wait for this peer.
@@ -181,6 +192,7 @@ impl TunnelChange {
         match self {
             Self::Route(change) => tunnel.route(change),
             Self::Policy(policy) => tunnel.set_policy(policy),
+            Self::Flows(flows) => tunnel.restore_flows(now, &flows),
             Self::Aliases(table) => tunnel.set_aliases(table),
             Self::Reject(peer, rejection) => tunnel.reject(now, peer, rejection, out),
             Self::Probe(peer, probe) => tunnel.send_probe(now, peer, &probe, out),

@@ -52,6 +52,10 @@ impl Reporter {
         self.is_shutting_down = true;
     }
 
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.is_shutting_down
+    }
+
     pub(crate) fn journal(&mut self) -> &mut Journal<DropReason> {
         &mut self.journal
     }

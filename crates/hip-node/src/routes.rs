@@ -25,6 +25,10 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
+    pub(crate) fn with_leases(leases: HashMap<Hit, InnerAddresses>) -> Self {
+        Self { leases, ..Self::default() }
+    }
+
     pub(crate) fn leases(&self) -> &HashMap<Hit, InnerAddresses> {
         &self.leases
     }
@@ -84,7 +88,11 @@ impl Routes {
         of_members: &[MemberRoute],
         host: &HostNetworks,
     ) -> (bool, Vec<RouteChange>) {
-        self.leases.retain(|&peer, _| peers.config(peer).is_some_and(|peer| peer.takes_lease));
+        // At the start, a member's routes are known before it is a peer.
+        self.leases.retain(|&hit, _| match peers.config(hit) {
+            Some(peer) => peer.takes_lease,
+            None => member_routes::taken(of_members).any(|(_, member)| member == hit),
+        });
         let pool = config.pool().iter().map(|&network| (network, Hit::NULL));
         let tables = peers.named().filter(|(_, peer)| !peer.is_member);
         let routed = tables.flat_map(|(hit, peer)| peer.routes.iter().map(move |&to| (to, hit)));

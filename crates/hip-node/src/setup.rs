@@ -1,5 +1,6 @@
 //! What a node reads from its files before it starts.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
@@ -10,12 +11,13 @@ use hip_config::{Config, identity};
 use hip_control::protocol::PublicKey;
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_tunnel::OwnHits;
-use hip_wire::Endpoint;
 use hip_wire::crypto::Signer;
+use hip_wire::{Endpoint, Hit, InnerAddresses};
 use tracing::info;
 
 use crate::kem_pins::KemPins;
 use crate::networks::Networks;
+use crate::restart::{Inherited, Restart};
 use crate::{aliases, compat, names, port_mapping, websockets};
 
 /// A node's identity and stored state. Loading them starts no thread and changes nothing on the host,
@@ -29,6 +31,8 @@ pub struct Setup {
     pub(crate) leases: Option<LeaseFile>,
     pub(crate) networks: Networks,
     pub(crate) listener: websockets::Opened,
+    pub(crate) restart: Restart,
+    pub(crate) inherited: Inherited,
 }
 
 impl Setup {
@@ -58,7 +62,30 @@ impl Setup {
         let networks = Networks::load(hip_control::clock::now(), hit, config)?;
         let kem_pins = KemPins::load(config, &mut endpoint)?;
         let listener = websockets::Opened::open(config)?;
-        Ok(Self { listener, endpoint, own, public_key, state, kem_pins, leases, networks })
+        let (restart, inherited) = Default::default();
+        Ok(Self {
+            listener,
+            endpoint,
+            own,
+            public_key,
+            state,
+            kem_pins,
+            leases,
+            networks,
+            restart,
+            inherited,
+        })
+    }
+
+    /// Has the node take up the former process's associations, and note its own for the next one.
+    pub fn with_restarts(mut self, config: &Config) -> Self {
+        (self.restart, self.inherited) = Restart::load(config, self.own.hit);
+        self
+    }
+
+    /// What each peer had leased to the former process.
+    pub fn leases(&self) -> &HashMap<Hit, InnerAddresses> {
+        &self.inherited.leases
     }
 
     /// This host's HITs.

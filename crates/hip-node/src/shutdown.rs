@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use hip_wire::{Endpoint, Hit, Instant, State};
 
-/// Long enough to send a lost CLOSE once more.
-const TIMEOUT: Duration = Duration::from_secs(1);
+/// In a restart, all other peers' traffic waits this long for one that is silent. A peer that misses its
+/// CLOSE finds out as after a crash.
+const TIMEOUT: Duration = Duration::from_millis(200);
 
 pub(crate) struct Shutdown {
     deadline: Instant,

@@ -18,7 +18,7 @@ pub use control_message::ControlMessages;
 pub use datagram::{Incoming, MAX_BATCH, Outgoing, receive_batch, send_batch};
 pub use readable::Readable;
 pub use steering::{TunSteering, keep_spis, steer_by_spi};
-pub use tun::create_persistent_tun;
+pub use tun::{create_persistent_tun, own_tun};
 
 /// Has the allocator give each large block back to the kernel when it is freed.
 ///

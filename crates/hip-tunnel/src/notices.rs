@@ -23,6 +23,8 @@ pub enum Notice {
     Probe(Hit, Probe),
     /// The peer has sent this with [`Tunnel::send_message`](crate::Tunnel::send_message).
     Message(Hit, Vec<u8>),
+    /// We have opened a flow since the last call of `Tunnel::flows`. It may be ignored.
+    NewFlow,
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hip_config::restart::RestartFile;
 use hip_config::state::State;
 use hip_config::{Config, DEFAULT_PATH, UserFiles, WebSocketListener};
 use hip_control::call::{Call, MAX_CLIENTS};
@@ -240,7 +241,10 @@ fn needs(config_path: &Path, config: &Config) -> Needs {
     let may_become_hub = cfg!(all(feature = "networks", feature = "websocket-listener"))
         && config.websocket == WebSocketListener::Auto
         && !config.is_rootless;
-    let needs = needs.binding_low_ports(may_become_hub);
+    let mut needs = needs.binding_low_ports(may_become_hub);
+    if !config.is_rootless {
+        needs = needs.writing(&RestartFile::path(config));
+    }
     config
         .keylog
         .iter()

@@ -33,6 +33,15 @@ impl LinkMessage {
         self.attributes.get(libc::IFLA_IFNAME).unwrap_or_default().to_text()
     }
 
+    pub fn alias(&self) -> String {
+        self.attributes.get(libc::IFLA_IFALIAS).unwrap_or_default().to_text()
+    }
+
+    /// Unlike the flag `IFF_LOWER_UP`, this also holds for a link that is set down.
+    pub fn has_carrier(&self) -> bool {
+        self.attributes.get(libc::IFLA_CARRIER).is_some_and(|value| value.as_bytes() == [1])
+    }
+
     /// Such as `bridge`. Empty for hardware.
     pub fn link_kind(&self) -> String {
         let info = self.attributes.get(libc::IFLA_LINKINFO).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! The addresses of hip0, our routes, and the rules that put them before all others.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use hip_config::ordered;
@@ -95,7 +96,10 @@ pub(super) fn routes(inputs: &Inputs<'_>) -> Vec<Route> {
     let blocked = networks.chain(suspended_aliases(inputs));
     routes.extend(blocked.map(|network| Route::new(OWN_TABLE, network, BLOCK_METRIC, sink)));
 
-    let Some(tunnel) = running_tunnel(inputs) else { return routes };
+    let Some(tunnel) = running_tunnel(inputs) else {
+        routes.extend(kept_routes(inputs, &routes));
+        return routes;
+    };
     let into_tunnel = |network, source, mtu: Option<u16>| Route {
         source,
         mtu: mtu.map(u32::from),
@@ -115,6 +119,18 @@ pub(super) fn routes(inputs: &Inputs<'_>) -> Vec<Route> {
         into_tunnel(route.network, settings.source_for(route), Some(routed_mtu(tunnel)))
     }));
     routes
+}
+
+/// While hipd is stopped, what it blocks still leads into hip0. A sender then meets a loss, and no error.
+fn kept_routes(inputs: &Inputs<'_>, blocks: &[Route]) -> Vec<Route> {
+    let Some(link) = inputs.inventory.link_named(&inputs.settings.interface) else {
+        return Vec::new();
+    };
+    let blocks = blocks.iter().filter(|block| block.metric == BLOCK_METRIC);
+    let blocked: HashSet<IpNet> = blocks.map(|block| block.network).collect();
+    let is_kept =
+        |it: &&Route| it.target == Target::Link(link.index) && blocked.contains(&it.network);
+    inputs.inventory.own_routes().iter().filter(is_kept).copied().collect()
 }
 
 /// While a real network has their range, only the aliases that peers have are kept from it.

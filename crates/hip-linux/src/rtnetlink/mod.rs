@@ -144,6 +144,10 @@ impl Routing {
         self.set_link(index, 0, Attributes::default().bytes(kind, &value.to_ne_bytes()))
     }
 
+    pub(crate) fn set_link_alias(&mut self, index: u32, alias: &str) -> io::Result<()> {
+        self.set_link(index, 0, Attributes::default().bytes(libc::IFLA_IFALIAS, alias.as_bytes()))
+    }
+
     pub fn set_link_up(&mut self, index: u32) -> io::Result<()> {
         self.set_link(index, libc::IFF_UP as u32, Attributes::default())
     }

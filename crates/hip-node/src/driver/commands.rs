@@ -34,7 +34,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             Command::Ping(reply) => _ = reply.send(()),
             Command::Rescan => self.handle_input(Input::Changed),
             Command::Resume => self.handle_input(Input::Resumed),
-            Command::Shutdown => return Some(self.begin_shutdown()),
+            Command::Shutdown => return Some(self.begin_shutdown().await),
         }
         None
     }

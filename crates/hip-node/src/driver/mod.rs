@@ -5,6 +5,7 @@ mod configure;
 mod leases;
 #[cfg(feature = "networks")]
 mod networks;
+mod restart;
 #[cfg(not(feature = "networks"))]
 mod without_networks;
 
@@ -14,8 +15,10 @@ use hip_control::clock::now;
 use hip_control::journal::Severity;
 use hip_control::protocol::PublicKey;
 use hip_tunnel::{Counters, OwnHits, Rejection, Report};
+use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::{
-    Accept, DropReason, Endpoint, Error, Event, Hint, Hit, Path, Stage, State, placeholder,
+    Accept, DropReason, Endpoint, Error, Event, Hint, Hit, Path, Stage, State, Transport,
+    placeholder,
 };
 use tokio::sync::mpsc;
 use tracing::warn;
@@ -36,6 +39,7 @@ use crate::port_mapping::PortMapper;
 use crate::probes::{self, Probes};
 use crate::reporter::Reporter;
 use crate::rescan::Rescan;
+use crate::restart::Restart;
 use crate::routes::Routes;
 use crate::setup::Setup;
 use crate::shutdown::{Shutdown, Step};
@@ -76,6 +80,7 @@ pub struct Driver<N, D> {
     waiters: Waiters,
     probes: Probes,
     rescan: Rescan,
+    restart: Restart,
     /// Why the network has failed.
     failure: Option<anyhow::Error>,
 }
@@ -89,8 +94,18 @@ impl<N: Network, D: Device> Driver<N, D> {
         mut network: N,
         device: Option<D>,
     ) -> Result<(Self, Handle)> {
-        let Setup { listener, mut endpoint, own, public_key, state, kem_pins, leases, networks } =
-            setup;
+        let Setup {
+            listener,
+            mut endpoint,
+            own,
+            public_key,
+            state,
+            kem_pins,
+            leases,
+            networks,
+            restart,
+            inherited,
+        } = setup;
         endpoint.set_config(now(), config.protocol.clone())?;
         let bypass = names::Bypass {
             mark_socket: N::bypass_tunnel,
@@ -111,7 +126,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             peers: Peers::default(),
             address_writes: AddressWrites::default(),
             aliases: Aliases::default(),
-            routes: Routes::default(),
+            routes: Routes::with_leases(inherited.leases),
             gateway: Gateway::default(),
             waiters: Waiters::default(),
             probes: Probes::default(),
@@ -119,6 +134,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             port_mapper: PortMapper::default(),
             failure: None,
             kem_pins,
+            restart,
             nat64,
             networks,
             websockets,
@@ -131,6 +147,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             public_key,
             reporter,
         };
+        node.network.change(TunnelChange::Flows(inherited.flows));
         node.apply_peers(peers);
         node.apply_config(None);
         node.apply_members();
@@ -156,6 +173,10 @@ impl<N: Network, D: Device> Driver<N, D> {
             if shutdown.is_none() {
                 self.run_networks();
                 self.port_mapper.update(&self.config, &self.routes, &mut self.endpoint);
+                self.call_former_peers();
+            }
+            if self.restart.is_write_due(now()) {
+                self.write_restart_file().await;
             }
             if shutdown.as_mut().is_some_and(|shutdown| self.advance_shutdown(shutdown)) {
                 self.network.sync().await;
@@ -170,6 +191,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                 self.lookups.deadline(),
                 self.address_writes.deadline(),
                 self.kem_pins.deadline(),
+                self.restart.deadline(),
                 exit_by.or_else(|| self.networks.deadline()),
             ];
             let is_running = shutdown.is_none();
@@ -199,8 +221,10 @@ impl<N: Network, D: Device> Driver<N, D> {
         }
     }
 
-    fn begin_shutdown(&mut self) -> Shutdown {
+    async fn begin_shutdown(&mut self) -> Shutdown {
         self.commands.close();
+        self.write_restart_file().await;
+        self.restart.finish();
         self.reporter.note_shutdown();
         self.pins.clear();
         self.gateway.stop_storing();
@@ -279,6 +303,7 @@ impl<N: Network, D: Device> Driver<N, D> {
                     None => self.probes.handle_answer(peer, probe),
                 }
             }
+            Input::NewFlow => self.restart.note_change(),
             Input::Changed => self.rescan.request(),
             Input::RouterAdvertisement(message) => self.nat64.handle_advertisement(&message),
             Input::Resumed => {
@@ -293,6 +318,10 @@ impl<N: Network, D: Device> Driver<N, D> {
     }
 
     fn handle_datagram(&mut self, datagram: Datagram) {
+        // We would refuse its I2, and its sender would then be slow to reach the next process.
+        if self.reporter.is_shutting_down() && is_i1(datagram.path, &datagram.payload) {
+            return;
+        }
         let start = now();
         let outcome = self.endpoint.handle_datagram(start, datagram.path, &datagram.payload);
         let end = now();
@@ -320,6 +349,7 @@ impl<N: Network, D: Device> Driver<N, D> {
             let places = Places { lookups: &self.lookups, websockets: &self.websockets };
             self.reporter.record(&event, self.own, &self.endpoint, places, &mut self.peers);
             self.websockets.handle_event(&event);
+            self.restart.handle_event(&event);
             let mut waiters = std::mem::take(&mut self.waiters);
             waiters.handle_event(&event, &self.peers, |peer| self.view().peer(peer));
             self.waiters = waiters;
@@ -408,6 +438,11 @@ impl<N: Network, D: Device> Driver<N, D> {
             reporter: &self.reporter,
         }
     }
+}
+
+fn is_i1(path: Path, payload: &[u8]) -> bool {
+    let bytes = payload.strip_prefix(&[0; 4]).filter(|_| path.transport == Transport::Udp);
+    Packet::parse(bytes.unwrap_or(payload)).is_ok_and(|packet| packet.kind() == PacketType::I1)
 }
 
 async fn device_changed(device: Option<&mut impl Device>) {

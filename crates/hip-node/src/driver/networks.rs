@@ -9,11 +9,10 @@ use hip_control::call::Reply;
 use hip_control::clock::now;
 use hip_control::network::Action;
 use hip_tunnel::{Lookup, RuleSet};
-use hip_wire::codec::packet::{Packet, PacketType};
 use hip_wire::{Accept, Event, Hit, Service};
 use tracing::warn;
 
-use super::Driver;
+use super::{Driver, is_i1};
 use crate::networks;
 use crate::platform::{Device, Network, TunnelChange};
 
@@ -115,7 +114,7 @@ impl<N: Network, D: Device> Driver<N, D> {
     pub(super) fn tell_networks(&mut self, event: &Event) {
         match *event {
             Event::Established { peer, .. } => self.networks.handle_established(now(), peer),
-            Event::Transmit(ref transmit) if is_i1(&transmit.payload) => {
+            Event::Transmit(ref transmit) if is_i1(transmit.path, &transmit.payload) => {
                 for (peer, message) in self.networks.handle_call_to(transmit.peer) {
                     self.network.change(TunnelChange::Message(peer, message));
                 }
@@ -279,10 +278,4 @@ impl<N: Network, D: Device> Driver<N, D> {
         self.endpoint.set_config(now(), self.protocol()).unwrap_or_else(|error| warn!("{error}"));
         self.drain_events();
     }
-}
-
-/// A relay's clients are on UDP, where a HIP packet follows four zero bytes.
-fn is_i1(payload: &[u8]) -> bool {
-    let packet = payload.strip_prefix(&[0; 4]).and_then(|bytes| Packet::parse(bytes).ok());
-    packet.is_some_and(|packet| packet.kind() == PacketType::I1)
 }

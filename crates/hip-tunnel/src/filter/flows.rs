@@ -1,6 +1,7 @@
 //! A bounded table of flows, each with how it was opened.
 
 use alloc::collections::BinaryHeap;
+use alloc::vec::Vec;
 use core::cmp::Reverse;
 use core::net::IpAddr;
 use core::time::Duration;
@@ -16,13 +17,13 @@ const CONNECTED_LIFETIME: Duration = Duration::from_secs(5 * 86_400);
 const SHORT_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Our end comes first in each pair.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Flow {
-    pub(super) peer: Hit,
-    pub(super) addresses: Option<[IpAddr; 2]>,
-    pub(super) protocol: u8,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Flow {
+    pub peer: Hit,
+    pub addresses: Option<[IpAddr; 2]>,
+    pub protocol: u8,
     /// For an echo, its identifier and zero.
-    pub(super) ports: [u16; 2],
+    pub ports: [u16; 2],
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +45,16 @@ pub(super) struct Flows {
     sweep_at: usize,
     /// Packets come in runs, which then cost one lookup.
     last_used: Option<(Flow, Instant)>,
+    additions: Additions,
+}
+
+/// Whether flows have come since the last list.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Additions {
+    #[default]
+    None,
+    Unreported,
+    Reported,
 }
 
 impl Flows {
@@ -57,8 +68,29 @@ impl Flows {
         if may_add {
             self.make_room(now);
             self.all.insert(flow, (phase, now));
+            if self.additions == Additions::None {
+                self.additions = Additions::Unreported;
+            }
         }
         false
+    }
+
+    /// True once after each [`Flows::list`], when a flow has come since.
+    #[inline]
+    pub(super) fn take_addition(&mut self) -> bool {
+        let is_new = self.additions == Additions::Unreported;
+        if is_new {
+            self.additions = Additions::Reported;
+        }
+        is_new
+    }
+
+    pub(super) fn list(&mut self, now: Instant) -> Vec<Flow> {
+        self.additions = Additions::None;
+        let is_open =
+            |flow, state: &(Phase, _)| state.0 != Phase::Closing && is_alive(now, flow, state);
+        let open = self.all.iter().filter(|(flow, state)| is_open(flow, state));
+        open.map(|(&flow, _)| flow).collect()
     }
 
     /// The first packet of a flow decides, until the flow expires.

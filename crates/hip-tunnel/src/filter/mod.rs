@@ -7,11 +7,13 @@ mod tests;
 
 use alloc::collections::VecDeque;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::net::IpAddr;
 
 use hip_wire::{Hit, Instant};
 
-use self::flows::{Flow, Flows, Phase};
+pub use self::flows::Flow;
+use self::flows::{Flows, Phase};
 use self::packet::{Header, InnerPacket};
 use crate::ip::{ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, TCP_FLAGS};
 use crate::{Policy, RuleSet, Rules, Zone};
@@ -49,6 +51,23 @@ impl Filter {
 
     pub fn rules_for(&self, peer: Hit) -> Rules {
         cfg!(feature = "filter").then(|| self.policy.rules_for(peer))?
+    }
+
+    /// The flows that we have opened, and that no rule permits.
+    pub fn flows(&mut self, now: Instant) -> Vec<Flow> {
+        self.flows.list(now)
+    }
+
+    /// True once after each [`Filter::flows`], when a flow has come since.
+    #[inline]
+    pub fn take_new_flow(&mut self) -> bool {
+        cfg!(feature = "filter") && self.flows.take_addition()
+    }
+
+    /// Takes one of a former filter's flows.
+    pub fn restore(&mut self, now: Instant, flow: Flow) {
+        let phase = if flow.protocol == TCP { Phase::Connected } else { Phase::Opening };
+        self.flows.note(now, flow, phase, true);
     }
 
     /// Takes ESP's Next Header and payload, on their way to `peer`.

@@ -19,7 +19,7 @@ use self::receive::Receiver;
 use self::send::Sender;
 use self::shared::Shared;
 use crate::device::Device;
-use crate::filter::Filter;
+use crate::filter::{Filter, Flow};
 use crate::icmp::{Icmp, Quoted};
 use crate::notices::{Notice, Notices};
 use crate::offload::{Coalescing, Frame};
@@ -97,6 +97,20 @@ impl Tunnel {
         self.shared.filter.set_policy(policy);
     }
 
+    /// The flows that we have opened, and whose replies pass only for that reason.
+    #[cfg(feature = "filter")]
+    pub fn flows(&mut self, now: Instant) -> Vec<Flow> {
+        self.shared.filter.flows(now)
+    }
+
+    /// Takes the [flows](Self::flows) of the tunnels that this one replaces.
+    #[cfg(feature = "filter")]
+    pub fn restore_flows(&mut self, now: Instant, flows: &[Flow]) {
+        let Shared { shard, filter, .. } = &mut self.shared;
+        let own = flows.iter().filter(|flow| !shard.is_other(shard.owner_of(flow.peer)));
+        own.for_each(|&flow| filter.restore(now, flow));
+    }
+
     /// Changes which peer an ordinary address lies behind.
     #[cfg(feature = "routes")]
     pub fn route(&mut self, change: RouteChange) {
@@ -167,7 +181,7 @@ impl Tunnel {
                 reports.iter().for_each(|report| report.record(now, endpoint))
             }
             Some(Notice::Hint(peer, hint)) => endpoint.handle_hint(now, peer, hint),
-            Some(Notice::Probe(..) | Notice::Message(..)) => {}
+            Some(Notice::Probe(..) | Notice::Message(..) | Notice::NewFlow) => {}
             None => return false,
         }
         true
@@ -207,7 +221,10 @@ impl Tunnel {
 
     /// When [`poll_notice`](Self::poll_notice) has something next. It may be `now`.
     pub fn poll_timeout(&mut self, now: Instant) -> Option<Instant> {
-        let Shared { sas, notices, .. } = &self.shared;
+        let Shared { sas, notices, filter, .. } = &mut self.shared;
+        if notices.is_empty() && filter.take_new_flow() {
+            notices.push(Notice::NewFlow);
+        }
         self.report_at =
             sas.has_reports().then(|| self.report_at.unwrap_or(now + self.report_delay));
         let is_urgent = !notices.is_empty() || (self.report_at.is_some() && sas.is_report_urgent());

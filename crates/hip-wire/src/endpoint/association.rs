@@ -174,6 +174,20 @@ impl Association {
         Ok(())
     }
 
+    /// Calls the peer, also on the path that it had before we restarted.
+    pub(super) fn reconnect(&mut self, host: &mut Host, path: Option<Path>, is_guest: bool) {
+        if self.session.is_some() {
+            return;
+        }
+        let PeerConfig { transport, ref addresses, .. } = self.config;
+        let path = path.filter(|path| path.transport == transport || addresses.is_empty());
+        self.history.last_path = self.history.last_path.or(path);
+        self.set_guest_source(host, path.filter(|_| is_guest).map(|it| it.remote.ip().into()));
+        if self.dial.is_idle() || !self.dial.fits_network(host, &self.dial_paths(host)) {
+            self.start_dial(host);
+        }
+    }
+
     pub(super) fn reconfigure(&mut self, host: &mut Host, config: PeerConfig) {
         let redirected = (&self.config.addresses, &self.config.servers, self.config.transport)
             != (&config.addresses, &config.servers, config.transport);

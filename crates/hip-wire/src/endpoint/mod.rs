@@ -215,6 +215,20 @@ impl Endpoint {
         self.dial(now, peer, false)
     }
 
+    /// After a restart, calls a host with which the former endpoint had an association on `path`. The
+    /// host need not be a peer, but must still be admitted.
+    pub fn reconnect(&mut self, now: Instant, peer: Hit, path: Option<Path>) -> Result<(), Error> {
+        self.advance(now);
+        let is_guest = !self.associations.peers().contains(peer);
+        let is_full = self.associations.len() >= self.host.config.max_associations;
+        if !self.is_admitted(peer) || (is_guest && is_full) {
+            return Err(Error::UnknownPeer);
+        }
+        self.associations
+            .insert_and_update(&mut self.host, peer, |it, host| it.reconnect(host, path, is_guest));
+        Ok(())
+    }
+
     /// Replaces the ESP keys, with a new Diffie-Hellman exchange or from the keying material at
     /// hand. [`Event::Rekeyed`] follows, or [`Event::Unresponsive`].
     pub fn rekey(&mut self, now: Instant, peer: Hit, new_dh: bool) -> Result<(), Error> {

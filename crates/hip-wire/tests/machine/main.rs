@@ -25,6 +25,7 @@ mod rekey;
 mod relay_abuse;
 mod relay_first;
 mod rendezvous;
+mod restart;
 mod rfc7401;
 mod traversal;
 

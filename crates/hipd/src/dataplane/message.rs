@@ -1,6 +1,7 @@
 //! What the control plane and the data plane's threads send each other.
 
 use hip_node::{Nat64Prefix, TunnelChange};
+use hip_tunnel::filter::Flow;
 use hip_tunnel::{Counters, Report};
 use hip_wire::Event;
 use tokio::sync::oneshot;
@@ -15,6 +16,7 @@ pub(super) enum Command {
     OpenRelay(RelaySockets),
     ExpectRelaying,
     Nat64(Option<Nat64Prefix>),
+    ListFlows(oneshot::Sender<Vec<Flow>>),
     /// Answered once every earlier command has taken effect.
     Sync(oneshot::Sender<Snapshot>),
 }

@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hip_node::{Datagram, Input, Nat64Prefix, TunnelChange};
+use hip_tunnel::filter::Flow;
 use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
 use hip_websocket::{Executor, Links};
 use hip_wire::Event;
@@ -153,6 +154,17 @@ impl DataPlane {
                 self.pool.wake(thread);
             }
         }
+    }
+
+    pub(crate) async fn flows(&mut self) -> Vec<Flow> {
+        let mut all = Vec::new();
+        for thread in 0..self.threads() {
+            let (reply, flows) = oneshot::channel();
+            self.send(thread, Command::ListFlows(reply));
+            self.wake();
+            all.extend(flows.await.unwrap_or_default());
+        }
+        all
     }
 
     /// Returns once every earlier command has taken effect.

@@ -195,6 +195,7 @@ impl Worker {
             Command::OpenRelay(sockets) => out.add_relay(sockets),
             Command::ExpectRelaying => tunnel.expect_relaying(),
             Command::Nat64(prefix) => out.set_nat64_prefix(prefix),
+            Command::ListFlows(reply) => _ = reply.send(tunnel.flows(now)),
             Command::Sync(reply) => {
                 let mut counters = tunnel.counters(now);
                 counters.inbound_drops += self.reader.drops();

@@ -1,8 +1,8 @@
-//! Making hip0.
+//! Making hip0, or taking over the one that the former process has left.
 
 use std::io::{self, ErrorKind};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use hip_config::Config;
 use hip_syscalls::TunSteering;
 use tun_rs::{DeviceBuilder, SyncDevice};
@@ -11,11 +11,24 @@ use tun_rs::{DeviceBuilder, SyncDevice};
 pub(crate) const MIN_MTU: u16 = 1280;
 const MAX_AUTO_THREADS: usize = 8;
 
-/// Returns its index and its queues, of which there is at least one. It lasts while they stay open.
-pub(crate) fn create(name: &str, config: &Config) -> Result<(u32, Vec<SyncDevice>)> {
-    let queues = open_queues(name, config).map_err(|error| cannot_create(name, &error))?;
+/// Returns its index and its queues, of which there is at least one. No other hipd may be running.
+pub(crate) fn open(name: &str, config: &Config) -> Result<(u32, Vec<SyncDevice>)> {
+    remove_left(|left| left != name)?;
+    let mut queues = open_queues(name, config);
+    // A device has one queue or several for all its life.
+    if queues.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
+        remove_left(|_| true)?;
+        queues = open_queues(name, config);
+    }
+    let queues = queues.map_err(|error| cannot_create(name, &error))?;
     queues.iter().try_for_each(|queue| queue.set_nonblocking(true))?;
     Ok((queues[0].if_index()?, queues))
+}
+
+/// Removes the interfaces with such names that former processes have left.
+fn remove_left(is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
+    hip_linux::remove_left_interfaces(&is_unwanted)
+        .context("cannot remove the former interface; hipd needs CAP_NET_ADMIN")
 }
 
 /// One for each thread. Without steering, the kernel would move flows between queues and so reorder them.
@@ -23,22 +36,26 @@ fn open_queues(name: &str, config: &Config) -> io::Result<Vec<SyncDevice>> {
     let open = |has_several| {
         let builder =
             || DeviceBuilder::new().name(name).multi_queue(has_several).inherit_enable_state();
-        builder().offload(config.offload.tun).build_sync().or_else(|_| builder().build_sync())
+        let queue = builder().offload(config.offload.tun).build_sync();
+        let queue = queue.or_else(|_| builder().build_sync())?;
+        hip_syscalls::own_tun(&queue).map(|()| queue)
     };
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let wanted = config.threads.unwrap_or(1 << cores.min(MAX_AUTO_THREADS).ilog2());
-    let open_several = || -> io::Result<Vec<SyncDevice>> {
-        let (steering, mut queues) = (TunSteering::load()?, vec![open(true)?]);
-        steering.attach(&queues[0])?;
+    // Another program's device must not get our queues beside its own.
+    let is_ours =
+        nix::net::if_::if_nametoindex(name).is_err() || hip_linux::is_left_interface(name)?;
+    let Some(steering) = (wanted > 1 && is_ours).then(TunSteering::load).and_then(Result::ok)
+    else {
+        return Ok(vec![open(false)?]);
+    };
+    let mut queues = vec![open(true)?];
+    if steering.attach(&queues[0]).is_ok() {
         while queues.len() < wanted {
             queues.push(queues[0].try_clone()?);
         }
-        Ok(queues)
-    };
-    // A second daemon must not add its queues to the device of the first.
-    let is_new = nix::net::if_::if_nametoindex(name).is_err();
-    let several = (wanted > 1 && is_new).then(open_several).and_then(Result::ok);
-    several.map_or_else(|| Ok(vec![open(false)?]), Ok)
+    }
+    Ok(queues)
 }
 
 fn cannot_create(name: &str, error: &io::Error) -> anyhow::Error {

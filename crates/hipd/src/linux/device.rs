@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use hip_config::{Config, is_private};
 use hip_control::probe::Answer;
 use hip_control::protocol::Host;
@@ -25,7 +25,7 @@ const OUTER_HEADERS_LEN: usize = 48;
 /// Few paths beyond the first hop carry more, whatever the link does.
 const ETHERNET_MTU: u32 = 1500;
 
-/// Dropping it leaves the block in place, and undoes the rest.
+/// Dropping it leaves the block and the way into hip0 in place, and undoes the rest.
 pub(crate) struct TunDevice {
     reconciler: Reconciler,
     table_monitor: Monitor,
@@ -53,16 +53,12 @@ impl TunDevice {
         index: u32,
         assigned: Assigned<'_>,
     ) -> Result<Self> {
-        ensure!(
-            !hip_linux::is_hipd_running()?,
-            "the HITs are routed to another interface already; does another hipd run here?"
-        );
         let tunnel = Tunnel { index, hits: own.all().collect(), mtu: 0, max_segments: 0 };
         let mut wanted = Wanted::new(config, tunnel)?;
         let mut reconciler = Reconciler::new()?;
         let table_monitor = Monitor::of_table(TABLE_NAME, reconciler.nftables_port()?)
             .context("cannot watch nftables; hipd needs CAP_NET_ADMIN")?;
-        reconciler.activate(index).context("cannot bring the interface up")?;
+        reconciler.claim(index).context("cannot bring the interface up")?;
         let (networks, report) = wanted.apply(&mut reconciler, assigned)?;
         let mut device = Self {
             reconciler,

@@ -12,6 +12,7 @@ use hip_linux::timer::{Alarm, ResumeWatch};
 use hip_linux::{BYPASS_MARK, KernelNetwork};
 use hip_node::{Datagram, Input, Nat64Prefix, Network, TunnelChange};
 use hip_tunnel::Counters;
+use hip_tunnel::filter::Flow;
 use hip_websocket::{Links, Sender};
 use hip_wire::{Event, Instant, Network as _, Service};
 use socket2::Socket;
@@ -120,6 +121,10 @@ impl Network for LinuxNetwork {
         let notices = &mut self.dataplane.notices;
         let earlier = (0..notices.len()).map_while(|_| notices.try_recv().ok());
         (snapshot.counters, earlier.chain([Input::Traffic(snapshot.reports)]).collect())
+    }
+
+    async fn flows(&mut self) -> Vec<Flow> {
+        self.dataplane.flows().await
     }
 
     fn prepare(&mut self, config: &mut Config) -> Result<Option<RelaySockets>> {

@@ -1,9 +1,8 @@
 //! Starting a node on the kernel's interface, in two steps with the loss of privileges between them.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hip_config::Config;
 use hip_control::protocol::Confinement;
 use hip_linux::netlink::Monitor;
@@ -36,7 +35,7 @@ impl Opened {
     /// It starts no thread.
     pub(crate) fn open(config: &mut Config) -> Result<Self> {
         let relay = open_relay(config)?;
-        let setup = Setup::load(config)?;
+        let setup = Setup::load(config)?.with_restarts(config);
         // Before anything changes on the host, see that the port and the pool are free.
         Sockets::open(config, 1, &mut Vec::new())?;
         ensure_pool_is_free(config)?;
@@ -46,9 +45,14 @@ impl Opened {
         let (mut device, mut index, mut queues) = (None, 0, Vec::new());
         if let Some(name) = &config.interface {
             let (aliases, routes) = (&setup.aliases(config), setup.member_routes());
-            let assigned = Assigned { aliases, routes, leases: &HashMap::new() };
-            (index, queues) = interface::create(name, config)?;
+            let assigned = Assigned { aliases, routes, leases: setup.leases() };
+            ensure!(
+                !hip_linux::is_hipd_running()?,
+                "the HITs are routed to another interface already; does another hipd run here?"
+            );
+            (index, queues) = interface::open(name, config)?;
             device = Some(TunDevice::start(config, own, index, assigned)?);
+            queues[0].persist().context("cannot make the interface persistent")?;
             if config.threads.is_some_and(|wanted| wanted != queues.len()) {
                 warnings
                     .push("the data plane has one thread: more need CAP_BPF and Linux 4.16".into());

@@ -351,7 +351,7 @@ fn run(cases: &[Case]) -> Internet {
             [(&mut net.web, case.hub), (&mut net.gateway, case.b), (&mut net.client, case.a)];
         for (host, _) in &mut hosts {
             host.kill();
-            host.sh("nft flush ruleset; rm -f *.leases; echo 0 > /proc/sys/net/ipv4/ip_forward");
+            host.sh("nft flush ruleset; rm -f *.leases run/*.restart; echo 0 > /proc/sys/net/ipv4/ip_forward");
         }
         for (host, config) in hosts.into_iter().filter(|(_, config)| !config.is_empty()) {
             // Without privileges, as a hub is meant to run, it cannot send ICMP.

@@ -65,8 +65,10 @@ fn nothing_leaves_in_clear_while_the_daemon_is_up_or_down() {
     a.ping(&b);
     a.try_sh(&format!("ping -c1 -W0.1 -I eth0 {}; ping -c1 -W0.1 2001:10::1", b.hit));
     a.stop();
-    assert_eq!(send(&a), Err(ErrorKind::HostUnreachable));
+    wait_for("the end of the time for a restart", || send(&a).is_err());
     a.sh("nft delete table ip6 hipd");
+    assert_eq!(send(&a), Ok(6));
+    a.sh("ip link del hip0");
     assert_eq!(send(&a), Err(ErrorKind::HostUnreachable));
     assert!(!has_leaked(&capture, &a));
 

@@ -30,6 +30,7 @@ mod operations;
 mod paths;
 mod port_mapping;
 mod relay_first;
+mod restart;
 mod rootless;
 mod sockets;
 mod threads;

@@ -151,10 +151,14 @@ impl Dial {
         matches!(self.phase, Phase::AwaitingR2(..))
     }
 
-    /// Whether our I1 may be crossing the peer's. One that had to be sent again may never arrive,
-    /// as when the peer is behind a NAT, and must not keep the peer's own exchange out.
-    pub(crate) fn has_fresh_i1(&self) -> bool {
-        matches!(&self.phase, Phase::AwaitingR1(retry) if self.i1s_sent > 0 && retry.timeouts() == 0)
+    /// Whether our I1 may be crossing the peer's. One that is a round trip old, or had to be sent again,
+    /// may never arrive: the peer may be behind a NAT, or have been restarting. It must not keep the
+    /// peer's own exchange out.
+    pub(crate) fn has_fresh_i1(&self, now: Instant) -> bool {
+        let Phase::AwaitingR1(retry) = &self.phase else { return false };
+        let round_trip = self.rtt.smoothed();
+        let is_overdue = !round_trip.is_zero() && retry.age(now) > round_trip;
+        self.i1s_sent > 0 && retry.timeouts() == 0 && !is_overdue
     }
 
     pub(crate) fn sent_i2(&self) -> Option<&SentI2> {

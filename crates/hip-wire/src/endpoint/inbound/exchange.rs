@@ -23,7 +23,7 @@ pub(super) fn handle_i1(
     let DhGroupList(offered) = i1.require()?;
     // When both hosts begin, the greater HIT becomes the Responder (§6.7).
     if host.crypto.hit_in(profile) < initiator
-        && associations.get(initiator).is_some_and(|it| it.dial().has_fresh_i1())
+        && associations.get(initiator).is_some_and(|it| it.dial().has_fresh_i1(host.now))
     {
         return Err(DropReason::Crossing);
     }
