@@ -53,9 +53,7 @@ impl Trio {
     fn measure(&self, seconds: u32) -> Result<(f64, Vec<Vec<f64>>)> {
         let Self { star: Star { targets, .. }, sender, receiver, .. } = self;
         let _server = measure::iperf_server(receiver, measure::IPERF_PORT);
-        // With a quarter to spare, since ping is late on a busy machine.
-        let span = (Duration::from_secs(seconds.into()) - 2 * MARGIN).mul_f64(0.75);
-        let count = span.div_duration_f64(measure::PING_INTERVAL) as usize;
+        let count = ping_count(seconds);
         thread::scope(|scope| {
             let transfer = scope.spawn(|| measure::tcp_to(sender, &targets[0], seconds));
             thread::sleep(MARGIN);
@@ -64,6 +62,12 @@ impl Trio {
             Ok((transfer.join().expect("the transfer ends")?.mbit_per_second, pings?))
         })
     }
+}
+
+/// As many as fit in the transfer with a quarter to spare, since ping is late on a busy machine.
+fn ping_count(seconds: u32) -> usize {
+    let span = (Duration::from_secs(seconds.into()) - 2 * MARGIN).mul_f64(0.75);
+    span.div_duration_f64(measure::PING_INTERVAL) as usize
 }
 
 pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
@@ -75,11 +79,16 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     report.figure(OTHER_PEER, title, "ms", method).shape = Shape::Distribution;
     report.figure("beside-tcp", "The transfer beside the pings", "Mbit/s", "Of the same rounds.");
 
+    let method = "Of the pings to both peers. The round trips above leave them out.";
+    report.figure("beside-lost", "Pings lost beside a transfer", "in a round", method);
+
     let all = contenders::builds(plan).into_iter().chain(contenders::wireguard(plan, report));
     let trios = all.map(|(name, kind)| Ok((name, Trio::up(&kind)?))).collect::<Result<Vec<_>>>()?;
     for (name, trio) in (0..plan.rounds).flat_map(|_| &trios) {
         let (rate, round_trips) = trio.measure(plan.seconds)?;
         report.add("beside-tcp", name, HERE, [rate]);
+        let lost = round_trips.iter().map(|it| ping_count(plan.seconds).saturating_sub(it.len()));
+        report.add("beside-lost", name, HERE, [lost.sum::<usize>() as f64]);
         for (id, samples) in [OTHER_FLOW, OTHER_PEER].into_iter().zip(round_trips) {
             report.add(id, name, HERE, samples);
         }

@@ -17,8 +17,8 @@ use crate::Plan;
 
 /// A stream that is not back by then has a gap of about this length.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Far longer than a round trip.
-const DRAIN: Duration = Duration::from_millis(150);
+/// How long the last datagram's reply is awaited.
+const DRAIN: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(25);
 
 /// Its sockets outlive the daemons, as an application's do.
@@ -76,11 +76,16 @@ impl Echo {
                 self.wait_for_margin(&replies);
             }
             is_sending.store(false, Relaxed);
-            let end = Instant::now();
-            sleep(DRAIN);
+            let (end, sent) = (Instant::now(), sender.join().expect("the sender ends"));
+            let is_last = |&(number, _): &(u32, Instant)| number + 1 == sent;
+            while end.elapsed() < DRAIN
+                && !replies.lock().expect("no thread has panicked").iter().any(is_last)
+            {
+                sleep(POLL);
+            }
             is_receiving.store(false, Relaxed);
             ensure!(has_begun, "the stream did not flow before the event");
-            Ok((sender.join().expect("the sender ends"), end))
+            Ok((sent, end))
         })?;
         Ok(Disturbance::of(replies.into_inner().expect("no thread has panicked"), sent, end))
     }

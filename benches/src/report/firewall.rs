@@ -81,7 +81,9 @@ pub(crate) fn modes(plan: &Plan, report: &mut Report) -> Result<()> {
     let method = "The time of the router's daemon, on a link shaped to 100 Mbit/s. The kernel's forwarding and filtering \
                   are charged to whoever sends, and show in the rates instead.";
     report.figure("router-cpu", "CPU load during a 30 MB copy", "% of a core", method);
-    for (column, has_offloads) in [(OFFLOADS, true), (NO_OFFLOADS, false)] {
+    for (column, has_offloads) in
+        [(OFFLOADS, true), (NO_OFFLOADS, false)].into_iter().skip(plan.is_quick.into())
+    {
         let ways = [PLAIN, FIREWALL, PROXY].map(|mode| (mode, Way::up(mode, has_offloads)));
         for (mode, way) in (0..plan.rounds).flat_map(|_| &ways) {
             report.add("router", mode, column, [way.tcp(plan.seconds)?]);

@@ -18,7 +18,11 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> anyhow::Result<()> {
         ("into and out of a NAT", CAFE),
     ] {
         let lab = Roaming::connected(&[HOME], "", "");
-        let moves = [(HOME, other), (other, HOME)].into_iter().cycle().take(plan.runs(35));
+        let moves = [(HOME, other), (other, HOME)].into_iter().cycle().take(if plan.is_quick {
+            2
+        } else {
+            35
+        });
         figure.add(
             event,
             HERE,

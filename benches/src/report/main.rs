@@ -75,7 +75,7 @@ const STEPS: [(&str, u64, Step); 36] = [
     ("handshakes", 2, link::handshakes),
     ("link", 6, link::in_namespaces),
     ("handovers", 5, handover::run),
-    ("moves", 4, moves::run),
+    ("moves", 6, moves::run),
     ("weak-move", 8, weak_move::run),
     ("restarts", 7, restarts::run),
     ("traversal", 6, traversal::run),

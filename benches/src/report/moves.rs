@@ -1,19 +1,25 @@
-//! A client with two uplinks on a path of 20 ms: moves whose old address still works, and a silent failure.
+//! A client with two uplinks: moves whose old address still works, a silent failure, and links that only seem to fail.
 
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::Result;
 use hip_testkit::lab::roaming::{Attachment, CELL, HOME, Roaming, SERVER_V4};
-use hip_testkit::lab::wait_for;
+use hip_testkit::lab::{Link, wait_for};
 
-use crate::Plan;
 use crate::echo::{Disturbance, Echo};
 use crate::figure::Report;
 use crate::long_link::with_round_trip;
 use crate::programs::Build;
+use crate::{Plan, measure};
 
 pub(crate) const SOFT_MOVES: [&str; 2] = ["to a new uplink", "back to the first"];
 pub(crate) const SILENT_FAILURE: &str = "the first of two uplinks";
+pub(crate) const POOR_PATHS: [&str; 3] =
+    ["20 ms, 10 % loss", "200 ms, 5 % loss", "600 ms, 1 % loss"];
+/// Their links, and their losses in percent.
+const POOR_LINKS: [(Link, u8); 3] =
+    [(with_round_trip::<20>, 10), (with_round_trip::<200>, 5), (with_round_trip::<600>, 1)];
 const INTERVAL: Duration = Duration::from_millis(1);
 
 pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
@@ -25,7 +31,7 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
         "With the same stream and path. The router drops all that the uplink in use carries.";
     report.figure("failover", "Gap when an uplink fails silently", "ms", method);
     for build in (0..plan.rounds).flat_map(|_| &plan.builds) {
-        let (moves, failure) = std::thread::scope(|scope| {
+        let (moves, failure) = thread::scope(|scope| {
             let failure = scope.spawn(|| silent_failure(plan, build));
             (soft_moves(plan, build), failure.join().expect("the failure ends"))
         });
@@ -35,11 +41,36 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
         }
         report.add("failover", SILENT_FAILURE, build.name, [failure?.gap_ms]);
     }
+    false_failovers(plan, report)
+}
+
+fn false_failovers(plan: &Plan, report: &mut Report) -> Result<()> {
+    let span =
+        if plan.is_quick { Duration::ZERO } else { Duration::from_secs((4 * plan.seconds).into()) };
+    let method = format!(
+        "The client's moves in {span:?} of a datagram every 10 ms. Both uplinks have the row's round trip, and its random loss each way."
+    );
+    let figure =
+        report.figure("false-failover", "Failovers while no uplink has failed", "moves", &method);
+    let paths = POOR_PATHS.into_iter().zip(POOR_LINKS).take(if plan.is_quick { 1 } else { 3 });
+    let cases = paths.flat_map(|path| plan.builds.iter().map(move |build| (path, build)));
+    let counts = measure::at_once(cases, |((row, (link, percent)), build)| {
+        let lab = with_spare_uplink(link, build);
+        let before = lab.client.metric("hipd_moves_total");
+        Echo::new(plan, &lab.client, &lab.server, 10 * INTERVAL)?.during(|| {
+            lab.drop_silently(&[&format!("numgen random mod 100 < {percent}")]);
+            sleep(span);
+        })?;
+        Ok((row, build.name, lab.client.metric("hipd_moves_total") - before))
+    })?;
+    for (row, column, moves) in counts {
+        figure.add(row, column, [moves as f64]);
+    }
     Ok(())
 }
 
 fn soft_moves(plan: &Plan, build: &Build) -> Result<[Disturbance; 2]> {
-    let lab = connected(build, &[HOME]);
+    let lab = connected(with_round_trip::<20>, build, &[HOME]);
     let echo = Echo::new(plan, &lab.client, &lab.server, INTERVAL)?;
     let move_to = |uplink: Attachment, changes: String| {
         echo.during(|| {
@@ -54,16 +85,21 @@ fn soft_moves(plan: &Plan, build: &Build) -> Result<[Disturbance; 2]> {
 }
 
 fn silent_failure(plan: &Plan, build: &Build) -> Result<Disturbance> {
-    let lab = connected(build, &[HOME, CELL]);
+    let lab = with_spare_uplink(with_round_trip::<20>, build);
+    Echo::new(plan, &lab.client, &lab.server, INTERVAL)?.during(|| lab.cut(HOME))
+}
+
+fn with_spare_uplink(link: Link, build: &Build) -> Roaming {
+    let lab = connected(link, build, &[HOME, CELL]);
     wait_until(|| {
         let locators = lab.server.status_of(&lab.client)["locators"].take();
         (0..2).all(|index| locators[index]["state"] == "active")
     });
-    Echo::new(plan, &lab.client, &lab.server, INTERVAL)?.during(|| lab.cut(HOME))
+    lab
 }
 
-fn connected(build: &Build, attachments: &[Attachment]) -> Roaming {
-    let mut lab = Roaming::linked_by(with_round_trip::<20>, attachments);
+fn connected(link: Link, build: &Build, attachments: &[Attachment]) -> Roaming {
+    let mut lab = Roaming::linked_by(link, attachments);
     let Roaming { client, server, .. } = &mut lab;
     build.install([&mut *client, &mut *server]);
     server.start(&client.as_peer(&[]));
@@ -75,7 +111,7 @@ fn connected(build: &Build, attachments: &[Attachment]) -> Roaming {
 /// Asking seldom leaves the cores to what is measured.
 fn wait_until(condition: impl Fn() -> bool) {
     wait_for("the server to know the client's addresses", || {
-        std::thread::sleep(Duration::from_millis(100));
+        sleep(Duration::from_millis(100));
         condition()
     });
 }

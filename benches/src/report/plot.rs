@@ -107,7 +107,7 @@ fn colour_of(figure: &Figure, series: &Series) -> RGBColor {
 fn draw_rows(root: &Area<'_>, area: &Area<'_>, figure: &Figure, slots: f64) -> Result<()> {
     let axis = Axis::new(figure);
     let mut builder = ChartBuilder::on(area);
-    builder.margin_left(200).margin_right(80).x_label_area_size(44);
+    builder.margin_left(220).margin_right(80).x_label_area_size(44);
     let mut chart = builder.build_cartesian_2d(axis.low..axis.high, slots..0.0)?;
     let mut mesh = chart.configure_mesh();
     mesh.disable_y_mesh().max_light_lines(0).x_labels(axis.ticks()).label_style(("sans-serif", 14));
@@ -180,7 +180,12 @@ fn draw_distribution(root: &Area<'_>, area: &Area<'_>, figure: &Figure) -> Resul
         .x_desc(&figure.unit)
         .y_desc("% of the samples");
     let label = |value: &f64| format!("{}", (value * 1e6).round() / 1e6);
-    mesh.x_labels(24).x_label_formatter(&label).y_label_formatter(&label).draw()?;
+    // The other labels would overlap.
+    let some_labels = |value: &f64| {
+        let text = label(value);
+        if ["1", "2", "5"].contains(&text.trim_matches(['0', '.'])) { text } else { String::new() }
+    };
+    mesh.x_labels(60).x_label_formatter(&some_labels).y_label_formatter(&label).draw()?;
     let (left, top) = chart.backend_coord(&(most * 1.5, 100.0));
     for ((series, colour), line) in figure.series.iter().zip(COLOURS.iter().cycle()).zip(0..) {
         let mut sorted = series.samples.clone();
@@ -206,7 +211,7 @@ fn draw_timeline(root: &Area<'_>, area: &Area<'_>, figure: &Figure, seconds: f64
     let duration = |phase: &Series| phase.samples.len() as f64 * seconds;
     let (columns, peaks) =
         (figure.columns(), figure.series.iter().map(|series| series.quantile(1.0)));
-    let top = 1.15 * peaks.fold(f64::MIN_POSITIVE, f64::max);
+    let top = 1.2 * peaks.fold(f64::MIN_POSITIVE, f64::max);
     let mut builder = ChartBuilder::on(area);
     builder.margin(10).margin_right(30).x_label_area_size(44).y_label_area_size(60);
     let end: f64 = phases_of(columns[0]).map(duration).sum();
@@ -215,10 +220,11 @@ fn draw_timeline(root: &Area<'_>, area: &Area<'_>, figure: &Figure, seconds: f64
     mesh.disable_x_mesh().max_light_lines(0).y_labels(8).label_style(("sans-serif", 14));
     mesh.x_desc("s").y_desc(&figure.unit).draw()?;
     let mut start = 0.0;
-    for phase in phases_of(columns[0]) {
+    // The names take turns at two heights, since a phase may be narrower than its name.
+    for (phase, lower) in phases_of(columns[0]).zip([8, 24].into_iter().cycle()) {
         chart.draw_series(LineSeries::new([(start, 0.0), (start, top)], BLACK.mix(0.4)))?;
         let (x, y) = chart.backend_coord(&(start, top));
-        root.draw_text(&phase.row, &text(14, HPos::Left), (x + 5, y + 10))?;
+        root.draw_text(&phase.row, &text(14, HPos::Left), (x + 5, y + lower))?;
         start += duration(phase);
     }
     for (column, colour) in columns.into_iter().zip(COLOURS.iter().cycle()) {

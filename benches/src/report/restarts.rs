@@ -85,6 +85,9 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     let ends: [fn(&mut Host); 2] = [Host::stop, Host::kill];
     let cases = scenes.into_iter().flat_map(|scene| ends.map(|end| (scene, end)));
     let cases: Vec<_> = OF_HOSTS.into_iter().chain(OF_RELAYS).zip(cases).collect();
+    // A quick run ends each daemon in one way.
+    let cases: Vec<_> =
+        if plan.is_quick { [0, 3, 4].map(|index| cases[index]).into() } else { cases };
     for build in (0..plan.rounds).flat_map(|_| &plan.builds) {
         let ready = measure::at_once(&cases, |&(row, (scene, end))| Ok((row, scene(build), end)))?;
         // All streams run at once, but no two daemons start at once.

@@ -49,7 +49,7 @@ pub(crate) fn matrix(plan: &Plan, report: &mut Report) -> Result<()> {
         sleep(Duration::from_secs(1));
         let (first, path) = match measure::round_trips(a, &b.hit.to_string(), 64, 1) {
             Ok(first) => {
-                a.sh(&format!("ping -n -c20 -i0.1 {}", b.hit));
+                a.sh(&format!("ping -n -c{} -i0.1 {}", plan.runs(20), b.hit));
                 (first, a.status_of(b)["path"].as_str().unwrap_or(UNREACHED).into())
             }
             Err(_) => (vec![measure::PING_TIMEOUT_MS], UNREACHED.into()),

@@ -9,7 +9,7 @@ use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
 use crate::floods::{FLOODS, STEADY, UTMOST};
 use crate::hybrid::{CLASSICAL, DIRECT, HYBRID, RELAYED, RESPONDER, TCP};
 use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES};
-use crate::moves::{SILENT_FAILURE, SOFT_MOVES};
+use crate::moves::{POOR_PATHS, SILENT_FAILURE, SOFT_MOVES};
 use crate::networks::{CUTS, DIRECTORY, HUB, JOINS, MEAN, RESTARTS};
 use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
 use crate::programs::{BASELINE, HIPD};
@@ -110,6 +110,11 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
             "ms of gap when an uplink fails silently",
             worst("failover", &[SILENT_FAILURE], 0.5),
             AtMost(400.0),
+        ),
+        (
+            "failovers on slow or lossy links",
+            worst("false-failover", &POOR_PATHS, 1.0),
+            AtMost(0.0),
         ),
         ("ms of gap in the worst kind of restart", worst("restart", &OF_HOSTS, 0.5), AtMost(500.0)),
         ("the same of a relay", worst("restart", &OF_RELAYS, 0.5), AtMost(1000.0)),
