@@ -103,11 +103,10 @@ fn the_firewalls_keys_are_read_and_their_mistakes_named() {
     let parse = |text: &str| {
         FirewallConfig::parse(text, Path::new("dir/f")).map_err(|error| error.to_string())
     };
-    let config = parse(&format!("{LEAST}legacy.dmz = 'eth2'\nallow = ['UDP/53', 'tcp/1-9']\nchallenge = false\ntoken = 'secret'")).unwrap();
-    assert_eq!(
-        (config.dmz.as_deref(), config.verification),
-        (Some("eth2"), Verification::Signatures)
-    );
+    let config = parse(&format!("{LEAST}legacy.dmz = 'eth2'\nlegacy.rate = '2 Mbps'\nallow = ['UDP/53', 'tcp/1-9']\nchallenge = false\ntoken = 'secret'")).unwrap();
+    let dmz = config.dmz.as_ref().unwrap();
+    assert_eq!((&*dmz.interface, dmz.rate.unwrap().bits_per_second), ("eth2", 2_000_000));
+    assert_eq!(config.verification, Verification::Signatures);
     assert_eq!(config.allow, [Ports::Udp(53..=53), Ports::Tcp(1..=9)]);
     assert_eq!(format!("{:?}", config.feed.sources), "[dir/list, https://example.org/p]");
     assert!(!format!("{config:?}").contains("secret"));
@@ -127,6 +126,8 @@ fn the_firewalls_keys_are_read_and_their_mistakes_named() {
     for (line, cause) in [
         ("legacy = 'pass'", "dmz"),
         ("legacy.dmz = 'wlan0'", "among the clients"),
+        ("legacy.rate = '1 Mbit/s'", "legacy.dmz: this key is required"),
+        ("legacy = { dmz = 'eth2', rate = 10 }", "legacy.rate: \"10\" could mean bits or bytes"),
         ("allow = 'tcp/9-1'", "tcp/22"),
         ("enrolment.hit = '2001:22::2'", "addresses: this key is required"),
         ("enrolment = { hit = '2001:22::2', addresses = 'hub.example.org' }", "IP address"),

@@ -221,6 +221,8 @@ pub struct FirewallStatus {
     pub config: PathBuf,
     pub clients: Vec<String>,
     pub dmz: Option<String>,
+    #[serde(default)]
+    pub legacy: LegacyStatus,
     pub policy: PolicyStatus,
     #[serde(default)]
     pub confinement: Confinement,
@@ -228,6 +230,17 @@ pub struct FirewallStatus {
     /// Those that have been admitted since the start.
     pub subscribers: Vec<SubscriberStatus>,
     pub refused: Vec<RefusedHost>,
+}
+
+/// The clients' traffic with the DMZ.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LegacyStatus {
+    /// The limit of each direction.
+    pub bits_per_second: Option<u64>,
+    pub tx_bytes: u64,
+    pub rx_bytes: u64,
+    /// For being over the limit.
+    pub dropped_packets: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -9,10 +9,11 @@ use hip_wire::{Hit, UDP_PORT};
 
 use super::feed::{self, Feed};
 use super::section::{
-    ConfigError, Section, Source, boolean, file_path, integer, listener, parsed, top_value,
+    ConfigError, Section, Source, boolean, file_path, integer, listener, number_or_string, parsed,
+    top_value,
 };
 use super::values::{Parsed, choose, parse_duration, parse_hit, parse_ip};
-use super::{Confine, Ports, allow, confine, read_text};
+use super::{Confine, Ports, Rate, allow, confine, read_text};
 
 pub const DEFAULT_FIREWALL_PATH: &str = "/etc/hipd/hipfw.toml";
 pub const DEFAULT_FIREWALL_SOCKET: &str = "/run/hipd/hipfw.sock";
@@ -32,7 +33,7 @@ const KEYS: [&str; 10] = [
 #[derive(Clone, Debug, PartialEq)]
 pub struct FirewallConfig {
     pub clients: Vec<String>,
-    pub dmz: Option<String>,
+    pub dmz: Option<Dmz>,
     /// What clients may reach on the router itself.
     pub allow: Vec<Ports>,
     pub enrolment: Option<Enrolment>,
@@ -43,6 +44,14 @@ pub struct FirewallConfig {
     pub metrics: Option<SocketAddr>,
     pub confine: Confine,
     pub feed: Feed,
+}
+
+/// Where clients may go without HIP.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dmz {
+    pub interface: String,
+    /// For all clients together, in each direction.
+    pub rate: Option<Rate>,
 }
 
 /// The hub that hosts may reach before they are on the list.
@@ -96,20 +105,23 @@ impl FirewallConfig {
         top.set("port", &mut config.port, |value| integer(value, 1..=u16::MAX))?;
         top.set("idle_timeout", &mut config.idle_timeout, parsed(parse_duration))?;
         top.set("socket", &mut config.socket, |value| file_path(value, path))?;
-        if let Some(dmz) = config.dmz.as_ref().filter(|&dmz| config.clients.contains(dmz)) {
-            return Err(top.error("legacy", format!("{dmz} is among the clients")));
+        if let Some(Dmz { interface, .. }) = &config.dmz
+            && config.clients.contains(interface)
+        {
+            return Err(top.error("legacy", format!("{interface} is among the clients")));
         }
         Ok(config)
     }
 }
 
-fn legacy(top: &Section<'_>) -> Result<Option<String>, ConfigError> {
+fn legacy(top: &Section<'_>) -> Result<Option<Dmz>, ConfigError> {
     if let Some(word) = top.value("legacy").ok().flatten().and_then(|value| value.as_str()) {
         let remedy = |error| top.error("legacy", error + r#", or { dmz = "INTERFACE" }"#);
         return choose(word, &[("drop", ())]).map(|()| None).map_err(remedy);
     }
-    let table = top.table("legacy", &["dmz"])?;
-    table.map(|table| table.require("dmz", parsed(interface))).transpose()
+    let Some(table) = top.table("legacy", &["dmz", "rate"])? else { return Ok(None) };
+    let rate = table.get("rate", |value| number_or_string(value)?.parse())?;
+    Ok(Some(Dmz { interface: table.require("dmz", parsed(interface))?, rate }))
 }
 
 fn enrolment(top: &Section<'_>) -> Result<Option<Enrolment>, ConfigError> {

@@ -14,6 +14,7 @@ mod networks;
 mod parse;
 mod peers;
 mod proxy;
+mod rate;
 mod restart;
 mod rootless;
 mod section;
@@ -40,12 +41,13 @@ pub use self::confine::Confine;
 pub use self::edit::{Editor, PeerChange};
 pub use self::feed::{Feed, ListSource, Token};
 pub use self::firewall::{
-    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, Enrolment, FirewallConfig, Verification,
+    DEFAULT_FIREWALL_PATH, DEFAULT_FIREWALL_SOCKET, Dmz, Enrolment, FirewallConfig, Verification,
 };
 pub use self::gateway::Gateway;
 pub use self::memberships::{DEFAULT_ROUTES, Mapping, Membership, Offer};
 pub use self::networks::{PRIVATE_NETWORKS, is_internet_route, is_private, overlap};
 pub use self::proxy::Proxy;
+pub use self::rate::Rate;
 pub use self::rootless::{Exposed, UserFiles};
 pub use self::section::ConfigError;
 pub use self::subscribers::{

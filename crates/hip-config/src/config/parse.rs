@@ -6,7 +6,8 @@ use hip_wire::{Accept, Chacha20, DhGroup, Difficulty, EspSuite, HipCipher};
 use toml_edit::Value;
 
 use super::section::{
-    ConfigError, Section, Source, boolean, file_path, integer, listener, parsed, string,
+    ConfigError, Section, Source, boolean, file_path, integer, listener, number_or_string, parsed,
+    string,
 };
 use super::values::{self, Parsed, choose};
 use super::{
@@ -241,10 +242,6 @@ fn off_or<T: Copy>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>
     choose(text, &[("off", None)])
         .or_else(|_| parse(text).map(Some))
         .map_err(|error| error + "; or write off")
-}
-
-fn number_or_string(value: &Value) -> Parsed<String> {
-    value.as_integer().map_or_else(|| string(value).map(str::to_owned), |n| Ok(n.to_string()))
 }
 
 fn interface(value: &Value) -> Parsed<Option<String>> {

@@ -252,6 +252,10 @@ pub(super) fn string(value: &Value) -> Parsed<&str> {
         .ok_or_else(|| format!("expected a string in quotes, not this {}", value.type_name()))
 }
 
+pub(super) fn number_or_string(value: &Value) -> Parsed<String> {
+    value.as_integer().map_or_else(|| string(value).map(str::to_owned), |n| Ok(n.to_string()))
+}
+
 /// Reads a string with `parse`.
 pub(super) fn parsed<T>(parse: impl Fn(&str) -> Parsed<T>) -> impl Fn(&Value) -> Parsed<T> {
     move |value| parse(string(value)?)

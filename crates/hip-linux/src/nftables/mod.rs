@@ -233,11 +233,14 @@ impl Nftables {
         })
     }
 
-    /// For each rule of a table: its count, if it has a counter.
-    pub fn rules(&mut self, table: Table) -> io::Result<Vec<Option<Count>>> {
+    /// For each rule of a table: its chain, and its count if it has a counter.
+    pub fn rules(&mut self, table: Table) -> io::Result<Vec<(String, Option<Count>)>> {
         let query = table.message(libc::NFT_MSG_GETRULE, |table| table);
-        let count = |rule: Message| rule.attributes.get(4)?.all(1).find_map(read_counter);
-        Ok(self.0.request([(query, NLM_F_DUMP)])?.into_iter().map(count).collect())
+        let count = |rule: &Attributes| rule.get(4)?.all(1).find_map(read_counter);
+        let read = |Message { attributes, .. }| {
+            (attributes.get(2).unwrap_or_default().to_text(), count(&attributes))
+        };
+        Ok(self.0.request([(query, NLM_F_DUMP)])?.into_iter().map(read).collect())
     }
 
     /// Gives `take` the key and the count of a set's elements: all of them, or the one with `key`.

@@ -170,9 +170,12 @@ impl Rule {
 
     /// Matches so many packets a second, and as many in a burst.
     pub fn at_most(self, per_second: u32) -> Self {
-        let rate =
-            new().bytes(1, &u64::from(per_second).to_be_bytes()).bytes(2, &1u64.to_be_bytes());
-        self.with("limit", rate.number(3, per_second))
+        self.limit(libc::NFT_LIMIT_PKTS, per_second.into(), per_second)
+    }
+
+    /// Matches so many bytes a second. After a pause, it matches a second's worth and `burst` at once.
+    pub fn at_most_bytes(self, per_second: u64, burst: u32) -> Self {
+        self.limit(libc::NFT_LIMIT_PKT_BYTES, per_second, burst)
     }
 
     pub fn has_ipv6_fragment_header(self) -> Self {
@@ -292,6 +295,11 @@ impl Rule {
             Field::Transport(offset, len) => (libc::NFT_PAYLOAD_TRANSPORT_HEADER, offset, len),
         };
         self.with("payload", destination.number(2, base as u32).number(3, offset).number(4, len))
+    }
+
+    fn limit(self, kind: i32, per_second: u64, burst: u32) -> Self {
+        let rate = new().bytes(1, &per_second.to_be_bytes()).bytes(2, &1u64.to_be_bytes());
+        self.with("limit", rate.number(3, burst).number(4, kind as u32))
     }
 
     fn constant(self, value: &[u8]) -> Self {

@@ -6,6 +6,7 @@ use hip_linux::nftables::Count;
 use hip_tunnel::Drops;
 
 use super::flow_table::FlowTable;
+use crate::kernel::filter::Totals;
 
 #[derive(Default)]
 pub(super) struct Counters {
@@ -26,9 +27,11 @@ impl Counters {
         &'a self,
         flows: &'a FlowTable,
         enrolling_flows: usize,
-        dropped_by_kernel: u64,
-    ) -> [Metric<Samples<'a>>; 6] {
-        let drops = self.dropped.iter().chain([("not_admitted", dropped_by_kernel)]);
+        kernel: Totals,
+    ) -> [Metric<Samples<'a>>; 7] {
+        let by_kernel = [("not_admitted", kernel.not_admitted), ("legacy_rate", kernel.over_rate)];
+        let drops = self.dropped.iter().chain(by_kernel);
+        let legacy = [("tx", kernel.bytes_to_dmz), ("rx", kernel.bytes_from_dmz)];
         let each = |part: fn(Count) -> u64| {
             flows.totals().flat_map(move |(hit, [sent, received])| {
                 let hit = hit.to_string();
@@ -63,6 +66,11 @@ impl Counters {
                 "hipfw_subscriber_bytes_total",
                 "Their bytes, with IP headers.",
                 each(|count| count.bytes),
+            ),
+            metric(
+                "hipfw_legacy_bytes_total",
+                "Bytes between the clients and the DMZ, with IP headers.",
+                legacy.map(|(direction, bytes)| sample([("direction", direction)], bytes)),
             ),
         ]
     }

@@ -9,7 +9,7 @@ use hip_config::{FirewallConfig, Verification, Verifier};
 use hip_control::call::Reply;
 use hip_control::clock;
 use hip_control::journal::{Journal, Severity};
-use hip_control::protocol::{Event, FirewallStatus, Reloaded, Response};
+use hip_control::protocol::{Event, FirewallStatus, LegacyStatus, Reloaded, Response};
 use hip_crypto::SystemRandom;
 use hip_feed::ListFeed;
 use hip_linux::confine::{self, Confined, Needs};
@@ -190,11 +190,18 @@ impl Firewall {
         let mut warnings = self.tables.warnings().to_vec();
         warnings.extend(verification_warning(self.config.verification).map(String::from));
         warnings.extend(self.feed.warnings());
+        let (dmz, totals) = (self.config.dmz.as_ref(), self.tables.totals());
         FirewallStatus {
             version: env!("CARGO_PKG_VERSION").into(),
             config: self.config_path.clone(),
             clients: self.config.clients.clone(),
-            dmz: self.config.dmz.clone(),
+            dmz: dmz.map(|dmz| dmz.interface.clone()),
+            legacy: LegacyStatus {
+                bits_per_second: dmz.and_then(|dmz| dmz.rate).map(|rate| rate.bits_per_second),
+                tx_bytes: totals.bytes_to_dmz,
+                rx_bytes: totals.bytes_from_dmz,
+                dropped_packets: totals.over_rate,
+            },
             policy: self.feed.status(),
             confinement: self.confined.status.clone(),
             warnings,
@@ -205,12 +212,9 @@ impl Firewall {
 
     pub(super) fn send_metrics(&mut self, reply: Reply) {
         self.tables.read_counters(None, &mut self.inspector);
-        let dropped_by_kernel = self.tables.dropped();
-        let own = self.counters.metrics(
-            self.tables.flows(),
-            self.inspector.enrolling_flows(),
-            dropped_by_kernel,
-        );
+        let totals = self.tables.totals();
+        let own =
+            self.counters.metrics(self.tables.flows(), self.inspector.enrolling_flows(), totals);
         reply.send_metrics(own.into_iter().chain(self.feed.metrics("hipfw")).collect());
     }
 

@@ -10,7 +10,7 @@ use hip_control::journal::{Journal, Severity};
 use tracing::warn;
 
 use super::flow_table::FlowTable;
-use crate::kernel::filter::{Filter, Key};
+use crate::kernel::filter::{Filter, Key, Totals};
 use crate::kernel::links::Links;
 use crate::{Change, Inspector, Refusal};
 
@@ -27,8 +27,8 @@ pub(super) struct Tables {
     filter: Filter,
     links: Links,
     flows: FlowTable,
-    /// What the kernel dropped in tables that have since been replaced.
-    dropped_earlier: u64,
+    /// What the kernel counted in tables that have since been replaced.
+    earlier: Totals,
 }
 
 impl Tables {
@@ -38,7 +38,7 @@ impl Tables {
             filter,
             links: Links::default(),
             flows: FlowTable::default(),
-            dropped_earlier: 0,
+            earlier: Totals::default(),
         })
     }
 
@@ -55,9 +55,9 @@ impl Tables {
         &self.links.warnings
     }
 
-    /// How many packets the kernel has dropped since hipfw started.
-    pub(super) fn dropped(&mut self) -> u64 {
-        self.dropped_earlier + self.filter.dropped()
+    /// Since hipfw started.
+    pub(super) fn totals(&mut self) -> Totals {
+        self.filter.add_totals(self.earlier)
     }
 
     pub(super) fn is_intact(&mut self) -> bool {
@@ -76,7 +76,7 @@ impl Tables {
     ) -> Result<()> {
         let links = Links::read(&config.clients).context("cannot list the interfaces")?;
         self.read_counters(None, inspector);
-        let (dropped, lease) = (self.dropped(), sweep_interval(config) * MISSED_SWEEPS);
+        let (totals, lease) = (self.totals(), sweep_interval(config) * MISSED_SWEEPS);
         self.filter.install(config, &links, lease, &self.flows.keys()).context(
             "cannot install the rules; they need Linux 5.11, with nf_tables for inet and, for a bridge, for bridges",
         )?;
@@ -84,7 +84,7 @@ impl Tables {
         let new_warnings =
             links.warnings.iter().filter(|warning| !self.links.warnings.contains(warning));
         new_warnings.for_each(|warning| warn!("{warning}"));
-        (self.links, self.dropped_earlier) = (links, dropped);
+        (self.links, self.earlier) = (links, totals);
         Ok(())
     }
 

@@ -57,6 +57,16 @@ impl Key {
     }
 }
 
+/// What has become of the traffic that is neither HIP nor admitted ESP.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    /// Dropped packets.
+    pub(crate) not_admitted: u64,
+    pub(crate) over_rate: u64,
+    pub(crate) bytes_to_dmz: u64,
+    pub(crate) bytes_from_dmz: u64,
+}
+
 pub(crate) struct Filter {
     nftables: Nftables,
     /// Each with the number of its rules.
@@ -168,13 +178,21 @@ impl Filter {
         counts.chunk_by(|a, b| a.0 == b.0).map(sum).collect()
     }
 
-    /// What was neither HIP nor admitted ESP, since the tables were installed.
-    pub(crate) fn dropped(&mut self) -> u64 {
-        let rules = self
-            .tables
-            .iter()
-            .flat_map(|&(table, _)| self.nftables.rules(table).unwrap_or_default());
-        rules.flatten().map(|count| count.packets).sum()
+    /// Adds what the rules have counted since the tables were installed.
+    pub(crate) fn add_totals(&mut self, mut totals: Totals) -> Totals {
+        for &(table, _) in &self.tables {
+            for (chain, count) in self.nftables.rules(table).unwrap_or_default() {
+                let Count { packets, bytes } = count.unwrap_or_default();
+                match &*chain {
+                    rules::NOT_ADMITTED => totals.not_admitted += packets,
+                    rules::OVER_RATE => totals.over_rate += packets,
+                    rules::TO_DMZ => totals.bytes_to_dmz += bytes,
+                    rules::FROM_DMZ => totals.bytes_from_dmz += bytes,
+                    _ => {}
+                }
+            }
+        }
+        totals
     }
 
     fn commit(&mut self, changes: impl Fn(Table) -> Vec<Change>) -> io::Result<()> {

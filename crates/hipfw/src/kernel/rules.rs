@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use hip_config::{FirewallConfig, Ports};
+use hip_config::{FirewallConfig, Ports, Rate};
 use hip_linux::nftables::{Change, Field, Hook, Rule, Set, Table};
 use ipnet::IpNet;
 use libc::{IPPROTO_ESP, IPPROTO_ICMP, IPPROTO_ICMPV6, IPPROTO_TCP, IPPROTO_UDP};
@@ -39,6 +39,14 @@ pub(super) const FLOWS: [Set; 4] = [
 ];
 /// For all such hosts and both directions together. A join takes a few packets before the host is listed.
 const ENROLLING_PER_SECOND: u32 = 50;
+/// The kernel counts a run of TCP segments as one packet of up to this size, which must fit at any rate.
+const LEGACY_BURST: u32 = 64 << 10;
+
+/// The chains that have a counter.
+pub(super) const NOT_ADMITTED: &str = "legacy";
+pub(super) const OVER_RATE: &str = "over_rate";
+pub(super) const TO_DMZ: &str = "to_dmz";
+pub(super) const FROM_DMZ: &str = "from_dmz";
 
 const HIP: i32 = hip_wire::HIP_PROTOCOL as i32;
 const AFTER_UDP: Field = Field::Transport(8, 4);
@@ -78,22 +86,30 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
         let by_mark = (table == ROUTED).then(|| marked(rule(), FROM_CLIENT, FROM_CLIENT));
         from(&links.clients).chain(unmarked).chain(by_mark)
     };
+    let rate = config.dmz.as_ref().and_then(|dmz| dmz.rate);
     let filtered = |direction: Direction, first: Vec<Rule>| {
+        let dmz = config.dmz.iter().filter_map(|dmz| match direction {
+            Direction::Outward => Some(rule().to_link(&dmz.interface).goto(TO_DMZ)),
+            Direction::Inward => Some(rule().from_link(&dmz.interface).goto(FROM_DMZ)),
+            Direction::Between => None,
+        });
+        // Subscribers may use the same link, and must be told apart before a rate applies.
+        let (open_dmz, limited_dmz) = dmz.partition(|_| rate.is_none());
         let autoconfiguration =
             if table == BRIDGED { autoconfiguration(direction) } else { Vec::new() };
-        let last = vec![rule().goto("legacy")];
+        let last = vec![rule().goto(NOT_ADMITTED)];
         let rules = [
             first,
+            open_dmz,
             vec![rule().jump("admitted")],
             control(config.port, direction),
             autoconfiguration,
+            limited_dmz,
             last,
         ];
         table.chain(direction.name(), None, rules.concat())
     };
-    let dmz = || config.dmz.iter();
     let outward = toward().map(|rule| rule.goto(Direction::Between.name()));
-    let outward = outward.chain(dmz().map(|dmz| rule().to_link(dmz).accept()));
     let trust = |rule: Rule| rule.set_mark(FROM_CLIENT | TRUSTED, TRUSTED);
 
     // With br_netfilter, what the bridge table has passed comes by the inet table too.
@@ -120,12 +136,15 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
     forward.extend(from_clients().map(|rule| rule.goto(Direction::Outward.name())));
     forward.extend(toward().map(|rule| rule.goto(Direction::Inward.name())));
     [
-        table.chain("legacy", None, vec![rule().count().drop()]),
+        table.chain(NOT_ADMITTED, None, vec![rule().count().drop()]),
+        table.chain(OVER_RATE, None, vec![rule().count().drop()]),
+        table.chain(TO_DMZ, None, dmz(config.port, rate)),
+        table.chain(FROM_DMZ, None, dmz(config.port, rate)),
         table.chain("enrolling", None, vec![rule().at_most(ENROLLING_PER_SECOND).accept()]),
         table.chain("admitted", None, esp(config.port)),
         filtered(Direction::Between, Vec::new()),
         filtered(Direction::Outward, outward.collect()),
-        filtered(Direction::Inward, dmz().map(|dmz| rule().from_link(dmz).accept()).collect()),
+        filtered(Direction::Inward, Vec::new()),
         own,
         table.chain("forward", hook(libc::NF_INET_FORWARD), forward),
         table.chain("input", hook(libc::NF_INET_LOCAL_IN), input),
@@ -136,6 +155,17 @@ pub(super) fn chains(table: Table, config: &FirewallConfig, links: &Links) -> Ve
 fn in_udp(rule: Rule, port: u16) -> [Rule; 2] {
     [Field::DESTINATION_PORT, Field::SOURCE_PORT]
         .map(|field| rule.clone().protocol(IPPROTO_UDP).is(field, &port.to_be_bytes()))
+}
+
+/// One direction of the clients' traffic with the DMZ. All share one bucket, since a client can take
+/// as many addresses as it likes.
+fn dmz(port: u16, rate: Option<Rate>) -> Vec<Rule> {
+    let Some(rate) = rate else { return vec![rule().count().accept()] };
+    // If a subscriber's unknown ESP passed here, it would never send the probe that admits it.
+    let esp = in_udp(rule(), port).into_iter().chain([rule().protocol(IPPROTO_ESP)]);
+    let within_rate = rule().at_most_bytes(rate.bits_per_second / 8, LEGACY_BURST);
+    let rest = [within_rate.count().accept(), rule().goto(OVER_RATE)];
+    esp.map(|rule| rule.goto(NOT_ADMITTED)).chain(rest).collect()
 }
 
 fn esp(port: u16) -> Vec<Rule> {
@@ -237,5 +267,5 @@ fn local(allowed: &[Ports]) -> Vec<Rule> {
         let [first, last] = [range.start(), range.end()].map(|port| port.to_be_bytes());
         rules.push(rule().protocol(protocol).is_between(Field::DESTINATION_PORT, &first..=&last));
     }
-    rules.into_iter().map(Rule::accept).chain([rule().goto("legacy")]).collect()
+    rules.into_iter().map(Rule::accept).chain([rule().goto(NOT_ADMITTED)]).collect()
 }

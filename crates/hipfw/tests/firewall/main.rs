@@ -6,6 +6,7 @@ mod expiry;
 mod fetching;
 mod forgery;
 mod hotspot;
+mod legacy_rate;
 mod lists;
 mod operations;
 mod verdicts;
