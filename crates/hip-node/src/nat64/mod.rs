@@ -223,19 +223,4 @@ impl<N: hip_wire::Network> hip_wire::Network for Translated<N> {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_advertised_prefix_is_kept_until_it_is_withdrawn() {
-        let [first, second] = ["64:ff9b::", "2001:db8::"]
-            .map(|text| Nat64Prefix::new(text.parse().unwrap(), 96).unwrap());
-        let (now, [none, short, long]) = (Instant::ZERO, [0, 8, 80].map(Duration::from_secs));
-        let held = choose(None, &[(second, none), (first, short)], now);
-        assert_eq!(held, Some((first, now + short)));
-        assert_eq!(choose(held, &[(second, long)], now), held);
-        assert_eq!(choose(held, &[(second, long), (first, long)], now), Some((first, now + long)));
-        assert_eq!(choose(held, &[(first, none), (second, long)], now), Some((second, now + long)));
-        assert_eq!(choose(held, &[(first, none)], now), None);
-    }
-}
+mod tests;

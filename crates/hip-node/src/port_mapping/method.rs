@@ -99,3 +99,49 @@ impl Method {
         Ok(())
     }
 }
+
+// Other systems have only one loopback address.
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use tokio::net::UdpSocket;
+
+    use super::*;
+    use crate::port_mapping::gateway::Gateway;
+
+    /// Asks a server that grants whatever is asked, and flips these bits of the nonce (RFC 6887 §11.1).
+    async fn map_by_pcp(flipped: u8) -> Result<Grant> {
+        // The port is fixed, so each process takes an address of its own.
+        let address = Ipv4Addr::from_bits(0x7f80_0000 | std::process::id());
+        let server = UdpSocket::bind((address, crab_nat::GATEWAY_PORT)).await.unwrap();
+        let serve = async {
+            let mut message = [0; 60];
+            loop {
+                let (_, client) = server.recv_from(&mut message).await.unwrap();
+                message[1] |= 0x80;
+                message[8..24].fill(0);
+                message[35] ^= flipped;
+                let external = Ipv4Addr::new(203, 0, 113, 7).to_ipv6_mapped();
+                message[44..].copy_from_slice(&external.octets());
+                server.send_to(&message, client).await.unwrap();
+            }
+        };
+        let gateway = Gateway { address, local: Ipv4Addr::LOCALHOST };
+        let internal_port = NonZeroU16::new(10500).unwrap();
+        let request = Request { gateway, internal_port, external_port: 50000, nonce: [1, 2, 3] };
+        let mut method = Method::Pcp;
+        tokio::select! {
+            biased;
+            outcome = method.map(request) => outcome,
+            never = serve => never,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_pcp_answer_counts_only_with_our_nonce() {
+        assert_eq!(map_by_pcp(0).await.unwrap().external.to_string(), "203.0.113.7:50000");
+        let refusal = map_by_pcp(1).await.err().unwrap();
+        assert!(matches!(refusal.downcast_ref(), Some(pcp::Failure::Nonce)), "{refusal}");
+    }
+}

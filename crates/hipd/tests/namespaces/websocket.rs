@@ -1,13 +1,13 @@
 //! Hosts whose networks pass no UDP: behind a firewall, tinyproxy and nginx.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, UdpSocket};
 
 use hip_node::{Node, Peer};
 use hip_testkit::lab::hub::{HUB_ADDRESS, HUB_WEBSOCKET as WSS, HubTopology, Site};
 use hip_testkit::lab::internet::{GATEWAY, Internet, WEB, seen_as};
 use hip_testkit::lab::without_udp::{HUB_NAME, PROXY, block_udp, set_address_of_name, unblock_udp};
-use hip_testkit::lab::{Host, Process, Transfer, hotspot, wait_for};
+use hip_testkit::lab::{Host, Process, Transfer, hotspot, two_hosts, wait_for};
 use serde_json::json;
 
 use crate::rootless::start_rootless;
@@ -278,4 +278,32 @@ fn a_hub_leaves_a_port_that_is_taken_alone_and_a_configured_one_is_an_error() {
     hub.ctl(&format!("network set --addresses {HUB_NAME}")).success();
     assert_eq!(offered(), json!([HUB_NAME, format!("wss://{HUB_NAME}")]));
     assert_eq!(hub.json("status")["websocket"], json!(["0.0.0.0:443", "[::]:443"]));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_datagram_from_the_network_cannot_pose_as_a_websockets() {
+    let (a, mut b) = two_hosts();
+    let posed = hip_wire::placeholder::client([192, 0, 2, 1], 1).ip().to_string();
+    a.sh(&format!("ip address add {posed}/128 dev eth0"));
+    let [forged, plain] =
+        [&*posed, "2001:db8::1"].map(|from| a.enter(|| UdpSocket::bind((from, 0)).unwrap()));
+    // Each has a counter of its own: ESP with an unknown SPI, and a HIP header with a wrong checksum.
+    let esp = [1; 64];
+    let mut hip = [0; 44];
+    hip[4..10].copy_from_slice(&[59, 4, 1, 0x21, 0xff, 0xff]);
+    for start in [Host::start, start_rootless] {
+        start(&mut b, "threads = 1");
+        let arrivals = b.count_arrivals(&format!("ip6 saddr {posed} udp dport 10500"));
+        for socket in [&forged, &plain] {
+            for packet in [&esp[..], &hip] {
+                socket.send_to(packet, "[2001:db8::2]:10500").unwrap();
+            }
+        }
+        let counts = || ["unknown_spi", "bad_checksum"].map(|reason| b.metric(reason));
+        wait_for("the plain packets", || !counts().contains(&0));
+        assert_eq!((arrivals(), counts()), (2, [1, 1]));
+        drop(arrivals);
+        b.stop();
+    }
 }
