@@ -5,7 +5,7 @@ use std::process::Command;
 
 use ipnet::IpNet;
 
-use super::{ClosedChain, Hook, Manager, Traffic};
+use super::{ClosedChain, Hook, Manager, Port, Traffic};
 
 /// Needs root.
 pub fn closed_legacy_chains(traffic: &Traffic<'_>) -> io::Result<Vec<ClosedChain>> {
@@ -30,7 +30,7 @@ pub fn closed_legacy_chains(traffic: &Traffic<'_>) -> io::Result<Vec<ClosedChain
             if !closings.iter().any(|closing| listing.contains(closing)) {
                 continue;
             }
-            let options = options_reached_from(chain, &listing);
+            let rules = rules_reached_from(chain, &listing);
             chains.push(ClosedChain {
                 name: format!("{chain} of {program}"),
                 manager: if listing.contains("-N ufw") {
@@ -41,31 +41,36 @@ pub fn closed_legacy_chains(traffic: &Traffic<'_>) -> io::Result<Vec<ClosedChain
                 hook,
                 has_ipv4,
                 has_ipv6: !has_ipv4,
-                names_interface: options.iter().any(|&option| names_interface(option, traffic)),
-                names_port: options.iter().any(|&option| names_port(option, traffic.port)),
+                names_interface: rules
+                    .iter()
+                    .flatten()
+                    .any(|&option| names_interface(option, traffic)),
+                names_port: rules.iter().any(|rule| names_port(rule, traffic.port)),
             });
         }
     }
     Ok(chains)
 }
 
-/// Each word and the next, of the rules that do not drop in a chain and in those that it leads to.
-fn options_reached_from<'a>(chain: &'a str, listing: &'a str) -> Vec<[&'a str; 2]> {
-    let (mut chains, mut options, mut done) = (vec![chain], Vec::new(), 0);
+/// The rules that do not drop, in a chain and in those that it leads to. Each has its pairs of words.
+fn rules_reached_from<'a>(chain: &'a str, listing: &'a str) -> Vec<Vec<[&'a str; 2]>> {
+    let (mut chains, mut rules, mut done) = (vec![chain], Vec::new(), 0);
     while let Some(chain) = chains.get(done) {
         let start = format!("-A {chain} ");
         let drops = |rule: &&str| rule.contains("-j DROP") || rule.contains("-j REJECT");
         for rule in listing.lines().filter(|rule| rule.starts_with(&start) && !drops(rule)) {
+            let mut options = Vec::new();
             for option in rule.split(' ').zip(rule.split(' ').skip(1)).map(<[_; 2]>::from) {
                 match option {
                     ["-j" | "-g", target] if !chains.contains(&target) => chains.push(target),
                     _ => options.push(option),
                 }
             }
+            rules.push(options);
         }
         done += 1;
     }
-    options
+    rules
 }
 
 fn names_interface(option: [&str; 2], Traffic { interface, sources, .. }: &Traffic<'_>) -> bool {
@@ -80,10 +85,13 @@ fn names_interface(option: [&str; 2], Traffic { interface, sources, .. }: &Traff
     }
 }
 
-fn names_port(option: [&str; 2], port: u16) -> bool {
+fn names_port(rule: &[[&str; 2]], port: Port) -> bool {
     let holds = |range: &str| {
         let (first, last) = range.split_once(':').unwrap_or((range, range));
-        matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&port))
+        matches!((first.parse(), last.parse()), (Ok(first), Ok(last)) if (first..=last).contains(&port.number()))
     };
-    matches!(option, ["--dport" | "--dports", list] if list.split(',').any(holds))
+    let is_named = |&[flag, list]: &[&str; 2]| {
+        matches!(flag, "--dport" | "--dports") && list.split(',').any(holds)
+    };
+    rule.contains(&["-p", port.protocol()]) && rule.iter().any(is_named)
 }

@@ -19,11 +19,33 @@ pub enum Hook {
     Forward,
 }
 
+#[derive(Clone, Copy)]
+pub enum Port {
+    Udp(u16),
+    Tcp(u16),
+}
+
+impl Port {
+    pub fn number(self) -> u16 {
+        let (Self::Udp(number) | Self::Tcp(number)) = self;
+        number
+    }
+
+    /// As firewalls spell it.
+    pub fn protocol(self) -> &'static str {
+        if matches!(self, Self::Udp(_)) { "udp" } else { "tcp" }
+    }
+
+    fn protocol_number(self) -> u8 {
+        (if matches!(self, Self::Udp(_)) { libc::IPPROTO_UDP } else { libc::IPPROTO_TCP }) as u8
+    }
+}
+
 /// What a firewall has to let through.
 pub struct Traffic<'a> {
     pub interface: &'a str,
-    /// The UDP port of the outer packets.
-    pub port: u16,
+    /// Where the outer packets arrive.
+    pub port: Port,
     /// Some sources of the packets that come out of the interface.
     pub sources: &'a [IpAddr],
 }

@@ -25,6 +25,7 @@ impl Summary {
     ) -> Self {
         let mut this = Self { is_unconditional: true, ..Self::default() };
         let (mut interface, mut port) = (Field::default(), Field::default());
+        let (mut holds_protocol, mut is_other_protocol) = (false, false);
         for expression in expressions.all(1) {
             let (kind, data) = (text(&expression, 1), expression.get(2).unwrap_or_default());
             let number = |kind| data.get(kind).map_or(-1, |value| value.to_number() as i32);
@@ -38,6 +39,10 @@ impl Summary {
                 "match" if text(&data, 1) == "comment" => {}
                 _ => this.is_unconditional = false,
             }
+            if holds_protocol && kind == "cmp" && number(2) == libc::NFT_CMP_EQ {
+                is_other_protocol |= value(3) != [traffic.port.protocol_number()];
+            }
+            holds_protocol = kind == "meta" && number(2) == libc::NFT_META_L4PROTO;
             let fields = [&mut interface, &mut port];
             match &*kind {
                 "meta" | "payload" | "ct" => {
@@ -55,7 +60,10 @@ impl Summary {
                     });
                     let is_port = is_at(libc::NFT_PAYLOAD_TRANSPORT_HEADER, &[2]);
                     port.load(
-                        is_port.then(|| traffic.port.to_be_bytes().into()).into_iter().collect(),
+                        is_port
+                            .then(|| traffic.port.number().to_be_bytes().into())
+                            .into_iter()
+                            .collect(),
                     );
                 }
                 "bitwise" => fields.into_iter().for_each(|field| field.mask(&value(4))),
@@ -76,16 +84,16 @@ impl Summary {
                     this.targets.extend(verdicts.map(|chain| chain.to_text()));
                 }
                 // iptables' matches hold their ports in the host's byte order.
-                "match" if ["udp", "multiport"].contains(&&*text(&data, 1)) => {
+                "match" if [traffic.port.protocol(), "multiport"].contains(&&*text(&data, 1)) => {
                     let info = data.get(3).unwrap_or_default().into_bytes();
                     this.names_port |=
-                        info.chunks(2).any(|word| word == traffic.port.to_ne_bytes());
+                        info.chunks(2).any(|word| word == traffic.port.number().to_ne_bytes());
                 }
                 _ => {}
             }
         }
         this.names_interface = interface.has_matched();
-        this.names_port |= port.has_matched();
+        this.names_port = (this.names_port || port.has_matched()) && !is_other_protocol;
         this
     }
 

@@ -6,7 +6,7 @@ use hip_config::Config;
 use hip_config::text::Printable;
 use hip_control::protocol::Host;
 use hip_linux::firewall::{
-    ClosedChain, Hook, Manager, Traffic, closed_chains, closed_legacy_chains,
+    ClosedChain, Hook, Manager, Port, Traffic, closed_chains, closed_legacy_chains,
 };
 use ipnet::IpNet;
 
@@ -20,10 +20,11 @@ pub(super) fn check(findings: &mut Findings, config: &Config, host: &Host) {
     let routes = config.peers.iter().flat_map(|peer| &peer.routes);
     let sources: Vec<_> =
         config.pool().iter().chain(routes).map(IpNet::addr).take(MAX_SOURCES).collect();
-    let traffic = Traffic { interface, port: host.port, sources: &sources };
-    let all =
-        closed_chains(&traffic).and_then(|all| Ok([all, closed_legacy_chains(&traffic)?].concat()));
-    let chains = match all {
+    let read = |port| {
+        let traffic = Traffic { interface, port, sources: &sources };
+        closed_chains(&traffic).and_then(|all| Ok([all, closed_legacy_chains(&traffic)?].concat()))
+    };
+    let chains = match read(Port::Udp(host.port)) {
         Ok(chains) => chains,
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             return findings.add("firewall", Verdict::Ok, "not examined, since that needs root");
@@ -34,14 +35,35 @@ pub(super) fn check(findings: &mut Findings, config: &Config, host: &Host) {
     };
     let before = findings.0.len();
     for chain in &chains {
-        let drops = format!("the chain {} drops what no rule allows", Printable(&chain.name));
+        let drops = describe(chain);
         match chain.hook {
             Hook::Input => check_input(findings, chain, &drops, host),
             Hook::Forward => check_forward(findings, chain, &drops, config, interface),
         }
     }
+    // One on loopback is behind a web server, and the others share their port.
+    if let Some(listener) = host.websocket.iter().find(|address| !address.ip().is_loopback()) {
+        let port = Port::Tcp(listener.port());
+        read(port).iter().flatten().for_each(|chain| check_websocket(findings, chain, port));
+    }
     if findings.0.len() == before {
         findings.add("firewall", Verdict::Ok, "no chain drops our traffic by default");
+    }
+}
+
+fn describe(chain: &ClosedChain) -> String {
+    format!("the chain {} drops what no rule allows", Printable(&chain.name))
+}
+
+fn check_websocket(findings: &mut Findings, chain: &ClosedChain, port: Port) {
+    if chain.hook == Hook::Input && !chain.names_port {
+        let message = format!(
+            "{}, and no rule names TCP port {}, so hosts without UDP cannot connect; run {}",
+            describe(chain),
+            port.number(),
+            remedy(chain, Opening::Port(port))
+        );
+        findings.add("firewall", Verdict::Warning, message);
     }
 }
 
@@ -52,7 +74,7 @@ fn check_input(findings: &mut Findings, chain: &ClosedChain, drops: &str, host: 
         let is_server = !host.serve.is_empty() || !host.inner_addresses.is_empty();
         let message = format!(
             "{drops}, and no rule names UDP port {port}, so peers cannot reach us first; run {}",
-            remedy(chain, Opening::Port(port))
+            remedy(chain, Opening::Port(Port::Udp(port)))
         );
         findings.add(
             "firewall",
@@ -96,7 +118,7 @@ fn check_forward(
 
 #[derive(Clone, Copy)]
 enum Opening<'a> {
-    Port(u16),
+    Port(Port),
     Interface(&'a str),
 }
 
@@ -112,23 +134,32 @@ fn remedy(chain: &ClosedChain, opening: Opening<'_>) -> String {
         |change| vec![format!("firewall-cmd --permanent {change}"), "firewall-cmd --reload".into()];
     let name = if is_forward { "FORWARD" } else { "INPUT" };
     let commands: Vec<String> = match (&chain.manager, opening) {
-        (Manager::Firewalld, Port(port)) => firewalld(format!("--add-port={port}/udp")),
+        (Manager::Firewalld, Port(port)) => {
+            firewalld(format!("--add-port={}/{}", port.number(), port.protocol()))
+        }
         (Manager::Firewalld, Interface(link)) => {
             firewalld(format!("--zone=trusted --add-interface={link}"))
         }
-        (Manager::Ufw, Port(port)) => vec![format!("ufw allow {port}/udp")],
+        (Manager::Ufw, Port(port)) => {
+            vec![format!("ufw allow {}/{}", port.number(), port.protocol())]
+        }
         (Manager::Ufw, Interface(link)) if is_forward => {
             vec![format!("ufw route allow in on {link}")]
         }
         (Manager::Ufw, Interface(link)) => vec![format!("ufw allow in on {link}")],
         (Manager::Iptables(program), Port(port)) => {
-            vec![format!("{program} -I INPUT -p udp --dport {port} -j ACCEPT")]
+            let (protocol, number) = (port.protocol(), port.number());
+            vec![format!("{program} -I INPUT -p {protocol} --dport {number} -j ACCEPT")]
         }
         (Manager::Iptables(program), Interface(link)) => {
             both_ways(&|way| format!("{program} -I {name} -{way} {link} -j ACCEPT"))
         }
         (Manager::Nft(path), Port(port)) => {
-            vec![format!("nft insert rule {path} udp dport {port} accept")]
+            vec![format!(
+                "nft insert rule {path} {} dport {} accept",
+                port.protocol(),
+                port.number()
+            )]
         }
         (Manager::Nft(path), Interface(link)) => {
             both_ways(&|way| format!("nft insert rule {path} {way}ifname {link} accept"))

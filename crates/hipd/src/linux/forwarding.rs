@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use hip_control::clock::now;
 use hip_control::probe::Answer;
-use hip_linux::firewall::{Hook, Traffic, closed_chains};
+use hip_linux::firewall::{Hook, Port, Traffic, closed_chains};
 use hip_wire::Instant;
 
 /// Reading the ruleset is followed by a pause this many times as long, so peers cannot keep us busy.
@@ -22,7 +22,8 @@ impl ForwardingCheck {
         }
         let began = now();
         if self.0.get().0 <= began {
-            let traffic = Traffic { interface, port: 0, sources: &[pool, &[source]].concat() };
+            let traffic =
+                Traffic { interface, port: Port::Udp(0), sources: &[pool, &[source]].concat() };
             let mut chains = closed_chains(&traffic).unwrap_or_default();
             chains.retain(|chain| chain.hook == Hook::Forward && !chain.names_interface);
             let is_filtered = [

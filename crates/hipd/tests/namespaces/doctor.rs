@@ -259,6 +259,25 @@ fn a_closed_chain_is_a_problem_unless_it_leads_to_a_rule_for_our_traffic() {
     run(&scripts.map(|(name, expected)| Case { name, scripts: ["", name], expected, ..gateway }));
 }
 
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_closed_chain_must_name_the_tcp_port_for_websockets() {
+    let mut hub = Host::new("hub");
+    hub.start("interface = false\nwebsocket = '0.0.0.0:443'");
+    for closing in [
+        "nft 'table inet wall { chain in { type filter hook input priority 0; policy drop; udp dport { 443, 10500 } accept; }; }'",
+        "iptables-nft -P INPUT DROP; iptables-nft -A INPUT -p udp -m multiport --dports 443,10500 -j ACCEPT",
+        "iptables-legacy -P INPUT DROP; iptables-legacy -A INPUT -p udp -m multiport --dports 443,10500 -j ACCEPT",
+    ] {
+        hub.sh(closing);
+        let report = hub.ctl("doctor").stdout;
+        let (_, finding) = report.split_once("no rule names TCP port 443").expect(&report);
+        hub.sh(finding.split('`').nth(1).unwrap());
+        let report = hub.ctl("doctor").stdout;
+        assert!(report.contains("no chain drops our traffic"), "{report}");
+    }
+}
+
 const THROUGH_HUB: Case = Case {
     name: "both registered",
     a: &[PEER_HUB, REGISTER, PEER_B, VIA],
