@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use hip_config::{Address, AllowRule};
 use hip_crypto::KeyAlgorithm;
-use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
+use hip_wire::{Compat, Hit, Keepalive, PostQuantum, Service, Transport};
 use ipnet::IpNet;
 
 const EXAMPLES: &str = "\
@@ -318,6 +318,9 @@ pub(crate) struct PeerKeys {
     /// If it does not follow RFC 7401, and so is weaker: hipv1 or cutehip; or off
     #[arg(long, value_name = "PROFILE", value_parser = hip_config::parse_compat)]
     pub(crate) compat: Option<Profile>,
+    /// Whether to add post-quantum keys: prefer, require or off; give none to follow the host's setting
+    #[arg(long, value_name = "SETTING", value_parser = hip_config::parse_post_quantum)]
+    pub(crate) post_quantum: Option<Option<PostQuantum>>,
 }
 
 /// Named, so that clap does not take the flag's value for optional.

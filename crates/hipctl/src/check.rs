@@ -9,8 +9,8 @@ use hip_config::state::State;
 use hip_config::{Config, FirewallConfig, weakness};
 use hip_crypto::{DefaultProvider, Identity, KeyAlgorithm, SystemRandom};
 use hip_wire::{
-    Accept, DhGroup, Difficulty, Endpoint, Event, Instant, Path, PeerConfig, Service, Transport,
-    UDP_PORT,
+    Accept, DhGroup, Difficulty, Endpoint, Event, Instant, Path, PeerConfig, PostQuantum, Service,
+    Transport, UDP_PORT,
 };
 use serde_json::json;
 
@@ -63,6 +63,14 @@ pub(crate) fn warnings(config: &Config) -> Result<Vec<String>> {
     for (name, compat) in config.peers.iter().filter_map(|peer| Some((&peer.name, peer.compat?))) {
         warnings
             .push(format!("the peer {name} has compat {compat}, which is {}", weakness(compat)));
+    }
+    for peer in config.peers.iter().filter(|peer| peer.compat.is_some()) {
+        if peer.post_quantum.unwrap_or(config.protocol.post_quantum) == PostQuantum::Require {
+            warnings.push(format!(
+                "the peer {0} has compat, so post_quantum = \"require\" refuses it; run `hipctl peer set {0} --post-quantum off`",
+                peer.name
+            ));
+        }
     }
     if config.keylog.is_some() {
         warnings

@@ -5,7 +5,8 @@ use clap::CommandFactory;
 use clap::error::ErrorKind;
 use hip_config::state::State;
 use hip_config::{
-    Address, AllowRule, Config, Editor, Peer, PeerChange, keepalive_name, transport_name,
+    Address, AllowRule, Config, Editor, Peer, PeerChange, keepalive_name, post_quantum_name,
+    transport_name,
 };
 use hip_linux::{Coverage, Inventory, Settings};
 use serde_json::json;
@@ -54,6 +55,7 @@ impl From<PeerKeys> for PeerChange {
             lease: keys.lease,
             forward: keys.forward,
             compat: keys.compat,
+            post_quantum: keys.post_quantum,
             ..Self::default()
         }
     }
@@ -123,6 +125,7 @@ fn list(context: &Context) -> Result<()> {
             "lease": peer.lease,
             "forward": peer.forward,
             "compat": compat(peer),
+            "post_quantum": peer.post_quantum.map(post_quantum_name),
         })
     };
     context.report(&json!({ "peers": peers.iter().map(entry).collect::<Vec<_>>() }), |_| {

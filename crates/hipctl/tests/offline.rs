@@ -46,10 +46,34 @@ fn peers_are_edited_while_the_daemon_is_down() {
     let list: Value = serde_json::from_str(&hipctl(&folder, "peer list --json").success()).unwrap();
     let hub = json!({
         "name": "hub", "hit": "2001:22::ab", "addresses": ["192.0.2.1", "[2001:db8::1]:7"],
-        "transport": "raw", "compat": null, "allow": null, "register": null, "via": [], "dns": null, "routes": [], "lease": true, "forward": true, "persistent": true, "keepalive": "60s",
+        "transport": "raw", "compat": null, "post_quantum": null, "allow": null, "register": null, "via": [], "dns": null, "routes": [], "lease": true, "forward": true, "persistent": true, "keepalive": "60s",
     });
     assert_eq!(list, json!({ "peers": [hub] }));
     assert!(hipctl(&folder, "check").success().contains("is valid"));
+}
+
+#[test]
+fn a_peer_has_its_own_post_quantum_setting_and_one_with_compat_cannot_require_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("etc/hipd.toml");
+    fs::create_dir(file.parent().unwrap()).unwrap();
+    fs::write(&file, "identity_v1 = 'v1.pem'\ncrypto.post_quantum = 'require'\n").unwrap();
+    let is_refused = || hipctl(&folder, "check").success().contains("refuses it");
+    hipctl(&folder, "peer add new 2001:22::1 --post-quantum Require").success();
+    assert!(!is_refused());
+    hipctl(&folder, "peer add old 2001:14::1 --compat hipv1").success();
+    assert!(is_refused());
+    hipctl(&folder, "peer set old --post-quantum require").fails_with("could never connect");
+    hipctl(&folder, "peer set old --post-quantum off").success();
+    assert!(!is_refused());
+    let settings = || {
+        let list: Value =
+            serde_json::from_str(&hipctl(&folder, "peer list --json").success()).unwrap();
+        [0, 1].map(|peer| list["peers"][peer]["post_quantum"].clone())
+    };
+    assert_eq!(settings(), ["require", "off"]);
+    hipctl(&folder, "peer set new --post-quantum").success();
+    assert_eq!(settings(), [Value::Null, "off".into()]);
 }
 
 #[test]

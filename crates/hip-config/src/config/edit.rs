@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use hip_wire::{Compat, Hit, Keepalive, Service, Transport};
+use hip_wire::{Compat, Hit, Keepalive, PostQuantum, Service, Transport};
 use ipnet::IpNet;
 use toml_edit::{Array, DocumentMut, Table, Value};
 
 use super::table_file::{TableFile, rename, set};
 use super::{
-    Address, AllowRule, Config, Peer, UserFiles, keepalive_name, parse, transport_name,
-    unknown_peer,
+    Address, AllowRule, Config, Peer, UserFiles, keepalive_name, parse, post_quantum_name,
+    transport_name, unknown_peer,
 };
 
 /// The keys of a peer to write. `None` leaves a key as it is, and `Some(None)` removes it.
@@ -30,6 +30,7 @@ pub struct PeerChange {
     pub lease: Option<bool>,
     pub forward: Option<bool>,
     pub compat: Option<Option<Compat>>,
+    pub post_quantum: Option<Option<PostQuantum>>,
 }
 
 /// One edit. Other editors of the same folder wait until this one is dropped.
@@ -202,6 +203,7 @@ impl PeerChange {
         write("lease", self.lease.map(flag));
         write("forward", self.forward.map(flag));
         write("compat", self.compat.map(|compat| text(compat?)));
+        write("post_quantum", self.post_quantum.map(|setting| text(post_quantum_name(setting?))));
     }
 }
 

@@ -56,7 +56,8 @@ pub use self::subscribers::{
 pub use self::uplinks::Uplinks;
 pub use self::values::{
     Address, Target, keepalive_name, parse_compat, parse_hit, parse_host_name, parse_keepalive,
-    parse_name, parse_peer_hit, parse_register, parse_transport, transport_name, weakness,
+    parse_name, parse_peer_hit, parse_post_quantum, parse_register, parse_transport,
+    post_quantum_name, transport_name, weakness,
 };
 pub use self::websocket::{WEBSOCKET_PORT, WebSocketListener, WebSocketUrl};
 use crate::files;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hip_wire::{Compat, Hit, Service, Transport, UDP_PORT};
+use hip_wire::{Compat, Hit, PostQuantum, Service, Transport, UDP_PORT};
 
 use super::section::{ConfigError, Section, boolean, parsed};
 use super::{
@@ -161,7 +161,7 @@ fn parse_one(section: &Section<'_>, config: &Config) -> Result<Peer, ConfigError
 }
 
 /// For each possible error: whether it applies, its key, and its message.
-fn compat_errors(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static str); 5] {
+fn compat_errors(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static str); 6] {
     let (is_v1, has_v1_hit) =
         (peer.compat == Some(Compat::Hipv1), peer.hit.is_some_and(Hit::is_v1));
     let has_extras = peer.register.is_some()
@@ -189,6 +189,11 @@ fn compat_errors(peer: &Peer, config: &Config) -> [(bool, &'static str, &'static
             peer.compat == Some(Compat::Cutehip) && peer.transport != Transport::Raw,
             "transport",
             "cutehip speaks raw IP only",
+        ),
+        (
+            peer.compat.is_some() && peer.post_quantum == Some(PostQuantum::Require),
+            "post_quantum",
+            "a peer with compat has no post-quantum keys, so it could never connect",
         ),
     ]
 }

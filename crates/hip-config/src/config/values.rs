@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use hip_wire::{Compat, Hit, Keepalive, Service, Transport, UDP_PORT};
+use hip_wire::{Compat, Hit, Keepalive, PostQuantum, Service, Transport, UDP_PORT};
 
 use super::authority::{is_host_name, is_label};
 use super::websocket::WebSocketUrl;
@@ -155,9 +155,17 @@ pub fn parse_compat(text: &str) -> Parsed<Option<Compat>> {
     )
 }
 
-pub(super) fn parse_post_quantum(text: &str) -> Parsed<hip_wire::PostQuantum> {
-    use hip_wire::PostQuantum::{Off, Prefer, Require};
-    choose(text, &[("prefer", Prefer), ("require", Require), ("off", Off)])
+pub fn parse_post_quantum(text: &str) -> Parsed<PostQuantum> {
+    use PostQuantum::{Off, Prefer, Require};
+    choose(text, &[Prefer, Require, Off].map(|setting| (post_quantum_name(setting), setting)))
+}
+
+pub fn post_quantum_name(setting: PostQuantum) -> &'static str {
+    match setting {
+        PostQuantum::Off => "off",
+        PostQuantum::Require => "require",
+        _ => "prefer",
+    }
 }
 
 /// Says why a compatibility profile is less secure.
