@@ -1,35 +1,50 @@
 //! The Internet checksum (RFC 1071), summed in host byte order.
 
+type Word = [u8; size_of::<usize>()];
+
 /// A sum that is not yet folded.
 #[derive(Clone, Copy, Default)]
-pub struct Sum(u64);
+pub struct Sum(usize);
 
 impl Sum {
     /// `addresses` is the source followed by the destination, of either IP version.
+    #[inline]
     pub fn pseudo_header(addresses: &[u8], protocol: u8, len: usize) -> Self {
-        Self::default().add(addresses).add(&(len as u32).to_be_bytes()).add(&[0, protocol])
+        let (len, protocol) = ((len as u32).to_be(), u16::from(protocol).to_be());
+        Self(len as usize).add_word(protocol.into()).add(addresses)
     }
 
     /// Only the last slice may have an odd length.
     #[inline]
     #[allow(clippy::should_implement_trait, reason = "it adds bytes, not another sum")]
     pub fn add(self, bytes: &[u8]) -> Self {
-        // Unrolled by hand, since a build for size neither unrolls nor vectorises.
-        let widen = |word: &[u8; 8]| u128::from(u64::from_ne_bytes(*word));
         let (words, rest) = bytes.as_chunks();
         let (blocks, odd_words) = words.as_chunks();
-        let mut last = [0; 8];
-        last[..rest.len()].copy_from_slice(rest);
-        let (mut left, mut right) = (u128::from(self.0), widen(&last));
-        for [a, b, c, d] in blocks {
-            (left, right) = (left + widen(a) + widen(b), right + widen(c) + widen(d));
+        let (pairs, odd_byte) = rest.as_chunks();
+        let (mut sum, mut carries) = (self.0, 0);
+        for block in blocks {
+            // The running sum comes last, so that a block need not wait for the one before it.
+            let (block, carry) = sum_block(block);
+            let (next, carry) = sum.carrying_add(block, carry);
+            (sum, carries) = (next, carries + usize::from(carry));
         }
+        let mut sum = Self(sum).add_word(carries);
         for word in odd_words {
-            left += widen(word);
+            sum = sum.add_word(usize::from_ne_bytes(*word));
         }
-        let total = left + right;
-        let (sum, carry) = (total as u64).overflowing_add((total >> 64) as u64);
-        Self(sum + u64::from(carry))
+        for pair in pairs {
+            sum = sum.add_word(u16::from_ne_bytes(*pair).into());
+        }
+        if let [byte] = *odd_byte {
+            sum = sum.add_word(u16::from_ne_bytes([byte, 0]).into());
+        }
+        sum
+    }
+
+    #[inline]
+    fn add_word(self, word: usize) -> Self {
+        let (sum, carry) = self.0.overflowing_add(word);
+        Self(sum + usize::from(carry))
     }
 
     /// What the field holds when the kernel is to finish the checksum.
@@ -50,6 +65,17 @@ impl Sum {
     }
 }
 
+/// One chain of additions with carry. It is unrolled by hand, since a build for size unrolls nothing.
+#[inline(always)]
+fn sum_block([a, b, c, d, e, f, g, h]: &[Word; 8]) -> (usize, bool) {
+    #[inline(always)]
+    fn add((sum, carry): (usize, bool), word: &Word) -> (usize, bool) {
+        sum.carrying_add(usize::from_ne_bytes(*word), carry)
+    }
+    let half = add(add(add((usize::from_ne_bytes(*a), false), b), c), d);
+    add(add(add(add(half, e), f), g), h)
+}
+
 #[cfg(test)]
 mod tests {
     use hip_testkit::for_all;
@@ -59,12 +85,20 @@ mod tests {
 
     #[test]
     fn it_agrees_with_etherparse() {
-        let inputs = prop::collection::vec(prop_oneof![any::<u8>(), 255u8..], 0..200);
+        let inputs = prop::collection::vec(prop_oneof![any::<u8>(), 255u8..], 0..400);
         for_all(inputs, |bytes| {
             let theirs = etherparse::checksum::Sum16BitWords::new().add_slice(&bytes);
             let (start, end) = bytes.split_at(bytes.len() / 4 * 2);
             let ours = Sum::default().add(start).add(end).finish();
             assert_eq!(ours, theirs.to_ones_complement_with_no_zero().to_ne_bytes());
         });
+    }
+
+    #[test]
+    fn no_carry_is_lost_when_every_addition_has_one() {
+        for len in (0..300).step_by(2).chain([65_534]) {
+            let ones = Sum::default().add(&[0x12, 0x34]).add(&alloc::vec![0xff; len]);
+            assert_eq!(ones.partial(), [0x12, 0x34], "{len} bytes");
+        }
     }
 }
