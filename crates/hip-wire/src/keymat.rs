@@ -85,23 +85,36 @@ impl Keymat {
     pub fn draw(
         &self,
         index: u16,
-        (encryption_len, integrity_len): (usize, usize),
+        lengths: (usize, usize),
         sender: Hit,
     ) -> Result<(Secret, Secret), CryptoError> {
+        self.draw_both(index, lengths, sender).map(|[of_sender, _]| of_sender)
+    }
+
+    /// The keys of what `sender` sends and of what it receives, for the hashing that one of them takes.
+    pub(crate) fn draw_both(
+        &self,
+        index: u16,
+        (encryption_len, integrity_len): (usize, usize),
+        sender: Hit,
+    ) -> Result<[(Secret, Secret); 2], CryptoError> {
         let pair_len = encryption_len.saturating_add(integrity_len);
         if !self.has_room(index, pair_len) {
             return Err(CryptoError::InvalidLength);
         }
-        let start = usize::from(index) + if sender == self.greater { 0 } else { pair_len };
-        let mut stream = Zeroizing::new(vec![0; start + pair_len]);
+        let mut stream = Zeroizing::new(vec![0; usize::from(index) + 2 * pair_len]);
         let info = [self.lesser.octets(), self.greater.octets()];
         self.profile.expand(
             self.hash,
             (self.kij.expose(), &self.salt, info.as_flattened()),
             &mut stream,
         )?;
-        let (encryption, integrity) = stream[start..].split_at(encryption_len);
-        Ok((Secret::new(encryption), Secret::new(integrity)))
+        let (first, second) = stream[index.into()..].split_at(pair_len);
+        let pairs = if sender == self.greater { [first, second] } else { [second, first] };
+        Ok(pairs.map(|pair| {
+            let (encryption, integrity) = pair.split_at(encryption_len);
+            (Secret::new(encryption), Secret::new(integrity))
+        }))
     }
 
     /// The ESP keys of what `sender` sends (RFC 7402 §7).
@@ -112,10 +125,24 @@ impl Keymat {
         sender: Hit,
         spi: u32,
     ) -> Result<SaKeys, CryptoError> {
+        self.draw_esp_both(index, suite, sender, [spi; 2]).map(|[of_sender, _]| of_sender)
+    }
+
+    /// The ESP keys of what `sender` sends and of what it receives, with their SPIs in that order.
+    pub(crate) fn draw_esp_both(
+        &self,
+        index: u16,
+        suite: EspSuite,
+        sender: Hit,
+        [sending_spi, receiving_spi]: [u32; 2],
+    ) -> Result<[SaKeys; 2], CryptoError> {
         let lengths = suite.key_lengths().ok_or(CryptoError::Unsupported)?;
-        let (encryption, authentication) = self.draw(index, lengths, sender)?;
-        let keys = SaKeys::new(spi, suite, encryption, authentication);
-        Ok(SaKeys { compat: self.profile.compat(), ..keys })
+        let [sending, receiving] = self.draw_both(index, lengths, sender)?;
+        let keys = |spi, (encryption, authentication)| SaKeys {
+            compat: self.profile.compat(),
+            ..SaKeys::new(spi, suite, encryption, authentication)
+        };
+        Ok([keys(sending_spi, sending), keys(receiving_spi, receiving)])
     }
 
     /// The index that follows both directions' ESP keys, if the stream holds them at `index`.

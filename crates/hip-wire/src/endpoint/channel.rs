@@ -28,11 +28,10 @@ impl HipKeys {
         keymat: &Keymat,
         hash: &'static dyn Hash,
         cipher: &'static dyn Cipher,
-        (own, peer): (Hit, Hit),
+        own: Hit,
     ) -> Result<Self, CryptoError> {
         let lengths = (cipher.key_len(), hash.output_len());
-        let (encrypt, send_mac) = keymat.draw(0, lengths, own)?;
-        let (decrypt, receive_mac) = keymat.draw(0, lengths, peer)?;
+        let [(encrypt, send_mac), (decrypt, receive_mac)] = keymat.draw_both(0, lengths, own)?;
         Ok(Self {
             profile: keymat.profile(),
             hash,

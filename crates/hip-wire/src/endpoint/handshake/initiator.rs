@@ -202,7 +202,7 @@ impl Offer {
         let (dh_key, kij) = host.crypto.agree_anew(profile, dh_group, &self.peer_dh_value)?;
         let keymat = Keymat::new(hash, kij, &self.i, &self.j, [own, peer]).speaking(profile);
         let cipher = host.crypto.provider().cipher(cipher_id).ok_or(CryptoError::Unsupported)?;
-        let keys = HipKeys::draw(&keymat, hash, cipher, (own, peer))?;
+        let keys = HipKeys::draw(&keymat, hash, cipher, own)?;
         let (keymat_index, inbound_spi) = (keys.end_index(), host.free_spi(peer));
 
         let mut i2 = host.crypto.start(profile, PacketType::I2, peer);

@@ -191,7 +191,7 @@ fn prove_keys(
     let hash = host.crypto.hash_in(i2.profile());
     let keymat = Keymat::new(hash, kij, i, j, hits).speaking(i2.profile());
     let cipher = host.crypto.provider().cipher(cipher).ok_or(CryptoError::Unsupported)?;
-    let keys = HipKeys::draw(&keymat, hash, cipher, hits.into())?;
+    let keys = HipKeys::draw(&keymat, hash, cipher, i2.receiver())?;
     i2.verify_mac(hash, keys.receiving(PacketType::I2))?;
     Ok((keymat, keys))
 }

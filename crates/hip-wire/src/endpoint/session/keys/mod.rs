@@ -142,10 +142,11 @@ impl Keys {
         if kem.is_some() {
             host.spis.insert(inbound_spi, peer);
         } else {
-            outbound = Some(lifetime.limit(keymat.draw_esp(index, suite, own, outbound_spi)?));
+            let [sending, receiving] =
+                keymat.draw_esp_both(index, suite, own, [outbound_spi, inbound_spi])?;
+            outbound = Some(lifetime.limit(sending));
             if role == Role::Responder {
-                let inbound = lifetime.limit(keymat.draw_esp(index, suite, peer, inbound_spi)?);
-                host.install_inbound(peer, inbound);
+                host.install_inbound(peer, lifetime.limit(receiving));
             }
         }
         let [earliness] = host.crypto.random_array();
