@@ -65,6 +65,10 @@ mod portable {
         AffinePoint<C>: FromSec1Point<C> + ToSec1Point<C>,
         FieldBytesSize<C>: ModulusSize,
     {
+        #[cfg(graviola)]
+        if let Some(key) = crate::graviola::dh_key(&secret) {
+            return Ok(key);
+        }
         let public = secret.public_key().to_sec1_point(false).as_bytes()[1..].to_vec();
         Ok(Box::new(Key { secret, public }))
     }

@@ -34,8 +34,9 @@
 //! | `std` | yes | `SystemRandom`. |
 //! | `fast` | yes | Tables for P-256, and vector instructions for puzzles. It turns `std` on. |
 //! | `ring` | yes | Faster signatures, from C and assembly. |
+//! | `graviola` | yes | Faster P-256 on x86-64 and aarch64, except at `opt-level` "s" and "z". It turns `std` on. |
 //! | `compat` | no | The module `v1`, for peers of HIP version 1. |
-//! | `aws-lc` | no | Faster elliptic curves still, at the price of a long build. |
+//! | `aws-lc` | no | Faster curves of all three sizes, at the price of a long build. |
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -48,6 +49,8 @@ extern crate std;
 mod aws_lc;
 mod cipher;
 mod ecdh;
+#[cfg(graviola)]
+mod graviola;
 mod hash;
 mod identity;
 #[cfg(feature = "post-quantum")]

@@ -49,4 +49,8 @@ impl Random for SystemRandom {
     fn fill(&mut self, bytes: &mut [u8]) {
         getrandom::fill(bytes).expect("a source that has worked once goes on working");
     }
+
+    fn is_system(&self) -> bool {
+        true
+    }
 }

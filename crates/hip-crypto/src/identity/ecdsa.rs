@@ -77,6 +77,13 @@ impl EcdsaKey {
         message: &[u8],
         random: &mut dyn Random,
     ) -> Result<Vec<u8>, CryptoError> {
+        #[cfg(graviola)]
+        #[allow(irrefutable_let_patterns, reason = "a build may have no other curve")]
+        if let Self::P256(key) = self
+            && let Some(signature) = crate::graviola::sign(key, message, random)
+        {
+            return Ok(signature);
+        }
         let (digest, rng) = (Sha384::digest(message), &mut Rng(random));
         let signature = match self {
             Self::P256(key) => {

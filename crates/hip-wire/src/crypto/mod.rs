@@ -134,6 +134,11 @@ pub trait Signer: Send {
 pub trait Random: Send {
     /// Overwrites all of `bytes`.
     fn fill(&mut self, bytes: &mut [u8]);
+
+    /// Whether the bytes are the operating system's, so that a [`Signer`] may as well draw its own there.
+    fn is_system(&self) -> bool {
+        false
+    }
 }
 
 /// Why a provider refused.
