@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::str::{FromStr, SplitWhitespace};
 
 use anyhow::{Context, Result};
-use hip_tunnel::filter::Flow;
+use hip_tunnel::filter::{Flow, SHORT_LIFETIME};
 use hip_wire::{Hit, InnerAddresses, Transport};
 
 use crate::config::Config;
@@ -65,6 +65,10 @@ impl RestartFile {
         let (mut lines, mut contents) = (text.lines(), Contents::default());
         if lines.next() == Some(&self.heading()) {
             lines.for_each(|line| _ = contents.add(&mut line.split_whitespace()));
+        }
+        let age = self.path.metadata().and_then(|it| it.modified()).map(|at| at.elapsed());
+        if matches!(age, Ok(Ok(age)) if age > SHORT_LIFETIME) {
+            contents.flows.retain(Flow::is_tcp);
         }
         Ok(contents)
     }
@@ -145,7 +149,7 @@ flow 2001:22::2 17 40001 53 10.139.0.2 192.0.2.53
 ";
 
     #[test]
-    fn it_is_private_reads_as_written_and_skips_what_is_not_its_own() {
+    fn it_is_private_reads_as_written_and_skips_what_is_stale_or_not_its_own() {
         let folder = tempfile::tempdir().unwrap();
         let config = Config { socket: folder.path().join("hipd.sock"), ..Config::default() };
         let open = |own: &str| RestartFile::of(&config, own.parse().unwrap());
@@ -157,6 +161,11 @@ flow 2001:22::2 17 40001 53 10.139.0.2 192.0.2.53
         file.write(&file.read().unwrap()).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), TEXT);
         assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
+
+        let long_ago = std::time::SystemTime::now() - 2 * SHORT_LIFETIME;
+        File::options().write(true).open(&path).unwrap().set_modified(long_ago).unwrap();
+        let protocols: Vec<u8> = file.read().unwrap().flows.iter().map(|it| it.protocol).collect();
+        assert_eq!(protocols, [6]);
 
         assert_eq!(open("2001:22::9").unwrap().read().unwrap(), Contents::default());
         fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o1777)).unwrap();

@@ -165,6 +165,13 @@ impl Inventory {
         self.addresses.iter().filter(move |address| address.link == link)
     }
 
+    /// The addresses of hip0 that hipd has given it, which our routes tell from the administrator's.
+    pub(crate) fn route_sources(&self, link: u32) -> Vec<Address> {
+        let is_source =
+            |own: &&Address| self.routes.own.iter().any(|it| it.source == Some(own.ip()));
+        self.addresses_on(link).filter(is_source).cloned().collect()
+    }
+
     /// The global addresses outside our tunnel.
     pub(crate) fn outer_addresses(&self) -> impl Iterator<Item = (&Address, &Link)> {
         let global = self.addresses.iter().filter(|own| own.is_global && !Hit::is_hit(own.ip()));

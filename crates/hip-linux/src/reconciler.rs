@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow};
 use ipnet::IpNet;
 
 use crate::nftables::{Change, Nftables};
-use crate::plan::{Features, Forwarding, Inputs, Plan, TABLES, is_own_rule};
+use crate::plan::{Features, Forwarding, Inputs, Plan, TABLES, is_own_rule, stopped};
 use crate::rtnetlink::{Address, OWN_TABLE, Route, Routing, Target};
 use crate::{Coverage, Inventory, SINK, Settings, Tunnel, conntrack, interface, sysctl};
 
@@ -78,12 +78,9 @@ impl Reconciler {
         &self.coverage
     }
 
-    /// Marks hip0 as ours and brings it up. Our routes tell which of its addresses a former process gave it.
+    /// Marks hip0 as ours and brings it up. It may have a former process's addresses.
     pub fn claim(&mut self, index: u32) -> io::Result<()> {
-        let inventory = Inventory::read(None)?;
-        let is_source =
-            |own: &&Address| inventory.own_routes().iter().any(|it| it.source == Some(own.ip()));
-        self.addresses = inventory.addresses_on(index).filter(is_source).cloned().collect();
+        self.addresses = Inventory::read(None)?.route_sources(index);
         self.routing.set_link_alias(index, interface::ALIAS)?;
         self.activate(index)
     }
@@ -125,6 +122,10 @@ impl Reconciler {
                 "the kernel's nftables lacks NAT, which leases need; load nft_nat and nft_masq"
                     .into(),
             );
+        }
+        if let Some(link) = stopped::interface(&inputs(self.features)) {
+            self.addresses = inventory.route_sources(link.index);
+            self.set_addresses(&plan, link.index, inventory, &mut problems);
         }
         let mut leases = settings.routes.iter().filter_map(|route| route.lease);
         let has_new_lease = leases.any(|lease| self.addresses.iter().all(|old| old.ip() != lease));
@@ -187,7 +188,7 @@ impl Reconciler {
         if let Some(tunnel) = tunnel {
             problems.note("set the MTU", self.set_mtu(tunnel, inventory));
             // Removing an address also removes the routes that use it.
-            if self.set_addresses(plan, tunnel, inventory, problems) {
+            if self.set_addresses(plan, tunnel.index, inventory, problems) {
                 fresh = Inventory::read(None).ok();
             }
         }
@@ -308,11 +309,11 @@ impl Reconciler {
     fn set_addresses(
         &mut self,
         plan: &Plan,
-        tunnel: &Tunnel,
+        link: u32,
         inventory: &Inventory,
         problems: &mut Problems,
     ) -> bool {
-        let present: Vec<&Address> = inventory.addresses_on(tunnel.index).collect();
+        let present: Vec<&Address> = inventory.addresses_on(link).collect();
         let same = |a: &Address, b: &Address| (a.prefix, a.is_global) == (b.prefix, b.is_global);
         let mut stale = std::mem::replace(&mut self.addresses, plan.addresses.clone());
         stale.retain(|old| !plan.addresses.iter().any(|new| same(old, new)));

@@ -1,5 +1,6 @@
 //! What the config and the leases ask of the kernel.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
@@ -7,6 +8,8 @@ use hip_config::member_routes::{self, MemberRoute};
 use hip_config::{AliasRange, Config, Gateway, is_internet_route, ordered};
 use hip_wire::{Hit, Service};
 use ipnet::IpNet;
+
+use crate::Inventory;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -111,10 +114,39 @@ impl Settings {
     }
 
     /// Takes the addresses that each peer has leased to us.
-    pub fn set_leases<I: Iterator<Item = IpAddr>>(&mut self, lease_from: impl Fn(Hit) -> I) {
+    pub fn set_leases<I: Iterator<Item = IpAddr>>(
+        &mut self,
+        inventory: &Inventory,
+        lease_from: impl Fn(Hit) -> I,
+    ) {
+        self.choose_leases(inventory, |peer, to| {
+            lease_from(peer).find(|it| it.is_ipv4() == to.addr().is_ipv4())
+        });
+    }
+
+    /// Takes the leases that a former process has left on hip0.
+    pub fn keep_leases(&mut self, inventory: &Inventory) {
+        let routes = inventory.own_routes().iter();
+        let sources: HashMap<IpNet, IpAddr> =
+            routes.filter_map(|route| Some((route.network, route.source?))).collect();
+        self.choose_leases(inventory, |_, to| sources.get(&to).copied());
+    }
+
+    /// Plain packets for a lease are dropped, so an old one that has become our own address must go.
+    fn choose_leases(
+        &mut self,
+        inventory: &Inventory,
+        find: impl Fn(Hit, IpNet) -> Option<IpAddr>,
+    ) {
+        let pool = self.gateway.iter().flat_map(|gateway| gateway.pool.iter().copied());
+        let own: Vec<IpNet> =
+            pool.chain(self.aliases.as_ref().map(|it| it.range.as_network())).collect();
+        let is_free = |lease: &IpAddr| {
+            !inventory.is_outer_address(*lease)
+                && !own.iter().any(|network| network.contains(lease))
+        };
         for route in self.routes.iter_mut().filter(|route| route.takes_lease) {
-            let fits = |address: &IpAddr| address.is_ipv4() == route.network.addr().is_ipv4();
-            route.lease = route.peer.and_then(|peer| lease_from(peer).find(fits));
+            route.lease = route.peer.and_then(|peer| find(peer, route.network)).filter(is_free);
         }
     }
 

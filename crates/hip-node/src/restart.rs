@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use hip_config::Config;
 use hip_config::restart::{Contents, FormerPeer, RestartFile};
-use hip_tunnel::filter::Flow;
+use hip_tunnel::filter::{Flow, SHORT_LIFETIME};
 use hip_wire::{Endpoint, Event, Hit, InnerAddresses, Instant, State, placeholder};
 use tracing::warn;
 
@@ -24,7 +24,7 @@ pub(crate) struct Restart {
     former: Vec<FormerPeer>,
     /// Those that are being called, each with the end of its turn.
     calls: Vec<(FormerPeer, Instant)>,
-    has_changes: bool,
+    write_at: Option<Instant>,
     not_before: Instant,
     has_failed: bool,
 }
@@ -58,7 +58,7 @@ impl Restart {
     }
 
     pub(crate) fn note_change(&mut self) {
-        self.has_changes = self.file.is_some();
+        self.write_at = self.file.as_ref().map(|_| self.not_before);
     }
 
     pub(crate) fn handle_event(&mut self, event: &Event) {
@@ -74,11 +74,11 @@ impl Restart {
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let turn = self.calls.first().filter(|_| !self.former.is_empty()).map(|&(_, until)| until);
-        turn.into_iter().chain(self.has_changes.then_some(self.not_before)).min()
+        turn.into_iter().chain(self.write_at).min()
     }
 
     pub(crate) fn is_write_due(&self, now: Instant) -> bool {
-        self.has_changes && self.not_before <= now
+        self.write_at.is_some_and(|at| at <= now)
     }
 
     pub(crate) fn write(&mut self, now: Instant, endpoint: &Endpoint, rest: Inherited) {
@@ -96,12 +96,15 @@ impl Restart {
             }
         }
         let lines = (peers.len() + rest.flows.len()) as u32;
+        // The file's age then tells the next process whether such flows have expired.
+        let has_short_flows = rest.flows.iter().any(|flow| !flow.is_tcp());
+        self.write_at = has_short_flows.then_some(now + SHORT_LIFETIME / 2);
         let leases = rest.leases.into_iter().collect();
         let outcome = file.write(&Contents { peers, leases, flows: rest.flows });
         if let (Err(error), false) = (&outcome, self.has_failed) {
             warn!("{error:#}; after a restart, peers will be slow to reconnect");
         }
-        (self.has_changes, self.has_failed) = (false, outcome.is_err());
+        self.has_failed = outcome.is_err();
         self.not_before = now + WRITE_INTERVAL + INTERVAL_PER_LINE * lines;
     }
 

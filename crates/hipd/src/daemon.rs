@@ -243,7 +243,7 @@ fn needs(config_path: &Path, config: &Config) -> Needs {
         && !config.is_rootless;
     let mut needs = needs.binding_low_ports(may_become_hub);
     if !config.is_rootless {
-        needs = needs.writing(&RestartFile::path(config));
+        needs = needs.caching(&RestartFile::path(config));
     }
     config
         .keylog

@@ -21,6 +21,8 @@ const OWN_FOLDERS: [&str; 2] = ["/run/hipd", STATE_FOLDER];
 pub(super) enum Use {
     Read,
     Replace,
+    /// Like `Replace`, but an old file that we cannot read is no obstacle.
+    Cache,
     Append,
     Socket,
 }
@@ -52,6 +54,11 @@ impl Needs {
     /// A file that is replaced as a whole.
     pub fn writing(self, file: &Path) -> Self {
         self.with(file, Use::Replace)
+    }
+
+    /// The same for one that the daemon can start without.
+    pub fn caching(self, file: &Path) -> Self {
+        self.with(file, Use::Cache)
     }
 
     pub fn binding_low_ports(self, binds_low_ports: bool) -> Self {
@@ -127,7 +134,7 @@ fn accesses(file: &Path, usage: Use) -> Vec<(PathBuf, Access)> {
         Use::Append => vec![folder_of(&target), write],
         Use::Replace if is_mount(&target) => vec![read, write],
         Use::Replace => vec![folder_of(&target), read],
-        Use::Socket => vec![folder_of(file)],
+        Use::Cache | Use::Socket => vec![folder_of(file)],
     }
 }
 

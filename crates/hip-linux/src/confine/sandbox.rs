@@ -89,7 +89,7 @@ fn certificate_folders() -> Vec<PathBuf> {
 fn rights(usage: Use) -> BitFlags<AccessFs> {
     match usage {
         Use::Read => make_bitflags!(AccessFs::{ReadFile | ReadDir}),
-        Use::Replace | Use::Append => make_bitflags!(AccessFs::{
+        Use::Replace | Use::Cache | Use::Append => make_bitflags!(AccessFs::{
             ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile
         }),
         Use::Socket => make_bitflags!(AccessFs::{MakeSock | RemoveFile}),

@@ -143,6 +143,17 @@ impl Rule {
         rule.with("lookup", new().text(1, set).number(2, REGISTER))
     }
 
+    pub fn is_not_in(self, field: Field, set: &str) -> Self {
+        let inverted =
+            new().text(1, set).number(2, REGISTER).number(5, libc::NFT_LOOKUP_F_INV as u32);
+        self.load(field, REGISTER).with("lookup", inverted)
+    }
+
+    pub fn is_syn(self) -> Self {
+        const SYN: u8 = 0x02;
+        self.protocol(libc::IPPROTO_TCP).has_any_bit(Field::Transport(13, 1), &[SYN])
+    }
+
     /// Of a connection that has been answered, or an ICMP error about one.
     pub fn is_established(self) -> Self {
         const ESTABLISHED_OR_RELATED: u32 = 0b110;
@@ -273,10 +284,9 @@ impl Rule {
     pub fn clamp_segments(self, len: u16) -> Self {
         const MAX_SEGMENT_SIZE: u8 = 2;
         const TCP_OPTION: u32 = 1;
-        const SYN: u8 = 0x02;
         let option = new().bytes(2, &[MAX_SEGMENT_SIZE]).number(3, 2).number(4, 2);
-        let syn = self.protocol(libc::IPPROTO_TCP).has_any_bit(Field::Transport(13, 1), &[SYN]);
-        syn.constant(&len.to_be_bytes())
+        self.is_syn()
+            .constant(&len.to_be_bytes())
             .with("exthdr", option.number(6, TCP_OPTION).number(7, REGISTER))
     }
 }

@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use super::coverage::SharedNetwork;
 use super::routing::{DHCP_PORTS, foreign_marks, routed_mtu};
 use super::sets::{NOT_FORWARDED, ROUTED, SPECIFIC, TABLE, set_name};
-use super::{Forwarding, Inputs, REPLY_MARK, name_servers};
+use super::{Forwarding, Inputs, REPLY_MARK, name_servers, stopped};
 use crate::inventory::LinkKind;
 use crate::settings::PeerRoute;
 use crate::{BYPASS_MARK, SINK, Settings};
@@ -49,6 +49,7 @@ pub(super) fn for_routes(inputs: &Inputs<'_>, forwarding: &Forwarding) -> Vec<Ch
         )
     };
     let mut changes = Vec::from(name_servers::sets());
+    changes.extend(stopped::set(inputs, TABLE));
     for is_ipv4 in [true, false] {
         changes.extend(set(ROUTED, is_ipv4, &|_| true));
         changes.extend(set(SPECIFIC, is_ipv4, &PeerRoute::is_specific));
@@ -168,7 +169,8 @@ fn output(inputs: &Inputs<'_>) -> Vec<Rule> {
 
 /// A new connection fails at once. A running one waits, since hipd may come back.
 fn into_sink(inputs: &Inputs<'_>) -> Vec<Rule> {
-    inputs.features.refuse(rule().to_link(SINK).is_new(), TABLE)
+    let unread = [rule().to_link(SINK)].into_iter().chain(stopped::after_restart_time(inputs));
+    unread.flat_map(|rule| inputs.features.refuse(rule.is_new(), TABLE)).collect()
 }
 
 fn outbound(settings: &Settings) -> Vec<Rule> {

@@ -4,15 +4,14 @@
 //! connections, so a host without `routes` pays nothing for that.
 
 use std::net::IpAddr;
-use std::time::Duration;
 
 use ipnet::IpNet;
 
 use super::filter::{outer_packets, over};
 use super::routing::suspended_aliases;
-use super::{HIT_NETWORKS, Inputs, TABLES};
+use super::{HIT_NETWORKS, Inputs, TABLES, stopped};
 use crate::inventory::LinkKind;
-use crate::nftables::{Change, Field, Hook, Rule, Set, Table};
+use crate::nftables::{Change, Field, Hook, Rule, Table};
 
 /// Before connection tracking, so that forgeries leave no trace there.
 const INBOUND: Hook = Hook { kind: "filter", number: libc::NF_INET_PRE_ROUTING, priority: -300 };
@@ -20,15 +19,6 @@ const FORWARD: Hook = Hook { number: libc::NF_INET_FORWARD, ..INBOUND };
 const OUTBOUND: Hook = Hook { number: libc::NF_INET_LOCAL_OUT, ..INBOUND };
 /// Containers behind further links do not reach peers.
 const MAX_CONTAINER_LINKS: usize = 256;
-
-/// Holds the index of hip0 for as long as a restart may take.
-const RESTARTING: Set = Set {
-    name: "restarting",
-    types: &[INTERFACE_INDEX],
-    key_len: 4,
-    timeout: Some(Duration::from_secs(3)),
-};
-const INTERFACE_INDEX: u32 = 20;
 
 pub(super) fn for_hits(inputs: &Inputs<'_>) -> Vec<Change> {
     let hits = inputs.settings.tunnel.iter().flat_map(|tunnel| &tunnel.hits);
@@ -100,12 +90,11 @@ impl Guard {
         let into_tunnel = || trusted.map(|link| Rule::default().to_link(link).accept()).into_iter();
         let forward = into_tunnel().chain(over(&to, Rule::drop));
         let refuse = |rule: &Rule| inputs.features.refuse(rule.clone(), table);
-        let (grace, while_stopped) = while_stopped(inputs, table);
-        let outbound = (while_stopped.into_iter().chain(into_tunnel()))
+        let outbound = (while_stopped(inputs).into_iter().chain(into_tunnel()))
             .chain(outer(Field::SOURCE_PORT))
             .chain(from.iter().chain(&to).flat_map(refuse));
         [
-            grace,
+            stopped::set(inputs, table),
             table.chain("containers", None, containers.collect()),
             table.chain("inbound", Some(INBOUND), inbound.collect()),
             table.chain("forward", Some(FORWARD), forward.collect()),
@@ -115,24 +104,13 @@ impl Guard {
     }
 }
 
-/// A set and rules by which packets for hip0 are lost during a restart, and refused if hipd stays away.
-fn while_stopped(inputs: &Inputs<'_>, table: Table) -> (Vec<Change>, Vec<Rule>) {
-    const TCP_FLAGS: Field = Field::Transport(13, 1);
-    const SYN: u8 = 0x02;
-    let Inputs { settings, inventory, features, .. } = inputs;
-    let is_stopped = settings.tunnel.is_none() && features.reject;
-    let Some(link) = inventory.link_named(&settings.interface).filter(|_| is_stopped) else {
-        return Default::default();
+/// Refuses the packets for hip0. A running connection takes ICMP as a passing error, and gets no reset.
+fn while_stopped(inputs: &Inputs<'_>) -> Vec<Rule> {
+    let Some(late) = stopped::after_restart_time(inputs).filter(|_| inputs.features.reject) else {
+        return Vec::new();
     };
-    let mut set = vec![table.set(RESTARTING)];
-    set.extend(table.add_elements(RESTARTING, &[link.index.to_ne_bytes().into()]));
-    let into_tunnel = || Rule::default().to_link(&link.name);
-    let rules = vec![
-        Rule::default().is_in(&[Field::Meta(libc::NFT_META_OIF)], RESTARTING.name).accept(),
-        // A running connection takes the ICMP error as a passing one, and a reset would end it.
-        (into_tunnel().protocol(libc::IPPROTO_TCP).has_any_bit(TCP_FLAGS, &[SYN]))
-            .reject(libc::NFT_REJECT_TCP_RST),
-        into_tunnel().reject(libc::NFT_REJECT_ICMP_UNREACH),
-    ];
-    (set, rules)
+    vec![
+        late.clone().is_syn().reject(libc::NFT_REJECT_TCP_RST),
+        late.reject(libc::NFT_REJECT_ICMP_UNREACH),
+    ]
 }

@@ -12,6 +12,7 @@ mod priority;
 mod routing;
 mod sets;
 mod source_selection;
+pub(crate) mod stopped;
 
 use std::net::IpAddr;
 

@@ -1,6 +1,5 @@
 //! The addresses of hip0, our routes, and the rules that put them before all others.
 
-use std::collections::HashSet;
 use std::net::IpAddr;
 
 use hip_config::ordered;
@@ -8,7 +7,7 @@ use hip_wire::{ESP_PROTOCOL, HIP_PROTOCOL, Hit};
 use ipnet::IpNet;
 
 use super::priority::{FORWARDING_PRIORITY, LATE_PRIORITY, early_priority};
-use super::{Forwarding, HIT_NETWORKS, Inputs, REPLY_MARK};
+use super::{Forwarding, HIT_NETWORKS, Inputs, REPLY_MARK, stopped};
 use crate::inventory::LAST_RESORT_METRIC;
 use crate::rtnetlink::{Action, Address, MAIN_TABLE, OWN_TABLE, Route, Rule, Selector, Target};
 use crate::{BYPASS_MARK, Inventory, SINK, Tunnel};
@@ -58,7 +57,7 @@ fn running_tunnel<'a>(inputs: &Inputs<'a>) -> Option<&'a Tunnel> {
 
 pub(super) fn addresses(inputs: &Inputs<'_>, deprecate_ipv6: bool) -> Vec<Address> {
     let (settings, Some(tunnel)) = (inputs.settings, running_tunnel(inputs)) else {
-        return Vec::new();
+        return stopped::addresses(inputs, deprecate_ipv6);
     };
     let hits = tunnel.hits.iter().map(|&hit| IpAddr::V6(hit.into()));
     let all = ordered::distinct(settings.inner_addresses().chain(hits));
@@ -97,7 +96,8 @@ pub(super) fn routes(inputs: &Inputs<'_>) -> Vec<Route> {
     routes.extend(blocked.map(|network| Route::new(OWN_TABLE, network, BLOCK_METRIC, sink)));
 
     let Some(tunnel) = running_tunnel(inputs) else {
-        routes.extend(kept_routes(inputs, &routes));
+        let blocks = routes.iter().filter(|route| route.metric == BLOCK_METRIC);
+        routes.extend(stopped::routes(inputs, &blocks.map(|route| route.network).collect()));
         return routes;
     };
     let into_tunnel = |network, source, mtu: Option<u16>| Route {
@@ -119,18 +119,6 @@ pub(super) fn routes(inputs: &Inputs<'_>) -> Vec<Route> {
         into_tunnel(route.network, settings.source_for(route), Some(routed_mtu(tunnel)))
     }));
     routes
-}
-
-/// While hipd is stopped, what it blocks still leads into hip0. A sender then meets a loss, and no error.
-fn kept_routes(inputs: &Inputs<'_>, blocks: &[Route]) -> Vec<Route> {
-    let Some(link) = inputs.inventory.link_named(&inputs.settings.interface) else {
-        return Vec::new();
-    };
-    let blocks = blocks.iter().filter(|block| block.metric == BLOCK_METRIC);
-    let blocked: HashSet<IpNet> = blocks.map(|block| block.network).collect();
-    let is_kept =
-        |it: &&Route| it.target == Target::Link(link.index) && blocked.contains(&it.network);
-    inputs.inventory.own_routes().iter().filter(is_kept).copied().collect()
 }
 
 /// While a real network has their range, only the aliases that peers have are kept from it.

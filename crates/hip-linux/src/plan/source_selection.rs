@@ -31,10 +31,12 @@ impl SourceSelection {
         ordered::sort_by_key(&mut exposed, |link| link.index);
         exposed.dedup_by_key(|link| link.index);
         exposed.retain(|link| !inventory.addresses_on(link.index).any(is_fit));
-        if exposed.is_empty() || inputs.settings.tunnel.is_none() {
+        if exposed.is_empty() {
             return Self::default();
         }
-        if inventory.outer_addresses().any(|(address, _)| is_fit(address)) {
+        // A stopped daemon could not restore a sysctl later.
+        let is_stopped = inputs.settings.tunnel.is_none();
+        if is_stopped || inventory.outer_addresses().any(|(address, _)| is_fit(address)) {
             return Self { deprecates_inner_addresses: true, sysctls: Vec::new() };
         }
         let key = |link: &Link| sysctl::of_link(false, &link.name, "use_oif_addrs_only");

@@ -14,7 +14,8 @@ use crate::ip::TCP;
 /// As many as fit a table of 2 MiB.
 pub(super) const MAX_FLOWS: usize = 14_336;
 const CONNECTED_LIFETIME: Duration = Duration::from_secs(5 * 86_400);
-const SHORT_LIFETIME: Duration = Duration::from_secs(300);
+/// Of all flows but TCP connections.
+pub const SHORT_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Our end comes first in each pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +25,12 @@ pub struct Flow {
     pub protocol: u8,
     /// For an echo, its identifier and zero.
     pub ports: [u16; 2],
+}
+
+impl Flow {
+    pub fn is_tcp(&self) -> bool {
+        self.protocol == TCP
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -151,6 +158,6 @@ impl Flows {
 }
 
 fn is_alive(now: Instant, flow: &Flow, &(phase, used_at): &(Phase, Instant)) -> bool {
-    let is_connection = flow.protocol == TCP && !matches!(phase, Phase::Opening | Phase::Closing);
+    let is_connection = flow.is_tcp() && !matches!(phase, Phase::Opening | Phase::Closing);
     now - used_at < if is_connection { CONNECTED_LIFETIME } else { SHORT_LIFETIME }
 }

@@ -12,7 +12,7 @@ use core::net::IpAddr;
 
 use hip_wire::{Hit, Instant};
 
-pub use self::flows::Flow;
+pub use self::flows::{Flow, SHORT_LIFETIME};
 use self::flows::{Flows, Phase};
 use self::packet::{Header, InnerPacket};
 use crate::ip::{ACK, FIN, ICMP, ICMPV6, RST, SYN, TCP, TCP_FLAGS};
@@ -66,7 +66,7 @@ impl Filter {
 
     /// Takes one of a former filter's flows.
     pub fn restore(&mut self, now: Instant, flow: Flow) {
-        let phase = if flow.protocol == TCP { Phase::Connected } else { Phase::Opening };
+        let phase = if flow.is_tcp() { Phase::Connected } else { Phase::Opening };
         self.flows.note(now, flow, phase, true);
     }
 

@@ -28,6 +28,7 @@ fn block_as_in(config: &Config) -> Result<()> {
     let aliases = config.aliases.into_iter().flat_map(|range| state.aliases(range).into_values());
     settings.set_assigned_aliases(aliases.collect());
     settings.set_member_routes(&member_routes::load(&config.identity));
+    settings.keep_leases(&read_inventory(settings.interface())?);
     apply(&mut Reconciler::new()?, &settings)
 }
 

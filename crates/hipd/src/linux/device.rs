@@ -184,7 +184,6 @@ impl Drop for TunDevice {
     fn drop(&mut self) {
         let settings = &mut self.wanted.settings;
         settings.tunnel = None;
-        settings.set_leases(|_| std::iter::empty());
         match (block::apply(&mut self.reconciler, settings), settings.blocked()) {
             (Err(error), _) => warn!("{error:#}"),
             (Ok(()), Some(what)) => warn!(
@@ -213,7 +212,9 @@ impl Wanted {
         settings.tunnel = Some(self.tunnel.clone());
         settings.set_assigned_aliases(assigned.aliases.into());
         settings.set_member_routes(assigned.routes);
-        settings.set_leases(|peer| assigned.leases.get(&peer).into_iter().flat_map(|it| it.iter()));
+        settings.set_leases(&inventory, |peer| {
+            assigned.leases.get(&peer).into_iter().flat_map(|it| it.iter())
+        });
         let report = reconciler.apply(settings, &inventory)?;
 
         let (coverage, own) = (reconciler.coverage(), || inventory.own_addresses());

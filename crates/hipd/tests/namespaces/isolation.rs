@@ -89,6 +89,9 @@ fn ordinary_ipv6_fails_at_once_on_an_uplink_with_only_a_link_local_address() {
         TcpStream::connect_timeout(&"[2001:db8::2]:80".parse().unwrap(), TIMEOUT).unwrap_err()
     });
     assert_eq!(refusal.kind(), ErrorKind::NetworkUnreachable);
+
+    a.stop();
+    a.sh("ip address show hip0 | grep deprecated");
     assert!(!has_leaked(&capture, &a));
 }
 

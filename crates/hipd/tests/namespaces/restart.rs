@@ -5,6 +5,7 @@ use std::net::{TcpListener, TcpStream, UdpSocket};
 
 use hip_testkit::lab::hotspot::{EVERYTHING, GATEWAY, Hotspot, POOL, WEB, ip};
 use hip_testkit::lab::hub::{HubTopology, Site};
+use hip_testkit::lab::internet::{self, CLIENT, Internet, send_datagram, try_connect};
 use hip_testkit::lab::{Host, TIMEOUT, Transfer, two_hosts, two_peers, wait_for};
 
 const ENDS: [fn(&mut Host); 2] = [Host::stop, Host::kill];
@@ -62,6 +63,33 @@ fn the_interface_its_lease_and_its_routes_stay_and_a_sender_meets_no_error() {
 
     client.start("");
     assert!(!client.sh(INTERFACE).contains(" inet "));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_lease_that_stays_is_guarded_and_goes_with_its_setting_or_for_an_outer_address() {
+    let mut net = Internet::default();
+    net.connect("", EVERYTHING);
+    let [lease, _] = net.lease();
+    net.router.sh(&format!("ip route add {lease} via {}", CLIENT[0]));
+    let hook = "type filter hook input priority 0";
+    net.client.nft(&format!("table ip t {{ chain c {{ {hook}; udp dport 7 counter; }}; }}"));
+    net.client.stop();
+    for script in ["", "hipd block --config hipd.toml"] {
+        net.client.sh(script);
+        [&lease, CLIENT[0]].into_iter().for_each(|to| send_datagram(&net.router, None, to));
+        wait_for("a ping behind them", || net.router.reaches_address(CLIENT[0]));
+    }
+    assert!(net.client.sh("nft list table ip t").contains("packets 2 "));
+    assert!(try_connect(&net.client, &net.web, internet::WEB[0]).is_none());
+
+    net.client.sh(&format!("cp hipd.toml routes.toml; ip address show hip0 | grep {lease}"));
+    net.client.configure("");
+    net.client.sh(&format!("hipd block --config hipd.toml; ! ip address | grep {lease}"));
+
+    net.client.sh(&format!("cp routes.toml hipd.toml; ip address add {lease} dev eth0"));
+    net.client.reboot();
+    assert!(!net.client.sh("ip address show hip0").contains(&lease));
 }
 
 #[test]
