@@ -162,6 +162,14 @@ fn no_piece_needs_ip_fragments_even_with_the_longest_key_and_through_a_relay() {
 }
 
 #[test]
+fn with_the_default_keys_no_packet_of_a_relayed_exchange_needs_ip_fragments() {
+    let mut sim = Sim::via_hub(5, Service::Relay, [Site::RandomisingNat; 2]);
+    sim.establish(A, B);
+    assert!(is_hybrid(&sim));
+    assert!(sim.network.log.iter().all(|datagram| 48 + datagram.payload.len() <= 1280));
+}
+
+#[test]
 fn each_rekey_with_diffie_hellman_has_a_new_round_whoever_wants_it() {
     let mut sim = Sim::connected(6);
     for (host, new_dh, rounds) in [(A, true, 2), (B, false, 2), (B, true, 3), (A, false, 3)] {
