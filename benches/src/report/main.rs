@@ -60,7 +60,7 @@ const STEPS: [(&str, u64, Step); 36] = [
     ("tunnels", 30, contest::with_offloads),
     ("no-offloads", 18, contest::without_offloads),
     ("beside", 6, beside::run),
-    ("slow-links", 16, slow_links::run),
+    ("slow-links", 21, slow_links::run),
     ("timeline", 1, timeline::run),
     ("idle", 16, idle::run),
     ("node", 30, node::run),

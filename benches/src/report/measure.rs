@@ -147,3 +147,18 @@ pub(crate) fn has_congestion_control(algorithm: &str) -> Result<bool> {
     let available = fs::read_to_string("/proc/sys/net/ipv4/tcp_available_congestion_control")?;
     Ok(available.split_whitespace().any(|name| name == algorithm))
 }
+
+/// Returns what tells how busy all cores have been since this call, in percent.
+pub(crate) fn machine_load() -> Result<impl Fn() -> Result<f64>> {
+    let read = || {
+        let stat = fs::read_to_string("/proc/stat")?;
+        let ticks: Vec<f64> =
+            stat.split_whitespace().skip(1).take(8).map(str::parse).collect::<Result<_, _>>()?;
+        let [_, _, _, idle, waiting, ..] = ticks[..] else {
+            anyhow::bail!("/proc/stat is too short")
+        };
+        Ok((idle + waiting, ticks.iter().sum::<f64>()))
+    };
+    let (idle_before, all_before) = read()?;
+    Ok(move || read().map(|(idle, all)| 100.0 * (1.0 - (idle - idle_before) / (all - all_before))))
+}

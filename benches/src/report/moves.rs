@@ -27,8 +27,7 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
                   An uplink with a better route comes up, and later the first one's route becomes the best again. Both work throughout.";
     report.figure("move-loss", "Lost in a move whose old address works", "datagrams", method);
     report.figure("move-gap", "Gap in such a move", "ms", "The longest time without a reply.");
-    let method =
-        "With the same stream and path. The router drops all that the uplink in use carries.";
+    let method = "On the same path, with a datagram every 5 ms. The router drops all that the uplink in use carries.";
     report.figure("failover", "Gap when an uplink fails silently", "ms", method);
     for build in (0..plan.rounds).flat_map(|_| &plan.builds) {
         let (moves, failure) = thread::scope(|scope| {
@@ -86,7 +85,7 @@ fn soft_moves(plan: &Plan, build: &Build) -> Result<[Disturbance; 2]> {
 
 fn silent_failure(plan: &Plan, build: &Build) -> Result<Disturbance> {
     let lab = with_spare_uplink(with_round_trip::<20>, build);
-    Echo::new(plan, &lab.client, &lab.server, INTERVAL)?.during(|| lab.cut(HOME))
+    Echo::new(plan, &lab.client, &lab.server, 5 * INTERVAL)?.during(|| lab.cut(HOME))
 }
 
 fn with_spare_uplink(link: Link, build: &Build) -> Roaming {

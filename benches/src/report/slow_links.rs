@@ -5,11 +5,10 @@ use std::time::Duration;
 use anyhow::Result;
 use hip_testkit::lab::{self, Host};
 
-use crate::contenders::{self, Contender};
 use crate::figure::Report;
 use crate::long_link::LongLink;
-use crate::tunnel::{self, Tunnel};
-use crate::{Plan, measure};
+use crate::tunnel::{self, Kind, Tunnel};
+use crate::{HERE, Plan, contenders, measure};
 
 /// Each has a row for CUBIC, and one for BBR.
 pub(crate) const LOSSY: [&str; 2] = ["100 Mbit/s, lossy, CUBIC", "100 Mbit/s, lossy, BBR"];
@@ -35,24 +34,33 @@ const SLOW: Bottleneck = Bottleneck {
     loss: 0.0,
 };
 
-/// A row, its link, and its congestion control.
-type Case = (&'static str, Bottleneck, &'static str);
+#[derive(Clone, Copy)]
+struct Case {
+    row: &'static str,
+    bottleneck: Bottleneck,
+    congestion_control: &'static str,
+    /// The tunnels run at once where each makes about 10 Mbit/s, which leaves the cores mostly idle.
+    is_light: bool,
+    /// In usual transfers. CUBIC's rate depends on losses that come about once a second.
+    length: u32,
+}
 
-/// Each makes about 10 Mbit/s, so that all fit on the cores at once.
-const LIGHT: [Case; 3] =
-    [(LOSSY[0], LONG, "cubic"), (SHORT_QUEUE[0], SLOW, "cubic"), (SHORT_QUEUE[1], SLOW, "bbr")];
-const HEAVY: Case = (LOSSY[1], LONG, "bbr");
+#[rustfmt::skip]
+const CASES: [Case; 4] = [
+    Case { row: LOSSY[0], bottleneck: LONG, congestion_control: "cubic", is_light: true, length: 3 },
+    Case { row: LOSSY[1], bottleneck: LONG, congestion_control: "bbr", is_light: false, length: 1 },
+    Case { row: SHORT_QUEUE[0], bottleneck: SLOW, congestion_control: "cubic", is_light: true, length: 1 },
+    Case { row: SHORT_QUEUE[1], bottleneck: SLOW, congestion_control: "bbr", is_light: true, length: 1 },
+];
 
 /// The queue is in a router, so that the sender feels no back pressure from it.
 struct Way {
     tunnel: Tunnel,
-    case: Case,
-    column: &'static str,
     _router: Host,
 }
 
 impl Way {
-    fn up(case @ (_, bottleneck, _): Case, (column, kind): &Contender, seed: u64) -> Self {
+    fn up(bottleneck: Bottleneck, kind: &Kind, seed: u64) -> Self {
         let [client, router, server] = ["a", "router", "b"].map(Host::new);
         lab::cable((&client, "eth0", &["198.51.100.2/24"]), (&router, "lan", &["198.51.100.1/24"]));
         // A batch then reaches the queue as a burst of packets, as it does from a network card.
@@ -63,49 +71,50 @@ impl Way {
         router.sh(&format!("tc qdisc add dev wan root tbf {}", bottleneck.shape));
         client.sh("ip route add 192.0.2.0/24 via 198.51.100.1");
         server.sh("ip route add 198.51.100.0/24 via 192.0.2.1");
-        Self {
-            tunnel: Tunnel::between(kind, client, server, "192.0.2.2"),
-            case,
-            column,
-            _router: router,
-        }
+        Self { tunnel: Tunnel::between(kind, client, server, "192.0.2.2"), _router: router }
     }
 
-    fn tcp(&self, seconds: u32) -> Result<f64> {
+    fn tcp(&self, congestion_control: &str, seconds: u32) -> Result<f64> {
         let Tunnel { client, server, target, .. } = &self.tunnel;
-        let target = format!("{target} --congestion {}", self.case.2);
+        let target = format!("{target} --congestion {congestion_control}");
         Ok(measure::tcp(client, server, &target, seconds)?.mbit_per_second)
     }
 }
 
 pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
-    let long = if plan.is_quick { plan.seconds } else { 3 * plan.seconds };
-    let method = format!(
-        "The lossy link has a round trip of 50 ms, a queue as long, and loses 0.1 % each way, with one seed for all tunnels in a round. \
-         The other has 20 ms, and a queue of ten packets. BBR's transfers on the lossy link take turns of {} s. The others run at once for {long} s.",
-        plan.seconds
-    );
-    report.figure("slow-links", "TCP on slow links", "Mbit/s", &method);
+    let method = "The lossy link has a round trip of 50 ms, a queue as long, and loses 0.1 % each way, with one seed for all tunnels in a round. \
+                  The other has 20 ms, and a queue of ten packets. With BBR on the lossy link the tunnels take turns, and otherwise they run at once.";
+    report.figure("slow-links", "TCP on slow links", "Mbit/s", method);
+    let method =
+        "Of the whole machine. Near 100, the processor limits the rates above and not the link.";
+    report.figure("slow-links-load", "Load during those transfers", "% of all cores", method);
     let mut tunnels = contenders::builds(plan);
     tunnels.extend(contenders::wireguard(plan, report));
-    let mut groups = Vec::new();
-    for case @ (row, _, algorithm) in LIGHT.into_iter().chain([HEAVY]) {
-        if !measure::has_congestion_control(algorithm)? {
-            report.left_out.push(format!("{row}: the kernel has not loaded tcp_{algorithm}"));
-            continue;
+    let mut cases = Vec::new();
+    // A quick run has each link once.
+    for case @ Case { row, congestion_control, .. } in
+        CASES.into_iter().step_by(if plan.is_quick { 3 } else { 1 })
+    {
+        match measure::has_congestion_control(congestion_control)? {
+            true => cases.push(case),
+            false => report
+                .left_out
+                .push(format!("{row}: the kernel has not loaded tcp_{congestion_control}")),
         }
-        groups.extend(tunnels.iter().map(|tunnel| (case, tunnel)));
     }
-    // A quick run gives up the heavy transfers' turns for its time.
-    let (heavy, light): (Vec<_>, Vec<_>) =
-        groups.into_iter().partition(|(case, _)| case.0 == HEAVY.0 && !plan.is_quick);
-    for round in 0..plan.rounds {
-        let turns = heavy.chunks(1).map(|alone| (alone, plan.seconds));
-        for (group, seconds) in [(&light[..], long)].into_iter().chain(turns) {
-            let ways =
-                measure::at_once(group, |&(case, tunnel)| Ok(Way::up(case, tunnel, round.into())))?;
-            for (way, rate) in ways.iter().zip(measure::at_once(&ways, |way| way.tcp(seconds))?) {
-                report.add("slow-links", way.case.0, way.column, [rate]);
+    for (round, case) in
+        (0..plan.rounds).flat_map(|round| cases.iter().map(move |case| (round, case)))
+    {
+        let seconds = plan.seconds * if plan.is_quick { 1 } else { case.length };
+        for group in tunnels.chunks(if case.is_light { tunnels.len() } else { 1 }) {
+            let ways = measure::at_once(group, |(_, kind)| {
+                Ok(Way::up(case.bottleneck, kind, round.into()))
+            })?;
+            let load = measure::machine_load()?;
+            let rates = measure::at_once(&ways, |way| way.tcp(case.congestion_control, seconds))?;
+            report.add("slow-links-load", case.row, HERE, [load()?]);
+            for ((column, _), rate) in group.iter().zip(rates) {
+                report.add("slow-links", case.row, column, [rate]);
             }
         }
     }
