@@ -64,9 +64,11 @@ struct Siege {
 }
 
 impl Siege {
-    fn new() -> Self {
-        let (client, server) = lab::two_hosts();
-        let (newcomer, site) = (Host::new("newcomer"), Host::new("site"));
+    /// Builds share no hosts, since one may not know what another leaves in the kernel.
+    fn new(build: &Build) -> Self {
+        let (mut client, mut server) = lab::two_hosts();
+        let (mut newcomer, site) = (Host::new("newcomer"), Host::new("site"));
+        build.install([&mut server, &mut client, &mut newcomer]);
         for (number, host) in [(3, &newcomer), (4, &site)] {
             lab::cable(
                 (host, "eth0", &[&format!("192.0.{number}.1/24")]),
@@ -81,12 +83,11 @@ impl Siege {
     }
 
     /// With new daemons, and the client connected.
-    fn start(&mut self, build: &Build) {
-        let Self { server, client, newcomer, .. } = self;
-        build.install([&mut *server, &mut *client, &mut newcomer.host]);
+    fn start(&mut self) {
+        let Self { server, client, .. } = self;
         server.start("accept = 'any'");
         client.reboot();
-        client.ping(server);
+        measure::wait_for_reply(client, &server.hit.to_string());
     }
 
     fn flood(&self, kind: Kind, per_second: u64) -> Result<Flood> {
@@ -141,9 +142,9 @@ pub(crate) fn of_each_kind(plan: &Plan, report: &mut Report) -> Result<()> {
     ] {
         report.figure(id, title, unit, method);
     }
-    let (mut siege, mut calm_rate) = (Siege::new(), 0.0);
+    let (mut siege, mut calm_rate) = (Siege::new(&Build::OURS), 0.0);
     for (index, row) in (0..plan.rounds.min(3)).flat_map(|_| FLOODS.into_iter().enumerate()) {
-        siege.start(&Build::OURS);
+        siege.start();
         if index == 0 || !plan.is_quick {
             let (rate, times) = siege.measure(plan.seconds)?;
             report.add("flood-connect", "none", HERE, times);
@@ -180,10 +181,10 @@ pub(crate) fn newcomers(plan: &Plan, report: &mut Report) -> Result<()> {
         "a second",
         "By the counter of the generator's link.",
     );
-    let mut siege = Siege::new();
     for build in (0..plan.rounds.min(3)).flat_map(|_| &plan.builds) {
+        let mut siege = Siege::new(build);
         for (row, per_second) in [(STEADY, PER_SECOND), (UTMOST, UNLIMITED)] {
-            siege.start(build);
+            siege.start();
             let (start, sent) = (Instant::now(), siege.packets_sent()?);
             let flood = siege.flood(Kind::I1s, per_second)?;
             // The limits' bursts are spent by then, and the puzzle has followed the load.

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hip_testkit::lab::{Host, Process};
+use hip_testkit::lab::{Host, Process, wait_for};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -34,6 +34,11 @@ pub(crate) fn at_once<I: Send, T: Send>(
         let ended: Vec<_> = running.into_iter().map(|thread| thread.join()).collect();
         ended.into_iter().map(|it| it.map_err(|_| anyhow!("a measurement has panicked"))?).collect()
     })
+}
+
+/// A daemon that has just started may not have its routes yet, and ping gives up at once without one.
+pub(crate) fn wait_for_reply(client: &Host, target: &str) {
+    wait_for("the first reply", || run(client, &format!("ping -n -c1 -w30 {target}")).is_ok());
 }
 
 /// In milliseconds. `len` counts the ICMP header.

@@ -103,7 +103,7 @@ fn connected(link: Link, build: &Build, attachments: &[Attachment]) -> Roaming {
     build.install([&mut *client, &mut *server]);
     server.start(&client.as_peer(&[]));
     client.start(&server.as_peer(&[SERVER_V4]));
-    client.ping(server);
+    measure::wait_for_reply(client, &server.hit.to_string());
     lab
 }
 

@@ -1,6 +1,5 @@
 //! Two daemons' CPU load and memory over time, as in §7.4.3 and §7.4.4 of the thesis.
 
-use std::os::unix::net::UnixStream;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -70,9 +69,7 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
     let daemons = processes.each_ref().map(|process| (process.id(), Duration::ZERO));
     let span = Duration::from_millis(if plan.is_quick { 100 } else { 1000 });
     let mut sampler = Sampler { report, daemons, due: start, last: start, span };
-    sampler.phase("start", || {
-        [&a, &b].iter().all(|host| UnixStream::connect(host.path("run/hipd.sock")).is_ok())
-    })?;
+    sampler.phase("start", || processes.iter().all(|it| it.output().contains("ready")))?;
     sampler.phase_of("exchange", a.spawn(&format!("exec ping -n -c1 -W30 {}", b.hit)))?;
     sampler.phase_of(
         "transfer",

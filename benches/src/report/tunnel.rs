@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hip_testkit::lab::{self, Host, Process};
 
+use crate::measure;
 use crate::programs::Build;
 
 /// Private and public keys: those of RFC 7748 §6.1, and the first iteration of its §5.2.
@@ -78,7 +79,7 @@ impl Star {
             Kind::Nebula(program) => Self::of_nebula(client, servers, program),
         };
         for target in &this.targets {
-            client.sh(&format!("ping -n -c1 -w30 {target}"));
+            measure::wait_for_reply(client, target);
         }
         this
     }
