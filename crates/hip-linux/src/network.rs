@@ -198,4 +198,8 @@ impl Network for KernelNetwork {
         let mtu = mtu.or(self.inventory().link(interface).map(|link| link.mtu))?;
         Some(u16::try_from(mtu).unwrap_or(u16::MAX))
     }
+
+    fn is_same_uplink(&self, a: IpAddr, b: IpAddr) -> bool {
+        self.interface_of(a) == self.interface_of(b)
+    }
 }

@@ -44,6 +44,7 @@
 //! | Feature | Default | Does |
 //! |---|---|---|
 //! | `post-quantum` | yes | Adds a KEM to the key exchange, if the provider has one: see [`PostQuantum`]. |
+//! | `quick-recovery` | yes | Gets an I1 through a flood, and leaves a dead uplink, sooner than a retransmission would. |
 //! | `server` | yes | Lets the host be a rendezvous or relay server. |
 //! | `traversal` | yes | Lets it register with such servers, and reach peers through a relay. |
 //! | `compat` | no | Lets it talk to HIPv1 and cutehip: see [`Compat`]. |

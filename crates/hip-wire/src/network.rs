@@ -18,6 +18,11 @@ pub trait Network: Send {
 
     /// The MTU of the first hop from `local` to `remote`, or `None` if such a packet cannot leave.
     fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16>;
+
+    /// Whether two of our addresses are on one interface, so that neither is a spare uplink for the other.
+    fn is_same_uplink(&self, a: IpAddr, b: IpAddr) -> bool {
+        a == b
+    }
 }
 
 /// A local address, and how much its use is wanted.

@@ -220,6 +220,10 @@ impl<N: hip_wire::Network> hip_wire::Network for Translated<N> {
         // The endpoint reckons with an IPv4 header on this path.
         self.native.first_hop_mtu(local, self.synthesize(remote)?)?.checked_sub(EXTRA_HEADER_LEN)
     }
+
+    fn is_same_uplink(&self, a: IpAddr, b: IpAddr) -> bool {
+        self.native.is_same_uplink(a, b)
+    }
 }
 
 #[cfg(test)]

@@ -26,6 +26,8 @@ pub(crate) struct SaTable {
     final_reports: Vec<Report>,
     /// The endpoint is waiting for some of this traffic.
     is_report_urgent: bool,
+    /// Some of the receivers are on a path that the endpoint watches.
+    is_report_watched: bool,
     /// Bounds the replies that are repeated to a peer's new address.
     rebindings: RateLimiter,
     fragment_id: u32,
@@ -41,6 +43,7 @@ impl SaTable {
             receivers: Vec::new(),
             final_reports: Vec::new(),
             is_report_urgent: false,
+            is_report_watched: false,
             rebindings: RateLimiter::per_second(100),
             fragment_id: 0,
         }
@@ -144,8 +147,11 @@ impl SaTable {
         }
         if !was_listed {
             self.receivers.push(spi);
-            // Any packet revives an unresponsive peer.
-            self.is_report_urgent |= self.outbound.get(&sa.peer()).is_some_and(|sa| !sa.has_path());
+            if let Some(outbound) = self.outbound.get(&sa.peer()) {
+                // Any packet revives an unresponsive peer.
+                self.is_report_urgent |= !outbound.has_path();
+                self.is_report_watched |= outbound.is_watched();
+            }
         }
         Ok(Some((sa, opened)))
     }
@@ -156,6 +162,10 @@ impl SaTable {
 
     pub(crate) fn is_report_urgent(&self) -> bool {
         self.is_report_urgent
+    }
+
+    pub(crate) fn is_report_watched(&self) -> bool {
+        self.is_report_watched
     }
 
     /// What was sent comes first, so that what was received counts as its answer.
@@ -178,6 +188,7 @@ impl SaTable {
             is_early
         });
         self.is_report_urgent = false;
+        self.is_report_watched &= is_early;
         reports
     }
 }

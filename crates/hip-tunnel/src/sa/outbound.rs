@@ -84,6 +84,8 @@ pub(crate) struct OutboundSa {
     /// `None` while the peer cannot be reached.
     egress: Option<Egress>,
     mtu: u16,
+    /// The endpoint wants to hear of the peer's packets sooner than usual.
+    is_watched: bool,
     /// The bytes that may still go to an address that has not answered. `None` means no limit.
     credit: Option<u64>,
     /// A new address from which the peer's packet has just come, and that packet's length.
@@ -105,6 +107,7 @@ impl OutboundSa {
             rules,
             egress: None,
             mtu: 0,
+            is_watched: false,
             credit: None,
             rebinding: None,
             resend: Resend::default(),
@@ -140,6 +143,14 @@ impl OutboundSa {
         self.credit = (!is_verified).then(|| self.credit.unwrap_or(0));
     }
 
+    pub(crate) fn set_watched(&mut self, is_watched: bool) {
+        self.is_watched = is_watched;
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.is_watched
+    }
+
     pub(crate) fn add_credit(&mut self, bytes: u64) {
         self.credit = self.credit.map(|credit| credit.saturating_add(bytes));
     }
@@ -149,9 +160,9 @@ impl OutboundSa {
     }
 
     /// Repeats what may have been lost on the path before this one.
-    pub(crate) fn resend(&mut self, now: Instant, out: &mut impl Output) {
+    pub(crate) fn resend(&mut self, out: &mut impl Output) {
         let Some(egress) = self.egress.filter(|_| self.credit.is_none()) else { return };
-        for packet in self.resend.take(now, egress.path) {
+        for packet in self.resend.take(egress.path) {
             if egress.path.overhead() + packet.len() <= self.mtu.into() {
                 out.copy_esp(egress, 0, &packet).ok();
             }

@@ -14,8 +14,6 @@ use hip_wire::{Instant, Path};
 const MIN_PAUSE: Duration = Duration::from_millis(150);
 /// Several connections may time out together.
 const MAX_PACKETS: usize = 4;
-/// By then the peer has answered, if only with a dummy.
-const MIN_SILENCE: Duration = Duration::from_millis(600);
 
 #[derive(Default)]
 pub(super) struct Resend {
@@ -25,7 +23,6 @@ pub(super) struct Resend {
 
 struct Unanswered {
     path: Path,
-    since: Instant,
     /// The first ones after the latest pause, sealed.
     packets: Vec<Vec<u8>>,
 }
@@ -35,7 +32,7 @@ impl Resend {
     #[inline]
     pub(super) fn wants(&mut self, now: Instant, path: Path) -> bool {
         if now - core::mem::replace(&mut self.last_sent, now) >= MIN_PAUSE {
-            let new = || Box::new(Unanswered { path, since: now, packets: Vec::new() });
+            let new = || Box::new(Unanswered { path, packets: Vec::new() });
             self.unanswered.get_or_insert_with(new).packets.clear();
         }
         self.unanswered.as_ref().is_some_and(|it| it.packets.len() < MAX_PACKETS)
@@ -53,8 +50,8 @@ impl Resend {
     }
 
     /// The packets to send again, now that `path` is verified.
-    pub(super) fn take(&mut self, now: Instant, path: Path) -> Vec<Vec<u8>> {
+    pub(super) fn take(&mut self, path: Path) -> Vec<Vec<u8>> {
         let left = self.unanswered.take_if(|unanswered| unanswered.path != path);
-        left.filter(|it| now - it.since >= MIN_SILENCE).map_or_else(Vec::new, |it| it.packets)
+        left.map_or_else(Vec::new, |it| it.packets)
     }
 }

@@ -43,9 +43,12 @@ fn follow_association(
     interface: u32,
 ) {
     match *event {
-        Event::PathChanged { peer, path, is_verified, mtu, .. } => {
+        Event::PathChanged { peer, path, is_verified, mtu, is_watched, .. } => {
             let egress = path.map(|path| Egress { path, interface });
-            update_path(cx, sender, peer, |sa| sa.set_path(egress, is_verified, mtu));
+            update_path(cx, sender, peer, |sa| {
+                sa.set_path(egress, is_verified, mtu);
+                sa.set_watched(is_watched);
+            });
         }
         Event::Credit { peer, bytes, .. } => {
             update_path(cx, sender, peer, |sa| sa.add_credit(bytes))
@@ -71,7 +74,7 @@ fn update_path(
     let Some(sa) = cx.shared.sas.outbound(peer) else { return };
     change(sa);
     if cfg!(feature = "resend") {
-        sa.resend(cx.now, cx.out);
+        sa.resend(cx.out);
     }
     if sa.has_path() {
         sender.retry_path(cx, peer);

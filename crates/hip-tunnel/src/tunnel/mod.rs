@@ -29,6 +29,9 @@ use crate::sa::SaTable;
 use crate::shard::{Handoff, Shard, Work};
 use crate::{Arrival, Counters, Output, OwnHits, Policy, Rejection, Report, RouteChange};
 
+/// What [`Event::PathChanged`] asks for a path that is watched.
+const WATCHED_REPORT_DELAY: Duration = Duration::from_millis(50);
+
 /// The settings of a [`Tunnel`]. The defaults suit a single thread with a plain IP device.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -40,6 +43,7 @@ pub struct Options {
     /// What the IP stack takes in one piece. It needs the feature `offload`.
     pub coalescing: Coalescing,
     /// How long traffic is summed before the endpoint hears of it, unless it is waiting for it.
+    /// Traffic on a path that it watches is summed for 50 ms at most.
     pub report_delay: Duration,
     /// Lowers the bytes that may wait for an association (1 MiB) and for new keys (4 MiB).
     pub max_pending_bytes: usize,
@@ -225,8 +229,9 @@ impl Tunnel {
         if notices.is_empty() && filter.take_new_flow() {
             notices.push(Notice::NewFlow);
         }
-        self.report_at =
-            sas.has_reports().then(|| self.report_at.unwrap_or(now + self.report_delay));
+        let most = if sas.is_report_watched() { WATCHED_REPORT_DELAY } else { Duration::MAX };
+        let latest = now + self.report_delay.min(most);
+        self.report_at = sas.has_reports().then(|| self.report_at.unwrap_or(latest).min(latest));
         let is_urgent = !notices.is_empty() || (self.report_at.is_some() && sas.is_report_urgent());
         if is_urgent { Some(now) } else { self.report_at }
     }

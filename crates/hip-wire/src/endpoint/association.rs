@@ -457,7 +457,8 @@ impl Association {
         if let Some(session) = &self.session {
             self.dial.set_rtt(session.rtt());
         }
-        self.dial.start(host, profile, paths, self.config.await_addresses || lacks_route);
+        let may_wait = self.config.await_addresses || lacks_route;
+        self.dial.start(host, profile, paths, &self.config.servers, may_wait);
         if self.working_session().is_some() {
             self.dial.make_tentative();
         }

@@ -33,8 +33,11 @@ pub enum Event {
     /// Send ESP for `peer` on this path, in IP packets of at most `mtu` bytes. `None`: keep the
     /// keys, but treat it as not connected. A path that is not verified carries only as much as
     /// [`Event::Credit`] allows, and a verified one voids what is left of that.
+    ///
+    /// With `is_watched` there is a spare uplink. Report what arrives from `peer` within 50 ms, and a
+    /// failure of the path is noticed in a few round trips. Otherwise that takes a second.
     #[non_exhaustive]
-    PathChanged { peer: Hit, path: Option<Path>, is_verified: bool, mtu: u16 },
+    PathChanged { peer: Hit, path: Option<Path>, is_verified: bool, mtu: u16, is_watched: bool },
     /// This many more bytes of IP packets may go to the unverified path (RFC 8046 §5.6).
     #[non_exhaustive]
     Credit { peer: Hit, bytes: u64 },

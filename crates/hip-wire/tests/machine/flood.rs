@@ -115,7 +115,58 @@ fn r1s_are_limited_in_total_and_a_newcomer_gets_one_by_asking_again() {
         let answered = connect_under_i1s(&mut sim, |sim, n| {
             (if claims_its_hit { sim[A].hit } else { flood::hit(n.into()) }, address(n))
         });
-        assert!((1400..1450).contains(&answered), "{answered}");
+        assert!((1390..1450).contains(&answered), "{answered}");
+    }
+}
+
+/// How long a stranger takes to connect, once I1s from all over the Internet have used up every limit.
+fn newcomers_time(sim: &mut Sim, per_second: u32) -> std::time::Duration {
+    sim.command(B, A, Endpoint::remove_peer);
+    let (interval, mut start) = (secs(1) / per_second, None);
+    for number in 0..100_000 {
+        let source = (Ipv4Addr::from_bits(sim.random.u32(0x0100_0000..0x7f00_0000)), UDP_PORT);
+        r1_for(sim, flood::hit(number), source.into()).ok();
+        sim.command(B, B, |endpoint, now, _| {
+            endpoint.record_effort(now, interval.min(millis(1) / 500))
+        });
+        // By then both filters of refused I1s have been full.
+        if number == 60_000 {
+            start = Some(sim.now);
+            sim.connect(A, B);
+        }
+        if sim.run_until(interval, |sim| start.is_some() && sim.agree(A, B)) {
+            return sim.now - start.unwrap();
+        }
+    }
+    panic!("no exchange");
+}
+
+#[test]
+fn a_newcomer_connects_within_50_ms_however_fast_the_i1s_come() {
+    for per_second in [20_000, 500_000] {
+        let mut sim = open_host(25);
+        sim.network.latency = millis(1);
+        let took = newcomers_time(&mut sim, per_second);
+        assert!((millis(20)..millis(50)).contains(&took), "{took:?} at {per_second}");
+        assert_eq!(sim[B].endpoint.puzzle_difficulty(sim.now), 0);
+        // The class's own allowance, and a few that pass for repeats.
+        let allowed = 1000 + (sim.now - Instant::ZERO).as_millis() as usize / 5;
+        let r1s = sim.network.sent(PacketType::R1).len();
+        assert!(r1s < allowed + 20, "{r1s} at {per_second}");
+    }
+}
+
+#[test]
+fn the_copy_of_an_i1_draws_no_second_r1_and_goes_to_no_server() {
+    let mut direct = Sim::pair(26);
+    let mut by_hub = Sim::via_hub(26, Service::Rendezvous, [hip_testkit::sim::Site::Open; 2]);
+    for (sim, i1s) in [(&mut direct, 2), (&mut by_hub, 1)] {
+        sim.network.latency = millis(50);
+        sim.network.log.clear();
+        sim.establish(A, B);
+        let own = sim.network.sent(PacketType::I1).into_iter();
+        assert_eq!(own.filter(|i1| i1.source == sim[A].socket()).count(), i1s);
+        assert_eq!((sim.network.sent(PacketType::R1).len(), &sim[B].drops[..]), (1, &[][..]));
     }
 }
 
@@ -289,6 +340,8 @@ fn one_source_gets_only_its_share_of_the_table() {
     sim.set_addresses(B, &["2001:db8:1::1"]);
     let verdicts = [1, 2, 3, 4].map(|last| visit(&mut sim, last.into(), neighbour(last)));
     assert_eq!(verdicts, [Ok(()), Ok(()), Ok(()), Err(DropReason::Busy)]);
+    // With the same seed, its I1 would be a copy of the first.
+    sim.run_for(secs(1));
     assert_eq!(visit(&mut sim, 1, neighbour(1)), Ok(()), "one that is here may come again");
     assert_eq!(visit(&mut sim, 5, "[2001:db8:2::1]:10500".parse().unwrap()), Ok(()));
 

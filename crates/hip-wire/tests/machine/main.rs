@@ -28,6 +28,7 @@ mod rendezvous;
 mod restart;
 mod rfc7401;
 mod traversal;
+mod uplinks;
 
 /// How many seeds a random test runs. A tenth will do under an emulator, or with another backend.
 fn seeds(all: u64) -> u64 {

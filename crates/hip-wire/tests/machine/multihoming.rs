@@ -133,7 +133,8 @@ fn an_exchange_begins_from_the_spare_uplink_when_the_first_is_dead() {
     sim.set_addresses(A, &["198.18.0.1", "203.0.113.1"]);
     cut(&mut sim, "198.18.0.1");
     sim.establish(A, B);
-    assert_eq!(sim.network.sent(PacketType::I1).len(), 2);
+    // The first I1, its copy, and the one that is answered.
+    assert_eq!(sim.network.sent(PacketType::I1).len(), 3);
 }
 
 #[test]

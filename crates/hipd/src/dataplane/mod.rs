@@ -5,6 +5,7 @@
 //! keys are in place before the packet that invites their use goes out. No thread waits for the
 //! control plane.
 
+mod control_queue;
 mod message;
 mod output;
 mod pacing;
@@ -19,13 +20,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hip_node::{Datagram, Input, Nat64Prefix, TunnelChange};
+use hip_node::{Input, Nat64Prefix, TunnelChange};
 use hip_tunnel::filter::Flow;
 use hip_tunnel::{Coalescing, Options, OwnHits, Shard, Tunnel};
 use hip_websocket::{Executor, Links};
 use hip_wire::Event;
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
+use self::control_queue::ControlReceiver;
 use self::message::Command;
 pub(crate) use self::message::Snapshot;
 use self::output::KernelOutput;
@@ -38,7 +40,6 @@ use self::worker::{Inbox, Worker};
 
 const MAX_COMMANDS: usize = 1024;
 const MAX_NOTICES: usize = 1024;
-const MAX_CONTROL_PACKETS: usize = 1024;
 /// Traffic is summed for this long before the control plane hears of it.
 const REPORT_DELAY: Duration = Duration::from_millis(200);
 
@@ -51,14 +52,14 @@ pub(crate) struct DataPlane {
     commands: Vec<(mpsc::SyncSender<Command>, bool)>,
     pub(crate) websockets: Links,
     pub(crate) notices: tokio_mpsc::Receiver<Input>,
-    pub(crate) control_packets: tokio_mpsc::Receiver<Datagram>,
+    pub(crate) control_packets: ControlReceiver,
 }
 
 impl DataPlane {
     /// Starts a thread for each set of sockets. There are as many queues, or none.
     pub(crate) fn start(own: OwnHits, sockets: Vec<Sockets>, queues: Vec<Tun>) -> Result<Self> {
         let (notice_sender, notices) = tokio_mpsc::channel(MAX_NOTICES);
-        let (packet_sender, control_packets) = tokio_mpsc::channel(MAX_CONTROL_PACKETS);
+        let (packet_sender, control_packets) = control_queue::channel();
         let (pool, handoffs) = WorkerPool::new(sockets.len())?;
         let waker = pool.clone();
         let (websockets, messages) =

@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use hip_node::Datagram;
 use hip_syscalls::{Incoming, MAX_BATCH};
 use hip_tunnel::{Arrival, Drops, Tunnel};
 use hip_websocket::Message;
-use hip_wire::codec::packet;
 use hip_wire::{Instant, Path, Transport, UdpPayload, placeholder};
-use tokio::sync::mpsc::Sender;
 
+use super::control_queue::ControlSender;
 use super::output::KernelOutput;
 use super::sockets::Kind;
 
@@ -22,12 +20,12 @@ const RAW_SLOT_LEN: usize = 9_280;
 pub(super) struct SocketReader {
     buffer: Vec<u8>,
     messages: Vec<Incoming>,
-    control_packets: Sender<Datagram>,
+    control_packets: ControlSender,
     drops: Drops,
 }
 
 impl SocketReader {
-    pub(super) fn new(control_packets: Sender<Datagram>) -> Self {
+    pub(super) fn new(control_packets: ControlSender) -> Self {
         let (buffer, messages) = (vec![0; UDP_SLOTS * UDP_SLOT_LEN], Vec::with_capacity(MAX_BATCH));
         Self { buffer, messages, control_packets, drops: Drops::default() }
     }
@@ -118,9 +116,8 @@ impl SocketReader {
     }
 }
 
-fn pass_on(control_packets: &Sender<Datagram>, path: Path, bytes: &[u8], drops: &mut Drops) {
-    let payload = bytes[..bytes.len().min(4 + packet::MAX_LEN)].to_vec();
-    if control_packets.try_send(Datagram { path, payload }).is_err() {
+fn pass_on(control_packets: &ControlSender, path: Path, bytes: &[u8], drops: &mut Drops) {
+    if !control_packets.send(path, bytes) {
         drops.count("busy");
     }
 }

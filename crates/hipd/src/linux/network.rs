@@ -81,7 +81,7 @@ impl Network for LinuxNetwork {
     async fn receive(&mut self, deadline: Option<Instant>) -> Option<Input> {
         tokio::select! {
             rung = self.alarm.wait_until(deadline) => rung.context("the timer failed").err().map(Input::Failed),
-            Some(packet) = self.dataplane.control_packets.recv() => Some(Input::Datagram(packet)),
+            Some(packet) = self.dataplane.control_packets.receive() => Some(Input::Datagram(packet)),
             Some(notice) = self.dataplane.notices.recv() => Some(notice),
             _ = self.monitor.changed() => Some(Input::Changed),
             message = self.process.router_advertisement() => message.map(Input::RouterAdvertisement),
@@ -90,7 +90,7 @@ impl Network for LinuxNetwork {
     }
 
     fn try_receive(&mut self) -> Option<Datagram> {
-        self.dataplane.control_packets.try_recv().ok()
+        self.dataplane.control_packets.try_receive()
     }
 
     fn handle_event(&mut self, event: Event, is_stranger: bool) {

@@ -117,10 +117,11 @@ fn replayed_packets_are_counted_and_change_nothing() {
     let capture = Capture::start(&a, "eth0");
     a.ping(&b);
     let from_a = || {
-        capture
-            .packets()
-            .into_iter()
-            .filter(|packet| packet.path.remote.ip().to_string() == "192.0.2.1")
+        let mut packets = capture.packets();
+        packets.retain(|packet| packet.path.remote.ip().to_string() == "192.0.2.1");
+        // On a busy machine, the I1 is followed by its copy.
+        packets.dedup_by(|a, b| a.payload == b.payload);
+        packets.into_iter()
     };
     wait_for("I1, I2, the ping and a dummy", || from_a().count() == 4);
     let before = b.status_of(&a);

@@ -212,6 +212,27 @@ fn a_silent_failure_moves_to_the_spare_uplink_and_back() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn a_move_to_a_better_uplink_loses_no_packet() {
+    let lab = Roaming::connected(&[HOME], "uplinks.wwan0 = 5", "");
+    let ping =
+        lab.client.spawn(&format!("exec stdbuf -oL ping -n -i 0.002 -w 60 {}", lab.server.hit));
+    let answered = || -> Vec<usize> {
+        let number =
+            |line: &str| line.split_once("icmp_seq=")?.1.split_once(" ttl")?.0.parse().ok();
+        ping.output().lines().filter_map(number).collect()
+    };
+    wait_for("replies", || answered().len() >= 50);
+    lab.change(&(CELL.add_address() + &CELL.add_route(200)));
+    lab.wait_until_seen_at(CELL.address);
+    let last = answered().len() + 50;
+    wait_for("more replies", || answered().len() >= last + 50);
+    let answered = answered();
+    let lost: Vec<_> = (1..=last).filter(|number| !answered.contains(number)).collect();
+    assert_eq!(lost, [0; 0]);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn a_lost_carrier_and_the_uplinks_table_choose_the_interface() {
     let lab = Roaming::connected(&[HOME, CELL], "", "");
     let locators = || lab.server.status_of(&lab.client)["locators"].clone();

@@ -192,4 +192,9 @@ impl hip_wire::Network for Addresses {
     fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16> {
         (self.0.contains(&local) && route(local, remote).is_some()).then_some(ASSUMED_MTU)
     }
+
+    /// The routing table chooses the uplink, so there is none to spare.
+    fn is_same_uplink(&self, _: IpAddr, _: IpAddr) -> bool {
+        true
+    }
 }

@@ -26,6 +26,8 @@ pub(crate) struct Servers {
     mapped: Option<SocketAddr>,
     /// Our address as a relay saw it, and at the same time as a peer's check did.
     last_check: Option<[SocketAddr; 2]>,
+    /// When data last flowed in an association that takes the same uplink as our relays do.
+    last_data: Option<Instant>,
 }
 
 impl Servers {
@@ -90,6 +92,15 @@ impl Servers {
     pub(crate) fn checked_address(&self, relay: Hit) -> Option<SocketAddr> {
         let [reflexive, seen] = self.last_check?;
         (self.get(relay)?.lease()?.reflexive == Some(reflexive)).then_some(seen)
+    }
+
+    pub(crate) fn record_data(&mut self, now: Instant) {
+        self.last_data = Some(now);
+    }
+
+    /// If `path` leads to one of our relays: when data last flowed in the associations that follow it.
+    pub(crate) fn last_data_behind(&self, path: Path) -> Option<Instant> {
+        self.last_data.filter(|_| self.relay_leases().any(|lease| lease.path == path))
     }
 
     /// The associations that have work to do because of another.

@@ -13,8 +13,10 @@ use self::load::Load;
 use self::r1_limits::R1Limits;
 pub(super) use self::r1_limits::{HostClass, RemoteHost};
 pub(super) use self::recent_hosts::RecentHosts;
+use super::config::RECOVERS_QUICKLY;
 use super::timing::{LeakyBuckets, SourceKey, SourceLimit};
 use super::{Config, Difficulty};
+use crate::codec::param::I1Nonce;
 use crate::crypto::Hash;
 use crate::table::SmallTable;
 use crate::{DropReason, Hit, Instant, RateLimiter};
@@ -28,6 +30,10 @@ const EXCHANGE_COST: Duration = Duration::from_millis(1);
 /// CPU time is multiplied by this, so one account gets a third of the CPU at most.
 const COST_FACTOR: u32 = 3;
 const MAX_ACCOUNTS: usize = 256;
+/// The copy of an I1 comes this soon after it, even on a path that reorders.
+const COPY_WINDOW: Duration = Duration::from_millis(300);
+/// Enough for 3,000 exchanges a second, each with its copy after 20 ms.
+const MAX_ANSWERED: usize = 64;
 
 /// Whose CPU budget public-key work is charged to. Nobody can use up another's budget without
 /// seeing its packets, except for the two accounts that all unproven R1s share.
@@ -50,7 +56,11 @@ pub(crate) enum Account {
 
 pub(crate) struct Defence {
     r1_limits: R1Limits,
+    /// The I1s that have lately had an R1.
+    answered: LeakyBuckets<(SourceKey, I1Nonce)>,
     load: Load,
+    /// The datagram that was handled last was an I1 over the limits. No puzzle would make those fewer.
+    has_refused_i1: bool,
     accounts: LeakyBuckets<Account>,
     /// The account of the datagram that was handled last.
     account: Option<Account>,
@@ -71,7 +81,9 @@ impl Defence {
     pub(super) fn new(filter_key: [u8; 16], first_serial: [u8; 8]) -> Self {
         Self {
             r1_limits: R1Limits::new(filter_key),
+            answered: LeakyBuckets::default(),
             load: Load::default(),
+            has_refused_i1: false,
             accounts: LeakyBuckets::default(),
             account: None,
             easy_guests: RateLimiter::new(Duration::from_millis(20), 200),
@@ -125,19 +137,38 @@ impl Defence {
         self.difficulty(config, now)
     }
 
+    /// Whether this I1 is a copy of one that has just had its R1 (RFC 7401 §5.3.1).
+    pub(super) fn has_answered(
+        &self,
+        now: Instant,
+        from: RemoteHost,
+        nonce: Option<I1Nonce>,
+    ) -> bool {
+        let is_answered = |nonce| !self.answered.level(now, (from.address.into(), nonce)).is_zero();
+        RECOVERS_QUICKLY && nonce.is_some_and(is_answered)
+    }
+
     pub(super) fn admit_r1(
         &mut self,
         config: &Config,
         now: Instant,
         hash: &dyn Hash,
         remote_host: RemoteHost,
+        nonce: Option<I1Nonce>,
     ) -> Result<(), DropReason> {
-        let is_admitted = self.r1_limits.admit(config, now, hash, remote_host);
-        is_admitted.then_some(()).ok_or(DropReason::RateLimited)
+        if !self.r1_limits.admit(config, now, hash, remote_host) {
+            self.has_refused_i1 = true;
+            return Err(DropReason::RateLimited);
+        }
+        if RECOVERS_QUICKLY && let Some(nonce) = nonce {
+            let key = (remote_host.address.into(), nonce);
+            self.answered.add(now, key, COPY_WINDOW, config.table_len(MAX_ANSWERED));
+        }
+        Ok(())
     }
 
     pub(super) fn begin_datagram(&mut self) {
-        self.account = None;
+        (self.account, self.has_refused_i1) = (None, false);
     }
 
     /// Must be called before public-key work on a packet.
@@ -174,6 +205,9 @@ impl Defence {
     }
 
     pub(super) fn note_effort(&mut self, config: &Config, now: Instant, spent: Duration) {
+        if core::mem::take(&mut self.has_refused_i1) {
+            return;
+        }
         // A process that was stopped meanwhile reports far more than any packet takes.
         let spent = spent.min(Duration::from_secs(1));
         self.load.note(now, 0, spent);

@@ -7,6 +7,7 @@ use core::net::SocketAddr;
 use core::time::Duration;
 
 use super::dial_order::{first_choices, has_lease_on};
+use super::i1_copy::I1Copy;
 use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
@@ -31,6 +32,7 @@ pub(crate) struct Dial {
     tried: Vec<Path>,
     /// How many I1s went out; they take the paths in turn.
     i1s_sent: usize,
+    i1_copy: I1Copy,
     selector: R1Selector,
     failures: u32,
     /// The likely cause, should this attempt fail. It may come from a forgery or a replay, so it
@@ -72,6 +74,7 @@ impl Dial {
             phase: Phase::Idle,
             tried: Vec::new(),
             i1s_sent: 0,
+            i1_copy: I1Copy::default(),
             selector: R1Selector::default(),
             failures: 0,
             likely_failure: None,
@@ -91,7 +94,7 @@ impl Dial {
 
     /// For an attempt that has just begun beside a session that may still work.
     pub(crate) fn make_tentative(&mut self) {
-        self.unanswered = Unanswered::Tentative;
+        (self.unanswered, self.i1_copy) = (Unanswered::Tentative, I1Copy::default());
     }
 
     pub(crate) fn is_tentative(&self) -> bool {
@@ -183,7 +186,7 @@ impl Dial {
     pub(crate) fn deadline(&self, now: Instant) -> Option<Instant> {
         match &self.phase {
             Phase::Idle => None,
-            Phase::AwaitingR1(retry) => Some(retry.deadline()),
+            Phase::AwaitingR1(retry) => self.i1_copy.deadline().or(Some(retry.deadline())),
             Phase::AwaitingR2(sent, retry) => {
                 Some(retry.deadline().min(sent.agreement.keys.lifetime.expires()))
             }
@@ -193,11 +196,13 @@ impl Dial {
     }
 
     /// Begins an attempt, in place of any other. With no paths it fails, unless `may_wait`.
+    /// `servers` are those among the paths' ends that only pass an I1 on.
     pub(crate) fn start(
         &mut self,
         host: &mut Host,
         profile: Profile,
         paths: Vec<Path>,
+        servers: &[SocketAddr],
         may_wait: bool,
     ) {
         self.profile = profile;
@@ -205,6 +210,10 @@ impl Dial {
         host.events.push(Event::Progress { peer: self.peer, stage: Stage::I1Sent });
         if paths.is_empty() && !may_wait {
             return self.fail(host, Stage::I1Sent, Failure::NoAddress);
+        }
+        // A peer that is down does not get twice the I1s for ever.
+        if profile == Profile::default() && self.failures == 0 {
+            self.i1_copy = I1Copy::new(paths.first(), servers);
         }
         self.tried = paths;
         self.selector.restart(host.now);
@@ -247,12 +256,16 @@ impl Dial {
         // The config's limit on groups keeps this far below the greatest length.
         if let Ok(i1) = i1.finish() {
             host.events.send(self.peer, self.tried[turn], &i1);
+            if turn == 0 {
+                self.i1_copy.schedule(host.now, i1);
+            }
         }
     }
 
     /// Drops the attempt or the back-off, and returns what was agreed if I2 had gone out.
     pub(crate) fn stop(&mut self, host: &mut Host) -> Option<Agreement> {
         (self.likely_failure, self.unanswered) = (None, Unanswered::Fail);
+        self.i1_copy = I1Copy::default();
         let Phase::AwaitingR2(sent, _) = mem::replace(&mut self.phase, Phase::Idle) else {
             return None;
         };
@@ -408,6 +421,9 @@ impl Dial {
             }
             Phase::Solving(_) => return self.solve(host),
             Phase::AwaitingR1(retry) => {
+                if let Some((i1, &path)) = self.i1_copy.take_due(host.now).zip(self.tried.first()) {
+                    host.events.send(self.peer, path, &i1);
+                }
                 let (step, paths) = (retry.step(host.now, longest, limit), &self.tried);
                 let has_asked_all = self.i1s_sent >= paths.len();
                 // The back-off begins only once every address has had an I1.

@@ -3,6 +3,7 @@
 mod clones;
 mod dial;
 mod dial_order;
+mod i1_copy;
 mod initiator;
 mod r1_pool;
 mod r1_selector;

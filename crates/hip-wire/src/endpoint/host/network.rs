@@ -65,6 +65,14 @@ impl LocalNetwork {
         Some(Path::new(transport, self.source_for(remote)?, remote))
     }
 
+    /// Whether `other` is an address of ours on another uplink than the one that `path` leaves by.
+    pub(crate) fn is_other_uplink(&self, path: Path, other: Option<IpAddr>) -> bool {
+        let (Some(network), Some(own), Some(other)) = (&self.network, path.local, other) else {
+            return false;
+        };
+        ![own, other].contains(&placeholder::LOCAL) && !network.is_same_uplink(own, other)
+    }
+
     /// `None` if nothing can be sent on the path.
     pub(crate) fn first_hop_mtu(&self, path: Path) -> Option<u16> {
         if placeholder::is_any(path.remote.ip()) {

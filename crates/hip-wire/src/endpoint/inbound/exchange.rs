@@ -27,8 +27,12 @@ pub(super) fn handle_i1(
     {
         return Err(DropReason::Crossing);
     }
-    let sender = classify(host, associations, initiator, path);
-    host.defence.admit_r1(&host.config, host.now, host.crypto.hash(), sender)?;
+    let (sender, nonce) = (classify(host, associations, initiator, path), i1.get()?);
+    // Most exchanges on a long path have such a copy, so it does not count as a drop.
+    if host.defence.has_answered(host.now, sender, nonce) {
+        return Ok(());
+    }
+    host.defence.admit_r1(&host.config, host.now, host.crypto.hash(), sender, nonce)?;
 
     let groups = profile.dh_groups(&host.config.dh_groups);
     let group = groups.iter().copied().find(|group| offered.contains(group)).unwrap_or(groups[0]);
@@ -36,7 +40,7 @@ pub(super) fn handle_i1(
     let offers_kem = kem_policy(host, associations, i1).offers();
     let variant = Variant { profile, group, transport: path.transport, difficulty, offers_kem };
     let r1 =
-        r1_pool.issue(host, (initiator, sender.address), i1.get()?.unwrap_or_default(), variant)?;
+        r1_pool.issue(host, (initiator, sender.address), nonce.unwrap_or_default(), variant)?;
     host.events.send(initiator, path, &r1);
     Ok(())
 }

@@ -22,6 +22,8 @@ use crate::{
 
 /// RFC 9028 §4.12.1.
 const PERMISSION_LIFETIME: Duration = Duration::from_secs(300);
+/// After a move, ESP from the address before passes for this long, which spans a round of checks.
+const OVERLAP: Duration = Duration::from_secs(10);
 const MAX_PERMITS: usize = 512;
 const PERMITS_PER_PEER: usize = 3;
 const CONTACT_LIFETIME: Duration = Duration::from_secs(120);
@@ -50,6 +52,8 @@ pub(crate) struct Grant {
     source_limit: SourceLimit,
     /// For the client and the peers that it has permitted, whom strangers must not crowd out.
     own_limit: RateLimiter,
+    client_path: Option<Path>,
+    former_client_path: FormerPath,
     /// The rules and the quota that the caller was last given.
     published: (Vec<Rule>, Option<u64>),
 }
@@ -58,8 +62,13 @@ struct Permit {
     permission: Permission,
     /// Known once the peer has sent to the relayed address.
     path: Option<Path>,
+    former_path: FormerPath,
     expires: Instant,
 }
+
+/// The path that a sender has left, and until when its ESP may still come that way.
+#[derive(Clone, Copy, Default)]
+struct FormerPath(Option<(Path, Instant)>);
 
 struct Contact {
     peer: Hit,
@@ -75,6 +84,28 @@ struct HeldR2 {
     inbound_spi: u32,
     transmit: Transmit,
     expires: Instant,
+}
+
+impl FormerPath {
+    fn note_move(&mut self, now: Instant, from: Option<Path>, to: Option<Path>) {
+        if let Some(from) = from.filter(|&from| Some(from) != to) {
+            self.0 = Some((from, now + OVERLAP));
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.0.map(|(_, until)| until)
+    }
+
+    fn expire(&mut self, now: Instant) {
+        self.0.take_if(|(_, until)| *until <= now);
+    }
+
+    /// The rule for the path in use, and the same for this one. Another client may take the latter over.
+    fn widen(self, rule: Rule) -> impl Iterator<Item = Rule> {
+        let former = self.0.map(|(from, _)| Rule { from, is_outbound: false, ..rule });
+        former.into_iter().chain([rule])
+    }
 }
 
 impl Permit {
@@ -105,6 +136,8 @@ impl Default for Grant {
             i1_source_limit: SourceLimit::new(Duration::from_millis(100), 50),
             source_limit: SourceLimit::new(Duration::from_millis(20), 500),
             own_limit: RateLimiter::new(Duration::from_millis(5), 2000),
+            client_path: None,
+            former_client_path: FormerPath::default(),
             published: (Vec::new(), None),
         }
     }
@@ -197,9 +230,14 @@ impl Grant {
     }
 
     pub(crate) fn permit(&mut self, now: Instant, permission: Permission) {
-        let mut permit = Permit { permission, path: None, expires: now + PERMISSION_LIFETIME };
+        let (former_path, expires) = (FormerPath::default(), now + PERMISSION_LIFETIME);
+        let mut permit = Permit { permission, path: None, former_path, expires };
         permit.path = self.data_path_for(now, &permit);
-        self.permits.retain(|old| old.permission.outbound_spi != permission.outbound_spi);
+        let is_replaced = |old: &mut Permit| old.permission.outbound_spi == permission.outbound_spi;
+        for old in self.permits.extract_if(.., is_replaced) {
+            permit.former_path = old.former_path;
+            permit.former_path.note_move(now, old.path, permit.path);
+        }
         // A peer that rekeys without end must not push the others out.
         let mut same_peer = self
             .permits
@@ -308,7 +346,9 @@ impl Grant {
 
     pub(crate) fn deadline(&self) -> Option<Instant> {
         let services = self.services.iter().map(|&(_, expires)| Some(expires));
-        earliest(services.chain(self.permits.first().map(|oldest| Some(oldest.expires))))
+        let permits =
+            self.permits.iter().flat_map(|it| [Some(it.expires), it.former_path.deadline()]);
+        earliest(services.chain(permits).chain([self.former_client_path.deadline()]))
     }
 
     /// Ends what has expired, and tells the caller what has changed.
@@ -325,6 +365,9 @@ impl Grant {
         }
         self.port = self.port.filter(|_| self.has(RegType::RELAY_UDP_ESP));
         self.permits.retain(|permit| permit.expires > now && self.port.is_some());
+        self.permits.iter_mut().for_each(|permit| permit.former_path.expire(now));
+        self.former_client_path.note_move(now, self.client_path.replace(path), Some(path));
+        self.former_client_path.expire(now);
 
         let is_registered = !self.services.is_empty();
 
@@ -339,10 +382,11 @@ impl Grant {
             // The control port also gets the ESP that is for this host.
             let is_ours =
                 is_own_spi(outbound_spi) || (far.relay_port.is_none() && is_own_spi(inbound_spi));
-            (!is_ours).then_some([
-                Rule { spi: inbound_spi, from: far, to: path, is_outbound: false },
-                Rule { spi: outbound_spi, from: path, to: far, is_outbound: true },
-            ])
+            let inbound = Rule { spi: inbound_spi, from: far, to: path, is_outbound: false };
+            let outbound = Rule { spi: outbound_spi, from: path, to: far, is_outbound: true };
+            (!is_ours).then(|| {
+                permit.former_path.widen(inbound).chain(self.former_client_path.widen(outbound))
+            })
         });
         let rules: Vec<Rule> = rules.flatten().collect();
         let quota = registry.quota();

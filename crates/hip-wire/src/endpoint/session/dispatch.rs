@@ -7,7 +7,7 @@ use super::timers::{self, PathTimer, Step, Task, Timer};
 use super::updates::{Delivery, Purpose, Request, Timeout};
 use super::{Outcome, keepalive, pieces, probe, registration};
 use crate::codec::packet::PacketType;
-use crate::endpoint::config::{CAN_SERVE, CAN_TRAVERSE};
+use crate::endpoint::config::{CAN_SERVE, CAN_TRAVERSE, RECOVERS_QUICKLY};
 use crate::endpoint::rtt::RESPONSE_TIMEOUT;
 use crate::endpoint::{CloseReason, Keepalive, PeerConfig};
 use crate::time::{earliest, is_due};
@@ -49,6 +49,8 @@ fn deadline(timer: Timer, parts: &Parts<'_>, peer: &PeerConfig) -> Option<Instan
         Timer::NoRoute => Some(path.route().no_route_since()? + RESPONSE_TIMEOUT),
         Timer::Unverified => path.route().unverified_deadline(parts.rtt()),
         Timer::Retransmit => cx.outbox.deadline(),
+        Timer::Stall if !path.route().is_watched() => None,
+        Timer::Stall => parts.stream.stalls_at(parts.rtt()),
         Timer::Probe if !probe::is_useful(path.route(), cx.outbox, true) => None,
         Timer::Probe => cx.liveness.failure_deadline(
             parts.rtt(),
@@ -91,6 +93,11 @@ fn handle_timeout(timer: Timer, parts: &mut Parts<'_>, peer: &PeerConfig) -> Res
         Timer::R2Sent => parts.r2_sent.handle_timeout(),
         Timer::NoRoute | Timer::Unverified => return Err(Outcome::Unresponsive),
         Timer::Retransmit => retransmit(parts, peer)?,
+        Timer::Stall if !RECOVERS_QUICKLY => {}
+        Timer::Stall => {
+            parts.stream.handle_stall();
+            probe::send_after_stall(cx, path)?
+        }
         Timer::Probe => probe::send_urgent(cx, path)?,
         Timer::IdleProbe => probe::send_idle(cx, path.route(), peer.persistent)?,
         Timer::MtuRound => path.route_mut().mtu_mut().handle_timeout(),

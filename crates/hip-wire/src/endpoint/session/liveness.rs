@@ -114,6 +114,10 @@ impl Liveness {
         self.unanswered = None;
     }
 
+    pub(crate) fn last_data(&self) -> Option<Instant> {
+        self.last_data
+    }
+
     pub(crate) fn carried_data_within(&self, span: Duration, before: Instant) -> bool {
         self.last_data.is_some_and(|last| before - last < span)
     }

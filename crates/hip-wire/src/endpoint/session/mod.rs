@@ -18,6 +18,7 @@ mod r2_sent;
 mod receive;
 mod registration;
 mod reply;
+mod stream;
 mod timers;
 mod traffic;
 mod updates;
@@ -34,6 +35,7 @@ pub(super) use self::path::{CandidateExchange, PACING, read_locators};
 use self::path::{PathManager, Route};
 pub(super) use self::r2_sent::CachedR2;
 use self::r2_sent::R2Sent;
+use self::stream::Stream;
 use self::updates::{Context, Inbox, Outbox};
 use super::channel::Channel;
 use super::client::Requester;
@@ -70,6 +72,7 @@ pub(crate) struct Session {
     inbox: Inbox,
     liveness: Liveness,
     path: PathManager,
+    stream: Stream,
     keepalives: Keepalives,
     inner: InnerAddressing,
     registrar: Registrar,
@@ -122,6 +125,7 @@ impl Session {
             inbox: Inbox::default(),
             liveness: Liveness::new(host.now, host.network.resumes()),
             path: PathManager::new(host, role, path, ice),
+            stream: Stream::new(),
             // A dummy takes the Responder out of R2-SENT even if we have no data.
             keepalives: Keepalives::new(host.now, role == Role::Initiator),
             inner: InnerAddressing::default(),
@@ -374,6 +378,7 @@ impl Session {
             path: &mut self.path,
             r2_sent: &mut self.r2_sent,
             inbox: &mut self.inbox,
+            stream: &mut self.stream,
             keepalives: &mut self.keepalives,
             inner: &mut self.inner,
         }

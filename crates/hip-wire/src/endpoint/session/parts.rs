@@ -8,6 +8,7 @@ use super::keepalive::Keepalives;
 use super::keys::Keys;
 use super::path::{PathManager, Route};
 use super::r2_sent::R2Sent;
+use super::stream::Stream;
 use super::updates::{Context, Delivery, Inbox, Purpose};
 use crate::codec::packet::Builder;
 use crate::endpoint::host::Host;
@@ -21,6 +22,7 @@ pub(super) struct Parts<'a> {
     pub(super) path: &'a mut PathManager,
     pub(super) r2_sent: &'a mut R2Sent,
     pub(super) inbox: &'a mut Inbox,
+    pub(super) stream: &'a mut Stream,
     pub(super) keepalives: &'a mut Keepalives,
     pub(super) inner: &'a mut InnerAddressing,
 }

@@ -25,6 +25,15 @@ pub(super) fn send_urgent(cx: &mut Context<'_>, path: &PathManager) -> Result<()
     send_within(cx, path, RESPONSE_TIMEOUT)
 }
 
+/// The same with the copies closer still, for when a steady stream has stopped.
+pub(super) fn send_after_stall(cx: &mut Context<'_>, path: &PathManager) -> Result<(), Error> {
+    if !is_useful(path.route(), cx.outbox, true) || is_peers_choice(cx.outbox, path.route()) {
+        return Ok(());
+    }
+    cx.outbox.cancel(Purpose::IdleProbe);
+    send(cx, path.route(), Purpose::Probe, Schedule::Stalled)
+}
+
 /// The same with a short timeout, at a limited rate.
 pub(super) fn send_quick(cx: &mut Context<'_>, path: &PathManager) {
     if is_useful(path.route(), cx.outbox, true) && cx.liveness.allows_quick_probe(cx.host.now) {
@@ -53,13 +62,15 @@ fn send_within(
     path: &PathManager,
     least_time: Duration,
 ) -> Result<(), Error> {
-    // The peer has just chosen this path, and may know of a queue on it that we have yet to measure.
-    let is_peers_choice =
-        cx.outbox.has(Purpose::Check(path.route().current(), Some(MoveCause::Peer)));
-    let schedule =
-        if path.has_spare() && !is_peers_choice { Schedule::Urgent } else { Schedule::Probe };
+    let is_urgent = path.has_spare() && !is_peers_choice(cx.outbox, path.route());
+    let schedule = if is_urgent { Schedule::Urgent } else { Schedule::Probe };
     cx.outbox.cancel(Purpose::IdleProbe);
     send(cx, path.route(), Purpose::Probe, schedule(least_time))
+}
+
+/// The peer has just chosen this path, and may know of a queue on it that we have yet to measure.
+fn is_peers_choice(outbox: &Outbox, route: &Route) -> bool {
+    outbox.has(Purpose::Check(route.current(), Some(MoveCause::Peer)))
 }
 
 fn send(

@@ -80,7 +80,7 @@ fn process(
     if host_id.is_some_and(|id| HostIdentity::from(id) != channel.identity) {
         return Err(DropReason::HitMismatch);
     }
-    let path = parts.path.read_update(channel, update, arrival)?;
+    let path = parts.path.read_update(parts.cx.host, channel, update, arrival)?;
     let echoes = Echoes::requested_in(update)?;
     let registration = parts.cx.registrar.read_request(update)?;
     // The last things that can refuse the packet, so that a refused one is no sign of life.

@@ -30,6 +30,8 @@ pub(super) enum Timer {
     Unverified,
     /// An UPDATE is sent again, or given up.
     Retransmit,
+    /// A steady stream has stopped on a path that has a spare uplink.
+    Stall,
     /// Data has gone unanswered, so we ask the peer whether it is there.
     Probe,
     /// The same for an idle peer, or to measure the round trip again.
@@ -133,6 +135,7 @@ const TABLE: &[(Step, When)] = &[
     (Timeout(Timer::Registration), Working),
     (Timeout(Timer::Permissions), Working),
     (Poll(Task::ProbeAfterResume), Working),
+    (Timeout(Timer::Stall), Working),
     (Timeout(Timer::Probe), Working),
     (Timeout(Timer::IdleProbe), Working),
     (Timeout(Timer::MtuRound), Working),

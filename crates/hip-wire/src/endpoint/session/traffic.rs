@@ -8,6 +8,7 @@ pub(super) fn record_sent(parts: &mut Parts<'_>, sent: Sent) {
     let now = parts.cx.host.now;
     parts.cx.liveness.sent_data(now, sent.bytes);
     parts.keepalives.sent_data(now);
+    parts.path.record_data(parts.cx.host);
     parts.path.route_mut().mtu_mut().sent(now, sent.longest);
     parts.cx.keys.record_sent(sent.bytes);
 }
@@ -24,13 +25,17 @@ pub(super) fn record_received(parts: &mut Parts<'_>, received: Received) {
     let is_on_path = received.path == Path { beyond: None, ..current };
     parts.keepalives.received(now, parts.cx.liveness, received.bytes);
     parts.record_heard(if is_on_path { current } else { received.path }, received.bytes);
-    let Parts { cx, path, .. } = parts;
+    let Parts { cx, path, stream, .. } = parts;
     if is_on_path && !cx.liveness.may_predate_hint(now) && !cx.keys.are_nearly_spent() {
         cx.outbox.record_heard(now, path.route().paths());
         path.clear_suspicion();
     }
     if received.bytes > 0 {
         cx.liveness.received_data(now);
+        path.record_data(cx.host);
+        if path.route().is_watched() {
+            stream.received(now);
+        }
     }
     if !is_on_path {
         path.handle_off_path_esp(cx, received.path);

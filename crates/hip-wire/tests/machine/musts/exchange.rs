@@ -126,7 +126,10 @@ fn an_icmp_error_ends_an_exchange_once_two_transmissions_have_gone_unanswered() 
         hold(&mut sim, kind);
         sim.command(A, B, |endpoint, now, hit| endpoint.handle_hint(now, hit, Hint::PortClosed));
         assert!(sim.run_until(secs(10), |sim| sim.state(A, B) == State::Failed));
-        assert_eq!(sim.network.sent(kind).len(), 2, "{kind}");
+        let mut sent = sim.network.sent(kind);
+        // The copy that follows each I1 is no further try.
+        sent.dedup_by(|a, b| kind == PacketType::I1 && a.payload == b.payload);
+        assert_eq!(sent.len(), 2, "{kind}");
     }
 }
 

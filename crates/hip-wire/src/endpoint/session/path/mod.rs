@@ -167,7 +167,7 @@ impl PathManager {
         match self {
             // During the peer's move, it may be only at the address that has yet to answer.
             Self::Direct(direct) => vec![direct.route().current()],
-            Self::Ice(ice, _) => ice.exchange().signalling_paths(host, ice.route().current()),
+            Self::Ice(ice, _) => ice.exchange().signalling_paths(host, ice.route()),
         }
     }
 
@@ -234,6 +234,13 @@ impl PathManager {
         }
     }
 
+    /// Data has gone to the peer, or has come from it.
+    pub(crate) fn record_data(&self, host: &mut Host) {
+        if let Self::Ice(..) = self {
+            host.servers.record_data(host.now);
+        }
+    }
+
     /// Authenticated ESP has come on the path in use.
     pub(crate) fn clear_suspicion(&mut self) {
         self.route_mut().clear_suspicion();
@@ -287,7 +294,7 @@ impl PathManager {
         liveness: &Liveness,
     ) -> Option<Instant> {
         match self {
-            Self::Direct(direct) => direct.deadline(timer, liveness),
+            Self::Direct(direct) => direct.deadline(timer, host, liveness),
             Self::Ice(ice, _) => ice.deadline(timer, host, outbox, liveness),
         }
     }
@@ -306,6 +313,7 @@ impl PathManager {
     /// Parses and validates, and changes nothing.
     pub(crate) fn read_update<'a>(
         &self,
+        host: &Host,
         channel: &Channel,
         update: &Packet<'a>,
         arrival: Path,
@@ -314,7 +322,9 @@ impl PathManager {
         match self {
             Self::Direct(_) if arrival.beyond.is_some() => Err(DropReason::Unexpected),
             Self::Direct(_) => Ok(PathUpdate::Direct(locators)),
-            Self::Ice(..) => IceUpdate::read(channel, update, arrival).map(PathUpdate::Ice),
+            Self::Ice(ice, _) => {
+                IceUpdate::read((host, channel), ice.route(), update, arrival).map(PathUpdate::Ice)
+            }
         }
     }
 

@@ -1,7 +1,10 @@
 //! The path in use, its state, and the record of a move. Both kinds of path manager have one.
 
+use core::net::IpAddr;
+
 use super::credit::Credit;
 use super::mtu::PathMtu;
+use crate::endpoint::config::RECOVERS_QUICKLY;
 use crate::endpoint::host::Host;
 use crate::endpoint::rtt::{MAX_QUEUE_DELAY, MAX_RTT, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::liveness::Liveness;
@@ -22,8 +25,10 @@ pub(crate) struct Route {
     moving: Option<Move>,
     mtu: PathMtu,
     credit: Credit,
-    /// What the caller was last told: the path, whether it was verified, and its MTU.
-    published: Option<(Path, bool, u16)>,
+    /// We have another uplink to the peer, so it pays to notice a failure at once.
+    is_watched: bool,
+    /// What the caller was last told: the path, whether it was verified, its MTU, and whether it was watched.
+    published: Option<(Path, bool, u16, bool)>,
 }
 
 /// UPDATEs on the path in use are going unanswered.
@@ -50,6 +55,7 @@ impl Route {
             moving: None,
             mtu: PathMtu::new(host.network.first_hop_mtu(path)),
             credit: Credit::new(host.now),
+            is_watched: false,
             published: None,
         }
     }
@@ -84,6 +90,20 @@ impl Route {
         // From IPv6 to IPv4, the path leads through a NAT64.
         let Path { local, remote, .. } = self.current;
         local.is_some_and(|local| is_private(local) || local.is_ipv4() != remote.is_ipv4())
+    }
+
+    /// Takes the local addresses of the other paths to the peer.
+    pub(super) fn set_spares(
+        &mut self,
+        host: &Host,
+        mut spares: impl Iterator<Item = Option<IpAddr>>,
+    ) {
+        self.is_watched = RECOVERS_QUICKLY
+            && spares.any(|local| host.network.is_other_uplink(self.current, local));
+    }
+
+    pub(crate) fn is_watched(&self) -> bool {
+        RECOVERS_QUICKLY && self.is_watched
     }
 
     pub(crate) fn has_route(&self) -> bool {
@@ -121,7 +141,7 @@ impl Route {
 
     /// The caller's way to send on the path may have changed with the routes, so it is told again.
     pub(super) fn refresh_first_hop(&mut self, mtu: Option<u16>) {
-        self.published.iter_mut().for_each(|(_, _, mtu)| *mtu = 0);
+        self.published.iter_mut().for_each(|(_, _, mtu, _)| *mtu = 0);
         self.mtu.set_first_hop(mtu);
     }
 
@@ -227,18 +247,18 @@ impl Route {
 
     /// The keys of the next session must not take this one's path, which it has not verified.
     pub(crate) fn withdraw(&self, host: &mut Host, peer: Hit) {
-        if let Some((_, is_verified, mtu)) = self.published {
-            host.events.push(Event::PathChanged { peer, path: None, is_verified, mtu });
+        if let Some((_, is_verified, mtu, is_watched)) = self.published {
+            host.events.push(Event::PathChanged { peer, path: None, is_verified, mtu, is_watched });
         }
     }
 
     /// Tells the caller how to send ESP, if that has changed.
     pub(crate) fn publish(&mut self, host: &mut Host, peer: Hit, is_working: bool) {
-        let (is_verified, mtu) = (self.is_verified(), self.mtu());
+        let (is_verified, mtu, is_watched) = (self.is_verified(), self.mtu(), self.is_watched());
         let path = is_working.then_some(self.current);
-        let current = path.map(|path| (path, is_verified, mtu));
+        let current = path.map(|path| (path, is_verified, mtu, is_watched));
         if current != core::mem::replace(&mut self.published, current) {
-            host.events.push(Event::PathChanged { peer, path, is_verified, mtu });
+            host.events.push(Event::PathChanged { peer, path, is_verified, mtu, is_watched });
         }
         if is_working && !is_verified {
             let bytes = self.credit.withdraw(host.now);

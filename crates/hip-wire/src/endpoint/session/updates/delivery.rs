@@ -50,6 +50,9 @@ pub(crate) enum Schedule {
     Probe(Duration),
     /// The same, with the first copies in quick succession, since there is another path to turn to.
     Urgent(Duration),
+    /// The same for `RESPONSE_TIMEOUT`, and quicker still: a steady stream has just shown that the path
+    /// has no long pauses.
+    Stalled,
     /// At this interval, so many times.
     Tries(Duration, u32),
     Once,

@@ -18,6 +18,7 @@ const COPIES_PER_LIMIT: u32 = 16;
 /// The copies of an urgent UPDATE that go in quick succession.
 const URGENT_COPIES: u32 = 20;
 const MIN_URGENT_INTERVAL: Duration = Duration::from_millis(10);
+const MIN_STALLED_INTERVAL: Duration = Duration::from_millis(5);
 /// RFC 8046 §5.4 asks us to spare an address that may not be the peer's.
 const MAX_CHECK_COPIES: u32 = 17;
 /// A peer that is heard, and yet does not answer, gets this many times the time limit.
@@ -45,6 +46,7 @@ impl Retransmission {
         let timeout = match schedule {
             Schedule::Tries(interval, _) => interval.max(rtt.timeout()),
             Schedule::Once => rtt.response_limit(RESPONSE_TIMEOUT),
+            Schedule::Stalled => rtt.smoothed() * 3 / 2 + MIN_STALLED_INTERVAL,
             _ => rtt.timeout(),
         };
         Self { schedule, retry: Retry::new(now, timeout), heard_after: None, is_overdue: false }
@@ -115,7 +117,12 @@ impl Retransmission {
             (Schedule::Urgent(_), _) if copies < URGENT_COPIES && !is_untried => {
                 ((rtt.smoothed() / 3).max(MIN_URGENT_INTERVAL), limit)
             }
-            (Schedule::Urgent(_) | Schedule::Probe(_), _) if age < response_time => {
+            (Schedule::Stalled, _) if copies < URGENT_COPIES && !is_untried => {
+                ((rtt.smoothed() / 4).max(MIN_STALLED_INTERVAL), limit)
+            }
+            (Schedule::Urgent(_) | Schedule::Stalled | Schedule::Probe(_), _)
+                if age < response_time =>
+            {
                 ((response_time / COPIES_PER_LIMIT).max(rtt.smoothed() / 3), limit)
             }
             _ => ((limit.max(age) / COPIES_PER_LIMIT).max(rtt.smoothed() / 2), limit),
@@ -128,7 +135,8 @@ impl Retransmission {
         if self.retry.step(now, longest, last) == RetryStep::GiveUp {
             return Step::GiveUp;
         }
-        let is_urgent = matches!(self.schedule, Schedule::Urgent(_)) && self.heard_after.is_none();
+        let is_urgent = matches!(self.schedule, Schedule::Urgent(_) | Schedule::Stalled)
+            && self.heard_after.is_none();
         // One loss says little of a path that has worked, but more of a new one.
         let has_failed = is_urgent && (is_untried || copies + 1 >= URGENT_COPIES);
         Step::Resend { is_suspect: has_failed || age + limit / 3 >= end }

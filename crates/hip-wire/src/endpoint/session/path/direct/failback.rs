@@ -3,7 +3,6 @@
 use core::time::Duration;
 
 use crate::Instant;
-use crate::endpoint::session::liveness::Liveness;
 
 const FIRST_INTERVAL: Duration = Duration::from_secs(2);
 const MAX_INTERVAL: Duration = Duration::from_secs(8);
@@ -25,8 +24,12 @@ impl Failback {
 
     /// Better paths are tried only under traffic, so that an idle association stays silent.
     /// A WebSocket is left even without, since it costs the server a connection.
-    pub(super) fn deadline(&self, liveness: &Liveness, is_on_websocket: bool) -> Option<Instant> {
-        let has_traffic = liveness.carried_data_within(MAX_INTERVAL, self.next_try);
+    pub(super) fn deadline(
+        &self,
+        last_data: Option<Instant>,
+        is_on_websocket: bool,
+    ) -> Option<Instant> {
+        let has_traffic = last_data.is_some_and(|last| self.next_try - last < MAX_INTERVAL);
         (has_traffic || is_on_websocket).then_some(self.next_try)
     }
 

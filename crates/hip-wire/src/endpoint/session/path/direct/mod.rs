@@ -129,13 +129,20 @@ impl Direct {
         }
     }
 
-    pub(super) fn deadline(&self, timer: PathTimer, liveness: &Liveness) -> Option<Instant> {
+    pub(super) fn deadline(
+        &self,
+        timer: PathTimer,
+        host: &Host,
+        liveness: &Liveness,
+    ) -> Option<Instant> {
         match timer {
             PathTimer::LocatorExpiry => self.locators.deadline(),
-            PathTimer::BetterPath => self
-                .better_paths()
-                .next()
-                .and(self.failback.deadline(liveness, self.is_on_websocket())),
+            PathTimer::BetterPath => {
+                self.better_paths().next()?;
+                let last_data =
+                    liveness.last_data().max(host.servers.last_data_behind(self.route.current()));
+                self.failback.deadline(last_data, self.is_on_websocket())
+            }
             _ => None,
         }
     }
@@ -165,6 +172,7 @@ impl Direct {
         let was_our_choice = self.ranking.paths().any(|path| path == current);
         let home = (self.home, self.role == Role::Initiator);
         self.ranking = Ranking::new(cx.host, peer, &self.locators, current, home);
+        self.route.set_spares(cx.host, self.ranking.paths().map(|path| path.local));
         let best = self.alternatives().next();
 
         let first_hop = cx.host.network.first_hop_mtu(current);

@@ -6,10 +6,12 @@ use core::time::Duration;
 use super::candidates::priority;
 use super::checklist::{Checklist, Pair, PairState};
 use super::exchange::CandidateExchange;
+use super::uplinks::is_outranked;
 use crate::codec::packet::{Builder, Packet};
 use crate::codec::param::{CandidatePriority, MappedAddress, Nominate, ParamType, RelayFirst};
 use crate::endpoint::host::Host;
 use crate::endpoint::rtt::Rtt;
+use crate::endpoint::session::path::route::Route;
 use crate::endpoint::session::updates::{
     Answer, Context, Delivery, Destination, LatestId, Outbox, Paths, Purpose, Schedule,
 };
@@ -117,9 +119,10 @@ impl Checks {
         &mut self,
         cx: &mut Context<'_>,
         exchange: &CandidateExchange,
-        in_use: Option<Path>,
+        route: &Route,
         is_search: bool,
     ) {
+        let in_use = route.has_route().then(|| route.current());
         let Host { now, config, network, .. } = &*cx.host;
         let (own, mut pairs) = (network.addresses(), Vec::new());
         for candidate in exchange.peer_candidates(cx.host) {
@@ -142,12 +145,14 @@ impl Checks {
                 pairs.push(Pair::new(path, candidate.kind, self.role, own, candidate.priority));
             }
         }
-        let fallbacks = exchange.control_port_paths(cx.host).filter(|_| !is_search);
+        let fallbacks = exchange.control_port_paths(cx.host, route).filter(|_| !is_search);
         pairs.extend(fallbacks.map(|path| Pair::at_control_port(path, PairState::Triggered)));
         // The pair in use must be checked first, or it would lose its place to one that answers sooner.
         let kept = in_use.filter(|path| path.beyond.is_some() || exchange.is_relay_first());
         self.checklist.restart(*now, cx.outbox.round_trips().latest(), kept, pairs);
-        self.checklist.retain(|path| !cx.host.servers.has_left(path.remote.ip()));
+        self.checklist.retain(|path| {
+            !cx.host.servers.has_left(path.remote.ip()) && !is_outranked(cx.host, route, path)
+        });
         self.round = Some(Round {
             began: *now,
             refreshed: *now,

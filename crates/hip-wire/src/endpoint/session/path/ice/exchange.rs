@@ -7,13 +7,15 @@ use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
 use super::candidates::Candidates;
+use super::uplinks::{is_outranked, path_to, paths_to};
 use crate::codec::packet::{Builder, Packet, PacketType};
 use crate::codec::param::{Candidate, EspInfo, ParamType, RelayFirst, TransactionPacing};
 use crate::endpoint::channel::HipKeys;
 use crate::endpoint::host::Host;
+use crate::endpoint::session::path::route::Route;
 use crate::endpoint::{LocatorState, LocatorStatus, RelayCause};
 use crate::network::is_private;
-use crate::{CandidateKind, DropReason, Hit, Path, Transport, placeholder};
+use crate::{CandidateKind, DropReason, Hit, Path, placeholder};
 
 /// The Ta that we offer, in milliseconds.
 pub(crate) const PACING: TransactionPacing = TransactionPacing(20);
@@ -101,10 +103,14 @@ impl CandidateExchange {
     }
 
     /// The Initiator's paths to the control ports that may carry data.
-    pub(super) fn control_port_paths(&self, host: &Host) -> impl Iterator<Item = Path> {
+    pub(super) fn control_port_paths(
+        &self,
+        host: &Host,
+        route: &Route,
+    ) -> impl Iterator<Item = Path> {
         let relays = self.peer_relays(host).into_iter();
         let relays = relays.filter(|_| self.is_relay_first && !self.is_responder);
-        relays.filter_map(|relay| host.network.path_to(Transport::Udp, relay))
+        relays.flat_map(|relay| paths_to(host, route, relay))
     }
 
     /// Whether we must leave the permissions at this relay of ours to the Responder.
@@ -198,13 +204,19 @@ impl CandidateExchange {
     }
 
     /// Returns whether the network has changed since the last call, and whether our offer is stale.
-    pub(super) fn refresh(&mut self, host: &Host, outbound_spi: u32) -> (bool, bool) {
+    pub(super) fn refresh(
+        &mut self,
+        host: &Host,
+        route: &Route,
+        outbound_spi: u32,
+    ) -> (bool, bool) {
         let network_changed = self.network_epoch != host.network.epoch();
         let has_changed = network_changed || self.servers_epoch != host.servers.epoch();
         (self.network_epoch, self.servers_epoch) = (host.network.epoch(), host.servers.epoch());
         self.outbound_spi = outbound_spi;
         let is_stale = has_changed
             && (self.has_new_registration(host)
+                || is_outranked(host, route, route.current())
                 || self.gather(host).for_data().iter().any(|new| !self.local.has(new.address)));
         (network_changed, is_stale)
     }
@@ -249,19 +261,21 @@ impl CandidateExchange {
             (proven.is_none_or(|path| path.remote != *relay), is_private(relay.ip()))
         };
         let relay = self.remote.control_relays().iter().copied().min_by_key(rank)?;
-        host.network.path_to(Transport::Udp, relay)
+        path_to(host, relay)
     }
 
-    /// Every path on which a control packet may reach the peer when `current` does not.
-    pub(crate) fn signalling_paths(&self, host: &Host, current: Path) -> Vec<Path> {
-        let path_to = |remote| host.network.path_to(Transport::Udp, remote);
+    /// Every path on which a control packet may reach the peer when the one in use does not.
+    pub(crate) fn signalling_paths(&self, host: &Host, route: &Route) -> Vec<Path> {
         let from_here = |path: Path| match host.network.first_hop_mtu(path) {
             Some(_) => Some(path),
-            None => Some(Path { beyond: path.beyond, ..path_to(path.remote)? }),
+            None => Some(Path { beyond: path.beyond, ..path_to(host, path.remote)? }),
         };
-        let relays = self.peer_relays(host).into_iter().filter_map(path_to);
+        let relays =
+            self.peer_relays(host).into_iter().flat_map(|relay| paths_to(host, route, relay));
         let mut paths = Vec::new();
-        for path in [self.signalling, current].into_iter().filter_map(from_here).chain(relays) {
+        for path in
+            [self.signalling, route.current()].into_iter().filter_map(from_here).chain(relays)
+        {
             if !paths.contains(&path) && !host.servers.has_left(path.remote.ip()) {
                 paths.push(path);
             }

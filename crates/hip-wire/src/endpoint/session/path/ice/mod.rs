@@ -9,6 +9,7 @@ mod checklist;
 mod checks;
 mod exchange;
 mod handover;
+mod uplinks;
 
 use alloc::boxed::Box;
 use alloc::vec;
@@ -64,7 +65,8 @@ pub(crate) enum IceUpdate {
 
 impl IceUpdate {
     pub(super) fn read(
-        channel: &Channel,
+        (host, channel): (&Host, &Channel),
+        route: &Route,
         update: &Packet<'_>,
         arrival: Path,
     ) -> Result<Option<Self>, DropReason> {
@@ -72,7 +74,12 @@ impl IceUpdate {
             return Ok(Some(Self::Handover(Candidates::decrypt(&channel.keys, update, arrival)?)));
         }
         let nominates = update.has(ParamType::NOMINATE);
-        Ok(update.get()?.map(|CandidatePriority(priority)| Self::Check { priority, nominates }))
+        let Some(CandidatePriority(priority)) = update.get()? else { return Ok(None) };
+        // With an answer, the peer might nominate this pair. One that it has nominated must have its answer.
+        if !nominates && uplinks::is_outranked(host, route, arrival) {
+            return Err(DropReason::Unexpected);
+        }
+        Ok(Some(Self::Check { priority, nominates }))
     }
 }
 
@@ -123,6 +130,7 @@ impl Ice {
 
     pub(super) fn start(&mut self, cx: &mut Context<'_>) {
         self.begin_round(cx);
+        self.find_spares(cx.host);
         let Some(path) = self.selected() else { return };
         self.is_checking = path.beyond.is_some() || self.exchange.began_at_relay();
         if self.is_checking {
@@ -132,8 +140,7 @@ impl Ice {
     }
 
     fn begin_round(&mut self, cx: &mut Context<'_>) {
-        let in_use = self.route.has_route().then(|| self.route.current());
-        self.checks.begin_round(cx, &self.exchange, in_use, self.handover.is_search());
+        self.checks.begin_round(cx, &self.exchange, &self.route, self.handover.is_search());
     }
 
     pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
@@ -213,7 +220,8 @@ impl Ice {
     /// Returns whether a handover is now scheduled.
     pub(super) fn refresh(&mut self, cx: &mut Context<'_>) -> bool {
         let (now, (_, outbound_spi)) = (cx.host.now, cx.keys.newest_agreed_spis());
-        let (network_changed, mut needs_handover) = self.exchange.refresh(cx.host, outbound_spi);
+        let (network_changed, mut needs_handover) =
+            self.exchange.refresh(cx.host, &self.route, outbound_spi);
         if network_changed && self.reason.is_some() {
             let first_hop = cx.host.network.first_hop_mtu(self.route.current());
             self.route.refresh_first_hop(first_hop);
@@ -230,6 +238,9 @@ impl Ice {
                     )
                 });
             }
+        }
+        if network_changed {
+            self.find_spares(cx.host);
         }
         if needs_handover {
             let is_for_relay = !network_changed && self.exchange.has_new_registration(cx.host);
@@ -383,7 +394,7 @@ impl Ice {
     /// Sends a packet on all signalling paths, if that is its destination.
     pub(super) fn transmit_signalling(&self, host: &mut Host, delivery: Delivery, packet: &[u8]) {
         if delivery.to == Destination::Signalling {
-            for path in self.exchange.signalling_paths(host, self.route.current()) {
+            for path in self.exchange.signalling_paths(host, &self.route) {
                 host.events.send(self.exchange.peer(), path, packet);
             }
         }
@@ -417,6 +428,7 @@ impl Ice {
         } else if path != self.route.current() {
             self.route.switch_to(cx, path, cause);
         }
+        self.find_spares(cx.host);
         self.route.regain_route();
         self.route.record_answer(cx.liveness);
         cx.outbox.cancel(Purpose::Probe);
@@ -439,6 +451,11 @@ impl Ice {
             _ if trigger == MoveCause::Network && self.route.is_suspect() => MoveCause::Silence,
             _ => trigger,
         }
+    }
+
+    fn find_spares(&mut self, host: &Host) {
+        let sources = host.network.sources(self.route.current().remote);
+        self.route.set_spares(host, sources.into_iter().map(|source| Some(source.address)));
     }
 
     fn selected(&self) -> Option<Path> {

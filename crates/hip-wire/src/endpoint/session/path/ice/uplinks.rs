@@ -1,0 +1,48 @@
+//! Which of several uplinks checks and handovers leave by.
+//!
+//! Our association with a relay takes the best uplink that works (RFC 8047), and the others follow it.
+
+use alloc::vec::Vec;
+use core::net::SocketAddr;
+
+use crate::endpoint::host::Host;
+use crate::endpoint::session::path::route::Route;
+use crate::{Path, Source, Transport};
+
+const MAX_SPARE_SOURCES: usize = 2;
+
+/// From the uplink on which one of our relays answers, since a better one may be dead.
+pub(super) fn path_to(host: &Host, remote: SocketAddr) -> Option<Path> {
+    match proven(host, &host.network.sources(remote)) {
+        Some(source) => Some(Path::new(Transport::Udp, Some(source.address), remote)),
+        None => host.network.path_to(Transport::Udp, remote),
+    }
+}
+
+/// The same, and from the other uplinks too while the path in use is silent.
+pub(super) fn paths_to(host: &Host, route: &Route, remote: SocketAddr) -> Vec<Path> {
+    let Some(first) = path_to(host, remote) else { return Vec::new() };
+    let sources = host.network.sources(remote).into_iter().map(|source| Some(source.address));
+    let spares =
+        sources.filter(|&it| route.is_suspect() && host.network.is_other_uplink(first, it));
+    let spares = spares.take(MAX_SPARE_SOURCES).map(|local| Path { local, ..first });
+    [first].into_iter().chain(spares).collect()
+}
+
+/// Whether an uplink of higher preference works, and leads to the same address. Such a path is not
+/// checked, or it would win by answering first. While the path in use is silent, any other will do.
+pub(super) fn is_outranked(host: &Host, route: &Route, path: Path) -> bool {
+    let sources = host.network.sources(path.remote);
+    let own = sources.iter().find(|source| Some(source.address) == path.local);
+    !route.is_suspect()
+        && own
+            .zip(proven(host, &sources))
+            .is_some_and(|(own, best)| own.preference < best.preference)
+}
+
+fn proven(host: &Host, sources: &[Source]) -> Option<Source> {
+    let has_lease = |source: &Source| {
+        host.servers.relay_leases().any(|lease| lease.path.local == Some(source.address))
+    };
+    sources.iter().copied().find(has_lease)
+}

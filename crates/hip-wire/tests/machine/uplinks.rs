@@ -1,0 +1,248 @@
+//! What a stream notices of a second uplink: when the first dies, and when a better one appears.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use hip_testkit::sim::{A, B, Datagram, HUB, Link, Nat, Shape, Sim, Site, Uplinks, millis, secs};
+use hip_wire::codec::packet::PacketType;
+use hip_wire::{DropReason, Event, Network, Service, Source};
+
+const TICK: Duration = millis(5);
+
+/// How the two hosts reach each other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    /// By RFC 8046 alone, from this kind of site to an open one.
+    Plain(Site),
+    /// By connectivity checks, with both hosts at this kind of site.
+    Checked(Site),
+}
+
+const OPEN: Way = Way::Plain(Site::Open);
+const RELAYED: Way = Way::Checked(Site::RandomisingNat);
+const CHECKED: [Way; 3] = [Way::Checked(Site::Open), Way::Checked(Site::PreservingNat), RELAYED];
+
+struct Uplink {
+    own: String,
+    public: IpAddr,
+}
+
+/// A connected pair, with a round trip of 20 ms between any two hosts.
+struct Pair {
+    sim: Sim,
+    /// The host that has the two uplinks. It uses only the first so far.
+    host: usize,
+    uplinks: [Uplink; 2],
+}
+
+impl Pair {
+    fn new(seed: u64, way: Way, host: usize) -> Self {
+        let (sim, site) = match way {
+            Way::Plain(site) => (Sim::pair(seed), site),
+            Way::Checked(site) => (Sim::with_hub(seed), site),
+        };
+        let mut sim = sim.with_full_data_path();
+        sim.network.latency = millis(10);
+        let uplinks = [101, 102].map(|number| {
+            let public = format!("203.0.113.{number}");
+            let own =
+                if site == Site::Open { public.clone() } else { format!("192.168.{number}.2") };
+            sim.network.nats.extend(match site {
+                Site::Open => None,
+                Site::RandomisingNat => Some(Nat::new(&own, &public)),
+                _ => Some(Nat::preserving(&own, &public)),
+            });
+            Uplink { own, public: public.parse().unwrap() }
+        });
+        sim.set_addresses(host, &[&uplinks[0].own]);
+        if let Way::Checked(_) = way {
+            sim.move_to_site(1 - host, site);
+            for host in [A, B] {
+                sim.register(host, HUB, Service::Relay);
+                sim.introduce_via(host, 1 - host, &[HUB]);
+            }
+        } else {
+            sim.introduce(1 - host, host, |_| {});
+        }
+        sim.establish(A, B);
+        sim.run_for(secs(5));
+        Self { sim, host, uplinks }
+    }
+
+    fn add_second_uplink(&mut self, preference: i16) {
+        let [first, second] = &self.uplinks;
+        let mut sources = [(first.own.as_str(), 0), (second.own.as_str(), preference)];
+        sources.sort_by_key(|&(_, preference)| -preference);
+        self.sim.set_sources(self.host, &sources);
+    }
+
+    fn with_spare(mut self) -> Self {
+        self.add_second_uplink(-10);
+        self.sim.run_for(secs(10));
+        self
+    }
+
+    fn is_on(&self, uplink: usize) -> bool {
+        let status = self.sim.status(self.host, 1 - self.host).unwrap();
+        status.path.local == self.uplinks[uplink].own.parse().ok()
+    }
+
+    /// Sends a message each way in each tick. Returns the longest time in which either host got none.
+    fn stream(&mut self, span: Duration) -> Duration {
+        let sim = &mut self.sim;
+        let (start, mut last, mut longest) = (sim.now, [sim.now; 2], Duration::ZERO);
+        while sim.now - start < span {
+            let before = [A, B].map(|host| sim[host].delivered.len());
+            sim.send(A, B);
+            sim.send(B, A);
+            sim.run_for(TICK);
+            for host in [A, B] {
+                longest = longest.max(sim.now - last[host]);
+                if sim[host].delivered.len() > before[host] {
+                    last[host] = sim.now;
+                }
+            }
+            sim.network.log.retain(|datagram| datagram.is_control);
+        }
+        longest
+    }
+
+    fn gap_when_the_first_uplink_dies(&mut self, after: Duration) -> Duration {
+        self.stream(after);
+        let dead = self.uplinks[0].public;
+        self.sim.network.lose_all(move |it| [it.source.ip(), it.destination.ip()].contains(&dead));
+        self.stream(secs(2))
+    }
+
+    /// Streams that end, each followed by a pause. Returns the UPDATEs that they cause.
+    fn updates_in_bursts(&mut self, count: u32, length: Duration) -> usize {
+        self.sim.network.log.clear();
+        for _ in 0..count {
+            self.stream(length);
+            self.sim.run_for(millis(400));
+        }
+        self.sim.network.sent(PacketType::UPDATE).len()
+    }
+}
+
+/// Each way with the Initiator as the host that has two uplinks, and where it can be, the Responder.
+fn cases(ways: &[Way]) -> impl Iterator<Item = (Way, usize)> {
+    let all = ways.iter().flat_map(|&way| [(way, A), (way, B)]);
+    all.filter(|&(way, host)| host == A || way == OPEN || matches!(way, Way::Checked(_)))
+}
+
+#[test]
+fn a_dead_uplink_stops_a_stream_for_under_400_ms() {
+    for (way, host) in cases(&[OPEN, Way::Plain(Site::RandomisingNat)]) {
+        // The failure comes at each point between two of the tunnel's reports.
+        for step in 0..11 {
+            let mut pair = Pair::new(step.into(), way, host).with_spare();
+            let gap = pair.gap_when_the_first_uplink_dies(millis(250) + TICK * step);
+            assert!(gap < millis(400) && pair.is_on(1), "{way:?}, host {host}: {gap:?}");
+        }
+    }
+}
+
+#[test]
+fn with_connectivity_checks_it_stops_for_under_a_second_and_returns_without_a_gap() {
+    for (way, host) in cases(&CHECKED) {
+        let mut pair = Pair::new(1, way, host).with_spare();
+        let gap = pair.gap_when_the_first_uplink_dies(secs(1));
+        let limit = if way == RELAYED { secs(1) } else { millis(600) };
+        assert!(gap < limit && pair.is_on(1), "{way:?}, host {host}: {gap:?}");
+        pair.sim.network.filter = None;
+        let gap = pair.stream(secs(25));
+        assert!(gap < millis(50) && pair.is_on(0), "{way:?}, host {host}: {gap:?}");
+    }
+}
+
+/// A host whose addresses are all on one interface.
+struct OneInterface(Uplinks);
+
+impl Network for OneInterface {
+    fn addresses(&self) -> Vec<IpAddr> {
+        self.0.addresses()
+    }
+
+    fn sources(&self, remote: SocketAddr) -> Vec<Source> {
+        self.0.sources(remote)
+    }
+
+    fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16> {
+        self.0.first_hop_mtu(local, remote)
+    }
+
+    fn is_same_uplink(&self, _: IpAddr, _: IpAddr) -> bool {
+        true
+    }
+}
+
+#[test]
+fn short_streams_cause_few_probes_and_none_on_one_uplink() {
+    let mut pair = Pair::new(2, OPEN, A).with_spare();
+    let network =
+        OneInterface(Uplinks(pair.uplinks.iter().map(|it| Source::new(it.public, 0)).collect()));
+    pair.sim.command(A, A, |endpoint, now, _| endpoint.set_network(now, network));
+    assert_eq!(pair.updates_in_bursts(20, millis(500)), 0);
+    // Three probes and their answers, and then streams of this length are no longer watched.
+    assert_eq!(Pair::new(2, OPEN, A).with_spare().updates_in_bursts(20, millis(500)), 6);
+}
+
+#[test]
+fn streams_that_end_on_a_lossy_or_narrow_link_cause_no_failover() {
+    let lossy = Shape { loss: 0.3, jitter: millis(25), ..Shape::default() };
+    let narrow = Shape { rate: Some(64_000), queue: secs(2), loss: 0.02, ..Shape::default() };
+    for shape in [lossy, narrow, Shape { round_trip: millis(600), ..lossy }] {
+        let mut pair = Pair::new(3, OPEN, A);
+        pair.sim.network.links.push(Link::new(pair.uplinks[0].public, shape));
+        let mut pair = pair.with_spare();
+        assert!(pair.updates_in_bursts(30, millis(2500)) > 0, "{shape:?}");
+        assert_eq!(pair.sim[A].count(|event| matches!(event, Event::Moved { .. })), 0, "{shape:?}");
+    }
+}
+
+#[test]
+fn a_move_loses_nothing_while_the_old_uplink_works() {
+    let plain = [OPEN, Way::Plain(Site::RandomisingNat)];
+    for (way, host) in cases(&plain).chain(cases(&CHECKED)) {
+        // The new uplink is as fast as the old, faster, or slower.
+        for round_trips in [[0, 0], [60, 0], [0, 60]] {
+            let mut pair = Pair::new(4, way, host);
+            for (uplink, round_trip) in pair.uplinks.iter().zip(round_trips.map(millis)) {
+                let shape = Shape { round_trip, ..Shape::default() };
+                pair.sim.network.links.push(Link::new(uplink.public, shape));
+            }
+            let first = pair.sim.send(A, B);
+            pair.stream(millis(500));
+            pair.add_second_uplink(10);
+            pair.stream(secs(6));
+            let sent = (pair.sim.send(A, B) + 1 - first) as usize;
+            pair.sim.run_for(secs(1));
+            let arrived = pair.sim[A].delivered.len() + pair.sim[B].delivered.len();
+            assert_eq!(
+                (arrived, pair.is_on(1)),
+                (sent, true),
+                "{way:?}, host {host}, {round_trips:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_relay_takes_data_from_the_address_before_for_ten_seconds() {
+    for host in [A, B] {
+        let mut pair = Pair::new(5, RELAYED, host);
+        pair.sim.send(host, 1 - host);
+        let esp = pair.sim.network.log.iter().rfind(|it| !it.is_control).unwrap().clone();
+        pair.add_second_uplink(10);
+        for (wait, refused) in [(9, 0), (3, 1)] {
+            pair.stream(secs(wait));
+            assert!(pair.is_on(1));
+            let sim = &mut pair.sim;
+            sim[HUB].drops.clear();
+            sim.network.carry(Datagram { sent_at: sim.now, ..esp.clone() });
+            sim.run_for(millis(15));
+            assert_eq!(sim[HUB].drops, vec![DropReason::NoPermission; refused], "host {host}");
+        }
+    }
+}
