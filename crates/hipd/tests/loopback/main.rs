@@ -3,6 +3,7 @@
 mod control;
 mod discovery;
 mod joining;
+mod networks;
 mod post_quantum;
 mod serving;
 mod startup;

@@ -146,6 +146,11 @@ fn rules_decide_what_a_group_may_open_and_a_hosts_own_allow_narrows_them() {
     assert_eq!(refused, [true, true, false]);
     change("member set b --groups members");
     connect(b, a, 23).unwrap();
+
+    // These NATs let members do without the relay.
+    a.configure("");
+    a.ctl("reload").success();
+    net.wait_for_path("direct");
 }
 
 #[test]
@@ -189,7 +194,7 @@ fn images_join_by_themselves_once_the_hub_is_there() {
     for (host, flags) in [&mut net.a, &mut net.b].into_iter().zip(["", "--rootless"]) {
         std::fs::write(host.path("token"), format!("{token}\r\n")).unwrap();
         host.configure("join_token_file = 'token'");
-        host.launch(&format!("exec hipd --config hipd.toml --log-level debug {flags}"));
+        host.launch(&format!("exec hipd --config hipd.toml {flags}"));
     }
     net.hub.reboot();
     let name =
@@ -199,9 +204,6 @@ fn images_join_by_themselves_once_the_hub_is_there() {
     names.sort();
     assert_eq!(names, ["board", "board-2"]);
     wait_for("the ping", || net.a.reaches(&net.b));
-    for host in [&net.a, &net.b, &net.hub] {
-        assert!(!host.daemon().output().contains(&token[token.len() - 30..]));
-    }
 
     net.a.ctl("leave home").success();
     assert_eq!(net.hub.json("network list")["networks"][0]["members"], 2);

@@ -2,6 +2,7 @@
 
 mod dates;
 mod joining;
+mod names;
 mod presence;
 mod replication;
 mod storage;

@@ -81,6 +81,7 @@ fn a_directory_that_is_forged_older_or_of_another_network_is_refused() {
     let mut bad = vec![
         sign(&stranger, serial + 1, &contents),
         sign(&key, serial, &contents),
+        sign(&key, serial - 1, &contents),
         sign(&key, serial + 1, &renamed),
     ];
     bad.extend((0..good.len()).map(|at| {
@@ -159,13 +160,18 @@ fn one_network_neither_renames_nor_admits_in_another() {
         world.join(host, &token).unwrap();
     }
     world.run_for(2);
+    let opens = |members: &Members, host| !members.allow(hit(host), None).unwrap().is_empty();
+    assert!(opens(&world.hosts[1].members(), HUB));
+    world.ask(HUB, Action::RemoveRule { id: 1 }).unwrap();
+    world.run_for(2);
     world.restart(1);
     let members = world.hosts[1].members();
+    // The hub of `home` has the group `members` too, but not in `alpha`, whose rule is left.
+    assert_eq!([HUB, 2, 3, 4].map(|host| opens(&members, host)), [false, true, true, true]);
     let found =
         ["board", "board.home", "board.alpha", "renamed.home"].map(|name| members.hit_of(name));
     assert_eq!(found, [None, Some(hit(2)), Some(hit(4)), None]);
     assert_eq!(members.name(hit(2), |_| false).unwrap(), "board.home");
-    assert!(!world.admits(HUB, 4) && !world.admits(4, HUB));
     assert_fails(world.ask(1, Action::Members), "--network");
 }
 
