@@ -19,7 +19,7 @@ const MIN_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const CAN_SERVE: bool = cfg!(feature = "server");
 /// Likewise for the code of a server's client, and for connectivity checks.
 pub(super) const CAN_TRAVERSE: bool = cfg!(feature = "traversal");
-/// Likewise for the copy of an I1, and for the watch on a stream.
+/// Likewise for the copy of an I1, the watch on a stream, and the early answer to a restarted peer.
 pub(super) const RECOVERS_QUICKLY: bool = cfg!(feature = "quick-recovery");
 
 /// Without the feature `post-quantum` this type has no value, so the compiler leaves out whatever holds one.

@@ -100,7 +100,8 @@ impl Servers {
 
     /// If `path` leads to one of our relays: when data last flowed in the associations that follow it.
     pub(crate) fn last_data_behind(&self, path: Path) -> Option<Instant> {
-        self.last_data.filter(|_| self.relay_leases().any(|lease| lease.path == path))
+        self.last_data
+            .filter(|_| CAN_TRAVERSE && self.relay_leases().any(|lease| lease.path == path))
     }
 
     /// The associations that have work to do because of another.

@@ -12,6 +12,7 @@ use super::initiator::{Offer, SentI2, authenticate_r1};
 use super::r1_selector::{R1Rank, R1Selector};
 use crate::codec::packet::{Packet, PacketType};
 use crate::codec::param::DhGroupList;
+use crate::endpoint::config::RECOVERS_QUICKLY;
 use crate::endpoint::host::{Host, KemPolicy};
 use crate::endpoint::rtt::{MAX_QUEUE_DELAY, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::session::Agreement;
@@ -160,7 +161,7 @@ impl Dial {
     pub(crate) fn has_fresh_i1(&self, now: Instant) -> bool {
         let Phase::AwaitingR1(retry) = &self.phase else { return false };
         let round_trip = self.rtt.smoothed();
-        let is_overdue = !round_trip.is_zero() && retry.age(now) > round_trip;
+        let is_overdue = RECOVERS_QUICKLY && !round_trip.is_zero() && retry.age(now) > round_trip;
         self.i1s_sent > 0 && retry.timeouts() == 0 && !is_overdue
     }
 

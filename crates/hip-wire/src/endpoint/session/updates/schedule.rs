@@ -11,6 +11,7 @@ use core::time::Duration;
 
 use super::delivery::Schedule;
 use crate::Instant;
+use crate::endpoint::config::RECOVERS_QUICKLY;
 use crate::endpoint::rtt::{MAX_QUEUE_DELAY, RESPONSE_TIMEOUT, Rtt};
 use crate::endpoint::timing::{Retry, RetryStep};
 
@@ -46,7 +47,7 @@ impl Retransmission {
         let timeout = match schedule {
             Schedule::Tries(interval, _) => interval.max(rtt.timeout()),
             Schedule::Once => rtt.response_limit(RESPONSE_TIMEOUT),
-            Schedule::Stalled => rtt.smoothed() * 3 / 2 + MIN_STALLED_INTERVAL,
+            Schedule::Stalled if RECOVERS_QUICKLY => rtt.smoothed() * 3 / 2 + MIN_STALLED_INTERVAL,
             _ => rtt.timeout(),
         };
         Self { schedule, retry: Retry::new(now, timeout), heard_after: None, is_overdue: false }
@@ -117,7 +118,7 @@ impl Retransmission {
             (Schedule::Urgent(_), _) if copies < URGENT_COPIES && !is_untried => {
                 ((rtt.smoothed() / 3).max(MIN_URGENT_INTERVAL), limit)
             }
-            (Schedule::Stalled, _) if copies < URGENT_COPIES && !is_untried => {
+            (Schedule::Stalled, _) if RECOVERS_QUICKLY && copies < URGENT_COPIES && !is_untried => {
                 ((rtt.smoothed() / 4).max(MIN_STALLED_INTERVAL), limit)
             }
             (Schedule::Urgent(_) | Schedule::Stalled | Schedule::Probe(_), _)
