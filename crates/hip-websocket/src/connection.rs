@@ -11,7 +11,7 @@ use hip_wire::placeholder;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, sleep_until, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message as Frame;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -25,6 +25,10 @@ pub(crate) const SUBPROTOCOL: &str = "hip";
 pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Web servers and proxies close a connection that is silent for a minute.
 const PING_INTERVAL: Duration = Duration::from_secs(20);
+/// A client writes a HIP packet together with those that follow it so soon. A proxy that uses Nagle's
+/// algorithm would hold a second write back for a whole round trip.
+const GATHERING_TIME: Duration = Duration::from_millis(1);
+const MAX_GATHERED: usize = 8;
 const MAX_SERVER_SILENCE: Duration = Duration::from_secs(30);
 const MAX_CLIENT_SILENCE: Duration = Duration::from_secs(60);
 /// The pace at which one connection's HIP packets are read, after a burst of 128.
@@ -46,7 +50,7 @@ pub(crate) type WebSocket = WebSocketStream<Box<dyn Stream>>;
 pub(crate) fn config() -> WebSocketConfig {
     WebSocketConfig::default()
         .read_buffer_size(8 * 1024)
-        .write_buffer_size(0)
+        .write_buffer_size(8 * 1024)
         .max_write_buffer_size(2 * MAX_MESSAGE_LEN)
         .max_message_size(Some(MAX_MESSAGE_LEN))
         .max_frame_size(Some(MAX_MESSAGE_LEN))
@@ -108,15 +112,25 @@ async fn receive(
 async fn send(
     mut sink: SplitSink<WebSocket, Frame>,
     link: &Link,
-    sends_pings: bool,
+    is_client: bool,
 ) -> Result<Infallible> {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        let frame = tokio::select! {
-            message = link.next_message() => Frame::binary(message),
-            _ = pings.tick(), if sends_pings => Frame::Ping(Default::default()),
+        let (frame, is_control) = tokio::select! {
+            batch = link.next_message() => (Frame::binary(batch.bytes), batch.is_control),
+            _ = pings.tick(), if is_client => (Frame::Ping(Default::default()), false),
         };
-        sink.send(frame).await.map_err(|error| anyhow!("{error}"))?;
+        let sent = async {
+            sink.feed(frame).await?;
+            if is_client && is_control {
+                sleep(GATHERING_TIME).await;
+                for batch in std::iter::from_fn(|| link.pop()).take(MAX_GATHERED) {
+                    sink.feed(Frame::binary(batch.bytes)).await?;
+                }
+            }
+            sink.flush().await
+        };
+        sent.await.map_err(|error| anyhow!("{error}"))?;
     }
 }

@@ -51,13 +51,17 @@ impl Link {
         dropped
     }
 
-    pub(crate) async fn next_message(&self) -> Vec<u8> {
+    pub(crate) async fn next_message(&self) -> Batch {
         loop {
-            if let Some(message) = lock(&self.queue).pop(Instant::now()) {
+            if let Some(message) = self.pop() {
                 return message;
             }
             self.changed.notified().await;
         }
+    }
+
+    pub(crate) fn pop(&self) -> Option<Batch> {
+        lock(&self.queue).pop(Instant::now())
     }
 
     pub(crate) fn clear(&self) {

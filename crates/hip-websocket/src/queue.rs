@@ -81,9 +81,9 @@ impl Queue {
         std::mem::take(&mut self.dropped)
     }
 
-    pub(crate) fn pop(&mut self, now: Instant) -> Option<Vec<u8>> {
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<Batch> {
         self.drop_stale(now);
-        self.remove_first().map(|batch| batch.bytes)
+        self.remove_first()
     }
 
     pub(crate) fn clear(&mut self) {
@@ -137,7 +137,7 @@ mod tests {
         {
             assert_eq!(queue.push(at(millis), &batch(byte, is_control)), 0);
         }
-        let left: Vec<_> = std::iter::from_fn(|| queue.pop(at(300))).collect();
+        let left: Vec<_> = std::iter::from_fn(|| Some(queue.pop(at(300))?.bytes)).collect();
         assert_eq!(left, [vec![2; 1024], [[4; 1024], [5; 1024]].concat()]);
         assert_eq!(queue.push(at(300), &batch(6, false)), 2);
     }
@@ -149,7 +149,7 @@ mod tests {
         let taken: Vec<_> = queues.iter_mut().map(|queue| fill(queue, now, false)).collect();
         assert_eq!(taken, [&[1024; 32][..], &[16]].concat());
         assert_eq!(fill(&mut queues[0], now, true), 32);
-        assert_eq!(queues[0].pop(now).unwrap().len(), MAX_MESSAGE_LEN);
+        assert_eq!(queues[0].pop(now).unwrap().bytes.len(), MAX_MESSAGE_LEN);
         drop(queues);
         assert_eq!(total.load(Relaxed), 0);
     }
