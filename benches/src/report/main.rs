@@ -5,6 +5,7 @@
 mod beside;
 mod contenders;
 mod contest;
+mod cores;
 mod cpu_cap;
 mod echo;
 mod energy;
@@ -56,7 +57,7 @@ const HERE: &str = "this machine";
 type Step = fn(&Plan, &mut Report) -> Result<()>;
 
 /// Each with its share of the time.
-const STEPS: [(&str, u64, Step); 36] = [
+const STEPS: [(&str, u64, Step); 37] = [
     ("tunnels", 30, contest::with_offloads),
     ("no-offloads", 18, contest::without_offloads),
     ("beside", 6, beside::run),
@@ -86,6 +87,7 @@ const STEPS: [(&str, u64, Step); 36] = [
     ("networks", 12, networks::run),
     ("backends", 5, scale::backends),
     ("threads", 6, scale::threads),
+    ("cores", 6, cores::run),
     ("floods", 14, floods::of_each_kind),
     ("newcomers", 6, floods::newcomers),
     ("cycles", 20, load::cycles),

@@ -4,6 +4,7 @@ use crate::HERE;
 use crate::beside::{OTHER_FLOW, OTHER_PEER};
 use crate::contenders::{BORINGTUN, HIPD_CHACHA20, HIPD_RAW, SMALL, WIREGUARD};
 use crate::contest::{NO_OFFLOADS, OFFLOADS};
+use crate::cores;
 use crate::figure::{Report, Series, number};
 use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
 use crate::floods::{FLOODS, STEADY, UTMOST};
@@ -50,6 +51,10 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         let ratio = |row| of_columns("slow-links", row, [HIPD, WIREGUARD]);
         rows.into_iter().filter_map(ratio).reduce(f64::min)
     };
+    let spread = |rows: [&'static str; 2]| {
+        let [one, all] = cores::THREADS;
+        rows.into_iter().filter_map(|row| of_columns("cores", row, [all, one])).reduce(f64::min)
+    };
     let growth = |column| {
         Some(
             report.median("cycles", ALL_CYCLES, column)?
@@ -80,6 +85,11 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
             AtMost(0.5),
         ),
         ("the same to another peer", of_rows(OTHER_PEER, [HIPD, WIREGUARD], HERE), AtMost(0.5)),
+        (
+            "one peer's ChaCha20 on all cores, to one thread: the worse of sealing and opening",
+            spread(cores::ROWS[0]),
+            AtLeast(1.4),
+        ),
         (
             "TCP on a long, lossy link, to wireguard-go: the worse of CUBIC and BBR",
             on_link(LOSSY),

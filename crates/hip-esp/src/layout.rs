@@ -16,12 +16,12 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub(crate) const AEAD: Self = Self { iv_len: 8, alignment: 4, icv_len: ICV_LEN };
+
     /// `None` for a suite that this crate lacks.
     pub const fn of(suite: EspSuite) -> Option<Self> {
         match suite {
-            EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => {
-                Some(Self { iv_len: 8, alignment: 4, icv_len: ICV_LEN })
-            }
+            EspSuite::AES128_GCM | EspSuite::CHACHA20_POLY1305 => Some(Self::AEAD),
             EspSuite::AES128_CBC_SHA256 | EspSuite::AES256_CBC_SHA256 => Some(Self::cbc(ICV_LEN)),
             _ => None,
         }
@@ -29,6 +29,14 @@ impl Layout {
 
     pub(crate) const fn cbc(icv_len: usize) -> Self {
         Self { iv_len: 16, alignment: 16, icv_len }
+    }
+
+    /// A packet's header, its encrypted part and its ICV. `None` if it is too short for them.
+    #[inline]
+    pub(crate) fn split(self, packet: &mut [u8]) -> Option<[&mut [u8]; 3]> {
+        let (header, rest) = packet.split_at_mut_checked(self.header_len())?;
+        let (body, icv) = rest.split_at_mut_checked(rest.len().checked_sub(self.icv_len)?)?;
+        Some([header, body, icv])
     }
 
     /// Where the payload begins.

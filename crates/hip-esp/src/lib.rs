@@ -25,7 +25,7 @@
 //!
 //! `ring`, on by default, takes AES-GCM and ChaCha20-Poly1305 from that crate's assembly. Without
 //! it the crate is pure Rust, and has the same suites. `compat`, off by default, adds ESP for peers
-//! with a [`Compat`](hip_wire::Compat).
+//! with a [`Compat`](hip_wire::Compat). `deferred`, off by default, lets other threads do the cipher's work.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -36,11 +36,15 @@ pub mod beet;
 
 mod aead;
 mod cbc_hmac;
+#[cfg(feature = "deferred")]
+mod deferred;
 mod layout;
 mod replay;
 mod sa;
 mod transform;
 
+#[cfg(feature = "deferred")]
+pub use deferred::{Decryption, Deferred};
 pub use layout::Layout;
 pub use replay::REPLAY_WINDOW;
 pub use sa::{Opened, Opener, Sealer, spi};

@@ -8,6 +8,8 @@ use core::ops::Range;
 
 use hip_wire::SaKeys;
 
+#[cfg(feature = "deferred")]
+use crate::deferred::{Decryption, Deferred, Step};
 use crate::layout::{FIXED_HEADER_LEN, TRAILER_LEN};
 use crate::replay::ReplayWindow;
 use crate::transform::Transform;
@@ -70,24 +72,8 @@ impl Sealer {
         next_header: u8,
     ) -> Result<usize, Error> {
         let len = self.layout.sealed_len(payload_len);
-        let packet = buffer.get_mut(..len).ok_or(Error::BufferTooSmall)?;
-        if self.sequence == self.last_sequence {
-            return Err(Error::Exhausted);
-        }
-        self.bytes_left =
-            self.bytes_left.checked_sub(payload_len as u64).ok_or(Error::Exhausted)?;
-        self.sequence += 1;
+        let [header, body, icv] = self.frame(buffer, payload_len, next_header)?;
         let sequence = self.sequence;
-
-        let (header, rest) = packet.split_at_mut(self.layout.header_len());
-        let (body, icv) = rest.split_at_mut(rest.len() - self.layout.icv_len);
-        header[..4].copy_from_slice(&self.spi.to_be_bytes());
-        header[4..FIXED_HEADER_LEN].copy_from_slice(&(sequence as u32).to_be_bytes());
-        let padding_len = body.len() - payload_len - TRAILER_LEN;
-        let (padding, trailer) = body[payload_len..].split_at_mut(padding_len);
-        padding.iter_mut().zip(1..).for_each(|(byte, count)| *byte = count);
-        trailer.copy_from_slice(&[padding_len as u8, next_header]);
-
         match &self.transform {
             Transform::Aead(aead) => icv.copy_from_slice(&aead.seal(sequence, header, body)?),
             Transform::Cbc128(cbc) => cbc.seal(sequence, header, body, icv)?,
@@ -96,6 +82,57 @@ impl Sealer {
             Transform::CbcSha1(cbc) => cbc.seal(sequence, header, body, icv)?,
         }
         Ok(len)
+    }
+
+    /// Like [`Sealer::seal`] for a packet at `start`, but leaves the encryption to `deferred` if the
+    /// suite is an AEAD. **The packet is plaintext until [`Deferred::run`] has had the buffer.**
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub fn seal_deferred(
+        &mut self,
+        buffer: &mut [u8],
+        start: usize,
+        payload_len: usize,
+        next_header: u8,
+        deferred: &mut Deferred,
+    ) -> Result<usize, Error> {
+        let packet = buffer.get_mut(start..).ok_or(Error::BufferTooSmall)?;
+        if !matches!(self.transform, Transform::Aead(_)) {
+            return self.seal(packet, payload_len, next_header);
+        }
+        self.frame(packet, payload_len, next_header)?;
+        let len = self.layout.sealed_len(payload_len);
+        if let Transform::Aead(key) = &self.transform {
+            deferred.push(key, start..start + len, self.sequence, Step::Encrypt);
+        }
+        Ok(len)
+    }
+
+    /// Takes the next sequence number, writes the header and the trailer, and returns the packet's parts.
+    #[inline(always)]
+    fn frame<'a>(
+        &mut self,
+        buffer: &'a mut [u8],
+        payload_len: usize,
+        next_header: u8,
+    ) -> Result<[&'a mut [u8]; 3], Error> {
+        let packet = buffer.get_mut(..self.layout.sealed_len(payload_len));
+        let parts = packet.and_then(|packet| self.layout.split(packet));
+        let [header, body, icv] = parts.ok_or(Error::BufferTooSmall)?;
+        if self.sequence == self.last_sequence {
+            return Err(Error::Exhausted);
+        }
+        self.bytes_left =
+            self.bytes_left.checked_sub(payload_len as u64).ok_or(Error::Exhausted)?;
+        self.sequence += 1;
+
+        header[..4].copy_from_slice(&self.spi.to_be_bytes());
+        header[4..FIXED_HEADER_LEN].copy_from_slice(&(self.sequence as u32).to_be_bytes());
+        let padding_len = body.len() - payload_len - TRAILER_LEN;
+        let (padding, trailer) = body[payload_len..].split_at_mut(padding_len);
+        padding.iter_mut().zip(1..).for_each(|(byte, count)| *byte = count);
+        trailer.copy_from_slice(&[padding_len as u8, next_header]);
+        Ok([header, body, icv])
     }
 
     /// Like [`Sealer::seal`], but copies the payload into a new packet.
@@ -149,20 +186,8 @@ impl Opener {
     /// After an error the packet's bytes mean nothing. A forgery leaves the window as it was.
     #[inline]
     pub fn open(&mut self, packet: &mut [u8]) -> Result<Opened, Error> {
-        let header_len = self.layout.header_len();
-        let (header, rest) = packet.split_at_mut_checked(header_len).ok_or(Error::Malformed)?;
-        let (body, icv) = rest.split_at_mut(rest.len().saturating_sub(self.layout.icv_len));
-        if body.is_empty()
-            || body.len() & (self.layout.alignment - 1) != 0
-            || spi(header) != Some(self.spi)
-        {
-            return Err(Error::Malformed);
-        }
-        let low = u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
-        let sequence = self.window.widen(low).ok_or(Error::Exhausted)?;
-        if sequence > self.last_sequence || !self.window.is_new(sequence) {
-            return Err(Error::Replayed);
-        }
+        let [header, body, icv] = self.layout.split(packet).ok_or(Error::Malformed)?;
+        let sequence = self.new_sequence(header, body.len())?;
         match &self.transform {
             Transform::Aead(aead) => {
                 aead.open(sequence, header, body, *icv.first_chunk().ok_or(Error::Malformed)?)
@@ -172,8 +197,63 @@ impl Opener {
             #[cfg(feature = "compat")]
             Transform::CbcSha1(cbc) => cbc.open(sequence, header, body, icv),
         }?;
-        let is_newest = self.window.record(sequence);
+        self.accept(sequence, body)
+    }
 
+    /// Leaves the decryption of the packet at `range` to `deferred`, if the suite is an AEAD and the
+    /// packet may be new. [`Opener::finish`] then takes the place of [`Opener::open`].
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub fn defer(&self, buffer: &mut [u8], range: Range<usize>, deferred: &mut Deferred) {
+        if let Transform::Aead(key) = &self.transform
+            && let Some(packet) = buffer.get_mut(range.clone())
+            && let Some([header, body, _]) = self.layout.split(packet)
+            && let Ok(sequence) = self.new_sequence(header, body.len())
+        {
+            deferred.push(key, range, sequence, Step::Decrypt);
+        }
+    }
+
+    /// Ends the opening of a packet that [`Deferred`] has decrypted. The replay window judges it
+    /// again, since a copy may have been accepted meanwhile (RFC 4303 §3.4.3).
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub fn finish(
+        &mut self,
+        packet: &mut [u8],
+        decryption: Decryption<'_>,
+    ) -> Result<Opened, Error> {
+        let [header, body, _] = self.layout.split(packet).ok_or(Error::Malformed)?;
+        let sequence = self.new_sequence(header, body.len())?;
+        match &self.transform {
+            Transform::Aead(key) if decryption.vouches_for(key, sequence) => {
+                self.accept(sequence, body)
+            }
+            _ => Err(Error::BadIcv),
+        }
+    }
+
+    /// The whole number of a packet that is well-formed and has not been seen.
+    #[inline(always)]
+    fn new_sequence(&self, header: &[u8], body_len: usize) -> Result<u64, Error> {
+        if body_len == 0
+            || body_len & (self.layout.alignment - 1) != 0
+            || spi(header) != Some(self.spi)
+        {
+            return Err(Error::Malformed);
+        }
+        let low = u32::from_be_bytes([header[4], header[5], header[6], header[7]]);
+        let sequence = self.window.widen(low).ok_or(Error::Exhausted)?;
+        if sequence > self.last_sequence || !self.window.is_new(sequence) {
+            return Err(Error::Replayed);
+        }
+        Ok(sequence)
+    }
+
+    /// Records an authentic packet, and reads its trailer.
+    #[inline(always)]
+    fn accept(&mut self, sequence: u64, body: &[u8]) -> Result<Opened, Error> {
+        let (is_newest, header_len) = (self.window.record(sequence), self.layout.header_len());
         let (padded, &[padding_len, next_header]) =
             body.split_last_chunk().ok_or(Error::Malformed)?;
         let payload_len = padded.len().checked_sub(padding_len.into()).ok_or(Error::Malformed)?;

@@ -43,6 +43,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `aliases` | IPv4 aliases for HITs. It needs `std`. |
+//! | `deferred` | Leaving the cipher's work to other threads, so that one peer can use several cores. |
 //! | `filter` | The `allow` rules. |
 //! | `fragments` | Fragments inside ESP, for a path that is narrower than IPv6's minimum MTU. |
 //! | `icmp` | ICMP errors, to applications and to other hosts, and [probes](Probe). |
@@ -102,7 +103,7 @@ pub use counters::{Counters, Drops, Report, Traffic};
 pub use notices::Notice;
 #[doc(inline)]
 pub use offload::{Coalescing, MAX_FRAME_LEN, MAX_PARTS, VIRTIO_HEADER_LEN};
-pub use output::{Arrival, Egress, Output, Queues, SocketMatch};
+pub use output::{Arrival, Egress, Output, Queues, SocketMatch, Unsealed};
 pub use policy::{Lookup, Policy, RuleSet, Rules};
 pub use prefix_map::PrefixMap;
 pub use probe::Probe;

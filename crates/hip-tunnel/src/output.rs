@@ -4,7 +4,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
-use hip_esp::Error;
+use hip_esp::{Error, Sealer};
 use hip_wire::{Path, Transmit};
 
 use crate::shard::Handoff;
@@ -39,6 +39,44 @@ impl From<Path> for Arrival {
     }
 }
 
+/// A payload with the keys that are to seal it. `F` writes the payload.
+pub struct Unsealed<'a, F> {
+    pub(crate) sealer: &'a mut Sealer,
+    pub(crate) next_header: u8,
+    pub(crate) len: usize,
+    pub(crate) fill: F,
+}
+
+impl<F: FnOnce(&mut [u8])> Unsealed<'_, F> {
+    /// The length of its ESP packet.
+    #[inline]
+    pub fn sealed_len(&self) -> usize {
+        self.sealer.layout().sealed_len(self.len)
+    }
+
+    /// Writes the ESP packet at the start of `buffer`.
+    #[inline]
+    pub fn seal(self, buffer: &mut [u8]) -> Result<(), Error> {
+        let start = self.sealer.layout().header_len();
+        (self.fill)(buffer.get_mut(start..start + self.len).ok_or(Error::BufferTooSmall)?);
+        self.sealer.seal(buffer, self.len, self.next_header).map(drop)
+    }
+
+    /// Writes it at `start`, as [`Sealer::seal_deferred`] does. It is plaintext until `deferred` has run.
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub fn seal_deferred(
+        self,
+        buffer: &mut [u8],
+        start: usize,
+        deferred: &mut hip_esp::Deferred,
+    ) -> Result<(), Error> {
+        let payload = start + self.sealer.layout().header_len();
+        (self.fill)(buffer.get_mut(payload..payload + self.len).ok_or(Error::BufferTooSmall)?);
+        self.sealer.seal_deferred(buffer, start, self.len, self.next_header, deferred).map(drop)
+    }
+}
+
 /// Which local socket would take a packet, from the worst match to the best.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum SocketMatch {
@@ -65,6 +103,17 @@ pub trait Output {
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), Error>,
     ) -> Result<(), Error>;
+
+    /// Seals a payload and sends it. An output that defers the encryption replaces this method.
+    #[inline]
+    fn seal_esp(
+        &mut self,
+        egress: Egress,
+        traffic_class: u8,
+        payload: Unsealed<'_, impl FnOnce(&mut [u8])>,
+    ) -> Result<(), Error> {
+        self.send_esp(egress, traffic_class, payload.sealed_len(), |packet| payload.seal(packet))
+    }
 
     /// Sends an ESP packet that is sealed already.
     fn copy_esp(&mut self, egress: Egress, traffic_class: u8, packet: &[u8]) -> Result<(), Error> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use etherparse::icmpv6::DestUnreachableCode;
 use etherparse::{Icmpv6Type, PacketBuilder, SlicedPacket, TransportSlice};
+use hip_esp::Deferred;
 use hip_testkit::sim::{A, B, Sim, config, millis, secs};
 use hip_tunnel::{Notice, Policy, Queues, RouteChange, RuleSet};
 use hip_wire::{Event, Hit};
@@ -213,4 +214,37 @@ fn tcps_last_retransmission_is_repeated_when_a_dead_path_has_been_replaced() {
         sim.run_for(millis(pause));
     }
     assert_eq!(sim[B].packets, [last]);
+}
+
+/// Whether a packet whose decryption was deferred is delivered, after `meanwhile` has had its turn.
+fn deliver_deferred(meanwhile: impl FnOnce(&mut Sim)) -> Result<(), &'static str> {
+    let mut sim = connected();
+    let (packet, now) = (udp(&sim, A, [1, 2], 100), sim.now);
+    let (mut sent, mut out) = (Queues::default(), Queues::default());
+    sim[A].tunnel.send(now, &packet, &mut sent);
+    let ((path, mut esp), mut deferred) = (sent.datagrams.remove(0), Deferred::default());
+    let range = 0..esp.len();
+    sim[B].tunnel.defer(&path, &mut esp, range.clone(), &mut deferred);
+    assert_eq!(deferred.bytes_left(), esp.len());
+    meanwhile(&mut sim);
+
+    let mut batch = sim[B].tunnel.batch(now, &mut esp, &mut out);
+    let outcome = batch.receive_deferred(&path.into(), range, &mut deferred);
+    drop(batch);
+    assert_eq!(out.packets, Vec::from_iter(outcome.map(|()| packet)));
+    outcome
+}
+
+#[test]
+fn a_deferred_packet_meets_the_keys_and_the_rules_that_hold_when_it_is_delivered() {
+    assert_eq!(deliver_deferred(|_| {}), Ok(()));
+    assert_eq!(deliver_deferred(|sim| allow(sim, B, &["udp/53"])), Err("not_allowed"));
+    let rekey = |sim: &mut Sim| {
+        sim.rekey(A, B, false);
+        for _ in 0..10 {
+            sim.send(A, B);
+            sim.run_for(secs(1));
+        }
+    };
+    assert_eq!(deliver_deferred(rekey), Err("unknown_spi"));
 }

@@ -12,9 +12,14 @@ use crate::aead::Aead;
 use crate::cbc_hmac::CbcHmac;
 use crate::{Error, Layout};
 
+#[cfg(feature = "deferred")]
+type AeadKey = alloc::sync::Arc<Aead>;
+#[cfg(not(feature = "deferred"))]
+type AeadKey = Box<Aead>;
+
 /// Boxed, so that moving an association leaves no copy of its keys behind.
 pub(crate) enum Transform {
-    Aead(Box<Aead>),
+    Aead(AeadKey),
     Cbc128(Box<CbcHmac<Aes128>>),
     Cbc256(Box<CbcHmac<Aes256>>),
     #[cfg(feature = "compat")]

@@ -6,6 +6,12 @@ use hip_wire::{Hit, Instant, Path, Received, SaKeys};
 use super::key_usage::KeyUsage;
 use crate::{Report, RuleSet, Rules, Traffic};
 
+#[cfg(feature = "deferred")]
+pub(crate) type Decryption<'a> = hip_esp::Decryption<'a>;
+/// Without the feature this type has no value, so the compiler leaves its code out.
+#[cfg(not(feature = "deferred"))]
+pub(crate) type Decryption<'a> = (core::convert::Infallible, &'a ());
+
 pub(crate) struct InboundSa {
     peer: Hit,
     opener: Opener,
@@ -37,6 +43,12 @@ impl InboundSa {
         self.rules = rules;
     }
 
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub(super) fn opener(&self) -> &Opener {
+        &self.opener
+    }
+
     #[inline]
     pub(super) fn source(&self) -> Option<Path> {
         self.source
@@ -48,11 +60,16 @@ impl InboundSa {
         now: Instant,
         path: Path,
         packet: &mut [u8],
+        decryption: Option<Decryption<'_>>,
     ) -> Result<Opened, Error> {
         if self.usage.is_expired(now) {
             return Err(Error::Exhausted);
         }
-        let opened = self.opener.open(packet)?;
+        let opened = match decryption {
+            #[cfg(feature = "deferred")]
+            Some(decryption) => self.opener.finish(packet, decryption),
+            None => self.opener.open(packet),
+        }?;
         if opened.is_newest {
             self.source = Some(path);
         }

@@ -12,7 +12,7 @@ use core::net::IpAddr;
 use hip_esp::{Error, Opened};
 use hip_wire::{Hit, Instant, Path, RateLimiter, SaKeys};
 
-pub(crate) use self::inbound::InboundSa;
+pub(crate) use self::inbound::{Decryption, InboundSa};
 pub(crate) use self::outbound::{Blocked, OutboundSa, Plaintext};
 use crate::{Drops, Output, Policy, Report, RuleSet, Rules, Table};
 
@@ -86,6 +86,12 @@ impl SaTable {
         self.outbound.get_mut(&peer)
     }
 
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub(crate) fn opener(&self, spi: u32) -> Option<&hip_esp::Opener> {
+        self.inbound.get(&spi).map(InboundSa::opener)
+    }
+
     pub(crate) fn inbound_len(&self) -> usize {
         self.inbound.len()
     }
@@ -127,10 +133,11 @@ impl SaTable {
         spi: u32,
         path: Path,
         packet: &mut [u8],
+        decryption: Option<Decryption<'_>>,
     ) -> Result<Option<(&mut InboundSa, Opened)>, Error> {
         let Some(sa) = self.inbound.get_mut(&spi) else { return Ok(None) };
         let (was_listed, old_source) = (sa.has_report(), sa.source());
-        let opened = sa.open(now, path, packet)?;
+        let opened = sa.open(now, path, packet, decryption)?;
         self.is_report_urgent |= sa.is_report_due();
 
         // The first packet under new keys ends an exchange, and one from a new address starts a check.

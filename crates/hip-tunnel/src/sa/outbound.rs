@@ -9,7 +9,7 @@ use super::key_usage::KeyUsage;
 use super::resend::Resend;
 use crate::ip::{MIN_IPV6_MTU, TCP, fragment};
 use crate::offload::{Frame, InnerHeader, MAX_FRAME_LEN, Segment, Segments};
-use crate::{Drops, Egress, Output, Report, RuleSet, Rules, Traffic};
+use crate::{Drops, Egress, Output, Report, RuleSet, Rules, Traffic, Unsealed};
 
 /// The longest payload that an application may count on.
 const ASSURED_PAYLOAD_LEN: usize = MIN_IPV6_MTU - beet::HEADER_LEN;
@@ -287,17 +287,9 @@ struct Writer<'a, O> {
 
 impl<O: Output> Writer<'_, O> {
     #[inline]
-    fn seal(&mut self, next_header: u8, payload_len: usize, fill: impl FnOnce(&mut [u8])) {
-        let layout = self.sealer.layout();
-        let sent = self.out.send_esp(
-            self.egress,
-            self.traffic_class,
-            layout.sealed_len(payload_len),
-            |packet| {
-                fill(&mut packet[layout.header_len()..][..payload_len]);
-                self.sealer.seal(packet, payload_len, next_header).map(drop)
-            },
-        );
+    fn seal(&mut self, next_header: u8, len: usize, fill: impl FnOnce(&mut [u8])) {
+        let payload = Unsealed { sealer: self.sealer, next_header, len, fill };
+        let sent = self.out.seal_esp(self.egress, self.traffic_class, payload);
         sent.unwrap_or_else(|error| self.drops.count(error.label()));
     }
 

@@ -293,6 +293,25 @@ impl Tunnel {
         self.receiver.batch(self.shared.context(now, out), &mut self.sender, buffer, false)
     }
 
+    /// Leaves the decryption of the ESP packet at `range` to `deferred`, if the packet is for this tunnel
+    /// and its suite allows that. Either way, give it to [`Batch::receive_deferred`] later.
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub fn defer(
+        &self,
+        path: &Path,
+        buffer: &mut [u8],
+        range: core::ops::Range<usize>,
+        deferred: &mut hip_esp::Deferred,
+    ) {
+        if !self.shared.may_relay(path)
+            && let Some(spi) = buffer.get(range.clone()).and_then(hip_esp::spi)
+            && let Some(opener) = self.shared.sas.opener(spi)
+        {
+            opener.defer(buffer, range, deferred);
+        }
+    }
+
     /// Takes an ICMP message from the network. Anyone can forge one, so it only ever becomes a hint.
     ///
     /// `before_nat64` gives the IPv4 address for which an address stands, and any other as it is.

@@ -11,6 +11,7 @@ use crate::filter::{Denial, quoted_destination};
 use crate::ip::{IPV4_IN_IP, IPV6_IN_IP};
 use crate::notices::Notice;
 use crate::offload::{Decrypted, Frame};
+use crate::sa::Decryption;
 use crate::shard::{Shard, Work};
 use crate::{Arrival, Output, Rejection, message, probe};
 
@@ -62,8 +63,39 @@ impl<O: Output> Batch<'_, O> {
     /// Takes the ESP packet at `range`, which must lie in the buffer and overlap no earlier one.
     #[inline]
     pub fn receive(&mut self, arrival: &Arrival, range: Range<usize>) -> Result<(), &'static str> {
-        let opened = match forward(&mut self.cx, arrival, &self.buffer[range.clone()]) {
-            Ok(false) => self.open(arrival, range),
+        self.take(arrival, range, None)
+    }
+
+    /// Like [`receive`](Self::receive), for a buffer that [`Tunnel::defer`](crate::Tunnel::defer) has
+    /// seen. The packets must come in the order of the buffer.
+    #[cfg(feature = "deferred")]
+    #[inline]
+    pub fn receive_deferred(
+        &mut self,
+        arrival: &Arrival,
+        range: Range<usize>,
+        deferred: &mut hip_esp::Deferred,
+    ) -> Result<(), &'static str> {
+        if deferred.bytes_left() > 0 {
+            deferred.run(self.buffer);
+        }
+        self.take(arrival, range.clone(), deferred.take(range))
+    }
+
+    /// A packet with a `decryption` is plaintext already, so it is neither passed on nor quoted.
+    #[inline]
+    fn take(
+        &mut self,
+        arrival: &Arrival,
+        range: Range<usize>,
+        decryption: Option<Decryption<'_>>,
+    ) -> Result<(), &'static str> {
+        let forwarded = match decryption {
+            None => forward(&mut self.cx, arrival, &self.buffer[range.clone()]),
+            _ => Ok(false),
+        };
+        let opened = match forwarded {
+            Ok(false) => self.open(arrival, range, decryption),
             forwarded => forwarded.map(|_| None),
         };
         let Context { shared, now, out } = &mut self.cx;
@@ -80,6 +112,7 @@ impl<O: Output> Batch<'_, O> {
         &mut self,
         arrival: &Arrival,
         range: Range<usize>,
+        decryption: Option<Decryption<'_>>,
     ) -> Result<Option<Decrypted>, &'static str> {
         if Hit::is_hit(arrival.path.remote.ip()) {
             return Err("bad_address");
@@ -87,9 +120,13 @@ impl<O: Output> Batch<'_, O> {
         let (shared, now) = (&mut *self.cx.shared, self.cx.now);
         let packet = &mut self.buffer[range.clone()];
         let spi = hip_esp::spi(packet).ok_or("malformed")?;
+        let is_plaintext = decryption.is_some();
         let Some((sa, opened)) =
-            shared.sas.open(now, spi, arrival.path, packet).map_err(Error::label)?
+            shared.sas.open(now, spi, arrival.path, packet, decryption).map_err(Error::label)?
         else {
+            if is_plaintext {
+                return Err("unknown_spi");
+            }
             return self.handle_unknown_spi(arrival, spi, range).map(|()| None);
         };
         let (peer, next_header, start) =
@@ -185,10 +222,9 @@ fn forward(
     packet: &[u8],
 ) -> Result<bool, &'static str> {
     let path = &arrival.path;
-    let may_relay = cfg!(feature = "relay")
-        && path.transport == Transport::Udp
-        && (path.relay_port.is_some() || !cx.shared.relay.is_empty());
-    let Some(spi) = hip_esp::spi(packet).filter(|_| may_relay) else { return Ok(false) };
+    let Some(spi) = hip_esp::spi(packet).filter(|_| cx.shared.may_relay(path)) else {
+        return Ok(false);
+    };
     match cx.shared.relay.route(cx.now, *path, spi, packet.len()) {
         Ok(onward) => {
             cx.shared.counters.relayed.count(packet.len());

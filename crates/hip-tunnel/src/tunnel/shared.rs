@@ -1,6 +1,6 @@
 //! The tables that several of the tunnel's parts use.
 
-use hip_wire::{DataRelay, Instant};
+use hip_wire::{DataRelay, Instant, Path, Transport};
 
 use crate::device::Device;
 use crate::filter::Filter;
@@ -36,6 +36,14 @@ impl Shared {
     #[inline]
     pub(super) fn context<'a, O>(&'a mut self, now: Instant, out: &'a mut O) -> Context<'a, O> {
         Context { shared: self, now, out }
+    }
+
+    /// Whether ESP on this path may be for a client of our relay.
+    #[inline]
+    pub(super) fn may_relay(&self, path: &Path) -> bool {
+        cfg!(feature = "relay")
+            && path.transport == Transport::Udp
+            && (path.relay_port.is_some() || !self.relay.is_empty())
     }
 }
 

@@ -1,18 +1,24 @@
 //! The data plane: threads that each run one shard of the tunnel, on their own sockets and their own
 //! queue of the TUN device.
 //!
-//! They share nothing, so they take no lock. Commands arrive in order, HIP packets among them, so
+//! They share nothing but the helpers, which a saturated one gives its cipher work to. Commands arrive in order, HIP packets among them, so
 //! keys are in place before the packet that invites their use goes out. No thread waits for the
 //! control plane.
 
 mod control_queue;
+mod datagrams;
+mod helpers;
+mod load;
 mod message;
 mod output;
 mod pacing;
+mod pipeline;
 mod pool;
 mod receiver;
 mod send_queue;
 mod sockets;
+#[cfg(test)]
+mod tests;
 mod tun;
 mod worker;
 
@@ -28,6 +34,7 @@ use hip_wire::Event;
 use tokio::sync::{mpsc as tokio_mpsc, oneshot};
 
 use self::control_queue::ControlReceiver;
+use self::helpers::Helpers;
 use self::message::Command;
 pub(crate) use self::message::Snapshot;
 use self::output::KernelOutput;
@@ -38,7 +45,10 @@ pub(crate) use self::sockets::{RelaySockets, Sockets};
 pub(crate) use self::tun::Tun;
 use self::worker::{Inbox, Worker};
 
-const MAX_COMMANDS: usize = 1024;
+/// The channel takes its memory at the start, some 230 bytes for each.
+const MAX_COMMANDS: usize = 128;
+/// More would find no work, since a data thread keeps the system calls to itself.
+const MAX_HELPERS: usize = 3;
 const MAX_NOTICES: usize = 1024;
 /// Traffic is summed for this long before the control plane hears of it.
 const REPORT_DELAY: Duration = Duration::from_millis(200);
@@ -56,8 +66,15 @@ pub(crate) struct DataPlane {
 }
 
 impl DataPlane {
-    /// Starts a thread for each set of sockets. There are as many queues, or none.
-    pub(crate) fn start(own: OwnHits, sockets: Vec<Sockets>, queues: Vec<Tun>) -> Result<Self> {
+    /// Starts a thread for each set of sockets. There are as many queues, or none. One peer's
+    /// traffic may use up to `cores`.
+    pub(crate) fn start(
+        own: OwnHits,
+        sockets: Vec<Sockets>,
+        queues: Vec<Tun>,
+        cores: usize,
+    ) -> Result<Self> {
+        let helpers = Helpers::new(cores.saturating_sub(1).min(MAX_HELPERS));
         let (notice_sender, notices) = tokio_mpsc::channel(MAX_NOTICES);
         let (packet_sender, control_packets) = control_queue::channel();
         let (pool, handoffs) = WorkerPool::new(sockets.len())?;
@@ -78,8 +95,15 @@ impl DataPlane {
             options.coalescing = tun.as_ref().map_or(Coalescing::NONE, Tun::coalescing);
             let worker = Worker::new(
                 Tunnel::new(own, options),
-                KernelOutput::new(sockets, websockets.clone(), tun, pool.clone(), notices.clone()),
-                SocketReader::new(packet_sender.clone()),
+                KernelOutput::new(
+                    sockets,
+                    websockets.clone(),
+                    tun,
+                    pool.clone(),
+                    helpers.clone(),
+                    notices.clone(),
+                ),
+                SocketReader::new(packet_sender.clone(), helpers.clone()),
                 notices.clone(),
             );
             let inbox =

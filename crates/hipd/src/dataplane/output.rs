@@ -4,11 +4,13 @@ use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
 use hip_node::{Input, Nat64Prefix};
-use hip_tunnel::{Counters, Drops, Egress, Handoff, Output, SocketMatch};
+use hip_tunnel::{Counters, Drops, Egress, Handoff, Output, SocketMatch, Unsealed};
 use hip_websocket::{Links, Sender as WebSocketSender};
 use hip_wire::{Hint, Path, Transmit};
 use tokio::sync::mpsc::Sender;
 
+use super::helpers::Helpers;
+use super::pipeline::Pipeline;
 use super::pool::WorkerPool;
 use super::send_queue::SendQueue;
 use super::sockets::{Kind, RelaySockets, Sockets};
@@ -18,6 +20,7 @@ use crate::kernel::socket_table::SocketTable;
 pub(super) struct KernelOutput {
     sockets: Sockets,
     send_queue: SendQueue,
+    pipeline: Pipeline<SendQueue>,
     websockets: WebSocketSender,
     tun: Option<Tun>,
     socket_table: Option<SocketTable>,
@@ -35,13 +38,15 @@ impl KernelOutput {
         links: Links,
         tun: Option<Tun>,
         pool: WorkerPool,
+        helpers: Helpers,
         notices: Sender<Input>,
     ) -> Self {
-        let (send_queue, drops) = (SendQueue::new(), Drops::default());
+        let (send_queue, drops) = (SendQueue::default(), Drops::default());
         let websockets = WebSocketSender::new(links);
         Self {
             sockets,
             send_queue,
+            pipeline: Pipeline::new(helpers),
             websockets,
             tun,
             socket_table: None,
@@ -99,9 +104,40 @@ impl KernelOutput {
         self.socket_table = self.socket_table.take().or_else(|| SocketTable::open(interface).ok());
     }
 
+    pub(super) fn pipeline(&mut self) -> &mut Pipeline<SendQueue> {
+        &mut self.pipeline
+    }
+
+    /// Sends what is queued, or gives it to the helpers.
     pub(super) fn flush(&mut self) {
-        self.send_queue.flush(&mut self.sockets, &mut self.drops);
+        let Self { send_queue, pipeline, sockets, drops, .. } = self;
+        if !send_queue.is_empty() {
+            pipeline.push(send_queue, |queue| queue.flush(sockets, drops));
+        }
         (0..self.websockets.flush()).for_each(|_| self.drops.count("websocket_queue"));
+    }
+
+    /// Sends what the helpers have finished.
+    pub(super) fn advance(&mut self) {
+        self.pipeline.advance(|queue| queue.flush(&mut self.sockets, &mut self.drops));
+    }
+
+    /// Sends everything.
+    pub(super) fn drain(&mut self) {
+        self.flush();
+        self.pipeline.drain(|queue| queue.flush(&mut self.sockets, &mut self.drops));
+    }
+
+    /// Makes room in the queue, and returns the way that the sockets know.
+    #[inline]
+    fn prepare(&mut self, mut egress: Egress, len: usize) -> Egress {
+        if !self.send_queue.has_room(len) {
+            self.flush();
+        }
+        if let Some(prefix) = self.nat64() {
+            egress.path = prefix.outgoing(egress.path);
+        }
+        egress
     }
 
     pub(super) fn add_counters(&self, counters: &mut Counters) {
@@ -115,7 +151,7 @@ impl Output for KernelOutput {
         if WebSocketSender::carries(&transmit.path) {
             return self.websockets.send_control(&transmit);
         }
-        self.flush();
+        self.drain();
         if let Some(prefix) = self.nat64() {
             transmit.path = prefix.outgoing(transmit.path);
         }
@@ -133,7 +169,7 @@ impl Output for KernelOutput {
     #[inline]
     fn send_esp(
         &mut self,
-        mut egress: Egress,
+        egress: Egress,
         traffic_class: u8,
         len: usize,
         write: impl FnOnce(&mut [u8]) -> Result<(), hip_esp::Error>,
@@ -141,13 +177,23 @@ impl Output for KernelOutput {
         if WebSocketSender::carries(&egress.path) {
             return self.websockets.send_esp(&egress.path, len, write);
         }
-        if !self.send_queue.has_room(len) {
-            self.flush();
-        }
-        if let Some(prefix) = self.nat64() {
-            egress.path = prefix.outgoing(egress.path);
-        }
+        let egress = self.prepare(egress, len);
         self.send_queue.push(egress, traffic_class, len, self.sockets.has_gso(), write)
+    }
+
+    #[inline]
+    fn seal_esp(
+        &mut self,
+        egress: Egress,
+        traffic_class: u8,
+        payload: Unsealed<'_, impl FnOnce(&mut [u8])>,
+    ) -> Result<(), hip_esp::Error> {
+        let len = payload.sealed_len();
+        if !self.pipeline.is_on() || WebSocketSender::carries(&egress.path) {
+            return self.send_esp(egress, traffic_class, len, |packet| payload.seal(packet));
+        }
+        let egress = self.prepare(egress, len);
+        self.send_queue.push_deferred(egress, traffic_class, self.sockets.has_gso(), payload)
     }
 
     fn deliver(&mut self, parts: &[&[u8]]) -> bool {

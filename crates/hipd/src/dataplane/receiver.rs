@@ -1,98 +1,94 @@
 //! Reads a socket in batches, or a WebSocket's message, and sorts the datagrams into HIP, ESP and ICMP.
 
-use std::ops::Range;
-
 use hip_syscalls::{Incoming, MAX_BATCH};
-use hip_tunnel::{Arrival, Drops, Tunnel};
+use hip_tunnel::{Drops, Tunnel};
 use hip_websocket::Message;
-use hip_wire::{Instant, Path, Transport, UdpPayload, placeholder};
+use hip_wire::{Instant, Path, UdpPayload};
 
 use super::control_queue::ControlSender;
+use super::datagrams::Datagrams;
+use super::helpers::Helpers;
 use super::output::KernelOutput;
+use super::pipeline::Pipeline;
 use super::sockets::Kind;
 
-/// The kernel may coalesce UDP datagrams up to 64 KiB.
-const UDP_SLOT_LEN: usize = 65_536 + 64;
-const UDP_SLOTS: usize = 32;
-/// Holds a jumbo frame.
-const RAW_SLOT_LEN: usize = 9_280;
+/// A read aims at this many bytes, so that they stay in the cache and other sources get their turn.
+const BYTES_PER_READ: usize = 256 * 1024;
+/// Each message that a read has room for takes time to prepare, which a lone packet should not wait for.
+const MESSAGES_AFTER_ONE: usize = 4;
 
 pub(super) struct SocketReader {
-    buffer: Vec<u8>,
-    messages: Vec<Incoming>,
+    datagrams: Datagrams,
+    pipeline: Pipeline<Datagrams>,
+    found: Vec<Incoming>,
+    /// How many messages the next read has room for.
+    most: usize,
+    sorter: Sorter,
+}
+
+/// What one read has brought.
+pub(super) struct Read {
+    pub(super) packets: usize,
+    pub(super) bytes: usize,
+    pub(super) has_more: bool,
+}
+
+struct Sorter {
     control_packets: ControlSender,
     drops: Drops,
 }
 
 impl SocketReader {
-    pub(super) fn new(control_packets: ControlSender) -> Self {
-        let (buffer, messages) = (vec![0; UDP_SLOTS * UDP_SLOT_LEN], Vec::with_capacity(MAX_BATCH));
-        Self { buffer, messages, control_packets, drops: Drops::default() }
+    pub(super) fn new(control_packets: ControlSender, helpers: Helpers) -> Self {
+        Self {
+            datagrams: Datagrams::default(),
+            pipeline: Pipeline::new(helpers),
+            found: Vec::new(),
+            most: MESSAGES_AFTER_ONE,
+            sorter: Sorter { control_packets, drops: Drops::default() },
+        }
     }
 
     pub(super) fn drops(&self) -> &Drops {
-        &self.drops
+        &self.sorter.drops
     }
 
-    /// Reads one batch. Returns how many packets it had, and whether it filled the buffer.
+    pub(super) fn pipeline(&mut self) -> &mut Pipeline<Datagrams> {
+        &mut self.pipeline
+    }
+
+    /// Reads one batch.
     pub(super) fn read(
         &mut self,
         now: Instant,
         index: usize,
         tunnel: &mut Tunnel,
         out: &mut KernelOutput,
-    ) -> Option<(usize, bool)> {
+    ) -> Option<Read> {
+        let Self { datagrams, pipeline, found, sorter, most } = self;
         let socket = &out.sockets().all()[index];
-        let (kind, relay_port, nat64) = (socket.kind(), socket.relay_port(), out.nat64());
-        let (transport, slot_len) = if kind == Kind::Udp {
-            (Transport::Udp, UDP_SLOT_LEN)
-        } else {
-            (Transport::Raw, RAW_SLOT_LEN)
+        let has_more = datagrams.read(socket, *most, out.nat64(), found).ok()?;
+        let bytes: usize = found.iter().map(|message| message.len).sum();
+        *most = match found.len() {
+            1 => MESSAGES_AFTER_ONE,
+            count => (count * BYTES_PER_READ / bytes.max(1)).clamp(2, MAX_BATCH),
         };
-        hip_syscalls::receive_batch(socket, &mut self.buffer, slot_len, &mut self.messages).ok()?;
-        let is_full = self.messages.len() == (self.buffer.len() / slot_len).min(MAX_BATCH);
-        let path_of = |message: &Incoming| {
-            let mut path = Path::new(transport, message.destination, message.source);
-            path.relay_port = relay_port;
-            nat64.map_or(path, |prefix| prefix.incoming(path))
-        };
-        if kind == Kind::Icmp {
-            for message in &self.messages {
-                let range = payload(kind, message, &self.buffer);
-                let before_nat64 = |ip| nat64.map_or(ip, |it| it.original((ip, 0).into()).ip());
-                tunnel.receive_icmp(now, path_of(message), &self.buffer[range], before_nat64, out);
-            }
-            return Some((self.messages.len(), is_full));
+        let packets = datagrams.messages.iter().map(|message| message.packets().len()).sum();
+        if pipeline.is_on() {
+            datagrams.defer(tunnel);
         }
+        pipeline.push(datagrams, |it| sorter.sort(now, it, tunnel, out));
+        Some(Read { packets, bytes, has_more })
+    }
 
-        let (mut batch, mut packets) = (tunnel.batch(now, &mut self.buffer, out), 0);
-        for message in &self.messages {
-            // It would pass for a packet of one of our WebSockets.
-            if placeholder::is_any(message.source.ip()) {
-                self.drops.count("malformed");
-                continue;
-            }
-            let arrival = Arrival { path: path_of(message), traffic_class: message.traffic_class };
-            let Range { mut start, end } = payload(kind, message, batch.buffer());
-            if start == end {
-                self.drops.count("malformed");
-            }
-            while start < end {
-                let range = start..end.min(start + message.segment_len);
-                (start, packets) = (range.end, packets + 1);
-                let bytes = &batch.buffer()[range.clone()];
-                match (kind, UdpPayload::classify(bytes)) {
-                    (Kind::Esp, _) | (Kind::Udp, UdpPayload::Esp) => {
-                        _ = batch.receive(&arrival, range)
-                    }
-                    (Kind::Hip, _) | (Kind::Udp, UdpPayload::Control) => {
-                        pass_on(&self.control_packets, arrival.path, bytes, &mut self.drops)
-                    }
-                    _ => {}
-                }
-            }
-        }
-        Some((packets, is_full))
+    /// Delivers what the helpers have finished.
+    pub(super) fn advance(&mut self, now: Instant, tunnel: &mut Tunnel, out: &mut KernelOutput) {
+        self.pipeline.advance(|it| self.sorter.sort(now, it, tunnel, out));
+    }
+
+    /// Delivers all that has been read.
+    pub(super) fn drain(&mut self, now: Instant, tunnel: &mut Tunnel, out: &mut KernelOutput) {
+        self.pipeline.drain(|it| self.sorter.sort(now, it, tunnel, out));
     }
 
     /// Takes a WebSocket's message, whose packets are as they would be in UDP.
@@ -109,22 +105,50 @@ impl SocketReader {
             let bytes = &batch.buffer()[range.clone()];
             match UdpPayload::classify(bytes) {
                 UdpPayload::Esp => _ = batch.receive(&path.into(), range),
-                UdpPayload::Control => pass_on(&self.control_packets, path, bytes, &mut self.drops),
+                UdpPayload::Control => self.sorter.pass_on(path, bytes),
                 _ => {}
             }
         }
     }
 }
 
-fn pass_on(control_packets: &ControlSender, path: Path, bytes: &[u8], drops: &mut Drops) {
-    if !control_packets.send(path, bytes) {
-        drops.count("busy");
+impl Sorter {
+    fn sort(
+        &mut self,
+        now: Instant,
+        all: &mut Datagrams,
+        tunnel: &mut Tunnel,
+        out: &mut KernelOutput,
+    ) {
+        let nat64 = out.nat64();
+        for message in all.messages.iter().filter(|message| message.kind == Kind::Icmp) {
+            let before_nat64 = |ip| nat64.map_or(ip, |it| it.original((ip, 0).into()).ip());
+            let bytes = &all.buffer[message.payload.clone()];
+            tunnel.receive_icmp(now, message.arrival.path, bytes, before_nat64, out);
+        }
+        let mut batch = tunnel.batch(now, &mut all.buffer, out);
+        for message in &all.messages {
+            if message.payload.is_empty() {
+                self.drops.count("malformed");
+            }
+            for range in message.packets() {
+                let bytes = &batch.buffer()[range.clone()];
+                match message.classify(bytes) {
+                    Some(UdpPayload::Esp) => {
+                        _ = batch.receive_deferred(&message.arrival, range, &mut all.deferred)
+                    }
+                    Some(UdpPayload::Control) => self.pass_on(message.arrival.path, bytes),
+                    _ => {}
+                }
+            }
+        }
+        drop(batch);
+        all.clear();
     }
-}
 
-/// Where a message's payload lies. Only raw IPv4 sockets pass the IP header on.
-fn payload(kind: Kind, message: &Incoming, buffer: &[u8]) -> Range<usize> {
-    let has_header = kind != Kind::Udp && message.source.is_ipv4();
-    let header_len = if has_header { usize::from(buffer[message.start] & 0x0f) * 4 } else { 0 };
-    message.start + header_len.min(message.len)..message.start + message.len
+    fn pass_on(&mut self, path: Path, bytes: &[u8]) {
+        if !self.control_packets.send(path, bytes) {
+            self.drops.count("busy");
+        }
+    }
 }

@@ -2,11 +2,12 @@
 
 use std::io;
 
-use hip_esp::Error;
+use hip_esp::{Deferred, Error};
 use hip_syscalls::{MAX_BATCH, Outgoing};
-use hip_tunnel::{Drops, Egress};
+use hip_tunnel::{Drops, Egress, Unsealed};
 use hip_wire::{Path, Transport};
 
+use super::helpers::Job;
 use super::sockets::{Kind, Sockets};
 
 /// The most bytes in one UDP segmentation offload: 64 KiB less the headers.
@@ -19,6 +20,7 @@ const BUFFER_LEN: usize = 66 * 1024;
 pub(super) struct SendQueue {
     buffer: Vec<u8>,
     runs: Vec<Run>,
+    deferred: Deferred,
 }
 
 /// Packets that lie side by side and share a path. All but the last have the same length.
@@ -32,9 +34,21 @@ struct Run {
     packets: usize,
 }
 
+impl Default for SendQueue {
+    fn default() -> Self {
+        Self { buffer: vec![0; BUFFER_LEN], runs: Vec::new(), deferred: Deferred::default() }
+    }
+}
+
+impl Job for SendQueue {
+    fn parts(&mut self) -> (&mut Deferred, &mut [u8]) {
+        (&mut self.deferred, &mut self.buffer)
+    }
+}
+
 impl SendQueue {
-    pub(super) fn new() -> Self {
-        Self { buffer: vec![0; BUFFER_LEN], runs: Vec::with_capacity(MAX_BATCH) }
+    pub(super) fn is_empty(&self) -> bool {
+        self.runs.is_empty()
     }
 
     #[inline]
@@ -54,6 +68,28 @@ impl SendQueue {
     ) -> Result<(), Error> {
         let start = self.end();
         write(self.buffer.get_mut(start..start + len).ok_or(Error::BufferTooSmall)?)?;
+        self.append(egress, traffic_class, len, has_gso);
+        Ok(())
+    }
+
+    /// Adds a packet whose encryption any thread may do before the flush.
+    #[inline]
+    pub(super) fn push_deferred(
+        &mut self,
+        egress: Egress,
+        traffic_class: u8,
+        has_gso: bool,
+        payload: Unsealed<'_, impl FnOnce(&mut [u8])>,
+    ) -> Result<(), Error> {
+        let (start, len) = (self.end(), payload.sealed_len());
+        payload.seal_deferred(&mut self.buffer, start, &mut self.deferred)?;
+        self.append(egress, traffic_class, len, has_gso);
+        Ok(())
+    }
+
+    #[inline]
+    fn append(&mut self, egress: Egress, traffic_class: u8, len: usize, has_gso: bool) {
+        let start = self.end();
         let may_extend = has_gso && egress.path.transport == Transport::Udp;
         match self.runs.last_mut() {
             Some(run)
@@ -73,11 +109,13 @@ impl SendQueue {
                 packets: 1,
             }),
         }
-        Ok(())
     }
 
     /// Sends everything. What the kernel has no room for is dropped, as a router would.
     pub(super) fn flush(&mut self, sockets: &mut Sockets, drops: &mut Drops) {
+        // Nothing leaves but through here, so nothing leaves as plaintext.
+        self.deferred.run(&mut self.buffer);
+        self.deferred.clear();
         for mut runs in self.runs.chunk_by(|a, b| a.egress.path == b.egress.path) {
             while let [first, rest @ ..] = runs {
                 match send(
@@ -186,7 +224,7 @@ mod tests {
         let mut sockets = Sockets::open(&config, 1, &mut Vec::new()).unwrap().remove(0);
         prepare(&sockets);
 
-        let (mut queue, mut drops) = (SendQueue::new(), Drops::default());
+        let (mut queue, mut drops) = (SendQueue::default(), Drops::default());
         let path = Path::new(Transport::Udp, None, receiver.local_addr().unwrap());
         for (index, &len) in lengths.iter().enumerate() {
             let sealed = sealer.seal_to_vec(&vec![index as u8; len], 253).unwrap();

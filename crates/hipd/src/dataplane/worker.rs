@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hip_control::clock;
 use hip_node::{Input, TunnelChange};
-use hip_tunnel::{Handoff, MAX_FRAME_LEN, Tunnel};
+use hip_tunnel::{Coalescing, Handoff, MAX_FRAME_LEN, Tunnel};
 use hip_websocket::Message;
 use hip_wire::Instant;
 use nix::errno::Errno;
@@ -14,6 +14,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use tokio::sync::mpsc::Sender;
 use tracing::{error, warn};
 
+use super::load::{Load, thread_time};
 use super::message::{Command, Snapshot};
 use super::output::KernelOutput;
 use super::pacing::Pacing;
@@ -46,6 +47,9 @@ pub(super) struct Worker {
     reader: SocketReader,
     notices: Sender<Input>,
     pacing: Pacing,
+    load: Load,
+    /// What the tunnel coalesced when the log last said so.
+    coalescing: Coalescing,
     frame: Vec<u8>,
 }
 
@@ -56,7 +60,9 @@ impl Worker {
         reader: SocketReader,
         notices: Sender<Input>,
     ) -> Self {
-        Self { tunnel, out, reader, notices, pacing: Pacing::new(), frame: vec![0; MAX_FRAME_LEN] }
+        let (pacing, load) = (Pacing::new(), Load::default());
+        let (coalescing, frame) = (tunnel.coalescing(), vec![0; MAX_FRAME_LEN]);
+        Self { tunnel, out, reader, notices, pacing, load, coalescing, frame }
     }
 
     /// Gives each ready source one bounded turn in each round, until the control plane goes.
@@ -83,26 +89,56 @@ impl Worker {
             let now = clock::now();
             for event in &ready[..count] {
                 match event.data() {
-                    WAKER if !self.take_commands(now, &inbox) => return Ok(()),
-                    WAKER => {
-                        self.take_handoffs(now, &inbox);
-                        self.take_messages(now, &mut inbox);
-                    }
+                    WAKER if !self.take_inbox(now, &mut inbox) => return Ok(()),
+                    WAKER => {}
                     TUN => _ = self.read_tun(now)?,
                     index => self.read_socket(now, index as usize),
                 }
                 self.out.flush();
             }
+            if self.awaits_helpers() {
+                self.reader.advance(now, &mut self.tunnel, &mut self.out);
+                self.out.flush();
+                self.out.advance();
+            }
             if let Some(pause) = self.pacing.take_pause() {
                 // The answers to what has just come go out first.
                 let has_more = self.read_tun(now)?;
                 self.out.flush();
-                if !has_more {
+                if !has_more && !self.awaits_helpers() {
                     std::thread::sleep(pause);
                 }
             }
+            self.judge_load(now);
+            self.check_coalescing();
             timeout = self.send_notices(now).map(|wait| wait.as_millis() as u16 + 1).into();
+            if self.awaits_helpers() {
+                timeout = EpollTimeout::ZERO;
+            }
         }
+    }
+
+    fn awaits_helpers(&mut self) -> bool {
+        !self.reader.pipeline().is_empty() || !self.out.pipeline().is_empty()
+    }
+
+    /// Finishes all that the helpers have.
+    fn drain(&mut self, now: Instant) {
+        self.reader.drain(now, &mut self.tunnel, &mut self.out);
+        self.out.drain();
+    }
+
+    fn judge_load(&mut self, now: Instant) {
+        if !self.load.is_due(now) {
+            return;
+        }
+        let helped = self.reader.pipeline().take_cost() + self.out.pipeline().take_cost();
+        let needs_help = self.load.judge(now, thread_time, helped);
+        if !needs_help {
+            self.drain(now);
+        }
+        self.reader.pipeline().set_on(needs_help);
+        self.out.pipeline().set_on(needs_help);
     }
 
     /// Returns how long it is until the next notice, if one is to come.
@@ -123,6 +159,7 @@ impl Worker {
         for _ in 0..FRAMES_PER_TURN {
             let Some(frame) = self.out.read_tun(&mut self.frame)? else { return Ok(false) };
             self.tunnel.send_offloaded(now, frame, &mut self.out);
+            self.load.count(frame.len());
             bytes += frame.len();
             if bytes >= BYTES_PER_TURN {
                 break;
@@ -132,19 +169,31 @@ impl Worker {
     }
 
     fn read_socket(&mut self, now: Instant, index: usize) {
-        let coalescing = self.tunnel.coalescing();
-        if let Some((packets, is_full)) =
-            self.reader.read(now, index, &mut self.tunnel, &mut self.out)
-        {
-            self.pacing.note(std::time::Instant::now(), packets, is_full);
+        if let Some(read) = self.reader.read(now, index, &mut self.tunnel, &mut self.out) {
+            self.load.count(read.bytes);
+            self.pacing.note(std::time::Instant::now(), read.packets, read.has_more);
         }
-        if self.tunnel.coalescing() != coalescing
+    }
+
+    fn check_coalescing(&mut self) {
+        if self.tunnel.coalescing() != self.coalescing
             && let Some(error) = self.out.take_tun_error()
         {
+            self.coalescing = self.tunnel.coalescing();
             warn!(
                 "the TUN device refused coalesced packets ({error}), so coalescing is now off; `[offload] tun = false` avoids it"
             );
         }
+    }
+
+    /// Returns whether the control plane is still there.
+    fn take_inbox(&mut self, now: Instant, inbox: &mut Inbox) -> bool {
+        // A command comes after the packets that were read before it.
+        self.drain(now);
+        let is_open = self.take_commands(now, inbox);
+        self.take_handoffs(now, inbox);
+        self.take_messages(now, inbox);
+        is_open
     }
 
     /// Returns whether the control plane is still there.

@@ -9,16 +9,15 @@ use tun_rs::{DeviceBuilder, SyncDevice};
 
 /// IPv6's minimum.
 pub(crate) const MIN_MTU: u16 = 1280;
-const MAX_AUTO_THREADS: usize = 8;
 
 /// Returns its index and its queues, of which there is at least one. No other hipd may be running.
-pub(crate) fn open(name: &str, config: &Config) -> Result<(u32, Vec<SyncDevice>)> {
+pub(crate) fn open(name: &str, config: &Config, cores: usize) -> Result<(u32, Vec<SyncDevice>)> {
     remove_left(|left| left != name)?;
-    let mut queues = open_queues(name, config);
+    let mut queues = open_queues(name, config, cores);
     // A device has one queue or several for all its life.
     if queues.as_ref().is_err_and(|error| error.kind() == ErrorKind::InvalidInput) {
         remove_left(|_| true)?;
-        queues = open_queues(name, config);
+        queues = open_queues(name, config, cores);
     }
     let queues = queues.map_err(|error| cannot_create(name, &error))?;
     queues.iter().try_for_each(|queue| queue.set_nonblocking(true))?;
@@ -32,7 +31,7 @@ fn remove_left(is_unwanted: impl Fn(&str) -> bool) -> Result<()> {
 }
 
 /// One for each thread. Without steering, the kernel would move flows between queues and so reorder them.
-fn open_queues(name: &str, config: &Config) -> io::Result<Vec<SyncDevice>> {
+fn open_queues(name: &str, config: &Config, cores: usize) -> io::Result<Vec<SyncDevice>> {
     let open = |has_several| {
         let builder =
             || DeviceBuilder::new().name(name).multi_queue(has_several).inherit_enable_state();
@@ -40,8 +39,7 @@ fn open_queues(name: &str, config: &Config) -> io::Result<Vec<SyncDevice>> {
         let queue = queue.or_else(|_| builder().build_sync())?;
         hip_syscalls::own_tun(&queue).map(|()| queue)
     };
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let wanted = config.threads.unwrap_or(1 << cores.min(MAX_AUTO_THREADS).ilog2());
+    let wanted = 1 << cores.ilog2();
     // Another program's device must not get our queues beside its own.
     let is_ours =
         nix::net::if_::if_nametoindex(name).is_err() || hip_linux::is_left_interface(name)?;

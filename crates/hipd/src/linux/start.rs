@@ -15,6 +15,8 @@ use super::network::{LinuxNetwork, Process, open_relay};
 use crate::dataplane::{DataPlane, RelaySockets, Sockets, Tun};
 use crate::kernel::interface;
 
+const MAX_AUTO_THREADS: usize = 8;
+
 /// What needs privileges to open.
 pub(crate) struct Opened {
     setup: Setup,
@@ -22,6 +24,8 @@ pub(crate) struct Opened {
     monitor: Monitor,
     device: Option<TunDevice>,
     index: u32,
+    /// How many the data plane may use.
+    cores: usize,
     queues: Vec<SyncDevice>,
     sockets: Vec<Sockets>,
     #[cfg(feature = "dns")]
@@ -40,6 +44,8 @@ impl Opened {
         Sockets::open(config, 1, &mut Vec::new())?;
         ensure_pool_is_free(config)?;
 
+        let available = || std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = config.threads.unwrap_or_else(|| available().min(MAX_AUTO_THREADS));
         let monitor = Monitor::of_network().context("cannot watch the network")?;
         let (own, mut warnings) = (setup.own(), Vec::new());
         let (mut device, mut index, mut queues) = (None, 0, Vec::new());
@@ -50,7 +56,7 @@ impl Opened {
                 !hip_linux::is_hipd_running()?,
                 "the HITs are routed to another interface already; does another hipd run here?"
             );
-            (index, queues) = interface::open(name, config)?;
+            (index, queues) = interface::open(name, config, cores)?;
             device = Some(TunDevice::start(config, own, index, assigned)?);
             queues[0].persist().context("cannot make the interface persistent")?;
             if config.threads.is_some_and(|wanted| wanted != queues.len()) {
@@ -71,6 +77,7 @@ impl Opened {
             monitor,
             device,
             index,
+            cores,
             queues,
             sockets,
             #[cfg(feature = "dns")]
@@ -102,7 +109,7 @@ impl Opened {
             routers: self.routers,
         };
         let queues = self.queues.into_iter().map(Tun::new).collect();
-        let dataplane = DataPlane::start(self.setup.own(), self.sockets, queues)?;
+        let dataplane = DataPlane::start(self.setup.own(), self.sockets, queues, self.cores)?;
         let mut network = LinuxNetwork::new(&config, dataplane, self.monitor, process)?;
         network.commit(self.relay);
         let (driver, handle) = Driver::start(self.setup, config, network, self.device)?;
