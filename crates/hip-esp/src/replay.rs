@@ -1,5 +1,7 @@
 //! The anti-replay window (RFC 4303 §3.4.3, Appendix A), as a ring of words that never shifts.
 
+use alloc::vec::Vec;
+
 /// How far behind the newest packet an older one is still accepted. A later release may differ.
 pub const REPLAY_WINDOW: u64 = (WORDS - 1) * 64;
 
@@ -8,12 +10,13 @@ const WORDS: u64 = 64;
 
 pub(crate) struct ReplayWindow {
     highest: u64,
-    seen: [u64; WORDS as usize],
+    /// It grows with `highest` until it is a ring, so a key that sees few packets takes little memory.
+    seen: Vec<u64>,
 }
 
 impl ReplayWindow {
     pub(crate) fn new() -> Self {
-        let mut window = Self { highest: 0, seen: [0; WORDS as usize] };
+        let mut window = Self { highest: 0, seen: alloc::vec![0] };
         // Numbering starts at one.
         window.record(0);
         window
@@ -39,7 +42,10 @@ impl ReplayWindow {
     pub(crate) fn record(&mut self, sequence: u64) -> bool {
         let is_highest = sequence > self.highest;
         if is_highest {
-            let current = self.highest / 64;
+            let (current, words) = (self.highest / 64, (sequence / 64 + 1).min(WORDS) as usize);
+            if self.seen.len() < words {
+                self.grow(words);
+            }
             for step in 0..(sequence / 64 - current).min(WORDS) {
                 self.seen[slot(current + 1 + step)] = 0;
             }
@@ -47,6 +53,13 @@ impl ReplayWindow {
         }
         self.seen[slot(sequence / 64)] |= 1 << (sequence % 64);
         is_highest
+    }
+
+    #[cold]
+    fn grow(&mut self, words: usize) {
+        let mut seen = alloc::vec![0; words.next_power_of_two()];
+        seen.iter_mut().zip(&self.seen).for_each(|(new, old)| *new = *old);
+        self.seen = seen;
     }
 }
 
@@ -90,6 +103,15 @@ mod tests {
                 window.record(sequence);
             }
         });
+    }
+
+    #[test]
+    fn it_takes_memory_as_the_numbers_grow() {
+        let mut window = ReplayWindow::new();
+        for (sequence, words) in [(63, 1), (64, 2), (300, 8), (1 << 20, 64), (1 << 40, 64)] {
+            window.record(sequence);
+            assert_eq!(window.seen.capacity(), words);
+        }
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! The two ends of a security association.
 
-use alloc::boxed::Box;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
@@ -149,7 +148,7 @@ pub struct Opener {
     spi: u32,
     layout: Layout,
     transform: Transform,
-    window: Box<ReplayWindow>,
+    window: ReplayWindow,
     last_sequence: u64,
     bytes_left: u64,
 }
@@ -170,7 +169,7 @@ impl Opener {
     /// Consumes the keys: a second opener with them would accept replays.
     pub fn new(keys: SaKeys) -> Result<Self, Error> {
         let (transform, layout) = Transform::new(&keys)?;
-        let (window, last_sequence) = (Box::new(ReplayWindow::new()), last_sequence(&keys));
+        let (window, last_sequence) = (ReplayWindow::new(), last_sequence(&keys));
         let bytes_left = keys.byte_limit.unwrap_or(u64::MAX);
         Ok(Self { spi: keys.spi, layout, transform, window, last_sequence, bytes_left })
     }

@@ -16,9 +16,15 @@ pub(crate) use self::inbound::{Decryption, InboundSa};
 pub(crate) use self::outbound::{Blocked, OutboundSa, Plaintext};
 use crate::{Drops, Output, Policy, Report, RuleSet, Rules, Table};
 
+/// Up to half of a hash table's places are empty, so they should be small.
+#[cfg(feature = "std")]
+type Entry<T> = alloc::boxed::Box<T>;
+#[cfg(not(feature = "std"))]
+type Entry<T> = T;
+
 pub(crate) struct SaTable {
-    outbound: Table<Hit, OutboundSa>,
-    inbound: Table<u32, InboundSa>,
+    outbound: Table<Hit, Entry<OutboundSa>>,
+    inbound: Table<u32, Entry<InboundSa>>,
     /// The SAs with traffic to report, so that idle ones cost nothing.
     senders: Vec<Hit>,
     receivers: Vec<u32>,
@@ -55,7 +61,7 @@ impl SaTable {
         keys: SaKeys,
         rules: Rules,
     ) -> Result<(), Error> {
-        self.inbound.insert(keys.spi, InboundSa::new(peer, keys, rules)?);
+        self.inbound.insert(keys.spi, InboundSa::new(peer, keys, rules)?.into());
         Ok(())
     }
 
@@ -72,7 +78,7 @@ impl SaTable {
     ) -> Result<(), Error> {
         match self.outbound.get_mut(&peer) {
             Some(sa) => sa.rekey(keys)?,
-            None => _ = self.outbound.insert(peer, OutboundSa::new(keys, rules)?),
+            None => _ = self.outbound.insert(peer, OutboundSa::new(keys, rules)?.into()),
         }
         Ok(())
     }
@@ -83,13 +89,13 @@ impl SaTable {
     }
 
     pub(crate) fn outbound(&mut self, peer: Hit) -> Option<&mut OutboundSa> {
-        self.outbound.get_mut(&peer)
+        Some(self.outbound.get_mut(&peer)?)
     }
 
     #[cfg(feature = "deferred")]
     #[inline]
     pub(crate) fn opener(&self, spi: u32) -> Option<&hip_esp::Opener> {
-        self.inbound.get(&spi).map(InboundSa::opener)
+        self.inbound.get(&spi).map(|sa| sa.opener())
     }
 
     pub(crate) fn inbound_len(&self) -> usize {

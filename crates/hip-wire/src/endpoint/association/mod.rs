@@ -240,7 +240,7 @@ impl Association {
         last: &Packet<'_>,
     ) {
         let (mut session, outbound) = session;
-        self.dial.stop(host);
+        self.dial.finish(host);
         self.follows_stalled_kem = self.session().is_some_and(Session::awaits_first_kem);
         if let Some(old) = self.session.take() {
             if !old.path().began_at_relay() && !session.path().began_at_relay() {

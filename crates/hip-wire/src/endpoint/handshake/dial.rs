@@ -142,6 +142,12 @@ impl Dial {
         })
     }
 
+    /// Stops it for a session that has begun, which may last long and needs none of its paths.
+    pub(crate) fn finish(&mut self, host: &mut Host) {
+        self.stop(host);
+        self.tried = Vec::new();
+    }
+
     pub(crate) fn postpone(&mut self, host: &mut Host, wait: Duration) {
         self.stop(host);
         self.phase = Phase::Postponed(host.now + host.crypto.jitter(wait));

@@ -1,12 +1,10 @@
 //! The window of the peer's UPDATE ids (RFC 7401 §6.12).
 
-use alloc::collections::VecDeque;
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::time::Duration;
 
 use crate::{Instant, Path, RateLimiter};
-
-const CACHED_REPLIES: usize = 2;
 
 /// Which of the peer's UPDATEs have been processed, and our latest answers.
 pub(crate) struct Inbox {
@@ -15,7 +13,7 @@ pub(crate) struct Inbox {
     /// Bit n stands for the id `next_id - 1 - n`.
     seen: u64,
     /// A reply may hold a nonce for one address, so it is never repeated to another.
-    replies: VecDeque<(u32, Reply)>,
+    replies: [Option<Box<(u32, Reply)>>; 2],
     repeats: RateLimiter,
 }
 
@@ -26,7 +24,7 @@ impl Default for Inbox {
         Self {
             next_id: 0,
             seen: 0,
-            replies: VecDeque::new(),
+            replies: [None, None],
             repeats: RateLimiter::new(Duration::from_millis(100), 8),
         }
     }
@@ -60,8 +58,8 @@ impl Inbox {
     }
 
     pub(crate) fn cached_reply(&self, id: u32, arrival: Path) -> Option<Vec<u8>> {
-        let cached =
-            self.replies.iter().find(|(answered, (path, _))| (*answered, *path) == (id, arrival));
+        let mut replies = self.replies.iter().flatten().map(|reply| &**reply);
+        let cached = replies.find(|(answered, (path, _))| (*answered, *path) == (id, arrival));
         cached.map(|(_, (_, reply))| reply.clone())
     }
 
@@ -71,8 +69,11 @@ impl Inbox {
             self.next_id = id.wrapping_add(1);
         }
         self.seen |= self.bit(id).unwrap_or(0);
-        self.replies.truncate(CACHED_REPLIES - 1);
-        reply.into_iter().for_each(|reply| self.replies.push_front((id, reply)));
+        let latest = self.replies[0].take();
+        self.replies = match reply {
+            Some(reply) => [Some(Box::new((id, reply))), latest],
+            None => [latest, None],
+        };
     }
 }
 
