@@ -114,6 +114,39 @@ fn an_address_before_its_route_waits_and_status_and_events_tell() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn no_packet_leaves_by_a_better_route_with_the_old_address() {
+    for (family, home, cell) in [("ip", HOME, CELL), ("ip6", HOME_V6, CELL_V6)] {
+        let lab = Roaming::connected(&[home], "", "");
+        let strays = [(home, cell), (cell, home)].map(|(own, other)| {
+            let (link, address) = (other.link, own.address);
+            lab.router
+                .count_arrivals(&format!("iifname {link} {family} saddr {address} udp dport 10500"))
+        });
+        let transfer = Transfer::start(&lab.client, &lab.server);
+        for (next, metric) in [(cell, 50), (home, 40), (cell, 30)] {
+            transfer.advance();
+            let address = if metric == 50 { cell.add_address() } else { String::new() };
+            lab.change(&(address + &next.add_route(metric)));
+            lab.wait_until_seen_at(next.address);
+        }
+        transfer.finish();
+        assert_eq!(strays.map(|count| count()), [0, 0], "{family}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn traffic_follows_an_address_to_another_link() {
+    let lab = Roaming::connected(&[HOME], "", "");
+    let mut bridged = HOME;
+    bridged.link = "br0";
+    let bridge = "link add br0 up type bridge\nlink set eth0 master br0\n";
+    lab.change(&[bridge, &bridged.add_address(), &bridged.add_route(50), &HOME.remove()].concat());
+    wait_for("the bridge to carry ESP", || lab.client.reaches(&lab.server));
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn packets_that_wait_for_a_route_do_not_block_the_next_association() {
     let lab = Roaming::connected(&[HOME], "", "");
     lab.change(&HOME.remove());
