@@ -8,10 +8,11 @@ mod readable;
 mod steering;
 mod tun;
 
-use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::{io, ptr};
 
 #[doc(hidden)]
 pub use control_message::ControlMessages;
@@ -29,6 +30,13 @@ pub fn release_large_blocks() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10)
     };
+}
+
+/// Lets the kernel evict the pages at these addresses again, after `mlockall`.
+pub fn unlock_memory(addresses: Range<usize>) -> io::Result<()> {
+    // SAFETY: the kernel checks the range, and neither reads nor changes what is in it.
+    check(unsafe { libc::munlock(ptr::without_provenance(addresses.start), addresses.len()) })
+        .map(drop)
 }
 
 /// Sets a socket option whose value is an `int`.

@@ -154,6 +154,14 @@ fn memory_is_locked_only_where_no_limit_can_fail_an_allocation() {
         };
         assert_eq!(host.json("status")["confinement"]["memory_locked"], is_locked, "{wrapper}");
         assert_eq!(kilobytes(&host, "VmLck:") > 0, is_locked, "{wrapper}");
+        let maps = std::fs::read_to_string(format!("/proc/{}/smaps", host.daemon().id())).unwrap();
+        for (mapping, is_locked) in
+            [("[heap]", is_locked), ("[stack]", is_locked), (" r-xp ", false)]
+        {
+            let flags =
+                maps.split_once(mapping).unwrap().1.lines().find(|it| it.starts_with("VmFlags"));
+            assert_eq!(flags.unwrap().contains(" lo "), is_locked, "{wrapper}: {mapping}");
+        }
         assert!(kilobytes(&host, "RssAnon:") < 8192, "pages that were never used are resident");
         host.configure(&"# A config that takes megabytes to read.\n".repeat(100_000));
         host.ctl("reload").success();
