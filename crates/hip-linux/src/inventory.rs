@@ -98,6 +98,22 @@ impl Inventory {
         links.next().is_some_and(|first| links.any(|link| link != first))
     }
 
+    /// Whether more than one running link could be an uplink, with or without an address so far.
+    pub(crate) fn has_several_links(&self) -> bool {
+        let kinds = [LinkKind::Bridge, LinkKind::Veth, LinkKind::Other];
+        self.links().filter(|link| link.is_running && kinds.contains(&link.kind)).count() > 1
+    }
+
+    /// Whether some link has two gateways to the Internet, with the same metric.
+    pub(crate) fn has_parallel_ipv4_routes(&self) -> bool {
+        let mut seen = HashSet::new();
+        let mut routes = self.foreign_routes().filter(|(route, _)| route.network.addr().is_ipv4());
+        routes.any(|(route, link)| {
+            is_internet_route(route.network)
+                && !seen.insert((route.table, route.network, route.metric, link.index))
+        })
+    }
+
     /// The largest MTU among the links on which other hosts could reach us.
     pub fn largest_mtu(&self) -> Option<u32> {
         self.usable_addresses().map(|(_, link)| link.mtu).max()

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hip_config::{Config, Uplinks, ordered};
-use hip_wire::{Hit, Network, Path, Source};
+use hip_wire::{Hit, Network, Path, Source, Transport};
 
 use crate::SINK;
 use crate::inventory::{Inventory, Link, LinkKind};
@@ -21,6 +21,8 @@ pub struct KernelNetwork(Arc<Shared>);
 
 struct Shared {
     inventory: Inventory,
+    /// Whether packets name their own link even where the routing table prefers it.
+    pins_links: bool,
     uplinks: Uplinks,
     listen: Vec<IpAddr>,
     /// The name of hip0, through which no outer packet may go.
@@ -36,11 +38,21 @@ struct Lookups {
 /// The destination, and optionally the source and the interface.
 type Query = (IpAddr, Option<IpAddr>, Option<u32>);
 
+/// How a packet leaves from one address.
+struct Exit {
+    route: NextHop,
+    /// The routing table prefers another interface, so ours must be named.
+    is_forced: bool,
+}
+
 impl KernelNetwork {
     pub fn read(config: &Config) -> io::Result<Self> {
         let routing = Routing::for_outer_packets(config.port)?;
+        let inventory = Inventory::read(config.interface.as_deref())?;
         Ok(Self(Arc::new(Shared {
-            inventory: Inventory::read(config.interface.as_deref())?,
+            // The kernel does not choose among a link's gateways for a packet that names the link.
+            pins_links: inventory.has_several_links() && !inventory.has_parallel_ipv4_routes(),
+            inventory,
             uplinks: config.uplinks.clone(),
             listen: config.listen.clone(),
             interface: config.interface.clone(),
@@ -58,18 +70,18 @@ impl KernelNetwork {
     }
 
     /// The interface that packets on a path must name, or zero.
-    ///
-    /// They name their address's own link even if the routing table prefers it anyway. A better route
-    /// may come at any time, and that uplink's router may drop packets with this address.
     pub fn forced_interface(&self, path: Path) -> u32 {
-        let forced = path.local.and_then(|local| {
-            let exit = self.exit(local, path.remote).filter(|exit| !exit.is_local)?;
-            let is_own = Some(exit.interface) == self.interface_of(local);
-            let can_name =
-                || local.is_ipv4() || self.route_by(exit.interface, local, path.remote).is_some();
-            (is_own && can_name()).then_some(exit.interface)
-        });
-        forced.unwrap_or(0)
+        let Some(local) = path.local else { return 0 };
+        // A better route by another link may come at any time, and its router may drop packets with this
+        // address. IPv6 cannot name both a link and a source, and our lookups are for the main UDP port.
+        let is_pinned = |route: &NextHop| {
+            self.0.pins_links
+                && local.is_ipv4()
+                && (path.transport, path.relay_port) == (Transport::Udp, None)
+                && Some(route.interface) == self.interface_of(local)
+        };
+        let exit = self.exit(local, path.remote);
+        exit.filter(|it| it.is_forced || is_pinned(&it.route)).map_or(0, |it| it.route.interface)
     }
 
     /// The addresses that we may choose, each with its preference. Uplinks come first and the bridges of
@@ -127,16 +139,7 @@ impl KernelNetwork {
         *cache.entry(query).or_insert_with(|| routing.lookup(query.0, query.1, query.2))
     }
 
-    /// The route of a packet that names its interface. For IPv6 the kernel follows that only if it may
-    /// choose the source, so it must choose `local`.
-    fn route_by(&self, interface: u32, local: IpAddr, remote: SocketAddr) -> Option<NextHop> {
-        self.lookup(remote, None, Some(interface)).filter(|route| {
-            route.interface == interface && (local.is_ipv4() || route.source == Some(local))
-        })
-    }
-
-    /// How a packet leaves from this address.
-    fn exit(&self, local: IpAddr, remote: SocketAddr) -> Option<NextHop> {
+    fn exit(&self, local: IpAddr, remote: SocketAddr) -> Option<Exit> {
         let owner = self.interface_of(local);
         if local.is_ipv4() != remote.is_ipv4()
             || Hit::is_hit(local)
@@ -150,12 +153,19 @@ impl KernelNetwork {
             |link: &Link| Some(&link.name) == self.0.interface.as_ref() || link.name == SINK;
         let works = !link.is_some_and(is_inner)
             && (preferred.is_local || link.is_some_and(|link| link.is_running));
-        // A spare uplink has a route as specific as the first, of a higher metric.
+        // A spare uplink has a route as specific as the first, of a higher metric. For IPv6 the kernel
+        // follows our choice of interface only if it may choose the source.
         let spare = owner
             .filter(|&owner| owner != preferred.interface && !preferred.is_local)
-            .and_then(|owner| self.route_by(owner, local, remote))
-            .filter(|route| !works || route.prefix_len >= preferred.prefix_len);
-        spare.or(works.then_some(preferred))
+            .and_then(|owner| {
+                let route = self.lookup(remote, None, Some(owner))?;
+                let is_ours =
+                    route.interface == owner && (local.is_ipv4() || route.source == Some(local));
+                (is_ours && (!works || route.prefix_len >= preferred.prefix_len)).then_some(route)
+            });
+        spare
+            .map(|route| Exit { route, is_forced: true })
+            .or(works.then_some(Exit { route: preferred, is_forced: false }))
     }
 }
 
@@ -171,7 +181,7 @@ impl Network for KernelNetwork {
         let leaves_by_own_link = |source: &Source| {
             let exit = self.exit(source.address, remote);
             exit.is_some_and(|exit| {
-                Some(exit.interface) == self.interface_of(source.address)
+                Some(exit.route.interface) == self.interface_of(source.address)
                     || Some(source.address) == routed
             })
         };
@@ -198,7 +208,7 @@ impl Network for KernelNetwork {
     }
 
     fn first_hop_mtu(&self, local: IpAddr, remote: SocketAddr) -> Option<u16> {
-        let NextHop { interface, mtu, .. } = self.exit(local, remote)?;
+        let NextHop { interface, mtu, .. } = self.exit(local, remote)?.route;
         let mtu = mtu.or(self.inventory().link(interface).map(|link| link.mtu))?;
         Some(u16::try_from(mtu).unwrap_or(u16::MAX))
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use etherparse::icmpv6::DestUnreachableCode;
 use etherparse::{Icmpv6Type, PacketBuilder, SlicedPacket, TransportSlice};
-use hip_esp::Deferred;
+use hip_esp::{Deferred, Error};
 use hip_testkit::sim::{A, B, Sim, config, millis, secs};
-use hip_tunnel::{Notice, Policy, Queues, RouteChange, RuleSet};
-use hip_wire::{Event, Hit};
+use hip_tunnel::{Egress, Notice, Output, Policy, Queues, RouteChange, RuleSet};
+use hip_wire::{Event, Hit, Path, Transmit, Transport};
 
 const MIB: u64 = 1 << 20;
 
@@ -216,30 +216,64 @@ fn tcps_last_retransmission_is_repeated_when_a_dead_path_has_been_replaced() {
     assert_eq!(sim[B].packets, [last]);
 }
 
-/// Whether a packet whose decryption was deferred is delivered, after `meanwhile` has had its turn.
-fn deliver_deferred(meanwhile: impl FnOnce(&mut Sim)) -> Result<(), &'static str> {
+/// Takes packets for applications, and fails if anything is sent or passed on.
+#[derive(Default)]
+struct OnlyDelivery(Vec<Vec<u8>>);
+
+impl Output for OnlyDelivery {
+    fn send_control(&mut self, _: Transmit, _: u32) {
+        panic!("a HIP packet was sent");
+    }
+
+    fn send_esp(
+        &mut self,
+        _: Egress,
+        _: u8,
+        _: usize,
+        _: impl FnOnce(&mut [u8]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        panic!("ESP was sent");
+    }
+
+    fn send_icmp(&mut self, _: Path, _: &[u8]) {
+        panic!("the packet was quoted");
+    }
+
+    fn deliver(&mut self, parts: &[&[u8]]) -> bool {
+        self.0.push(parts[1..].concat());
+        true
+    }
+}
+
+/// Defers a packet's decryption, and receives it after `meanwhile`, which may change how it arrives.
+fn deliver_deferred(meanwhile: impl FnOnce(&mut Sim, &mut Path)) -> Result<(), &'static str> {
     let mut sim = connected();
     let (packet, now) = (udp(&sim, A, [1, 2], 100), sim.now);
-    let (mut sent, mut out) = (Queues::default(), Queues::default());
+    let (mut sent, mut out) = (Queues::default(), OnlyDelivery::default());
     sim[A].tunnel.send(now, &packet, &mut sent);
-    let ((path, mut esp), mut deferred) = (sent.datagrams.remove(0), Deferred::default());
+    let mut path = Path::new(Transport::Udp, Some(sim[B].socket().ip()), sim[A].socket());
+    let (mut esp, mut deferred) = (sent.datagrams.remove(0).1, Deferred::default());
     let range = 0..esp.len();
     sim[B].tunnel.defer(&path, &mut esp, range.clone(), &mut deferred);
     assert_eq!(deferred.bytes_left(), esp.len());
-    meanwhile(&mut sim);
+    meanwhile(&mut sim, &mut path);
 
     let mut batch = sim[B].tunnel.batch(now, &mut esp, &mut out);
     let outcome = batch.receive_deferred(&path.into(), range, &mut deferred);
     drop(batch);
-    assert_eq!(out.packets, Vec::from_iter(outcome.map(|()| packet)));
+    assert_eq!(out.0, Vec::from_iter(outcome.map(|()| packet)));
     outcome
 }
 
 #[test]
-fn a_deferred_packet_meets_the_keys_and_the_rules_that_hold_when_it_is_delivered() {
-    assert_eq!(deliver_deferred(|_| {}), Ok(()));
-    assert_eq!(deliver_deferred(|sim| allow(sim, B, &["udp/53"])), Err("not_allowed"));
-    let rekey = |sim: &mut Sim| {
+fn a_decrypted_packet_is_never_offered_to_the_relay() {
+    // A relay would refuse it for want of a permission.
+    assert_eq!(deliver_deferred(|_, path| path.relay_port = Some(10501)), Ok(()));
+}
+
+#[test]
+fn a_decrypted_packet_whose_keys_have_gone_is_not_quoted() {
+    let rekey = |sim: &mut Sim, _: &mut Path| {
         sim.rekey(A, B, false);
         for _ in 0..10 {
             sim.send(A, B);

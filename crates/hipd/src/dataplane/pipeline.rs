@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::helpers::{Helpers, Job, Task};
@@ -111,8 +111,9 @@ fn try_run(task: &Mutex<Task<impl Job>>) -> bool {
     has_work
 }
 
+/// The job of a helper that has panicked may be half encrypted, and must not be sent.
 fn lock<T>(task: &Mutex<T>) -> MutexGuard<'_, T> {
-    task.lock().unwrap_or_else(PoisonError::into_inner)
+    task.lock().expect("no helper panics")
 }
 
 #[cfg(test)]

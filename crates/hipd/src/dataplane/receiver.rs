@@ -21,8 +21,8 @@ pub(super) struct SocketReader {
     datagrams: Datagrams,
     pipeline: Pipeline<Datagrams>,
     found: Vec<Incoming>,
-    /// How many messages the next read has room for.
-    most: usize,
+    /// For each socket, how many messages its next read has room for.
+    most: Vec<usize>,
     sorter: Sorter,
 }
 
@@ -44,7 +44,7 @@ impl SocketReader {
             datagrams: Datagrams::default(),
             pipeline: Pipeline::new(helpers),
             found: Vec::new(),
-            most: MESSAGES_AFTER_ONE,
+            most: Vec::new(),
             sorter: Sorter { control_packets, drops: Drops::default() },
         }
     }
@@ -66,7 +66,8 @@ impl SocketReader {
         out: &mut KernelOutput,
     ) -> Option<Read> {
         let Self { datagrams, pipeline, found, sorter, most } = self;
-        let socket = &out.sockets().all()[index];
+        most.resize(out.sockets().all().len(), MESSAGES_AFTER_ONE);
+        let (socket, most) = (&out.sockets().all()[index], &mut most[index]);
         let has_more = datagrams.read(socket, *most, out.nat64(), found).ok()?;
         let bytes: usize = found.iter().map(|message| message.len).sum();
         *most = match found.len() {

@@ -1,37 +1,35 @@
 //! Two tunnels with helpers, on loopback sockets.
 
-use std::net::Ipv4Addr;
-
 use etherparse::PacketBuilder;
 use hip_config::Config;
-use hip_testkit::lab::wait_for;
+use hip_testkit::lab::{Host, wait_for};
 use hip_testkit::sim::{A, B, Sim};
 use hip_tunnel::Report;
 
 use super::*;
 
-fn output(address: Ipv4Addr, helpers: &Helpers) -> KernelOutput {
-    let config = Config { listen: vec![address.into()], raw_ip: false, ..Config::default() };
-    let sockets = Sockets::open(&config, 1, &mut Vec::new()).unwrap().remove(0);
+const ADDRESSES: [&str; 2] = ["127.0.0.1", "127.0.0.2"];
+
+fn output(host: &Host, address: &str, helpers: &Helpers) -> KernelOutput {
+    let config = Config { listen: vec![address.parse().unwrap()], ..Config::default() };
+    let sockets = host.enter(|| Sockets::open(&config, 1, &mut Vec::new())).unwrap().remove(0);
     let (links, pool) = (Links::new(Executor::OwnThread, 1, drop).0, WorkerPool::new(1).unwrap().0);
     KernelOutput::new(sockets, links, None, pool, helpers.clone(), tokio_mpsc::channel(1).0)
 }
 
 #[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn what_helpers_seal_is_opened_by_helpers() {
-    let [.., high, low] = std::process::id().to_be_bytes();
-    let addresses = [251, 252].map(|last| Ipv4Addr::new(127, high.clamp(1, 254), low, last));
-    let mut sim = Sim::pair(1).with_full_data_path();
-    for (host, address) in [A, B].into_iter().zip(addresses) {
-        sim.set_addresses(host, &[&address.to_string()]);
-    }
+    let (host, mut sim) = (Host::new("a"), Sim::pair(1).with_full_data_path());
+    sim.set_addresses(A, &[ADDRESSES[A]]);
+    sim.set_addresses(B, &[ADDRESSES[B]]);
     sim.introduce(A, B, |_| {});
     sim.establish(A, B);
     let (helpers, now, mut packet) = (Helpers::new(2), sim.now, Vec::new());
     let ip = PacketBuilder::ipv6(sim[A].hit.octets(), sim[B].hit.octets(), 64);
     ip.udp(1, 2).write(&mut packet, &[7; 1200]).unwrap();
 
-    let [mut sender, mut receiver] = addresses.map(|address| output(address, &helpers));
+    let [mut sender, mut receiver] = ADDRESSES.map(|address| output(&host, address, &helpers));
     let mut reader = SocketReader::new(control_queue::channel().0, helpers);
     sender.pipeline().set_on(true);
     reader.pipeline().set_on(true);

@@ -124,8 +124,10 @@ impl Worker {
 
     /// Finishes all that the helpers have.
     fn drain(&mut self, now: Instant) {
-        self.reader.drain(now, &mut self.tunnel, &mut self.out);
-        self.out.drain();
+        if self.awaits_helpers() {
+            self.reader.drain(now, &mut self.tunnel, &mut self.out);
+            self.out.drain();
+        }
     }
 
     fn judge_load(&mut self, now: Instant) {
@@ -188,8 +190,6 @@ impl Worker {
 
     /// Returns whether the control plane is still there.
     fn take_inbox(&mut self, now: Instant, inbox: &mut Inbox) -> bool {
-        // A command comes after the packets that were read before it.
-        self.drain(now);
         let is_open = self.take_commands(now, inbox);
         self.take_handoffs(now, inbox);
         self.take_messages(now, inbox);
@@ -211,6 +211,7 @@ impl Worker {
     fn take_handoffs(&mut self, now: Instant, inbox: &Inbox) {
         for _ in 0..COMMANDS_PER_TURN {
             let Ok(handoff) = inbox.handoffs.try_recv() else { return };
+            self.load.count(handoff.packet_len());
             self.tunnel.handle_handoff(now, handoff, &mut self.out);
         }
         inbox.pool.wake(inbox.thread);
@@ -228,6 +229,8 @@ impl Worker {
     }
 
     fn handle_command(&mut self, now: Instant, command: Command) {
+        // A command comes after the packets that were read before it.
+        self.drain(now);
         let (tunnel, out) = (&mut self.tunnel, &mut self.out);
         match command {
             Command::Event(event, interface) => {

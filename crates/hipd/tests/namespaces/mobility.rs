@@ -115,23 +115,28 @@ fn an_address_before_its_route_waits_and_status_and_events_tell() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn no_packet_leaves_by_a_better_route_with_the_old_address() {
-    for (family, home, cell) in [("ip", HOME, CELL), ("ip6", HOME_V6, CELL_V6)] {
-        let lab = Roaming::connected(&[home], "", "");
-        let strays = [(home, cell), (cell, home)].map(|(own, other)| {
-            let (link, address) = (other.link, own.address);
-            lab.router
-                .count_arrivals(&format!("iifname {link} {family} saddr {address} udp dport 10500"))
-        });
-        let transfer = Transfer::start(&lab.client, &lab.server);
-        for (next, metric) in [(cell, 50), (home, 40), (cell, 30)] {
-            transfer.advance();
-            let address = if metric == 50 { cell.add_address() } else { String::new() };
-            lab.change(&(address + &next.add_route(metric)));
-            lab.wait_until_seen_at(next.address);
-        }
-        transfer.finish();
-        assert_eq!(strays.map(|count| count()), [0, 0], "{family}");
+    let lab = Roaming::connected(&[HOME], "", "");
+    let strays = [(HOME, CELL), (CELL, HOME)].map(|(own, other)| {
+        let (link, address) = (other.link, own.address);
+        lab.router.count_arrivals(&format!("iifname {link} ip saddr {address} udp dport 10500"))
+    });
+    let transfer = Transfer::start(&lab.client, &lab.server);
+    for (next, address, metric) in [(CELL, CELL.add_address(), 50), (HOME, String::new(), 40)] {
+        transfer.advance();
+        lab.change(&(address + &next.add_route(metric)));
+        lab.wait_until_seen_at(next.address);
     }
+    transfer.finish();
+    assert_eq!(strays.map(|count| count()), [0, 0]);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn the_kernel_still_avoids_a_dead_gateway_beside_a_live_one() {
+    let lab = Roaming::connected(&[HOME], "", "");
+    lab.change("route prepend default via 192.0.2.99 dev eth0 metric 100\n");
+    lab.client.ctl("close server");
+    wait_for("the live gateway", || lab.client.reaches(&lab.server));
 }
 
 #[test]

@@ -240,7 +240,7 @@ impl Association {
         last: &Packet<'_>,
     ) {
         let (mut session, outbound) = session;
-        self.dial.finish(host);
+        self.dial.stop(host);
         self.follows_stalled_kem = self.session().is_some_and(Session::awaits_first_kem);
         if let Some(old) = self.session.take() {
             if !old.path().began_at_relay() && !session.path().began_at_relay() {
@@ -351,7 +351,7 @@ impl Association {
                 .as_ref()
                 .is_some_and(|session| !session.seeks_first_path() && !session.awaits_first_kem())
             {
-                self.dial.forget_failures();
+                self.dial.note_success();
             }
         } else {
             let may_widen = self.is_dial_confined && self.unsuspected_path().is_none();

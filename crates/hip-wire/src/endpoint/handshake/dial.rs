@@ -142,10 +142,12 @@ impl Dial {
         })
     }
 
-    /// Stops it for a session that has begun, which may last long and needs none of its paths.
-    pub(crate) fn finish(&mut self, host: &mut Host) {
-        self.stop(host);
-        self.tried = Vec::new();
+    /// For a session that has its path and its keys. That may last long, so the attempt's paths go too.
+    pub(crate) fn note_success(&mut self) {
+        self.forget_failures();
+        if self.is_idle() {
+            self.tried = Vec::new();
+        }
     }
 
     pub(crate) fn postpone(&mut self, host: &mut Host, wait: Duration) {
