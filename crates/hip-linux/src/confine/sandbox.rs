@@ -80,7 +80,12 @@ fn certificate_folders() -> Vec<PathBuf> {
     for folder in folders.filter_map(|folder| folder.canonicalize().ok()) {
         let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
         // The nearest folder above a target that is gone could be the whole tree.
-        found.extend(entries.filter(|file| file.is_file()).flat_map(|file| links::folders(&file)));
+        for place in entries.filter(|file| file.is_file()).flat_map(|file| links::folders(&file)) {
+            // Hundreds of links lead to the same few folders.
+            if !found.contains(&place) {
+                found.push(place);
+            }
+        }
         found.push(folder);
     }
     found
