@@ -5,6 +5,7 @@ mod key_usage;
 mod outbound;
 mod resend;
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::mem;
 use core::net::IpAddr;
@@ -16,15 +17,10 @@ pub(crate) use self::inbound::{Decryption, InboundSa};
 pub(crate) use self::outbound::{Blocked, OutboundSa, Plaintext};
 use crate::{Drops, Output, Policy, Report, RuleSet, Rules, Table};
 
-/// Up to half of a hash table's places are empty, so they should be small.
-#[cfg(feature = "std")]
-type Entry<T> = alloc::boxed::Box<T>;
-#[cfg(not(feature = "std"))]
-type Entry<T> = T;
-
 pub(crate) struct SaTable {
-    outbound: Table<Hit, Entry<OutboundSa>>,
-    inbound: Table<u32, Entry<InboundSa>>,
+    /// Boxed, since up to half of a hash table's places are empty.
+    outbound: Table<Hit, Box<OutboundSa>>,
+    inbound: Table<u32, Box<InboundSa>>,
     /// The SAs with traffic to report, so that idle ones cost nothing.
     senders: Vec<Hit>,
     receivers: Vec<u32>,
@@ -89,7 +85,7 @@ impl SaTable {
     }
 
     pub(crate) fn outbound(&mut self, peer: Hit) -> Option<&mut OutboundSa> {
-        Some(self.outbound.get_mut(&peer)?)
+        self.outbound.get_mut(&peer).map(Box::as_mut)
     }
 
     #[cfg(feature = "deferred")]
