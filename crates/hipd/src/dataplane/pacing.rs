@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// The kernel's timer slack adds as much again.
 const PAUSE: Duration = Duration::from_micros(50);
 /// Closer than any request and its answer.
-const DENSE_GAP: Duration = Duration::from_micros(20);
+const DENSE_GAP: Duration = Duration::from_micros(40);
 const DENSE_BATCH: usize = 4;
 /// A batch that is worth a wake-up.
 const FULL_BATCH: usize = 32;

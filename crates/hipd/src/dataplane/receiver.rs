@@ -26,7 +26,7 @@ pub(super) struct SocketReader {
     sorter: Sorter,
 }
 
-/// What one read has brought.
+/// What one turn of a socket or of the TUN device has brought.
 pub(super) struct Read {
     pub(super) packets: usize,
     pub(super) bytes: usize,

@@ -19,7 +19,7 @@ use super::message::{Command, Snapshot};
 use super::output::KernelOutput;
 use super::pacing::Pacing;
 use super::pool::WorkerPool;
-use super::receiver::SocketReader;
+use super::receiver::{Read, SocketReader};
 
 const COMMANDS_PER_TURN: usize = 64;
 const MESSAGES_PER_TURN: usize = 8;
@@ -46,7 +46,8 @@ pub(super) struct Worker {
     out: KernelOutput,
     reader: SocketReader,
     notices: Sender<Input>,
-    pacing: Pacing,
+    socket_pacing: Pacing,
+    tun_pacing: Pacing,
     load: Load,
     /// What the tunnel coalesced when the log last said so.
     coalescing: Coalescing,
@@ -60,9 +61,9 @@ impl Worker {
         reader: SocketReader,
         notices: Sender<Input>,
     ) -> Self {
-        let (pacing, load) = (Pacing::new(), Load::default());
+        let (socket_pacing, tun_pacing, load) = (Pacing::new(), Pacing::new(), Load::default());
         let (coalescing, frame) = (tunnel.coalescing(), vec![0; MAX_FRAME_LEN]);
-        Self { tunnel, out, reader, notices, pacing, load, coalescing, frame }
+        Self { tunnel, out, reader, notices, socket_pacing, tun_pacing, load, coalescing, frame }
     }
 
     /// Gives each ready source one bounded turn in each round, until the control plane goes.
@@ -91,7 +92,14 @@ impl Worker {
                 match event.data() {
                     WAKER if !self.take_inbox(now, &mut inbox) => return Ok(()),
                     WAKER => {}
-                    TUN => _ = self.read_tun(now)?,
+                    TUN => {
+                        let read = self.read_tun(now)?;
+                        self.tun_pacing.note(
+                            std::time::Instant::now(),
+                            read.packets,
+                            read.has_more,
+                        );
+                    }
                     index => self.read_socket(now, index as usize),
                 }
                 self.out.flush();
@@ -101,9 +109,9 @@ impl Worker {
                 self.out.flush();
                 self.out.advance();
             }
-            if let Some(pause) = self.pacing.take_pause() {
+            if let Some(pause) = self.socket_pacing.take_pause().or(self.tun_pacing.take_pause()) {
                 // The answers to what has just come go out first.
-                let has_more = self.read_tun(now)?;
+                let has_more = self.read_tun(now)?.has_more;
                 self.out.flush();
                 if !has_more && !self.awaits_helpers() {
                     std::thread::sleep(pause);
@@ -155,25 +163,24 @@ impl Worker {
         }
     }
 
-    /// Returns whether more may be waiting.
-    fn read_tun(&mut self, now: Instant) -> io::Result<bool> {
-        let mut bytes = 0;
-        for _ in 0..FRAMES_PER_TURN {
-            let Some(frame) = self.out.read_tun(&mut self.frame)? else { return Ok(false) };
-            self.tunnel.send_offloaded(now, frame, &mut self.out);
-            self.load.count(frame.len());
-            bytes += frame.len();
-            if bytes >= BYTES_PER_TURN {
+    fn read_tun(&mut self, now: Instant) -> io::Result<Read> {
+        let mut read = Read { packets: 0, bytes: 0, has_more: true };
+        while read.packets < FRAMES_PER_TURN && read.bytes < BYTES_PER_TURN {
+            let Some(frame) = self.out.read_tun(&mut self.frame)? else {
+                read.has_more = false;
                 break;
-            }
+            };
+            self.tunnel.send_offloaded(now, frame, &mut self.out);
+            (read.packets, read.bytes) = (read.packets + 1, read.bytes + frame.len());
         }
-        Ok(true)
+        self.load.count(read.bytes);
+        Ok(read)
     }
 
     fn read_socket(&mut self, now: Instant, index: usize) {
         if let Some(read) = self.reader.read(now, index, &mut self.tunnel, &mut self.out) {
             self.load.count(read.bytes);
-            self.pacing.note(std::time::Instant::now(), read.packets, read.has_more);
+            self.socket_pacing.note(std::time::Instant::now(), read.packets, read.has_more);
         }
     }
 
