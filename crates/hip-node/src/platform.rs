@@ -39,6 +39,11 @@ pub trait Network {
     /// A HIP packet that has arrived already.
     fn try_receive(&mut self) -> Option<Datagram>;
 
+    /// A notice of the tunnel's that is waiting already. A tunnel on the node's own thread needs no queue.
+    fn try_receive_notice(&mut self) -> Option<Input> {
+        None
+    }
+
     /// Gives the tunnel an event of the endpoint. `is_stranger` tells that a packet is for a host with
     /// which there is no association.
     fn handle_event(&mut self, event: Event, is_stranger: bool);

@@ -14,7 +14,10 @@ use tracing::warn;
 
 use super::{Driver, is_i1};
 use crate::networks;
-use crate::platform::{Device, Network, TunnelChange};
+use crate::platform::{Device, Input, Network, TunnelChange};
+
+/// More than a hub announces in one turn, so that the answers do not pile up and crowd out a request.
+const MESSAGES_PER_TURN: usize = 512;
 
 impl<N: Network, D: Device> Driver<N, D> {
     /// Who may connect, and who of those may register.
@@ -135,8 +138,21 @@ impl<N: Network, D: Device> Driver<N, D> {
         }
     }
 
+    /// Also takes those that wait behind it, until one has an effect.
     pub(super) fn handle_message(&mut self, peer: Hit, message: &[u8]) {
         self.networks.handle_message(now(), peer, message, &self.endpoint);
+        for _ in 1..MESSAGES_PER_TURN {
+            if self.networks.has_effects() {
+                return;
+            }
+            match self.network.try_receive_notice() {
+                Some(Input::Message(peer, next)) => {
+                    self.networks.handle_message(now(), peer, &next, &self.endpoint)
+                }
+                Some(other) => return self.handle_input(other),
+                None => return,
+            }
+        }
     }
 
     pub(super) fn stop_networks(&mut self) {
@@ -194,15 +210,11 @@ impl<N: Network, D: Device> Driver<N, D> {
     /// Runs the networks' timers, and carries out what they have decided.
     pub(super) fn run_networks(&mut self) {
         self.networks.handle_timeout(now(), &self.endpoint);
-        let mut effects = self.networks.take_effects();
-        let messages = effects.take_messages();
-        if messages.is_empty()
-            && !effects.has_changed
-            && effects.unwelcome.is_empty()
-            && effects.news.is_empty()
-        {
+        if !self.networks.has_effects() {
             return;
         }
+        let mut effects = self.networks.take_effects();
+        let messages = effects.take_messages();
         for (severity, kind, message) in effects.news {
             self.reporter.journal().publish(severity, kind, None, message);
         }

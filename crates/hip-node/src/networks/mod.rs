@@ -246,6 +246,11 @@ impl Networks {
         Members::new(self.own, (self.clock)(), directories, joining.collect(), self.routing.clone())
     }
 
+    pub(crate) fn has_effects(&self) -> bool {
+        let Effects { outbox, has_changed, unwelcome, news } = &self.effects;
+        *has_changed || !(outbox.0.is_empty() && unwelcome.is_empty() && news.is_empty())
+    }
+
     pub(crate) fn take_effects(&mut self) -> Effects {
         std::mem::take(&mut self.effects)
     }

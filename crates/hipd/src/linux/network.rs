@@ -93,6 +93,10 @@ impl Network for LinuxNetwork {
         self.dataplane.control_packets.try_receive()
     }
 
+    fn try_receive_notice(&mut self) -> Option<Input> {
+        self.dataplane.notices.try_recv().ok()
+    }
+
     fn handle_event(&mut self, event: Event, is_stranger: bool) {
         let path = match &event {
             // With one uplink, a flood of I1s from strangers costs no route lookups.
