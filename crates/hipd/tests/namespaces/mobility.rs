@@ -114,11 +114,12 @@ fn an_address_before_its_route_waits_and_status_and_events_tell() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
-fn no_packet_leaves_by_a_better_route_with_the_old_address() {
+fn no_data_leaves_by_a_better_route_with_the_old_address() {
+    const ESP: &str = "udp dport 10500 @th,64,32 != 0";
     let lab = Roaming::connected(&[HOME], "", "");
     let strays = [(HOME, CELL), (CELL, HOME)].map(|(own, other)| {
         let (link, address) = (other.link, own.address);
-        lab.router.count_arrivals(&format!("iifname {link} ip saddr {address} udp dport 10500"))
+        lab.router.count_arrivals(&format!("iifname {link} ip saddr {address} {ESP}"))
     });
     let transfer = Transfer::start(&lab.client, &lab.server);
     for (next, address, metric) in [(CELL, CELL.add_address(), 50), (HOME, String::new(), 40)] {
