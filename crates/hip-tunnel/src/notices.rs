@@ -47,8 +47,8 @@ impl Notices {
         self.0.pop_front()
     }
 
-    pub(crate) fn is_message_next(&self) -> bool {
-        matches!(self.0.front(), Some(Notice::Message(..)))
+    pub(crate) fn is_next_from_peer(&self) -> bool {
+        matches!(self.0.front(), Some(Notice::Message(..) | Notice::Probe(..)))
     }
 
     pub(crate) fn is_empty(&self) -> bool {

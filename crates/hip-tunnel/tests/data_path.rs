@@ -196,6 +196,18 @@ fn a_probe_passes_the_rules_and_opens_nothing() {
 }
 
 #[test]
+fn an_urgent_report_comes_before_the_probe_whose_answer_may_need_it() {
+    let mut sim = connected();
+    let (now, b, mut sent) = (sim.now, sim[B].hit, Queues::default());
+    sim[A].tunnel.send_probe(now, b, &[7; 20], &mut sent);
+    // A packet from a new address is as urgent as the first under new keys.
+    let (mut packet, path) = (sent.datagrams.remove(0).1, Path::udp(([198, 18, 0, 9], 9).into()));
+    sim[B].tunnel.receive(now, path, &mut packet, &mut sent).unwrap();
+    let notices: Vec<_> = std::iter::from_fn(|| sim[B].tunnel.poll_notice(now)).take(2).collect();
+    assert!(matches!(notices[..], [Notice::Traffic(_), Notice::Probe(..)]), "{notices:?}");
+}
+
+#[test]
 fn tcps_last_retransmission_is_repeated_when_a_dead_path_has_been_replaced() {
     let mut sim = Sim::pair(1).with_full_data_path();
     sim.set_sources(A, &[("198.18.0.1", 1), ("203.0.113.1", 0)]);

@@ -239,9 +239,9 @@ impl Tunnel {
     /// The next message for the endpoint. Traffic that is not fetched in time just adds up.
     pub fn poll_notice(&mut self, now: Instant) -> Option<Notice> {
         self.poll_timeout(now).filter(|&at| at <= now)?;
-        // The first packet under new keys can be what establishes the association that a message needs.
-        let is_report_first = cfg!(feature = "messages")
-            && self.shared.notices.is_message_next()
+        // The first packet under new keys can be what establishes the association that an answer needs.
+        let is_report_first = cfg!(any(feature = "icmp", feature = "messages"))
+            && self.shared.notices.is_next_from_peer()
             && self.shared.sas.is_report_urgent();
         let notice = if is_report_first { None } else { self.shared.notices.pop() };
         notice.or_else(|| {

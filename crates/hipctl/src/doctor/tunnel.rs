@@ -33,6 +33,10 @@ pub(super) fn check(
             break;
         }
     }
+    // One lost probe must not pass for a peer that knows none.
+    if knocked && matches!(probed, Ok(None)) {
+        probed = probe::ask_once(context, &peer.name, Question::Echo);
+    }
     let (name, has_probes) = (&peer.name, matches!(probed, Ok(Some(_))));
     let (verdict, message) = match probed {
         _ if knocked => (Verdict::Ok, "a packet through the tunnel was answered".into()),
