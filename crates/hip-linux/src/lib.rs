@@ -21,7 +21,6 @@ mod interface;
 mod inventory;
 mod network;
 mod plan;
-mod priority;
 mod reconciler;
 mod rtnetlink;
 mod settings;
@@ -32,7 +31,6 @@ pub use self::network::KernelNetwork;
 pub use self::plan::{
     Coverage, is_forwarding, known_networks, local_networks, routed_name_servers,
 };
-pub use self::priority::raise_priority;
 pub use self::reconciler::{Reconciler, Report};
 pub use self::rtnetlink::Routing;
 pub use self::settings::{Settings, Tunnel};

@@ -46,7 +46,6 @@ impl Opened {
 
         let available = || std::thread::available_parallelism().map_or(1, usize::from);
         let cores = config.threads.unwrap_or_else(|| available().min(MAX_AUTO_THREADS));
-        hip_linux::raise_priority();
         let monitor = Monitor::of_network().context("cannot watch the network")?;
         let (own, mut warnings) = (setup.own(), Vec::new());
         let (mut device, mut index, mut queues) = (None, 0, Vec::new());

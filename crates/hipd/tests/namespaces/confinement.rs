@@ -139,22 +139,6 @@ fn it_still_dies_with_a_parent_that_asked_for_that() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
-fn every_thread_has_a_higher_priority_unless_one_was_chosen_or_it_may_not() {
-    let mut host = Host::new("a");
-    host.configure("");
-    let own: i32 = host.sh("nice").trim().parse().unwrap();
-    for (start, wrapper, expected) in
-        [(0, "", "-5"), (3, "", "3"), (0, "setpriv --bounding-set -sys_nice", "0")]
-    {
-        let nice = format!("nice -n {}", start - own);
-        host.launch(&format!("rm -rf run; exec {nice} {wrapper} hipd --config hipd.toml"));
-        let values = host.sh(&format!("cut -d' ' -f19 /proc/{}/task/*/stat", host.daemon().id()));
-        assert!(values.lines().count() > 1 && values.lines().all(|it| it == expected), "{values}");
-    }
-}
-
-#[test]
-#[ignore = "needs root and the tools that .ci/run installs"]
 fn memory_is_locked_only_where_no_limit_can_fail_an_allocation() {
     let mut host = Host::new("a");
     for (wrapper, is_locked) in [
