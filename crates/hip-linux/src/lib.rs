@@ -20,6 +20,7 @@ pub mod timer;
 mod interface;
 mod inventory;
 mod network;
+mod pinning;
 mod plan;
 mod reconciler;
 mod rtnetlink;

@@ -6,10 +6,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hip_config::{Config, Uplinks, ordered};
-use hip_wire::{Hit, Network, Path, Source, Transport};
+use hip_wire::{Hit, Network, Path, Source};
 
 use crate::SINK;
 use crate::inventory::{Inventory, Link, LinkKind};
+use crate::pinning::Pinning;
 use crate::rtnetlink::{Address, NextHop, Routing};
 
 /// Strangers' packets cause lookups too, so the cache starts afresh at this size.
@@ -21,8 +22,7 @@ pub struct KernelNetwork(Arc<Shared>);
 
 struct Shared {
     inventory: Inventory,
-    /// Whether packets name their own link even where the routing table prefers it.
-    pins_links: bool,
+    pinning: Pinning,
     uplinks: Uplinks,
     listen: Vec<IpAddr>,
     /// The name of hip0, through which no outer packet may go.
@@ -50,8 +50,7 @@ impl KernelNetwork {
         let routing = Routing::for_outer_packets(config.port)?;
         let inventory = Inventory::read(config.interface.as_deref())?;
         Ok(Self(Arc::new(Shared {
-            // The kernel does not choose among a link's gateways for a packet that names the link.
-            pins_links: inventory.has_several_links() && !inventory.has_parallel_ipv4_routes(),
+            pinning: Pinning::new(&inventory),
             inventory,
             uplinks: config.uplinks.clone(),
             listen: config.listen.clone(),
@@ -72,13 +71,16 @@ impl KernelNetwork {
     /// The interface that packets on a path must name, or zero.
     pub fn forced_interface(&self, path: Path) -> u32 {
         let Some(local) = path.local else { return 0 };
-        // A better route by another link may come at any time, and its router may drop packets with this
-        // address. IPv6 cannot name both a link and a source, and our lookups are for the main UDP port.
         let is_pinned = |route: &NextHop| {
-            self.0.pins_links
-                && local.is_ipv4()
-                && (path.transport, path.relay_port) == (Transport::Udp, None)
+            // Named by its link alone, an IPv6 packet must come out the same.
+            let is_same = |it: NextHop| {
+                (it.interface, it.ipv6_gateway) == (route.interface, route.ipv6_gateway)
+                    && it.source == Some(local)
+            };
+            self.0.pinning.covers(path)
                 && Some(route.interface) == self.interface_of(local)
+                && (local.is_ipv4()
+                    || self.lookup(path.remote, None, Some(route.interface)).is_some_and(is_same))
         };
         let exit = self.exit(local, path.remote);
         exit.filter(|it| it.is_forced || is_pinned(&it.route)).map_or(0, |it| it.route.interface)

@@ -6,7 +6,7 @@ mod route;
 mod rule;
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use crate::netlink::{Attributes, LinkMessage, Netlink};
@@ -14,7 +14,7 @@ use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::route::{
-    RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteType,
+    RouteAddress, RouteAttribute, RouteFlags, RouteMessage, RouteProtocol, RouteType,
 };
 use netlink_sys::protocols::NETLINK_ROUTE;
 
@@ -38,6 +38,7 @@ pub struct Routing {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NextHop {
     pub(crate) interface: u32,
+    pub(crate) ipv6_gateway: Option<Ipv6Addr>,
     pub(crate) source: Option<IpAddr>,
     pub(crate) prefix_len: u8,
     pub(crate) mtu: Option<u32>,
@@ -125,10 +126,15 @@ impl Routing {
         if is_local {
             outcome.header.kind = RouteType::Unicast;
         }
+        let ipv6_gateway = outcome.attributes.iter().find_map(|attribute| match attribute {
+            RouteAttribute::Gateway(RouteAddress::Inet6(gateway)) => Some(*gateway),
+            _ => None,
+        });
         let outcome = Route::parse(&outcome).pop()?;
         let Target::Link(interface) = outcome.target else { return None };
         Some(NextHop {
             interface,
+            ipv6_gateway,
             source: outcome.source,
             prefix_len: entry.header.destination_prefix_length,
             mtu: Route::parse(&entry).pop().and_then(|entry| entry.mtu),

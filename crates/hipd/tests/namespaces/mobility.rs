@@ -115,20 +115,46 @@ fn an_address_before_its_route_waits_and_status_and_events_tell() {
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
 fn no_data_leaves_by_a_better_route_with_the_old_address() {
-    const ESP: &str = "udp dport 10500 @th,64,32 != 0";
-    let lab = Roaming::connected(&[HOME], "", "");
-    let strays = [(HOME, CELL), (CELL, HOME)].map(|(own, other)| {
-        let (link, address) = (other.link, own.address);
-        lab.router.count_arrivals(&format!("iifname {link} ip saddr {address} {ESP}"))
-    });
-    let transfer = Transfer::start(&lab.client, &lab.server);
-    for (next, address, metric) in [(CELL, CELL.add_address(), 50), (HOME, String::new(), 40)] {
-        transfer.advance();
-        lab.change(&(address + &next.add_route(metric)));
-        lab.wait_until_seen_at(next.address);
+    let transports = [("udp", "udp dport 10500 @th,64,32 != 0"), ("raw", "meta l4proto 50")];
+    for (family, [home, cell]) in [("ip", [HOME, CELL]), ("ip6", [HOME_V6, CELL_V6])] {
+        for (transport, esp) in transports {
+            let lab = Roaming::connected(&[home], "", &format!("transport = '{transport}'"));
+            let strays = [(home, cell), (cell, home)].map(|(own, other)| {
+                let (link, address) = (other.link, own.address);
+                lab.router.count_arrivals(&format!("iifname {link} {family} saddr {address} {esp}"))
+            });
+            let transfer = Transfer::start(&lab.client, &lab.server);
+            for (next, address, metric) in [(cell, cell.add_address(), 50), (home, "".into(), 40)] {
+                transfer.advance();
+                lab.change(&(address + &next.add_route(metric)));
+                lab.wait_until_seen_at(next.address);
+            }
+            transfer.finish();
+            assert_eq!(strays.map(|count| count()), [0, 0], "{family}, {transport}");
+        }
     }
-    transfer.finish();
-    assert_eq!(strays.map(|count| count()), [0, 0]);
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_rule_for_raw_esp_still_chooses_its_link() {
+    let lab = Roaming::connected(&[HOME, CELL], "", "transport = 'raw'");
+    let by_rule = lab.router.count_arrivals("iifname wwan0 meta l4proto 50");
+    lab.change("route add default via 198.51.100.1 table 7\nrule add ipproto 50 lookup 7\n");
+    wait_for("ESP on the rule's link", || {
+        lab.client.reaches(&lab.server);
+        by_rule() > 0
+    });
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
+fn a_rule_for_an_ipv6_source_still_chooses_its_gateway() {
+    let lab = Roaming::connected(&[HOME_V6], "", "");
+    lab.client.sh("ip -6 rule add from 2001:db8:1::2 lookup 7");
+    lab.change("route add default via 2001:db8:1::1 table 7\nroute replace default via 2001:db8:1::99 metric 100\n");
+    lab.client.ctl("close server");
+    wait_for("the rule's gateway", || lab.client.reaches(&lab.server));
 }
 
 #[test]
