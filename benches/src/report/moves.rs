@@ -4,6 +4,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::Result;
+use hip_testkit::lab::hub::{HubTopology, Site};
 use hip_testkit::lab::roaming::{Attachment, CELL, HOME, Roaming, SERVER_V4};
 use hip_testkit::lab::{Link, wait_for};
 
@@ -14,7 +15,10 @@ use crate::programs::Build;
 use crate::{Plan, measure};
 
 pub(crate) const SOFT_MOVES: [&str; 2] = ["to a new uplink", "back to the first"];
-pub(crate) const SILENT_FAILURE: &str = "the first of two uplinks";
+/// On paths with a round trip of 20 ms.
+pub(crate) const SILENT_FAILURES: [&str; 3] =
+    ["without a relay", "between NATs, the caller's", "between NATs, the called host's"];
+const RELAYED_FAILURES: [&str; 2] = ["relayed, the caller's", "relayed, the called host's"];
 pub(crate) const POOR_PATHS: [&str; 3] =
     ["20 ms, 10 % loss", "200 ms, 5 % loss", "600 ms, 1 % loss"];
 /// Their links, and their losses in percent.
@@ -27,7 +31,8 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
                   An uplink with a better route comes up, and later the first one's route becomes the best again. Both work throughout.";
     report.figure("move-loss", "Lost in a move whose old address works", "datagrams", method);
     report.figure("move-gap", "Gap in such a move", "ms", "The longest time without a reply.");
-    let method = "On the same path, with a datagram every 5 ms. The router drops all that the uplink in use carries.";
+    let method = "On the same path, with a datagram every 5 ms. The router drops all that the uplink in use carries. \
+                  Hosts behind NATs have a relay, 20 ms from each. A relayed path has 40 ms.";
     report.figure("failover", "Gap when an uplink fails silently", "ms", method);
     for build in (0..plan.rounds).flat_map(|_| &plan.builds) {
         let (moves, failure) = thread::scope(|scope| {
@@ -38,7 +43,14 @@ pub(crate) fn run(plan: &Plan, report: &mut Report) -> Result<()> {
             report.add("move-loss", row, build.name, [lost as f64]);
             report.add("move-gap", row, build.name, [gap_ms]);
         }
-        report.add("failover", SILENT_FAILURE, build.name, [failure?.gap_ms]);
+        report.add("failover", SILENT_FAILURES[0], build.name, [failure?.gap_ms]);
+        let direct = SILENT_FAILURES[1..].iter().map(|row| (row, Site::PreservingNat));
+        let relayed = RELAYED_FAILURES.iter().map(|row| (row, Site::RandomisingNat));
+        let cases = direct.chain(relayed).zip([true, false].into_iter().cycle());
+        for ((row, site), is_callers) in cases.take(if plan.is_quick { 1 } else { 4 }) {
+            let gap = failure_behind_nat(plan, build, site, is_callers)?.gap_ms;
+            report.add("failover", row, build.name, [gap]);
+        }
     }
     false_failovers(plan, report)
 }
@@ -86,6 +98,24 @@ fn soft_moves(plan: &Plan, build: &Build) -> Result<[Disturbance; 2]> {
 fn silent_failure(plan: &Plan, build: &Build) -> Result<Disturbance> {
     let lab = with_spare_uplink(with_round_trip::<20>, build);
     Echo::new(plan, &lab.client, &lab.server, 5 * INTERVAL)?.during(|| lab.cut(HOME))
+}
+
+fn failure_behind_nat(
+    plan: &Plan,
+    build: &Build,
+    site: Site,
+    is_callers: bool,
+) -> Result<Disturbance> {
+    let mut net = HubTopology::linked_by(with_round_trip::<10>);
+    let [of_a, of_b, spare] = [site; 3].map(|site| net.add_site(site));
+    net.attach(&net.a, of_a, 2);
+    net.attach(&net.b, of_b, 3);
+    let (host, first) = if is_callers { (&net.a, of_a) } else { (&net.b, of_b) };
+    net.attach_spare(host, spare, 4);
+    build.install([&mut net.a, &mut net.b, &mut net.hub]);
+    net.start("relay", "", "");
+    net.wait_for_path(if site.has_direct_path(site) { "direct" } else { "relayed" });
+    Echo::new(plan, &net.a, &net.b, 5 * INTERVAL)?.during(|| net.cut(first))
 }
 
 fn with_spare_uplink(link: Link, build: &Build) -> Roaming {

@@ -10,7 +10,7 @@ use crate::firewall::{FEW, FIREWALL, MANY, PLAIN, REPORTING};
 use crate::floods::{FLOODS, STEADY, UTMOST};
 use crate::hybrid::{CLASSICAL, DIRECT, HYBRID, RELAYED, RESPONDER, TCP};
 use crate::load::{ALL_CYCLES, FILTERED, FIRST_CYCLES};
-use crate::moves::{POOR_PATHS, SILENT_FAILURE, SOFT_MOVES};
+use crate::moves::{POOR_PATHS, SILENT_FAILURES, SOFT_MOVES};
 use crate::networks::{CUTS, DIRECTORY, HUB, JOINS, MEAN, RESTARTS};
 use crate::node::{BBR, CONNECTED, CUBIC, FROM_NODE, LISTENING, MIB, WAKE_UPS};
 use crate::programs::{BASELINE, HIPD};
@@ -118,7 +118,7 @@ pub(crate) fn evaluate(report: &Report) -> Vec<[String; 4]> {
         ),
         (
             "ms of gap when an uplink fails silently",
-            worst("failover", &[SILENT_FAILURE], 0.5),
+            worst("failover", &SILENT_FAILURES, 0.5),
             AtMost(400.0),
         ),
         (

@@ -61,6 +61,17 @@ impl HubTopology {
         self.gateways[site].attach(host, host_number);
     }
 
+    /// Gives a host a second uplink at another site, with routes of a higher metric.
+    pub fn attach_spare(&self, host: &Host, site: usize, host_number: u8) {
+        self.gateways[site].connect(host, host_number, "wwan0", 2000);
+    }
+
+    /// The site's router drops all that it should forward, and tells nobody.
+    pub fn cut(&self, site: usize) {
+        let chain = "chain forward { type filter hook forward priority -10; policy drop; }";
+        self.gateways[site].host.nft(&format!("table inet cut {{ {chain}; }}"));
+    }
+
     /// Moves the hub to a site with a NAT, whose gateway forwards the relay's ports to it. Returns the
     /// hub's addresses inside and outside.
     pub fn move_hub_behind(&self, site: usize) -> [String; 2] {

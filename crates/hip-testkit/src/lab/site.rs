@@ -124,16 +124,21 @@ impl Gateway {
 
     /// Plugs a host in, in place of any other site.
     pub(super) fn attach(&self, host: &Host, host_number: u8) {
+        host.try_sh("ip link del eth0");
+        self.connect(host, host_number, "eth0", 0);
+    }
+
+    pub(super) fn connect(&self, host: &Host, host_number: u8, link: &str, metric: u32) {
         let (router, prefix_len) = self.lan.split_once('/').unwrap();
         let (network, first) = router.split_at(router.rfind(['.', ':']).unwrap() + 1);
         let address =
             format!("{network}{}/{prefix_len}", first.parse::<u8>().unwrap() - 1 + host_number);
-        host.try_sh("ip link del eth0");
         let port = format!("to-{}", host.name);
-        cable((host, "eth0", &[]), (&self.host, &port, &[]));
+        cable((host, link, &[]), (&self.host, &port, &[]));
         self.host.sh(&format!("ip link set {port} master lan"));
         wait_for("the bridge", || self.host.sh("ip link show lan").contains("state UP"));
-        host.sh(&format!("ip address add {address} dev eth0; ip route add default via {router}"));
+        host.sh(&format!("ip address add {address} dev {link} metric {metric}"));
+        host.sh(&format!("ip route add default via {router} dev {link} metric {metric}"));
     }
 
     /// Forgets all flows and mappings, as after a power cut. `settings` are added to miniupnpd's.

@@ -29,8 +29,8 @@ use crate::sa::SaTable;
 use crate::shard::{Handoff, Shard, Work};
 use crate::{Arrival, Counters, Output, OwnHits, Policy, Rejection, Report, RouteChange};
 
-/// What [`Event::PathChanged`] asks for a path that is watched.
-const WATCHED_REPORT_DELAY: Duration = Duration::from_millis(50);
+/// Half of what [`Event::PathChanged`] allows a path that is watched, since it adds to a failover's gap.
+const WATCHED_REPORT_DELAY: Duration = Duration::from_millis(25);
 
 /// The settings of a [`Tunnel`]. The defaults suit a single thread with a plain IP device.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +43,7 @@ pub struct Options {
     /// What the IP stack takes in one piece. It needs the feature `offload`.
     pub coalescing: Coalescing,
     /// How long traffic is summed before the endpoint hears of it, unless it is waiting for it.
-    /// Traffic on a path that it watches is summed for 50 ms at most.
+    /// Traffic on a path that it watches is summed for 25 ms at most.
     pub report_delay: Duration,
     /// Lowers the bytes that may wait for an association (1 MiB) and for new keys (4 MiB).
     pub max_pending_bytes: usize,

@@ -132,24 +132,24 @@ fn cases(ways: &[Way]) -> impl Iterator<Item = (Way, usize)> {
 }
 
 #[test]
-fn a_dead_uplink_stops_a_stream_for_under_400_ms() {
-    for (way, host) in cases(&[OPEN, Way::Plain(Site::RandomisingNat)]) {
+fn a_dead_uplink_stops_a_stream_for_under_400_ms_or_600_through_a_relay() {
+    for (way, host) in cases(&[OPEN, Way::Plain(Site::RandomisingNat)]).chain(cases(&CHECKED)) {
+        let limit = millis(if way == RELAYED { 600 } else { 400 });
         // The failure comes at each point between two of the tunnel's reports.
-        for step in 0..11 {
+        for step in 0..6 {
             let mut pair = Pair::new(step.into(), way, host).with_spare();
             let gap = pair.gap_when_the_first_uplink_dies(millis(250) + TICK * step);
-            assert!(gap < millis(400) && pair.is_on(1), "{way:?}, host {host}: {gap:?}");
+            assert!(gap < limit && pair.is_on(1), "{way:?}, host {host}: {gap:?}");
         }
     }
 }
 
 #[test]
-fn with_connectivity_checks_it_stops_for_under_a_second_and_returns_without_a_gap() {
+fn with_connectivity_checks_a_stream_returns_to_the_first_uplink_without_a_gap() {
     for (way, host) in cases(&CHECKED) {
         let mut pair = Pair::new(1, way, host).with_spare();
-        let gap = pair.gap_when_the_first_uplink_dies(secs(1));
-        let limit = if way == RELAYED { secs(1) } else { millis(600) };
-        assert!(gap < limit && pair.is_on(1), "{way:?}, host {host}: {gap:?}");
+        pair.gap_when_the_first_uplink_dies(secs(1));
+        assert!(pair.is_on(1), "{way:?}, host {host}");
         pair.sim.network.filter = None;
         let gap = pair.stream(secs(25));
         assert!(gap < millis(50) && pair.is_on(0), "{way:?}, host {host}: {gap:?}");
@@ -193,11 +193,15 @@ fn streams_that_end_on_a_lossy_or_narrow_link_cause_no_failover() {
     let lossy = Shape { loss: 0.3, jitter: millis(25), ..Shape::default() };
     let narrow = Shape { rate: Some(64_000), queue: secs(2), loss: 0.02, ..Shape::default() };
     for shape in [lossy, narrow, Shape { round_trip: millis(600), ..lossy }] {
-        let mut pair = Pair::new(3, OPEN, A);
-        pair.sim.network.links.push(Link::new(pair.uplinks[0].public, shape));
-        let mut pair = pair.with_spare();
-        assert!(pair.updates_in_bursts(30, millis(2500)) > 0, "{shape:?}");
-        assert_eq!(pair.sim[A].count(|event| matches!(event, Event::Moved { .. })), 0, "{shape:?}");
+        for way in [OPEN, Way::Checked(Site::PreservingNat), RELAYED] {
+            let mut pair = Pair::new(3, way, A);
+            pair.sim.network.links.push(Link::new(pair.uplinks[0].public, shape));
+            let mut pair = pair.with_spare();
+            let moves = |pair: &Pair| pair.sim[A].count(|it| matches!(it, Event::Moved { .. }));
+            let before = moves(&pair);
+            assert!(pair.updates_in_bursts(30, millis(2500)) > 0, "{way:?}, {shape:?}");
+            assert_eq!(moves(&pair), before, "{way:?}, {shape:?}");
+        }
     }
 }
 

@@ -155,6 +155,24 @@ fn a_transfer_follows_moves_between_direct_and_relayed_paths() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
+fn a_transfer_between_nats_leaves_an_uplink_that_fails_silently() {
+    for (site, path) in [(Site::PreservingNat, "direct"), (Site::RandomisingNat, "relayed")] {
+        let mut topology = HubTopology::new([site; 2]);
+        let spare = topology.add_site(site);
+        topology.attach_spare(&topology.b, spare, 4);
+        topology.start("relay", "", "");
+        topology.wait_for_path(path);
+        let transfer = Transfer::start(&topology.a, &topology.b);
+        topology.cut(1);
+        wait_for("the spare", || topology.b.status_of(&topology.a)["local"] == "192.168.1.4");
+        topology.wait_for_path(path);
+        transfer.finish();
+        assert_eq!(topology.a.metric("result=\"established\""), 2);
+    }
+}
+
+#[test]
+#[ignore = "needs root and the tools that .ci/run installs"]
 fn a_relayed_pair_takes_a_direct_path_once_there_is_one() {
     let mut topology = HubTopology::new([Site::PreservingNat; 2]);
     topology.internet.nft(

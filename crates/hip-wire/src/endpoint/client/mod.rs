@@ -6,5 +6,5 @@ mod servers;
 mod ways;
 
 pub(super) use self::requester::Requester;
-pub(super) use self::server::RelayedFlow;
+pub(super) use self::server::{RelayedFlow, Suspicion};
 pub(super) use self::servers::Servers;

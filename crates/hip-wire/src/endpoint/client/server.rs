@@ -15,7 +15,7 @@ use crate::endpoint::rtt::Rtt;
 use crate::endpoint::{Registration, Service};
 use crate::network::is_private;
 use crate::table::SmallTable;
-use crate::{Hit, Instant, Path, RegFailure, RegType, placeholder};
+use crate::{Hit, Instant, Path, RateLimiter, RegFailure, RegType, placeholder};
 
 /// 128 seconds.
 const WANTED_LIFETIME: RegLifetime = RegLifetime(120);
@@ -32,18 +32,26 @@ pub(crate) struct Server {
     lease: Option<Lease>,
     refusal: Option<RegFailure>,
     renew_at: Instant,
-    /// The renewal is early, because a peer that we reach through this server has fallen silent.
-    is_suspect: bool,
+    /// Why the renewal is early.
+    suspicion: Option<Suspicion>,
+    uplink_checks: RateLimiter,
     rtt: Rtt,
     /// The interval that our NAT has been found to need on the way there, if it is short.
     keepalive_limit: Option<Duration>,
-    /// The latest state of our network that the server has been told of.
-    network_epoch: u64,
+    /// The latest state of our network that the server has been told of. `None` while it is told of a move.
+    network_epoch: Option<u64>,
     /// Of all that we send to its control port, also where the permission is the peer's.
     outbound_spis: SmallTable<Hit, u32>,
     /// By peer.
     permits: SmallTable<Hit, Permit>,
     ways: Ways,
+}
+
+/// What has happened to a peer that we may reach through the server. The more urgent one is the greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Suspicion {
+    Silence,
+    StalledStream,
 }
 
 #[derive(Clone, Copy)]
@@ -86,10 +94,11 @@ impl Server {
             lease: None,
             refusal: None,
             renew_at: Instant::ZERO,
-            is_suspect: false,
+            suspicion: None,
+            uplink_checks: RateLimiter::new(Duration::from_secs(1), 1),
             rtt: Rtt::default(),
             keepalive_limit: None,
-            network_epoch: 0,
+            network_epoch: None,
             permits: SmallTable::new(),
             outbound_spis: SmallTable::new(),
             ways: Ways::default(),
@@ -133,7 +142,7 @@ impl Server {
     }
 
     pub(super) fn is_current(&self, network_epoch: u64) -> bool {
-        self.lease.is_none() || self.network_epoch == network_epoch
+        self.lease.is_none() || self.network_epoch == Some(network_epoch)
     }
 
     /// Returns whether anything has changed.
@@ -145,8 +154,13 @@ impl Server {
             false => relayed,
         });
         let old = (lease.path, self.network_epoch);
-        (lease.path, self.network_epoch) = (path, network_epoch);
-        old != (path, network_epoch)
+        (lease.path, self.network_epoch) = (path, Some(network_epoch));
+        old != (path, Some(network_epoch))
+    }
+
+    /// A failover changes our address and leaves our network as it is.
+    pub(crate) fn begin_move(&mut self) {
+        self.network_epoch = None;
     }
 
     /// Returns whether there was a registration to end.
@@ -183,12 +197,16 @@ impl Server {
         self.renew_at = now;
     }
 
-    pub(super) fn suspect(&mut self, now: Instant) {
-        (self.renew_at, self.is_suspect) = (now, true);
+    pub(super) fn suspect(&mut self, now: Instant, suspicion: Suspicion) {
+        (self.renew_at, self.suspicion) = (now, self.suspicion.max(Some(suspicion)));
     }
 
-    pub(crate) fn take_suspicion(&mut self) -> bool {
-        core::mem::take(&mut self.is_suspect)
+    pub(super) fn allows_uplink_check(&mut self, now: Instant) -> bool {
+        self.uplink_checks.allows(now)
+    }
+
+    pub(crate) fn take_suspicion(&mut self) -> Option<Suspicion> {
+        self.suspicion.take()
     }
 
     pub(super) fn rtt(&self) -> Rtt {

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::net::{IpAddr, SocketAddr};
 use core::time::Duration;
 
-use super::server::{Lease, RelayedFlow, Response, Server};
+use super::server::{Lease, RelayedFlow, Response, Server, Suspicion};
 use crate::codec::packet::Packet;
 use crate::codec::param::RegInfo;
 use crate::endpoint::config::CAN_TRAVERSE;
@@ -193,7 +193,7 @@ impl Servers {
     /// A silent peer may mean that a relay has restarted, or that our NAT has a new mapping.
     pub(crate) fn renew_now(&mut self, now: Instant) {
         for (&hit, server) in self.table.iter_mut().filter(|(_, server)| server.lease().is_some()) {
-            server.suspect(now);
+            server.suspect(now, Suspicion::Silence);
             self.to_wake.push(hit);
         }
     }
@@ -205,7 +205,19 @@ impl Servers {
             if let Some(lease) = server.lease()
                 && server.ways_mut().allows_check(now, lease.path.remote)
             {
-                server.suspect(now);
+                server.suspect(now, Suspicion::Silence);
+                self.to_wake.push(hit);
+            }
+        }
+    }
+
+    /// The same for the relays that we reach from `local`, when a relayed stream to there has stalled.
+    pub(crate) fn check_uplink(&mut self, now: Instant, local: Option<IpAddr>) {
+        for (&hit, server) in self.table.iter_mut().filter(|_| CAN_TRAVERSE) {
+            if server.lease().is_some_and(|lease| lease.path.local == local)
+                && server.allows_uplink_check(now)
+            {
+                server.suspect(now, Suspicion::StalledStream);
                 self.to_wake.push(hit);
             }
         }

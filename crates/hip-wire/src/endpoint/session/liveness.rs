@@ -109,6 +109,10 @@ impl Liveness {
         self.last_heard
     }
 
+    pub(crate) fn last_heard_on_path(&self) -> Instant {
+        self.last_heard_on_path
+    }
+
     /// An UPDATE on the path in use was acknowledged.
     pub(crate) fn answered(&mut self) {
         self.unanswered = None;

@@ -6,6 +6,7 @@ use super::probe;
 use super::updates::{Answer, Context, Delivery, Purpose};
 use crate::codec::packet::Packet;
 use crate::codec::param::DummyAfter;
+use crate::endpoint::client::Suspicion;
 use crate::endpoint::host::Host;
 use crate::{Error, Instant, Path};
 
@@ -25,10 +26,12 @@ pub(super) fn send_request(
     test: Option<DummyAfter>,
 ) -> Result<(), Error> {
     let Some(request) = cx.requester.request(&cx.host.servers) else { return Ok(()) };
-    if cx.host.servers.get_mut(cx.channel.peer).is_some_and(|server| server.take_suspicion())
-        && probe::is_useful(path.route(), cx.outbox, true)
-    {
-        probe::send_urgent(cx, path)?;
+    match cx.host.servers.get_mut(cx.channel.peer).and_then(|server| server.take_suspicion()) {
+        Some(Suspicion::StalledStream) => probe::send_after_stall(cx, path)?,
+        Some(Suspicion::Silence) if probe::is_useful(path.route(), cx.outbox, true) => {
+            probe::send_urgent(cx, path)?
+        }
+        _ => {}
     }
     let delivery = Delivery { answer: Answer::Nonce, ..Delivery::VITAL };
     let mut update = cx.new_update();
@@ -85,6 +88,8 @@ pub(super) fn publish_lease(cx: &mut Context<'_>, route: &Route) {
         servers.end_lease(events, server);
     } else if !cx.outbox.has(Purpose::Announce { is_move: true }) {
         servers.set_path(server, route.current(), network.epoch());
+    } else if let Some(server) = servers.get_mut(server) {
+        server.begin_move();
     }
 }
 

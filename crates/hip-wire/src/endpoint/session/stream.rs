@@ -11,7 +11,7 @@ use crate::endpoint::rtt::Rtt;
 /// Reports of a watched path that come at shorter intervals than this make a steady stream.
 const MAX_GAP: Duration = Duration::from_millis(110);
 /// It has stalled after this long without data, on a fast path.
-const STALL: Duration = Duration::from_millis(130);
+const STALL: Duration = Duration::from_millis(115);
 /// How long a stream must have run: the first one, and one after many probes.
 const FIRST_AGE: Duration = Duration::from_millis(100);
 const MAX_AGE: Duration = Duration::from_secs(2);

@@ -400,8 +400,8 @@ impl PathManager {
             Self::Direct(direct) => direct.copy_to_servers(cx, peer, request),
             Self::Ice(ice, _) => ice.transmit_signalling(cx.host, delivery, &request.packet),
         }
-        if matches!(self, Self::Ice(..)) && request.purpose == Purpose::Probe {
-            cx.host.servers.check_udp(cx.host.now);
+        if let (Self::Ice(ice, _), Purpose::Probe) = (&*self, request.purpose) {
+            ice.check_relays(cx.host, delivery.schedule);
         }
         if is_suspect && delivery.is_vital_on(paths) {
             self.route_mut().suspect(cx.host.now);

@@ -135,6 +135,11 @@ impl Candidates {
         self.for_data.iter().any(|candidate| candidate.address == address)
     }
 
+    /// Whether the host names an address of its own that it did not name `before`.
+    pub(super) fn has_new_host_address(&self, before: &Self) -> bool {
+        self.for_data.iter().any(|it| it.kind == CandidateKind::HOST && !before.has(it.address))
+    }
+
     /// Whether the host has been seen at other ports than its own, and at none of its own.
     pub(super) fn has_changed_ports(&self) -> bool {
         let ports = |is_host: bool| {

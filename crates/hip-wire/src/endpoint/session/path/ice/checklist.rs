@@ -98,9 +98,11 @@ impl Checklist {
         }
     }
 
-    pub(super) fn next_to_check(&self) -> Option<Path> {
+    pub(super) fn next_to_check(&self, preferred: Option<Path>) -> Option<Path> {
+        let is_due = |pair: &&Pair| matches!(pair.state, PairState::Triggered | PairState::Waiting);
+        let preferred = preferred.and_then(|path| self.get(path)).filter(is_due);
         let first = |state| self.0.iter().find(|pair| pair.state == state);
-        let new = first(PairState::Triggered).or_else(|| first(PairState::Waiting));
+        let new = preferred.or(first(PairState::Triggered)).or(first(PairState::Waiting));
         Some(new.or_else(|| self.0.iter().find(|pair| pair.needs_refresh))?.path)
     }
 

@@ -60,6 +60,9 @@ struct Round {
     last_begun: Instant,
     /// Both hosts have taken a relayed pair in this round, so only a direct one is worth a nomination.
     has_fallback: bool,
+    /// The pair in use, with another uplink in place of one that has failed. It is checked first, and
+    /// nominated without waiting for a better one.
+    successor: Option<Path>,
 }
 
 /// What may go out once Ta has passed.
@@ -121,6 +124,7 @@ impl Checks {
         exchange: &CandidateExchange,
         route: &Route,
         is_search: bool,
+        successor: Option<Path>,
     ) {
         let in_use = route.has_route().then(|| route.current());
         let Host { now, config, network, .. } = &*cx.host;
@@ -160,6 +164,7 @@ impl Checks {
             first_direct_answer: None,
             last_begun: *now,
             has_fallback: false,
+            successor,
         });
         cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
         if self.is_controlling() {
@@ -195,7 +200,7 @@ impl Checks {
         let is_waiting = best.is_relayed()
             && self.is_valid(in_use)
             && self.nominee.is_none()
-            && self.checklist.next_to_check().is_none();
+            && self.checklist.next_to_check(None).is_none();
         let round = self.round.as_ref().filter(|_| is_waiting)?;
         Some(round.last_begun + IDLE_FALLBACK.max(rtt.smoothed() * 2))
     }
@@ -302,6 +307,7 @@ impl Checks {
         let two_checks_each = self.pacing * 2 * self.checklist.direct_pairs() as u32;
         let at = match round.first_direct_answer.filter(|_| !best.is_relayed()) {
             _ if !may_improve || falls_back => round.began,
+            Some(_) if round.successor == Some(best.path) => round.began,
             Some(answered) => answered + self.pacing * 3,
             None if in_use.is_none() => fallback(FIRST_FALLBACK),
             None if is_search => fallback(IDLE_FALLBACK),
@@ -389,8 +395,9 @@ impl Checks {
         if let Some(path) = self.nominee.filter(|_| self.is_nomination_unsent) {
             return Some(Check::Nomination(path));
         }
-        let may_begin = self.round.as_ref().is_some_and(|round| round.checks_left > 0);
-        let first = self.checklist.next_to_check().filter(|_| may_begin).map(Check::First);
+        let round = self.round.as_ref().filter(|round| round.checks_left > 0);
+        let first = round.and_then(|it| self.checklist.next_to_check(it.successor));
+        let first = first.map(Check::First);
         let nomination = outbox.deferred().find(|&purpose| is_nomination(purpose));
         nomination.map(Check::Repeat).or(first).or(outbox.deferred().next().map(Check::Repeat))
     }

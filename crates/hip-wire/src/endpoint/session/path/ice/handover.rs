@@ -21,6 +21,8 @@ pub(super) struct Handover {
     last_change: Instant,
     search_interval: Duration,
     latest_set: LatestId,
+    /// When the peer's latest set came, if it had no new address and no round has begun since.
+    unchanged_set_at: Option<Instant>,
     /// Limits the checks that a peer can have us send to addresses of its choice.
     rounds: RateLimiter,
 }
@@ -34,6 +36,7 @@ impl Handover {
             last_change: now,
             search_interval: FIRST_SEARCH,
             latest_set: LatestId::default(),
+            unchanged_set_at: None,
             rounds: RateLimiter::new(Duration::from_secs(1), 16),
         }
     }
@@ -79,6 +82,16 @@ impl Handover {
     /// Whether to take the candidates in the peer's UPDATE `id`.
     pub(super) fn admit(&mut self, now: Instant, id: u32) -> bool {
         self.latest_set.advance(id) && self.rounds.allows(now)
+    }
+
+    pub(super) fn record_received(&mut self, now: Instant, has_new_address: bool) {
+        self.unchanged_set_at = (!has_new_address).then_some(now);
+    }
+
+    /// Whether the peer has sent a handover without having moved, and not by the path in use. That is
+    /// how the failure of its uplink looks. Each handover counts once.
+    pub(super) fn take_peer_failure(&mut self, liveness: &Liveness) -> bool {
+        self.unchanged_set_at.take().is_some_and(|at| liveness.last_heard_on_path() < at)
     }
 
     /// A path that was silent works after all, so only a better one may take its place.

@@ -140,7 +140,15 @@ impl Ice {
     }
 
     fn begin_round(&mut self, cx: &mut Context<'_>) {
-        self.checks.begin_round(cx, &self.exchange, &self.route, self.handover.is_search());
+        let (in_use, remote) = (self.route.current(), self.exchange.signalling().origin());
+        let has_peer_failed = self.handover.take_peer_failure(cx.liveness);
+        let successor = if has_peer_failed && remote.ip() != in_use.origin().ip() {
+            (!is_relayed(self.reason)).then_some(Path { remote, ..in_use })
+        } else {
+            uplinks::spare_path(cx.host, &self.route)
+        };
+        let is_search = self.handover.is_search();
+        self.checks.begin_round(cx, &self.exchange, &self.route, is_search, successor);
     }
 
     pub(super) fn end_round(&mut self, outbox: &mut Outbox) {
@@ -267,6 +275,15 @@ impl Ice {
         }
     }
 
+    /// A probe of the path in use has had no answer in time.
+    pub(super) fn check_relays(&self, host: &mut Host, schedule: Schedule) {
+        // A relayed path can leave a dead uplink only together with our association with the relay.
+        if matches!(schedule, Schedule::Stalled) && is_relayed(self.reason) {
+            host.servers.check_uplink(host.now, self.route.current().local);
+        }
+        host.servers.check_udp(host.now);
+    }
+
     /// Asks our relay for what the nominee, or else the path in use, needs of it.
     pub(super) fn request_permission(&mut self, host: &mut Host, keys: &Keys) {
         let paths = [self.checks.nominee(), self.selected()];
@@ -326,6 +343,8 @@ impl Ice {
                 Ok(None)
             }
             Some(IceUpdate::Handover(candidates)) if self.handover.admit(cx.host.now, id) => {
+                let has_moved = candidates.has_new_host_address(self.exchange.remote());
+                self.handover.record_received(cx.host.now, has_moved);
                 self.exchange.set_remote(cx.host, candidates, packet, arrival);
                 // A search waits long before it settles for a relay, which a peer that has moved cannot.
                 let is_search = self.handover.is_search() || self.checks.has_fallback();

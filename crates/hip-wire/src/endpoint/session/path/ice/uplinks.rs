@@ -29,6 +29,14 @@ pub(super) fn paths_to(host: &Host, route: &Route, remote: SocketAddr) -> Vec<Pa
     [first].into_iter().chain(spares).collect()
 }
 
+/// The path in use from another uplink, if it is silent.
+pub(super) fn spare_path(host: &Host, route: &Route) -> Option<Path> {
+    let in_use = route.current();
+    let mut sources = host.network.sources(in_use.remote).into_iter().map(|it| Some(it.address));
+    let local = sources.find(|&it| route.is_suspect() && host.network.is_other_uplink(in_use, it));
+    Some(Path { local: local?, ..in_use })
+}
+
 /// Whether an uplink of higher preference works, and leads to the same address. Such a path is not
 /// checked, or it would win by answering first. While the path in use is silent, any other will do.
 pub(super) fn is_outranked(host: &Host, route: &Route, path: Path) -> bool {
