@@ -28,16 +28,6 @@ pub(crate) enum Work {
     Hint { spi: u32, remote: IpAddr, hint: Hint },
 }
 
-impl Handoff {
-    /// The length of the packet that it holds, or zero.
-    pub fn packet_len(&self) -> usize {
-        match &self.0 {
-            Work::Frame(packet) | Work::Esp { packet, .. } => packet.len(),
-            Work::Hint { .. } => 0,
-        }
-    }
-}
-
 impl Shard {
     /// The index of the shard that runs the relay.
     pub const FIRST: usize = 0;

@@ -7,20 +7,19 @@ use hip_wire::Instant;
 use nix::time::ClockId;
 
 const WINDOW: Duration = Duration::from_millis(50);
-/// A window with fewer bytes is quiet, and not worth the system call that reads the processor time.
-const BUSY_BYTES: usize = 64 * 1024;
-/// The part of a core from which a thread counts as saturated.
+/// A thread that has had work for this part of a window is saturated. Its processor time would not tell,
+/// since the kernel often runs the application that it has woken on the same core.
 const SATURATED_PERCENT: u32 = 90;
-/// Helpers that have brought nothing are left alone for so long. All cores may be busy.
-const BACK_OFF: Duration = Duration::from_millis(500);
+/// Helpers that keep bringing nothing are left alone for up to so long. All cores may be busy.
+const MAX_BACK_OFF: Duration = Duration::from_millis(1600);
 
 #[derive(Default)]
 pub(super) struct Load {
     began: Instant,
-    /// The thread's processor time when the window began, unless the one before was quiet.
-    spent: Option<Duration>,
-    bytes: usize,
-    needs_help: bool,
+    busy: Duration,
+    /// The thread's processor time when the window began, if it has helpers.
+    helped_since: Option<Duration>,
+    back_off: Duration,
     not_before: Instant,
 }
 
@@ -30,9 +29,10 @@ pub(super) fn thread_time() -> Duration {
 }
 
 impl Load {
+    /// The thread has had work for so long, by the clock.
     #[inline]
-    pub(super) fn count(&mut self, bytes: usize) {
-        self.bytes = self.bytes.saturating_add(bytes);
+    pub(super) fn count(&mut self, busy: Duration) {
+        self.busy += busy;
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
@@ -48,15 +48,19 @@ impl Load {
         helped: Duration,
     ) -> bool {
         let span = now - mem::replace(&mut self.began, now);
-        let spent = (mem::take(&mut self.bytes) >= BUSY_BYTES).then(own);
-        let both = spent.zip(mem::replace(&mut self.spent, spent));
-        let used = both.map_or(Duration::ZERO, |(end, start)| end.saturating_sub(start) + helped);
-        if !self.needs_help {
-            self.needs_help = now >= self.not_before && used >= span * SATURATED_PERCENT / 100;
-        } else if used <= span {
-            (self.needs_help, self.not_before) = (false, now + BACK_OFF);
+        let is_saturated = mem::take(&mut self.busy) >= span * SATURATED_PERCENT / 100;
+        let Some(start) = self.helped_since else {
+            self.helped_since = (is_saturated && now >= self.not_before).then(own);
+            return self.helped_since.is_some();
+        };
+        let end = own();
+        if end.saturating_sub(start) + helped > span {
+            (self.helped_since, self.back_off) = (Some(end), Duration::ZERO);
+        } else {
+            (self.helped_since, self.not_before) = (None, now + self.back_off);
+            self.back_off = (self.back_off * 2).clamp(2 * WINDOW, MAX_BACK_OFF);
         }
-        self.needs_help
+        self.helped_since.is_some()
     }
 }
 
@@ -64,35 +68,49 @@ impl Load {
 mod tests {
     use super::*;
 
-    /// Takes each window's percentages of a core, for the thread and for its helpers.
-    fn verdicts(windows: &[(u32, u32)]) -> Vec<bool> {
+    /// Takes three percentages of each window: the thread's time with work, its processor time, and
+    /// that of its helpers.
+    fn verdicts(windows: &[[u32; 3]]) -> Vec<bool> {
         let (mut load, mut now, mut own) = (Load::default(), Instant::ZERO, Duration::ZERO);
-        let judge = |&(thread, helpers)| {
+        let judge = |percentages: &[u32; 3]| {
+            let [busy, thread, helpers] = percentages.map(|it| WINDOW * it / 100);
             assert!(!load.is_due(now));
-            (now, own) = (now + WINDOW, own + WINDOW * thread / 100);
+            (now, own) = (now + WINDOW, own + thread);
             assert!(load.is_due(now));
-            load.count(BUSY_BYTES);
-            load.judge(now, || own, WINDOW * helpers / 100)
+            load.count(busy);
+            load.judge(now, || own, helpers)
         };
         windows.iter().map(judge).collect()
     }
 
     #[test]
     fn help_comes_at_saturation_and_stays_while_the_work_exceeds_one_core() {
-        let windows = [(99, 0), (85, 0), (95, 0), (95, 70), (60, 50), (50, 40)];
-        assert_eq!(verdicts(&windows), [false, false, true, true, true, false]);
+        let windows = [[85, 85, 0], [95, 95, 0], [95, 95, 70], [60, 60, 50], [50, 50, 40]];
+        assert_eq!(verdicts(&windows), [false, true, true, true, false]);
     }
 
     #[test]
-    fn help_that_brings_nothing_is_tried_only_now_and_then() {
-        let tries = verdicts(&[(99, 0); 110]).into_iter().filter(|&has_help| has_help);
-        assert_eq!(tries.count(), 10);
+    fn a_thread_that_shares_its_core_gets_help() {
+        assert_eq!(verdicts(&[[99, 65, 0], [99, 65, 60]]), [true, true]);
+    }
+
+    #[test]
+    fn help_returns_at_once_after_each_pause_in_the_traffic() {
+        let burst = [[99, 99, 0], [99, 99, 60], [10, 10, 5]];
+        assert_eq!(verdicts(&burst.repeat(3)), [true, true, false].repeat(3));
+    }
+
+    #[test]
+    fn help_that_brings_nothing_is_tried_ever_less_often() {
+        let verdicts = verdicts(&[[99, 99, 0]; 110]);
+        let tries: Vec<_> = (0..110).filter(|&window| verdicts[window]).collect();
+        assert_eq!(tries, [0, 2, 5, 10, 19, 36, 69, 102]);
     }
 
     #[test]
     fn light_traffic_reads_no_clock() {
         let mut load = Load::default();
-        load.count(BUSY_BYTES - 1);
+        load.count(WINDOW / 2);
         assert!(!load.judge(Instant::ZERO + WINDOW, || panic!("it was read"), Duration::ZERO));
     }
 }

@@ -109,6 +109,7 @@ impl Worker {
                 self.out.flush();
                 self.out.advance();
             }
+            self.load.count(clock::now() - now);
             if let Some(pause) = self.socket_pacing.take_pause().or(self.tun_pacing.take_pause()) {
                 // The answers to what has just come go out first.
                 let has_more = self.read_tun(now)?.has_more;
@@ -173,13 +174,11 @@ impl Worker {
             self.tunnel.send_offloaded(now, frame, &mut self.out);
             (read.packets, read.bytes) = (read.packets + 1, read.bytes + frame.len());
         }
-        self.load.count(read.bytes);
         Ok(read)
     }
 
     fn read_socket(&mut self, now: Instant, index: usize) {
         if let Some(read) = self.reader.read(now, index, &mut self.tunnel, &mut self.out) {
-            self.load.count(read.bytes);
             self.socket_pacing.note(std::time::Instant::now(), read.packets, read.has_more);
         }
     }
@@ -218,7 +217,6 @@ impl Worker {
     fn take_handoffs(&mut self, now: Instant, inbox: &Inbox) {
         for _ in 0..COMMANDS_PER_TURN {
             let Ok(handoff) = inbox.handoffs.try_recv() else { return };
-            self.load.count(handoff.packet_len());
             self.tunnel.handle_handoff(now, handoff, &mut self.out);
         }
         inbox.pool.wake(inbox.thread);
