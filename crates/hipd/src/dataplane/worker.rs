@@ -109,14 +109,16 @@ impl Worker {
                 self.out.flush();
                 self.out.advance();
             }
-            self.load.count(clock::now() - now);
-            if let Some(pause) = self.socket_pacing.take_pause().or(self.tun_pacing.take_pause()) {
+            let mut pause = self.socket_pacing.take_pause().or(self.tun_pacing.take_pause());
+            if pause.is_some() {
                 // The answers to what has just come go out first.
                 let has_more = self.read_tun(now)?.has_more;
                 self.out.flush();
-                if !has_more && !self.awaits_helpers() {
-                    std::thread::sleep(pause);
-                }
+                pause = pause.filter(|_| !has_more && !self.awaits_helpers());
+            }
+            self.load.count(clock::now() - now);
+            if let Some(pause) = pause {
+                std::thread::sleep(pause);
             }
             self.judge_load(now);
             self.check_coalescing();
