@@ -68,8 +68,8 @@ impl KernelNetwork {
         self.inventory().owner(address).map(|link| link.index)
     }
 
-    /// The interface that packets on a path must name, or zero.
-    pub fn forced_interface(&self, path: Path) -> u32 {
+    /// The interface that ESP or control packets on a path must name, or zero.
+    pub fn forced_interface(&self, path: Path, is_data: bool) -> u32 {
         let Some(local) = path.local else { return 0 };
         let is_pinned = |route: &NextHop| {
             // Named by its link alone, an IPv6 packet must come out the same.
@@ -77,7 +77,7 @@ impl KernelNetwork {
                 (it.interface, it.ipv6_gateway) == (route.interface, route.ipv6_gateway)
                     && it.source == Some(local)
             };
-            self.0.pinning.covers(path)
+            self.0.pinning.covers(path, is_data)
                 && Some(route.interface) == self.interface_of(local)
                 && (local.is_ipv4()
                     || self.lookup(path.remote, None, Some(route.interface)).is_some_and(is_same))

@@ -20,20 +20,23 @@ pub(crate) struct Pinning {
 
 impl Pinning {
     pub(crate) fn new(inventory: &Inventory) -> Self {
-        let has_several = inventory.has_several_links();
+        // Our route lookups name no destination port, and a pinned packet would pass by a rule for one.
+        let is_useful = inventory.has_several_links()
+            && !inventory.rules().iter().any(|rule| rule.selector.has_destination_ports);
         let mut foreign = inventory.rules().iter().filter(|rule| !is_own_rule(rule));
         Self {
             // The kernel does not choose among a link's IPv4 gateways for a packet that names the link.
-            has_ipv4: has_several && !inventory.has_parallel_ipv4_routes(),
-            has_ipv6: has_several && inventory.links().count() <= MAX_IPV6_LINKS,
+            has_ipv4: is_useful && !inventory.has_parallel_ipv4_routes(),
+            has_ipv6: is_useful && inventory.links().count() <= MAX_IPV6_LINKS,
             has_all_flows: foreign.all(|rule| {
                 rule.selector.ip_protocol.is_none() && rule.selector.source_ports.is_none()
             }),
         }
     }
 
-    pub(crate) fn covers(&self, path: Path) -> bool {
-        (if path.remote.is_ipv4() { self.has_ipv4 } else { self.has_ipv6 })
+    /// An IPv6 control packet keeps its source, since its checksum or an address check depends on that.
+    pub(crate) fn covers(&self, path: Path, is_data: bool) -> bool {
+        (if path.remote.is_ipv4() { self.has_ipv4 } else { self.has_ipv6 && is_data })
             && (self.has_all_flows || (path.transport, path.relay_port) == (Transport::Udp, None))
     }
 }

@@ -28,6 +28,8 @@ pub(crate) struct Selector {
     pub(crate) ip_protocol: Option<u8>,
     /// The first and the last.
     pub(crate) source_ports: Option<[u16; 2]>,
+    /// Only other programs' rules have them.
+    pub(crate) has_destination_ports: bool,
     /// The value and the mask.
     pub(crate) mark: Option<[u32; 2]>,
 }
@@ -71,6 +73,7 @@ impl Rule {
                 RuleAttribute::SourcePortRange(ports) => {
                     selector.source_ports = Some([ports.start, ports.end])
                 }
+                RuleAttribute::DestinationPortRange(_) => selector.has_destination_ports = true,
                 RuleAttribute::FwMark(value) => selector.mark.get_or_insert_default()[0] = value,
                 RuleAttribute::FwMask(mask) => selector.mark.get_or_insert_default()[1] = mask,
                 RuleAttribute::Table(number) => table = number,

@@ -107,7 +107,8 @@ impl Network for LinuxNetwork {
         };
         let path = path.filter(|path| !Sender::carries(path));
         let path = path.map(|path| self.nat64.map_or(path, |prefix| prefix.outgoing(path)));
-        let interface = path.map_or(0, |path| self.snapshot.forced_interface(path));
+        let is_data = matches!(event, Event::PathChanged { .. });
+        let interface = path.map_or(0, |path| self.snapshot.forced_interface(path, is_data));
         self.dataplane.handle_event(event, interface);
     }
 
