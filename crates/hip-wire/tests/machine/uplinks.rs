@@ -107,10 +107,14 @@ impl Pair {
         longest
     }
 
-    fn gap_when_the_first_uplink_dies(&mut self, after: Duration) -> Duration {
-        self.stream(after);
+    fn cut_first_uplink(&mut self) {
         let dead = self.uplinks[0].public;
         self.sim.network.lose_all(move |it| [it.source.ip(), it.destination.ip()].contains(&dead));
+    }
+
+    fn gap_when_the_first_uplink_dies(&mut self, after: Duration) -> Duration {
+        self.stream(after);
+        self.cut_first_uplink();
         self.stream(secs(2))
     }
 
@@ -153,6 +157,26 @@ fn with_connectivity_checks_a_stream_returns_to_the_first_uplink_without_a_gap()
         pair.sim.network.filter = None;
         let gap = pair.stream(secs(25));
         assert!(gap < millis(50) && pair.is_on(0), "{way:?}, host {host}: {gap:?}");
+    }
+}
+
+#[test]
+fn a_stream_ends_up_on_the_first_uplink_after_a_pause_of_any_length() {
+    for (way, host) in cases(&[OPEN]).chain(cases(&CHECKED)) {
+        for pause in (200..=600).step_by(25).map(millis) {
+            let mut pair = Pair::new(6, way, host).with_spare();
+            pair.stream(millis(250));
+            pair.cut_first_uplink();
+            pair.stream(pause);
+            pair.sim.network.filter = None;
+            pair.stream(secs(1));
+            // Sparse traffic is enough, and quicker to simulate.
+            for _ in 0..40 {
+                pair.stream(TICK);
+                pair.sim.run_for(millis(400));
+            }
+            assert!(pair.is_on(0), "{way:?}, host {host}, {pause:?}");
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) struct Server {
     lease: Option<Lease>,
     refusal: Option<RegFailure>,
     renew_at: Instant,
-    /// Why the renewal is early.
+    /// Why the renewal is early, until it has been answered.
     suspicion: Option<Suspicion>,
     uplink_checks: RateLimiter,
     rtt: Rtt,
@@ -166,7 +166,7 @@ impl Server {
     /// Returns whether there was a registration to end.
     pub(super) fn end_lease(&mut self) -> bool {
         self.permits.clear();
-        self.renew_at = Instant::ZERO;
+        (self.renew_at, self.suspicion) = (Instant::ZERO, None);
         self.lease.take().is_some()
     }
 
@@ -205,8 +205,8 @@ impl Server {
         self.uplink_checks.allows(now)
     }
 
-    pub(crate) fn take_suspicion(&mut self) -> Option<Suspicion> {
-        self.suspicion.take()
+    pub(crate) fn suspicion(&self) -> Option<Suspicion> {
+        self.suspicion
     }
 
     pub(super) fn rtt(&self) -> Rtt {
@@ -264,7 +264,7 @@ impl Server {
                 let margin = (self.rtt.response_time(now - asked_at) * 4)
                     .clamp(lifetime / 4, lifetime / 4 * 3);
                 let renew_at = (asked_at + (lifetime - margin)).max(now + RETRY_SOON);
-                (self.refusal, self.renew_at) = (None, renew_at);
+                (self.refusal, self.suspicion, self.renew_at) = (None, None, renew_at);
                 None
             }
             // A repeated ACK may be bare.

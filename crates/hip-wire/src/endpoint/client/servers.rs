@@ -177,13 +177,15 @@ impl Servers {
         asked_at: Option<Instant>,
     ) -> Option<Response> {
         let server = self.get_mut(packet.sender())?;
-        let before = server.status();
+        let (before, was_suspect) = (server.status(), server.suspicion().is_some());
         let response = server.handle_response(now, packet, paths, asked_at);
         let after = server.status();
+        // Its uplink works after all, so an association that has left that one should return.
+        let is_cleared = was_suspect && server.suspicion().is_none();
         let is_new = before.expires.is_none() && after.expires.is_some();
         let summary = |it: crate::Registration| (it.expires.is_some(), it.reflexive, it.relayed);
         self.generation += u64::from(is_new && after.service == Service::Relay);
-        self.epoch += u64::from(summary(before) != summary(after));
+        self.epoch += u64::from(is_cleared || summary(before) != summary(after));
         if is_new || before.refusal != after.refusal {
             events.push(Event::RegistrationChanged { server: packet.sender() });
         }
@@ -211,10 +213,11 @@ impl Servers {
         }
     }
 
-    /// The same for the relays that we reach from `local`, when a relayed stream to there has stalled.
-    pub(crate) fn check_uplink(&mut self, now: Instant, local: Option<IpAddr>) {
+    /// The same for the relay of ours that a path leads to, when a stream on that has stalled.
+    pub(crate) fn check_uplink(&mut self, now: Instant, path: Path) {
+        let is_on_path = |own: Path| (own.local, own.remote.ip()) == (path.local, path.remote.ip());
         for (&hit, server) in self.table.iter_mut().filter(|_| CAN_TRAVERSE) {
-            if server.lease().is_some_and(|lease| lease.path.local == local)
+            if server.lease().is_some_and(|lease| is_on_path(lease.path))
                 && server.allows_uplink_check(now)
             {
                 server.suspect(now, Suspicion::StalledStream);

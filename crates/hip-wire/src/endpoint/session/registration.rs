@@ -26,7 +26,7 @@ pub(super) fn send_request(
     test: Option<DummyAfter>,
 ) -> Result<(), Error> {
     let Some(request) = cx.requester.request(&cx.host.servers) else { return Ok(()) };
-    match cx.host.servers.get_mut(cx.channel.peer).and_then(|server| server.take_suspicion()) {
+    match cx.host.servers.get(cx.channel.peer).and_then(|server| server.suspicion()) {
         Some(Suspicion::StalledStream) => probe::send_after_stall(cx, path)?,
         Some(Suspicion::Silence) if probe::is_useful(path.route(), cx.outbox, true) => {
             probe::send_urgent(cx, path)?

@@ -157,6 +157,10 @@ impl Route {
         self.silence.is_some()
     }
 
+    pub(super) fn suspect_since(&self) -> Option<Instant> {
+        self.silence.as_ref().map(|silence| silence.since)
+    }
+
     /// Once for each time that the path becomes suspect, returns since when it is.
     pub(super) fn begin_search(&mut self) -> Option<Instant> {
         let silence = self.silence.as_mut()?;

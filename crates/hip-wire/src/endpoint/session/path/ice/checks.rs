@@ -151,7 +151,7 @@ impl Checks {
         }
         let fallbacks = exchange.control_port_paths(cx.host, route).filter(|_| !is_search);
         pairs.extend(fallbacks.map(|path| Pair::at_control_port(path, PairState::Triggered)));
-        // The pair in use must be checked first, or it would lose its place to one that answers sooner.
+        // The pair in use goes ahead of all but its successor, or one that answers sooner would take its place.
         let kept = in_use.filter(|path| path.beyond.is_some() || exchange.is_relay_first());
         self.checklist.restart(*now, cx.outbox.round_trips().latest(), kept, pairs);
         self.checklist.retain(|path| {
@@ -188,6 +188,10 @@ impl Checks {
     pub(super) fn fall_back(&mut self) {
         self.nominee = None;
         self.round.iter_mut().for_each(|round| round.has_fallback = true);
+    }
+
+    pub(super) fn forget_successor(&mut self) {
+        self.round.iter_mut().for_each(|round| round.successor = None);
     }
 
     pub(super) fn has_fallback(&self) -> bool {

@@ -145,7 +145,7 @@ impl Ice {
         let successor = if has_peer_failed && remote.ip() != in_use.origin().ip() {
             (!is_relayed(self.reason)).then_some(Path { remote, ..in_use })
         } else {
-            uplinks::spare_path(cx.host, &self.route)
+            uplinks::spare_path(cx.host, &self.route, cx.liveness)
         };
         let is_search = self.handover.is_search();
         self.checks.begin_round(cx, &self.exchange, &self.route, is_search, successor);
@@ -278,8 +278,11 @@ impl Ice {
     /// A probe of the path in use has had no answer in time.
     pub(super) fn check_relays(&self, host: &mut Host, schedule: Schedule) {
         // A relayed path can leave a dead uplink only together with our association with the relay.
-        if matches!(schedule, Schedule::Stalled) && is_relayed(self.reason) {
-            host.servers.check_uplink(host.now, self.route.current().local);
+        if matches!(schedule, Schedule::Stalled)
+            && is_relayed(self.reason)
+            && !self.route.is_suspect()
+        {
+            host.servers.check_uplink(host.now, self.route.current());
         }
         host.servers.check_udp(host.now);
     }
@@ -297,6 +300,7 @@ impl Ice {
 
     pub(super) fn clear_suspicion(&mut self) {
         self.handover.clear_suspicion();
+        self.checks.forget_successor();
     }
 
     /// A packet from another address means that a NAT has a new mapping, or that the hosts disagree.
@@ -450,6 +454,10 @@ impl Ice {
         self.find_spares(cx.host);
         self.route.regain_route();
         self.route.record_answer(cx.liveness);
+        // If a relay still answers on a better uplink, that has only paused.
+        if uplinks::is_outranked(cx.host, &self.route, path) {
+            cx.host.servers.renew_now(cx.host.now);
+        }
         cx.outbox.cancel(Purpose::Probe);
         self.route.confirm(cx);
         self.route.finish_move(cx);

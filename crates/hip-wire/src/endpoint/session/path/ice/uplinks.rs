@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::net::SocketAddr;
 
 use crate::endpoint::host::Host;
+use crate::endpoint::session::liveness::Liveness;
 use crate::endpoint::session::path::route::Route;
 use crate::{Path, Source, Transport};
 
@@ -30,10 +31,11 @@ pub(super) fn paths_to(host: &Host, route: &Route, remote: SocketAddr) -> Vec<Pa
 }
 
 /// The path in use from another uplink, if it is silent.
-pub(super) fn spare_path(host: &Host, route: &Route) -> Option<Path> {
+pub(super) fn spare_path(host: &Host, route: &Route, liveness: &Liveness) -> Option<Path> {
+    route.suspect_since().filter(|&since| liveness.last_heard_on_path() < since)?;
     let in_use = route.current();
     let mut sources = host.network.sources(in_use.remote).into_iter().map(|it| Some(it.address));
-    let local = sources.find(|&it| route.is_suspect() && host.network.is_other_uplink(in_use, it));
+    let local = sources.find(|&it| host.network.is_other_uplink(in_use, it));
     Some(Path { local: local?, ..in_use })
 }
 
