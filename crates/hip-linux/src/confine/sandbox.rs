@@ -79,13 +79,11 @@ fn certificate_folders() -> Vec<PathBuf> {
     let folders = cert_dir.into_iter().chain(std::env::split_paths(&named));
     for folder in folders.filter_map(|folder| folder.canonicalize().ok()) {
         let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        // The nearest folder above a target that is gone could be the whole tree.
-        for place in entries.filter(|file| file.is_file()).flat_map(|file| links::folders(&file)) {
-            // Hundreds of links lead to the same few folders.
-            if !found.contains(&place) {
-                found.push(place);
-            }
-        }
+        // A link whose target is gone grants nothing.
+        let steps = entries.filter(|file| file.is_file()).flat_map(|file| links::chain(&file));
+        // Hundreds of links lead to the same few folders, and resolving each would delay the start.
+        let places = ordered::distinct(steps.filter_map(|step| Some(step.parent()?.to_owned())));
+        found.extend(places.iter().filter_map(|place| place.canonicalize().ok()));
         found.push(folder);
     }
     found
