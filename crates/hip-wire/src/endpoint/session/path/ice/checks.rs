@@ -63,6 +63,8 @@ struct Round {
     /// The pair in use, with another uplink in place of one that has failed. It is checked first, and
     /// nominated without waiting for a better one.
     successor: Option<Path>,
+    /// Other pairs leave one turn free after its check, for the check or the nomination that follows.
+    others_from: Instant,
 }
 
 /// What may go out once Ta has passed.
@@ -165,6 +167,7 @@ impl Checks {
             last_begun: *now,
             has_fallback: false,
             successor,
+            others_from: *now,
         });
         cx.outbox.cancel_any(|purpose| matches!(purpose, Purpose::Pair(_)));
         if self.is_controlling() {
@@ -225,8 +228,13 @@ impl Checks {
     }
 
     pub(super) fn check_deadline(&self, outbox: &Outbox) -> Option<Instant> {
-        self.next_check(outbox)?;
-        Some(self.next_check_at.max(self.permission_deadline.unwrap_or(Instant::ZERO)))
+        let turn = match (self.next_check(outbox)?, &self.round) {
+            (Check::First(path), Some(round)) if round.successor != Some(path) => {
+                self.next_check_at.max(round.others_from)
+            }
+            _ => self.next_check_at,
+        };
+        Some(turn.max(self.permission_deadline.unwrap_or(Instant::ZERO)))
     }
 
     pub(super) fn send_next(
@@ -265,6 +273,9 @@ impl Checks {
             Some(Check::First(path)) => {
                 if let Some(round) = &mut self.round {
                     (round.checks_left, round.last_begun) = (round.checks_left - 1, now);
+                    if round.successor == Some(path) {
+                        round.others_from = now + self.pacing * 2;
+                    }
                 }
                 self.checklist.begin_check(path);
                 if let Some(request) = cx.outbox.take_turn(Purpose::Pair(path)) {
