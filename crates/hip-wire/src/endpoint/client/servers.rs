@@ -194,33 +194,35 @@ impl Servers {
 
     /// A silent peer may mean that a relay has restarted, or that our NAT has a new mapping.
     pub(crate) fn renew_now(&mut self, now: Instant) {
-        for (&hit, server) in self.table.iter_mut().filter(|(_, server)| server.lease().is_some()) {
-            server.suspect(now, Suspicion::Silence);
-            self.to_wake.push(hit);
-        }
+        self.suspect(now, Suspicion::Silence, |_, _| true);
     }
 
     /// The same at the first sign of silence, for the relays that have a WebSocket. If UDP has been
     /// blocked, they are then reached there by the time that a peer needs them.
     pub(crate) fn check_udp(&mut self, now: Instant) {
-        for (&hit, server) in self.table.iter_mut().filter(|_| CAN_TRAVERSE) {
-            if let Some(lease) = server.lease()
-                && server.ways_mut().allows_check(now, lease.path.remote)
-            {
-                server.suspect(now, Suspicion::Silence);
-                self.to_wake.push(hit);
-            }
-        }
+        self.suspect(now, Suspicion::Silence, |server, own| {
+            server.ways_mut().allows_check(now, own.remote)
+        });
     }
 
     /// The same for the relay of ours that a path leads to, when a stream on that has stalled.
     pub(crate) fn check_uplink(&mut self, now: Instant, path: Path) {
-        let is_on_path = |own: Path| (own.local, own.remote.ip()) == (path.local, path.remote.ip());
-        for (&hit, server) in self.table.iter_mut().filter(|_| CAN_TRAVERSE) {
-            if server.lease().is_some_and(|lease| is_on_path(lease.path))
+        self.suspect(now, Suspicion::StalledStream, |server, own| {
+            (own.local, own.remote.ip()) == (path.local, path.remote.ip())
                 && server.allows_uplink_check(now)
-            {
-                server.suspect(now, Suspicion::StalledStream);
+        });
+    }
+
+    /// `is_due` is asked about each server that we are registered with, and gets our path to it.
+    fn suspect(
+        &mut self,
+        now: Instant,
+        suspicion: Suspicion,
+        is_due: impl Fn(&mut Server, Path) -> bool,
+    ) {
+        for (&hit, server) in self.table.iter_mut().filter(|_| CAN_TRAVERSE) {
+            if server.lease().is_some_and(|lease| is_due(server, lease.path)) {
+                server.suspect(now, suspicion);
                 self.to_wake.push(hit);
             }
         }
