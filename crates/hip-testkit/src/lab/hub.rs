@@ -72,6 +72,11 @@ impl HubTopology {
         self.gateways[site].host.nft(&format!("table inet cut {{ {chain}; }}"));
     }
 
+    /// Undoes [`HubTopology::cut`].
+    pub fn restore(&self, site: usize) {
+        self.gateways[site].host.nft("delete table inet cut");
+    }
+
     /// Moves the hub to a site with a NAT, whose gateway forwards the relay's ports to it. Returns the
     /// hub's addresses inside and outside.
     pub fn move_hub_behind(&self, site: usize) -> [String; 2] {

@@ -20,6 +20,7 @@ enum Way {
 
 const OPEN: Way = Way::Plain(Site::Open);
 const RELAYED: Way = Way::Checked(Site::RandomisingNat);
+const PLAIN: [Way; 2] = [OPEN, Way::Plain(Site::RandomisingNat)];
 const CHECKED: [Way; 3] = [Way::Checked(Site::Open), Way::Checked(Site::PreservingNat), RELAYED];
 
 struct Uplink {
@@ -69,15 +70,15 @@ impl Pair {
         Self { sim, host, uplinks }
     }
 
-    fn add_second_uplink(&mut self, preference: i16) {
-        let [first, second] = &self.uplinks;
-        let mut sources = [(first.own.as_str(), 0), (second.own.as_str(), preference)];
-        sources.sort_by_key(|&(_, preference)| -preference);
+    /// The `better` uplink has the better route, and a preference that is higher by `lead`.
+    fn use_both_uplinks(&mut self, better: usize, lead: i16) {
+        let sources = [(better, lead), (1 - better, 0)];
+        let sources = sources.map(|(at, preference)| (self.uplinks[at].own.as_str(), preference));
         self.sim.set_sources(self.host, &sources);
     }
 
-    fn with_spare(mut self) -> Self {
-        self.add_second_uplink(-10);
+    fn with_spare(mut self, lead: i16) -> Self {
+        self.use_both_uplinks(0, lead);
         self.sim.run_for(secs(10));
         self
     }
@@ -135,36 +136,41 @@ fn cases(ways: &[Way]) -> impl Iterator<Item = (Way, usize)> {
     all.filter(|&(way, host)| host == A || way == OPEN || matches!(way, Way::Checked(_)))
 }
 
+/// Each case with an uplink that leads by its preference, and with one that only has the better route, as by default.
+fn with_leads(ways: &[Way]) -> impl Iterator<Item = (Way, usize, i16)> {
+    cases(ways).flat_map(|(way, host)| [(way, host, 10), (way, host, 0)])
+}
+
 #[test]
 fn a_dead_uplink_stops_a_stream_for_under_400_ms_or_600_through_a_relay() {
-    for (way, host) in cases(&[OPEN, Way::Plain(Site::RandomisingNat)]).chain(cases(&CHECKED)) {
+    for case @ (way, host, lead) in with_leads(&PLAIN).chain(with_leads(&CHECKED)) {
         let limit = millis(if way == RELAYED { 600 } else { 400 });
         // The failure comes at each point between two of the tunnel's reports.
         for step in 0..6 {
-            let mut pair = Pair::new(step.into(), way, host).with_spare();
+            let mut pair = Pair::new(step.into(), way, host).with_spare(lead);
             let gap = pair.gap_when_the_first_uplink_dies(millis(250) + TICK * step);
-            assert!(gap < limit && pair.is_on(1), "{way:?}, host {host}: {gap:?}");
+            assert!(gap < limit && pair.is_on(1), "{case:?}: {gap:?}");
         }
     }
 }
 
 #[test]
 fn with_connectivity_checks_a_stream_returns_to_the_first_uplink_without_a_gap() {
-    for (way, host) in cases(&CHECKED) {
-        let mut pair = Pair::new(1, way, host).with_spare();
+    for case @ (way, host, lead) in with_leads(&CHECKED) {
+        let mut pair = Pair::new(1, way, host).with_spare(lead);
         pair.gap_when_the_first_uplink_dies(secs(1));
-        assert!(pair.is_on(1), "{way:?}, host {host}");
+        assert!(pair.is_on(1), "{case:?}");
         pair.sim.network.filter = None;
         let gap = pair.stream(secs(25));
-        assert!(gap < millis(50) && pair.is_on(0), "{way:?}, host {host}: {gap:?}");
+        assert!(gap < millis(50) && pair.is_on(0), "{case:?}: {gap:?}");
     }
 }
 
 #[test]
 fn a_stream_ends_up_on_the_first_uplink_after_a_pause_of_any_length() {
-    for (way, host) in cases(&[OPEN]).chain(cases(&CHECKED)) {
+    for case @ (way, host, lead) in with_leads(&[OPEN]).chain(with_leads(&CHECKED)) {
         for pause in (200..=600).step_by(25).map(millis) {
-            let mut pair = Pair::new(6, way, host).with_spare();
+            let mut pair = Pair::new(6, way, host).with_spare(lead);
             pair.stream(millis(250));
             pair.cut_first_uplink();
             pair.stream(pause);
@@ -175,7 +181,34 @@ fn a_stream_ends_up_on_the_first_uplink_after_a_pause_of_any_length() {
                 pair.stream(TICK);
                 pair.sim.run_for(millis(400));
             }
-            assert!(pair.is_on(0), "{way:?}, host {host}, {pause:?}");
+            assert!(pair.is_on(0), "{case:?}, {pause:?}");
+        }
+    }
+}
+
+#[test]
+fn with_connectivity_checks_ipv6_on_a_worse_uplink_is_only_for_a_peer_without_ipv4() {
+    let peers =
+        [(&["203.0.113.2", "2001:db8::2"][..], "192.168.1.2"), (&["2001:db8::2"], "2001:db8::1")];
+    for (peers_addresses, expected) in peers {
+        for (host, peer) in [(A, B), (B, A)] {
+            let mut sim = Sim::with_hub(7);
+            sim.network.latency = millis(10);
+            sim.network.nats.push(Nat::preserving("192.168.1.2", "203.0.113.1"));
+            sim.set_sources(host, &[("192.168.1.2", 0), ("2001:db8::1", -10)]);
+            sim.set_addresses(peer, peers_addresses);
+            sim.register(host, HUB, Service::Relay);
+            if peers_addresses.len() == 1 {
+                sim.set_addresses(HUB, &["2001:db8::3", &sim[HUB].socket().ip().to_string()]);
+            }
+            sim.register(peer, HUB, Service::Relay);
+            sim.introduce_via(A, B, &[HUB]);
+            sim.introduce_via(B, A, &[HUB]);
+            sim.establish(A, B);
+            sim.run_for(secs(10));
+            let path = sim.status(host, peer).unwrap().path;
+            assert_eq!(path.local, expected.parse().ok(), "host {host}: {path:?}");
+            assert!(peers_addresses.contains(&path.remote.ip().to_string().as_str()), "{path:?}");
         }
     }
 }
@@ -203,13 +236,13 @@ impl Network for OneInterface {
 
 #[test]
 fn short_streams_cause_few_probes_and_none_on_one_uplink() {
-    let mut pair = Pair::new(2, OPEN, A).with_spare();
+    let mut pair = Pair::new(2, OPEN, A).with_spare(10);
     let network =
         OneInterface(Uplinks(pair.uplinks.iter().map(|it| Source::new(it.public, 0)).collect()));
     pair.sim.command(A, A, |endpoint, now, _| endpoint.set_network(now, network));
     assert_eq!(pair.updates_in_bursts(20, millis(500)), 0);
     // Three probes and their answers, and then streams of this length are no longer watched.
-    assert_eq!(Pair::new(2, OPEN, A).with_spare().updates_in_bursts(20, millis(500)), 6);
+    assert_eq!(Pair::new(2, OPEN, A).with_spare(10).updates_in_bursts(20, millis(500)), 6);
 }
 
 #[test]
@@ -220,7 +253,7 @@ fn streams_that_end_on_a_lossy_or_narrow_link_cause_no_failover() {
         for way in [OPEN, Way::Checked(Site::PreservingNat), RELAYED] {
             let mut pair = Pair::new(3, way, A);
             pair.sim.network.links.push(Link::new(pair.uplinks[0].public, shape));
-            let mut pair = pair.with_spare();
+            let mut pair = pair.with_spare(10);
             let moves = |pair: &Pair| pair.sim[A].count(|it| matches!(it, Event::Moved { .. }));
             let before = moves(&pair);
             assert!(pair.updates_in_bursts(30, millis(2500)) > 0, "{way:?}, {shape:?}");
@@ -231,8 +264,9 @@ fn streams_that_end_on_a_lossy_or_narrow_link_cause_no_failover() {
 
 #[test]
 fn a_move_loses_nothing_while_the_old_uplink_works() {
-    let plain = [OPEN, Way::Plain(Site::RandomisingNat)];
-    for (way, host) in cases(&plain).chain(cases(&CHECKED)) {
+    for case @ (way, host, lead) in with_leads(&PLAIN).chain(with_leads(&CHECKED)) {
+        // Without checks, the Responder stays at the address that the Initiator has called.
+        let stays = case == (OPEN, B, 0);
         // The new uplink is as fast as the old, faster, or slower.
         for round_trips in [[0, 0], [60, 0], [0, 60]] {
             let mut pair = Pair::new(4, way, host);
@@ -242,16 +276,12 @@ fn a_move_loses_nothing_while_the_old_uplink_works() {
             }
             let first = pair.sim.send(A, B);
             pair.stream(millis(500));
-            pair.add_second_uplink(10);
+            pair.use_both_uplinks(1, lead);
             pair.stream(secs(6));
             let sent = (pair.sim.send(A, B) + 1 - first) as usize;
             pair.sim.run_for(secs(1));
             let arrived = pair.sim[A].delivered.len() + pair.sim[B].delivered.len();
-            assert_eq!(
-                (arrived, pair.is_on(1)),
-                (sent, true),
-                "{way:?}, host {host}, {round_trips:?}"
-            );
+            assert_eq!((arrived, pair.is_on(1)), (sent, !stays), "{case:?}, {round_trips:?}");
         }
     }
 }
@@ -262,7 +292,7 @@ fn a_relay_takes_data_from_the_address_before_for_ten_seconds() {
         let mut pair = Pair::new(5, RELAYED, host);
         pair.sim.send(host, 1 - host);
         let esp = pair.sim.network.log.iter().rfind(|it| !it.is_control).unwrap().clone();
-        pair.add_second_uplink(10);
+        pair.use_both_uplinks(1, 10);
         for (wait, refused) in [(9, 0), (3, 1)] {
             pair.stream(secs(wait));
             assert!(pair.is_on(1));

@@ -155,7 +155,7 @@ fn a_transfer_follows_moves_between_direct_and_relayed_paths() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
-fn a_transfer_between_nats_leaves_an_uplink_that_fails_silently() {
+fn a_transfer_between_nats_leaves_an_uplink_that_fails_silently_and_returns() {
     for (site, path) in [(Site::PreservingNat, "direct"), (Site::RandomisingNat, "relayed")] {
         let mut topology = HubTopology::new([site; 2]);
         let spare = topology.add_site(site);
@@ -163,8 +163,13 @@ fn a_transfer_between_nats_leaves_an_uplink_that_fails_silently() {
         topology.start("relay", "", "");
         topology.wait_for_path(path);
         let transfer = Transfer::start(&topology.a, &topology.b);
+        let local = || topology.b.status_of(&topology.a)["local"].clone();
+        let first = local();
         topology.cut(1);
-        wait_for("the spare", || topology.b.status_of(&topology.a)["local"] == "192.168.1.4");
+        wait_for("the spare", || local() == "192.168.1.4");
+        topology.wait_for_path(path);
+        topology.restore(1);
+        wait_for("the first uplink", || local() == first);
         topology.wait_for_path(path);
         transfer.finish();
         assert_eq!(topology.a.metric("result=\"established\""), 2);

@@ -323,7 +323,7 @@ impl PathManager {
             Self::Direct(_) if arrival.beyond.is_some() => Err(DropReason::Unexpected),
             Self::Direct(_) => Ok(PathUpdate::Direct(locators)),
             Self::Ice(ice, _) => {
-                IceUpdate::read((host, channel), ice.route(), update, arrival).map(PathUpdate::Ice)
+                IceUpdate::read((host, channel), ice, update, arrival).map(PathUpdate::Ice)
             }
         }
     }

@@ -157,7 +157,8 @@ impl Checks {
         let kept = in_use.filter(|path| path.beyond.is_some() || exchange.is_relay_first());
         self.checklist.restart(*now, cx.outbox.round_trips().latest(), kept, pairs);
         self.checklist.retain(|path| {
-            !cx.host.servers.has_left(path.remote.ip()) && !is_outranked(cx.host, route, path)
+            !cx.host.servers.has_left(path.remote.ip())
+                && !is_outranked(cx.host, route, exchange.remote(), path)
         });
         self.round = Some(Round {
             began: *now,

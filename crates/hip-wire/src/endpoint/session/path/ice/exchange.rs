@@ -216,7 +216,7 @@ impl CandidateExchange {
         self.outbound_spi = outbound_spi;
         let is_stale = has_changed
             && (self.has_new_registration(host)
-                || is_outranked(host, route, route.current())
+                || is_outranked(host, route, &self.remote, route.current())
                 || self.gather(host).for_data().iter().any(|new| !self.local.has(new.address)));
         (network_changed, is_stale)
     }

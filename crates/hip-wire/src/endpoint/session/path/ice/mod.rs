@@ -66,7 +66,7 @@ pub(crate) enum IceUpdate {
 impl IceUpdate {
     pub(super) fn read(
         (host, channel): (&Host, &Channel),
-        route: &Route,
+        ice: &Ice,
         update: &Packet<'_>,
         arrival: Path,
     ) -> Result<Option<Self>, DropReason> {
@@ -76,7 +76,7 @@ impl IceUpdate {
         let nominates = update.has(ParamType::NOMINATE);
         let Some(CandidatePriority(priority)) = update.get()? else { return Ok(None) };
         // With an answer, the peer might nominate this pair. One that it has nominated must have its answer.
-        if !nominates && uplinks::is_outranked(host, route, arrival) {
+        if !nominates && ice.is_outranked(host, arrival) {
             return Err(DropReason::Unexpected);
         }
         Ok(Some(Self::Check { priority, nominates }))
@@ -455,7 +455,7 @@ impl Ice {
         self.route.regain_route();
         self.route.record_answer(cx.liveness);
         // If a relay still answers on a better uplink, that has only paused.
-        if uplinks::is_outranked(cx.host, &self.route, path) {
+        if self.is_outranked(cx.host, path) {
             cx.host.servers.renew_now(cx.host.now);
         }
         cx.outbox.cancel(Purpose::Probe);
@@ -478,6 +478,10 @@ impl Ice {
             _ if trigger == MoveCause::Network && self.route.is_suspect() => MoveCause::Silence,
             _ => trigger,
         }
+    }
+
+    fn is_outranked(&self, host: &Host, path: Path) -> bool {
+        uplinks::is_outranked(host, &self.route, self.exchange.remote(), path)
     }
 
     fn find_spares(&mut self, host: &Host) {

@@ -5,10 +5,12 @@
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 
+use super::candidates::Candidates;
 use crate::endpoint::host::Host;
 use crate::endpoint::session::liveness::Liveness;
 use crate::endpoint::session::path::route::Route;
-use crate::{Path, Source, Transport};
+use crate::network::is_private;
+use crate::{CandidateKind, Path, Source, Transport};
 
 const MAX_SPARE_SOURCES: usize = 2;
 
@@ -39,15 +41,34 @@ pub(super) fn spare_path(host: &Host, route: &Route, liveness: &Liveness) -> Opt
     Some(Path { local: local?, ..in_use })
 }
 
-/// Whether an uplink of higher preference works, and leads to the same address. Such a path is not
+/// Whether one of our relays answers on a better uplink, which leads to the peer too. Such a path is not
 /// checked, or it would win by answering first. While the path in use is silent, any other will do.
-pub(super) fn is_outranked(host: &Host, route: &Route, path: Path) -> bool {
-    let sources = host.network.sources(path.remote);
-    let own = sources.iter().find(|source| Some(source.address) == path.local);
+pub(super) fn is_outranked(host: &Host, route: &Route, peer: &Candidates, path: Path) -> bool {
+    let network = &host.network;
+    let mut to_relays = host.servers.relay_leases().map(|lease| lease.path);
     !route.is_suspect()
-        && own
-            .zip(proven(host, &sources))
-            .is_some_and(|(own, best)| own.preference < best.preference)
+        && to_relays.any(|to_relay| {
+            network.is_other_uplink(path, to_relay.local) && is_better(host, to_relay, path, peer)
+        })
+}
+
+/// Compares the uplinks of two paths, by preference and then by the routing table's choice.
+fn is_better(host: &Host, to_relay: Path, path: Path, peer: &Candidates) -> bool {
+    let sources = host.network.sources(path.remote);
+    let Some(own) = sources.iter().position(|it| Some(it.address) == path.local) else {
+        return false;
+    };
+    let reaches_relay = |it: &Source| !host.network.is_other_uplink(to_relay, Some(it.address));
+    // The preferred uplink may lack this IP version, where the peer has both.
+    let counterparts = peer.for_data().iter().filter(|it| {
+        it.kind != CandidateKind::RELAYED
+            && it.address.is_ipv4() != path.remote.is_ipv4()
+            && !is_private(it.address.ip())
+            && !is_private(path.remote.ip())
+    });
+    let mut others = counterparts.flat_map(|it| host.network.sources(it.address));
+    sources[..own].iter().any(reaches_relay)
+        || others.any(|it| it.preference > sources[own].preference && reaches_relay(&it))
 }
 
 fn proven(host: &Host, sources: &[Source]) -> Option<Source> {
