@@ -20,9 +20,10 @@ pub(crate) struct Pinning {
 
 impl Pinning {
     pub(crate) fn new(inventory: &Inventory) -> Self {
-        // Our route lookups name no destination port, and a pinned packet would pass by a rule for one.
+        // Our route lookups name no destination port and no DSCP, and a pinned packet would pass by a rule for one.
+        let mut selectors = inventory.rules().iter().map(|rule| &rule.selector);
         let is_useful = inventory.has_several_links()
-            && !inventory.rules().iter().any(|rule| rule.selector.has_destination_ports);
+            && !selectors.any(|selector| selector.has_destination_ports || selector.has_dscp);
         let mut foreign = inventory.rules().iter().filter(|rule| !is_own_rule(rule));
         Self {
             // The kernel does not choose among a link's IPv4 gateways for a packet that names the link.

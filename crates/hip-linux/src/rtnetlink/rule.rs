@@ -1,6 +1,7 @@
 //! A routing rule.
 
 use ipnet::IpNet;
+use netlink_packet_core::Nla;
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::route::RouteProtocol;
 use netlink_packet_route::rule::{
@@ -8,6 +9,9 @@ use netlink_packet_route::rule::{
 };
 
 use super::{PROTOCOL, family};
+
+/// From Linux 6.12 on. netlink-packet-route does not know it.
+const FRA_DSCP: u16 = 25;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rule {
@@ -28,8 +32,9 @@ pub(crate) struct Selector {
     pub(crate) ip_protocol: Option<u8>,
     /// The first and the last.
     pub(crate) source_ports: Option<[u16; 2]>,
-    /// Only other programs' rules have them.
+    /// Only other programs' rules name destination ports or a DSCP.
     pub(crate) has_destination_ports: bool,
+    pub(crate) has_dscp: bool,
     /// The value and the mask.
     pub(crate) mark: Option<[u32; 2]>,
 }
@@ -59,6 +64,7 @@ impl Rule {
         let mut rule = Self::new(is_ipv4, 0, Selector::default(), Action::Nop);
         let selector = &mut rule.selector;
         selector.is_inverted = header.flags.contains(RuleFlags::Invert);
+        selector.has_dscp = header.tos != 0;
         rule.protocol = RouteProtocol::Unspec;
         let (mut table, mut suppressed, mut target) = (header.table.into(), None, 0);
         for attribute in &message.attributes {
@@ -74,6 +80,7 @@ impl Rule {
                     selector.source_ports = Some([ports.start, ports.end])
                 }
                 RuleAttribute::DestinationPortRange(_) => selector.has_destination_ports = true,
+                RuleAttribute::Other(ref it) if it.kind() == FRA_DSCP => selector.has_dscp = true,
                 RuleAttribute::FwMark(value) => selector.mark.get_or_insert_default()[0] = value,
                 RuleAttribute::FwMask(mask) => selector.mark.get_or_insert_default()[1] = mask,
                 RuleAttribute::Table(number) => table = number,

@@ -137,17 +137,20 @@ fn no_data_leaves_by_a_better_route_with_the_old_address() {
 
 #[test]
 #[ignore = "needs root and the tools that .ci/run installs"]
-fn a_rule_for_a_protocol_or_a_port_still_chooses_the_link() {
-    for (transport, rule, esp) in
-        [("raw", "ipproto 50", "meta l4proto 50"), ("udp", "dport 10500", "udp length > 1000")]
-    {
+fn a_rule_for_a_protocol_a_port_or_a_dscp_still_chooses_the_link() {
+    for (transport, rule, esp) in [
+        ("raw", "ipproto 50", "meta l4proto 50"),
+        ("udp", "dport 10500", "udp length > 1000"),
+        ("udp", "tos 0x10", "udp length > 1000"),
+        ("raw", "tos 0x10", "meta l4proto 50"),
+    ] {
         let lab = Roaming::connected(&[HOME, CELL], "", &format!("transport = '{transport}'"));
         let by_rule = lab.router.count_arrivals(&format!("iifname wwan0 ip saddr 192.0.2.2 {esp}"));
         lab.change(&format!(
             "route add default via 198.51.100.1 table 7\nrule add {rule} lookup 7\n"
         ));
         wait_for(rule, || {
-            lab.client.try_sh(&format!("ping -c 1 -W 0.1 -s 1000 {}", lab.server.hit));
+            lab.client.try_sh(&format!("ping -c 1 -W 0.1 -s 1000 -Q 0x10 {}", lab.server.hit));
             by_rule() > 0
         });
     }
