@@ -29,7 +29,7 @@ use crate::sa::SaTable;
 use crate::shard::{Handoff, Shard, Work};
 use crate::{Arrival, Counters, Output, OwnHits, Policy, Rejection, Report, RouteChange};
 
-/// Half of what [`Event::PathChanged`] allows a path that is watched, since it adds to a failover's gap.
+/// What [`Event::PathChanged`] allows a path that is watched. It adds to a failover's gap.
 const WATCHED_REPORT_DELAY: Duration = Duration::from_millis(25);
 
 /// The settings of a [`Tunnel`]. The defaults suit a single thread with a plain IP device.

@@ -34,7 +34,7 @@ pub enum Event {
     /// keys, but treat it as not connected. A path that is not verified carries only as much as
     /// [`Event::Credit`] allows, and a verified one voids what is left of that.
     ///
-    /// With `is_watched` there is a spare uplink. Report what arrives from `peer` within 50 ms, and a
+    /// With `is_watched` there is a spare uplink. Report what arrives from `peer` within 25 ms, and a
     /// failure of the path is noticed in a few round trips. Otherwise that takes a second.
     #[non_exhaustive]
     PathChanged { peer: Hit, path: Option<Path>, is_verified: bool, mtu: u16, is_watched: bool },
