@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::{IpAddr, TcpStream};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use hip_wire::Hit;
 
@@ -123,8 +124,13 @@ impl Hotspot {
 }
 
 /// Without multicast snooping, which would hold up neighbour discovery at first.
+/// It gets an address of its own. Otherwise it would take that of a port that comes later, and its
+/// neighbours would go on sending to the old one.
 pub fn bridge(host: &Host, name: &str) {
-    host.sh(&format!("ip link add {name} up type bridge mcast_snooping 0"));
+    static COUNT: AtomicU16 = AtomicU16::new(0);
+    let [high, low] = COUNT.fetch_add(1, Ordering::Relaxed).to_be_bytes();
+    let address = format!("02:00:00:00:{high:02x}:{low:02x}");
+    host.sh(&format!("ip link add {name} address {address} up type bridge mcast_snooping 0"));
 }
 
 /// Joins a host to a bridge, by a port that has the host's name.

@@ -1,5 +1,6 @@
 //! The kinds of network that a host may be on, each made of real routers.
 
+use super::hotspot::bridge;
 use super::nat64::Nat64;
 use super::port_mapper::PortMapper;
 use super::without_udp::{self, PROXY};
@@ -96,7 +97,8 @@ impl Gateway {
             Site::Nat64 => format!("2001:db8:0:{}::1/64", number + 1),
             _ => "192.168.1.1/24".into(),
         };
-        host.sh(&format!("ip link add lan up type bridge; ip address add {lan} dev lan"));
+        bridge(&host, "lan");
+        host.sh(&format!("ip address add {lan} dev lan"));
         if site == Site::HttpsOnly {
             without_udp::pass_only_https(&host);
         }
